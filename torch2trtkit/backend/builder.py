@@ -1,0 +1,135 @@
+"""Parses an ONNX file and builds the engine. Runs in the worker."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, Callable
+
+from ..errors import ExportError
+from . import cuda
+from .library import Library
+from .timing_cache import TimingCache
+from .weak_typing import pin_fp32
+
+Progress = Callable[[str, int, int], None]
+"""Takes the name of a phase, its steps done and its steps in all."""
+
+LESS_MEMORY = "Free some memory, lower the largest sizes in `dynamic_axes`, or change BuildOptions(workspace=...)."
+_REWRITE = "Write that part of the model with other operators, or use a newer TensorRT."
+_OUT_OF_MEMORY = re.compile(r"out ?of ?memory|insufficient (memory|workspace)|bad_alloc", re.IGNORECASE)
+
+
+def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
+    trt, log, here = library.trt, library.log, library.environment()
+    notes: list[str] = []
+    if here.gpu:
+        cuda.activate(0)
+    log.clear()
+    builder = trt.Builder(library.logger)
+    # Members are looked up by name: their numbers differ between versions.
+    flag = "STRONGLY_TYPED" if job["strongly_typed"] else "EXPLICIT_BATCH"
+    network = builder.create_network(1 << int(getattr(trt.NetworkDefinitionCreationFlag, flag)))
+    parser = trt.OnnxParser(network, library.logger)
+    if not parser.parse_from_file(job["onnx"]):
+        evidence = [str(parser.get_error(index)) for index in range(parser.num_errors)]
+        evidence += [line for line in log.errors if re.search(r"While parsing node|Cuda Error", line) or not evidence]
+        raise ExportError(f"{here.library} cannot parse the graph.", *_brief(evidence), remedy=_REWRITE)
+
+    config = _configure(trt, builder, job, notes)
+    if here.rtx and here.compute_capability == "7.5":  # Turing is left out of RTX's portable engines
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(trt.ComputeCapability.SM75, 0)
+    _add_profiles(builder, network, config, job["profiles"])
+    if job["is_fp32"] is not None:
+        pin_fp32(trt, network, config, job["is_fp32"])
+    cache = TimingCache(job["timing_cache"], config, log, notes) if job["timing_cache"] else None
+    if hasattr(config, "progress_monitor"):
+        config.progress_monitor = monitor = _monitor(trt, progress)  # noqa: F841  (TensorRT keeps no reference)
+
+    log.clear()
+    plan = builder.build_serialized_network(network, config)
+    if plan is None or not plan.nbytes:
+        evidence = [*log.errors, *log.skipped] or log.warnings[-3:] or ["It returned no engine and logged no reason."]
+        if any(map(_OUT_OF_MEMORY.search, evidence)):
+            raise ExportError(f"{here.library} ran out of memory.", *_brief(evidence), remedy=LESS_MEMORY)
+        raise ExportError(f"{here.library} could not build the engine.", *_brief(evidence), remedy=_REWRITE)
+    broken = [warning for warning in log.warnings if "not self-consistent" in warning]
+    if broken:  # TensorRT only warns, and returns an engine that fails at those shapes
+        raise ExportError(
+            "the graph's shapes do not work out over the whole of a profile.",
+            *_brief(broken),
+            remedy="Narrow `dynamic_axes`, or tie the axes that must be equal.",
+        )
+    with open(job["engine"], "wb") as file:
+        file.write(plan)
+        file.flush()
+        os.fsync(file.fileno())
+    if cache:
+        cache.save(builder.create_builder_config())
+    return {"notes": notes, "cannot_run": here.conflict(here) or library.rejection(memoryview(plan), here)}
+
+
+def _brief(messages: list[str]) -> list[str]:
+    return [message[:800] for message in dict.fromkeys(messages)][:6]
+
+
+def _configure(trt: Any, builder: Any, job: Mapping[str, Any], notes: list[str]) -> Any:
+    config = builder.create_builder_config()
+    if job["workspace"] is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, job["workspace"])
+    if job["optimization_level"] is not None:
+        if hasattr(config, "builder_optimization_level"):
+            config.builder_optimization_level = job["optimization_level"]
+        else:
+            notes.append("this TensorRT has no optimization levels, so `optimization_level` had no effect")
+    if not job["tf32"]:
+        config.clear_flag(trt.BuilderFlag.TF32)
+    if hasattr(getattr(trt, "TacticSource", None), "CUDNN"):
+        # As from TensorRT 10: the engine then needs no cuDNN, whose version would have to suit torch as well.
+        sources = config.get_tactic_sources()
+        if sources & (1 << int(trt.TacticSource.CUDNN)):
+            config.set_tactic_sources(sources & ~(1 << int(trt.TacticSource.CUDNN)))
+    return config
+
+
+def _add_profiles(builder: Any, network: Any, config: Any, profiles: list[dict[str, Any]]) -> None:
+    """A static network gets one too: TensorRT 8 asks for it when a shape depends on the data."""
+    inputs = [network.get_input(index) for index in range(network.num_inputs)]
+    for tensor in inputs:
+        if tensor.is_shape_tensor:
+            raise ExportError(
+                f"the values of {tensor.name} set the size of a tensor, and an engine needs a range for every size.",
+                remedy="Take that size from an input's shape, or pass it as a Python number.",
+            )
+    for shapes in profiles:
+        profile = builder.create_optimization_profile()
+        for tensor in inputs:
+            if -1 in tuple(tensor.shape):
+                profile.set_shape(tensor.name, *shapes[tensor.name])
+        config.add_optimization_profile(profile)
+
+
+def _monitor(trt: Any, progress: Progress) -> Any:
+    """Reports the outermost phase that has several steps; the ones within it come and go too fast to read."""
+    phases: dict[str, int] = {}
+
+    def shown() -> str | None:
+        return next((name for name, steps in phases.items() if steps > 1), None)
+
+    class Monitor(trt.IProgressMonitor):
+        def phase_start(self, name: str, parent: str | None, steps: int) -> None:
+            phases[name] = steps
+            if name == shown():
+                progress(name, 0, steps)
+
+        def step_complete(self, name: str, step: int) -> bool:
+            if name == shown():
+                progress(name, step + 1, phases[name])
+            return True
+
+        def phase_finish(self, name: str) -> None:
+            phases.pop(name, None)
+
+    return Monitor()

@@ -1,0 +1,80 @@
+"""What the worker can be asked to do."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import ExportError
+from .library import Environment
+from .options import BuildOptions
+from .process import TimedOut, ask
+from .progress import display
+
+
+def probe(package: str, options: BuildOptions) -> Environment:
+    return Environment(**ask({"task": "probe", "package": package}, options))
+
+
+def build(builder: Environment, job: Mapping[str, Any], options: BuildOptions) -> dict[str, Any]:
+    """Builds `job["engine"]`. Returns "notes" for the report, and "cannot_run", the reason if it cannot run here."""
+    cache = _timing_cache(builder, options)
+    request = {
+        **job,
+        "task": "build",
+        "package": builder.package,
+        "workspace": options.workspace,
+        "optimization_level": options.optimization_level,
+        "tf32": options.tf32,
+    }
+    with display(f"Building with {builder.library}", options.progress) as update:
+        try:
+            return ask({**request, "timing_cache": cache}, options, update)
+        except ExportError as error:
+            if cache is None or isinstance(error, TimedOut) or not os.path.isfile(cache):
+                raise
+        # A damaged cache can crash the builder or make it fail, with no sign that the cache was the cause.
+        result = ask({**request, "timing_cache": None}, options, update)
+    result["notes"].append(f"the build failed with the timing cache {cache} and succeeded without it; delete that file")
+    return result
+
+
+def _timing_cache(builder: Environment, options: BuildOptions) -> str | None:
+    if builder.rtx or options.timing_cache is False:  # RTX times nothing, and would need a GPU to load a cache
+        return None
+    if options.timing_cache is not True:
+        return os.path.abspath(options.timing_cache)
+    home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/.cache")
+    return os.path.join(home, "torch2trtkit", re.sub(r"[^\w.]+", "-", f"{builder.version} {builder.gpu}.timings"))
+
+
+def run(
+    engine: Path, built: Environment, cases: Sequence[tuple[int, Mapping[str, np.ndarray]]], options: BuildOptions
+) -> list[dict[str, np.ndarray]]:
+    """The engine's outputs for each (profile, inputs)."""
+    names = list(cases[0][1])
+    with tempfile.TemporaryDirectory(prefix="torch2trtkit-") as folder:
+        for number, (_, inputs) in enumerate(cases):
+            np.savez(Path(folder, f"in{number}.npz"), *(inputs[name] for name in names))
+        request = {
+            "task": "run",
+            "package": built.package,
+            "built": asdict(built),
+            "engine": os.path.abspath(engine),
+            "folder": folder,
+            "inputs": names,
+            "profiles": [profile for profile, _ in cases],
+        }
+        outputs = ask(request, options)["outputs"]
+        runs = []
+        for number in range(len(cases)):
+            with np.load(Path(folder, f"out{number}.npz")) as archive:
+                runs.append({name: archive[f"arr_{index}"] for index, name in enumerate(outputs)})
+    return runs

@@ -1,0 +1,126 @@
+"""The few CUDA driver calls that are needed, through ctypes: a driver is all that a deployment machine is sure to have."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import weakref
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from functools import lru_cache
+from typing import Any, Callable
+
+from ..errors import ExportError
+
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_NON_BLOCKING = 1
+_CAPTURE_THREAD_LOCAL = 1
+
+
+class CudaError(ExportError):
+    pass
+
+
+@lru_cache(maxsize=None)
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+def _call(function: str, *arguments: Any) -> None:
+    status = getattr(_driver(), function)(*arguments)
+    if status:
+        name = c_char_p()
+        _driver().cuGetErrorName(status, byref(name))
+        raise CudaError(f"{function} failed with {(name.value or b'error %d' % status).decode()}.")
+
+
+def _device(index: int) -> c_int:
+    device = c_int()
+    _call("cuInit", 0)
+    _call("cuDeviceGet", byref(device), index)
+    return device
+
+
+def describe(index: int) -> tuple[str, str] | tuple[None, None]:
+    """A GPU's name and compute capability, if there is a working driver and such a GPU."""
+    try:
+        device = _device(index)
+    except (OSError, CudaError):
+        return None, None
+    name, major, minor = ctypes.create_string_buffer(256), c_int(), c_int()
+    _call("cuDeviceGetName", name, len(name), device)
+    _call("cuDeviceGetAttribute", byref(major), _CAPABILITY_MAJOR, device)
+    _call("cuDeviceGetAttribute", byref(minor), _CAPABILITY_MINOR, device)
+    return name.value.decode(), f"{major.value}.{minor.value}"
+
+
+@lru_cache(maxsize=None)
+def _primary_context(index: int) -> c_void_p:
+    context = c_void_p()
+    _call("cuDevicePrimaryCtxRetain", byref(context), _device(index))
+    return context
+
+
+def activate(index: int) -> None:
+    """Binds this thread to the context that torch and TensorRT use for a GPU."""
+    _call("cuCtxSetCurrent", _primary_context(index))
+
+
+def _release(owner: object, function: str, handle: Any) -> None:
+    weakref.finalize(owner, getattr(_driver(), function), handle).atexit = False
+
+
+class Stream:
+    """A stream that nothing else knows of. One from torch's pool may be shared, and a capture would take in its work."""
+
+    def __init__(self) -> None:
+        handle = c_void_p()
+        _call("cuStreamCreate", byref(handle), _NON_BLOCKING)
+        _release(self, "cuStreamDestroy_v2", handle)
+        self.handle = handle.value or 0
+
+    def synchronize(self) -> None:
+        _call("cuStreamSynchronize", c_void_p(self.handle))
+
+
+class Memory:
+    """Device memory for the worker, which has no torch."""
+
+    def __init__(self, size: int) -> None:
+        self._address = c_uint64()
+        _call("cuMemAlloc_v2", byref(self._address), c_size_t(max(size, 1)))
+        _release(self, "cuMemFree_v2", self._address)
+
+    def data_ptr(self) -> int:
+        return self._address.value
+
+    def upload(self, array: Any, stream: Stream) -> None:
+        host, size = c_void_p(array.ctypes.data), c_size_t(array.nbytes)
+        _call("cuMemcpyHtoDAsync_v2", self._address, host, size, c_void_p(stream.handle))
+        stream.synchronize()
+
+    def download(self, array: Any) -> None:
+        _call("cuMemcpyDtoH_v2", c_void_p(array.ctypes.data), self._address, c_size_t(array.nbytes))
+
+
+class Graph:
+    """The work that `enqueue` puts on `stream`, captured to be launched again.
+
+    torch.cuda.CUDAGraph would do, except that it breaks other threads' random numbers for as long as it captures.
+    """
+
+    def __init__(self, stream: Stream, enqueue: Callable[[], object]) -> None:
+        graph, self._executable = c_void_p(), c_void_p()
+        _call("cuStreamBeginCapture_v2", c_void_p(stream.handle), _CAPTURE_THREAD_LOCAL)
+        try:
+            try:
+                enqueue()
+            finally:
+                _call("cuStreamEndCapture", c_void_p(stream.handle), byref(graph))
+            _call("cuGraphInstantiateWithFlags", byref(self._executable), graph, c_uint64(0))
+        finally:
+            if graph:
+                _driver().cuGraphDestroy(graph)
+        _release(self, "cuGraphExecDestroy", self._executable)
+
+    def launch(self, stream: int) -> None:
+        _call("cuGraphLaunch", self._executable, c_void_p(stream))

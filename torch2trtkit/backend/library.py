@@ -1,0 +1,147 @@
+"""Imports a TensorRT, listens to its log, and describes the machine that it runs on."""
+
+from __future__ import annotations
+
+import importlib
+import platform
+import threading
+from collections import deque
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from ..errors import ExportError, summarize
+from . import cuda
+
+CLASSIC, RTX = "tensorrt", "tensorrt_rtx"
+INSTALL = "Install torch2trtkit's extra [tensorrt] where there is an NVIDIA GPU, or [rtx], which builds without one."
+REBUILD = "Export again on this machine with export_engine, or use the TensorRT version and GPU that it was built for."
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A TensorRT and the machine under it. An engine is tied to the one that built it."""
+
+    package: str
+    version: str
+    system: str
+    gpu: str | None
+    compute_capability: str | None
+
+    @property
+    def rtx(self) -> bool:
+        return self.package == RTX
+
+    @property
+    def target(self) -> str:
+        return "rtx" if self.rtx else self.version
+
+    @property
+    def library(self) -> str:
+        return f"{'TensorRT-RTX' if self.rtx else 'TensorRT'} {self.version}"
+
+    def __str__(self) -> str:
+        gpu = f"{self.gpu} (compute capability {self.compute_capability})" if self.gpu else "no GPU"
+        return f"{self.library} on {self.system}, {gpu}"
+
+    def conflict(self, here: Environment) -> str | None:
+        """Why an engine from this environment cannot run `here`. RTX engines are portable among supported GPUs."""
+        if self.version.split(".")[:3] != here.version.split(".")[:3]:
+            return "it was built by another TensorRT version"
+        if self.system != here.system:
+            return "it was built for another operating system or processor"
+        if here.gpu is None:
+            return "there is no NVIDIA GPU here"
+        if not self.rtx and self.compute_capability != here.compute_capability:
+            return "it was built for another kind of GPU"
+        return None
+
+
+class Log(threading.local):
+    """What TensorRT has said on this thread since `clear`."""
+
+    def __init__(self) -> None:
+        self.errors: deque[str] = deque(maxlen=20)
+        self.warnings: list[str] = []
+        self.skipped: deque[str] = deque(maxlen=3)
+        """The only place where the cause of "Could not find any implementation" is given."""
+
+    def clear(self) -> None:
+        self.errors.clear()
+        self.warnings.clear()
+        self.skipped.clear()
+
+
+class Library:
+    """An imported TensorRT with its plugins registered."""
+
+    def __init__(self, package: str) -> None:
+        self.package = package
+        self.trt: Any = importlib.import_module(package)
+        self.log = log = Log()
+        severities = self.trt.ILogger.Severity
+
+        class Logger(self.trt.ILogger):  # type: ignore[name-defined]
+            def log(self, severity: Any, message: str) -> None:
+                if severity in (severities.INTERNAL_ERROR, severities.ERROR):
+                    log.errors.append(message.strip())
+                elif "Skipping tactic" in message:
+                    log.skipped.append(message.strip())
+                elif severity == severities.WARNING:
+                    log.warnings.append(message.strip())
+
+        self.logger = Logger()
+        self.trt.init_libnvinfer_plugins(self.logger, "")
+
+    def environment(self, device: int = 0) -> Environment:
+        return Environment(self.package, self.trt.__version__, _system(), *cuda.describe(device))
+
+    def rejection(self, plan: bytes | memoryview, here: Environment) -> str | None:
+        """Why RTX will not run `plan` on this machine's GPU. Classic TensorRT cannot be asked."""
+        if not here.rtx:
+            return None
+        runtime = self.trt.Runtime(self.logger)
+        validity, bits = runtime.get_engine_validity(bytes(plan[: runtime.engine_header_size]))
+        if validity != self.trt.EngineValidity.INVALID:
+            return None
+        causes = {
+            1: "it was built by another version of TensorRT-RTX",
+            2: f"TensorRT-RTX does not support the {here.gpu} (compute capability {here.compute_capability}); "
+            "use classic TensorRT there",
+            4: "the NVIDIA driver is too old",
+            8: "the CUDA runtime is too old",
+            16: "the GPU has too little memory",
+            32: "the engine is malformed",
+        }
+        return "; ".join(cause for bit, cause in causes.items() if int(bits) & bit) or "CUDA reports an error"
+
+
+@lru_cache(maxsize=None)
+def load(package: str) -> Library:
+    """TensorRT keeps the first logger that it is given for the life of the process, so there is one `Library` each."""
+    if package not in (CLASSIC, RTX):
+        raise ExportError(f"{package!r} is not a TensorRT package.")
+    try:
+        return Library(package)
+    except Exception as error:
+        absent = isinstance(error, ModuleNotFoundError) and error.name == package
+        problem = "is not installed" if absent else f"cannot be imported: {summarize(error)}"
+        raise ExportError(f"{package} {problem}") from error
+
+
+def require_runnable(built: Environment, plan: bytes, name: str, device: int = 0) -> None:
+    """Raises, setting what an engine was built for against what is here, unless it can run on `device`."""
+    problem: str | None
+    try:
+        library = load(built.package)
+    except ExportError as error:
+        problem, here = str(error), f"no {built.package} on {_system()}, {cuda.describe(device)[0] or 'no GPU'}"
+    else:
+        environment = library.environment(device)
+        problem, here = built.conflict(environment) or library.rejection(plan, environment), str(environment)
+    if problem:
+        raise ExportError(f"{name} cannot run here: {problem}.", f"built for: {built}", f"here: {here}", remedy=REBUILD)
+
+
+def _system() -> str:
+    return f"{platform.system()} {platform.machine()}"

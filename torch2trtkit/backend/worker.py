@@ -1,0 +1,89 @@
+"""The worker process: reads one JSON request from standard input, and answers in JSON lines on standard output."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import os
+import signal
+import sys
+import threading
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import ExportError, summarize
+from . import cuda, library
+from .builder import LESS_MEMORY, build
+from .plan import Context, Plan
+
+
+def main() -> None:
+    # Libraries print to standard output, so the answers move to a private copy of it.
+    answers, lock = os.fdopen(os.dup(1), "w", encoding="utf-8"), threading.Lock()
+    os.dup2(2, 1)
+    faulthandler.enable()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent ends this process
+    request = json.loads(sys.stdin.buffer.readline())
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+    def send(**message: Any) -> None:
+        with lock:
+            print(json.dumps(message), file=answers, flush=True)
+
+    try:
+        if request["task"] == "probe":
+            send(result=_probe(request["package"]))
+        elif request["task"] == "build":
+            send(result=build(library.load(request["package"]), request, lambda *step: send(progress=step)))
+        else:
+            send(result=_run(request))
+    except ExportError as error:
+        send(error=[error.what, error.evidence, error.remedy])
+    except MemoryError:
+        send(error=["TensorRT ran out of memory.", [], LESS_MEMORY])
+    except Exception as error:
+        logged = list(library.load(request["package"]).log.errors)
+        send(error=["TensorRT failed.", [summarize(error), *logged], "Check the driver, and free memory and disk space."])
+    sys.stdout.flush()
+    os._exit(0)  # TensorRT's destructors can crash or hang at interpreter exit
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def _probe(package: str) -> dict[str, Any]:
+    return asdict(library.load(package).environment())
+
+
+def _run(request: Mapping[str, Any]) -> dict[str, Any]:
+    """Runs the inputs stored in the request's folder, and stores the outputs there."""
+    path, built = Path(request["engine"]), library.Environment(**request["built"])
+    blob = path.read_bytes()
+    library.require_runnable(built, blob, path.name)
+    cuda.activate(0)
+    plan = Plan(blob, built, path.name)
+    stream = cuda.Stream()
+    context = Context(plan, cuda.Memory(plan.scratch_bytes), cuda.Memory)
+    for number, profile in enumerate(request["profiles"]):
+        with np.load(Path(request["folder"], f"in{number}.npz")) as archive:
+            stored = {name: archive[f"arr_{index}"] for index, name in enumerate(request["inputs"])}
+        inputs = {name: np.array(stored[name], plan.dtypes[name], order="C") for name in plan.inputs}
+        shapes = context.reshape(profile, {name: array.shape for name, array in inputs.items()}, stream.handle)
+        outputs = {name: np.empty(shape, plan.dtypes[name]) for name, shape in shapes.items()}
+        buffers = {name: cuda.Memory(array.nbytes) for name, array in {**inputs, **outputs}.items()}
+        for name, array in inputs.items():
+            buffers[name].upload(array, stream)
+        context.bind(buffers)
+        for name, (memory, shape) in context.enqueue(stream.handle).items():
+            buffers[name], outputs[name] = memory, np.empty(shape, plan.dtypes[name])
+        stream.synchronize()
+        for name, array in outputs.items():
+            buffers[name].download(array)
+        np.savez(Path(request["folder"], f"out{number}.npz"), *(outputs[name] for name in plan.outputs))
+    return {"outputs": plan.outputs}

@@ -1,0 +1,79 @@
+"""Chooses the TensorRT that builds, and builds a checked ONNX file with it."""
+
+from __future__ import annotations
+
+import re
+
+import onnx_ir as ir
+
+from . import source, targets
+from .backend import client
+from .backend.library import CLASSIC, INSTALL, RTX, Environment
+from .backend.options import BuildOptions
+from .errors import ExportError
+from .files import Files
+from .manifest import Manifest
+from .precision.fp16 import value_types
+from .targets import Target
+
+_READS_BACK = {"If", "Loop", "NonMaxSuppression", "NonZero"}
+"""Operators that make the host wait for a value from the GPU, which a CUDA graph cannot do."""
+
+
+def choose_builder(name: str | None, options: BuildOptions) -> tuple[Environment, Target]:
+    """The installed TensorRT that builds for the target `name`. With no name, classic TensorRT comes before RTX."""
+    if not isinstance(options, BuildOptions):
+        raise ExportError(f"`build` is a {type(options).__name__}.", remedy="Pass torch2trtkit.BuildOptions(...).")
+    wanted = None if name is None else targets.find(name)
+    problems = []
+    for package in (CLASSIC, RTX):
+        try:
+            builder = client.probe(package, options)
+            target = targets.find(builder.target)
+        except ExportError as error:
+            problems.append("\n  ".join([error.what, *error.evidence]))
+            continue
+        if wanted and not wanted.admits(target):
+            problems.append(f"{builder.library} builds engines only for itself")
+        elif builder.gpu is None and not target.rtx:
+            problems.append(f"{builder.library} needs an NVIDIA GPU to build, and there is none")
+        else:
+            return builder, target
+    raise ExportError(
+        f"no TensorRT here can build{f' for {wanted}' if wanted else ''}.",
+        *dict.fromkeys(problems),
+        remedy=f"{INSTALL} Or use export_onnx, which needs neither, and build on the target machine.",
+    )
+
+
+def default_target() -> Target:
+    try:
+        return choose_builder(None, BuildOptions())[1]
+    except ExportError:
+        return targets.find(targets.DEFAULT)
+
+
+def build_plan(graph: ir.Model, files: Files, manifest: Manifest, builder: Environment, options: BuildOptions) -> None:
+    """Writes the engine, and records in `manifest` who built it and whether it can run here."""
+    space, report = manifest.space, manifest.report
+    strongly_typed = targets.find(builder.target).strongly_typed
+    corners = [[space.shapes(space.corner(p, which)) for which in ("min", "opt", "max")] for p in range(len(space.profiles))]
+    job = {
+        "onnx": str(files.onnx),
+        "engine": str(files.main),
+        "profiles": [{name: [shapes[name] for shapes in profile] for name in profile[0]} for profile in corners],
+        "strongly_typed": strongly_typed,
+        "is_fp32": None if strongly_typed else value_types(graph),
+    }
+    with report.timed("build"):
+        try:
+            result = client.build(builder, job, options)
+        except ExportError as error:
+            # TensorRT's messages name ONNX nodes, which lead back to the model.
+            words = set(re.findall(r"[\w.]+", "\n".join(error.evidence)))
+            lines = [source.of_node(node) for node in graph.graph.all_nodes() if node.name in words]
+            raise ExportError(error.what, *list(dict.fromkeys(lines))[:3], *error.evidence, remedy=error.remedy) from None
+    manifest.status, manifest.built_with = "built", builder
+    manifest.capturable = not any(node.op_type in _READS_BACK for node in graph.graph.all_nodes())
+    report.notes += result["notes"]
+    report.not_run = result["cannot_run"]

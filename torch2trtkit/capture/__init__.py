@@ -1,0 +1,103 @@
+"""nn.Module to ONNX IR, for a range of shapes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from .. import source
+from ..errors import ExportError, summarize
+from ..shapes import ShapeSpace, Sizes
+from ..verify.inputs import InputMaker
+from .baked import Doubt, settle
+from .examples import Examples, Tensors
+from .model import borrowed, copies, device_of
+from .ties import tie_by_trial, twins
+from .trace import Trace, Tracer
+
+
+@dataclass(frozen=True)
+class Captured:
+    trace: Trace
+    space: ShapeSpace
+    """The space that was asked for, with the axes tied that the model needs equal."""
+    doubts: list[Doubt]
+
+
+def capture(model: nn.Module, examples: Examples, space: ShapeSpace, opset: int) -> Captured:
+    """Captures on the CPU, so that the graph does not depend on the device, unless the model runs only on its own."""
+    on_cpu = _failure(model, examples, copies(examples.inputs[0], "cpu"), on_cpu=True) is None
+    if not on_cpu and (error := _failure(model, examples, copies(examples.inputs[0], None), on_cpu=False)):
+        hint = f" It is on {device_of(model)}." if "device" in str(error) else ""
+        raise ExportError(
+            "the model fails on the example in PyTorch.",
+            source.of_exception(error),
+            summarize(error),
+            remedy=f"Check that model.eval()(*args, **kwargs) runs.{hint}",
+        ) from error
+
+    seen = [space.locate(shapes, "")[1] for shapes in examples.shapes]
+    maker = InputMaker(examples.inputs, space)
+
+    def inputs_at(sizes: Sizes) -> Tensors:
+        tensors = maker.resized(space.shapes(sizes))
+        return {name: t.to("cpu" if on_cpu else examples.inputs[0][name].device) for name, t in tensors.items()}
+
+    def can_tie(first: str, second: str) -> bool:
+        # Two axes of one input, such as height and width, are tied only if no range was stated beyond the samples.
+        apart = {name for name, _ in space.places(first)}.isdisjoint(name for name, _ in space.places(second))
+        return twins(space, seen, first, second) and (apart or len({sizes[first] for sizes in seen}) > 1)
+
+    traced = _sizes_to_trace(space, seen[0])
+    tracer = Tracer(model, examples.signature, space, opset)
+
+    def attempt(strict: bool) -> Captured:
+        with borrowed(model, on_cpu=on_cpu):
+            trace = tracer.trace(inputs_at(traced), strict=strict)
+        return Captured(trace, *settle(trace.guards, space, can_tie))
+
+    try:
+        captured = attempt(strict=False)
+    except ExportError as refusal:
+        changed = [f"{space.describe(axis)} = {size}" for axis, size in traced.items() if size != seen[0][axis]]
+        if changed and on_cpu and (error := _failure(model, examples, inputs_at(traced), on_cpu)):
+            raise ExportError(
+                f"the model fails in PyTorch at {', '.join(changed)}, so that axis cannot be dynamic.",
+                source.of_exception(error),
+                summarize(error),
+                remedy="Take the size from x.shape instead of writing it into the model.",
+            ) from error
+        if not tracer.knows_result:
+            raise
+        try:
+            # Python's int() and len() force a size to a constant, unless Dynamo reads the bytecode.
+            captured = attempt(strict=True)
+        except ExportError:
+            raise refusal from refusal.__cause__
+    if not on_cpu:
+        return captured  # a trial that indexes out of bounds on a GPU would end the process's use of it
+
+    def runs(sizes: Sizes) -> bool:
+        return _failure(model, examples, maker.varied(captured.space.shapes(sizes)), on_cpu) is None
+
+    tied = tie_by_trial(captured.space, seen, runs)
+    return Captured(captured.trace, *settle(captured.trace.guards, tied, can_tie)) if tied != captured.space else captured
+
+
+def _sizes_to_trace(space: ShapeSpace, example: Sizes) -> Sizes:
+    """The example's sizes, except that torch would take a size of 1 for a constant."""
+    larger = {
+        axis: min(size for profile in space.profiles for size in profile[axis] if size > 1) for axis in space.axes
+    }
+    return {axis: size if size > 1 else larger[axis] for axis, size in example.items()}
+
+
+def _failure(model: nn.Module, examples: Examples, inputs: dict[str, torch.Tensor], on_cpu: bool) -> Exception | None:
+    with borrowed(model, on_cpu=on_cpu):
+        try:
+            examples.signature.call(model, inputs)
+        except Exception as error:
+            return error
+    return None

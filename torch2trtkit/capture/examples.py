@@ -1,0 +1,93 @@
+"""Reads `args`, `kwargs` and `samples` into flat, named tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..errors import ExportError
+from ..signature import Signature
+
+Tensors = dict[str, torch.Tensor]
+_DTYPES = ("float32", "float16", "float64", "int64", "int32", "uint8", "bool")
+
+
+@dataclass(frozen=True)
+class Examples:
+    signature: Signature
+    inputs: list[Tensors]
+    """Those of `args` and `kwargs`, then those of each sample."""
+
+    @property
+    def dtypes(self) -> dict[str, str]:
+        return {name: dtype_name(name, tensor) for name, tensor in self.inputs[0].items()}
+
+    @property
+    def shapes(self) -> list[dict[str, tuple[int, ...]]]:
+        return [{name: tuple(tensor.shape) for name, tensor in tensors.items()} for tensors in self.inputs]
+
+
+def dtype_name(name: str, tensor: torch.Tensor) -> str:
+    """The dtype of an input or output, if an engine can take or return it."""
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    if dtype not in _DTYPES or tensor.layout != torch.strided:
+        kind = dtype if tensor.layout == torch.strided else str(tensor.layout)
+        raise ExportError(
+            f"{name} is a {kind} tensor, but inputs and outputs must be dense, and one of {', '.join(_DTYPES)}.",
+            remedy="Convert it. For a bfloat16 model, export model.float().",
+        )
+    return dtype
+
+
+def read_examples(model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None, samples: Iterable[Any]) -> Examples:
+    args, kwargs = args if isinstance(args, tuple) else (args,), kwargs or {}
+    signature = Signature.of(model.forward, args, kwargs)
+    example = signature.bind(args, kwargs)
+    inputs = [signature.flatten(example)]
+    if not inputs[0]:
+        raise ExportError("the example holds no tensor.", remedy="Pass the model's inputs in `args` or `kwargs`.")
+    if isinstance(samples, torch.Tensor | Mapping) or not isinstance(samples, Iterable):
+        raise ExportError(
+            f"`samples` is a {type(samples).__name__}, not a list of inputs.", remedy="Write samples=[(x1,), (x2,)]."
+        )
+    for number, sample in enumerate(samples):
+        try:
+            inputs.append(_read_sample(signature, example, sample, inputs[0]))
+        except ExportError as error:
+            raise ExportError(f"sample {number} does not fit the example.", str(error)) from None
+    return Examples(signature, inputs)
+
+
+def _readings(sample: Any) -> Iterator[tuple[tuple[Any, ...], Mapping[str, Any]]]:
+    """The (args, kwargs) that a sample may stand for, likeliest first."""
+    yield (sample if isinstance(sample, tuple) else (sample,)), {}
+    if isinstance(sample, Mapping):
+        yield (), sample
+    elif isinstance(sample, list):
+        yield tuple(sample), {}
+    elif isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[1], Mapping):
+        yield (sample[0] if isinstance(sample[0], tuple) else (sample[0],)), sample[1]
+
+
+def _read_sample(signature: Signature, example: Mapping[str, Any], sample: Any, like: Tensors) -> Tensors:
+    errors = []
+    for args, kwargs in _readings(sample):
+        try:
+            tensors = signature.flatten({**example, **signature.bind(args, kwargs)})
+            break
+        except ExportError as error:
+            errors.append(error)
+    else:
+        raise errors[0 if isinstance(sample, tuple) else -1]
+    for name, tensor in tensors.items():
+        if (tensor.dtype, tensor.ndim) != (like[name].dtype, like[name].ndim):
+            raise ExportError(
+                f"{name} is {tensor.dtype} {list(tensor.shape)}, "
+                f"but in the example it is {like[name].dtype} {list(like[name].shape)}."
+            )
+    # A loader may reuse its buffers for the next sample.
+    return {name: tensor.detach().clone() for name, tensor in tensors.items()}

@@ -1,0 +1,29 @@
+"""The errors raised on purpose."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .report import Report
+
+
+class ExportError(Exception):
+    """A refusal: what went wrong, the evidence indented below it, then what to do."""
+
+    def __init__(self, what: str, *evidence: str | None, remedy: str | None = None) -> None:
+        self.what, self.evidence, self.remedy = what, [item for item in evidence if item], remedy
+        indented = [f"  {line}" for item in self.evidence for line in item.splitlines()]
+        super().__init__("\n".join([what, *indented, *([remedy] if remedy else [])]))
+
+
+class VerificationError(ExportError):
+    """Two of PyTorch, ONNX Runtime and the engine disagree. `report` holds every comparison made."""
+
+    report: Report
+
+
+def summarize(error: BaseException) -> str:
+    """Another library's exception on one line."""
+    first = next((line for line in str(error).splitlines() if line.strip()), "")
+    return f"{type(error).__name__}: {first[:600]}"

@@ -1,0 +1,168 @@
+"""The pipeline: capture, lower, precision, check on ONNX Runtime, build, check the engine, write."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+from torch import nn
+
+from . import targets
+from .axes import DynamicAxes, read_axes
+from .backend.options import BuildOptions
+from .build import build_plan, choose_builder, default_target
+from .capture import capture
+from .capture.examples import read_examples
+from .capture.model import unwrap
+from .errors import ExportError
+from .files import Files, PathLike, staged
+from .manifest import Manifest
+from .passes import lower
+from .passes.interface import name_interface
+from .precision import PRECISIONS
+from .precision.fp16 import to_fp16
+from .precision.ranges import Ranges
+from .precision.widen import widen
+from .report import Report
+from .result import Export
+from .verify.compare import TOLERANCES, require_match, unproven_outputs
+from .verify.engine import check_tolerance, run_engine
+from .verify.onnx import check_onnx
+from .verify.reference import reference_cases
+from .verify.vectors import ONNX_RUNTIME, Case, save_cases
+
+
+def export_engine(
+    model: nn.Module,
+    args: Any,
+    path: PathLike,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    samples: Iterable[Any] = (),
+    dynamic_axes: DynamicAxes | None = None,
+    precision: str = "fp32",
+    target: str | None = None,
+    opset: int | None = None,
+    tolerance: float | None = None,
+    build: BuildOptions | None = None,
+) -> Export:
+    """Exports `model` to a TensorRT engine at `path`, verified against PyTorch and ONNX Runtime.
+
+    Args:
+        model: Exported as it runs in eval mode, and left as it was found.
+        args: An example input: a tuple of positional arguments, or one tensor.
+        path: The engine file. Its ONNX file, manifest and test vectors are written beside it.
+        kwargs: The example's keyword arguments.
+        samples: More real inputs to verify on. An axis whose size differs among them becomes dynamic.
+        dynamic_axes: By argument name and axis, `(min, opt, max)`, a name or an `Axis`. A list makes several profiles.
+        precision: "fp32" or "fp16". Inputs and outputs keep the model's dtypes either way.
+        target: Such as "8.5", "10.3" or "rtx". The default is the installed TensorRT.
+        opset: The default suits the target.
+        tolerance: The largest error allowed, relative to each output's scale. The default follows the precision.
+        build: Options for TensorRT's builder.
+
+    Raises:
+        ExportError: With the cause and a remedy. The files of an earlier export are left as they were.
+    """
+    request = _Request(model, args, kwargs, samples, dynamic_axes, precision, opset, tolerance)
+    options = BuildOptions() if build is None else build
+    builder, chosen = choose_builder(target, options)
+    files = Files(Path(path), has_engine=True)
+    with staged(files) as scratch:
+        graph, manifest, cases = _checked_onnx(request, chosen, scratch)
+        if tolerance is None and options.tf32:
+            manifest.tolerance = max(manifest.tolerance, TOLERANCES["tf32"])
+        build_plan(graph, scratch, manifest, builder, options)
+        if not manifest.report.not_run:
+            run_engine(scratch, manifest, cases, options)
+            require_match(cases, manifest.report)
+        manifest.seal(scratch)
+    return Export.of(files, manifest)
+
+
+def export_onnx(
+    model: nn.Module,
+    args: Any,
+    path: PathLike,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    samples: Iterable[Any] = (),
+    dynamic_axes: DynamicAxes | None = None,
+    precision: str = "fp32",
+    target: str | None = None,
+    opset: int | None = None,
+    tolerance: float | None = None,
+) -> Export:
+    """Exports `model` to an ONNX file for `target`, verified against PyTorch. Needs no TensorRT and no GPU.
+
+    The arguments are those of `export_engine`. With no TensorRT installed, the default target is "10".
+    """
+    request = _Request(model, args, kwargs, samples, dynamic_axes, precision, opset, tolerance)
+    files = Files(Path(path), has_engine=False)
+    with staged(files) as scratch:
+        _, manifest, _ = _checked_onnx(request, default_target() if target is None else targets.find(target), scratch)
+        manifest.seal(scratch)
+    return Export.of(files, manifest)
+
+
+@dataclass(frozen=True)
+class _Request:
+    model: nn.Module
+    args: Any
+    kwargs: Mapping[str, Any] | None
+    samples: Iterable[Any]
+    dynamic_axes: DynamicAxes | None
+    precision: str
+    opset: int | None
+    tolerance: float | None
+
+    def __post_init__(self) -> None:
+        check_tolerance(self.tolerance)
+        if self.precision not in PRECISIONS:
+            raise ExportError(f"`precision` is {self.precision!r}, but must be one of {PRECISIONS}.")
+
+    def tolerance_for(self, precision: str) -> float:
+        return TOLERANCES[precision] if self.tolerance is None else float(self.tolerance)
+
+
+def _checked_onnx(request: _Request, target: targets.Target, files: Files) -> tuple[ir.Model, Manifest, list[Case]]:
+    """Writes the ONNX file and the test vectors."""
+    opset, reason = target.choose_opset(request.opset)
+    report = Report(str(target), request.precision, opset, targets.ir_version(opset), reason)
+    model = unwrap(request.model)
+    examples = read_examples(model, request.args, request.kwargs, request.samples)
+    declared = read_axes(request.dynamic_axes, examples.dtypes, examples.shapes)
+
+    with report.timed("capture"):
+        captured = capture(model, examples, declared, max(opset, targets.EXPORTER_OPSET))
+        graph, space, outputs = captured.trace.model, captured.space, captured.trace.outputs
+    with report.timed("lower"):
+        tolerance = request.tolerance_for("fp16" if widen(graph) else "fp32")
+        lower(graph, target, opset)
+        name_interface(graph, space, outputs)
+    with report.timed("ONNX check"):
+        cases = reference_cases(model, examples, captured)
+        if request.precision == "fp16":
+            # The float32 graph is checked too, since fp16's tolerance could hide a small fault in it.
+            ranges, runner = Ranges(), f"{ONNX_RUNTIME} (fp32 graph)"
+            with ranges.probes(graph):
+                check_onnx(graph, files, outputs, cases, runner, tolerance, report, ranges.observe)
+            for case in cases:
+                del case.outputs[runner]
+            report.kept_fp32, tolerance = to_fp16(graph, ranges), request.tolerance_for("fp16")
+        check_onnx(graph, files, outputs, cases, ONNX_RUNTIME, tolerance, report)
+        save_cases(files.vectors, cases)
+
+    report.shapes = space.summary()
+    report.notes += [
+        f"tied, as the model needs them equal: {space.describe(axis)}"
+        for axis in space.axes
+        if space.places(axis) != declared.places(axis)
+    ]
+    report.notes += target.narrowed({spec.name: spec.dtype for spec in (*space.inputs, *outputs)})
+    report.notes += unproven_outputs(cases)
+    manifest = Manifest("onnx", space, outputs, asdict(examples.signature), captured.trace.result, tolerance, report)
+    return graph, manifest, cases

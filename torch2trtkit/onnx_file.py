@@ -1,0 +1,43 @@
+"""Writes ONNX files and runs them on ONNX Runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime as ort
+
+from .files import Files
+from .shapes import TensorSpec
+
+_INLINE_LIMIT = 1_500_000_000
+"""Weights beyond this many bytes go to a file of their own. A protobuf holds 2 GiB, graph included."""
+
+
+def save(model: ir.Model, files: Files) -> None:
+    size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value is not None)
+    files.weights.unlink(missing_ok=True)
+    external = files.weights.name if size > _INLINE_LIMIT else None
+    ir.save(model, files.onnx, format="protobuf", external_data=external, size_threshold_bytes=4096)
+
+
+class Session:
+    """Takes and returns arrays of the model's own dtypes."""
+
+    def __init__(self, path: Path, outputs: Sequence[TensorSpec]) -> None:
+        options = ort.SessionOptions()
+        options.log_severity_level = 4  # errors arrive as exceptions
+        # The graph is run much as it is written: in its own order, and without ONNX Runtime's approximate fusions.
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+        options.enable_mem_pattern = False
+        self._session = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        self._names = [output.name for output in self._session.get_outputs()]
+        self._dtypes = {spec.name: spec.dtype for spec in outputs}
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        feed = {name: array.astype(np.float32) if array.dtype == np.float64 else array for name, array in inputs.items()}
+        arrays = zip(self._names, self._session.run(None, feed))
+        return {name: np.asarray(array, self._dtypes.get(name)) for name, array in arrays}

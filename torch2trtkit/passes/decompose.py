@@ -1,0 +1,75 @@
+"""Spells out, in basic operators, the operators that a target or an opset lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from . import edit
+from .edit import Builder, argument, attribute, operand
+
+
+def decompose(model: ir.Model, opset: int, always: Collection[str]) -> None:
+    edit.apply(model, {op: rule for op, rule in _RULES.items() if op in always or not onnx.defs.has(op, opset)})
+
+
+def _standardize(node: ir.Node, op: Builder, axes: list[int]) -> ir.Value:
+    # TensorRT's own normalization layers accumulate in fp32 too. In fp16 a deviation over 256 overflows when squared.
+    op.metadata[edit.KEEP_FP32] = "normalization statistics"
+    x, over = operand(node), op.constant(axes)
+    centred = op("Sub", x, op("ReduceMean", x, over))
+    variance = op("ReduceMean", op("Mul", centred, centred), over)
+    epsilon = op.constant(attribute(node, "epsilon", 1e-5), ir.DataType.FLOAT)
+    return op("Div", centred, op("Sqrt", op("Add", variance, epsilon)))
+
+
+def _layer_norm(node: ir.Node, op: Builder) -> ir.Value:
+    if any(output.uses() or output.is_graph_output() for output in node.outputs[1:]):
+        raise edit.refusal(node, "has its mean or deviation used")
+    rank = edit.rank(node)
+    y = op("Mul", _standardize(node, op, list(range(attribute(node, "axis", -1) % rank, rank))), operand(node, 1))
+    return y if argument(node, 2) is None else op("Add", y, operand(node, 2))
+
+
+def _instance_norm(node: ir.Node, op: Builder) -> ir.Value:
+    rank = edit.rank(node)
+    y = _standardize(node, op, list(range(2, rank)))
+    scale, bias = (op("Reshape", operand(node, index), op.constant([1, -1] + [1] * (rank - 2))) for index in (1, 2))
+    return op("Add", op("Mul", y, scale), bias)
+
+
+def _cast_like(node: ir.Node, op: Builder) -> ir.Value:
+    dtype = operand(node, 1).dtype
+    if dtype is None:
+        raise edit.refusal(node, "has an input of unknown type")
+    return op.cast(operand(node), dtype)
+
+
+def _hard_swish(node: ir.Node, op: Builder) -> ir.Value:
+    return op("Mul", operand(node), op("HardSigmoid", operand(node), alpha=1 / 6, beta=0.5))
+
+
+def _mish(node: ir.Node, op: Builder) -> ir.Value:
+    return op("Mul", operand(node), op("Tanh", op("Softplus", operand(node))))
+
+
+def _is_inf(node: ir.Node, op: Builder) -> ir.Value:
+    largest = np.finfo(np.float32).max
+    above, below = (
+        op(compare, operand(node), op.constant(sign * (largest if attribute(node, name, 1) else np.inf), ir.DataType.FLOAT))
+        for compare, sign, name in (("Greater", 1, "detect_positive"), ("Less", -1, "detect_negative"))
+    )
+    return op("Or", above, below)
+
+
+_RULES: dict[str, edit.Rule] = {
+    "CastLike": _cast_like,
+    "HardSwish": _hard_swish,
+    "InstanceNormalization": _instance_norm,
+    "IsInf": _is_inf,
+    "LayerNormalization": _layer_norm,
+    "Mish": _mish,
+}

@@ -1,0 +1,34 @@
+"""Rewrites the defaults that TensorRT's parser reads differently from ONNX, so that both read the same."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from . import edit
+from .edit import Builder, argument, attribute
+
+
+def state_defaults(model: ir.Model) -> None:
+    edit.apply(
+        model,
+        {"NonMaxSuppression": _nms, "RoiAlign": _roi_align, "ScatterElements": _scatter, "ScatterND": _scatter},
+    )
+
+
+def _nms(node: ir.Node, op: Builder) -> None:
+    """With no score threshold ONNX keeps every box, and TensorRT drops those that score 0 or less."""
+    if argument(node, 4) is None:
+        node.resize_inputs(5)
+        node.replace_input_with(4, op.constant([np.finfo(np.float32).min], ir.DataType.FLOAT))
+
+
+def _roi_align(node: ir.Node, op: Builder) -> None:
+    """An omitted sampling ratio is 0 (adaptive) in ONNX and 1 in TensorRT."""
+    edit.set_attribute(node, "sampling_ratio", attribute(node, "sampling_ratio", 0))
+
+
+def _scatter(node: ir.Node, op: Builder) -> None:
+    """TensorRT 10.0 to 10.8 refuse the attribute even when it is "none"."""
+    if attribute(node, "reduction") == "none":
+        del node.attributes["reduction"]

@@ -1,0 +1,150 @@
+"""Converts a graph from opset 18 down to an opset from 13 to 17.
+
+Each rule undoes one change to an operator's definition. An operator or attribute that the older opset lacks and that
+no rule covers is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from . import edit
+from .edit import Builder, argument, attribute, constant, operand
+
+_NO_END = 2**31 - 1
+
+
+def downgrade(model: ir.Model, opset: int) -> None:
+    for introduced, rules in _RULES.items():
+        if opset < introduced:
+            edit.apply(model, rules)
+    for node in model.graph.all_nodes():
+        if node.domain == "":
+            _fit_schema(node, model.opset_imports[""], opset)
+    model.opset_imports[""] = opset
+
+
+def _fit_schema(node: ir.Node, source: int, opset: int) -> None:
+    """Drops attributes that `opset` lacks if they have their default value, which is the older behaviour."""
+    if not onnx.defs.has(node.op_type, opset):
+        raise edit.refusal(node, f"is not in opset {opset}")
+    old, new = onnx.defs.get_schema(node.op_type, opset), onnx.defs.get_schema(node.op_type, source)
+    for name in [name for name in node.attributes if name not in old.attributes]:
+        default = new.attributes[name].default_value
+        if not default.name or attribute(node, name) != ir.serde.deserialize_attribute(default).value:
+            raise edit.refusal(node, f"has {name}={attribute(node, name)!r}, which opset {opset} lacks")
+        del node.attributes[name]
+    node.version = None
+
+
+def _constant_axes(node: ir.Node, index: int) -> list[int] | None:
+    if argument(node, index) is None:
+        return None
+    axes = constant(argument(node, index))
+    if axes is None:
+        raise edit.refusal(node, "has axes that are computed at run time")
+    return axes.reshape(-1).tolist()
+
+
+def _reduce(node: ir.Node, op: Builder) -> ir.Value:
+    """Axes were an attribute."""
+    axes = _constant_axes(node, 1)
+    if not axes and attribute(node, "noop_with_empty_axes", 0):
+        if node.op_type not in ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd"):
+            raise edit.refusal(node, "reduces over no axis")
+        return op("Identity", operand(node))
+    return op(node.op_type, operand(node), axes=axes or None, keepdims=attribute(node, "keepdims", 1))
+
+
+def _split(node: ir.Node, op: Builder) -> Sequence[ir.Value] | None:
+    """`num_outputs` allows a smaller last part. Before it, uneven parts had to be listed."""
+    count = attribute(node, "num_outputs")
+    if count is None:
+        return None
+    x, axis = operand(node), attribute(node, "axis", 0)
+    size = x.shape[axis] if x.shape is not None else None
+    if isinstance(size, int):
+        part = -(-size // count)
+        parts = op.constant([part] * (count - 1) + [size - part * (count - 1)])
+        return op.node("Split", [x, parts], {"axis": axis}, count).outputs
+    length = op("Gather", op("Shape", x), op.constant([axis % edit.rank(node)]))
+    step = op("Div", op("Add", length, op.constant([count - 1])), op.constant([count]))
+    bounds = [op("Min", op("Mul", step, op.constant([number])), length) for number in range(count + 1)]
+    return [op("Slice", x, start, end, op.constant([axis])) for start, end in zip(bounds, bounds[1:])]  # noqa: RUF007
+
+
+def _spread(op: Builder, values: ir.Value, filler: ir.Value, positions: list[int], length: int) -> ir.Value:
+    """`filler`, a vector of `length` elements, with `values` at `positions`."""
+    order = [length + positions.index(index) if index in positions else index for index in range(length)]
+    return op("Gather", op("Concat", filler, values, axis=0), op.constant(order))
+
+
+def _pad(node: ir.Node, op: Builder) -> None:
+    """Pads covered every axis."""
+    if (axes := _constant_axes(node, 3)) is not None:
+        rank = edit.rank(node)
+        positions = [axis % rank + offset for offset in (0, rank) for axis in axes]
+        node.replace_input_with(1, _spread(op, operand(node, 1), op.constant([0] * 2 * rank), positions, 2 * rank))
+    node.resize_inputs(min(len(node.inputs), 3))
+
+
+def _resize(node: ir.Node, op: Builder) -> None:
+    """Scales and sizes covered every axis."""
+    if "axes" not in node.attributes:
+        return
+    if attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize":
+        raise edit.refusal(node, "crops some of its axes")
+    rank = edit.rank(node)
+    positions = [axis % rank for axis in node.attributes.pop("axes").as_ints()]
+    if argument(node, 3) is not None:
+        node.replace_input_with(3, _spread(op, operand(node, 3), op("Shape", operand(node)), positions, rank))
+    else:
+        ones = op.constant(np.ones(rank), ir.DataType.FLOAT)
+        node.replace_input_with(2, _spread(op, operand(node, 2), ones, positions, rank))
+
+
+def _scatter(node: ir.Node, op: Builder) -> None:
+    if (reduction := attribute(node, "reduction")) in ("max", "min"):
+        raise edit.refusal(node, f"has reduction={reduction!r}, which needs opset 18")
+
+
+def _roi_align(node: ir.Node, op: Builder) -> None:
+    """The default changed when the attribute came: without it, regions are not shifted by half a pixel."""
+    if attribute(node, "coordinate_transformation_mode", "half_pixel") != "output_half_pixel":
+        raise edit.refusal(node, "is aligned, which needs opset 16")
+    del node.attributes["coordinate_transformation_mode"]
+
+
+def _shape(node: ir.Node, op: Builder) -> ir.Value | None:
+    """Shape gave every axis."""
+    if not node.attributes:
+        return None
+    start, end = op.constant([attribute(node, "start", 0)]), op.constant([attribute(node, "end", _NO_END)])
+    return op("Slice", op("Shape", operand(node)), start, end)
+
+
+def _reshape(node: ir.Node, op: Builder) -> None:
+    """A size of 0 always meant "as the input". Dynamic axes are never 0, so only a written 0 tells the two apart."""
+    sizes = constant(argument(node, 1))
+    if sizes is None or sizes.all():
+        node.attributes.pop("allowzero", None)
+
+
+_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
+_RULES: dict[int, dict[str, edit.Rule]] = {  # by the opset that made the change
+    18: {
+        **{f"Reduce{name}": _reduce for name in _REDUCTIONS},
+        "Pad": _pad,
+        "Resize": _resize,
+        "ScatterElements": _scatter,
+        "ScatterND": _scatter,
+        "Split": _split,
+    },
+    16: {"RoiAlign": _roi_align},
+    15: {"Shape": _shape},
+    14: {"Reshape": _reshape},
+}

@@ -1,0 +1,49 @@
+"""Refuses, before the build, what a target cannot parse, cannot build, or would compute wrongly with no error."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from .. import source
+from ..errors import ExportError
+from ..targets import Target
+from . import edit
+from .edit import attribute, constant, operand
+
+
+def check_limits(model: ir.Model, target: Target, opset: int) -> None:
+    problems = dict.fromkeys(
+        f"{source.of_node(node)}\n  {node.op_type} {problem}"
+        for node in model.graph.all_nodes()
+        if (problem := _problem(node, target, opset))
+    )
+    if problems:
+        raise ExportError(
+            f"the model needs operators that {target} cannot run correctly.",
+            *problems,
+            remedy="Write these lines with other operators, or move them out of the model.",
+        )
+
+
+def _problem(node: ir.Node, target: Target, opset: int) -> str | None:
+    op = node.op_type
+    if op in target.missing:
+        return "is not supported"
+    if op.startswith("Random"):
+        return "gives random values, which cannot be verified"
+    if op.startswith("Scatter") and op not in target.scatter_reductions and attribute(node, "reduction", "none") != "none":
+        return f"with reduction={attribute(node, 'reduction')!r} is refused, or runs as a plain overwrite"
+    if op == "Resize" and attribute(node, "antialias", 0):
+        return "with antialiasing is not supported"
+    if op == "TopK" and (k := constant(operand(node, 1))) is not None and k.item() > target.max_top_k:
+        return f"keeps at most {target.max_top_k} elements, not {k.item()}"
+    if op == "GridSample":
+        if edit.rank(node) > 4 and not target.grid_sample_5d:
+            return "on volumes is not supported"
+        if opset > target.max_grid_sample_opset and attribute(node, "mode") != "nearest":
+            return f'at opset {opset} may run as mode="nearest"; leave `opset` out'
+    if op == "NonMaxSuppression" and (shape := operand(node, 1).shape) is not None:
+        classes, boxes = (size if isinstance(size, int) else 1 for size in shape[1:])
+        if classes * boxes > target.max_nms_candidates:
+            return f"looks at only the best {target.max_nms_candidates} of {classes * boxes} candidates"
+    return None

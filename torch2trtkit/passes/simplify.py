@@ -1,0 +1,45 @@
+"""Target-independent clean-up.
+
+onnxscript's own `optimize` is not used. Its default rules drop an addition of any constant under 1e-8, such as the
+epsilon that guards a division, and write the exporter's shape annotations into Reshape even where those are stale.
+"""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+from onnxscript import optimizer, rewriter
+from onnxscript.rewriter.rules import common as rules
+
+_RULES = (
+    rules.cast_constant_of_shape_rule,
+    rules.cast_constant_of_shape_without_value_rule,
+    rules.collapse_slice_rule,
+    rules.fuse_batchnorm_into_conv_rule,
+    rules.no_op_cast_rule,
+    rules.no_op_transpose_rule,
+    rules.remove_optional_bias_from_conv_rule,
+    rules.squeeze_reshape_1d_rule,
+    rules.transpose_transpose_rule,
+)
+
+
+def simplify(model: ir.Model) -> None:
+    for _ in range(2):  # a rule can expose more constants
+        optimizer.fold_constants(model, onnx_shape_inference=True)
+        rewriter.RewritePass(_RULES)(model)
+    tidy(model)
+    common.DeduplicateInitializersPass()(model)
+    common.CommonSubexpressionEliminationPass()(model)
+    tidy(model)
+
+
+def tidy(model: ir.Model) -> None:
+    """Drops dead nodes, makes constants initializers (which is where TensorRT 8 looks), and makes names unique."""
+    common.RemoveUnusedNodesPass()(model)
+    common.RemoveUnusedFunctionsPass()(model)
+    common.RemoveUnusedOpsetsPass()(model)
+    common.OutputFixPass()(model)
+    common.NameFixPass()(model)
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    common.LiftSubgraphInitializersToMainGraphPass()(model)

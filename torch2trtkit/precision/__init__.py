@@ -1,0 +1,3 @@
+"""Precision, written into the graph: TensorRT 11 and RTX have no other way to be told."""
+
+PRECISIONS = ("fp32", "fp16")

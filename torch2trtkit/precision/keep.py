@@ -1,0 +1,109 @@
+"""Chooses the nodes that stay in float32 in an fp16 graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from ..passes import edit
+from .ranges import Ranges
+
+LARGEST = float(np.finfo(np.float16).max) / 4
+"""A quarter of fp16's range, to leave room for inputs that were not measured."""
+SMALLEST = float(np.finfo(np.float16).tiny)
+
+_HEAVY = {"Conv", "ConvTranspose", "Gemm", "GRU", "LSTM", "MatMul", "Einsum", "RNN"}
+_INTEGERS = {ir.DataType.INT32, ir.DataType.INT64}
+# The inputs that hold sizes or coordinates. fp16 cannot count past 2048.
+_COORDINATES = {"GridSample": (1,), "NonMaxSuppression": (0,), "Range": (0, 1, 2), "Resize": (1, 2), "RoiAlign": (1,)}
+# An epsilon or a mask keeps its meaning through the first set of operators, and matters at the second.
+_CARRIERS = {"Add", "Cast", "Clip", "Concat", "Expand", "Identity", "Max", "Min", "Mul", "Neg", "Reshape", "Slice"}
+_CARRIERS |= {"Sqrt", "Squeeze", "Sub", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where"}
+_SENSITIVE = {"Div": 1, "Log": 0, "LogSoftmax": 0, "Pow": 0, "Reciprocal": 0, "Softmax": 0}
+
+
+def nodes_to_keep(graph: ir.Graph, ranges: Ranges) -> dict[ir.Node, str]:
+    """The nodes to leave in float32, each with the reason."""
+    kept = {node: node.metadata_props[edit.KEEP_FP32] for node in graph if edit.KEEP_FP32 in node.metadata_props}
+    for node in graph:
+        for value in floats((*node.inputs, *node.outputs)):
+            if not _fits(ranges.peak(value)):
+                kept.setdefault(node, f"values of magnitude {ranges.peak(value):.3g}")
+        if node.op_type == "CumSum":
+            kept.setdefault(node, "a running sum")
+    for node in _guarded(graph, ranges):
+        kept.setdefault(node, "an epsilon or mask outside fp16's range")
+    for node in (*_from_integers(graph), *_to_coordinates(graph)):
+        kept.setdefault(node, "shape or index arithmetic")
+    return kept
+
+
+def floats(values: Iterable[ir.Value | None]) -> list[ir.Value]:
+    return [value for value in values if value is not None and value.dtype == ir.DataType.FLOAT]
+
+
+def _fits(peak: float) -> bool:
+    return peak == 0 or SMALLEST <= peak <= LARGEST
+
+
+def _upstream(start: Iterable[ir.Value], within: set[ir.Node]) -> set[ir.Node]:
+    """The nodes of `within` that lead to `start` without leaving it."""
+    found, pending = set(), list(start)
+    while pending:
+        node = pending.pop().producer()
+        if node in within and node not in found:
+            found.add(node)
+            pending.extend(floats(node.inputs))
+    return found
+
+
+def _guarded(graph: ir.Graph, ranges: Ranges) -> set[ir.Node]:
+    """The path from a constant such as 1e-12 or -1e9 to the division or softmax that it is there for.
+
+    Measuring misses these: the constant may have no effect on any input that was tried.
+    """
+    carriers: set[ir.Node] = set()
+
+    def marked(value: ir.Value) -> bool:
+        return value.producer() in carriers or (value.is_initializer() and not _fits(ranges.peak(value)))
+
+    ends = {}
+    for node in graph:
+        if node.op_type in _CARRIERS and any(map(marked, floats(node.inputs))):
+            carriers.add(node)
+        elif node.op_type in _SENSITIVE and marked(value := edit.operand(node, _SENSITIVE[node.op_type])):
+            ends[node] = value
+    return {*ends, *_upstream(ends.values(), carriers)}
+
+
+def _from_integers(graph: ir.Graph) -> Iterator[ir.Node]:
+    """Float arithmetic on sizes, positions and integer inputs, until it meets activations or a layer of weights."""
+    exact: set[ir.Value] = set()
+    for node in graph:
+        inputs = floats(node.inputs)
+        starts = node.op_type == "Range" or (node.op_type == "Cast" and edit.operand(node).dtype in _INTEGERS)
+        continues = any(value in exact for value in inputs) and all(v in exact or v.is_initializer() for v in inputs)
+        if starts or (continues and not _has_weights(node)):
+            if node.op_type not in ("Sin", "Cos"):  # their results are no longer positions
+                exact.update(node.outputs)
+            yield node
+
+
+def _has_weights(node: ir.Node) -> bool:
+    """Whether a node is a layer, unlike the outer product of positions and frequencies in a rotary embedding."""
+    weights = [value.shape for value in floats(node.inputs) if value.is_initializer() and value.shape is not None]
+    return node.op_type in _HEAVY and any(sum(size != 1 for size in shape) > 1 for shape in weights)
+
+
+def _to_coordinates(graph: ir.Graph) -> set[ir.Node]:
+    """Float arithmetic that ends as an integer, a size or a coordinate, back to the last heavy layer."""
+    ends, values = set(), []
+    for node in graph:
+        rounds = node.op_type in ("Ceil", "Floor", "Round") or (node.op_type == "Cast" and node.outputs[0].dtype in _INTEGERS)
+        indices = (0,) if rounds else _COORDINATES.get(node.op_type, ())
+        values += floats(edit.argument(node, index) for index in indices)
+        if indices and node.op_type != "Resize":  # whose scales stay float32 whatever its data is
+            ends.add(node)
+    return ends | _upstream(values, {node for node in graph if node.op_type not in _HEAVY})

@@ -1,0 +1,94 @@
+"""What an export did and measured."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from .errors import VerificationError
+
+
+@dataclass(frozen=True)
+class Check:
+    """One output of one test input, compared between two runners."""
+
+    pair: tuple[str, str]
+    case: str
+    output: str
+    tolerance: float
+    error: float | None
+    """The smallest tolerance that passes, or None where none would."""
+    detail: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.error is not None and self.error <= self.tolerance
+
+
+@dataclass
+class Report:
+    target: str
+    precision: str
+    opset: int
+    ir_version: int
+    opset_reason: str
+    shapes: list[str] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    kept_fp32: list[str] = field(default_factory=list)
+    """The model lines that an fp16 export left in fp32, each with its reason."""
+    notes: list[str] = field(default_factory=list)
+    not_run: str | None = None
+    """Why the engine has not been run."""
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Report:
+        checks = [Check(**{**check, "pair": tuple(check["pair"])}) for check in data["checks"]]
+        return cls(**{**data, "checks": checks})
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if not check.passed]
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[stage] = round(self.seconds.get(stage, 0) + time.perf_counter() - start, 2)
+
+    def error(self, what: str, *evidence: str | None, remedy: str | None = None) -> VerificationError:
+        """A `VerificationError` that carries this report."""
+        error = VerificationError(what, *evidence, remedy=remedy)
+        error.report = self
+        return error
+
+    def rows(self) -> list[tuple[str, str]]:
+        rows = [
+            ("target", f"{self.target}, {self.precision}"),
+            ("opset", f"{self.opset}, IR {self.ir_version}: {self.opset_reason}"),
+            *(("shapes", line) for line in self.shapes),
+        ]
+        for pair in dict.fromkeys(check.pair for check in self.checks):
+            checks = [check for check in self.checks if check.pair == pair]
+            worst = max(check.error or 0 for check in checks)
+            verdict = "" if all(check.passed for check in checks) else "FAILED, "
+            figures = f"error {worst:.1e} (tolerance {checks[0].tolerance:g})"
+            rows.append(("check", f"{' vs '.join(pair)}: {verdict}{figures}, {len({c.case for c in checks})} inputs"))
+        if self.kept_fp32:
+            rows.append(("in fp32", f"{len(self.kept_fp32)} places, listed in report.kept_fp32"))
+        if self.not_run:
+            rows.append(("not run", self.not_run))
+        rows.extend(("note", note) for note in self.notes)
+        rows.append(("time", ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in self.seconds.items())))
+        return rows
+
+    def __str__(self) -> str:
+        return table(self.rows())
+
+
+def table(rows: list[tuple[str, str]]) -> str:
+    width = max(len(label) for label, _ in rows)
+    return "\n".join(f"{label:{width}}  {text}" for label, text in rows)

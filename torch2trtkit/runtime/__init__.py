@@ -1,0 +1,1 @@
+"""The nn.Modules that `load_engine` and `load_onnx` return."""

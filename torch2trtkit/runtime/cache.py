@@ -1,0 +1,45 @@
+"""Decides which input shapes get a CUDA graph."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+Entry = TypeVar("Entry")
+_HALF_LIFE = 1024
+"""Calls after which the counts are halved, so that they follow the recent past and their number stays bounded."""
+
+
+class GraphCache(Generic[Entry]):
+    """Holds entries for the most frequent keys.
+
+    A capture costs far more than a launch, so evicting the least recent entry at every miss would make a stream of
+    many shapes slower than no cache at all.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.entries: dict[Hashable, Entry] = {}
+        self._counts: Counter[Hashable] = Counter()
+        self._calls = 0
+
+    def get(self, key: Hashable) -> Entry | None:
+        """Counts a use of `key`."""
+        self._calls += 1
+        if self._calls % _HALF_LIFE == 0:
+            self._counts = Counter({known: count // 2 for known, count in self._counts.items() if count > 1})
+        self._counts[key] += 1
+        return self.entries.get(key)
+
+    def wants(self, key: Hashable) -> bool:
+        """Whether a missing key has earned an entry: by a second use if there is room, else by outnumbering one."""
+        if len(self.entries) < self.capacity:
+            return self._counts[key] >= 2
+        return bool(self.entries) and self._counts[key] > 2 * min(self._counts[known] for known in self.entries) + 8
+
+    def make_room(self) -> Entry | None:
+        """Removes and returns the least used entry, if the cache is full."""
+        if len(self.entries) < self.capacity:
+            return None
+        return self.entries.pop(min(self.entries, key=self._counts.__getitem__))

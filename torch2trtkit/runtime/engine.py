@@ -1,0 +1,87 @@
+"""An export as an nn.Module on TensorRT."""
+
+from __future__ import annotations
+
+import warnings
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from .. import targets
+from ..backend import cuda
+from ..backend.library import require_runnable
+from ..backend.plan import Plan
+from ..errors import ExportError
+from ..files import Files, PathLike
+from ..manifest import Manifest
+from .launcher import Launcher
+from .module import ExportedModule, Tensors
+
+_COPY_BUDGET = 512 * 2**20
+"""TensorRT 8 gives a profile to one context only, so there each graph needs its own copy of the engine. The copies
+together may take this many bytes."""
+
+
+def load_engine(path: PathLike, *, device: torch.device | str | int | None = None, max_graphs: int = 8) -> nn.Module:
+    """The engine at `path` as an nn.Module that is called like the model, from any thread, on the current stream.
+
+    Args:
+        path: An engine written by `export_engine`, with its manifest beside it.
+        device: The GPU to run on. The default is torch's current one.
+        max_graphs: How many input shapes may have a CUDA graph at one time. With 0, every call is a plain launch.
+    """
+    if not isinstance(max_graphs, int) or max_graphs < 0:
+        raise ExportError(f"`max_graphs` is {max_graphs!r}, but must be a whole number, 0 or more.")
+    gpu = torch.device("cuda", device) if isinstance(device, int) else torch.device(device or "cuda")
+    if gpu.type != "cuda":
+        raise ExportError(f"an engine cannot run on {gpu}.", remedy="Use load_onnx for the CPU.")
+    index = gpu.index if gpu.index is not None else torch.cuda.current_device() if torch.cuda.is_available() else 0
+
+    files = Files(Path(path), has_engine=True)
+    manifest = Manifest.read(files)
+    manifest.check(files, "engine")
+    if manifest.report.failures:
+        first = manifest.report.failures[0]
+        raise manifest.report.error(
+            f"{files.main} failed its verification.",
+            f"{first.output} on {first.case}: {first.detail}",
+            remedy="Export again. To accept the difference, run verify_engine with a larger `tolerance`.",
+        )
+    assert manifest.built_with is not None
+    blob = files.main.read_bytes()
+    require_runnable(manifest.built_with, blob, str(files.main), index)
+    if not torch.cuda.is_available():
+        raise ExportError(f"torch {torch.__version__} cannot use the GPU.", remedy="Install a CUDA build of torch.")
+    if manifest.status != "verified":
+        warnings.warn(f"{files.main} has never been run; verify_engine checks it on this GPU.", stacklevel=2)
+
+    open_plan = partial(Plan, blob, manifest.built_with, str(files.main), index)
+    with torch.cuda.device(index):
+        cuda.activate(index)
+        plan = open_plan()
+        shared = targets.find(manifest.built_with.target).shared_profiles or not manifest.space.axes
+        if not manifest.capturable:
+            max_graphs = 0
+        elif not shared:
+            max_graphs = min(max_graphs, _COPY_BUDGET // len(blob))
+        plan_for_graph = open_plan if max_graphs and not shared else lambda: plan
+        return EngineModule(manifest, Launcher(plan, plan_for_graph, torch.device("cuda", index), max_graphs))
+
+
+class EngineModule(ExportedModule):
+    def __init__(self, manifest: Manifest, launcher: Launcher) -> None:
+        super().__init__(manifest)
+        self._launcher = launcher
+
+    def _run(self, inputs: Tensors) -> Tensors:
+        if torch.cuda.current_device() != self._launcher.device.index:
+            with torch.cuda.device(self._launcher.device):
+                return self._run(inputs)
+        if torch.cuda.is_current_stream_capturing():
+            raise ExportError(
+                "an engine cannot be called while a CUDA graph is being captured.",
+                remedy="Call it outside the capture; it replays graphs of its own.",
+            )
+        return self._launcher.run(inputs, self._profile, self._dtypes)

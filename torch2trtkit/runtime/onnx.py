@@ -1,0 +1,46 @@
+"""An export as an nn.Module on ONNX Runtime."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from ..errors import ExportError, summarize
+from ..files import Files, PathLike
+from ..manifest import Manifest
+from ..onnx_file import Session
+from .module import ExportedModule, Tensors
+
+
+def load_onnx(path: PathLike) -> nn.Module:
+    """The CPU twin of `load_engine`. `path` is an export's ONNX file, or its engine."""
+    path = Path(path)
+    files = Files(path, has_engine=False)
+    if not files.manifest.exists() and path.suffix == ".onnx" and Files(path.with_suffix(""), True).manifest.exists():
+        files = Files(path.with_suffix(""), has_engine=True)
+    manifest = Manifest.read(files)
+    files = Files(files.main, has_engine=manifest.built_with is not None)
+    manifest.check(files, "onnx", "weights")
+    return OnnxModule(files.onnx, manifest)
+
+
+class OnnxModule(ExportedModule):
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        super().__init__(manifest)
+        try:
+            self._session = Session(path, manifest.outputs)
+        except Exception as error:
+            raise ExportError(
+                f"ONNX Runtime cannot load {path}.", summarize(error), remedy="Upgrade onnxruntime, or export again."
+            ) from error
+
+    def _run(self, inputs: Tensors) -> Tensors:
+        self._profile(inputs)
+        try:
+            arrays = self._session.run({name: tensor.numpy(force=True) for name, tensor in inputs.items()})
+        except Exception as error:
+            raise ExportError("ONNX Runtime failed on these inputs.", summarize(error)) from error
+        device = next((tensor.device for tensor in inputs.values() if not tensor.is_cpu), None)
+        return {name: torch.tensor(array, device=device) for name, array in arrays.items()}

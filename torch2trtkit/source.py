@@ -1,0 +1,92 @@
+"""Finds the line of the user's model behind an exception, a guard or an ONNX node."""
+
+from __future__ import annotations
+
+import ast
+import importlib.util
+import linecache
+import os
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from functools import cache
+from types import FrameType
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+STACK_TRACE = "pkg.torch.onnx.stack_trace"
+_NAME_SCOPES = "pkg.torch.onnx.name_scopes"
+_OWN_FOLDER = os.path.dirname(__file__) + os.sep
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        code = linecache.getline(self.file, self.line).strip()
+        return f"{os.path.basename(self.file)}:{self.line} in {self.function}" + (f":  {code}" if code else "")
+
+
+@cache
+def _machinery() -> tuple[str, ...]:
+    specs = [importlib.util.find_spec(name) for name in ("torch", "onnxscript", "onnx_ir", "sympy")]
+    return (_OWN_FOLDER, *(os.path.dirname(spec.origin) + os.sep for spec in specs if spec and spec.origin))
+
+
+def _installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
+def is_model_code(file: str) -> bool:
+    """Whether `file` is the user's or a model library's, rather than torch's, Python's or this package's."""
+    standard = file.startswith(sysconfig.get_path("stdlib")) and not _installed(file)
+    return not (standard or file.startswith((*_machinery(), "<frozen", "<eval_with_key")))
+
+
+def _describe(frames: Iterable[Frame]) -> str | None:
+    """The innermost line of model code; when that is a library's, the user's call into it comes first."""
+    generated = ("<string>", "<lambda>")  # torch wraps its decompositions in these
+    frames = [frame for frame in frames if is_model_code(frame.file) and (frame.file, frame.function) != generated]
+    own = [frame for frame in frames if not _installed(frame.file)]
+    return "\n".join(map(str, dict.fromkeys(own[-1:] + frames[-1:]))) or None
+
+
+def _frame(frame: FrameType, line: int) -> Frame:
+    name = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
+    return Frame(frame.f_code.co_filename, line, name.rpartition("<locals>.")[2])
+
+
+def of_exception(error: BaseException) -> str | None:
+    return _describe(_frame(*entry) for entry in traceback.walk_tb(error.__traceback__))
+
+
+def of_stack(innermost: FrameType | None) -> str | None:
+    """The model line running now, looking no further out than this package's call of the model."""
+    frames = []
+    for frame, line in traceback.walk_stack(innermost):
+        if frame.f_code.co_filename.startswith(_OWN_FOLDER):
+            break
+        frames.append(_frame(frame, line))
+    return _describe(reversed(frames))
+
+
+def of_trace(text: str | None) -> str | None:
+    """The model line in a formatted stack trace, as torch attaches to graph nodes."""
+    found = re.findall(r'File "(.+?)", line (\d+), in (\S+)', text or "")
+    return _describe(Frame(file, int(line), function) for file, line, function in found)
+
+
+def of_node(node: ir.Node) -> str:
+    """The model line and module that an ONNX node came from, or else its name."""
+    scopes = ast.literal_eval(node.metadata_props.get(_NAME_SCOPES, "[]"))
+    # The last scope is the operator, and the first part of each path is the wrapper that capture adds.
+    module = scopes[-2].partition(".")[2] if len(scopes) > 1 else ""
+    line = of_trace(node.metadata_props.get(STACK_TRACE))
+    if line:
+        return f"{line}  (module {module})" if module else line
+    return f"module {module}" if module else f"node {node.name}"

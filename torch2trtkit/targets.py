@@ -1,0 +1,146 @@
+"""What each TensorRT release takes. Other code asks a `Target`; only this file compares version numbers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from .errors import ExportError
+
+EXPORTER_OPSET = 18
+"""The opset that torch's translations are written in."""
+LOWEST_OPSET = 13
+"""The lowest opset that `passes.downgrade` converts to."""
+DEFAULT = "10"
+"""The target of `export_onnx` on a machine with no TensorRT."""
+
+_IR_VERSIONS = {13: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13}  # keyed by the first opset that needs each
+
+
+def _operators(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+_NOWHERE = _operators("""
+    AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Col2Im Compress ConcatFromSequence
+    ConvInteger Det DynamicQuantizeLinear MatMulInteger MaxRoiPool MaxUnpool Multinomial Optional OptionalGetElement
+    OptionalHasElement QLinearConv QLinearMatMul SequenceAt SequenceConstruct SequenceEmpty SequenceErase
+    SequenceInsert SequenceLength SequenceMap SplitToSequence Unique
+""")
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    max_opset: int
+    opset: int
+    opset_reason: str
+    missing: frozenset[str]
+    """Operators that the parser or the builder refuses."""
+    decomposed: frozenset[str] = frozenset()
+    """Operators to spell out even where the opset has them."""
+    scatter_reductions: frozenset[str] = frozenset()
+    """Scatter operators whose `reduction` is honoured."""
+    rtx: bool = False
+    int64: bool = True
+    strongly_typed: bool = True
+    shared_profiles: bool = True
+    """Whether two execution contexts of one engine may use the same profile."""
+    grid_sample_5d: bool = False
+    max_grid_sample_opset: int = 19
+    """Opset 20 renames GridSample's modes, and most parsers read the new names as "nearest"."""
+    max_top_k: int = 3840
+    max_nms_candidates: int = 5000
+
+    def __str__(self) -> str:
+        return "TensorRT-RTX" if self.rtx else f"TensorRT {self.name}"
+
+    def choose_opset(self, requested: int | None) -> tuple[int, str]:
+        """The opset to write, and why."""
+        if requested is None:
+            return self.opset, f"{self} reads up to opset {self.max_opset}; {self.opset_reason}"
+        if not isinstance(requested, int) or not LOWEST_OPSET <= requested <= self.max_opset:
+            raise ExportError(
+                f"opset {requested!r} cannot be written for {self}: choose from {LOWEST_OPSET} to {self.max_opset}.",
+                remedy=f"Leave `opset` out to get {self.opset}.",
+            )
+        return requested, f"as requested; {self} reads up to opset {self.max_opset}"
+
+    def narrowed(self, dtypes: Mapping[str, str]) -> list[str]:
+        """A note for each dtype among these inputs and outputs that the engine holds in fewer bits."""
+        narrower = {"float64": "float32"} if self.int64 else {"float64": "float32", "int64": "int32"}
+        return [
+            f"{self} has no {wide}: the engine holds {', '.join(names)} as {narrow}, and values must fit that"
+            for wide, narrow in narrower.items()
+            if (names := [name for name, dtype in dtypes.items() if dtype == wide])
+        ]
+
+    def admits(self, installed: Target) -> bool:
+        """Whether an engine built by `installed` is one for this target: "10" admits 10.3, and "10.1" does not."""
+        return f"{installed.name}.".startswith(f"{self.name}.")
+
+
+_8_5 = Target(
+    name="8.5",
+    max_opset=17,
+    opset=16,
+    opset_reason="it lacks opset 17's LayerNormalization, so the graph is converted down to 16",
+    missing=_NOWHERE | _operators("DeformConv DFT STFT"),
+    # InstanceNormalization is a plugin that needs cuDNN before TensorRT 10.
+    decomposed=_operators("CastLike HardSwish InstanceNormalization IsInf LayerNormalization"),
+    int64=False,
+    strongly_typed=False,
+    shared_profiles=False,
+)
+_8_6 = replace(
+    _8_5,
+    opset=17,
+    opset_reason="the graph is converted down to it",
+    decomposed=_operators("CastLike HardSwish InstanceNormalization"),
+)
+_10_0 = Target(
+    name="10.0",
+    max_opset=20,
+    opset=EXPORTER_OPSET,
+    opset_reason="18 needs no conversion, and from 20 on most parsers misread GridSample",
+    missing=_NOWHERE | _operators("DeformConv DFT"),
+    scatter_reductions=_operators("ScatterElements"),
+)
+_10_1 = replace(_10_0, missing=_10_0.missing - {"DeformConv"})
+_10_15 = replace(_10_1, max_opset=24)
+_11_2 = replace(_10_15, missing=_NOWHERE, grid_sample_5d=True)
+_11_5 = replace(_11_2, max_opset=25)
+_RTX = replace(
+    _10_15,
+    name="rtx",
+    rtx=True,
+    missing=_NOWHERE | _operators("DeformConv DFT NonMaxSuppression NonZero"),
+    scatter_reductions=frozenset(),
+    grid_sample_5d=True,
+)
+
+# Each row holds from its version up to the next row's.
+_CLASSIC = {(8, 5): _8_5, (8, 6): _8_6, (10, 0): _10_0, (10, 1): _10_1, (10, 15): _10_15, (11, 2): _11_2, (11, 5): _11_5}
+_MAJORS = (8, 10, 11)
+
+
+def find(name: str) -> Target:
+    """The target called "8.5", "10.3", "11", "rtx" and so on. A bare major version means its first release."""
+    if isinstance(name, str):
+        if name.lower() == "rtx":
+            return _RTX
+        if match := re.fullmatch(r"(\d+)(?:\.x|\.(\d+)(?:\.\w+)*)?", name):
+            major, minor = int(match[1]), int(match[2] or 0)
+            rows = [row for first, row in _CLASSIC.items() if first <= (major, minor)]
+            if rows and major in _MAJORS:
+                return replace(rows[-1], name=f"{major}.{minor}" if match[2] else str(major))
+    raise ExportError(
+        f"{name!r} is not a supported TensorRT target.",
+        remedy='Use a string: "8.5", "8.6", a 10.x or 11.x version such as "10.3" or "11", or "rtx".',
+    )
+
+
+def ir_version(opset: int) -> int:
+    """The lowest IR version that can hold `opset`, since readers refuse versions newer than they know."""
+    return max(version for first, version in _IR_VERSIONS.items() if first <= opset)

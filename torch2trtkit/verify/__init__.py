@@ -1,0 +1,1 @@
+"""PyTorch against ONNX Runtime against the engine."""

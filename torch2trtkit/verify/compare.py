@@ -1,0 +1,122 @@
+"""Compares two runners' outputs. docs/verification.md explains the measure and the tolerances."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..report import Check, Report
+from .vectors import PYTORCH, Case
+
+TOLERANCES = {"fp32": 5e-5, "tf32": 5e-3, "fp16": 1e-2}
+_OUTLIER = 8
+"""The tolerance bounds the root mean square of the errors, and this many times it bounds every single one."""
+_FILL = 1e4
+"""From this magnitude on, an output's extreme value is taken for a mask such as -1e9 and does not set the scale."""
+_SLICE = 16
+"""The fewest elements from which a scale can be told."""
+
+
+def compare(cases: Sequence[Case], pair: tuple[str, str], tolerance: float, report: Report) -> None:
+    """Adds a check to `report` for each output of each case. The first of `pair` is the reference."""
+    for output in cases[0].outputs[pair[0]]:
+        references = [case.outputs[pair[0]][output] for case in cases]
+        usual = float(np.median([_rms(_magnitudes(array)) for array in references]))
+        for case, expected in zip(cases, references):
+            # An output that cancels to about zero, as a small one can by chance, keeps its usual rounding errors.
+            floor = usual if expected.size < _SLICE else usual / 10
+            error, detail = difference(expected, case.outputs[pair[1]][output], floor)
+            report.checks.append(Check(pair, str(case), output, tolerance, error, detail))
+
+
+def difference(expected: np.ndarray, actual: np.ndarray, floor: float = 0.0) -> tuple[float | None, str]:
+    """The smallest tolerance that passes (None if none does), and where the arrays differ most."""
+    if expected.shape != actual.shape:
+        return None, f"shape {list(actual.shape)} instead of {list(expected.shape)}"
+    if expected.dtype.kind != "f":
+        wrong = expected != actual
+    else:
+        wrong = np.isnan(expected) | np.isnan(actual) | ((np.isinf(expected) | np.isinf(actual)) & (expected != actual))
+    if wrong.any():
+        return None, f"{_element(expected, actual, wrong)}; {wrong.sum()} of {wrong.size} elements are like this"
+    if expected.dtype.kind != "f" or not expected.size:
+        return 0.0, ""
+    reference, other = (np.where(np.isinf(expected), 0, array).astype(np.float32) for array in (expected, actual))
+    with np.errstate(over="ignore"):
+        errors = np.abs(other - reference) / np.maximum(np.abs(reference), _scale(reference, floor))
+        worst = max(math.sqrt(np.square(errors).mean(dtype=np.float64)), float(errors.max()) / _OUTLIER)
+    return (worst if math.isfinite(worst) else None), _element(expected, actual, errors) if worst else ""
+
+
+def _element(expected: np.ndarray, actual: np.ndarray, badness: np.ndarray) -> str:
+    index = np.unravel_index(badness.argmax(), badness.shape)
+    form = ".6g" if expected.dtype.kind == "f" else ""
+    return f"at {[int(i) for i in index]}, {actual[index].item():{form}} instead of {expected[index].item():{form}}"
+
+
+def _magnitudes(array: np.ndarray) -> np.ndarray:
+    """Absolute values, with zeros in the place of masks."""
+    magnitudes = np.nan_to_num(np.abs(array.astype(np.float32)), nan=0, posinf=0)
+    peak = magnitudes.max(initial=0)
+    return np.where(magnitudes == peak, 0, magnitudes) if peak >= _FILL else magnitudes
+
+
+def _rms(magnitudes: np.ndarray) -> float:
+    return math.sqrt(np.square(magnitudes, dtype=np.float64).sum() / max(np.count_nonzero(magnitudes), 1))
+
+
+def _scale(expected: np.ndarray, floor: float) -> np.ndarray:
+    """The output's root mean square, lowered along any slice that stays below it, though not below 1.
+
+    That keeps the pixel coordinates in one column of a detector's output from hiding errors in the scores beside them.
+    """
+    magnitudes = _magnitudes(expected)
+    overall = max(_rms(magnitudes), floor) or 1.0
+    scale = np.asarray(overall, np.float32)
+    for axis, size in enumerate(expected.shape):
+        if overall > 1 and size > 1 and expected.size // size >= _SLICE:
+            others = tuple(other for other in range(expected.ndim) if other != axis)
+            scale = np.minimum(scale, np.maximum(magnitudes.max(others, keepdims=True), 1))
+    return scale
+
+
+def require_match(cases: Sequence[Case], report: Report) -> None:
+    """Raises a `VerificationError` about the first pair of runners that disagrees, if one does."""
+    if not report.failures:
+        return
+    pair = report.failures[0].pair
+    failures = [check for check in report.failures if check.pair == pair]
+    lines = [
+        f"{check.output} on {check.case}: {check.detail}"
+        + (f"; error {check.error:.2g}, tolerance {check.tolerance:g}" if check.error is not None else "")
+        for check in failures[:5]
+    ]
+    if len(failures) > 5:
+        lines.append(f"and {len(failures) - 5} more, listed in the error's `report.failures`")
+    failed = [case for case in cases if str(case) in {check.case for check in failures}]
+    if any(np.isnan(array).any() for array in failed[0].outputs[PYTORCH].values()):
+        lines.append("The model itself gives NaN in PyTorch.")
+    elif failed[0] is not cases[0] and failed[0].clue:
+        lines.append(f"The example matches, so a size may be baked in, or the values matter. On {failed[0].name}:\n{failed[0].clue}")
+    errors = [check.error for check in report.failures if check.error is not None]
+    remedy = "No tolerance would pass: shapes, integers and infinities must be equal, and NaN always fails."
+    if len(errors) == len(report.failures):
+        digit = 10.0 ** (math.floor(math.log10(max(errors))) - 1)
+        remedy = f"If that difference is acceptable, tolerance={(max(errors) // digit + 1) * digit:.2g} would pass."
+        if max(errors) > 0.1:
+            remedy += " One this large is a fault, though, not rounding."
+    raise report.error(f"{pair[1]} differs from {pair[0]} ({report.precision} export).", *lines, remedy=remedy)
+
+
+def unproven_outputs(cases: Sequence[Case]) -> list[str]:
+    """A note for each output whose match says nothing."""
+    notes = []
+    for output, first in cases[0].outputs[PYTORCH].items():
+        arrays = [array for case in cases if (array := case.outputs[PYTORCH][output]).size]
+        uniform = all((array == arrays[0].flat[0]).all() for array in arrays)
+        if uniform or all(np.array_equal(case.outputs[PYTORCH][output], first) for case in cases):
+            kind = "constant" if arrays else "empty"
+            notes.append(f"{output} was {kind} on every input, so its check proves nothing; pass real `samples`")
+    return notes

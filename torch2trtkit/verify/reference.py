@@ -1,0 +1,76 @@
+"""Runs the user's own model at each planned point."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from .. import nesting, source
+from ..capture import Captured
+from ..capture.examples import Examples, Tensors
+from ..capture.model import borrowed
+from ..errors import ExportError, summarize
+from .inputs import InputMaker
+from .plan import Point, plan
+from .vectors import PYTORCH, Arrays, Case
+
+
+def reference_cases(model: nn.Module, examples: Examples, captured: Captured) -> list[Case]:
+    space = captured.space
+    maker = InputMaker(examples.inputs, space)
+    points = plan(space, examples.shapes, captured.doubts)
+
+    def run(point: Point, inputs: Tensors) -> Case:
+        case = Case(point.name, point.profile, _arrays(inputs), clue=_clue(point, points[0], captured))
+        placed = {name: inputs[name].detach().to(like.device, copy=True) for name, like in examples.inputs[0].items()}
+        try:
+            value = examples.signature.call(model, placed)
+        except Exception as error:
+            raise ExportError(
+                f"the model fails in PyTorch on {case}.",
+                source.of_exception(error),
+                summarize(error),
+                case.clue,
+                remedy="Narrow `dynamic_axes` to the sizes that the model takes, tie equal axes by name, "
+                "or state a stride with Axis(..., multiple_of=n).",
+            ) from error
+        try:
+            case.outputs[PYTORCH] = _arrays(nesting.flatten(captured.trace.result, value, "output", {}))
+        except ExportError as error:
+            raise ExportError(f"the model's result changes its form on {case}.", str(error), case.clue) from None
+        return case
+
+    cases = []
+    with borrowed(model):
+        for number, point in enumerate(points):
+            if point.example is not None:
+                cases.append(run(point, examples.inputs[point.example]))
+                continue
+            shapes = space.shapes(point.sizes)
+            try:
+                case = run(point, maker.varied(shapes, number))
+            except ExportError:
+                case = None
+            # The values may have had a structure that varying them broke.
+            valid = case is not None and not any(np.isnan(array).any() for array in case.outputs[PYTORCH].values())
+            cases.append(case if case and valid else run(point, maker.resized(shapes, number)))
+    return cases
+
+
+def _arrays(tensors: dict[str, torch.Tensor]) -> Arrays:
+    return {name: np.array(tensor.numpy(force=True), order="C") for name, tensor in tensors.items()}
+
+
+def _clue(point: Point, example: Point, captured: Captured) -> str:
+    space = captured.space
+    lines = [
+        f"{space.describe(axis)} is {size} here and {example.sizes[axis]} in the example"
+        for axis, size in point.sizes.items()
+        if size != example.sizes[axis]
+    ]
+    failing = [doubt.guard for doubt in captured.doubts if not doubt.guard.holds(space.shapes(point.sizes))]
+    suspects: Sequence[object] = [guard for guard in failing if guard.by_model] or failing
+    return "\n".join([*lines, *list(dict.fromkeys(map(str, suspects)))[:3]])

@@ -1,0 +1,73 @@
+"""The test vectors: inputs with the outputs of PyTorch and ONNX Runtime, kept beside the export."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import ExportError
+
+FORMAT = 1
+PYTORCH, ONNX_RUNTIME, ENGINE = "PyTorch", "ONNX Runtime", "engine"
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass
+class Case:
+    name: str
+    profile: int
+    inputs: Arrays
+    outputs: dict[str, Arrays] = field(default_factory=dict)
+    """By runner."""
+    clue: str = ""
+    """What sets this case apart from the example, to show if only it fails."""
+
+    def __str__(self) -> str:
+        return f"{self.name} ({', '.join(f'{name} {list(array.shape)}' for name, array in self.inputs.items())})"
+
+
+def save_cases(path: Path, cases: list[Case]) -> None:
+    arrays: Arrays = {}
+
+    def store(group: Arrays) -> dict[str, str]:
+        keys = {name: f"array{len(arrays) + number}" for number, name in enumerate(group)}
+        arrays.update(zip(keys.values(), group.values()))
+        return keys
+
+    index = [
+        {
+            "name": case.name,
+            "profile": case.profile,
+            "clue": case.clue,
+            "inputs": store(case.inputs),
+            "outputs": {runner: store(group) for runner, group in case.outputs.items()},
+        }
+        for case in cases
+    ]
+    arrays["index"] = np.frombuffer(json.dumps({"format": FORMAT, "cases": index}).encode(), np.uint8)
+    with path.open("wb") as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def load_cases(path: Path) -> list[Case]:
+    with np.load(path, allow_pickle=False) as archive:
+        index = json.loads(archive["index"].tobytes())
+        if index["format"] != FORMAT:
+            raise ExportError(f"{path} has format {index['format']}, not {FORMAT}.", remedy="Upgrade torch2trtkit.")
+
+        def fetch(keys: dict[str, str]) -> Arrays:
+            return {name: archive[key] for name, key in keys.items()}
+
+        return [
+            Case(
+                entry["name"],
+                entry["profile"],
+                fetch(entry["inputs"]),
+                {runner: fetch(keys) for runner, keys in entry["outputs"].items()},
+                entry["clue"],
+            )
+            for entry in index["cases"]
+        ]
