@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 import onnx_ir as ir
 
 from . import source, targets
@@ -57,7 +55,9 @@ def build_plan(graph: ir.Model, files: Files, manifest: Manifest, builder: Envir
     """Writes the engine, and records in `manifest` who built it and whether it can run here."""
     space, report = manifest.space, manifest.report
     strongly_typed = targets.find(builder.target).strongly_typed
-    corners = [[space.shapes(space.corner(p, which)) for which in ("min", "opt", "max")] for p in range(len(space.profiles))]
+    corners = [
+        [space.shapes(space.corner(p, which)) for which in ("min", "opt", "max")] for p in range(len(space.profiles))
+    ]
     job = {
         "onnx": str(files.onnx),
         "engine": str(files.main),
@@ -69,10 +69,8 @@ def build_plan(graph: ir.Model, files: Files, manifest: Manifest, builder: Envir
         try:
             result = client.build(builder, job, options)
         except ExportError as error:
-            # TensorRT's messages name ONNX nodes, which lead back to the model.
-            words = set(re.findall(r"[\w.]+", "\n".join(error.evidence)))
-            lines = [source.of_node(node) for node in graph.graph.all_nodes() if node.name in words]
-            raise ExportError(error.what, *list(dict.fromkeys(lines))[:3], *error.evidence, remedy=error.remedy) from None
+            lines = source.of_message(graph.graph, "\n".join(error.evidence))
+            raise ExportError(error.what, lines, *error.evidence, remedy=error.remedy) from None
     manifest.status, manifest.built_with = "built", builder
     manifest.capturable = not any(node.op_type in _READS_BACK for node in graph.graph.all_nodes())
     report.notes += result["notes"]

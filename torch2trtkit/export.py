@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from .backend.options import BuildOptions
 from .build import build_plan, choose_builder, default_target
 from .capture import capture
 from .capture.examples import read_examples
-from .capture.model import unwrap
+from .capture.model import eval_mode, unwrap
+from .capture.ties import tie_notes
 from .errors import ExportError
 from .files import Files, PathLike, staged
 from .manifest import Manifest
@@ -72,9 +74,7 @@ def export_engine(
     builder, chosen = choose_builder(target, options)
     files = Files(Path(path), has_engine=True)
     with staged(files) as scratch:
-        graph, manifest, cases = _checked_onnx(request, chosen, scratch)
-        if tolerance is None and options.tf32:
-            manifest.tolerance = max(manifest.tolerance, TOLERANCES["tf32"])
+        graph, manifest, cases = _checked_onnx(request, chosen, scratch, tf32=options.tf32)
         build_plan(graph, scratch, manifest, builder, options)
         if not manifest.report.not_run:
             run_engine(scratch, manifest, cases, options)
@@ -124,45 +124,41 @@ class _Request:
         if self.precision not in PRECISIONS:
             raise ExportError(f"`precision` is {self.precision!r}, but must be one of {PRECISIONS}.")
 
-    def tolerance_for(self, precision: str) -> float:
-        return TOLERANCES[precision] if self.tolerance is None else float(self.tolerance)
+    def tolerance_for(self, *precisions: str) -> float:
+        """The tolerance for a result that has been through all these precisions."""
+        return max(TOLERANCES[name] for name in precisions) if self.tolerance is None else float(self.tolerance)
 
 
-def _checked_onnx(request: _Request, target: targets.Target, files: Files) -> tuple[ir.Model, Manifest, list[Case]]:
-    """Writes the ONNX file and the test vectors."""
+def _checked_onnx(
+    request: _Request, target: targets.Target, files: Files, *, tf32: bool = False
+) -> tuple[ir.Model, Manifest, list[Case]]:
+    """Writes the ONNX file and the test vectors. `tf32` says whether an engine will be built with it."""
     opset, reason = target.choose_opset(request.opset)
     report = Report(str(target), request.precision, opset, targets.ir_version(opset), reason)
     model = unwrap(request.model)
     examples = read_examples(model, request.args, request.kwargs, request.samples)
     declared = read_axes(request.dynamic_axes, examples.dtypes, examples.shapes)
 
-    with report.timed("capture"):
-        captured = capture(model, examples, declared, max(opset, targets.EXPORTER_OPSET))
-        graph, space, outputs = captured.trace.model, captured.space, captured.trace.outputs
-    with report.timed("lower"):
-        tolerance = request.tolerance_for("fp16" if widen(graph) else "fp32")
-        lower(graph, target, opset)
-        name_interface(graph, space, outputs)
-    with report.timed("ONNX check"):
-        cases = reference_cases(model, examples, captured)
-        if request.precision == "fp16":
-            # The float32 graph is checked too, since fp16's tolerance could hide a small fault in it.
-            ranges, runner = Ranges(), f"{ONNX_RUNTIME} (fp32 graph)"
-            with ranges.probes(graph):
-                check_onnx(graph, files, outputs, cases, runner, tolerance, report, ranges.observe)
-            for case in cases:
-                del case.outputs[runner]
-            report.kept_fp32, tolerance = to_fp16(graph, ranges), request.tolerance_for("fp16")
-        check_onnx(graph, files, outputs, cases, ONNX_RUNTIME, tolerance, report)
-        save_cases(files.vectors, cases)
+    with eval_mode(model):
+        with report.timed("capture"):
+            captured = capture(model, examples, declared, max(opset, targets.EXPORTER_OPSET))
+            graph, space, outputs = captured.trace.model, captured.space, captured.trace.outputs
+        with report.timed("lower"):
+            own = "fp16" if widen(graph) else "fp32"
+            lower(graph, target, opset)
+            name_interface(graph, space, outputs)
+        report.tolerance = request.tolerance_for(own, request.precision, "tf32" if tf32 else "fp32")
+        with report.timed("ONNX check"):
+            cases = reference_cases(model, examples, captured)
+            check = partial(check_onnx, graph, files, outputs, cases, report)
+            if request.precision == "fp16":
+                # The run that measures ranges is checked too, as fp16's tolerance could hide a small fault.
+                with Ranges(graph) as ranges:
+                    check(request.tolerance_for(own), runner=f"{ONNX_RUNTIME} (fp32 graph)", observe=ranges.observe)
+                report.kept_fp32 = to_fp16(graph, ranges)
+            check(request.tolerance_for(own, request.precision))
+            save_cases(files.vectors, cases)
 
     report.shapes = space.summary()
-    report.notes += [
-        f"tied, as the model needs them equal: {space.describe(axis)}"
-        for axis in space.axes
-        if space.places(axis) != declared.places(axis)
-    ]
-    report.notes += target.narrowed({spec.name: spec.dtype for spec in (*space.inputs, *outputs)})
-    report.notes += unproven_outputs(cases)
-    manifest = Manifest("onnx", space, outputs, asdict(examples.signature), captured.trace.result, tolerance, report)
-    return graph, manifest, cases
+    report.notes += [*tie_notes(declared, space), *target.narrowed((*space.inputs, *outputs)), *unproven_outputs(cases)]
+    return graph, Manifest("onnx", space, outputs, asdict(examples.signature), captured.trace.result, report), cases

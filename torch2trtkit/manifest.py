@@ -30,8 +30,6 @@ class Manifest:
     """The fields of a `Signature`, kept as JSON because that class needs torch."""
     result: dict[str, Any]
     """The layout of the model's return value."""
-    tolerance: float
-    """The tolerance that the engine is held to."""
     report: Report
     built_with: Environment | None = None
     capturable: bool = False
@@ -76,7 +74,9 @@ class Manifest:
             data["built_with"] = data["built_with"] and Environment(**data["built_with"])
             return cls(**data)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise ExportError(f"{files.manifest} is not a readable manifest.", summarize(error), remedy=_COPY_ALL) from None
+            raise ExportError(
+                f"{files.manifest} is not a readable manifest.", summarize(error), remedy=_COPY_ALL
+            ) from None
 
     def check(self, files: Files, *roles: str) -> None:
         """Raises unless the files of these roles are the ones that were exported."""

@@ -97,7 +97,7 @@ def check_constant(fixed: Any, value: Any, path: str) -> None:
         raise ExportError(
             f"{path} is {repr(value) if isinstance(value, CONSTANTS) else f'a {type(value).__name__}'}, "
             f"but the export fixes it at {fixed!r}.",
-            remedy="Python values are constants of the graph. Make it a tensor to let it vary, or export once for each.",
+            remedy="Python values are constants of the graph. Make it a tensor, or export once for each value.",
         )
 
 
@@ -119,17 +119,18 @@ def restore(layout: Layout, tensors: Mapping[str, torch.Tensor]) -> Any:
 
     cls = _find_class(layout["class"])
     if kind == "tuple":
-        if not (cls and issubclass(cls, tuple)):
-            cls = namedtuple("Result", layout["keys"], rename=True)  # type: ignore[misc]
-        return getattr(cls, "_make", cls)(items)
-    if cls and kind == "dataclass" and dataclasses.is_dataclass(cls):
+        if cls and issubclass(cls, tuple):
+            return getattr(cls, "_make", cls)(items)
+        return namedtuple("Result", layout["keys"], rename=True)(*items)
+    has_fields = dataclasses.is_dataclass(cls)
+    if kind == "dataclass" and has_fields:
         instance = object.__new__(cls)  # __post_init__ has already had its effect on the fields
         for key, item in fields.items():
             object.__setattr__(instance, key, item)
         return instance
     if cls and issubclass(cls, Mapping):
         try:
-            return cls(**fields) if dataclasses.is_dataclass(cls) else cls(fields)
+            return cls(**fields) if has_fields else cls(fields)
         except TypeError:
             pass  # a constructor of its own
     return Record(fields) if all(isinstance(key, str) for key in fields) else fields

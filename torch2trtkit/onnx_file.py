@@ -38,6 +38,8 @@ class Session:
         self._dtypes = {spec.name: spec.dtype for spec in outputs}
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        feed = {name: array.astype(np.float32) if array.dtype == np.float64 else array for name, array in inputs.items()}
+        feed = {
+            name: array.astype(np.float32) if array.dtype == np.float64 else array for name, array in inputs.items()
+        }
         arrays = zip(self._names, self._session.run(None, feed))
         return {name: np.asarray(array, self._dtypes.get(name)) for name, array in arrays}

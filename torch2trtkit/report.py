@@ -35,6 +35,8 @@ class Report:
     opset: int
     ir_version: int
     opset_reason: str
+    tolerance: float = 0.0
+    """What the end result is held to. Earlier stages with less rounding are held to less."""
     shapes: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     kept_fp32: list[str] = field(default_factory=list)

@@ -7,6 +7,7 @@ import importlib.util
 import linecache
 import os
 import re
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -42,13 +43,14 @@ def _installed(file: str) -> bool:
     return "site-packages" in file or "dist-packages" in file
 
 
+@cache
 def is_model_code(file: str) -> bool:
     """Whether `file` is the user's or a model library's, rather than torch's, Python's or this package's."""
     standard = file.startswith(sysconfig.get_path("stdlib")) and not _installed(file)
     return not (standard or file.startswith((*_machinery(), "<frozen", "<eval_with_key")))
 
 
-def _describe(frames: Iterable[Frame]) -> str | None:
+def describe(frames: Iterable[Frame]) -> str | None:
     """The innermost line of model code; when that is a library's, the user's call into it comes first."""
     generated = ("<string>", "<lambda>")  # torch wraps its decompositions in these
     frames = [frame for frame in frames if is_model_code(frame.file) and (frame.file, frame.function) != generated]
@@ -62,23 +64,32 @@ def _frame(frame: FrameType, line: int) -> Frame:
 
 
 def of_exception(error: BaseException) -> str | None:
-    return _describe(_frame(*entry) for entry in traceback.walk_tb(error.__traceback__))
+    return describe(_frame(*entry) for entry in traceback.walk_tb(error.__traceback__))
 
 
-def of_stack(innermost: FrameType | None) -> str | None:
-    """The model line running now, looking no further out than this package's call of the model."""
+def model_stack(hooks: str) -> list[Frame]:
+    """The frames of model code that are running, from this package's call of the model inward.
+
+    `hooks` is the file of this package whose code torch calls from within the model.
+    """
     frames = []
-    for frame, line in traceback.walk_stack(innermost):
-        if frame.f_code.co_filename.startswith(_OWN_FOLDER):
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        file = frame.f_code.co_filename
+        if file.startswith(_OWN_FOLDER) and file != hooks:
             break
-        frames.append(_frame(frame, line))
-    return _describe(reversed(frames))
+        if is_model_code(file):
+            frames.append(_frame(frame, line))
+    return frames[::-1]
+
+
+def format_trace(frames: Iterable[Frame]) -> str:
+    return "".join(traceback.format_list([(*frame, None) for frame in frames]))
 
 
 def of_trace(text: str | None) -> str | None:
     """The model line in a formatted stack trace, as torch attaches to graph nodes."""
     found = re.findall(r'File "(.+?)", line (\d+), in (\S+)', text or "")
-    return _describe(Frame(file, int(line), function) for file, line, function in found)
+    return describe(Frame(file, int(line), function) for file, line, function in found)
 
 
 def of_node(node: ir.Node) -> str:
@@ -90,3 +101,10 @@ def of_node(node: ir.Node) -> str:
     if line:
         return f"{line}  (module {module})" if module else line
     return f"module {module}" if module else f"node {node.name}"
+
+
+def of_message(graph: ir.Graph, message: str) -> str:
+    """The model lines of the first few nodes that a message from TensorRT or ONNX Runtime names."""
+    words = set(re.findall(r"\w+", message))
+    lines = dict.fromkeys(of_node(node) for node in graph.all_nodes() if node.name in words)
+    return "\n".join(list(lines)[:3])

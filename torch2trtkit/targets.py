@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from .errors import ExportError
+from .shapes import TensorSpec
 
 EXPORTER_OPSET = 18
 """The opset that torch's translations are written in."""
@@ -67,13 +68,13 @@ class Target:
             )
         return requested, f"as requested; {self} reads up to opset {self.max_opset}"
 
-    def narrowed(self, dtypes: Mapping[str, str]) -> list[str]:
+    def narrowed(self, tensors: Sequence[TensorSpec]) -> list[str]:
         """A note for each dtype among these inputs and outputs that the engine holds in fewer bits."""
         narrower = {"float64": "float32"} if self.int64 else {"float64": "float32", "int64": "int32"}
         return [
             f"{self} has no {wide}: the engine holds {', '.join(names)} as {narrow}, and values must fit that"
             for wide, narrow in narrower.items()
-            if (names := [name for name, dtype in dtypes.items() if dtype == wide])
+            if (names := [spec.name for spec in tensors if spec.dtype == wide])
         ]
 
     def admits(self, installed: Target) -> bool:
@@ -121,7 +122,15 @@ _RTX = replace(
 )
 
 # Each row holds from its version up to the next row's.
-_CLASSIC = {(8, 5): _8_5, (8, 6): _8_6, (10, 0): _10_0, (10, 1): _10_1, (10, 15): _10_15, (11, 2): _11_2, (11, 5): _11_5}
+_CLASSIC = {
+    (8, 5): _8_5,
+    (8, 6): _8_6,
+    (10, 0): _10_0,
+    (10, 1): _10_1,
+    (10, 15): _10_15,
+    (11, 2): _11_2,
+    (11, 5): _11_5,
+}
 _MAJORS = (8, 10, 11)
 
 

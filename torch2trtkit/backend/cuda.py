@@ -1,4 +1,4 @@
-"""The few CUDA driver calls that are needed, through ctypes: a driver is all that a deployment machine is sure to have."""
+"""A few CUDA driver calls, through ctypes: a driver is all that a deployment machine is sure to have."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def _release(owner: object, function: str, handle: Any) -> None:
 
 
 class Stream:
-    """A stream that nothing else knows of. One from torch's pool may be shared, and a capture would take in its work."""
+    """A private stream. One from torch's pool may be shared, and a capture would take in the other user's work."""
 
     def __init__(self) -> None:
         handle = c_void_p()

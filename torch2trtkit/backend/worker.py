@@ -47,7 +47,9 @@ def main() -> None:
         send(error=["TensorRT ran out of memory.", [], LESS_MEMORY])
     except Exception as error:
         logged = list(library.load(request["package"]).log.errors)
-        send(error=["TensorRT failed.", [summarize(error), *logged], "Check the driver, and free memory and disk space."])
+        send(
+            error=["TensorRT failed.", [summarize(error), *logged], "Check the driver, and free memory and disk space."]
+        )
     sys.stdout.flush()
     os._exit(0)  # TensorRT's destructors can crash or hang at interpreter exit
 

@@ -83,7 +83,9 @@ def capture(model: nn.Module, examples: Examples, space: ShapeSpace, opset: int)
         return _failure(model, examples, maker.varied(captured.space.shapes(sizes)), on_cpu) is None
 
     tied = tie_by_trial(captured.space, seen, runs)
-    return Captured(captured.trace, *settle(captured.trace.guards, tied, can_tie)) if tied != captured.space else captured
+    return (
+        Captured(captured.trace, *settle(captured.trace.guards, tied, can_tie)) if tied != captured.space else captured
+    )
 
 
 def _sizes_to_trace(space: ShapeSpace, example: Sizes) -> Sizes:

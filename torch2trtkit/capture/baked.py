@@ -26,7 +26,9 @@ class Doubt:
     """The smallest sizes at which it fails, for its own axes only."""
 
 
-def settle(guards: list[Guard], space: ShapeSpace, can_tie: Callable[[str, str], bool]) -> tuple[ShapeSpace, list[Doubt]]:
+def settle(
+    guards: list[Guard], space: ShapeSpace, can_tie: Callable[[str, str], bool]
+) -> tuple[ShapeSpace, list[Doubt]]:
     """Ties the axes that the guards need equal, and raises for a size or a branch that is baked in.
 
     Two kinds of failing guard are only doubts: an inequality inside one of torch's operators, which mostly picks a

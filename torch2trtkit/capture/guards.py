@@ -5,7 +5,6 @@ torch records a guard for each size that tracing looked at. The ONNX file keeps 
 
 from __future__ import annotations
 
-import inspect
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -40,32 +39,15 @@ class Guard:
         return "\n".join(filter(None, [self.line, f"the graph assumes {self.text}"]))
 
 
-class GuardLog(list[Any]):
-    """Takes the place of torch's list of guards, to note the model line behind each. torch notes only its own line."""
-
-    def __init__(self, guards: list[Any]) -> None:
-        super().__init__(guards)
-        self.lines: dict[sympy.Basic, str | None] = {}
-
-    @classmethod
-    def attach(cls, fake: Any) -> None:
-        environment = fake.fake_mode.shape_env
-        environment.guards = cls(environment.guards)
-
-    def append(self, guard: Any) -> None:
-        frame = inspect.currentframe()
-        self.lines.setdefault(guard.expr, source.of_stack(frame and frame.f_back))
-        super().append(guard)
-
-
 def read_guards(program: ExportedProgram, decomposed: ExportedProgram, space: ShapeSpace) -> list[Guard]:
     """The guards of a program and of its translation, which share one shape environment."""
     fakes = [node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
-    places, guards = {}, []
+    places: dict[sympy.Symbol, tuple[str, int]] = {}
+    guards = []
     for spec, fake in zip(space.inputs, fakes, strict=True):
         for index, (declared, size) in enumerate(zip(spec.shape, fake.shape)):
             # `_expr` is the axis's own symbol; `expr` would be whatever a guard has replaced it with.
-            symbol = size.node._expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+            symbol: Any = size.node._expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
             if not isinstance(declared, str):
                 continue
             if not symbol.is_Symbol or symbol in places:

@@ -20,7 +20,9 @@ _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 def unwrap(model: nn.Module) -> nn.Module:
     """The module inside any DataParallel, DistributedDataParallel and torch.compile wrappers."""
     if isinstance(model, torch.jit.ScriptModule):
-        raise ExportError("a TorchScript module cannot be captured.", remedy="Pass the nn.Module that it was made from.")
+        raise ExportError(
+            "a TorchScript module cannot be captured.", remedy="Pass the nn.Module that it was made from."
+        )
     if not isinstance(model, nn.Module):
         raise ExportError(
             f"the model is a {type(model).__name__}, not an nn.Module.",
@@ -52,7 +54,7 @@ def borrowed(model: nn.Module, *, on_cpu: bool = False) -> Iterator[nn.Module]:
     deep-copied: many cannot be, and closures inside a copy would still point at the original.
     """
     with ExitStack() as stack:
-        for context in (_random_state(), _eval_mode(model), _scratch_state(model, on_cpu), _full_precision()):
+        for context in (_random_state(), eval_mode(model), _scratch_state(model, on_cpu), _full_precision()):
             stack.enter_context(context)
         with torch.inference_mode(False), torch.no_grad():
             yield model
@@ -71,7 +73,8 @@ def _random_state() -> Iterator[None]:
 
 
 @contextmanager
-def _eval_mode(model: nn.Module) -> Iterator[None]:
+def eval_mode(model: nn.Module) -> Iterator[None]:
+    """A graph shares the model's weights, which some models change in eval(), so this lasts until it is saved."""
     modes = {module: module.training for module in model.modules()}
     try:
         if any(modes.values()):

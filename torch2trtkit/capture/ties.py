@@ -26,7 +26,9 @@ def tie_by_trial(space: ShapeSpace, seen: list[Sizes], runs: Callable[[Sizes], b
     def inputs(axis: str) -> set[str]:
         return {name for name, _ in space.places(axis)}
 
-    pairs = [(a, b) for a, b in itertools.combinations(space.axes, 2) if twins(space, seen, a, b) and inputs(a) != inputs(b)]
+    pairs = [
+        (a, b) for a, b in itertools.combinations(space.axes, 2) if twins(space, seen, a, b) and inputs(a) != inputs(b)
+    ]
     if not pairs:
         return space
     # Two small sizes for each axis, from the first profile that has them. Size 1 is avoided, as it would broadcast.
@@ -46,3 +48,8 @@ def tie_by_trial(space: ShapeSpace, seen: list[Sizes], runs: Callable[[Sizes], b
         if {kept, dropped} <= bound & set(space.axes):
             space = space.tie(kept, dropped)
     return space
+
+
+def tie_notes(declared: ShapeSpace, space: ShapeSpace) -> list[str]:
+    tied = [axis for axis in space.axes if space.places(axis) != declared.places(axis)]
+    return [f"tied, as the model needs them equal: {space.describe(axis)}" for axis in tied]

@@ -22,7 +22,8 @@ from ..errors import ExportError, summarize
 from ..shapes import ShapeSpace, TensorSpec
 from ..signature import Signature
 from .examples import Tensors, dtype_name
-from .guards import Guard, GuardLog, read_guards
+from .guards import Guard, read_guards
+from .lines import GuardLines, NodeLines
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,11 @@ class _Flat(nn.Module):
             for other, other_index in others:
                 torch._check(inputs[name].shape[index] == inputs[other].shape[other_index])
         if self.result is None:
-            GuardLog.attach(tensors[0])
-        value = self.signature.call(self.model, inputs)
+            GuardLines.attach(tensors[0])
+            with NodeLines():
+                value = self.signature.call(self.model, inputs)
+        else:  # a strict trace, in which Dynamo keeps whole stacks
+            value = self.signature.call(self.model, inputs)
         result = self.result or nesting.describe(value, "output", set(self.names), root=True)
         outputs = nesting.flatten(result, value, "output", {})
         if self.result is None:
@@ -96,7 +100,9 @@ class Tracer:
         assert translated is not None and translated.exported_program is not None
         outputs = tuple(
             TensorSpec(name, dtype, tuple(size if isinstance(size, int) else None for size in value.shape or ()))
-            for (name, dtype), value in zip(self._learned["dtypes"].items(), translated.model.graph.outputs, strict=True)
+            for (name, dtype), value in zip(
+                self._learned["dtypes"].items(), translated.model.graph.outputs, strict=True
+            )
         )
         guards = read_guards(program, translated.exported_program, self._space)
         return Trace(translated.model, self._learned["result"], outputs, guards)

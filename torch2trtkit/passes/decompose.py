@@ -59,7 +59,11 @@ def _mish(node: ir.Node, op: Builder) -> ir.Value:
 def _is_inf(node: ir.Node, op: Builder) -> ir.Value:
     largest = np.finfo(np.float32).max
     above, below = (
-        op(compare, operand(node), op.constant(sign * (largest if attribute(node, name, 1) else np.inf), ir.DataType.FLOAT))
+        op(
+            compare,
+            operand(node),
+            op.constant(sign * (largest if attribute(node, name, 1) else np.inf), ir.DataType.FLOAT),
+        )
         for compare, sign, name in (("Greater", 1, "detect_positive"), ("Less", -1, "detect_negative"))
     )
     return op("Or", above, below)

@@ -12,7 +12,13 @@ from .edit import Builder, argument, attribute
 def state_defaults(model: ir.Model) -> None:
     edit.apply(
         model,
-        {"NonMaxSuppression": _nms, "RoiAlign": _roi_align, "ScatterElements": _scatter, "ScatterND": _scatter},
+        {
+            "NonMaxSuppression": _nms,
+            "RoiAlign": _roi_align,
+            "Squeeze": _squeeze,
+            "ScatterElements": _scatter,
+            "ScatterND": _scatter,
+        },
     )
 
 
@@ -32,3 +38,12 @@ def _scatter(node: ir.Node, op: Builder) -> None:
     """TensorRT 10.0 to 10.8 refuse the attribute even when it is "none"."""
     if attribute(node, "reduction") == "none":
         del node.attributes["reduction"]
+
+
+def _squeeze(node: ir.Node, op: Builder) -> ir.Value | None:
+    """With no axes ONNX also drops a dynamic axis whenever it is 1, but a tensor in an engine has one rank."""
+    x = edit.operand(node)
+    if argument(node, 1) is not None or x.shape is None:
+        return None
+    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    return op("Squeeze", x, op.constant(ones)) if ones else op("Identity", x)

@@ -22,7 +22,9 @@ class Builder:
         self.origin = origin
         self.metadata = dict(origin.metadata_props)
 
-    def node(self, op_type: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], outputs: int) -> ir.Node:
+    def node(
+        self, op_type: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], outputs: int
+    ) -> ir.Node:
         node = ir.node(op_type, inputs, attributes, num_outputs=outputs, metadata_props=dict(self.metadata))
         self.origin.prepend(node)
         return node
@@ -34,7 +36,7 @@ class Builder:
         assert dtype is not None
         tensor = ir.tensor(np.array(value, dtype.numpy()))
         output = self("Constant", value=tensor)
-        output.dtype, output.shape, output.const_value = dtype, tensor.shape, tensor
+        output.dtype, output.shape, output.const_value = dtype, ir.Shape(np.shape(value)), tensor
         return output
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:

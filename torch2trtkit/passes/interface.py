@@ -18,7 +18,9 @@ def name_interface(model: ir.Model, space: ShapeSpace, outputs: Sequence[TensorS
         axes.update((size, name) for size, name in zip(value.shape or (), spec.shape) if isinstance(name, str))
         value.shape = ir.Shape(spec.shape)
     for value, spec in zip(graph.outputs, outputs, strict=True):
-        value.shape = ir.Shape([size if isinstance(size, int) else axes.get(size) for size in value.shape or spec.shape])
+        value.shape = ir.Shape(
+            [size if isinstance(size, int) else axes.get(size) for size in value.shape or spec.shape]
+        )
     for node in graph.all_nodes():
         for value in node.outputs:
             if not value.is_graph_output():

@@ -31,7 +31,11 @@ def _problem(node: ir.Node, target: Target, opset: int) -> str | None:
         return "is not supported"
     if op.startswith("Random"):
         return "gives random values, which cannot be verified"
-    if op.startswith("Scatter") and op not in target.scatter_reductions and attribute(node, "reduction", "none") != "none":
+    if (
+        op.startswith("Scatter")
+        and op not in target.scatter_reductions
+        and attribute(node, "reduction", "none") != "none"
+    ):
         return f"with reduction={attribute(node, 'reduction')!r} is refused, or runs as a plain overwrite"
     if op == "Resize" and attribute(node, "antialias", 0):
         return "with antialiasing is not supported"

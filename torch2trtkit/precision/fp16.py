@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -44,7 +46,7 @@ def to_fp16(model: ir.Model, ranges: Ranges) -> list[str]:
         converted.name = node.name
         results = []
         for old, new in zip(node.outputs, converted.outputs):
-            new.dtype = HALF if old.dtype == FLOAT else old.dtype
+            new.type = ir.TensorType(HALF) if old.dtype == FLOAT else old.type
             results.append(op.cast(new, FLOAT) if old.dtype == FLOAT else new)
         edit.replace(node, results)
     tidy(model)
@@ -62,7 +64,7 @@ def _convertible_inputs(node: ir.Node, opset: int) -> list[int]:
     schema = onnx.defs.get_schema(node.op_type, opset)
     allows_half = {c.type_param_str for c in schema.type_constraints if "tensor(float16)" in c.allowed_type_strs}
 
-    def variable(formals: list[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
+    def variable(formals: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
         return formals[min(index, len(formals) - 1)].type_str  # the last one may be variadic
 
     indices = [

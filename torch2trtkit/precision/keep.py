@@ -101,7 +101,9 @@ def _to_coordinates(graph: ir.Graph) -> set[ir.Node]:
     """Float arithmetic that ends as an integer, a size or a coordinate, back to the last heavy layer."""
     ends, values = set(), []
     for node in graph:
-        rounds = node.op_type in ("Ceil", "Floor", "Round") or (node.op_type == "Cast" and node.outputs[0].dtype in _INTEGERS)
+        rounds = node.op_type in ("Ceil", "Floor", "Round") or (
+            node.op_type == "Cast" and node.outputs[0].dtype in _INTEGERS
+        )
         indices = (0,) if rounds else _COORDINATES.get(node.op_type, ())
         values += floats(edit.argument(node, index) for index in indices)
         if indices and node.op_type != "Resize":  # whose scales stay float32 whatever its data is

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import numpy as np
 import onnx_ir as ir
@@ -12,19 +11,19 @@ from ..passes import edit
 
 
 class Ranges:
-    """The largest magnitude of each value, over the runs observed."""
+    """The largest magnitude of each value, over the runs observed.
 
-    def __init__(self) -> None:
+    Within a `with` block the graph has two more scalar outputs for each float value. They are computed right after the
+    value, so a run in graph order holds no more tensors than usual.
+    """
+
+    def __init__(self, model: ir.Model) -> None:
+        self._graph = model.graph
         self._peaks: dict[ir.Value, float] = {}
-        self._probes: dict[str, ir.Value] = {}
+        self._probes: dict[str, ir.Node] = {}
 
-    @contextmanager
-    def probes(self, model: ir.Model) -> Iterator[None]:
-        """Adds two scalar outputs for each float value, for the length of the block.
-
-        They are computed right after the value, so a run in graph order holds no more tensors than usual.
-        """
-        graph, added, outputs = model.graph, [], len(model.graph.outputs)
+    def __enter__(self) -> Ranges:
+        graph = self._graph
         for value in [*graph.inputs, *(value for node in graph for value in node.outputs)]:
             if value.dtype != ir.DataType.FLOAT:
                 continue
@@ -36,17 +35,17 @@ class Ranges:
                 else:
                     graph[0].prepend(node)
                 graph.outputs.append(node.outputs[0])
-                added.append(node)
-                self._probes[name] = value
-        try:
-            yield
-        finally:
-            while len(graph.outputs) > outputs:
-                graph.outputs.pop()
-            graph.remove(added, safe=True)
+                self._probes[name] = node
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for _ in self._probes:
+            self._graph.outputs.pop()
+        self._graph.remove(list(self._probes.values()), safe=True)
 
     def observe(self, outputs: Mapping[str, np.ndarray]) -> None:
-        for name, value in self._probes.items():
+        for name, probe in self._probes.items():
+            value = edit.operand(probe)
             self._peaks[value] = max(self._peaks.get(value, 0.0), _magnitude(outputs[name]))
 
     def peak(self, value: ir.Value) -> float:

@@ -119,7 +119,9 @@ class Launcher:
         replay = self.cache.entries[key] = _Replay(context, buffers, outputs, graph)
         return replay
 
-    def _reshape(self, context: Context, profile: int, inputs: Tensors, stream: torch.cuda.Stream) -> dict[str, tuple[int, ...]]:
+    def _reshape(
+        self, context: Context, profile: int, inputs: Tensors, stream: torch.cuda.Stream
+    ) -> dict[str, tuple[int, ...]]:
         stream.synchronize()  # a context must not change while it runs
         shapes = context.reshape(profile, {name: t.shape for name, t in inputs.items()}, self._own_stream.handle)
         self._own_stream.synchronize()
@@ -136,7 +138,9 @@ class Launcher:
             stream.wait_stream(self._side)
 
     def _empty(self, shapes: Mapping[str, tuple[int, ...]]) -> Tensors:
-        return {name: torch.empty(shape, dtype=self._dtypes[name], device=self.device) for name, shape in shapes.items()}
+        return {
+            name: torch.empty(shape, dtype=self._dtypes[name], device=self.device) for name, shape in shapes.items()
+        }
 
 
 def _bytes(device: torch.device, size: int) -> torch.Tensor:

@@ -99,12 +99,14 @@ def require_match(cases: Sequence[Case], report: Report) -> None:
     if any(np.isnan(array).any() for array in failed[0].outputs[PYTORCH].values()):
         lines.append("The model itself gives NaN in PyTorch.")
     elif failed[0] is not cases[0] and failed[0].clue:
-        lines.append(f"The example matches, so a size may be baked in, or the values matter. On {failed[0].name}:\n{failed[0].clue}")
+        lines.append(f"The example matches, so a size may be baked in, or the values matter. On {failed[0].name}:")
+        lines.append(failed[0].clue)
     errors = [check.error for check in report.failures if check.error is not None]
     remedy = "No tolerance would pass: shapes, integers and infinities must be equal, and NaN always fails."
     if len(errors) == len(report.failures):
         digit = 10.0 ** (math.floor(math.log10(max(errors))) - 1)
-        remedy = f"If that difference is acceptable, tolerance={(max(errors) // digit + 1) * digit:.2g} would pass."
+        enough = max((max(errors) // digit + 1) * digit, report.tolerance)  # it will apply to the later stages too
+        remedy = f"If that difference is acceptable, tolerance={enough:.2g} would pass."
         if max(errors) > 0.1:
             remedy += " One this large is a fault, though, not rounding."
     raise report.error(f"{pair[1]} differs from {pair[0]} ({report.precision} export).", *lines, remedy=remedy)

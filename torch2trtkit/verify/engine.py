@@ -30,7 +30,7 @@ def verify_engine(path: PathLike, *, tolerance: float | None = None, build: Buil
     manifest.check(files, "engine", "vectors")
     cases = load_cases(files.vectors)
     if tolerance is not None:
-        manifest.tolerance = float(tolerance)
+        manifest.report.tolerance = float(tolerance)
     run_engine(files, manifest, cases, build or BuildOptions())
     try:
         manifest.write(files)
@@ -50,7 +50,7 @@ def run_engine(files: Files, manifest: Manifest, cases: Sequence[Case], options:
             case.outputs[ENGINE] = {spec.name: arrays[spec.name].astype(spec.dtype) for spec in manifest.outputs}
         report.checks = [check for check in report.checks if ENGINE not in check.pair]
         for reference in (PYTORCH, ONNX_RUNTIME):
-            compare(cases, (reference, ENGINE), manifest.tolerance, report)
+            compare(cases, (reference, ENGINE), report.tolerance, report)
     report.not_run = None
     manifest.status = "built" if report.failures else "verified"
 

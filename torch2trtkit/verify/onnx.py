@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
@@ -13,7 +12,7 @@ from ..files import Files
 from ..report import Report
 from ..shapes import TensorSpec
 from .compare import compare, require_match
-from .vectors import PYTORCH, Arrays, Case
+from .vectors import ONNX_RUNTIME, PYTORCH, Arrays, Case
 
 
 def check_onnx(
@@ -21,9 +20,9 @@ def check_onnx(
     files: Files,
     outputs: Sequence[TensorSpec],
     cases: Sequence[Case],
-    runner: str,
-    tolerance: float,
     report: Report,
+    tolerance: float,
+    runner: str = ONNX_RUNTIME,
     observe: Callable[[Arrays], None] = lambda arrays: None,
 ) -> None:
     """Saves `model`, runs every case on the file, and stores the results under `runner`. Raises on a mismatch."""
@@ -36,12 +35,10 @@ def check_onnx(
             observe(arrays)
             case.outputs[runner] = {spec.name: arrays[spec.name] for spec in outputs}
     except Exception as error:
-        words = set(re.findall(r"[\w.]+", str(error)))
-        node = next((node for node in model.graph.all_nodes() if node.name in words), None)
         baked = case is not None and case is not cases[0] and case.clue
         raise report.error(
             f"ONNX Runtime cannot run {case}, which PyTorch can." if case else "ONNX Runtime cannot load the graph.",
-            source.of_node(node) if node else None,
+            source.of_message(model.graph, str(error)),
             summarize(error),
             f"The example runs, so a size may be baked in:\n{baked}" if baked else None,
             remedy="Write that line with other operators" + (", or keep that axis fixed." if baked else "."),

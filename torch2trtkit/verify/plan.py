@@ -61,4 +61,6 @@ def _between(values: range, opt: int, taken: set[int]) -> int:
     """An awkward size: odd in strides, unlike the other axes, and a third of the way up, which is cheap to run."""
     start = len(values) // 3
     inner = [size for size in values[max(1, start - 4) : min(start + 8, len(values) - 1)] if size != opt]
-    return min(inner, key=lambda size: (size in taken, size // values.step % 2 == 0, abs(size - values[start])), default=opt)
+    return min(
+        inner, key=lambda size: (size in taken, size // values.step % 2 == 0, abs(size - values[start])), default=opt
+    )

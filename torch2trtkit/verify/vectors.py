@@ -43,7 +43,7 @@ def save_cases(path: Path, cases: list[Case]) -> None:
             "profile": case.profile,
             "clue": case.clue,
             "inputs": store(case.inputs),
-            "outputs": {runner: store(group) for runner, group in case.outputs.items()},
+            "outputs": {runner: store(case.outputs[runner]) for runner in (PYTORCH, ONNX_RUNTIME)},
         }
         for case in cases
     ]

@@ -1,0 +1,74 @@
+import functools
+import os
+
+import pytest
+import torch
+from helpers import QUIET
+from hypothesis import settings
+
+from torch2trtkit import ExportError
+from torch2trtkit.build import choose_builder
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+RTX_GPUS = {"7.5", "8.6", "8.9", "12.0", "12.1"}
+
+
+@functools.cache
+def find_builder():
+    try:
+        return choose_builder(None, QUIET)[0]
+    except ExportError:
+        return None
+
+
+def why_no_gpu():
+    builder = find_builder()
+    if not torch.cuda.is_available():
+        return "needs an NVIDIA GPU"
+    if builder is None:
+        return "needs TensorRT"
+    if builder.rtx and builder.compute_capability not in RTX_GPUS:
+        return f"TensorRT-RTX does not support the {builder.gpu}"
+    return None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("builds") and find_builder() is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a TensorRT that can build: install [rtx]")
+    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+        pytest.skip(reason)
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def builder():
+    return find_builder()
+
+
+@pytest.fixture
+def best_status():
+    """What a sound export comes out as on this machine."""
+    return "built" if why_no_gpu() else "verified"
+
+
+@pytest.fixture
+def onnx_path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+@pytest.fixture
+def engine_path(tmp_path):
+    return tmp_path / "model.engine"

@@ -1,0 +1,138 @@
+"""An export is right over its whole range, or is refused with the axis named."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import BATCH, Net, Pair, assert_matches, convnet, line_of
+from torch import nn
+
+from torch2trtkit import Axis, ExportError, VerificationError, export_onnx, load_onnx
+
+
+def refusal(model, args, path, **options):
+    with pytest.raises(ExportError) as error:
+        export_onnx(model, args, path, target="10", **options)
+    return str(error.value)
+
+
+def test_an_example_of_batch_one_gives_a_dynamic_batch(onnx_path):
+    def forward(m, x):
+        tokens = torch.cat([m.token.expand(x.shape[0], -1, -1), x], 1)
+        return m.attention(tokens, tokens, tokens, need_weights=False)[0][:, 0]
+
+    model = Net(
+        forward, token=nn.Parameter(torch.randn(1, 1, 8)), attention=nn.MultiheadAttention(8, 2, batch_first=True)
+    )
+    export_onnx(model, torch.randn(1, 4, 8), onnx_path, dynamic_axes=BATCH)
+    for size in (1, 6):
+        assert_matches(load_onnx(onnx_path), model, torch.randn(size, 4, 8))
+
+
+def test_axes_from_samples_and_shapes_beyond_them(onnx_path):
+    model = convnet()
+    export_onnx(model, torch.randn(1, 3, 12, 12), onnx_path, samples=[torch.randn(3, 3, 20, 20)])
+    loaded = load_onnx(onnx_path)
+    assert_matches(loaded, model, torch.randn(2, 3, 13, 19))
+    with pytest.raises(ExportError, match=r"axis 2 of x is 21.*\n.*x \[1..3, 3, 12..20, 12..20\]\n.*\[1, 3, 21, 12\]"):
+        loaded(torch.randn(1, 3, 21, 12))
+
+
+def test_each_profile_is_verified(onnx_path):
+    profiles = [{"x": {0: (1, 2, 4)}}, {"x": {0: (16, 24, 32)}}]
+    export = export_onnx(Net(lambda m, x: x.sin()), torch.randn(2, 3), onnx_path, dynamic_axes=profiles)
+    assert {"max of profile 0 (x [4, 3])", "min of profile 1 (x [16, 3])"} <= {c.case for c in export.report.checks}
+    with pytest.raises(ExportError, match="outside its range"):
+        load_onnx(onnx_path)(torch.randn(8, 3))
+
+
+def test_like_axes_are_tied_only_where_the_model_needs_it(onnx_path):
+    model = Pair(lambda m, x, y: x @ y.transpose(1, 2))
+    axes = {0: (1, 4, 8), 1: (1, 4, 8)}
+    export_onnx(model, tuple(torch.randn(2, 4, 4, 3)), onnx_path, dynamic_axes={"x": axes, "y": axes})
+    loaded = load_onnx(onnx_path)
+    assert_matches(loaded, model, torch.randn(2, 7, 3), torch.randn(2, 3, 3))
+    with pytest.raises(ExportError, match="axis 0 of x, y must be of one size"):
+        loaded(torch.randn(2, 4, 3), torch.randn(3, 4, 3))
+
+
+def test_axes_that_must_be_equal_but_have_different_ranges(onnx_path):
+    axes = {"x": {0: (2, 4, 8)}, "y": {0: (2, 4, 6)}}
+    message = refusal(Pair(lambda m, x, y: x + y), tuple(torch.randn(2, 4, 3)), onnx_path, dynamic_axes=axes)
+    assert "axis 0 of x and axis 0 of y" in message and "one name" in message
+
+
+def loops(m, x):
+    return torch.stack([x[index] * index for index in range(x.shape[0])])
+
+
+def branches(m, x):
+    if x.shape[0] == 7:  # none of the sizes that verification would run
+        return -x
+    return x * 2
+
+
+def reshapes(m, x):
+    return x.reshape(2, 2, 3).sum(0)
+
+
+@pytest.mark.parametrize(("forward", "text"), [(loops, "range("), (branches, "== 7"), (reshapes, "reshape(")])
+def test_a_baked_size_names_the_axis_and_the_line(forward, text, onnx_path):
+    message = refusal(Net(forward), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
+    assert "axis 0 of x should be dynamic" in message and line_of(forward, text) in message
+
+
+def test_a_branch_that_holds_over_the_range_is_fine(onnx_path):
+    export_onnx(Net(branches), torch.randn(4, 3), onnx_path, dynamic_axes={"x": {0: (1, 4, 6)}})
+    assert_matches(load_onnx(onnx_path), Net(branches), torch.randn(6, 3))
+
+
+def test_a_branch_on_size_one_is_run_against_the_other_axes_extremes(onnx_path):
+    def forward(m, x):
+        if x.shape[1] == 1 and x.shape[0] < 3 and x.shape[2] > 5:
+            return -x
+        return x * 2
+
+    axes = {"x": {0: (2, 2, 2), 1: (1, 4, 8), 2: (2, 4, 8)}}
+    message = refusal(Net(forward), torch.randn(2, 4, 4), onnx_path, dynamic_axes=axes)
+    assert "axis 1 of x is 1" in message and line_of(forward, "== 1") in message
+
+
+def test_a_model_written_for_batch_one(onnx_path):
+    def forward(m, x):
+        return m.fc(x.view(1, -1))
+
+    message = refusal(Net(forward, fc=nn.Linear(6, 2)), torch.randn(1, 2, 3), onnx_path, dynamic_axes=BATCH)
+    assert "axis 0 of x" in message and line_of(forward, "view(1") in message
+
+
+def test_squeeze_at_batch_one_is_caught(onnx_path):
+    with pytest.raises(VerificationError, match=r"shape \[1, 3\] instead of \[3\]"):
+        export_onnx(Net(lambda m, x: x.sin().squeeze()), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
+
+
+def test_len_and_int_stay_dynamic(onnx_path):
+    model = Net(lambda m, x: x.reshape(len(x), -1) / int(x.shape[0]))
+    export_onnx(model, torch.randn(2, 3, 2), onnx_path, dynamic_axes=BATCH)
+    assert_matches(load_onnx(onnx_path), model, torch.randn(7, 3, 2))
+
+
+def test_a_size_that_single_precision_rounds_differently_is_found(onnx_path):
+    model, x = Net(lambda m, x: x[: int(x.shape[0] * 0.7)] * 2), torch.randn(20)
+    assert int(90 * 0.7) == 62  # and 63 in float32
+    message = refusal(model, x, onnx_path, dynamic_axes={"x": {0: (10, 20, 100)}})
+    assert "axis 0 of x is 90" in message and "single precision" in message
+
+
+def test_a_stride_must_be_stated_and_is_then_enforced(onnx_path):
+    model = Net(lambda m, x: x + F.interpolate(F.avg_pool2d(x, 4), scale_factor=4))
+    x = torch.randn(1, 2, 16, 8)
+    assert "multiple_of" in refusal(model, x, onnx_path, dynamic_axes={"x": {2: (8, 16, 32)}})
+    export_onnx(model, x, onnx_path, dynamic_axes={"x": {2: Axis(8, 16, 32, multiple_of=4)}})
+    assert_matches(load_onnx(onnx_path), model, torch.randn(1, 2, 28, 8))
+    with pytest.raises(ExportError, match="not a multiple of 4"):
+        load_onnx(onnx_path)(torch.randn(1, 2, 18, 8))
+
+
+def test_a_range_that_the_model_cannot_run(onnx_path):
+    message = refusal(convnet(), torch.randn(1, 3, 12, 12), onnx_path, dynamic_axes={"x": {2: (2, 12, 16)}})
+    assert "axis 2 of x" in message

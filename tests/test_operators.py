@@ -1,0 +1,79 @@
+"""Families of layers go all the way: lowered for TensorRT 8.5, and built by the installed TensorRT."""
+
+import onnx
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import QUIET, Net, assert_matches, nodes
+from torch import nn
+
+from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
+
+
+def norms():
+    layers = [nn.Conv2d(4, 8, 1), nn.GroupNorm(2, 8), nn.Hardswish(), nn.InstanceNorm2d(8, affine=True), nn.Mish()]
+    return Net(lambda m, x: m.norm(m.body(x).permute(0, 2, 3, 1)), body=nn.Sequential(*layers), norm=nn.LayerNorm(8))
+
+
+def resizes():
+    def forward(m, x):
+        padded = F.pad(F.pad(x, (1, 2, 0, 1), mode="reflect"), (1, 0), value=0.5)
+        return F.interpolate(padded, scale_factor=2), F.interpolate(x, size=(7, 9), mode="bilinear")
+
+    return Net(forward)
+
+
+def reductions():
+    def forward(m, x):
+        first, second = x.chunk(2, 1)
+        return (first * second).mean((2, 3)), x.amax(1), x.std(3), x.flatten(1).norm(dim=1), x.logsumexp(1)
+
+    return Net(forward)
+
+
+def attention():
+    def forward(m, x):
+        tokens = m.embed(x.flatten(2).transpose(1, 2))
+        causal = torch.ones(tokens.shape[1], tokens.shape[1], dtype=torch.bool).triu(1)
+        return F.gelu(m.attention(tokens, tokens, tokens, attn_mask=causal, need_weights=False)[0])
+
+    return Net(forward, embed=nn.Linear(4, 16), attention=nn.MultiheadAttention(16, 2, batch_first=True))
+
+
+def sampling():
+    def forward(m, x):
+        y = x.clone()
+        y[:, 1] = F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1).tanh(), align_corners=False)[:, 0]
+        return y, x.shape[0]
+
+    return Net(forward)
+
+
+FAMILIES = [norms, resizes, reductions, attention, sampling]
+AXES = {"x": {0: (1, 2, 3), 2: (4, 6, 9)}}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_lowered_for_8_5(family, onnx_path):
+    model = family()
+    export_onnx(model, torch.randn(1, 4, 6, 5), onnx_path, dynamic_axes=AXES, target="8.5")
+    onnx.checker.check_model(onnx_path, full_check=True)
+    assert all(
+        "test_operators.py" in node.metadata_props["pkg.torch.onnx.stack_trace"]
+        for node in nodes(onnx_path, "ReduceMean")
+    )
+    assert_matches(load_onnx(onnx_path), model, torch.randn(3, 4, 7, 5))
+
+
+@pytest.mark.builds
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_built(family, precision, engine_path, best_status):
+    model = family()
+    export = export_engine(
+        model, torch.randn(1, 4, 6, 5), engine_path, dynamic_axes=AXES, precision=precision, build=QUIET
+    )
+    assert export.status == best_status
+    loaded = load_engine(engine_path) if best_status == "verified" else load_onnx(export.onnx_path)
+    for height in (7, 7, 4, 4, 7, 9, 4):
+        assert_matches(loaded, model, torch.randn(3, 4, height, 5), tolerance=2e-2)

@@ -1,0 +1,78 @@
+"""The command line, lazy imports, and installation outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import QUIET, mlp
+
+import torch2trtkit
+
+ROOT = Path(__file__).parents[1]
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def imported(run):
+    return {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+
+
+def test_every_public_name_resolves():
+    assert [getattr(torch2trtkit, name).__name__ for name in torch2trtkit.__all__] == torch2trtkit.__all__
+
+
+def test_help_loads_nothing_heavy():
+    run = python("-X", "importtime", "-m", "torch2trtkit", "--help")
+    assert run.returncode == 0 and "verify" in run.stdout
+    assert "argparse" in imported(run) and not imported(run) & {"torch", "numpy", "onnx"}
+
+
+@pytest.mark.builds
+def test_verify_needs_no_torch(engine_path, best_status):
+    torch2trtkit.export_engine(mlp(), torch.randn(2, 6), engine_path, build=QUIET)
+    run = python("-X", "importtime", "-m", "torch2trtkit", "verify", engine_path)
+    assert "numpy" in imported(run) and not imported(run) & {"torch", "onnx", "onnxruntime"}
+    if best_status == "verified":
+        assert run.returncode == 0 and "verified" in run.stdout
+    else:
+        assert run.returncode == 2 and "cannot run here" in run.stderr and "Traceback" not in run.stderr
+
+
+def test_the_worker_imports_only_numpy():
+    run = python("-X", "importtime", "-c", "import torch2trtkit.backend.worker")
+    assert run.returncode == 0 and not imported(run) & {"torch", "onnx", "onnx_ir", "rich"}
+
+
+@pytest.mark.builds
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_exports(origin, tmp_path, best_status):
+    if python("-m", "pip", "--version").returncode or not shutil.which("git"):
+        pytest.skip("needs pip and git")
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT / "torch2trtkit", source / "torch2trtkit", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+    if origin == "wheel":
+        python("-m", "pip", "wheel", *offline, "-w", tmp_path, source, check=True)
+        requirement = next(tmp_path.glob("*.whl"))
+    else:
+        for command in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "test"]):
+            subprocess.run(["git", *command], cwd=source, check=True, capture_output=True)
+        requirement = f"git+{source.as_uri()}"
+    python("-m", "pip", "install", *offline, "--target", site, requirement, check=True)
+
+    script = """
+import torch, torch2trtkit
+print(torch2trtkit.__file__, torch2trtkit.export_engine(torch.nn.Linear(2, 2), torch.randn(1, 2), "a.engine").status)
+"""
+    run = python("-c", script, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)}, check=True)
+    assert run.stdout.split() == [str(site / "torch2trtkit" / "__init__.py"), best_status]
+    assert (site / "torch2trtkit" / "py.typed").exists()
+    assert {path.name.split("-")[0] for path in site.iterdir()} == {"bin", "torch2trtkit"}

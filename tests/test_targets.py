@@ -1,0 +1,84 @@
+import onnx
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import Net, Pair, line_of, mlp, nodes
+
+from torch2trtkit import ExportError, export_onnx, targets
+
+
+@pytest.mark.parametrize(
+    ("name", "opset", "highest"),
+    [
+        ("8.5", 16, 17),
+        ("8.6.1", 17, 17),
+        ("10", 18, 20),
+        ("10.3", 18, 20),
+        ("10.16.1.11", 18, 24),
+        ("11.x", 18, 24),
+        ("RTX", 18, 24),
+    ],
+)
+def test_opset_by_target(name, opset, highest):
+    target = targets.find(name)
+    chosen, reason = target.choose_opset(None)
+    assert chosen == opset and f"up to opset {highest}" in reason
+    assert target.choose_opset(highest)[0] == highest
+    for refused in (highest + 1, 12, "17"):
+        with pytest.raises(ExportError, match=f"from 13 to {highest}"):
+            target.choose_opset(refused)
+
+
+@pytest.mark.parametrize("name", ["8", "8.4", "9.2", "12", "latest", ""])
+def test_unknown_targets(name):
+    with pytest.raises(ExportError, match="not a supported TensorRT target"):
+        targets.find(name)
+
+
+def test_a_major_version_admits_its_releases():
+    installed = targets.find("10.16.1")
+    assert [targets.find(name).admits(installed) for name in ("10", "10.16", "10.1", "rtx")] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+
+
+def test_ir_versions_are_onnxs_own():
+    for opset in range(targets.LOWEST_OPSET, 26):
+        assert targets.ir_version(opset) == onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+
+
+@pytest.mark.parametrize(
+    ("target", "opset", "written"), [("8.5", None, (16, 8)), ("8.6", 13, (13, 7)), ("11", 21, (21, 10))]
+)
+def test_the_file_has_the_reported_opset(target, opset, written, onnx_path):
+    export = export_onnx(mlp(), torch.randn(2, 6), onnx_path, target=target, opset=opset)
+    model = onnx.load(onnx_path)
+    assert (model.opset_import[0].version, model.ir_version) == written == (export.opset, export.report.ir_version)
+    assert export.status == "onnx" and export.engine_path is None and export.report.opset_reason in str(export)
+
+
+def test_grid_sample_keeps_the_mode_name_that_parsers_know(onnx_path):
+    model, args = Pair(lambda m, x, y: F.grid_sample(x, y, align_corners=False)), tuple(torch.rand(2, 1, 2, 2, 2))
+    export_onnx(model, args, onnx_path, target="11")
+    assert nodes(onnx_path, "GridSample")[0].attributes["mode"].value == "bilinear"
+    with pytest.raises(ExportError, match='may run as mode="nearest"'):
+        export_onnx(model, args, onnx_path, target="11", opset=20)
+
+
+def test_every_unsupported_operator_is_listed_with_its_line(onnx_path):
+    def forward(m, x, y):
+        summed = torch.zeros_like(x).scatter_add(0, y, x)
+        return summed.topk(4000).values
+
+    args = torch.randn(5000), torch.randint(5000, (5000,))
+    with pytest.raises(ExportError, match=r"(?s)plain overwrite.*at most 3840") as error:
+        export_onnx(Pair(forward), args, onnx_path, target="8.5")
+    assert line_of(forward, "scatter_add") in str(error.value) and line_of(forward, "topk") in str(error.value)
+
+
+def test_random_values_are_refused(onnx_path):
+    with pytest.raises(ExportError, match="random values"):
+        export_onnx(Net(lambda m, x: x + torch.randn_like(x)), torch.randn(2), onnx_path)
