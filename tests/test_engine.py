@@ -2,7 +2,7 @@
 
 import random
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import torch
@@ -96,6 +96,23 @@ def test_threads_on_their_own_streams(exported):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert graphs(engine) == 4
+
+
+def test_another_thread_may_synchronize_during_a_capture(exported, monkeypatch):
+    model, path = exported
+    real, engine = cuda.Graph, load_engine(path)
+    with ThreadPoolExecutor(2) as pool:
+        futures = []
+
+        def slow(enqueue):
+            futures.extend(map(pool.submit, (torch.cuda.synchronize, torch.accelerator.synchronize)))
+            wait(futures, timeout=0.5)
+            enqueue()
+
+        monkeypatch.setattr(cuda, "Graph", lambda stream, enqueue: real(stream, lambda: slow(enqueue)))
+        for _ in range(3):
+            check(engine, model, images())
+    assert [future.result() for future in futures] == [None, None] and graphs(engine) == 1
 
 
 def test_a_failed_capture_falls_back_to_plain_launches(exported, monkeypatch):

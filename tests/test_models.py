@@ -107,6 +107,19 @@ def test_the_callers_context_does_not_reach_the_export(context, onnx_path):
     assert_matches(load_onnx(onnx_path), model, torch.randn(5, 6))
 
 
+def test_the_reference_runs_without_tf32_and_the_switches_come_back(onnx_path):
+    def switches():
+        return torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
+
+    seen = set()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        export_onnx(Net(lambda m, x: seen.add(switches()) or x @ x.T), torch.randn(2, 6), onnx_path)
+        assert seen == {(False, "highest")} and switches() == (True, "medium")
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 def test_weights_over_2_gb(onnx_path):
     model = nn.Sequential(*(nn.Linear(8192, 8192) for _ in range(9)))
     x = torch.randn(1, 8192)

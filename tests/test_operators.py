@@ -77,3 +77,34 @@ def test_built(family, precision, engine_path, best_status):
     loaded = load_engine(engine_path) if best_status == "verified" else load_onnx(export.onnx_path)
     for height in (7, 7, 4, 4, 7, 9, 4):
         assert_matches(loaded, model, torch.randn(3, 4, height, 5), tolerance=2e-2)
+
+
+LAYERS = {
+    "relu6": lambda: nn.ReLU6(),
+    "clamp": lambda: Net(lambda m, x: x.clamp(min=-0.3) + x.clamp(max=0.4) + x.clamp(-0.2, 0.7)),
+    "prelu": lambda: nn.PReLU(4),
+    "activations": lambda: Net(lambda m, x: F.silu(x) + F.leaky_relu(x) + F.elu(x) + F.hardsigmoid(x) + F.softplus(x)),
+    "powers": lambda: Net(
+        lambda m, x: x**3 + (x.abs() + 1).rsqrt() + F.gelu(x, approximate="tanh") + (x * x + 1).log()
+    ),
+    "batch norm": lambda: nn.Sequential(nn.ReLU(), nn.BatchNorm2d(4)),
+    "transposed conv": lambda: nn.ConvTranspose2d(4, 2, 3, stride=2),
+    "pools": lambda: nn.Sequential(nn.MaxPool2d(2, 1), nn.AvgPool2d(2, 1, 1), nn.AdaptiveAvgPool2d(1)),
+    "pixel shuffle": lambda: nn.PixelShuffle(2),
+    "constant pad": lambda: nn.ConstantPad2d((1, 0, 2, 1), 0.75),
+    "masked softmax": lambda: Net(lambda m, x: x.masked_fill(torch.arange(5) > 2, -torch.inf).softmax(-1)),
+    "filled": lambda: Net(lambda m, x: torch.cat([x, torch.full_like(x, 1.5), x.new_zeros(x.shape)], 1)),
+    "einsum": lambda: Net(lambda m, x: torch.einsum("bchw,bdhw->bcd", x, x)),
+    "running sum": lambda: Net(lambda m, x: x.cumsum(2).flip(3).repeat(1, 2, 1, 1)),
+    "top k": lambda: Net(lambda m, x: x.flatten(1).topk(3).values),
+    "normalize": lambda: Net(lambda m, x: F.normalize(x).log_softmax(1)),
+    "scaled attention": lambda: Net(lambda m, x: F.scaled_dot_product_attention(x, x, x, is_causal=True)),
+    "lstm": lambda: Net(lambda m, x: m.lstm(x.mean(2))[0], lstm=nn.LSTM(5, 8, batch_first=True)),
+}
+
+
+@pytest.mark.builds
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_in_fp16(name, engine_path, best_status):
+    model, x = Net(lambda m, x: m.layer(x), layer=LAYERS[name]()), torch.randn(2, 4, 6, 5) * 3
+    assert export_engine(model, x, engine_path, dynamic_axes=AXES, precision="fp16", build=QUIET).status == best_status

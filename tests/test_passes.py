@@ -66,6 +66,7 @@ def test_lowering_keeps_the_result(name, opset):
     onnx.checker.check_model(ir.to_proto(lowered), full_check=True)
     assert lowered.opset_imports[""] == opset
     assert not {node.op_type for node in lowered.graph.all_nodes()} & targets.find("8.5").decomposed
+    assert not any(node.attributes for node in lowered.graph if node.op_type == "Shape")
     for shape in ((2, 4, 5, 6), (1, 4, 8, 6)):
         x = np.random.default_rng(0).standard_normal(shape, np.float32)
         np.testing.assert_allclose(run(lowered, x), run(original, x), rtol=1e-4, atol=1e-5)

@@ -41,6 +41,8 @@ class Target:
     """Operators that the parser or the builder refuses."""
     decomposed: frozenset[str] = frozenset()
     """Operators to spell out even where the opset has them."""
+    outdated: frozenset[str] = frozenset()
+    """Operators whose newer attributes the parser ignores with no error."""
     scatter_reductions: frozenset[str] = frozenset()
     """Scatter operators whose `reduction` is honoured."""
     rtx: bool = False
@@ -90,6 +92,7 @@ _8_5 = Target(
     missing=_NOWHERE | _operators("DeformConv DFT STFT"),
     # InstanceNormalization is a plugin that needs cuDNN before TensorRT 10.
     decomposed=_operators("CastLike HardSwish InstanceNormalization IsInf LayerNormalization"),
+    outdated=_operators("Shape"),  # 8.5.3 gives every axis, whatever `start` and `end` say
     int64=False,
     strongly_typed=False,
     shared_profiles=False,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import random
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -130,8 +130,17 @@ def _full_precision() -> Iterator[None]:
     switches = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     switches += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
     with ExitStack() as stack:
+        # torch's older switches keep the newer ones in step, but not the reverse, and raise once the two disagree.
+        with suppress(RuntimeError):
+            if backends.cudnn.allow_tf32:
+                stack.callback(setattr, backends.cudnn, "allow_tf32", True)
+                backends.cudnn.allow_tf32 = False
+        with suppress(RuntimeError):
+            if (precision := torch.get_float32_matmul_precision()) != "highest":
+                stack.callback(torch.set_float32_matmul_precision, precision)
+                torch.set_float32_matmul_precision("highest")
         for switch in switches:
-            if switch.fp32_precision in ("tf32", "bf16") and (torch.cuda.is_initialized() or switch in switches[3:]):
+            if switch.fp32_precision in ("tf32", "bf16"):
                 stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
                 switch.fp32_precision = "ieee"
         for device in ("cpu", "cuda"):

@@ -21,7 +21,7 @@ def lower(model: ir.Model, target: Target, opset: int) -> None:
     decompose(model, opset, target.decomposed)
     state_defaults(model)
     if opset < EXPORTER_OPSET:
-        downgrade(model, opset)
+        downgrade(model, opset, target.outdated)
     model.ir_version = ir_version(opset)
     optimizer.fold_constants(model, onnx_shape_inference=True)
     tidy(model)

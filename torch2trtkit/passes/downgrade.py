@@ -6,7 +6,7 @@ no rule covers is refused.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import onnx
@@ -18,10 +18,10 @@ from .edit import Builder, argument, attribute, constant, operand
 _NO_END = 2**31 - 1
 
 
-def downgrade(model: ir.Model, opset: int) -> None:
+def downgrade(model: ir.Model, opset: int, outdated: Collection[str]) -> None:
+    """`outdated` are the operators to write in their oldest form whatever the opset."""
     for introduced, rules in _RULES.items():
-        if opset < introduced:
-            edit.apply(model, rules)
+        edit.apply(model, {op: rule for op, rule in rules.items() if opset < introduced or op in outdated})
     for node in model.graph.all_nodes():
         if node.domain == "":
             _fit_schema(node, model.opset_imports[""], opset)

@@ -15,11 +15,12 @@ from ..backend import cuda
 from ..backend.plan import Context, Plan
 from ..errors import ExportError
 from .cache import GraphCache
+from .capture_gate import device_synchronization_held
 from .module import Tensors
 
 _ALIGNMENT = 256
 _CAPTURE_ATTEMPTS = 3
-"""A capture can fail by chance, when another thread synchronizes the device. After this many, it is given up."""
+"""A capture can fail by chance, when another library synchronizes the device. After this many, it is given up."""
 
 
 @dataclass
@@ -110,9 +111,10 @@ class Launcher:
                 # The first run after a change of shape sets things up in ways that cannot be captured.
                 for name, buffer in buffers.items():
                     buffer.copy_(inputs[name])
-                self._enqueue(context, stream)
-                stream.synchronize()
-                graph = cuda.Graph(self._own_stream, partial(context.enqueue, self._own_stream.handle))
+                with device_synchronization_held():
+                    self._enqueue(context, stream)
+                    stream.synchronize()
+                    graph = cuda.Graph(self._own_stream, partial(context.enqueue, self._own_stream.handle))
         except (ExportError, torch.OutOfMemoryError):
             self._failed_captures += 1
             return None
