@@ -177,6 +177,7 @@ X = torch.randn(2, 6)
     ("change", "message"),
     [
         ({"model": mlp().state_dict()}, "not an nn.Module"),
+        ({"model": nn.LazyLinear(3)}, "no values yet"),
         ({"model": Net(lambda m, x: None)}, "returns no tensor"),
         ({"model": Net(lambda m, x: object())}, "output is a object"),
         ({"model": Net(lambda m, x: x.bfloat16().sin().float())}, "computes in bfloat16"),

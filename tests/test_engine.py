@@ -164,6 +164,15 @@ def test_integer_boolean_and_unused_tensors(engine_path):
     assert graphs(engine) == 1
 
 
+def test_a_static_engine_replays_a_graph(engine_path):
+    model = convnet().cuda()
+    export_engine(model, images(), engine_path, build=QUIET)
+    engine = load_engine(engine_path)
+    for _ in range(4):
+        check(engine, model, images())
+    assert graphs(engine) == 1
+
+
 def test_outputs_whose_size_depends_on_the_data(builder, engine_path):
     if builder.rtx:
         pytest.skip("TensorRT-RTX has no NonZero")

@@ -160,7 +160,7 @@ def test_a_cuda_model_stays_on_cuda(dtype, engine_path):
     state = torch.cuda.get_rng_state()
     torch.set_float32_matmul_precision("high")
     try:
-        export = export_engine(model, x, engine_path, dynamic_axes=BATCH, build=QUIET)
+        export = export_engine(model, x.cpu(), engine_path, dynamic_axes=BATCH, build=QUIET)
         assert torch.get_float32_matmul_precision() == "high" and torch.backends.cudnn.allow_tf32
     finally:
         torch.set_float32_matmul_precision("highest")

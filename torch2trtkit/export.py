@@ -16,7 +16,7 @@ from .axes import DynamicAxes, read_axes
 from .backend.options import BuildOptions
 from .build import build_plan, choose_builder, default_target
 from .capture import capture
-from .capture.examples import read_examples
+from .capture.examples import Examples, read_examples
 from .capture.model import eval_mode, unwrap
 from .capture.ties import tie_notes
 from .errors import ExportError
@@ -30,6 +30,7 @@ from .precision.ranges import Ranges
 from .precision.widen import widen
 from .report import Report
 from .result import Export
+from .shapes import ShapeSpace
 from .verify.compare import TOLERANCES, require_match, unproven_outputs
 from .verify.engine import check_tolerance, run_engine
 from .verify.onnx import check_onnx
@@ -69,7 +70,7 @@ def export_engine(
     Raises:
         ExportError: With the cause and a remedy. The files of an earlier export are left as they were.
     """
-    request = _Request(model, args, kwargs, samples, dynamic_axes, precision, opset, tolerance)
+    request = _Request.read(model, args, kwargs, samples, dynamic_axes, precision, opset, tolerance)
     options = BuildOptions() if build is None else build
     builder, chosen = choose_builder(target, options)
     files = Files(Path(path), has_engine=True)
@@ -100,7 +101,7 @@ def export_onnx(
 
     The arguments are those of `export_engine`. With no TensorRT installed, the default target is "10".
     """
-    request = _Request(model, args, kwargs, samples, dynamic_axes, precision, opset, tolerance)
+    request = _Request.read(model, args, kwargs, samples, dynamic_axes, precision, opset, tolerance)
     files = Files(Path(path), has_engine=False)
     with staged(files) as scratch:
         _, manifest, _ = _checked_onnx(request, default_target() if target is None else targets.find(target), scratch)
@@ -111,18 +112,30 @@ def export_onnx(
 @dataclass(frozen=True)
 class _Request:
     model: nn.Module
-    args: Any
-    kwargs: Mapping[str, Any] | None
-    samples: Iterable[Any]
-    dynamic_axes: DynamicAxes | None
+    examples: Examples
+    space: ShapeSpace
     precision: str
     opset: int | None
     tolerance: float | None
 
-    def __post_init__(self) -> None:
-        check_tolerance(self.tolerance)
-        if self.precision not in PRECISIONS:
-            raise ExportError(f"`precision` is {self.precision!r}, but must be one of {PRECISIONS}.")
+    @classmethod
+    def read(
+        cls,
+        model: nn.Module,
+        args: Any,
+        kwargs: Any,
+        samples: Any,
+        axes: Any,
+        precision: str,
+        opset: Any,
+        tolerance: Any,
+    ) -> _Request:
+        check_tolerance(tolerance)
+        if precision not in PRECISIONS:
+            raise ExportError(f"`precision` is {precision!r}, but must be one of {PRECISIONS}.")
+        model = unwrap(model)
+        examples = read_examples(model, args, kwargs, samples)
+        return cls(model, examples, read_axes(axes, examples.dtypes, examples.shapes), precision, opset, tolerance)
 
     def tolerance_for(self, *precisions: str) -> float:
         """The tolerance for a result that has been through all these precisions."""
@@ -135,9 +148,7 @@ def _checked_onnx(
     """Writes the ONNX file and the test vectors. `tf32` says whether an engine will be built with it."""
     opset, reason = target.choose_opset(request.opset)
     report = Report(str(target), request.precision, opset, targets.ir_version(opset), reason)
-    model = unwrap(request.model)
-    examples = read_examples(model, request.args, request.kwargs, request.samples)
-    declared = read_axes(request.dynamic_axes, examples.dtypes, examples.shapes)
+    model, examples, declared = request.model, request.examples, request.space
 
     with eval_mode(model):
         with report.timed("capture"):

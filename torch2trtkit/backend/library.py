@@ -100,10 +100,9 @@ class Library:
         """Why RTX will not run `plan` on this machine's GPU. Classic TensorRT cannot be asked."""
         if not here.rtx:
             return None
+        self.log.clear()
         runtime = self.trt.Runtime(self.logger)
         validity, bits = runtime.get_engine_validity(bytes(plan[: runtime.engine_header_size]))
-        if validity != self.trt.EngineValidity.INVALID:
-            return None
         causes = {
             1: "it was built by another version of TensorRT-RTX",
             2: f"TensorRT-RTX does not support the {here.gpu} (compute capability {here.compute_capability}); "
@@ -113,7 +112,10 @@ class Library:
             16: "the GPU has too little memory",
             32: "the engine is malformed",
         }
-        return "; ".join(cause for bit, cause in causes.items() if int(bits) & bit) or "CUDA reports an error"
+        if validity != self.trt.EngineValidity.INVALID:
+            return None
+        found = [cause for bit, cause in causes.items() if int(bits) & bit]
+        return "; ".join(found or self.log.errors) or "CUDA reports an error"
 
 
 @lru_cache(maxsize=None)

@@ -13,7 +13,7 @@ from ..shapes import ShapeSpace, Sizes
 from ..verify.inputs import InputMaker
 from .baked import Doubt, settle
 from .examples import Examples, Tensors
-from .model import borrowed, copies, device_of
+from .model import borrowed, copies
 from .ties import tie_by_trial, twins
 from .trace import Trace, Tracer
 
@@ -30,12 +30,11 @@ def capture(model: nn.Module, examples: Examples, space: ShapeSpace, opset: int)
     """Captures on the CPU, so that the graph does not depend on the device, unless the model runs only on its own."""
     on_cpu = _failure(model, examples, copies(examples.inputs[0], "cpu"), on_cpu=True) is None
     if not on_cpu and (error := _failure(model, examples, copies(examples.inputs[0], None), on_cpu=False)):
-        hint = f" It is on {device_of(model)}." if "device" in str(error) else ""
         raise ExportError(
             "the model fails on the example in PyTorch.",
             source.of_exception(error),
             summarize(error),
-            remedy=f"Check that model.eval()(*args, **kwargs) runs.{hint}",
+            remedy="Check that model.eval()(*args, **kwargs) runs.",
         ) from error
 
     seen = [space.locate(shapes, "")[1] for shapes in examples.shapes]

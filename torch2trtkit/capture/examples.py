@@ -20,7 +20,7 @@ _DTYPES = ("float32", "float16", "float64", "int64", "int32", "uint8", "bool")
 class Examples:
     signature: Signature
     inputs: list[Tensors]
-    """Those of `args` and `kwargs`, then those of each sample."""
+    """Those of `args` and `kwargs`, on the devices that the model takes them on, then those of each sample."""
 
     @property
     def dtypes(self) -> dict[str, str]:
@@ -50,6 +50,11 @@ def read_examples(model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None,
     inputs = [signature.flatten(example)]
     if not inputs[0]:
         raise ExportError("the example holds no tensor.", remedy="Pass the model's inputs in `args` or `kwargs`.")
+    weights = [*model.parameters(), *model.buffers()]
+    if any(nn.parameter.is_lazy(weight) or weight.is_meta for weight in weights):
+        raise ExportError("the model has weights with no values yet.", remedy="Load them, or run its lazy layers once.")
+    if weights and all(tensor.device != weights[0].device for tensor in inputs[0].values()):
+        inputs[0] = {name: tensor.to(weights[0].device) for name, tensor in inputs[0].items()}
     if isinstance(samples, torch.Tensor | Mapping) or not isinstance(samples, Iterable):
         raise ExportError(
             f"`samples` is a {type(samples).__name__}, not a list of inputs.", remedy="Write samples=[(x1,), (x2,)]."

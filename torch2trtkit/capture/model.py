@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import random
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -31,11 +32,6 @@ def unwrap(model: nn.Module) -> nn.Module:
     if isinstance(model, _PARALLEL):
         return unwrap(model.module)
     return unwrap(model._modules["_orig_mod"] or model) if "_orig_mod" in model._modules else model
-
-
-def device_of(model: nn.Module) -> torch.device | None:
-    """Where the model's first weight is, if it has one."""
-    return next((tensor.device for tensor in (*model.parameters(), *model.buffers())), None)
 
 
 def copies(tensors: Mapping[str, torch.Tensor], device: torch.device | str | None) -> dict[str, torch.Tensor]:
@@ -93,7 +89,7 @@ def _scratch_state(model: nn.Module, on_cpu: bool) -> Iterator[None]:
     stand_ins: dict[int, torch.Tensor] = {}
 
     def stand_in(value: Any, depth: int) -> Any:
-        if type(value) in (list, dict) and depth:
+        if type(value) in (list, dict, OrderedDict) and depth:
             value = copy.copy(value)
             for key in range(len(value)) if isinstance(value, list) else value:
                 value[key] = stand_in(value[key], depth - 1)
@@ -111,7 +107,6 @@ def _scratch_state(model: nn.Module, on_cpu: bool) -> Iterator[None]:
     try:
         for module, attributes in saved.items():
             module.__dict__.update({name: stand_in(value, 2) for name, value in attributes.items()})
-            module.__dict__["_modules"] = copy.copy(attributes["_modules"])
             module.__dict__.pop("_compiled_call_impl", None)  # left by Module.compile()
             for name, child in attributes["_modules"].items():
                 if child is not None:
