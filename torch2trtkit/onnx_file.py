@@ -42,4 +42,5 @@ class Session:
             name: array.astype(np.float32) if array.dtype == np.float64 else array for name, array in inputs.items()
         }
         arrays = zip(self._names, self._session.run(None, feed))
-        return {name: np.asarray(array, self._dtypes.get(name)) for name, array in arrays}
+        # Copies: an array from ONNX Runtime would keep the session's whole memory arena alive.
+        return {name: np.array(array, self._dtypes.get(name)) for name, array in arrays}

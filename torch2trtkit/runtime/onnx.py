@@ -43,4 +43,4 @@ class OnnxModule(ExportedModule):
         except Exception as error:
             raise ExportError("ONNX Runtime failed on these inputs.", summarize(error)) from error
         device = next((tensor.device for tensor in inputs.values() if not tensor.is_cpu), None)
-        return {name: torch.tensor(array, device=device) for name, array in arrays.items()}
+        return {name: torch.as_tensor(array, device=device) for name, array in arrays.items()}
