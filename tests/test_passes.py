@@ -46,6 +46,8 @@ REWRITES = {
     + ", ".join(map(str, range(24)))
     + "}>() y = LayerNormalization<axis = 2>(t, s)",
     "instance norm": floats("s", 1, 2, 3, 4) + floats("b", 4, 0, 1, 2) + "y = InstanceNormalization(x, s, b)",
+    "triangles": "k = Constant<value_int = -1>() u = Trilu(x, k) l = Trilu<upper = 0>(x) y = Sub(u, l)",
+    "boolean triangle": "b = Cast<to = 9>(x) t = Trilu(b) y = Cast<to = 1>(t)",
     "activations": "a = Mish(x) y = HardSwish(a)",
     "is inf": "r = Relu(x) l = Log(r) i = IsInf<detect_positive = 0>(l) y = CastLike(i, x)",
     "shape slice": "s = Shape<start = -3>(x)"
@@ -82,7 +84,7 @@ def test_lowering_keeps_the_result(name, opset):
             "keep_aspect",
         ),
         ('i = Cast<to = 7>(x) y = ScatterElements<reduction = "max">(x, i, x)', 17, "needs opset 18"),
-        ("y = Trilu(x)", 13, "not in opset 13"),
+        ("y = GridSample(x, x)", 13, "not in opset 13"),
         (ints("s", 0, 1, 1, 1) + "y = Reshape<allowzero = 1>(x, s)", 13, "allowzero=1"),
     ],
 )

@@ -106,5 +106,6 @@ def of_node(node: ir.Node) -> str:
 def of_message(graph: ir.Graph, message: str) -> str:
     """The model lines of the first few nodes that a message from TensorRT or ONNX Runtime names."""
     words = set(re.findall(r"\w+", message))
-    lines = dict.fromkeys(of_node(node) for node in graph.all_nodes() if node.name in words)
-    return "\n".join(list(lines)[:3])
+    values = set(re.findall(r'-> "(.+?)"', message))  # TensorRT 8's parser names a node by its output
+    named = [node for node in graph.all_nodes() if node.name in words or node.outputs[0].name in values]
+    return "\n".join(list(dict.fromkeys(map(of_node, named)))[:3])

@@ -90,8 +90,8 @@ _8_5 = Target(
     opset=16,
     opset_reason="it lacks opset 17's LayerNormalization, so the graph is converted down to 16",
     missing=_NOWHERE | _operators("DeformConv DFT STFT"),
-    # InstanceNormalization is a plugin that needs cuDNN before TensorRT 10.
-    decomposed=_operators("CastLike HardSwish InstanceNormalization IsInf LayerNormalization"),
+    # InstanceNormalization is a plugin that needs cuDNN before TensorRT 10. Trilu failed to parse on dynamic sizes.
+    decomposed=_operators("CastLike HardSwish InstanceNormalization IsInf LayerNormalization Trilu"),
     outdated=_operators("Shape"),  # 8.5.3 gives every axis, whatever `start` and `end` say
     int64=False,
     strongly_typed=False,
@@ -101,7 +101,7 @@ _8_6 = replace(
     _8_5,
     opset=17,
     opset_reason="the graph is converted down to it",
-    decomposed=_operators("CastLike HardSwish InstanceNormalization"),
+    decomposed=_operators("CastLike HardSwish InstanceNormalization Trilu"),
 )
 _10_0 = Target(
     name="10.0",

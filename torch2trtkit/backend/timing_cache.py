@@ -36,7 +36,9 @@ class TimingCache:
         partial = Path(f"{self._path}.{os.getpid()}.partial")
         try:
             blob = bytes(self._config.get_timing_cache().serialize())
-            if self._load(blob, spare_config) is not None:
+            if self._load(blob, spare_config) is None:
+                self._notes.append("TensorRT could not read back this build's timing cache, so it was not kept")
+            else:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 partial.write_bytes(blob)
                 os.replace(partial, self._path)

@@ -69,6 +69,18 @@ def _is_inf(node: ir.Node, op: Builder) -> ir.Value:
     return op("Or", above, below)
 
 
+def _trilu(node: ir.Node, op: Builder) -> ir.Value:
+    x, shape = operand(node), op("Shape", operand(node))
+    rows, columns = (
+        op("Range", op.constant(0), op("Gather", shape, op.constant(axis)), op.constant(1))
+        for axis in (edit.rank(node) - 2, edit.rank(node) - 1)
+    )
+    diagonal = op("Sub", op("Unsqueeze", columns, op.constant([0])), op("Unsqueeze", rows, op.constant([1])))
+    offset = argument(node, 1) or op.constant(0)
+    kept = op("GreaterOrEqual" if attribute(node, "upper", 1) else "LessOrEqual", diagonal, offset)
+    return op("And", kept, x) if x.dtype == ir.DataType.BOOL else op("Where", kept, x, op.constant(0, x.dtype))
+
+
 _RULES: dict[str, edit.Rule] = {
     "CastLike": _cast_like,
     "HardSwish": _hard_swish,
@@ -76,4 +88,5 @@ _RULES: dict[str, edit.Rule] = {
     "IsInf": _is_inf,
     "LayerNormalization": _layer_norm,
     "Mish": _mish,
+    "Trilu": _trilu,
 }
