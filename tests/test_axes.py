@@ -65,6 +65,7 @@ def test_sizes_must_fit_one_profile_together():
         ({"x": {0: (4, 2, 1)}}, "1 <= min <= opt <= max"),
         ({"x": {0: (0, 2, 4)}}, "1 <= min <= opt <= max"),
         ({"x": {0: (4, 6, 8)}}, "axis 0 of x is 2, which is outside its range"),
+        ({"x": {0: (1, 2, 2**30)}}, "over the limit"),
         ({"x": {0: "batch"}}, "has no range"),
         ({"x": {0: Axis(2, 3, 8, multiple_of=2)}}, "must be a multiple of 2"),
         ({"x": {0: Axis(1, 2, 4, name="n")}, "y": {0: Axis(1, 2, 8, name="n")}}, "different ranges"),

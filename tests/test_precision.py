@@ -100,6 +100,19 @@ def test_sampling_positions_stay_exact(onnx_path):
     assert types(onnx_path, "Tanh") == types(onnx_path, "GridSample") == [FLOAT]
 
 
+def test_a_graph_that_is_only_a_constant(onnx_path):
+    model = Net(lambda m, x: torch.ones(3))
+    assert "proves nothing" in str(fp16(model, torch.randn(2), onnx_path))
+    assert_matches(load_onnx(onnx_path), model, torch.randn(2))
+
+
+def test_both_branches_of_a_condition_survive(onnx_path):
+    model = Net(lambda m, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (m.fc(x),)), fc=nn.Linear(6, 3))
+    fp16(model, torch.randn(2, 6), onnx_path, dynamic_axes=BATCH, target="8.5")
+    for sign in (1, -1):
+        assert_matches(load_onnx(onnx_path), model, sign * torch.rand(3, 6), tolerance=1e-2)
+
+
 def test_a_spelled_out_layer_norm_keeps_its_statistics_in_fp32(onnx_path):
     fp16(nn.Sequential(nn.Linear(6, 8), nn.LayerNorm(8)), torch.randn(2, 6), onnx_path, target="8.5")
     assert types(onnx_path, "ReduceMean") == [FLOAT, FLOAT] and types(onnx_path, "Gemm") == [HALF]

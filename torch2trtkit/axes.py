@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -13,7 +14,7 @@ from .shapes import Range, Shapes, ShapeSpace, TensorSpec, default_axis_name
 DynamicAxes = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 _Place = tuple[str, int]
 _FORM = 'Write it like {"x": {0: (1, 8, 32)}} for (min, opt, max), or {"x": {0: "batch"}} with samples.'
-_LARGEST_SIZE = 2**31 - 1
+_MOST_ELEMENTS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,13 @@ def read_axes(dynamic_axes: DynamicAxes | None, dtypes: Mapping[str, str], examp
         for tensor, shape in examples[0].items()
     )
     space = ShapeSpace(inputs, profiles, multiples)
+    for profile_index in range(len(profiles)):
+        for tensor, shape in space.shapes(space.corner(profile_index, "max")).items():
+            if math.prod(shape) > _MOST_ELEMENTS:
+                raise ExportError(
+                    f"{tensor} would reach {list(shape)}, which is over the limit of 2**31 - 1 elements.",
+                    remedy="Lower the largest sizes in `dynamic_axes`: verification runs the model at them.",
+                )
     for number, example in enumerate(examples):
         space.locate(example, f"Change `dynamic_axes`, or {f'sample {number - 1}' if number else '`args`'}, to fit.")
     return space
@@ -86,8 +94,8 @@ def _only(values: set[Any], label: str, what: str) -> Any:
 def _range(axes: list[Axis], seen: list[int], multiple: int, label: str) -> Range:
     stated = _only({(axis.min, axis.opt, axis.max) for axis in axes if axis.min is not None}, label, "ranges")
     bounds = Range(*map(int, stated or (min(seen), seen[0], max(seen))))
-    if not 1 <= bounds.min <= bounds.opt <= bounds.max <= _LARGEST_SIZE:
-        raise ExportError(f"{label} has the range {tuple(bounds)}, but needs 1 <= min <= opt <= max < 2**31.")
+    if not 1 <= bounds.min <= bounds.opt <= bounds.max:
+        raise ExportError(f"{label} has the range {tuple(bounds)}, but needs 1 <= min <= opt <= max.")
     if any(size % multiple for size in bounds):
         raise ExportError(f"{label} must be a multiple of {multiple}, but its range is {tuple(bounds)}.")
     return bounds

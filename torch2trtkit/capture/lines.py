@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import sympy
+import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import TorchFunctionMode
 
@@ -17,6 +18,8 @@ from .. import source
 
 class NodeLines(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # inside torch.cond and the like
+            return func(*args, **(kwargs or {}))
         mode = get_proxy_mode()
         nodes: Any = mode.tracer.graph.nodes if mode else ()
         before = len(nodes)

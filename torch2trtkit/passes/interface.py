@@ -13,6 +13,10 @@ from ..shapes import ShapeSpace, TensorSpec
 def name_interface(model: ir.Model, space: ShapeSpace, outputs: Sequence[TensorSpec]) -> None:
     """Also drops the exporter's other shape annotations, which ONNX Runtime would trust even where they are stale."""
     graph = model.graph
+    for index, value in enumerate(graph.outputs):
+        if value.is_initializer():  # TensorRT's outputs must come from a layer
+            graph.outputs[index] = ir.val(f"{value.name}.output", type=value.type, shape=value.shape)
+            graph.append(ir.node("Identity", [value], outputs=[graph.outputs[index]]))
     axes: dict[object, str] = {}
     for value, spec in zip(graph.inputs, space.inputs, strict=True):
         axes.update((size, name) for size, name in zip(value.shape or (), spec.shape) if isinstance(name, str))
