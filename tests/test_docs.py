@@ -1,0 +1,26 @@
+"""The Python examples in the documentation run."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def run_examples(page):
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
+        exec(code, names)
+    return names
+
+
+@pytest.mark.builds
+def test_readme(tmp_path, monkeypatch, best_status):
+    pytest.importorskip("torchvision")
+    monkeypatch.chdir(tmp_path)
+    assert run_examples("README.md")["export"].status == best_status
+
+
+def test_exporting():
+    assert run_examples("docs/exporting.md")["build"].workspace == 2**32
