@@ -160,7 +160,8 @@ def test_the_timing_cache_is_never_fatal(builder, engine_path, tmp_path):
     cache = tmp_path / "cache"
 
     def notes(path):
-        export = export_engine(mlp(), X, engine_path, build=replace(QUIET, timing_cache=path))
+        model, x = torch.nn.Conv2d(3, 4, 3), torch.randn(1, 3, 8, 8)
+        export = export_engine(model, x, engine_path, build=replace(QUIET, timing_cache=path))
         assert export.status == "verified"
         return " ".join(export.report.notes)
 
