@@ -4,13 +4,22 @@ VENV ?= .venv
 BACKEND ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo tensorrt || echo rtx)
 INSTALLED := $(VENV)/installed-$(BACKEND)
 
-.PHONY: demo test lint
+OLD_PYTHON ?= python3.7
+OLD := $(addprefix .venv-old/,torch-1.4.0 onnxruntime-1.2.0 onnxruntime-1.6.0)
+
+.PHONY: demo yolo test test-old lint
 
 demo: $(INSTALLED)
 	$(VENV)/bin/python -m examples.resnet18
 
+yolo: $(INSTALLED)
+	$(VENV)/bin/python -m examples.yolov4tiny $(ARGS)
+
 test: $(INSTALLED)
 	$(VENV)/bin/python -m pytest
+
+test-old: $(INSTALLED) $(OLD:=/installed)
+	$(VENV)/bin/python -m pytest -m old
 
 lint: $(INSTALLED)
 	$(VENV)/bin/ruff check .
@@ -20,4 +29,9 @@ lint: $(INSTALLED)
 $(INSTALLED): setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --editable ".[$(BACKEND),demo,dev]"
+	touch $@
+
+.venv-old/%/installed:
+	$(OLD_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install $(subst -,==,$*) numpy "protobuf<3.21"
 	touch $@

@@ -3,7 +3,7 @@ import os
 
 import pytest
 import torch
-from helpers import QUIET
+from helpers import OLD, QUIET
 from hypothesis import settings
 
 from torch2trtkit import ExportError
@@ -39,6 +39,8 @@ def pytest_runtest_setup(item):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a TensorRT that can build: install [rtx]")
     if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
         pytest.skip(reason)
+    if item.get_closest_marker("old") and not OLD.exists():
+        pytest.skip("needs the environments of `make test-old`")
 
 
 @pytest.fixture(autouse=True)

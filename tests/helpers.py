@@ -1,5 +1,6 @@
 import inspect
 import json
+import subprocess
 from pathlib import Path
 
 import onnx_ir as ir
@@ -9,6 +10,7 @@ from torch import nn
 from torch2trtkit import BuildOptions
 
 QUIET = BuildOptions(progress=False)
+OLD = Path(__file__).parents[1] / ".venv-old"
 BATCH = {"x": {0: (1, 4, 8)}}
 
 
@@ -67,3 +69,11 @@ def edit_manifest(path, change):
     data = json.loads(manifest.read_text())
     change(data)
     manifest.write_text(json.dumps(data))
+
+
+def old_python(environment, script, path):
+    """The output of a script in tests/old/, in an environment that `make test-old` sets up."""
+    command = [OLD / environment / "bin" / "python", Path(__file__).with_name("old") / script, path]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    return run.stdout

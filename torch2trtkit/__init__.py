@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from .axes import Axis
     from .backend.options import BuildOptions
+    from .checkpoint import resave_checkpoint
     from .errors import ExportError, VerificationError
     from .export import export_engine, export_onnx
     from .result import Export
@@ -30,6 +31,7 @@ _HOMES = {
     "export_onnx": ".export",
     "load_engine": ".runtime.engine",
     "load_onnx": ".runtime.onnx",
+    "resave_checkpoint": ".checkpoint",
     "verify_engine": ".verify.engine",
 }
 
@@ -43,6 +45,7 @@ __all__ = [
     "export_onnx",
     "load_engine",
     "load_onnx",
+    "resave_checkpoint",
     "verify_engine",
 ]
 

@@ -1,0 +1,78 @@
+"""Rewrites a checkpoint for an old or a new torch."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import ExportError, summarize
+from ..files import PathLike
+from .compare import first_difference
+from .legacy import for_old_torch
+from .prefixes import strip_wrappers
+from .read import read_checkpoint
+
+
+def resave_checkpoint(
+    source: PathLike, destination: PathLike, *, legacy: bool = True, strip_prefixes: bool = False, trusted: bool = False
+) -> list[str]:
+    """Writes the checkpoint at `source` to `destination`, with every tensor on the CPU.
+
+    Args:
+        source: A file from torch.save, in either format, or a safetensors file.
+        destination: It is replaced only after the result has been read back and compared. It may be `source`.
+        legacy: Whether to write the format that torch 1.4 reads, or else the zip format of 1.6 and later.
+        strip_prefixes: Whether to take DataParallel's `module.` and torch.compile's `_orig_mod.` out of the keys.
+        trusted: Whether the file may hold any Python object. Loading one can run any code.
+
+    Returns:
+        A note for each thing that was changed, or that the loading machine must have.
+
+    Raises:
+        ExportError: If the file cannot be read, or holds what cannot be written without loss. No file is changed.
+    """
+    source, destination = Path(source), Path(destination)
+    if destination.is_dir():
+        raise ExportError(f"{destination} is a folder.", remedy="Give the path of the file to write.")
+    if destination.suffix == ".safetensors":
+        raise ExportError(f"{destination} would not be a safetensors file.", remedy="Give it a name that ends in .pth.")
+    checkpoint, metadata = read_checkpoint(source, trusted)
+    notes = [f"left out the safetensors metadata: {', '.join(metadata)}"] if metadata else []
+    if metadata and destination.exists() and destination.samefile(source):
+        raise ExportError(f"{source} has safetensors metadata, which would be lost.", remedy="Write to another file.")
+    if strip_prefixes:
+        notes += strip_wrappers(checkpoint)
+    if legacy:
+        checkpoint, changes = for_old_torch(checkpoint)
+        notes += changes
+    try:
+        _replace(destination, checkpoint, legacy, trusted)
+    except ExportError:
+        raise
+    except Exception as error:  # torch reports a full disk as a RuntimeError, and pickle has errors of every class
+        raise ExportError(f"could not write {destination}. No file was changed.", summarize(error)) from error
+    return notes
+
+
+def _replace(destination: Path, checkpoint: Any, legacy: bool, trusted: bool) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".torch2trtkit-", dir=destination.parent) as folder:
+        scratch = Path(folder, destination.name)
+        with scratch.open("wb") as file:
+            torch.save(checkpoint, file, pickle_protocol=2, _use_new_zipfile_serialization=not legacy)
+            file.flush()
+            os.fsync(file.fileno())
+        try:
+            problem = first_difference(checkpoint, read_checkpoint(scratch, trusted)[0])
+        except ExportError as error:
+            problem = "\n".join([error.what, *error.evidence])
+        if problem:
+            raise ExportError(f"the result did not read back the same, so {destination} was not written.", problem)
+        if destination.exists():
+            shutil.copymode(destination, scratch)
+        os.replace(scratch, destination)

@@ -1,0 +1,120 @@
+"""Loads a checkpoint of any format, or says what the file is instead."""
+
+from __future__ import annotations
+
+import pickle
+import pickletools
+import re
+import warnings
+import zipfile
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import torch
+
+from ..errors import ExportError, summarize
+
+_LEGACY_MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
+_LEGACY_PICKLES = 5
+"""The magic number, the format's version, the system, the object and the keys of its storages."""
+_AGAIN = "Download or copy it again."
+
+
+def read_checkpoint(path: Path, trusted: bool) -> tuple[Any, dict[str, str]]:
+    """The checkpoint, on the CPU, and the metadata that a safetensors file has beside it."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(64)
+    except OSError as error:
+        raise ExportError(f"cannot read {path}: {error.strerror}.") from error
+    if not head:
+        raise ExportError(f"{path} is empty.", remedy=_AGAIN)
+    if head.startswith(b"version https://git-lfs"):
+        raise ExportError(f"{path} is a Git LFS pointer, not the checkpoint.", remedy="Run `git lfs pull`.")
+    if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise ExportError(f"{path} is a web page, not a checkpoint.", remedy="Download it from a direct link.")
+    if head.startswith(b"PK\x03\x04"):
+        _check_archive(path)
+    elif _LEGACY_MAGIC in head:
+        _check_pickles(path)
+    elif head[8:9] == b"{":
+        return _read_safetensors(path)
+    elif len(head) < 16 and head[:1] in b"P\x80":
+        raise _cut_short(path)
+    elif not trusted:  # the oldest formats have no mark, and load only as trusted files
+        raise ExportError(f"{path} is not a file from torch.save, nor a safetensors file.")
+    return _load(path, trusted), {}
+
+
+def _cut_short(path: Path) -> ExportError:
+    return ExportError(f"{path} is cut short: it ends after {path.stat().st_size} bytes.", remedy=_AGAIN)
+
+
+def _check_archive(path: Path) -> None:
+    try:
+        archive = zipfile.ZipFile(path)
+    except zipfile.BadZipFile:  # the index is at the end
+        raise _cut_short(path) from None
+    with archive:
+        names = {name.partition("/")[2] for name in archive.namelist()}
+        if "constants.pkl" in names:
+            raise ExportError(
+                f"{path} is a TorchScript archive, not a checkpoint.",
+                remedy="Save its weights with torch.save(torch.jit.load(path).state_dict(), ...), and resave those.",
+            )
+        if "data.pkl" not in names:
+            raise ExportError(f"{path} is a zip archive, but not one from torch.save.")
+        # torch.load does not look at checksums, and torch.save can be told to leave them at 0.
+        if any(member.CRC for member in archive.infolist()):
+            try:
+                damaged = archive.testzip()
+            except Exception as error:
+                damaged = summarize(error)
+            if damaged:
+                raise ExportError(f"{path} is damaged: its checksums do not match.", damaged, remedy=_AGAIN)
+
+
+def _check_pickles(path: Path) -> None:
+    """Reads the instructions without running them."""
+    with path.open("rb") as file:
+        try:
+            for _ in range(_LEGACY_PICKLES):
+                all(pickletools.genops(file))
+        except ValueError:
+            if not file.read(1):
+                raise _cut_short(path) from None
+
+
+def _read_safetensors(path: Path) -> tuple[Any, dict[str, str]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            # Copies, as the tensors may be a map of the file, which may be replaced.
+            tensors = OrderedDict((key, file.get_tensor(key).clone()) for key in file.keys())  # noqa: SIM118
+            return tensors, {key: value for key, value in (file.metadata() or {}).items() if key != "format"}
+    except safetensors.SafetensorError as error:
+        raise ExportError(
+            f"{path} is a safetensors file that is cut short or damaged.", summarize(error), remedy=_AGAIN
+        ) from error
+
+
+def _load(path: Path, trusted: bool) -> Any:
+    try:
+        with path.open("rb") as file, warnings.catch_warnings():  # given a path, torch would go by its suffix
+            warnings.filterwarnings("ignore", "Detected pickle protocol")
+            return torch.load(file, map_location="cpu", weights_only=not trusted, mmap=False)
+    except Exception as error:
+        text = str(error)
+        if isinstance(error, EOFError) or re.search("unexpected EOF|storage has wrong (byte )?size", text):
+            raise _cut_short(path) from error
+        if isinstance(error, pickle.UnpicklingError) and not trusted:
+            found = re.search(r"GLOBAL (\S+)", text)
+            raise ExportError(
+                f"{path} needs more than weights_only=True allows, and loading it could run any code.",
+                f"It holds {found[1]}." if found else "It may be written in pickle protocol 4 or 5.",
+                remedy="If you trust its source, pass trusted=True, or --trusted on the command line.",
+            ) from error
+        missing = isinstance(error, (ImportError, AttributeError))
+        remedy = "Run this where the classes in the checkpoint can be imported." if missing else None
+        raise ExportError(f"torch cannot load {path}.", summarize(error), remedy=remedy) from error
