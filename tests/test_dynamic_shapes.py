@@ -133,6 +133,12 @@ def test_a_stride_must_be_stated_and_is_then_enforced(onnx_path):
         load_onnx(onnx_path)(torch.randn(1, 2, 18, 8))
 
 
+def test_a_crop_that_the_example_does_not_need(onnx_path):
+    model = Net(lambda m, x: x[:, : x.shape[1] // 2 * 2].reshape(3, -1, 2).sum(2))
+    export_onnx(model, torch.randn(3, 8), onnx_path, dynamic_axes={"x": {1: (4, 8, 16)}})
+    assert_matches(load_onnx(onnx_path), model, torch.randn(3, 11))
+
+
 def test_a_range_that_the_model_cannot_run(onnx_path):
     message = refusal(convnet(), torch.randn(1, 3, 12, 12), onnx_path, dynamic_axes={"x": {2: (2, 12, 16)}})
     assert "axis 2 of x" in message

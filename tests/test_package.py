@@ -13,6 +13,14 @@ from helpers import QUIET, mlp
 import torch2trtkit
 
 ROOT = Path(__file__).parents[1]
+MODULES = """
+import pickle, sys
+import torch2trtkit.modules
+from torch2trtkit.modules import NMS
+assert type(pickle.loads(pickle.dumps(NMS()))) is NMS and NMS.__module__ == "torch2trtkit.modules.nms"
+assert not {"modules", "onnx", "onnxruntime"} & set(sys.modules)
+print(torch2trtkit.modules.__file__)
+"""
 
 
 def python(*arguments, **options):
@@ -21,6 +29,11 @@ def python(*arguments, **options):
 
 def imported(run):
     return {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+
+
+def copy_source(folder):
+    for name in ("modules", "torch2trtkit"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
 
 
 def test_every_public_name_resolves():
@@ -44,6 +57,16 @@ def test_verify_needs_no_torch(engine_path, best_status):
         assert run.returncode == 2 and "cannot run here" in run.stderr and "Traceback" not in run.stderr
 
 
+def test_the_modules_import_from_a_bare_checkout(tmp_path):
+    copy_source(tmp_path)
+    assert python("-c", MODULES, cwd=tmp_path).stdout.strip() == str(tmp_path / "modules" / "__init__.py")
+
+
+def test_the_modules_import_from_this_environments_install(tmp_path):
+    assert Path(python("-c", MODULES, cwd=tmp_path, check=True).stdout.strip()).parent.name == "modules"
+    assert "ModuleNotFoundError" in python("-c", "import modules", cwd=tmp_path).stderr
+
+
 def test_the_worker_imports_only_numpy():
     run = python("-X", "importtime", "-c", "import torch2trtkit.backend.worker")
     assert run.returncode == 0 and not imported(run) & {"torch", "onnx", "onnx_ir", "rich"}
@@ -55,7 +78,7 @@ def test_an_installed_copy_exports(origin, tmp_path, best_status):
     if python("-m", "pip", "--version").returncode or not shutil.which("git"):
         pytest.skip("needs pip and git")
     source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(ROOT / "torch2trtkit", source / "torch2trtkit", ignore=shutil.ignore_patterns("__pycache__"))
+    copy_source(source)
     for name in ("setup.cfg", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]
@@ -75,4 +98,8 @@ print(torch2trtkit.__file__, torch2trtkit.export_engine(torch.nn.Linear(2, 2), t
     run = python("-c", script, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)}, check=True)
     assert run.stdout.split() == [str(site / "torch2trtkit" / "__init__.py"), best_status]
     assert (site / "torch2trtkit" / "py.typed").exists()
+    installed = {path.relative_to(site / "torch2trtkit") for path in site.glob("torch2trtkit/**/*.py")}
+    assert installed >= {path.relative_to(source / "torch2trtkit") for path in source.glob("torch2trtkit/**/*.py")}
+    run = python("-c", MODULES, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)}, check=True)
+    assert run.stdout.strip() == str(site / "torch2trtkit" / "modules" / "__init__.py")
     assert {path.name.split("-")[0] for path in site.iterdir()} == {"bin", "torch2trtkit"}

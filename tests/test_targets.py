@@ -10,6 +10,10 @@ from torch2trtkit import ExportError, export_onnx, targets
 @pytest.mark.parametrize(
     ("name", "opset", "highest"),
     [
+        ("7.0", 11, 11),
+        ("7.2.3", 11, 13),
+        ("jetpack-4.6", 13, 13),
+        ("8.4", 13, 17),
         ("8.5", 16, 17),
         ("8.6.1", 17, 17),
         ("10", 18, 20),
@@ -24,15 +28,20 @@ def test_opset_by_target(name, opset, highest):
     chosen, reason = target.choose_opset(None)
     assert chosen == opset and f"up to opset {highest}" in reason
     assert target.choose_opset(highest)[0] == highest
-    for refused in (highest + 1, 12, "17"):
-        with pytest.raises(ExportError, match=f"from 13 to {highest}"):
+    for refused in (highest + 1, 10, "17"):
+        with pytest.raises(ExportError, match=f"from 11 to {highest}"):
             target.choose_opset(refused)
 
 
-@pytest.mark.parametrize("name", ["8", "8.4", "9.2", "12", "latest", ""])
+@pytest.mark.parametrize("name", ["6.0", "jetpack-3.3", "9.2", "12", "latest", ""])
 def test_unknown_targets(name):
     with pytest.raises(ExportError, match="not a supported TensorRT target"):
         targets.find(name)
+
+
+def test_jetpack_names():
+    names = ("jetpack-4.4", "jetpack-4.6", "JetPack 4.6.4", "jetpack-5.1.2", "jetpack-6.2")
+    assert [targets.find(name).name for name in names] == ["7.1", "8.0", "8.2", "8.5", "10.3"]
 
 
 def test_a_major_version_admits_its_releases():

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
+from contextlib import suppress
+
 import onnx_ir as ir
 
 from . import source, targets
@@ -33,6 +36,8 @@ def choose_builder(name: str | None, options: BuildOptions) -> tuple[Environment
             continue
         if wanted and not wanted.admits(target):
             problems.append(f"{builder.library} builds engines only for itself")
+        elif not target.buildable:
+            problems.append(f"{builder.library} is too old to build with; export_onnx writes a file for its trtexec")
         elif builder.gpu is None and not target.rtx:
             problems.append(f"{builder.library} needs an NVIDIA GPU to build, and there is none")
         else:
@@ -45,10 +50,25 @@ def choose_builder(name: str | None, options: BuildOptions) -> tuple[Environment
 
 
 def default_target() -> Target:
-    try:
+    """The TensorRT that would build here, or else one that is here but too old to."""
+    with suppress(ExportError):
         return choose_builder(None, BuildOptions())[1]
-    except ExportError:
-        return targets.find(targets.DEFAULT)
+    with suppress(ExportError):
+        if not (installed := targets.find(client.probe(CLASSIC, BuildOptions()).target)).buildable:
+            return installed
+    return targets.find(targets.DEFAULT)
+
+
+def trtexec_command(files: Files, manifest: Manifest, target: Target) -> str:
+    """Builds the first profile, as the trtexec of an old TensorRT takes only one."""
+    space, name = manifest.space, files.onnx.name
+    words = ["trtexec", f"--onnx={name}", f"--saveEngine={files.onnx.stem}.engine", *target.trtexec_flags]
+    dynamic = {input_name for axis in space.axes for input_name, _ in space.places(axis)}
+    for which in ("min", "opt", "max") if dynamic else ():
+        shapes = space.shapes(space.corner(0, which)).items()
+        listed = ",".join(f"{key}:{'x'.join(map(str, shape))}" for key, shape in shapes if key in dynamic)
+        words.append(f"--{which}Shapes={listed}")
+    return shlex.join(words + ["--fp16"] * (manifest.report.precision == "fp16"))
 
 
 def build_plan(graph: ir.Model, files: Files, manifest: Manifest, builder: Environment, options: BuildOptions) -> None:

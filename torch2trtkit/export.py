@@ -14,16 +14,18 @@ from torch import nn
 from . import targets
 from .axes import DynamicAxes, read_axes
 from .backend.options import BuildOptions
-from .build import build_plan, choose_builder, default_target
+from .build import build_plan, choose_builder, default_target, trtexec_command
 from .capture import capture
 from .capture.examples import Examples, read_examples
 from .capture.model import eval_mode, unwrap
+from .capture.swapped import Swapped
 from .capture.ties import tie_notes
 from .errors import ExportError
 from .files import Files, PathLike, staged
 from .manifest import Manifest
 from .passes import lower
 from .passes.interface import name_interface
+from .passes.nms import lower_nms
 from .precision import PRECISIONS
 from .precision.fp16 import to_fp16
 from .precision.ranges import Ranges
@@ -32,6 +34,7 @@ from .report import Report
 from .result import Export
 from .shapes import ShapeSpace
 from .verify.compare import TOLERANCES, require_match, unproven_outputs
+from .verify.detections import require_detections
 from .verify.engine import check_tolerance, run_engine
 from .verify.onnx import check_onnx
 from .verify.reference import reference_cases
@@ -62,7 +65,7 @@ def export_engine(
         samples: More real inputs to verify on. An axis whose size differs among them becomes dynamic.
         dynamic_axes: By argument name and axis, `(min, opt, max)`, a name or an `Axis`. A list makes several profiles.
         precision: "fp32" or "fp16". Inputs and outputs keep the model's dtypes either way.
-        target: Such as "8.5", "10.3" or "rtx". The default is the installed TensorRT.
+        target: Such as "8.5", "10.3", "rtx" or "jetpack-5.1". The default is the installed TensorRT.
         opset: The default suits the target.
         tolerance: The largest error allowed, relative to each output's scale. The default follows the precision.
         build: Options for TensorRT's builder.
@@ -103,8 +106,11 @@ def export_onnx(
     """
     request = _Request.read(model, args, kwargs, samples, dynamic_axes, precision, opset, tolerance)
     files = Files(Path(path), has_engine=False)
+    chosen = default_target() if target is None else targets.find(target)
     with staged(files) as scratch:
-        _, manifest, _ = _checked_onnx(request, default_target() if target is None else targets.find(target), scratch)
+        _, manifest, _ = _checked_onnx(request, chosen, scratch)
+        if not chosen.buildable:
+            manifest.report.notes.append(f"build it there with: {trtexec_command(files, manifest, chosen)}")
         manifest.seal(scratch)
     return Export.of(files, manifest)
 
@@ -149,18 +155,26 @@ def _checked_onnx(
     opset, reason = target.choose_opset(request.opset)
     report = Report(str(target), request.precision, opset, targets.ir_version(opset), reason)
     model, examples, declared = request.model, request.examples, request.space
+    if request.precision == "fp16" and not target.half_weights:
+        raise ExportError(
+            f"{target} does not read fp16 weights reliably, so fp16 cannot be written into its graph.",
+            remedy="Export in fp32, and build with trtexec's --fp16.",
+        )
+    swapped = Swapped(model, target)
 
     with eval_mode(model):
-        with report.timed("capture"):
-            captured = capture(model, examples, declared, max(opset, targets.EXPORTER_OPSET))
+        with report.timed("capture"), swapped.applied() as root:
+            captured = capture(root, examples, declared, max(opset, targets.EXPORTER_OPSET))
             graph, space, outputs = captured.trace.model, captured.space, captured.trace.outputs
         with report.timed("lower"):
             own = "fp16" if widen(graph) else "fp32"
+            report.nms, outputs = lower_nms(graph, target, space.inputs, outputs)
             lower(graph, target, opset)
             name_interface(graph, space, outputs)
         report.tolerance = request.tolerance_for(own, request.precision, "tf32" if tf32 else "fp32")
         with report.timed("ONNX check"):
-            cases = reference_cases(model, examples, captured)
+            cases = reference_cases(swapped, examples, captured, report.nms)
+            require_detections(cases, report)
             check = partial(check_onnx, graph, files, outputs, cases, report)
             if request.precision == "fp16":
                 # The run that measures ranges is checked too, as fp16's tolerance could hide a small fault.
@@ -170,6 +184,10 @@ def _checked_onnx(
             check(request.tolerance_for(own, request.precision))
             save_cases(files.vectors, cases)
 
-    report.shapes = space.summary()
-    report.notes += [*tie_notes(declared, space), *target.narrowed((*space.inputs, *outputs)), *unproven_outputs(cases)]
+    report.shapes, report.swapped = space.summary(), swapped.lines
+    report.notes += [
+        *tie_notes(declared, space),
+        *target.narrowed((*space.inputs, *outputs)),
+    ]
+    report.notes += unproven_outputs(cases, report)
     return graph, Manifest("onnx", space, outputs, asdict(examples.signature), captured.trace.result, report), cases

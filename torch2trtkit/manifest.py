@@ -16,7 +16,8 @@ from .files import Files
 from .report import Report
 from .shapes import ShapeSpace, TensorSpec
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is format 2 without `swapped` and `nms` in the report."""
 Status = Literal["verified", "built", "onnx"]
 _COPY_ALL = "Copy all the files of the export again, or export again."
 
@@ -63,9 +64,9 @@ class Manifest:
             raise ExportError(f"{files.main} {problem} no manifest {files.manifest.name} beside it.", remedy=_COPY_ALL)
         try:
             data = json.loads(files.manifest.read_text(encoding="utf-8"))
-            if (version := data.pop("format")) != FORMAT:
+            if (version := data.pop("format")) not in range(1, FORMAT + 1):
                 raise ExportError(
-                    f"{files.manifest} has format {version}, and torch2trtkit {__version__} reads format {FORMAT}.",
+                    f"{files.manifest} has format {version}, and torch2trtkit {__version__} reads up to {FORMAT}.",
                     remedy="Upgrade torch2trtkit.",
                 )
             data["space"] = ShapeSpace.from_json(data["space"])

@@ -10,6 +10,8 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from .files import Files
+from .nms import NmsSpec
+from .passes.nms.twin import replace_plugins
 from .shapes import TensorSpec
 
 _INLINE_LIMIT = 1_500_000_000
@@ -26,14 +28,20 @@ def save(model: ir.Model, files: Files) -> None:
 class Session:
     """Takes and returns arrays of the model's own dtypes."""
 
-    def __init__(self, path: Path, outputs: Sequence[TensorSpec]) -> None:
+    def __init__(self, path: Path, outputs: Sequence[TensorSpec], nms: Sequence[NmsSpec]) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4  # errors arrive as exceptions
         # The graph is run much as it is written: in its own order, and without ONNX Runtime's approximate fusions.
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         options.enable_mem_pattern = False
-        self._session = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        runnable: str | bytes = str(path)
+        if plugins := [spec for spec in nms if spec.form == "plugin"]:
+            model = ir.load(path, format="protobuf")
+            replace_plugins(model, plugins[0].max_candidates)
+            runnable = ir.to_proto(model).SerializeToString()
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+        self._session = ort.InferenceSession(runnable, options, providers=["CPUExecutionProvider"])
         self._names = [output.name for output in self._session.get_outputs()]
         self._dtypes = {spec.name: spec.dtype for spec in outputs}
 

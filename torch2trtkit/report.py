@@ -9,6 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .errors import VerificationError
+from .nms import NmsSpec
+
+OUTLIER = 8
+"""A tolerance bounds the root mean square of the errors, and this many times it bounds every single one."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +49,15 @@ class Report:
     not_run: str | None = None
     """Why the engine has not been run."""
     seconds: dict[str, float] = field(default_factory=dict)
+    swapped: list[str] = field(default_factory=list)
+    """The modules that were replaced for the export."""
+    nms: list[NmsSpec] = field(default_factory=list)
+    """Each call of `modules.NMS`, and the form that it was written in."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Report:
         checks = [Check(**{**check, "pair": tuple(check["pair"])}) for check in data["checks"]]
-        return cls(**{**data, "checks": checks})
+        return cls(**{**data, "checks": checks, "nms": [NmsSpec(**spec) for spec in data.get("nms", ())]})
 
     @property
     def failures(self) -> list[Check]:
@@ -72,6 +80,9 @@ class Report:
             ("target", f"{self.target}, {self.precision}"),
             ("opset", f"{self.opset}, IR {self.ir_version}: {self.opset_reason}"),
             *(("shapes", line) for line in self.shapes),
+            *(("swapped", line) for line in self.swapped[:3]),
+            *([("swapped", f"{len(self.swapped) - 3} more, listed in report.swapped")] if self.swapped[3:] else []),
+            *(("NMS", str(spec)) for spec in self.nms),
         ]
         for pair in dict.fromkeys(check.pair for check in self.checks):
             checks = [check for check in self.checks if check.pair == pair]

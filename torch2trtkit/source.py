@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 STACK_TRACE = "pkg.torch.onnx.stack_trace"
 _NAME_SCOPES = "pkg.torch.onnx.name_scopes"
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
+_INSTALLED = os.path.isdir(_OWN_FOLDER + "modules")
+_MODULES_FOLDER = os.path.join(_OWN_FOLDER if _INSTALLED else os.path.dirname(os.path.dirname(__file__)), "modules", "")
 
 
 class Frame(NamedTuple):
@@ -36,7 +38,11 @@ class Frame(NamedTuple):
 @cache
 def _machinery() -> tuple[str, ...]:
     specs = [importlib.util.find_spec(name) for name in ("torch", "onnxscript", "onnx_ir", "sympy")]
-    return (_OWN_FOLDER, *(os.path.dirname(spec.origin) + os.sep for spec in specs if spec and spec.origin))
+    return (
+        _OWN_FOLDER,
+        _MODULES_FOLDER,
+        *(os.path.dirname(spec.origin) + os.sep for spec in specs if spec and spec.origin),
+    )
 
 
 def _installed(file: str) -> bool:
@@ -75,7 +81,7 @@ def model_stack(hooks: str) -> list[Frame]:
     frames = []
     for frame, line in traceback.walk_stack(sys._getframe(1)):
         file = frame.f_code.co_filename
-        if file.startswith(_OWN_FOLDER) and file != hooks:
+        if file.startswith(_OWN_FOLDER) and not file.startswith((hooks, _MODULES_FOLDER)):
             break
         if is_model_code(file):
             frames.append(_frame(frame, line))
@@ -92,15 +98,15 @@ def of_trace(text: str | None) -> str | None:
     return describe(Frame(file, int(line), function) for file, line, function in found)
 
 
-def of_node(node: ir.Node) -> str:
-    """The model line and module that an ONNX node came from, or else its name."""
+def of_node(node: ir.Node, default: str | None = None) -> str:
+    """The model line and module that an ONNX node came from, or else `default` or its name."""
     scopes = ast.literal_eval(node.metadata_props.get(_NAME_SCOPES, "[]"))
     # The last scope is the operator, and the first part of each path is the wrapper that capture adds.
     module = scopes[-2].partition(".")[2] if len(scopes) > 1 else ""
     line = of_trace(node.metadata_props.get(STACK_TRACE))
     if line:
         return f"{line}  (module {module})" if module else line
-    return f"module {module}" if module else f"node {node.name}"
+    return f"module {module}" if module else default or f"node {node.name}"
 
 
 def of_message(graph: ir.Graph, message: str) -> str:

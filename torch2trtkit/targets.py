@@ -11,12 +11,12 @@ from .shapes import TensorSpec
 
 EXPORTER_OPSET = 18
 """The opset that torch's translations are written in."""
-LOWEST_OPSET = 13
+LOWEST_OPSET = 11
 """The lowest opset that `passes.downgrade` converts to."""
 DEFAULT = "10"
 """The target of `export_onnx` on a machine with no TensorRT."""
 
-_IR_VERSIONS = {13: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13}  # keyed by the first opset that needs each
+_IR_VERSIONS = {11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13}  # keyed by the first opset that needs each
 
 
 def _operators(names: str) -> frozenset[str]:
@@ -43,9 +43,22 @@ class Target:
     """Operators to spell out even where the opset has them."""
     outdated: frozenset[str] = frozenset()
     """Operators whose newer attributes the parser ignores with no error."""
+    restricted: frozenset[str] = frozenset()
+    """Operators of which the parser takes only some forms."""
     scatter_reductions: frozenset[str] = frozenset()
     """Scatter operators whose `reduction` is honoured."""
     rtx: bool = False
+    buildable: bool = True
+    """Whether it has the API that the backend uses."""
+    half_weights: bool = True
+    uint8: bool = True
+    cubic_resize: bool = True
+    fast_resize: bool = True
+    """Whether nearest upsampling is better written as Resize than as view and expand."""
+    nms_plugin: bool = True
+    nms_plugin_agnostic: bool = True
+    nms_plugin_confirmed: bool = True
+    trtexec_flags: tuple[str, ...] = ()
     int64: bool = True
     strongly_typed: bool = True
     shared_profiles: bool = True
@@ -96,12 +109,57 @@ _8_5 = Target(
     int64=False,
     strongly_typed=False,
     shared_profiles=False,
+    nms_plugin_agnostic=False,
+)
+_8_4 = replace(
+    _8_5,
+    opset=13,
+    opset_reason="it lacks most of what later opsets add, so the graph is converted down to 13",
+    missing=_8_5.missing | _operators("GridSample Hardmax NonMaxSuppression NonZero OneHot RoiAlign"),
+    decomposed=_8_5.decomposed | _operators("Mod Reciprocal"),
+    restricted=_operators("Clip"),
+    buildable=False,
+    uint8=False,
+    cubic_resize=False,
+)
+_8_2 = replace(
+    _8_4,
+    max_opset=13,
+    opset_reason="the graph is converted down to it",
+    missing=_8_4.missing | {"Shrink"},
+    decomposed=_8_4.decomposed | {"Xor"},
+    restricted=_8_4.restricted | {"Range"},
+    half_weights=False,
+    max_top_k=1024,
+    max_nms_candidates=2000,  # the figure for the Jetson Nano, TX1 and TX2, which stop at this version
+)
+_8_0 = replace(
+    _8_2,
+    missing=_8_2.missing | _operators("Einsum If Round ScatterElements ScatterND"),
+    decomposed=_8_2.decomposed | _operators("GatherND IsNaN Sign"),
+    restricted=_8_2.restricted | _operators("Gather Pad TopK"),
+)
+_7_0 = replace(
+    _8_0,
+    max_opset=11,
+    opset=11,
+    missing=_8_0.missing
+    | _operators("Celu CumSum EyeLike GatherElements GlobalLpPool LpNormalization LpPool ReverseSequence"),
+    decomposed=_8_0.decomposed | _operators("GreaterOrEqual LessOrEqual"),
+    restricted=_8_0.restricted | {"Resize"},
+    fast_resize=False,
+    nms_plugin=False,
+    trtexec_flags=("--explicitBatch",),
+)
+_7_2 = replace(
+    _7_0, max_opset=13, opset_reason="only its later updates read all of 13, so the graph is converted to 11"
 )
 _8_6 = replace(
     _8_5,
     opset=17,
     opset_reason="the graph is converted down to it",
     decomposed=_operators("CastLike HardSwish InstanceNormalization Trilu"),
+    nms_plugin_agnostic=True,
 )
 _10_0 = Target(
     name="10.0",
@@ -113,7 +171,7 @@ _10_0 = Target(
 )
 _10_1 = replace(_10_0, missing=_10_0.missing - {"DeformConv"})
 _10_15 = replace(_10_1, max_opset=24)
-_11_2 = replace(_10_15, missing=_NOWHERE, grid_sample_5d=True)
+_11_2 = replace(_10_15, missing=_NOWHERE, grid_sample_5d=True, nms_plugin_confirmed=False)
 _11_5 = replace(_11_2, max_opset=25)
 _RTX = replace(
     _10_15,
@@ -122,10 +180,16 @@ _RTX = replace(
     missing=_NOWHERE | _operators("DeformConv DFT NonMaxSuppression NonZero"),
     scatter_reductions=frozenset(),
     grid_sample_5d=True,
+    nms_plugin=False,
 )
 
 # Each row holds from its version up to the next row's.
 _CLASSIC = {
+    (7, 0): _7_0,
+    (7, 2): _7_2,
+    (8, 0): _8_0,
+    (8, 2): _8_2,
+    (8, 4): _8_4,
     (8, 5): _8_5,
     (8, 6): _8_6,
     (10, 0): _10_0,
@@ -134,14 +198,26 @@ _CLASSIC = {
     (11, 2): _11_2,
     (11, 5): _11_5,
 }
-_MAJORS = (8, 10, 11)
+_MAJORS = (7, 8, 10, 11)
+_JETPACK = {
+    "4.4": "7.1",
+    "4.5": "7.1",
+    "4.6": "8.0",
+    "5.0": "8.4",
+    "5.1": "8.5",
+    "6.0": "8.6",
+    "6.1": "10.3",
+    "6.2": "10.3",
+}
 
 
 def find(name: str) -> Target:
-    """The target called "8.5", "10.3", "11", "rtx" and so on. A bare major version means its first release."""
+    """The target called "8.5", "10.3", "rtx", "jetpack-4.6" and so on. A bare major version means its first release."""
     if isinstance(name, str):
         if name.lower() == "rtx":
             return _RTX
+        if (match := re.fullmatch(r"jetpack[- ]?(\d+\.\d+)(?:\.(\d+))?", name.lower())) and match[1] in _JETPACK:
+            return find("8.2" if match[1] == "4.6" and int(match[2] or 0) else _JETPACK[match[1]])
         if match := re.fullmatch(r"(\d+)(?:\.x|\.(\d+)(?:\.\w+)*)?", name):
             major, minor = int(match[1]), int(match[2] or 0)
             rows = [row for first, row in _CLASSIC.items() if first <= (major, minor)]
@@ -149,7 +225,8 @@ def find(name: str) -> Target:
                 return replace(rows[-1], name=f"{major}.{minor}" if match[2] else str(major))
     raise ExportError(
         f"{name!r} is not a supported TensorRT target.",
-        remedy='Use a string: "8.5", "8.6", a 10.x or 11.x version such as "10.3" or "11", or "rtx".',
+        remedy='Use a string: a version of TensorRT 7, 8, 10 or 11 such as "8.2" or "11", "rtx", '
+        f'or "jetpack-" and one of {", ".join(_JETPACK)}.',
     )
 
 

@@ -11,7 +11,7 @@ from ..errors import ExportError
 from . import cuda
 from .library import Library
 from .timing_cache import TimingCache
-from .weak_typing import pin_fp32
+from .weak_typing import pin_fp32, relax_pins
 
 Progress = Callable[[str, int, int], None]
 """Takes the name of a phase, its steps done and its steps in all."""
@@ -50,6 +50,12 @@ def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[
 
     log.clear()
     plan = builder.build_serialized_network(network, config)
+    if plan is None and job["is_fp32"] is not None and not any(map(_OUT_OF_MEMORY.search, log.errors)):
+        complaint = next(iter(log.errors), "no reason given")[:300]
+        notes.append(f"some layer could not be held to the graph's types, so TensorRT chose its own: {complaint}")
+        relax_pins(trt, config)
+        log.clear()
+        plan = builder.build_serialized_network(network, config)
     if plan is None or not plan.nbytes:
         evidence = [*log.errors, *log.skipped] or log.warnings[-3:] or ["It returned no engine and logged no reason."]
         if any(map(_OUT_OF_MEMORY.search, evidence)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import platform
+import re
 import threading
 from collections import deque
 from dataclasses import dataclass
@@ -128,7 +129,12 @@ def load(package: str) -> Library:
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and error.name == package
         problem = "is not installed" if absent else f"cannot be imported: {summarize(error)}"
-        raise ExportError(f"{package} {problem}") from error
+        library = re.search(r"(lib[\w.+-]+): cannot open shared object file", str(error))
+        cause = library and (
+            f"It needs {library[1]}. Put that library's folder on LD_LIBRARY_PATH, "
+            "or install the TensorRT that was made for the CUDA version here."
+        )
+        raise ExportError(f"{package} {problem}", cause) from error
 
 
 def require_runnable(built: Environment, plan: bytes, name: str, device: int = 0) -> None:

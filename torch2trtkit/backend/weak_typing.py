@@ -31,3 +31,9 @@ def pin_fp32(trt: Any, network: Any, config: Any, is_fp32: Mapping[str, bool]) -
         for number, tensor in enumerate(outputs):
             if tensor.dtype in floats:
                 layer.set_output_type(number, trt.float32)
+
+
+def relax_pins(trt: Any, config: Any) -> None:
+    """Keeps each pin that a kernel exists for. Some layers, such as the native NMS of 8.5, build with no pin only."""
+    config.clear_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+    config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)

@@ -34,6 +34,7 @@ class Guard:
     by_model: bool
     """Whether the model's own code tested the size, rather than an operator inside torch."""
     equality: bool
+    """Whether it equates sizes, other than to ask if a tensor is contiguous."""
 
     def __str__(self) -> str:
         return "\n".join(filter(None, [self.line, f"the graph assumes {self.text}"]))
@@ -61,7 +62,7 @@ def read_guards(program: ExportedProgram, decomposed: ExportedProgram, space: Sh
     environment = fakes[0].fake_mode.shape_env
     guards[:0] = [(guard.expr, _by_model(guard.sloc.framework_loc)) for guard in environment.guards]
     guards += [(check.expr, False) for checks in environment.deferred_runtime_asserts.values() for check in checks]
-    lines = getattr(environment.guards, "lines", {})
+    lines, layouts = getattr(environment.guards, "lines", {}), getattr(environment.guards, "layouts", ())
     return [
         Guard(
             _text(expression, places),
@@ -69,7 +70,7 @@ def read_guards(program: ExportedProgram, decomposed: ExportedProgram, space: Sh
             _evaluator(expression, places),
             lines.get(expression),
             by_model,
-            isinstance(expression, sympy.Eq),
+            isinstance(expression, sympy.Eq) and frozenset(expression.args) not in layouts,
         )
         for expression, by_model in dict.fromkeys(guards)
         if _on_inputs(expression, places)

@@ -15,11 +15,19 @@ from torch.overrides import TorchFunctionMode
 
 from .. import source
 
+_VIEW_OR_COPY = ("contiguous", "flatten", "ravel", "reshape", "reshape_as")
+
 
 class NodeLines(TorchFunctionMode):
+    def __init__(self, guards: GuardLines) -> None:
+        super().__init__()
+        self._guards = guards
+
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # inside torch.cond and the like
             return func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "") in _VIEW_OR_COPY and args and isinstance(args[0], torch.Tensor):
+            self._guards.note_layout(args[0])
         mode = get_proxy_mode()
         nodes: Any = mode.tracer.graph.nodes if mode else ()
         before = len(nodes)
@@ -36,12 +44,25 @@ class GuardLines(list[Any]):
     def __init__(self, guards: list[Any]) -> None:
         super().__init__(guards)
         self.lines: dict[sympy.Basic, str | None] = {}
+        self.layouts: set[frozenset[sympy.Basic]] = set()
+        """The two sides of each equality by which an operator may choose between a view and a copy."""
 
     @classmethod
-    def attach(cls, fake: Any) -> None:
+    def attach(cls, fake: Any) -> GuardLines:
         environment = fake.fake_mode.shape_env
-        environment.guards = cls(environment.guards)
+        environment.guards = guards = cls(environment.guards)
+        return guards
+
+    def note_layout(self, tensor: torch.Tensor) -> None:
+        if tensor.layout == torch.strided and not tensor.is_nested:
+            sizes, strides = (list(map(_expression, numbers)) for numbers in (tensor.shape, tensor.stride()))
+            for axis, stride in enumerate(strides):
+                self.layouts.add(frozenset((stride, sympy.Mul(*sizes[axis + 1 :]))))
 
     def append(self, guard: Any) -> None:
         self.lines.setdefault(guard.expr, source.describe(source.model_stack(hooks=__file__)))
         super().append(guard)
+
+
+def _expression(number: Any) -> sympy.Basic:
+    return number.node.expr if isinstance(number, torch.SymInt) else sympy.Integer(number)

@@ -24,6 +24,7 @@ from ..signature import Signature
 from .examples import Tensors, dtype_name
 from .guards import Guard, read_guards
 from .lines import GuardLines, NodeLines
+from .translations import TRANSLATIONS
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,7 @@ class _Flat(nn.Module):
             for other, other_index in others:
                 torch._check(inputs[name].shape[index] == inputs[other].shape[other_index])
         if self.result is None:
-            GuardLines.attach(tensors[0])
-            with NodeLines():
+            with NodeLines(GuardLines.attach(tensors[0])):
                 value = self.signature.call(self.model, inputs)
         else:  # a strict trace, in which Dynamo keeps whole stacks
             value = self.signature.call(self.model, inputs)
@@ -94,7 +94,13 @@ class Tracer:
             if not self._learned["dtypes"]:
                 raise ExportError("the model returns no tensor.", remedy="Return the tensors that the engine is for.")
             try:
-                translated = torch.onnx.export(program, opset_version=self._opset, optimize=False, verbose=False)
+                translated = torch.onnx.export(
+                    program,
+                    opset_version=self._opset,
+                    custom_translation_table=TRANSLATIONS,
+                    optimize=False,
+                    verbose=False,
+                )
             except Exception as error:
                 raise _translation_error(error) from error
         assert translated is not None and translated.exported_program is not None

@@ -9,7 +9,8 @@ import onnx
 import onnx_ir as ir
 
 from . import edit
-from .edit import Builder, argument, attribute, operand
+from .edit import INTEGERS, Builder, argument, attribute, operand
+from .sizes import floor_divide
 
 
 def decompose(model: ir.Model, opset: int, always: Collection[str]) -> None:
@@ -77,16 +78,74 @@ def _trilu(node: ir.Node, op: Builder) -> ir.Value:
     )
     diagonal = op("Sub", op("Unsqueeze", columns, op.constant([0])), op("Unsqueeze", rows, op.constant([1])))
     offset = argument(node, 1) or op.constant(0)
-    kept = op("GreaterOrEqual" if attribute(node, "upper", 1) else "LessOrEqual", diagonal, offset)
+    kept = op("Not", op("Less" if attribute(node, "upper", 1) else "Greater", diagonal, offset))
     return op("And", kept, x) if x.dtype == ir.DataType.BOOL else op("Where", kept, x, op.constant(0, x.dtype))
+
+
+def _or_equal(node: ir.Node, op: Builder) -> ir.Value:
+    return op("Or", op(node.op_type.removesuffix("OrEqual"), *node.inputs), op("Equal", *node.inputs))
+
+
+def _xor(node: ir.Node, op: Builder) -> ir.Value:
+    return op("And", op("Or", *node.inputs), op("Not", op("And", *node.inputs)))
+
+
+def _is_nan(node: ir.Node, op: Builder) -> ir.Value:
+    return op("Not", op("Equal", operand(node), operand(node)))
+
+
+def _reciprocal(node: ir.Node, op: Builder) -> ir.Value:
+    return op("Div", op.number(1), operand(node))
+
+
+def _signum(op: Builder, x: ir.Value, dtype: ir.DataType | None) -> ir.Value:
+    minus, zero, plus = (op.constant(number, dtype) for number in (-1, 0, 1))
+    return op("Where", op("Greater", x, zero), plus, op("Where", op("Less", x, zero), minus, zero))
+
+
+def _sign(node: ir.Node, op: Builder) -> ir.Value:
+    return _signum(op, operand(node), node.outputs[0].dtype)
+
+
+def _mod(node: ir.Node, op: Builder) -> ir.Value:
+    a, b, dtype = operand(node), operand(node, 1), node.outputs[0].dtype
+    if dtype in INTEGERS and not attribute(node, "fmod", 0):
+        return op("Sub", a, op("Mul", floor_divide(op, a, b, dtype), b))
+    signs = [_signum(op, x, dtype) for x in (a, b)]
+    a, b = op("Mul", a, signs[0]), op("Mul", b, signs[1])
+    quotient = op("Div", a, b) if dtype in INTEGERS else op("Floor", op("Div", a, b))
+    return op("Mul", op("Sub", a, op("Mul", quotient, b)), signs[0])
+
+
+def _gather_nd(node: ir.Node, op: Builder) -> ir.Value:
+    """One Gather, with the indexed axes made one."""
+    x, indices = operand(node), operand(node, 1)
+    depth = indices.shape[-1] if indices.shape is not None else None
+    if not isinstance(depth, int) or attribute(node, "batch_dims", 0):
+        raise edit.refusal(node, "has batch axes, or indexes an unknown number of axes")
+    assert indices.shape is not None
+    zero = flat = op.constant(0)
+    for axis in range(depth):
+        index, size = op("Gather", indices, op.constant(axis), axis=len(indices.shape) - 1), op.size(x, axis)
+        flat = op("Add", op("Mul", flat, size), op("Where", op("Less", index, zero), op("Add", index, size), index))
+    rest = [op("Reshape", op.size(x, axis), op.constant([1])) for axis in range(depth, edit.rank(node))]
+    return op("Gather", op("Reshape", x, op("Concat", op.constant([-1]), *rest, axis=0)), flat, axis=0)
 
 
 _RULES: dict[str, edit.Rule] = {
     "CastLike": _cast_like,
+    "GatherND": _gather_nd,
+    "GreaterOrEqual": _or_equal,
     "HardSwish": _hard_swish,
     "InstanceNormalization": _instance_norm,
     "IsInf": _is_inf,
+    "IsNaN": _is_nan,
     "LayerNormalization": _layer_norm,
+    "LessOrEqual": _or_equal,
     "Mish": _mish,
+    "Mod": _mod,
+    "Reciprocal": _reciprocal,
+    "Sign": _sign,
     "Trilu": _trilu,
+    "Xor": _xor,
 }

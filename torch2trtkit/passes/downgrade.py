@@ -1,4 +1,4 @@
-"""Converts a graph from opset 18 down to an opset from 13 to 17.
+"""Converts a graph from opset 18 down to an opset from 11 to 17.
 
 Each rule undoes one change to an operator's definition. An operator or attribute that the older opset lacks and that
 no rule covers is refused.
@@ -6,6 +6,7 @@ no rule covers is refused.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -13,7 +14,8 @@ import onnx
 import onnx_ir as ir
 
 from . import edit
-from .edit import Builder, argument, attribute, constant, operand
+from .edit import INTEGERS, Builder, argument, attribute, constant, operand
+from .sizes import spell_out_integer_extremes
 
 _NO_END = 2**31 - 1
 
@@ -22,6 +24,8 @@ def downgrade(model: ir.Model, opset: int, outdated: Collection[str]) -> None:
     """`outdated` are the operators to write in their oldest form whatever the opset."""
     for introduced, rules in _RULES.items():
         edit.apply(model, {op: rule for op, rule in rules.items() if opset < introduced or op in outdated})
+    if opset < 12:
+        spell_out_integer_extremes(model)
     for node in model.graph.all_nodes():
         if node.domain == "":
             _fit_schema(node, model.opset_imports[""], opset)
@@ -38,6 +42,11 @@ def _fit_schema(node: ir.Node, source: int, opset: int) -> None:
         if not default.name or attribute(node, name) != ir.serde.deserialize_attribute(default).value:
             raise edit.refusal(node, f"has {name}={attribute(node, name)!r}, which opset {opset} lacks")
         del node.attributes[name]
+    allowed = {constraint.type_param_str: constraint.allowed_type_strs for constraint in old.type_constraints}
+    for value, formal in zip(node.inputs, old.inputs):
+        dtype = value.dtype.name.lower() if value is not None and value.dtype is not None else None
+        if dtype and formal.type_str in allowed and f"tensor({dtype})" not in allowed[formal.type_str]:
+            raise edit.refusal(node, f"takes no {dtype} in opset {opset}")
     node.version = None
 
 
@@ -54,7 +63,7 @@ def _reduce(node: ir.Node, op: Builder) -> ir.Value:
     """Axes were an attribute."""
     axes = _constant_axes(node, 1)
     if not axes and attribute(node, "noop_with_empty_axes", 0):
-        if node.op_type not in ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd"):
+        if node.op_type not in ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"):
             raise edit.refusal(node, "reduces over no axis")
         return op("Identity", operand(node))
     return op(node.op_type, operand(node), axes=axes or None, keepdims=attribute(node, "keepdims", 1))
@@ -73,8 +82,8 @@ def _split(node: ir.Node, op: Builder) -> Sequence[ir.Value] | None:
         return op.node("Split", [x, parts], {"axis": axis}, count).outputs
     length = op("Gather", op("Shape", x), op.constant([axis % edit.rank(node)]))
     step = op("Div", op("Add", length, op.constant([count - 1])), op.constant([count]))
-    bounds = [op("Min", op("Mul", step, op.constant([number])), length) for number in range(count + 1)]
-    return [op("Slice", x, start, end, op.constant([axis])) for start, end in zip(bounds, bounds[1:])]  # noqa: RUF007
+    bounds = [op("Mul", step, op.constant([number])) for number in range(count + 1)]  # Slice clamps them
+    return [op("Slice", x, start, end, op.constant([axis])) for start, end in itertools.pairwise(bounds)]
 
 
 def _spread(op: Builder, values: ir.Value, filler: ir.Value, positions: list[int], length: int) -> ir.Value:
@@ -134,6 +143,57 @@ def _reshape(node: ir.Node, op: Builder) -> None:
         node.attributes.pop("allowzero", None)
 
 
+def _list_as_attribute(node: ir.Node, op: Builder) -> Sequence[ir.Value] | None:
+    """The axes of Squeeze and Unsqueeze, and the parts of Split, were attributes."""
+    x, listed = operand(node), constant(argument(node, 1))
+    if listed is not None:
+        edit.set_attribute(node, "split" if node.op_type == "Split" else "axes", listed.reshape(-1).tolist())
+    elif argument(node, 1) is not None:
+        if node.op_type != "Split":
+            raise edit.refusal(node, "has axes that are computed at run time")
+        bounds, axis = [op.constant([0])], op.constant([attribute(node, "axis", 0)])
+        for number in range(len(node.outputs)):
+            bounds.append(op("Add", bounds[-1], op("Gather", operand(node, 1), op.constant([number]))))
+        return [op("Slice", x, start, end, axis) for start, end in itertools.pairwise(bounds)]
+    node.resize_inputs(1)
+    return None
+
+
+def _softmax(node: ir.Node, op: Builder) -> ir.Value:
+    """It covered all axes from `axis` on."""
+    last = edit.rank(node) - 1
+    axis, order = attribute(node, "axis", -1) % (last + 1), list(range(last + 1))
+    if axis == last:
+        return op(node.op_type, operand(node), axis=last)
+    order[axis], order[last] = last, axis
+    return op("Transpose", op(node.op_type, op("Transpose", operand(node), perm=order), axis=last), perm=order)
+
+
+def _resize_inputs(node: ir.Node, op: Builder) -> None:
+    """The region and the scales could be empty, but not absent."""
+    for index in (1, 2):
+        if argument(node, index) is None:
+            node.replace_input_with(index, op.number([]))
+
+
+def _pow(node: ir.Node, op: Builder) -> None:
+    """The exponent had the type of the base."""
+    dtype = operand(node).dtype
+    if dtype is not None and operand(node, 1).dtype != dtype:
+        node.replace_input_with(1, op.cast(operand(node, 1), dtype))
+
+
+def _integer_clip(node: ir.Node, op: Builder) -> ir.Value | None:
+    x, dtype = operand(node), operand(node).dtype
+    if dtype not in INTEGERS:
+        return None
+    for index, extreme in ((1, "Max"), (2, "Min")):
+        if argument(node, index) is not None:
+            x = op(extreme, x, operand(node, index))
+            x.dtype = dtype
+    return op("Identity", x)
+
+
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 _RULES: dict[int, dict[str, edit.Rule]] = {  # by the opset that made the change
     18: {
@@ -147,4 +207,11 @@ _RULES: dict[int, dict[str, edit.Rule]] = {  # by the opset that made the change
     16: {"RoiAlign": _roi_align},
     15: {"Shape": _shape},
     14: {"Reshape": _reshape},
+    13: {
+        **dict.fromkeys(("Split", "Squeeze", "Unsqueeze"), _list_as_attribute),
+        **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), _softmax),
+        "ReduceSum": _reduce,
+        "Resize": _resize_inputs,
+    },
+    12: {"Clip": _integer_clip, "Pow": _pow},
 }

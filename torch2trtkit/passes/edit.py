@@ -13,6 +13,9 @@ from ..errors import ExportError
 
 KEEP_FP32 = "pkg.torch2trtkit.keep_fp32"
 """Node metadata: why the fp16 pass must leave the node alone."""
+COORDINATES = "pkg.torch2trtkit.coordinates"
+"""Node metadata: the arithmetic that leads to the node's inputs must stay in float32 too."""
+INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 
 
 class Builder:
@@ -38,6 +41,19 @@ class Builder:
         output = self("Constant", value=tensor)
         output.dtype, output.shape, output.const_value = dtype, ir.Shape(np.shape(value)), tensor
         return output
+
+    def number(self, value: Any) -> ir.Value:
+        return self.constant(value, ir.DataType.FLOAT)
+
+    def indicator(self, condition: ir.Value) -> ir.Value:
+        """1.0 or 0.0. TensorRT 7 cannot cast a boolean."""
+        return self("Where", condition, self.number(1), self.number(0))
+
+    def size(self, value: ir.Value, axis: int) -> ir.Value:
+        """The size of an axis, as a scalar."""
+        if value.shape is not None and isinstance(value.shape[axis], int):
+            return self.constant(value.shape[axis])
+        return self("Gather", self("Shape", value), self.constant(axis))
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         output = self("Cast", value, to=int(dtype))

@@ -9,9 +9,13 @@ from ..errors import ExportError
 from ..targets import Target
 from . import edit
 from .edit import attribute, constant, operand
+from .sizes import beyond_integer_arithmetic
 
 
 def check_limits(model: ir.Model, target: Target, opset: int) -> None:
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        if value.dtype == ir.DataType.UINT8 and not target.uint8:
+            raise ExportError(f"{target} has no uint8 inputs or outputs.", remedy="Export the model on floats.")
     problems = dict.fromkeys(
         f"{source.of_node(node)}\n  {node.op_type} {problem}"
         for node in model.graph.all_nodes()
@@ -22,6 +26,15 @@ def check_limits(model: ir.Model, target: Target, opset: int) -> None:
             f"the model needs operators that {target} cannot run correctly.",
             *problems,
             remedy="Write these lines with other operators, or move them out of the model.",
+        )
+
+
+def check_sizes(model: ir.Model, target: Target) -> None:
+    if lines := dict.fromkeys(map(source.of_node, beyond_integer_arithmetic(model))):
+        raise ExportError(
+            f"the model computes a size from floats or from data, and {target} can use only integer arithmetic there.",
+            *lines,
+            remedy="Use scale_size and divide_size from torch2trtkit.modules, or keep that axis static.",
         )
 
 
@@ -39,6 +52,8 @@ def _problem(node: ir.Node, target: Target, opset: int) -> str | None:
         return f"with reduction={attribute(node, 'reduction')!r} is refused, or runs as a plain overwrite"
     if op == "Resize" and attribute(node, "antialias", 0):
         return "with antialiasing is not supported"
+    if op == "Resize" and attribute(node, "mode") == "cubic" and not target.cubic_resize:
+        return "with cubic interpolation is not supported"
     if op == "TopK" and (k := constant(operand(node, 1))) is not None and k.item() > target.max_top_k:
         return f"keeps at most {target.max_top_k} elements, not {k.item()}"
     if op == "GridSample":

@@ -51,7 +51,7 @@ def to_fp16(model: ir.Model, ranges: Ranges) -> list[str]:
         edit.replace(node, results)
     tidy(model)
 
-    places = {source.of_node(node).splitlines()[-1]: why for node, why in kept.items() if floats(node.outputs)}
+    places = {source.of_node(node, "the model").splitlines()[-1]: kept[node] for node in kept if floats(node.outputs)}
     return [f"{place}: {why}" for place, why in places.items()]
 
 

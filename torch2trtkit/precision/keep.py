@@ -15,7 +15,6 @@ LARGEST = float(np.finfo(np.float16).max) / 4
 SMALLEST = float(np.finfo(np.float16).tiny)
 
 _HEAVY = {"Conv", "ConvTranspose", "Gemm", "GRU", "LSTM", "MatMul", "Einsum", "RNN"}
-_INTEGERS = {ir.DataType.INT32, ir.DataType.INT64}
 # The inputs that hold sizes or coordinates. fp16 cannot count past 2048.
 _COORDINATES = {"GridSample": (1,), "NonMaxSuppression": (0,), "Range": (0, 1, 2), "Resize": (1, 2), "RoiAlign": (1,)}
 # An epsilon or a mask keeps its meaning through the first set of operators, and matters at the second.
@@ -83,7 +82,7 @@ def _from_integers(graph: ir.Graph) -> Iterator[ir.Node]:
     exact: set[ir.Value] = set()
     for node in graph:
         inputs = floats(node.inputs)
-        starts = node.op_type == "Range" or (node.op_type == "Cast" and edit.operand(node).dtype in _INTEGERS)
+        starts = node.op_type == "Range" or (node.op_type == "Cast" and edit.operand(node).dtype in edit.INTEGERS)
         continues = any(value in exact for value in inputs) and all(v in exact or v.is_initializer() for v in inputs)
         if starts or (continues and not _has_weights(node)):
             if node.op_type not in ("Sin", "Cos"):  # their results are no longer positions
@@ -102,10 +101,11 @@ def _to_coordinates(graph: ir.Graph) -> set[ir.Node]:
     ends, values = set(), []
     for node in graph:
         rounds = node.op_type in ("Ceil", "Floor", "Round") or (
-            node.op_type == "Cast" and node.outputs[0].dtype in _INTEGERS
+            node.op_type == "Cast" and node.outputs[0].dtype in edit.INTEGERS
         )
         indices = (0,) if rounds else _COORDINATES.get(node.op_type, ())
         values += floats(edit.argument(node, index) for index in indices)
+        values += floats(node.inputs if edit.COORDINATES in node.metadata_props else ())
         if indices and node.op_type != "Resize":  # whose scales stay float32 whatever its data is
             ends.add(node)
     return ends | _upstream(values, {node for node in graph if node.op_type not in _HEAVY})

@@ -17,20 +17,24 @@ from ..errors import ExportError
 from ..files import Files, PathLike
 from ..manifest import Manifest
 from .launcher import Launcher
-from .module import ExportedModule, Tensors
+from .module import ExportedModule, OnLimit, Tensors
 
 _COPY_BUDGET = 512 * 2**20
 """TensorRT 8 gives a profile to one context only, so there each graph needs its own copy of the engine. The copies
 together may take this many bytes."""
 
 
-def load_engine(path: PathLike, *, device: torch.device | str | int | None = None, max_graphs: int = 8) -> nn.Module:
+def load_engine(
+    path: PathLike, *, device: torch.device | str | int | None = None, max_graphs: int = 8, on_limit: OnLimit = "raise"
+) -> nn.Module:
     """The engine at `path` as an nn.Module that is called like the model, from any thread, on the current stream.
 
     Args:
         path: An engine written by `export_engine`, with its manifest beside it.
         device: The GPU to run on. The default is torch's current one.
         max_graphs: How many input shapes may have a CUDA graph at one time. With 0, every call is a plain launch.
+        on_limit: What a call does when NMS hits a limit: "raise", "warn" or "ignore". Only the last lets it return
+            without waiting for the GPU.
     """
     if not isinstance(max_graphs, int) or max_graphs < 0:
         raise ExportError(f"`max_graphs` is {max_graphs!r}, but must be a whole number, 0 or more.")
@@ -67,12 +71,13 @@ def load_engine(path: PathLike, *, device: torch.device | str | int | None = Non
         elif not shared:
             max_graphs = min(max_graphs, _COPY_BUDGET // len(blob))
         plan_for_graph = open_plan if max_graphs and not shared else lambda: plan
-        return EngineModule(manifest, Launcher(plan, plan_for_graph, torch.device("cuda", index), max_graphs))
+        launcher = Launcher(plan, plan_for_graph, torch.device("cuda", index), max_graphs)
+    return EngineModule(manifest, launcher, on_limit)
 
 
 class EngineModule(ExportedModule):
-    def __init__(self, manifest: Manifest, launcher: Launcher) -> None:
-        super().__init__(manifest)
+    def __init__(self, manifest: Manifest, launcher: Launcher, on_limit: OnLimit) -> None:
+        super().__init__(manifest, on_limit)
         self._launcher = launcher
 
     def _run(self, inputs: Tensors) -> Tensors:

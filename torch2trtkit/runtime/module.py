@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, get_args
 
 import torch
 from torch import nn
@@ -15,13 +16,18 @@ from ..manifest import Manifest
 from ..signature import Signature
 
 Tensors = dict[str, torch.Tensor]
+OnLimit = Literal["raise", "warn", "ignore"]
 
 
 class ExportedModule(nn.Module, ABC):
     """Called like the model, and returns the same structure: on the CPU if every input is there, else on the GPU."""
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: Manifest, on_limit: OnLimit) -> None:
         super().__init__()
+        if on_limit not in get_args(OnLimit):
+            raise ExportError(f"`on_limit` is {on_limit!r}, but must be one of {get_args(OnLimit)}.")
+        self._on_limit = on_limit
+        self._limits = {spec.limit: spec for spec in manifest.report.nms if spec.limit and on_limit != "ignore"}
         self._signature, self._result, self._space = Signature(**manifest.signature), manifest.result, manifest.space
         self._dtypes = {spec.name: getattr(torch, spec.dtype) for spec in (*manifest.space.inputs, *manifest.outputs)}
         self.eval()
@@ -39,7 +45,17 @@ class ExportedModule(nn.Module, ABC):
                 inputs[name] = tensor.detach()
             on_cpu = on_cpu and tensor.is_cpu
         outputs = self._run(inputs)
-        return nesting.restore(self._result, {name: t.cpu() for name, t in outputs.items()} if on_cpu else outputs)
+        result = nesting.restore(self._result, {name: t.cpu() for name, t in outputs.items()} if on_cpu else outputs)
+        for name, spec in self._limits.items():  # last, as this waits for the GPU
+            if problem := spec.limit_hit(outputs[name].tolist()):
+                self._report_limit(problem, spec.line)
+        return result
+
+    def _report_limit(self, problem: str, line: str) -> None:
+        what = f"NMS hit a limit, so its detections may not be PyTorch's: {problem}."
+        if self._on_limit == "raise":
+            raise ExportError(what, line, remedy='Export again with that change, or load with on_limit="warn".')
+        warnings.warn(what, RuntimeWarning, stacklevel=5)  # the caller of the module
 
     def _profile(self, inputs: Mapping[str, torch.Tensor]) -> int:
         """The profile to run these inputs in. Raises if there is none."""

@@ -11,10 +11,10 @@ from ..errors import ExportError, summarize
 from ..files import Files, PathLike
 from ..manifest import Manifest
 from ..onnx_file import Session
-from .module import ExportedModule, Tensors
+from .module import ExportedModule, OnLimit, Tensors
 
 
-def load_onnx(path: PathLike) -> nn.Module:
+def load_onnx(path: PathLike, *, on_limit: OnLimit = "raise") -> nn.Module:
     """The CPU twin of `load_engine`. `path` is an export's ONNX file, or its engine."""
     path = Path(path)
     files = Files(path, has_engine=False)
@@ -23,14 +23,14 @@ def load_onnx(path: PathLike) -> nn.Module:
     manifest = Manifest.read(files)
     files = Files(files.main, has_engine=manifest.built_with is not None)
     manifest.check(files, "onnx", "weights")
-    return OnnxModule(files.onnx, manifest)
+    return OnnxModule(files.onnx, manifest, on_limit)
 
 
 class OnnxModule(ExportedModule):
-    def __init__(self, path: Path, manifest: Manifest) -> None:
-        super().__init__(manifest)
+    def __init__(self, path: Path, manifest: Manifest, on_limit: OnLimit) -> None:
+        super().__init__(manifest, on_limit)
         try:
-            self._session = Session(path, manifest.outputs)
+            self._session = Session(path, manifest.outputs, manifest.report.nms)
         except Exception as error:
             raise ExportError(
                 f"ONNX Runtime cannot load {path}.", summarize(error), remedy="Upgrade onnxruntime, or export again."

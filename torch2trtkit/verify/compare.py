@@ -7,12 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..report import Check, Report
+from ..report import OUTLIER, Check, Report
+from . import detections
 from .vectors import PYTORCH, Case
 
 TOLERANCES = {"fp32": 5e-5, "tf32": 5e-3, "fp16": 1e-2}
-_OUTLIER = 8
-"""The tolerance bounds the root mean square of the errors, and this many times it bounds every single one."""
 _FILL = 1e4
 """From this magnitude on, an output's extreme value is taken for a mask such as -1e9 and does not set the scale."""
 _SLICE = 16
@@ -21,14 +20,30 @@ _SLICE = 16
 
 def compare(cases: Sequence[Case], pair: tuple[str, str], tolerance: float, report: Report) -> None:
     """Adds a check to `report` for each output of each case. The first of `pair` is the reference."""
-    for output in cases[0].outputs[pair[0]]:
+    matches = {spec.name: detections.match(spec, cases, pair) for spec in report.nms}
+    for spec in report.nms:
+        report.checks += [
+            Check(pair, str(case), f"{spec.name} detections", tolerance, match.error, match.detail)
+            for case, match in zip(cases, matches[spec.name])
+        ]
+    for output in _ordinary_outputs(cases, report):
         references = [case.outputs[pair[0]][output] for case in cases]
         usual = float(np.median([_rms(_magnitudes(array)) for array in references]))
-        for case, expected in zip(cases, references):
+        checks, excused = [], []
+        for number, (case, expected) in enumerate(zip(cases, references)):
             # An output that cancels to about zero, as a small one can by chance, keeps its usual rounding errors.
             floor = usual if expected.size < _SLICE else usual / 10
-            error, detail = difference(expected, case.outputs[pair[1]][output], floor)
-            report.checks.append(Check(pair, str(case), output, tolerance, error, detail))
+            sources = [matches[spec.name][number] for spec in report.nms if output in spec.dependents]
+            actual, comparable = detections.align(expected, case.outputs[pair[1]][output], sources)
+            checks.append(Check(pair, str(case), output, tolerance, *difference(expected, actual, floor)))
+            if not (comparable or checks[-1].passed):
+                excused.append(checks[-1])
+        # A result such as the best box follows any accepted difference in the detections. It must match somewhere.
+        report.checks += [check for check in checks if check not in excused] or checks
+
+
+def _ordinary_outputs(cases: Sequence[Case], report: Report) -> list[str]:
+    return [name for name in cases[0].outputs[PYTORCH] if not any(name in spec.own_outputs for spec in report.nms)]
 
 
 def difference(expected: np.ndarray, actual: np.ndarray, floor: float = 0.0) -> tuple[float | None, str]:
@@ -46,7 +61,7 @@ def difference(expected: np.ndarray, actual: np.ndarray, floor: float = 0.0) -> 
     reference, other = (np.where(np.isinf(expected), 0, array).astype(np.float32) for array in (expected, actual))
     with np.errstate(over="ignore"):
         errors = np.abs(other - reference) / np.maximum(np.abs(reference), _scale(reference, floor))
-        worst = max(math.sqrt(np.square(errors).mean(dtype=np.float64)), float(errors.max()) / _OUTLIER)
+        worst = max(math.sqrt(np.square(errors).mean(dtype=np.float64)), float(errors.max()) / OUTLIER)
     return (worst if math.isfinite(worst) else None), _element(expected, actual, errors) if worst else ""
 
 
@@ -87,6 +102,7 @@ def require_match(cases: Sequence[Case], report: Report) -> None:
     if not report.failures:
         return
     pair = report.failures[0].pair
+    detections.require_within_limits(cases, pair[1], report)
     failures = [check for check in report.failures if check.pair == pair]
     lines = [
         f"{check.output} on {check.case}: {check.detail}"
@@ -112,10 +128,11 @@ def require_match(cases: Sequence[Case], report: Report) -> None:
     raise report.error(f"{pair[1]} differs from {pair[0]} ({report.precision} export).", *lines, remedy=remedy)
 
 
-def unproven_outputs(cases: Sequence[Case]) -> list[str]:
+def unproven_outputs(cases: Sequence[Case], report: Report) -> list[str]:
     """A note for each output whose match says nothing."""
     notes = []
-    for output, first in cases[0].outputs[PYTORCH].items():
+    for output in _ordinary_outputs(cases, report):
+        first = cases[0].outputs[PYTORCH][output]
         arrays = [array for case in cases if (array := case.outputs[PYTORCH][output]).size]
         uniform = all((array == arrays[0].flat[0]).all() for array in arrays)
         if uniform or all(np.array_equal(case.outputs[PYTORCH][output], first) for case in cases):

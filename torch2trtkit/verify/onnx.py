@@ -29,7 +29,7 @@ def check_onnx(
     onnx_file.save(model, files)
     case = None
     try:
-        session = onnx_file.Session(files.onnx, outputs)
+        session = onnx_file.Session(files.onnx, outputs, report.nms)
         for case in cases:
             arrays = session.run(case.inputs)
             observe(arrays)

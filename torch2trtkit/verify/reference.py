@@ -3,31 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
-from torch import nn
 
 from .. import nesting, source
 from ..capture import Captured
 from ..capture.examples import Examples, Tensors
 from ..capture.model import borrowed
+from ..capture.swapped import Swapped
 from ..errors import ExportError, summarize
+from ..nms import NmsSpec
 from .inputs import InputMaker
 from .plan import Point, plan
+from .recorder import NmsRecorder
 from .vectors import PYTORCH, Arrays, Case
 
 
-def reference_cases(model: nn.Module, examples: Examples, captured: Captured) -> list[Case]:
-    space = captured.space
+def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nms: Sequence[NmsSpec]) -> list[Case]:
+    """The reference is the model without replacements, but for what only a call of NMS inside one of them can give."""
+    model, space = swapped.original, captured.space
     maker = InputMaker(examples.inputs, space)
     points = plan(space, examples.shapes, captured.doubts)
 
+    def placed(case: Case) -> Tensors:
+        return {name: torch.tensor(case.inputs[name], device=like.device) for name, like in examples.inputs[0].items()}
+
     def run(point: Point, inputs: Tensors) -> Case:
         case = Case(point.name, point.profile, _arrays(inputs), clue=_clue(point, points[0], captured))
-        placed = {name: inputs[name].detach().to(like.device, copy=True) for name, like in examples.inputs[0].items()}
         try:
-            value = examples.signature.call(model, placed)
+            with NmsRecorder(nms) if nms else nullcontext() as recorder:
+                value = examples.signature.call(model, placed(case))
         except Exception as error:
             raise ExportError(
                 f"the model fails in PyTorch on {case}.",
@@ -41,6 +48,8 @@ def reference_cases(model: nn.Module, examples: Examples, captured: Captured) ->
             case.outputs[PYTORCH] = _arrays(nesting.flatten(captured.trace.result, value, "output", {}))
         except ExportError as error:
             raise ExportError(f"the model's result changes its form on {case}.", str(error), case.clue) from None
+        if recorder is not None and recorder.complete:
+            recorder.store(case)
         return case
 
     cases = []
@@ -57,6 +66,11 @@ def reference_cases(model: nn.Module, examples: Examples, captured: Captured) ->
             # The values may have had a structure that varying them broke.
             valid = case is not None and not any(np.isnan(array).any() for array in case.outputs[PYTORCH].values())
             cases.append(case if case and valid else run(point, maker.resized(shapes, number)))
+    for case in cases:
+        if nms and not case.candidates:
+            with swapped.applied() as root, NmsRecorder(nms) as recorder:
+                examples.signature.call(root, placed(case))
+            recorder.store(case)
     return cases
 
 

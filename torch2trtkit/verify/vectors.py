@@ -10,7 +10,8 @@ import numpy as np
 
 from ..errors import ExportError
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is format 2 without `candidates`."""
 PYTORCH, ONNX_RUNTIME, ENGINE = "PyTorch", "ONNX Runtime", "engine"
 Arrays = dict[str, np.ndarray]
 
@@ -24,6 +25,8 @@ class Case:
     """By runner."""
     clue: str = ""
     """What sets this case apart from the example, to show if only it fails."""
+    candidates: Arrays = field(default_factory=dict)
+    """What PyTorch gave to each call of NMS, as rows of image, box index, class, score, x1, y1, x2, y2."""
 
     def __str__(self) -> str:
         return f"{self.name} ({', '.join(f'{name} {list(array.shape)}' for name, array in self.inputs.items())})"
@@ -43,6 +46,7 @@ def save_cases(path: Path, cases: list[Case]) -> None:
             "profile": case.profile,
             "clue": case.clue,
             "inputs": store(case.inputs),
+            "candidates": store(case.candidates),
             "outputs": {runner: store(case.outputs[runner]) for runner in (PYTORCH, ONNX_RUNTIME)},
         }
         for case in cases
@@ -55,7 +59,7 @@ def save_cases(path: Path, cases: list[Case]) -> None:
 def load_cases(path: Path) -> list[Case]:
     with np.load(path, allow_pickle=False) as archive:
         index = json.loads(archive["index"].tobytes())
-        if index["format"] != FORMAT:
+        if index["format"] not in range(1, FORMAT + 1):
             raise ExportError(f"{path} has format {index['format']}, not {FORMAT}.", remedy="Upgrade torch2trtkit.")
 
         def fetch(keys: dict[str, str]) -> Arrays:
@@ -68,6 +72,7 @@ def load_cases(path: Path) -> list[Case]:
                 fetch(entry["inputs"]),
                 {runner: fetch(keys) for runner, keys in entry["outputs"].items()},
                 entry["clue"],
+                fetch(entry.get("candidates", {})),
             )
             for entry in index["cases"]
         ]

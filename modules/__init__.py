@@ -1,0 +1,19 @@
+"""Drop-in modules that export cleanly. They need torch and torchvision alone, and install as torch2trtkit.modules."""
+
+from .nms import NMS, Detections, IndexedDetections
+from .sizes import divide_size, pad_to_multiple, round_to_multiple, scale_size
+from .swap import register_replacement, swap_modules
+from .upsample import Upsample
+
+__all__ = [
+    "NMS",
+    "Detections",
+    "IndexedDetections",
+    "Upsample",
+    "divide_size",
+    "pad_to_multiple",
+    "register_replacement",
+    "round_to_multiple",
+    "scale_size",
+    "swap_modules",
+]

@@ -1,0 +1,38 @@
+"""The user's model with replacements in place, for as long as it is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import nn
+
+from .. import source
+from ..errors import ExportError, summarize
+from ..modules import Upsample, swap
+from ..targets import Target
+from .model import borrowed
+
+
+class Swapped:
+    """Unlike `swap_modules` this copies no weights, and works on models that cannot be copied."""
+
+    def __init__(self, model: nn.Module, target: Target) -> None:
+        self.original, self._target = model, target
+        self._made: swap.Replacements = {}
+        self.lines: list[str] = []
+        """What was swapped, once `applied` has been entered."""
+
+    @contextmanager
+    def applied(self) -> Iterator[nn.Module]:
+        with borrowed(self.original):
+            try:
+                root, self.lines = swap.swap_in_place(self.original, self._made)
+            except Exception as error:
+                raise ExportError(
+                    "a registered replacement could not be made.", source.of_exception(error), summarize(error)
+                ) from error
+            for module in root.modules():
+                if isinstance(module, Upsample):
+                    module._as_resize = self._target.fast_resize
+            yield root

@@ -1,0 +1,48 @@
+"""What an export records about each call of `modules.NMS`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+DOMAIN = "torch2trtkit"
+ROLES = ("count", "boxes", "scores", "classes", "indices")
+CANDIDATES_HIT, ROUNDS_HIT = 1, 2
+"""The bits of an image's entry in the `limit` output."""
+
+
+@dataclass(frozen=True)
+class NmsSpec:
+    name: str
+    line: str
+    form: str
+    reason: str
+    iou_threshold: float
+    score_threshold: float
+    class_agnostic: bool
+    max_candidates: int
+    max_rounds: int | None
+    outputs: dict[str, str]
+    """By role, the graph's output that holds the result just as NMS gave it."""
+    limit: str | None
+    """The output that is not 0 for an image whose result a limit may have changed. None if none can."""
+    dependents: list[str]
+    """The other outputs that are computed from the result."""
+
+    @property
+    def own_outputs(self) -> list[str]:
+        return [*self.outputs.values(), *filter(None, [self.limit])]
+
+    def limit_hit(self, flags: Sequence[int]) -> str | None:
+        """What the values of the `limit` output say."""
+        for image, flag in enumerate(flags):
+            if flag & CANDIDATES_HIT:
+                more = "max_candidates or " if self.form == "plain" else ""
+                return f"image {image} has over {self.max_candidates} candidates; raise NMS's {more}score_threshold"
+            if flag:
+                return f"image {image} has a chain of over {self.max_rounds} overlapping boxes; raise NMS's max_rounds"
+        return None
+
+    def __str__(self) -> str:
+        form = "EfficientNMS_TRT" if self.form == "plugin" else f"plain operators, {self.max_rounds} rounds"
+        return f"{form}, {self.max_candidates} candidates: {self.reason}"

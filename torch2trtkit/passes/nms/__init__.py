@@ -1,0 +1,120 @@
+"""Writes each call of `modules.NMS` in a form that the target runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from ... import source
+from ...errors import ExportError
+from ...nms import DOMAIN, ROLES, NmsSpec
+from ...shapes import TensorSpec
+from ...targets import Target
+from .. import edit
+from . import plain, plugin
+from .call import Call
+
+
+def lower_nms(
+    model: ir.Model, target: Target, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
+) -> tuple[list[NmsSpec], tuple[TensorSpec, ...]]:
+    """Returns the calls in order, and all outputs.
+
+    Each call adds an output that reports its limits. Parts of its result that the model changes or drops become outputs
+    too: detections can be matched only as NMS gave them.
+    """
+    graph, specs, all_outputs = model.graph, [], list(outputs)
+    nodes = [node for node in graph.all_nodes() if node.domain == DOMAIN]
+    if not nodes:
+        return [], tuple(outputs)
+    common.IdentityEliminationPass()(model)
+    common.OutputFixPass()(model)
+
+    def expose(value: ir.Value, name: str) -> str:
+        for output, spec in zip(graph.outputs, all_outputs):
+            if _origin(output) is value:
+                return spec.name
+        while any(spec.name == name for spec in (*inputs, *all_outputs)):
+            name += "_"
+        assert value.dtype is not None and value.shape is not None
+        graph.outputs.append(value)
+        sizes = tuple(size if isinstance(size, int) else None for size in value.shape)
+        all_outputs.append(TensorSpec(name, value.dtype.numpy().name, sizes))
+        return name
+
+    reached = {node: _reached(node) for node in nodes}
+    downstream = {n: [s.name for s, v in zip(outputs, graph.outputs) if v in values] for n, values in reached.items()}
+    for number, node in enumerate(nodes):
+        if node.graph is not graph:
+            raise edit.refusal(node, "is inside a branch or loop, from which it cannot report its limits")
+        call, name, line = Call.of(node), f"nms{number or ''}", source.of_node(node)
+        form, reason = _choose_form(node, call, target)
+        roles = ROLES if call.returns_indices else ROLES[:4]
+        names = {role: expose(value, f"{name}.{role}") for role, value in zip(roles, node.outputs)}
+
+        op = edit.Builder(node)
+        op.metadata.update({edit.KEEP_FP32: "boxes and scores of NMS", edit.COORDINATES: "1"})
+        if form == "plugin":
+            model.opset_imports[plugin.DOMAIN] = 1
+            candidates, rounds = target.max_nms_candidates, None
+            results, limit = plugin.write(op, call, candidates)
+        else:
+            candidates, rounds = max(call.max_candidates, call.max_detections), call.max_rounds
+            results, limit = plain.write(op, call, _candidates(node, call, target))
+        limit_name = None
+        if limit is not None:
+            limit.dtype, limit.shape = ir.DataType.INT32, ir.Shape([call.dimensions[0]])
+            limit_name = expose(limit, f"{name}.limit")
+        edit.replace(node, results)
+
+        thresholds = (call.iou_threshold, call.score_threshold, call.class_agnostic)
+        dependents = [output for output in downstream[node] if output not in names.values()]
+        specs.append(NmsSpec(name, line, form, reason, *thresholds, candidates, rounds, names, limit_name, dependents))
+    model.opset_imports.pop(DOMAIN, None)
+    common.NameFixPass()(model)
+    return specs, tuple(all_outputs)
+
+
+def _choose_form(node: ir.Node, call: Call, target: Target) -> tuple[str, str]:
+    if call.form == "plain":
+        return "plain", "as requested"
+    obstacle = plugin.obstacle(call, target)
+    if call.form == "plugin":
+        if obstacle:
+            raise ExportError(
+                f"NMS cannot be written as EfficientNMS_TRT: {obstacle}.",
+                source.of_node(node),
+                remedy='Leave `form` out, or pass form="plain".',
+            )
+        return "plugin", "as requested"
+    if obstacle is None and not target.nms_plugin_confirmed:
+        obstacle = f"the plugin is deprecated, and {target} may lack it"
+    return ("plain", obstacle) if obstacle else ("plugin", f"{target} has the plugin")
+
+
+def _candidates(node: ir.Node, call: Call, target: Target) -> int:
+    count = max(call.max_detections, min(call.max_candidates, call.pairs or call.max_candidates))
+    if count > target.max_top_k:
+        raise ExportError(
+            f"NMS would sort {count} candidates, and {target} sorts at most {target.max_top_k}.",
+            source.of_node(node),
+            remedy="Lower max_candidates and max_detections.",
+        )
+    return count
+
+
+def _origin(value: ir.Value) -> ir.Value:
+    node = value.producer()
+    return _origin(edit.operand(node)) if node is not None and node.op_type == "Identity" else value
+
+
+def _reached(start: ir.Node) -> set[ir.Value]:
+    found, pending = set(), [start]
+    while pending:
+        for value in pending.pop().outputs:
+            if value not in found:
+                found.add(value)
+                pending.extend(node for node in value.consumers() if node.op_type != "Shape")
+    return found

@@ -1,0 +1,52 @@
+"""The placeholder node that capture leaves for NMS."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from .. import edit
+
+
+@dataclass(frozen=True)
+class Call:
+    boxes: ir.Value
+    """Corners, [B, N, 4] or [B, N, C, 4]."""
+    scores: ir.Value
+    dimensions: ir.Shape
+    """B, N and C."""
+    returns_indices: bool
+    iou_threshold: float
+    score_threshold: float
+    max_detections: int
+    class_agnostic: bool
+    form: str
+    max_candidates: int
+    max_rounds: int
+
+    @classmethod
+    def of(cls, node: ir.Node) -> Call:
+        settings = {name: attribute.value for name, attribute in node.attributes.items()}
+        # torchvision compares a float32 overlap with a double, which is comparing it with the float32 at or below that.
+        exact = float(settings["iou_threshold"])
+        rounded = np.float32(exact)
+        settings["iou_threshold"] = float(rounded if float(rounded) <= exact else np.nextafter(rounded, np.float32(0)))
+        settings["class_agnostic"] = bool(settings["class_agnostic"])
+        scores, indices = edit.operand(node, 1), node.outputs[4]
+        assert scores.shape is not None
+        return cls(
+            edit.operand(node), scores, scores.shape, bool(indices.uses()) or indices.is_graph_output(), **settings
+        )
+
+    @property
+    def pairs(self) -> int | None:
+        """N * C, if it is fixed."""
+        _, boxes, classes = self.dimensions
+        return boxes * classes if isinstance(boxes, int) and isinstance(classes, int) else None
+
+    def candidates_per_image(self, op: edit.Builder) -> ir.Value:
+        """[B], as floats."""
+        above = op("Greater", self.scores, op.number(self.score_threshold))
+        return op("ReduceSum", op.indicator(above), op.constant([1, 2]), keepdims=0)

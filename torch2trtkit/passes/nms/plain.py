@@ -1,0 +1,93 @@
+"""Greedy NMS from operators that every target has, with no loop and no size that depends on the data.
+
+The K best candidates are sorted, and a K x K matrix says which suppresses which. Starting from all of them, each round
+keeps those that no candidate kept in the round before suppresses. A candidate depends only on better ones, so the rows
+before the first that changed in the last round are final. If those fill the result it is exact, whatever follows.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from ...nms import CANDIDATES_HIT, ROUNDS_HIT
+from ..edit import Builder
+from .call import Call
+
+FLOAT, INT32 = ir.DataType.FLOAT, ir.DataType.INT32
+
+
+def write(op: Builder, call: Call, k: int) -> tuple[list[ir.Value], ir.Value]:
+    """The five results, and the limits that each image hit."""
+    zero, threshold = op.number(0), op.number(call.score_threshold)
+    batch, boxes_each, classes = (op.size(call.scores, axis) for axis in range(3))
+    images = op("Reshape", op("Range", op.constant(0), batch, op.constant(1)), op.constant([-1, 1]))
+
+    def pick(table: ir.Value, rows_each: ir.Value, rows: ir.Value, *row_shape: int) -> ir.Value:
+        flat = op("Reshape", table, op.constant([-1, *row_shape]))
+        return op("Gather", flat, op("Add", rows, op("Mul", images, rows_each)), axis=0)
+
+    scores = op("Reshape", call.scores, op.constant([0, -1]))
+    scores = op("Where", op("Greater", scores, threshold), scores, threshold)  # NaN has no place in an order
+    padded = call.pairs is None or call.pairs < k
+    if padded:
+        filler = op("Add", op.cast(op("Mul", images, op.constant(0)), FLOAT), op.number([[call.score_threshold] * k]))
+        scores = op("Concat", scores, filler, axis=1)
+    scores, order = op.node("TopK", [scores, op.constant([k])], {"axis": 1}, 2).outputs
+    valid = op("Greater", scores, threshold)
+    if padded:
+        order = op("Where", valid, order, op.constant(0))
+    index = op("Div", order, classes)
+    label = op("Sub", order, op("Mul", index, classes))
+    if call.boxes.shape is not None and len(call.boxes.shape) == 4:
+        boxes = pick(call.boxes, op("Mul", boxes_each, classes), order, 4)
+    else:
+        boxes = pick(call.boxes, boxes_each, index, 4)
+
+    matrix = _suppression(op, call, boxes, label, k)
+    kept = start = op("Reshape", op.indicator(valid), op.constant([-1, 1, k]))
+    for _ in range(call.max_rounds):
+        previous, kept = kept, op("Relu", op("Sub", start, op("MatMul", kept, matrix)))
+
+    def weighted(flags: ir.Value) -> ir.Value:
+        """Larger for a better candidate, and 0 where the flag is."""
+        return op("Mul", op("Reshape", flags, op.constant([-1, k])), op.number([np.arange(k, 0, -1)]))
+
+    weights, rows = op.node("TopK", [weighted(kept), op.constant([call.max_detections])], {"axis": 1}, 2).outputs
+    used, each = op("Greater", weights, zero), op.constant(k)
+    used_boxes = op("Greater", op("Unsqueeze", weights, op.constant([2])), zero)
+    results = [
+        op.cast(op("ReduceSum", op.indicator(used), op.constant([1]), keepdims=1), INT32),
+        op("Where", used_boxes, pick(boxes, each, rows, 4), zero),
+        op("Where", used, pick(scores, each, rows), zero),
+        op.cast(op("Where", used, pick(label, each, rows), op.constant(0)), INT32),
+        op("Where", used, pick(index, each, rows), op.constant(0)),
+    ]
+
+    last = op("ReduceMin", weights, op.constant([1]), keepdims=0)  # 0 unless the result is full
+    changed = op("ReduceMax", weighted(op("Abs", op("Sub", kept, previous))), op.constant([1]), keepdims=0)
+    limit = op("Where", op("Greater", changed, last), op.number(ROUNDS_HIT), zero)
+    if call.pairs is None or call.pairs > k:
+        cut = op("And", op("Greater", call.candidates_per_image(op), op.number(k)), op("Less", last, op.number(0.5)))
+        limit = op("Add", limit, op("Where", cut, op.number(CANDIDATES_HIT), zero))
+    return results, op.cast(limit, INT32)
+
+
+def _suppression(op: Builder, call: Call, boxes: ir.Value, label: ir.Value, k: int) -> ir.Value:
+    """[B, K, K]: 1 where the row's candidate, if it is kept, suppresses the column's."""
+
+    def both_ways(values: ir.Value) -> list[ir.Value]:
+        return [op("Reshape", values, op.constant(shape)) for shape in ([-1, k, 1], [-1, 1, k])]
+
+    x1, y1, x2, y2 = (op("Slice", boxes, op.constant([n]), op.constant([n + 1]), op.constant([2])) for n in range(4))
+    width, height = (
+        op("Relu", op("Sub", op("Min", *both_ways(end)), op("Max", *both_ways(start))))
+        for start, end in ((x1, x2), (y1, y2))
+    )
+    shared = op("Mul", width, height)
+    areas = op("Add", *both_ways(op("Mul", op("Sub", x2, x1), op("Sub", y2, y1))))
+    hit = op("Greater", op("Div", shared, op("Sub", areas, shared)), op.number(call.iou_threshold))
+    hit = op("And", hit, op("Less", *both_ways(op.number(np.arange(k)))))
+    if not call.class_agnostic and call.dimensions[2] != 1:
+        hit = op("And", hit, op("Equal", *both_ways(op.cast(label, FLOAT))))
+    return op.indicator(hit)
