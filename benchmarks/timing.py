@@ -1,0 +1,41 @@
+"""Times calls on the GPU side by side."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+ROUNDS, CALLS = 10, 200
+Call = Callable[[], object]
+
+
+def _timings(call: Call) -> list[float]:
+    """Milliseconds from before each call until the GPU has finished it."""
+    times = []
+    for _ in range(CALLS):
+        start = time.perf_counter()
+        call()
+        torch.cuda.synchronize()
+        times.append((time.perf_counter() - start) * 1000)
+    return times
+
+
+@torch.inference_mode()
+def race(baselines: Mapping[str, Call], others: Mapping[str, Call]) -> None:
+    """Prints each call's time, and its speed-up over the fastest baseline."""
+    torch.backends.cudnn.benchmark = True
+    calls = {**baselines, **others}
+    for call in calls.values():
+        _timings(call)  # warm-up
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(ROUNDS):  # interleaved, so that a drift in clocks touches all alike
+        for name, call in calls.items():
+            times[name] += _timings(call)
+
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {ROUNDS * CALLS} calls each")
+    fastest = min(baselines, key=lambda name: statistics.median(times[name]))
+    for name, values in times.items():
+        median, p99 = statistics.median(values), statistics.quantiles(values, n=100)[98]
+        ratio = statistics.median(times[fastest]) / median
+        print(f"{name:32} median {median:.3f} ms  p99 {p99:.3f} ms  {ratio:.1f}x {fastest}", flush=True)

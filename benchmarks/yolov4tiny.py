@@ -1,0 +1,56 @@
+"""Times YOLOv4-tiny at batch 1, NMS and Python included: its engines against eager PyTorch with batched_nms.
+
+python -m benchmarks.yolov4tiny ENGINE [ENGINE ...]
+"""
+
+import copy
+from functools import partial
+from pathlib import Path
+
+import torch
+from torchvision.ops import batched_nms, box_convert
+
+from benchmarks.timing import race
+from examples.yolov4tiny import command
+from examples.yolov4tiny.folder import read_folder
+from examples.yolov4tiny.generate import find_data
+from examples.yolov4tiny.images import as_input, letterbox, open_image
+from examples.yolov4tiny.model import Detector
+from examples.yolov4tiny.weights import load_weights
+from torch2trtkit import load_engine
+
+
+def eager(detector: Detector, image: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    network, nms = detector.network, detector.nms
+    boxes, scores = (part[0] for part in network.decode(network(image)))
+    index, classes = torch.where(scores > nms.score_threshold)
+    boxes, scores = box_convert(boxes[index].float(), "cxcywh", "xyxy"), scores[index, classes].float()
+    kept = batched_nms(boxes, scores, classes, nms.iou_threshold)[: nms.max_detections]
+    return boxes[kept], scores[kept], classes[kept]
+
+
+def main() -> None:
+    parser = command.new_parser(__doc__, "data", "weights")
+    parser.add_argument("engines", nargs="+", type=Path)
+    arguments = parser.parse_args()
+    network = load_weights(arguments.weights)
+    folder = read_folder(find_data(arguments.data, arguments.weights.parent, network.size), network.names)
+    busiest = max(folder.held_out, key=lambda sample: len(sample.labels))
+    image = as_input([letterbox(open_image(busiest.image), network.size)]).cuda()
+
+    detector = Detector(network).cuda()
+    baselines = {
+        "eager fp32": partial(eager, detector, image),
+        "eager fp16": partial(eager, copy.deepcopy(detector).half(), image.half()),
+    }
+    engines = {}
+    for path in arguments.engines:
+        engines[path.name] = partial(load_engine(path), image)
+        engines[f"{path.name}, on_limit=ignore"] = partial(load_engine(path, on_limit="ignore"), image)
+        found = int(engines[path.name]().count)
+        print(f"{path.name} finds {found} objects, and PyTorch {len(eager(detector, image)[0])}")
+    race(baselines, engines)
+
+
+if __name__ == "__main__":
+    command.run(main)

@@ -1,0 +1,50 @@
+"""Trains YOLOv4-tiny, exports it in fp16, compares the export's mAP with PyTorch's, and draws some detections.
+
+python -m examples.yolov4tiny [--quick] [--data FOLDER] [--nms plugin plain]
+"""
+
+import sys
+from pathlib import Path
+
+from . import command
+from .detect import detect
+from .evaluate import evaluate
+from .export import FORMS, export
+from .folder import read_folder
+from .generate import find_data
+from .model import SIZE
+from .runner import choose_runner
+from .train import BATCH, STEPS, train
+
+_QUICK = (128, 250, 16)
+_LARGEST_GAP = 0.01
+
+
+def main() -> None:
+    parser = command.new_parser(__doc__, "data")
+    parser.add_argument("--quick", action="store_true", help="small images and few steps, for a CPU")
+    parser.add_argument("--nms", choices=FORMS, nargs="+", default=["auto"], help="an engine is made for each")
+    parser.add_argument("--out", type=Path, help=f"default: {command.OUT}, or {command.OUT}-quick")
+    arguments = parser.parse_args()
+    size, steps, batch = _QUICK if arguments.quick else (SIZE, STEPS, BATCH)
+    out = arguments.out or Path(f"{command.OUT}{'-quick' * arguments.quick}")
+
+    folder = read_folder(find_data(arguments.data, out, size))
+    network = train(folder, out / "weights.pth", size, steps, batch)
+    expected = evaluate(choose_runner(network), folder, size)
+    print(f"PyTorch: {expected}  on {len(folder.held_out)} held-out images")
+    for form in arguments.nms:
+        path = out / f"{form}.engine"
+        result = export(network, folder, path, form)
+        runs = result.status == "verified"
+        runner = choose_runner(network, engine=path) if runs else choose_runner(network, onnx=path)
+        measured = evaluate(runner, folder, size)
+        print(f"\n{result}\n\n{'engine' if runs else 'ONNX Runtime'}: {measured}")
+        if abs(measured.at_half - expected.at_half) > _LARGEST_GAP:
+            sys.exit(f"error: that is more than {_LARGEST_GAP} from PyTorch's mAP@0.5.")
+    busiest = max(folder.held_out, key=lambda sample: len(sample.labels))
+    detect(runner, network, busiest.image, out / "detections.png")
+
+
+if __name__ == "__main__":
+    command.run(main)

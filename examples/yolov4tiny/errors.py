@@ -1,0 +1,5 @@
+"""The example's own error."""
+
+
+class InputError(Exception):
+    """A file or an argument that cannot be used. The message names it."""

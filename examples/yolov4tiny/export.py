@@ -1,0 +1,53 @@
+"""Exports the detector, with decoding and NMS inside, to an engine for batches of 1 to 8.
+
+python -m examples.yolov4tiny.export [--data FOLDER] [--nms plugin|plain] [--engine PATH]
+"""
+
+from pathlib import Path
+
+from torch2trtkit import Export, export_engine, export_onnx
+
+from . import command
+from .folder import Folder, read_folder
+from .generate import find_data
+from .images import as_input, letterbox, open_image
+from .model import Detector, YoloV4Tiny
+from .runner import DEVICE
+from .weights import load_weights
+
+FORMS = ("auto", "plugin", "plain")
+BATCH = (1, 4, 8)
+
+
+def export(
+    network: YoloV4Tiny, folder: Folder, path: Path, form: str, precision: str = "fp16", target: str | None = None
+) -> Export:
+    """Verifies on held-out images with objects in them. A `path` that ends in .onnx gets no engine."""
+    chosen = sorted(folder.held_out, key=lambda sample: not sample.labels)[: BATCH[2]]
+    images = as_input([letterbox(open_image(sample.image), network.size) for sample in chosen]).to(DEVICE)
+    return (export_onnx if path.suffix == ".onnx" else export_engine)(
+        Detector(network, form=form).to(DEVICE),
+        images[:1],
+        path,
+        samples=[images],
+        dynamic_axes={"images": {0: BATCH}},
+        precision=precision,
+        target=target,
+    )
+
+
+def main() -> None:
+    parser = command.new_parser(__doc__, "data", "weights")
+    parser.add_argument("--engine", type=Path, help="default: NMS.engine beside the weights; .onnx stops at that file")
+    parser.add_argument("--nms", choices=FORMS, default="auto", help="default: %(default)s")
+    parser.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
+    parser.add_argument("--target", help="such as 10.3 or jetpack-4.6; default: the installed TensorRT")
+    arguments = parser.parse_args()
+    network, out = load_weights(arguments.weights), arguments.weights.parent
+    folder = read_folder(find_data(arguments.data, out, network.size), network.names)
+    path = arguments.engine or out / f"{arguments.nms}.engine"
+    print(export(network, folder, path, arguments.nms, arguments.precision, arguments.target))
+
+
+if __name__ == "__main__":
+    command.run(main)

@@ -1,0 +1,108 @@
+"""Finds the images, labels and class names in a folder, and which images are held out."""
+
+import math
+import os
+import warnings
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from .errors import InputError
+from .labels import Label, read_labels, read_text
+
+_IMAGES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+_HELD_OUT = (("val", "valid", "validation", "val2014", "val2017"), ("test",))
+
+
+class Sample(NamedTuple):
+    image: Path
+    labels: list[Label]
+
+
+class Folder(NamedTuple):
+    names: list[str]
+    train: list[Sample]
+    held_out: list[Sample]
+
+
+def read_folder(root: Path, names: Sequence[str] | None = None) -> Folder:
+    """`names` are the classes of the weights that the folder is read for, if there are any yet."""
+    files = _files(root)
+    images = [path for path in files if path.suffix.lower() in _IMAGES]
+    if not images:
+        raise InputError(f"there are no images in {root}.")
+    listed = _names(files)
+    if names and listed and list(names) != listed:
+        raise InputError(f"the classes of {root} are {listed}, but those of the weights are {list(names)}.")
+    names = list(names or listed)
+
+    texts = {_key(path): path for path in files if path.suffix.lower() == ".txt"}
+    paths = {image: _label_file(root, image, texts) for image in images}
+    samples = [Sample(image, read_labels(path, len(names) or None) if path else []) for image, path in paths.items()]
+    if not any(sample.labels for sample in samples):
+        raise InputError(f"no image in {root} has labels. Those of a.jpg go in a.txt, beside it or under labels/.")
+    used = set(filter(None, paths.values()))
+    folders = {path.parent for path in used} - {root}
+    strays = [path for path in texts.values() if path.parent in folders and path not in used]
+    if strays := [path for path in strays if path.name.lower() != "classes.txt"]:
+        warnings.warn(f"{len(strays)} label files have no image, such as {strays[0]}", stacklevel=2)
+    highest = max(label.category for sample in samples for label in sample.labels)
+    return Folder(names or [str(number) for number in range(highest + 1)], *_split(root, samples))
+
+
+def _files(root: Path) -> list[Path]:
+    """Without hidden ones, such as the ._a.jpg that macOS leaves."""
+    found: list[Path] = []
+    for folder, folders, names in os.walk(root, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        found += [Path(folder, name) for name in names if not name.startswith(".")]
+    return sorted(found)
+
+
+def _key(path: Path) -> tuple[str, str]:
+    return str(path.parent).lower(), path.stem
+
+
+def _label_file(root: Path, image: Path, texts: dict[tuple[str, str], Path]) -> Path | None:
+    parts = image.relative_to(root).parts
+    places = [index for index, part in enumerate(parts[:-1]) if part.lower() in ("images", "jpegimages")]
+    options = [*(root.joinpath(*parts[:index], "labels", *parts[index + 1 :]) for index in reversed(places)), image]
+    return next((texts[_key(path)] for path in options if _key(path) in texts), None)
+
+
+def _names(files: list[Path]) -> list[str]:
+    for path in sorted(files, key=lambda path: len(path.parts)):
+        if path.name.lower() == "classes.txt" or path.suffix.lower() == ".names":
+            return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+        if path.suffix.lower() in (".yaml", ".yml") and (names := _yaml_names(path)):
+            return names
+    return []
+
+
+def _yaml_names(path: Path) -> list[str]:
+    import yaml
+
+    try:
+        data = yaml.load(read_text(path), yaml.BaseLoader)  # which leaves a class called "no" a string
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+    names = data.get("names", []) if isinstance(data, dict) else []
+    if isinstance(names, dict):
+        names = [names.get(str(number)) for number in range(len(names))]
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"`names` in {path} must be a list, or be numbered from 0 with no gap.")
+    return names
+
+
+def _split(root: Path, samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """The folder's own validation or test images, or else a tenth that is chosen by name."""
+
+    def under(names: Sequence[str]) -> list[Sample]:
+        return [s for s in samples if any(part.lower() in names for part in s.image.relative_to(root).parts[:-1])]
+
+    validation, test = map(under, _HELD_OUT)
+    shuffled = sorted(samples, key=lambda sample: zlib.crc32(os.fsencode(sample.image.name)))
+    held_out = validation or test or shuffled[: math.ceil(len(samples) / 10)]
+    unseen = {sample.image for sample in (*held_out, *test)}
+    return [sample for sample in samples if sample.image not in unseen], held_out

@@ -1,0 +1,73 @@
+"""Brings images to the network's square, and boxes there and back."""
+
+import random
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+from torchvision.ops import box_area
+from torchvision.transforms.functional import pil_to_tensor
+
+from .errors import InputError
+from .folder import Sample
+
+
+class Placed(NamedTuple):
+    pixels: Tensor
+    """[3, size, size], uint8."""
+    scale: Tensor
+    offset: Tensor
+    """The corners of a box, in shares of the image, times `scale` plus `offset` are pixels of the square."""
+
+    def to_shares(self, boxes: Tensor) -> Tensor:
+        return ((boxes - self.offset) / self.scale).clamp(0, 1)
+
+
+def open_image(path: Path) -> Image.Image:
+    """Upright, as an annotation tool shows it."""
+    try:
+        with Image.open(path) as image:
+            return ImageOps.exif_transpose(image).convert("RGB")
+    except OSError as error:
+        raise InputError(f"cannot read the image {path}: {error.strerror or error}.") from error
+
+
+def letterbox(image: Image.Image, size: int, zoom: float = 1, place: Sequence[float] = (0.5, 0.5)) -> Placed:
+    """Keeps the aspect ratio, and fills the rest with grey."""
+    width, height = (max(1, round(side * zoom * size / max(image.size))) for side in image.size)
+    left, top = round((size - width) * place[0]), round((size - height) * place[1])
+    square = Image.new("RGB", (size, size), (114, 114, 114))
+    square.paste(image.resize((width, height), Image.Resampling.BILINEAR), (left, top))
+    return Placed(pil_to_tensor(square), torch.tensor([width, height] * 2), torch.tensor([left, top] * 2))
+
+
+def as_input(images: Sequence[Placed]) -> Tensor:
+    return torch.stack([image.pixels for image in images]).contiguous() / 255
+
+
+class Augmented(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
+    """`length` draws of the samples, each zoomed, moved and maybe mirrored. A draw depends on its index alone."""
+
+    def __init__(self, samples: Sequence[Sample], size: int, length: int) -> None:
+        self.samples, self.size, self.length = samples, size, length
+        self.rows = max(1, *(len(sample.labels) for sample in samples))
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+        """The pixels, and the targets as `yolo_loss` takes them."""
+        rng = random.Random(index)
+        sample = rng.choice(self.samples)
+        placed = letterbox(open_image(sample.image), self.size, rng.uniform(0.75, 1.2), (rng.random(), rng.random()))
+        pixels, labels = placed.pixels, torch.tensor(sample.labels).view(-1, 5)
+        whole = labels[:, 1:] * placed.scale + placed.offset
+        if rng.random() < 0.5:
+            pixels = pixels.flip(2)
+            whole[:, [0, 2]] = self.size - whole[:, [2, 0]]
+        boxes = whole.clamp(0, self.size)
+        visible = torch.cat([labels[:, :1], boxes], 1)[box_area(boxes) > 0.3 * box_area(whole)]
+        return pixels, torch.cat([visible, torch.zeros(self.rows - len(visible), 5)])

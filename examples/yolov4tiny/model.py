@@ -1,0 +1,105 @@
+"""The network of Darknet's yolov4-tiny.cfg, and the detector that adds decoding and NMS."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torch2trtkit.modules import NMS, Detections, Upsample
+
+SIZE = 416
+STRIDES = (32, 16)
+ANCHORS = (((81, 82), (135, 169), (344, 319)), ((10, 14), (23, 27), (37, 58)))
+"""Width and height in pixels at 416 x 416, for each head."""
+_REACH = 1.05
+"""Darknet's scale_x_y, which lets a centre reach the edge of its cell."""
+
+
+def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs), nn.LeakyReLU(0.1)
+    )
+
+
+class CspBlock(nn.Module):
+    """Doubles the channels and halves the size. Only half of the channels take the deep path."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.split = channels // 2
+        self.entry = convolution(channels, channels)
+        self.first, self.second = convolution(self.split, self.split), convolution(self.split, self.split)
+        self.merge = convolution(channels, channels, 1)
+        self.pool = nn.MaxPool2d(2)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The result, and the deep path's features at the input's size."""
+        x = self.entry(x)
+        first = self.first(x[:, self.split :])
+        features = self.merge(torch.cat([self.second(first), first], 1))
+        return self.pool(torch.cat([x, features], 1)), features
+
+
+class YoloV4Tiny(nn.Module):
+    """Takes RGB images from 0 to 1, [B, 3, size, size], and makes N predictions for each: one for a cell and anchor."""
+
+    corners: Tensor
+    strides: Tensor
+    anchors: Tensor
+
+    def __init__(self, names: Sequence[str], size: int = SIZE) -> None:
+        super().__init__()
+        self.names, self.size = list(names), size
+        self.width = 5 + len(names)
+        self.stem = nn.Sequential(convolution(3, 32, stride=2), convolution(32, 64, stride=2))
+        self.blocks = nn.ModuleList(CspBlock(channels) for channels in (64, 128, 256))
+        self.neck = nn.Sequential(convolution(512, 512), convolution(512, 256, 1))
+        self.lateral, self.upsample = convolution(256, 128, 1), Upsample(scale_factor=2)
+        self.coarse, self.fine = self._head(256, 512), self._head(384, 256)
+
+        rows = [
+            (column * stride, row * stride, stride, width * size / SIZE, height * size / SIZE)
+            for stride, anchors in zip(STRIDES, ANCHORS)
+            for row in range(size // stride)
+            for column in range(size // stride)
+            for width, height in anchors
+        ]
+        for name, table in zip(("corners", "strides", "anchors"), torch.tensor(rows).split([2, 1, 2], 1)):
+            self.register_buffer(name, table.clone(), persistent=False)
+
+    def _head(self, inputs: int, hidden: int) -> nn.Sequential:
+        last = nn.Conv2d(hidden, 3 * self.width, 1)
+        assert last.bias is not None
+        nn.init.constant_(last.bias[4 :: self.width], math.log(0.01))  # almost no cell holds an object
+        return nn.Sequential(convolution(inputs, hidden), last)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """[B, N, 5 + classes]: the logits of centre, size, objectness and each class."""
+        x = self.stem(images)
+        for block in self.blocks:
+            x, features = block(x)
+        x = self.neck(x)
+        maps = self.coarse(x), self.fine(torch.cat([self.upsample(self.lateral(x)), features], 1))
+        return torch.cat([one.permute(0, 2, 3, 1).unflatten(3, (3, self.width)).flatten(1, 3) for one in maps], 1)
+
+    def decode(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Centres and sizes in pixels, [B, N, 4], and scores, [B, N, classes]."""
+        shares = logits.sigmoid()
+        centres = self.corners + (shares[..., :2] * _REACH - (_REACH - 1) / 2) * self.strides
+        sizes = logits[..., 2:4].clamp(-8, 8).exp() * self.anchors
+        return torch.cat([centres, sizes], 2), shares[..., 4:5] * shares[..., 5:]
+
+
+class Detector(nn.Module):
+    """What is exported: images in, detections out. `options` are those of `NMS`."""
+
+    def __init__(self, network: YoloV4Tiny, score_threshold: float = 0.05, **options: Any) -> None:
+        super().__init__()
+        self.network = network
+        self.nms = NMS(0.45, score_threshold, box_format="cxcywh", **options)
+        self.eval()
+
+    def forward(self, images: Tensor) -> Detections:
+        return self.nms(*self.network.decode(self.network(images)))

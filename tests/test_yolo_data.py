@@ -1,0 +1,115 @@
+"""The example's reader of folders in YOLO's text format."""
+
+import re
+
+import pytest
+import torch
+from PIL import Image
+
+from examples.yolov4tiny.errors import InputError
+from examples.yolov4tiny.folder import Sample, read_folder
+from examples.yolov4tiny.images import Augmented, letterbox, open_image
+from examples.yolov4tiny.labels import read_labels
+
+TEXT = "0 0.5 0.5 0.5 0.25\n1 0.25 0.75 0.5 0.5\n"
+LABELS = [(0, 0.25, 0.375, 0.75, 0.625), (1, 0, 0.5, 0.5, 1)]
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text, encoding="utf-8")
+    return root
+
+
+def counts(samples):
+    return {sample.image.name: len(sample.labels) for sample in samples}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        TEXT.replace("\n", "\r\n").encode(),
+        TEXT.replace("\n", "\r").encode(),
+        TEXT.replace("\n", "\r\r\n").encode() + b"\x1a",
+        TEXT.encode("utf-8-sig") * 2,
+        TEXT.encode("utf-16"),
+        "\n  0\t0.5  .5\xa05e-1 0.25 \n\n# café\n1.0 0.25 0.75 0.5 0.5  # the second".encode("cp1252"),
+    ],
+)
+def test_labels_as_people_save_them(data, tmp_path):
+    (tmp_path / "a.txt").write_bytes(data)
+    assert read_labels(tmp_path / "a.txt") == LABELS
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("0 0.5 0.5 0.5", "not 4 fields"),
+        ("0 0.1 0.1 0.2 0.1 0.2 0.2", "polygons"),
+        ("0 0,5 0,5 0,5 0,5", "decimals with a point"),
+        ("cat 0.5 0.5 0.5 0.5", "'cat' is not a number"),
+        ("0 nan 0.5 0.5 0.5", "'nan' is not a number"),
+        ("-1 0.5 0.5 0.5 0.5", "whole number from 0"),
+        ("2 0.5 0.5 0.5 0.5", "the classes are 0 to 1"),
+        ("0 120 80 30 40", "not in pixels"),
+        ("0 0.5 0.5 0 0.5", "more than 0"),
+    ],
+)
+def test_a_bad_line_is_named_by_file_and_number(line, message, tmp_path):
+    (tmp_path / "a.txt").write_bytes(f"{TEXT}\n{line}\n".replace("\n", "\r\n").encode())
+    with pytest.raises(InputError, match=f"^{re.escape(str(tmp_path / 'a.txt'))}:4: .*{message}"):
+        read_labels(tmp_path / "a.txt", classes=2)
+
+
+@pytest.mark.parametrize(
+    ("image", "label", "names"),
+    [
+        ("images/{}/", "labels/{}/", {"data.yaml": "names:\n  1: no\n  0: café\n"}),
+        ("{}/Images/", "{}/labels/", {"data.yaml": "nc: 2\nnames: [café, 'no']\n"}),
+        ("{}/", "{}/", {"obj.names": "café\r\nno\r\n\r\n"}),
+        ("{}/", "{}/", {"train/classes.txt": "café\nno"}),
+    ],
+)
+def test_layouts(image, label, names, tmp_path):
+    images = [("train", "a.v1.JPG"), ("train", "bare.png"), ("train", "._a.jpg"), ("valid", "b.jpg"), ("test", "c.jpg")]
+    files = {image.format(split) + name: "" for split, name in images}
+    files |= {label.format("train") + "a.v1.txt": TEXT, label.format("valid") + "b.txt": TEXT[:19]}
+    folder = read_folder(write(tmp_path, files | names))
+    assert folder.names == ["café", "no"]
+    assert (counts(folder.train), counts(folder.held_out)) == ({"a.v1.JPG": 2, "bare.png": 0}, {"b.jpg": 1})
+
+
+def test_a_flat_folder_holds_out_a_tenth(tmp_path):
+    folder = read_folder(write(tmp_path, {f"{n}.{end}": TEXT for n in range(20) for end in ("jpg", "txt")}))
+    assert folder.names == ["0", "1"] and (len(folder.train), len(folder.held_out)) == (18, 2)
+    assert not set(counts(folder.train)) & set(counts(folder.held_out))
+
+
+def test_folders_that_cannot_be_used(tmp_path):
+    with pytest.raises(InputError, match="no images"):
+        read_folder(tmp_path / "missing")
+    with pytest.raises(InputError, match=r"no image in .* has labels"):
+        read_folder(write(tmp_path, {"images/a.jpg": "", "labels/A_1.txt": TEXT, "classes.txt": "a\nb"}))
+    with pytest.warns(UserWarning, match=r"1 label files have no image, such as .*A_1\.txt"):
+        read_folder(write(tmp_path, {"labels/a.txt": TEXT}))
+    with pytest.raises(InputError, match="those of the weights"):
+        read_folder(tmp_path, ["b", "a"])
+    with pytest.raises(InputError, match=r"cannot read the image .*a\.jpg"):
+        open_image(tmp_path / "images/a.jpg")
+
+
+def test_boxes_follow_their_pixels(tmp_path):
+    upright = Image.new("L", (200, 120))
+    upright.paste(255, (50, 45, 150, 75))
+    exif = Image.Exif()
+    exif[0x0112] = 6  # as a phone stores a photograph: turned, with a note to turn it back
+    upright.rotate(90, expand=True).save(tmp_path / "a.png", exif=exif)
+    (tmp_path / "a.txt").write_text(TEXT[:19])
+    draws = Augmented([Sample(tmp_path / "a.png", read_labels(tmp_path / "a.txt"))], 64, 20)
+    for index in range(len(draws)):
+        pixels, targets = draws[index]
+        rows, columns = torch.where(pixels[0] > 127)
+        found = torch.stack([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
+        assert (targets[0, 1:] - found).abs().max() <= 1
+    assert letterbox(upright, 100).to_shares(torch.tensor([25, 42.5, 75, 57.5])).tolist() == list(LABELS[0][1:])
