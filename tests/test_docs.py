@@ -24,3 +24,12 @@ def test_readme(tmp_path, monkeypatch, best_status):
 
 def test_exporting():
     assert run_examples("docs/exporting.md")["build"].workspace == 2**32
+
+
+def test_modules():
+    names = run_examples("docs/modules.md")
+    assert names["doubled"].equal(names["matched"]) and type(names["swapped"][1]).__name__ == "Hardtanh"
+
+
+def test_detection():
+    assert run_examples("docs/detection.md")["first_image"].shape == (100, 4)

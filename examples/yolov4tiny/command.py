@@ -1,6 +1,7 @@
 """The arguments and the error handling that the scripts share."""
 
 import argparse
+import io
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -33,6 +34,8 @@ def positive(text: str) -> int:
 
 
 def run(main: Callable[[], None]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a class name may have letters that the console lacks
     try:
         main()
     except (InputError, ExportError, OSError) as error:

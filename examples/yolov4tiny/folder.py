@@ -32,7 +32,7 @@ def read_folder(root: Path, names: Sequence[str] | None = None) -> Folder:
     images = [path for path in files if path.suffix.lower() in _IMAGES]
     if not images:
         raise InputError(f"there are no images in {root}.")
-    listed = _names(files)
+    listed = [" ".join(name.split()) for name in _names(files)]
     if names and listed and list(names) != listed:
         raise InputError(f"the classes of {root} are {listed}, but those of the weights are {list(names)}.")
     names = list(names or listed)
@@ -74,7 +74,7 @@ def _label_file(root: Path, image: Path, texts: dict[tuple[str, str], Path]) -> 
 def _names(files: list[Path]) -> list[str]:
     for path in sorted(files, key=lambda path: len(path.parts)):
         if path.name.lower() == "classes.txt" or path.suffix.lower() == ".names":
-            return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+            return [line for line in read_text(path).splitlines() if line.strip()]
         if path.suffix.lower() in (".yaml", ".yml") and (names := _yaml_names(path)):
             return names
     return []
