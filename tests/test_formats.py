@@ -2,18 +2,20 @@
 
 from pathlib import Path
 
-import pytest
 import torch
 
 from torch2trtkit import load_onnx
 from torch2trtkit.files import Files
 from torch2trtkit.manifest import Manifest
-from torch2trtkit.verify.vectors import load_cases
+from torch2trtkit.modules import NMS
+from torch2trtkit.verify.compare import compare
+from torch2trtkit.verify.vectors import ONNX_RUNTIME, PYTORCH, load_cases
+
+DATA = Path(__file__).with_name("data")
 
 
-@pytest.mark.parametrize("folder", sorted(Path(__file__).with_name("data").glob("format*")), ids=lambda path: path.name)
-def test_a_stored_export(folder):
-    files = Files(folder / "model.engine", has_engine=True)
+def test_format_1():
+    files = Files(DATA / "format1" / "model.engine", has_engine=True)
     manifest = Manifest.read(files)
     manifest.check(files, "onnx", "weights", "vectors")
     assert (manifest.status, manifest.built_with.package, manifest.report.tolerance) == ("built", "tensorrt_rtx", 0.01)
@@ -28,3 +30,18 @@ def test_a_stored_export(folder):
         assert torch.equal(torch.from_numpy(case.outputs["PyTorch"]["sum"]), (a + b) * 2)
         torch.testing.assert_close(result["sum"], (a + b) * 2, rtol=1e-2, atol=1e-2)
         assert result["more"] == (None, len(a))
+
+
+def test_format_2():
+    files = Files(DATA / "format2" / "model.onnx", has_engine=False)
+    manifest = Manifest.read(files)
+    manifest.check(files, "onnx", "weights", "vectors")
+    report, loaded, cases = manifest.report, load_onnx(files.onnx), load_cases(files.vectors)
+    assert [spec.form for spec in report.nms] == ["plugin"] and len(cases) == len(report.checks) == 3
+    for case in cases:
+        inputs = [torch.from_numpy(case.inputs[name]) for name in ("boxes", "scores")]
+        torch.testing.assert_close(loaded(*inputs), NMS(max_detections=4)(*inputs))
+
+    cases[0].outputs[ONNX_RUNTIME][report.nms[0].outputs["boxes"]] += 1
+    compare(cases, (PYTORCH, ONNX_RUNTIME), report.tolerance, report)
+    assert [check.case for check in report.failures] == [str(cases[0])]
