@@ -20,7 +20,7 @@ from .model import SIZE, STRIDES, YoloV4Tiny
 from .runner import DEVICE
 from .weights import load_weights, save_weights
 
-STEPS, BATCH = 1500, 32
+STEPS, BATCH = 600, 32
 
 
 def train(folder: Folder, weights: Path, size: int = SIZE, steps: int = STEPS, batch: int = BATCH) -> YoloV4Tiny:
