@@ -38,7 +38,8 @@ class NMS(nn.Module):
     """Greedy non-maximum suppression of a batch, equal to torchvision's `batched_nms` on each image.
 
     Every pair of a box and a class is a candidate, so a box may come out under several classes. Among equal scores the
-    earlier pair goes first in PyTorch; an engine may choose otherwise.
+    earlier pair goes first in PyTorch; an engine may choose otherwise. torchvision requires x1 < x2 and y1 < y2; here,
+    as in TensorRT's plugin, any two opposite corners are a box.
 
     Args:
         iou_threshold: A candidate is dropped if its overlap with a better, kept one is above this.
@@ -141,13 +142,14 @@ def _nms(
         score, order = table[index, label].sort(descending=True, stable=True)
         index, label = index[order], label[order]
         box = (boxes[image, index, label] if boxes.ndim == 4 else boxes[image, index]).to(dtype)
+        ordered = torch.cat([box[:, :2].minimum(box[:, 2:]), box[:, :2].maximum(box[:, 2:])], 1)
         # Class by class: batched_nms moves the classes apart, which rounds coordinates and fails for negative ones.
         group = torch.zeros_like(label) if class_agnostic else label
         rank = -torch.arange(len(score), dtype=dtype, device=score.device)
         kept = torch.zeros_like(label, dtype=torch.bool)
         for one in group.unique():
             members = torch.where(group == one)[0]
-            kept[members[nms(box[members], rank[members], iou_threshold)]] = True
+            kept[members[nms(ordered[members], rank[members], iou_threshold)]] = True
         rows = torch.where(kept)[0][:max_detections]
         outputs[0][image] = len(rows)
         for output, values in zip(outputs[1:], (box, score, label, index)):

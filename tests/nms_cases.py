@@ -14,6 +14,13 @@ def scene(seed, batch=2, boxes=40, classes=3, per_class=False, extent=60):
     return torch.cat([low, high], -1).float(), scores.view(batch, boxes, classes)
 
 
+def turned(boxes):
+    """The same rectangles, three in four of them given by another pair of opposite corners."""
+    orders = torch.tensor([[0, 1, 2, 3], [2, 1, 0, 3], [0, 3, 2, 1], [2, 3, 0, 1]])
+    rows = boxes.view(-1, 4)
+    return rows.gather(1, orders[torch.arange(len(rows)) % 4]).view_as(boxes)
+
+
 def chain(length):
     """Each box overlaps only its neighbours, and is better than the next. Greedy NMS keeps every second one."""
     left = torch.arange(length) * 2.0

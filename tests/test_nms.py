@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from nms_cases import assert_is_torchvisions, chain, reference, scene
+from nms_cases import assert_is_torchvisions, chain, reference, scene, turned
 from torchvision.ops import box_convert
 
 from torch2trtkit.modules import NMS
@@ -34,6 +34,13 @@ def test_centre_boxes_come_out_as_corners(inputs):
     boxes, scores = inputs
     nms = NMS(box_format="cxcywh")
     assert_is_torchvisions(nms(box_convert(boxes, "xyxy", "cxcywh"), scores), nms, boxes, scores)
+
+
+def test_any_two_opposite_corners_are_a_box():
+    (boxes, scores), nms = scene(0), NMS(return_indices=True)
+    result = nms(turned(boxes), scores)
+    assert torch.equal(result.indices, nms(boxes, scores).indices)
+    assert torch.equal(result.boxes[0, :9], turned(boxes)[0, result.indices[0, :9]])
 
 
 @pytest.mark.parametrize("per_class", [False, True])

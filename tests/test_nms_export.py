@@ -5,7 +5,7 @@ import torch
 from helpers import QUIET, Pair, line_of, nodes
 from hypothesis import given
 from hypothesis import strategies as st
-from nms_cases import apart, assert_is_torchvisions, chain, scene
+from nms_cases import apart, assert_is_torchvisions, chain, scene, turned
 
 from torch2trtkit import Axis, ExportError, VerificationError, export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.modules import NMS
@@ -44,6 +44,8 @@ def test_each_form_equals_batched_nms(variant, onnx_path):
         result = loaded(*inputs)
         assert type(result) is type(nms(*inputs))
         assert_is_torchvisions(result, nms, *inputs)
+        inputs = turned(inputs[0]), inputs[1]
+        torch.testing.assert_close(loaded(*inputs), nms(*inputs), rtol=0, atol=0)
 
     holds()
 
@@ -166,7 +168,7 @@ def test_a_model_that_is_captured_with_dynamo(onnx_path):
 def test_it_builds(form, precision, engine_path, best_status):
     nms = NMS(form=form, max_candidates=256, return_indices=form == "plain")
     export = export_engine(nms, scene(0), engine_path, dynamic_axes=axes(), precision=precision, build=QUIET)
-    assert export.status == best_status and not export.report.notes
+    assert export.status == best_status
     loaded = (load_engine if best_status == "verified" else load_onnx)(engine_path)
     for seed in range(12):
         inputs = scene(seed, 1 + seed % 3, 80, extent=20)

@@ -34,6 +34,6 @@ def pin_fp32(trt: Any, network: Any, config: Any, is_fp32: Mapping[str, bool]) -
 
 
 def relax_pins(trt: Any, config: Any) -> None:
-    """Keeps each pin that a kernel exists for. Some layers, such as the native NMS of 8.5, build with no pin only."""
+    """Keeps each pin that a kernel exists for. On 8.5, EfficientNMS_TRT does not build under a strict one."""
     config.clear_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
     config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)

@@ -138,7 +138,8 @@ class _Judge:
 
     def _overlaps(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Intersection over union, and minus infinity for two that can never suppress one another."""
-        a, b = first[:, None, 4:], second[None, :, 4:]
+        a, b = (np.sort(rows[:, 4:].reshape(-1, 2, 2), axis=1).reshape(-1, 4) for rows in (first, second))
+        a, b = a[:, None], b[None]
         with np.errstate(all="ignore"):
             shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
             overlap = shared / ((a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - shared)

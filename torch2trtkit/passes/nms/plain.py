@@ -79,7 +79,8 @@ def _suppression(op: Builder, call: Call, boxes: ir.Value, label: ir.Value, k: i
     def both_ways(values: ir.Value) -> list[ir.Value]:
         return [op("Reshape", values, op.constant(shape)) for shape in ([-1, k, 1], [-1, 1, k])]
 
-    x1, y1, x2, y2 = (op("Slice", boxes, op.constant([n]), op.constant([n + 1]), op.constant([2])) for n in range(4))
+    edges = [op("Slice", boxes, op.constant([n]), op.constant([n + 1]), op.constant([2])) for n in range(4)]
+    x1, y1, x2, y2 = (op(extreme, *edges[axis::2]) for extreme in ("Min", "Max") for axis in (0, 1))
     width, height = (
         op("Relu", op("Sub", op("Min", *both_ways(end)), op("Max", *both_ways(start))))
         for start, end in ((x1, x2), (y1, y2))

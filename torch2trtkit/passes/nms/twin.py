@@ -60,7 +60,8 @@ def _step(boxes: ir.Value, groups: ir.Value, order: ir.Value, iou_threshold: flo
     op = Builder(again)
 
     def corners(values: ir.Value) -> list[ir.Value]:
-        return [op("Slice", values, op.constant([n]), op.constant([n + 2]), op.constant([2])) for n in (0, 2)]
+        given = [op("Slice", values, op.constant([n]), op.constant([n + 2]), op.constant([2])) for n in (0, 2)]
+        return [op("Min", *given), op("Max", *given)]
 
     def area(low: ir.Value, high: ir.Value) -> ir.Value:
         sides = op("Relu", op("Sub", high, low))
