@@ -12,11 +12,8 @@ from torchvision.ops import batched_nms, box_convert
 
 from benchmarks.timing import race
 from examples.yolov4tiny import command
-from examples.yolov4tiny.folder import read_folder
-from examples.yolov4tiny.generate import find_data
 from examples.yolov4tiny.images import as_input, letterbox, open_image
 from examples.yolov4tiny.model import Detector
-from examples.yolov4tiny.weights import load_weights
 from torch2trtkit import load_engine
 
 
@@ -33,8 +30,7 @@ def main() -> None:
     parser = command.new_parser(__doc__, "data", "weights")
     parser.add_argument("engines", nargs="+", type=Path)
     arguments = parser.parse_args()
-    network = load_weights(arguments.weights)
-    folder = read_folder(find_data(arguments.data, arguments.weights.parent, network.size), network.names)
+    network, folder = command.load(arguments)
     busiest = max(folder.held_out, key=lambda sample: len(sample.labels))
     image = as_input([letterbox(open_image(busiest.image), network.size)]).cuda()
 

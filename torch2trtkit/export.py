@@ -188,6 +188,6 @@ def _checked_onnx(
     report.notes += [
         *tie_notes(declared, space),
         *target.narrowed((*space.inputs, *outputs)),
+        *unproven_outputs(cases, report),
     ]
-    report.notes += unproven_outputs(cases, report)
     return graph, Manifest("onnx", space, outputs, asdict(examples.signature), captured.trace.result, report), cases

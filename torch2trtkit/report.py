@@ -11,9 +11,6 @@ from typing import Any
 from .errors import VerificationError
 from .nms import NmsSpec
 
-OUTLIER = 8
-"""A tolerance bounds the root mean square of the errors, and this many times it bounds every single one."""
-
 
 @dataclass(frozen=True)
 class Check:

@@ -9,6 +9,10 @@ from pathlib import Path
 from torch2trtkit import ExportError
 
 from .errors import InputError
+from .folder import Folder, read_folder
+from .generate import find_data
+from .model import YoloV4Tiny
+from .weights import load_weights
 
 OUT = Path("out/yolov4tiny")
 
@@ -25,6 +29,12 @@ def new_parser(description: str | None, *options: str) -> argparse.ArgumentParse
         runner.add_argument("--engine", type=Path, help="run this engine instead of PyTorch")
         runner.add_argument("--onnx", type=Path, help="run the ONNX file of this export instead of PyTorch")
     return parser
+
+
+def load(arguments: argparse.Namespace) -> tuple[YoloV4Tiny, Folder]:
+    """What --weights and --data name."""
+    network = load_weights(arguments.weights)
+    return network, read_folder(find_data(arguments.data, arguments.weights.parent, network.size), network.names)
 
 
 def positive(text: str) -> int:

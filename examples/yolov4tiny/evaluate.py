@@ -15,11 +15,9 @@ from . import command
 from .detect import find
 from .errors import InputError
 from .export import BATCH
-from .folder import Folder, read_folder
-from .generate import find_data
+from .folder import Folder
 from .images import open_image
 from .runner import Runner, choose_runner
-from .weights import load_weights
 
 
 class Precision(NamedTuple):
@@ -68,8 +66,7 @@ def _coco(folder: Folder, entries: list[dict[str, Any]]) -> COCO:
 
 def main() -> None:
     arguments = command.new_parser(__doc__, "data", "weights", "runner").parse_args()
-    network = load_weights(arguments.weights)
-    folder = read_folder(find_data(arguments.data, arguments.weights.parent, network.size), network.names)
+    network, folder = command.load(arguments)
     runner = choose_runner(network, arguments.engine, arguments.onnx)
     print(f"{evaluate(runner, folder, network.size)}  on {len(folder.held_out)} held-out images")
 

@@ -8,12 +8,10 @@ from pathlib import Path
 from torch2trtkit import Export, export_engine, export_onnx
 
 from . import command
-from .folder import Folder, read_folder
-from .generate import find_data
+from .folder import Folder
 from .images import as_input, letterbox, open_image
 from .model import Detector, YoloV4Tiny
 from .runner import DEVICE
-from .weights import load_weights
 
 FORMS = ("auto", "plugin", "plain")
 BATCH = (1, 4, 8)
@@ -43,9 +41,8 @@ def main() -> None:
     parser.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
     parser.add_argument("--target", help="such as 10.3 or jetpack-4.6; default: the installed TensorRT")
     arguments = parser.parse_args()
-    network, out = load_weights(arguments.weights), arguments.weights.parent
-    folder = read_folder(find_data(arguments.data, out, network.size), network.names)
-    path = arguments.engine or out / f"{arguments.nms}.engine"
+    network, folder = command.load(arguments)
+    path = arguments.engine or arguments.weights.parent / f"{arguments.nms}.engine"
     print(export(network, folder, path, arguments.nms, arguments.precision, arguments.target))
 
 

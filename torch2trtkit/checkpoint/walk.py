@@ -24,7 +24,7 @@ def children(value: Any) -> list[tuple[str, Any]]:
         return []
     attributes = [(f".{name}", part) for name, part in getattr(value, "__dict__", {}).items()]
     if isinstance(value, dict):
-        return [(f"[{key!r}]", part) for pair in value.items() for key, part in zip(pair[:1] * 2, pair)] + attributes
+        return [(f"[{key!r}]", part) for key, item in value.items() for part in (key, item)] + attributes
     if isinstance(value, (list, tuple)):
         return [(f"[{index}]", part) for index, part in enumerate(value)] + attributes
     if isinstance(value, (set, frozenset)):

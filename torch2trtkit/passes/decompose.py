@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from . import edit
 from .edit import INTEGERS, Builder, argument, attribute, operand
-from .sizes import floor_divide
+from .sizes import floor_modulo
 
 
 def decompose(model: ir.Model, opset: int, always: Collection[str]) -> None:
@@ -82,6 +82,15 @@ def _trilu(node: ir.Node, op: Builder) -> ir.Value:
     return op("And", kept, x) if x.dtype == ir.DataType.BOOL else op("Where", kept, x, op.constant(0, x.dtype))
 
 
+def spell_out_clip(node: ir.Node, op: Builder) -> ir.Value:
+    x = operand(node)
+    for index, extreme in ((1, "Max"), (2, "Min")):
+        if argument(node, index) is not None:
+            x = op(extreme, x, operand(node, index))
+            x.type = operand(node).type
+    return op("Identity", x)
+
+
 def _or_equal(node: ir.Node, op: Builder) -> ir.Value:
     return op("Or", op(node.op_type.removesuffix("OrEqual"), *node.inputs), op("Equal", *node.inputs))
 
@@ -110,7 +119,7 @@ def _sign(node: ir.Node, op: Builder) -> ir.Value:
 def _mod(node: ir.Node, op: Builder) -> ir.Value:
     a, b, dtype = operand(node), operand(node, 1), node.outputs[0].dtype
     if dtype in INTEGERS and not attribute(node, "fmod", 0):
-        return op("Sub", a, op("Mul", floor_divide(op, a, b, dtype), b))
+        return floor_modulo(op, a, b, dtype)
     signs = [_signum(op, x, dtype) for x in (a, b)]
     a, b = op("Mul", a, signs[0]), op("Mul", b, signs[1])
     quotient = op("Div", a, b) if dtype in INTEGERS else op("Floor", op("Div", a, b))

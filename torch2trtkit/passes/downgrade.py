@@ -14,6 +14,7 @@ import onnx
 import onnx_ir as ir
 
 from . import edit
+from .decompose import spell_out_clip
 from .edit import INTEGERS, Builder, argument, attribute, constant, operand
 from .sizes import spell_out_integer_extremes
 
@@ -184,14 +185,7 @@ def _pow(node: ir.Node, op: Builder) -> None:
 
 
 def _integer_clip(node: ir.Node, op: Builder) -> ir.Value | None:
-    x, dtype = operand(node), operand(node).dtype
-    if dtype not in INTEGERS:
-        return None
-    for index, extreme in ((1, "Max"), (2, "Min")):
-        if argument(node, index) is not None:
-            x = op(extreme, x, operand(node, index))
-            x.dtype = dtype
-    return op("Identity", x)
+    return spell_out_clip(node, op) if operand(node).dtype in INTEGERS else None
 
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -92,6 +92,12 @@ def operand(node: ir.Node, index: int = 0) -> ir.Value:
     value = node.inputs[index]
     assert value is not None
     return value
+
+
+def behind(value: ir.Value, operators: Collection[str]) -> ir.Value:
+    """The value from which only `operators` lead to `value`, each by its first input."""
+    node = value.producer()
+    return behind(operand(node), operators) if node is not None and node.op_type in operators else value
 
 
 def constant(value: ir.Value | None) -> np.ndarray | None:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from . import edit
+from .decompose import spell_out_clip
 from .edit import INTEGERS, Builder, argument, attribute, constant, operand
 from .resample import spell_out_pad, spell_out_resize
 
@@ -21,8 +22,7 @@ def _clip(node: ir.Node, op: Builder) -> ir.Value | None:
     x, low, high = operand(node), argument(node, 1), argument(node, 2)
     if x.dtype == ir.DataType.FLOAT and constant(low) is not None and constant(high) is not None:
         return None
-    x = x if low is None else op("Max", x, low)
-    return op("Identity", x) if high is None else op("Min", x, high)
+    return spell_out_clip(node, op)
 
 
 def _gather(node: ir.Node, op: Builder) -> None:

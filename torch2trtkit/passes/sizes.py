@@ -56,6 +56,10 @@ def floor_divide(op: Builder, a: ir.Value, b: ir.Value, dtype: ir.DataType | Non
     return op("Sub", op("Div", op("Max", a, zero), b), op("Div", below, b))
 
 
+def floor_modulo(op: Builder, a: ir.Value, b: ir.Value, dtype: ir.DataType | None) -> ir.Value:
+    return op("Sub", a, op("Mul", floor_divide(op, a, b, dtype), b))
+
+
 def _never_negative(value: ir.Value, depth: int = 12) -> bool:
     if (array := constant(value)) is not None:
         return bool((array >= 0).all())
@@ -91,7 +95,7 @@ def spell_out_size_arithmetic(model: ir.Model) -> None:
         if node.outputs[0] not in sizes or dtype not in INTEGERS or attribute(node, "fmod", 0):
             return None
         if node.op_type == "Mod":
-            return op("Sub", x, op("Mul", floor_divide(op, x, operand(node, 1), dtype), operand(node, 1)))
+            return floor_modulo(op, x, operand(node, 1), dtype)
         if node.op_type == "Where":
             flag = _flag(op, x, dtype)
             return flag and _select(op, flag, operand(node, 1), operand(node, 2), dtype)

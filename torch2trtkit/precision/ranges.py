@@ -10,6 +10,7 @@ import onnx_ir as ir
 from ..passes import edit
 
 _REARRANGING = {"Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+"""Their results have the range of their inputs, which saves measuring both."""
 
 
 class Ranges:
@@ -27,7 +28,7 @@ class Ranges:
     def __enter__(self) -> Ranges:
         graph = self._graph
         for value in [*graph.inputs, *(value for node in graph for value in node.outputs)]:
-            if value.dtype != ir.DataType.FLOAT or _original(value) is not value:
+            if value.dtype != ir.DataType.FLOAT or edit.behind(value, _REARRANGING) is not value:
                 continue
             for op_type in ("ReduceMin", "ReduceMax"):
                 name = f"torch2trtkit.probe{len(self._probes)}"
@@ -51,17 +52,11 @@ class Ranges:
             self._peaks[value] = max(self._peaks.get(value, 0.0), _magnitude(outputs[name]))
 
     def peak(self, value: ir.Value) -> float:
-        value = _original(value)
+        value = edit.behind(value, _REARRANGING)
         if value not in self._peaks:
             array = edit.constant(value)
             self._peaks[value] = np.inf if array is None else _magnitude(array)
         return self._peaks[value]
-
-
-def _original(value: ir.Value) -> ir.Value:
-    """The value that `value` only rearranges, which saves measuring both."""
-    node = value.producer()
-    return _original(edit.operand(node)) if node is not None and node.op_type in _REARRANGING else value
 
 
 def _magnitude(array: np.ndarray) -> float:

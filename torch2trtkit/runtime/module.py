@@ -45,7 +45,9 @@ class ExportedModule(nn.Module, ABC):
                 inputs[name] = tensor.detach()
             on_cpu = on_cpu and tensor.is_cpu
         outputs = self._run(inputs)
-        result = nesting.restore(self._result, {name: t.cpu() for name, t in outputs.items()} if on_cpu else outputs)
+        if on_cpu:
+            outputs = {name: tensor.cpu() for name, tensor in outputs.items()}
+        result = nesting.restore(self._result, outputs)
         for name, spec in self._limits.items():  # last, as this waits for the GPU
             if problem := spec.limit_hit(outputs[name].tolist()):
                 self._report_limit(problem, spec.line)

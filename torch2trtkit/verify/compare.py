@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..report import OUTLIER, Check, Report
+from ..report import Check, Report
 from . import detections
+from .measure import overall
 from .vectors import PYTORCH, Case
 
 TOLERANCES = {"fp32": 5e-5, "tf32": 5e-3, "fp16": 1e-2}
@@ -61,7 +62,7 @@ def difference(expected: np.ndarray, actual: np.ndarray, floor: float = 0.0) -> 
     reference, other = (np.where(np.isinf(expected), 0, array).astype(np.float32) for array in (expected, actual))
     with np.errstate(over="ignore"):
         errors = np.abs(other - reference) / np.maximum(np.abs(reference), _scale(reference, floor))
-        worst = max(math.sqrt(np.square(errors).mean(dtype=np.float64)), float(errors.max()) / OUTLIER)
+        worst = overall(errors)
     return (worst if math.isfinite(worst) else None), _element(expected, actual, errors) if worst else ""
 
 
@@ -88,10 +89,10 @@ def _scale(expected: np.ndarray, floor: float) -> np.ndarray:
     That keeps the pixel coordinates in one column of a detector's output from hiding errors in the scores beside them.
     """
     magnitudes = _magnitudes(expected)
-    overall = max(_rms(magnitudes), floor) or 1.0
-    scale = np.asarray(overall, np.float32)
+    whole = max(_rms(magnitudes), floor) or 1.0
+    scale = np.asarray(whole, np.float32)
     for axis, size in enumerate(expected.shape):
-        if overall > 1 and size > 1 and expected.size // size >= _SLICE:
+        if whole > 1 and size > 1 and expected.size // size >= _SLICE:
             others = tuple(other for other in range(expected.ndim) if other != axis)
             scale = np.minimum(scale, np.maximum(magnitudes.max(others, keepdims=True), 1))
     return scale

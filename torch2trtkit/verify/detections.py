@@ -15,7 +15,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..nms import NmsSpec
-from ..report import OUTLIER, Report
+from ..report import Report
+from .measure import overall
 from .vectors import PYTORCH, Arrays, Case
 
 _SMALLEST_BOX = 0.05
@@ -87,8 +88,7 @@ class _Judge:
             self._check_choices(image, table, picks[-1], is_full=count == len(result["scores"]))
         if self._score_errors:
             errors = np.array(self._score_errors)
-            worst = max(math.sqrt(np.square(errors).mean()), errors.max() / OUTLIER)
-            self.findings.append((float(worst), f"scores are off by up to {errors.max() * self._scale:.3g}"))
+            self.findings.append((overall(errors), f"scores are off by up to {errors.max() * self._scale:.3g}"))
         return picks
 
     def _find(self, error: float, image: int, detail: str) -> None:

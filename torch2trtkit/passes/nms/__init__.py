@@ -34,7 +34,7 @@ def lower_nms(
 
     def expose(value: ir.Value, name: str) -> str:
         for output, spec in zip(graph.outputs, all_outputs):
-            if _origin(output) is value:
+            if edit.behind(output, {"Identity"}) is value:
                 return spec.name
         while any(spec.name == name for spec in (*inputs, *all_outputs)):
             name += "_"
@@ -103,11 +103,6 @@ def _candidates(node: ir.Node, call: Call, target: Target) -> int:
             remedy="Lower max_candidates and max_detections.",
         )
     return count
-
-
-def _origin(value: ir.Value) -> ir.Value:
-    node = value.producer()
-    return _origin(edit.operand(node)) if node is not None and node.op_type == "Identity" else value
 
 
 def _reached(start: ir.Node) -> set[ir.Value]:
