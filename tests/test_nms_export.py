@@ -165,10 +165,13 @@ def test_a_model_that_is_captured_with_dynamo(onnx_path):
 
 @pytest.mark.builds
 @pytest.mark.parametrize(("form", "precision"), [("plain", "fp32"), ("plain", "fp16"), ("auto", "fp16")])
-def test_it_builds(form, precision, engine_path, best_status):
+def test_it_builds(form, precision, engine_path, best_status, builder):
     nms = NMS(form=form, max_candidates=256, return_indices=form == "plain")
     export = export_engine(nms, scene(0), engine_path, dynamic_axes=axes(), precision=precision, build=QUIET)
+    known = ("has no int64", "timings were not kept", f"No supported formats for node_{PLUGIN}")
+    expected = known if builder.version.startswith("8.") else ()
     assert export.status == best_status
+    assert [note for note in export.report.notes if not any(text in note for text in expected)] == []
     loaded = (load_engine if best_status == "verified" else load_onnx)(engine_path)
     for seed in range(12):
         inputs = scene(seed, 1 + seed % 3, 80, extent=20)
