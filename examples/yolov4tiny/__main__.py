@@ -6,6 +6,7 @@ python -m examples.yolov4tiny [--quick] [--data FOLDER] [--nms plugin plain]
 import sys
 from pathlib import Path
 
+from ..common.metrics import LARGEST_GAP
 from . import command
 from .detect import detect
 from .evaluate import evaluate
@@ -17,7 +18,6 @@ from .runner import choose_runner
 from .train import BATCH, STEPS, train
 
 _QUICK = (128, 250, 16)
-_LARGEST_GAP = 0.01
 
 
 def main() -> None:
@@ -40,8 +40,8 @@ def main() -> None:
         runner = choose_runner(network, engine=path) if runs else choose_runner(network, onnx=path)
         measured = evaluate(runner, folder, size)
         print(f"\n{result}\n\n{'engine' if runs else 'ONNX Runtime'}: {measured}")
-        if abs(measured.at_half - expected.at_half) > _LARGEST_GAP:
-            sys.exit(f"error: that is more than {_LARGEST_GAP} from PyTorch's mAP@0.5.")
+        if abs(measured.at_half - expected.at_half) > LARGEST_GAP:
+            sys.exit(f"error: that is more than {LARGEST_GAP} from PyTorch's mAP@0.5.")
     busiest = max(folder.held_out, key=lambda sample: len(sample.labels))
     detect(runner, network, busiest.image, out / "detections.png")
 

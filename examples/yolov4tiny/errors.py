@@ -1,5 +1,5 @@
-"""The example's own error."""
+"""The error that this example raises."""
 
+from ..common.errors import InputError
 
-class InputError(Exception):
-    """A file or an argument that cannot be used. The message names it."""
+__all__ = ["InputError"]

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..common.files import read_text, visible_files
 from .errors import InputError
-from .labels import Label, read_labels, read_text
+from .labels import Label, read_labels
 
 _IMAGES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _HELD_OUT = (("val", "valid", "validation", "val2014", "val2017"), ("test",))
@@ -28,7 +29,7 @@ class Folder(NamedTuple):
 
 def read_folder(root: Path, names: Sequence[str] | None = None) -> Folder:
     """`names` are the classes of the weights that the folder is read for, if there are any yet."""
-    files = _files(root)
+    files = visible_files(root)
     images = [path for path in files if path.suffix.lower() in _IMAGES]
     if not images:
         raise InputError(f"there are no images in {root}.")
@@ -49,15 +50,6 @@ def read_folder(root: Path, names: Sequence[str] | None = None) -> Folder:
         warnings.warn(f"{len(strays)} label files have no image, such as {strays[0]}", stacklevel=2)
     highest = max(label.category for sample in samples for label in sample.labels)
     return Folder(names or [str(number) for number in range(highest + 1)], *_split(root, samples))
-
-
-def _files(root: Path) -> list[Path]:
-    """Without hidden ones, such as the ._a.jpg that macOS leaves."""
-    found: list[Path] = []
-    for folder, folders, names in os.walk(root, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        found += [Path(folder, name) for name in names if not name.startswith(".")]
-    return sorted(found)
 
 
 def _key(path: Path) -> tuple[str, str]:

@@ -2,16 +2,15 @@
 
 import random
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 from torchvision.ops import box_area
 from torchvision.transforms.functional import pil_to_tensor
 
-from .errors import InputError
+from ..common.pictures import open_image
 from .folder import Sample
 
 
@@ -24,15 +23,6 @@ class Placed(NamedTuple):
 
     def to_shares(self, boxes: Tensor) -> Tensor:
         return ((boxes - self.offset) / self.scale).clamp(0, 1)
-
-
-def open_image(path: Path) -> Image.Image:
-    """Upright, as an annotation tool shows it."""
-    try:
-        with Image.open(path) as image:
-            return ImageOps.exif_transpose(image).convert("RGB")
-    except OSError as error:
-        raise InputError(f"cannot read the image {path}: {error.strerror or error}.") from error
 
 
 def letterbox(image: Image.Image, size: int, zoom: float = 1, place: Sequence[float] = (0.5, 0.5)) -> Placed:

@@ -1,10 +1,10 @@
 """Reads YOLO's text files: one object a line, as class, centre x, centre y, width and height from 0 to 1."""
 
-import codecs
 import re
 from pathlib import Path
 from typing import NamedTuple
 
+from ..common.files import read_text
 from .errors import InputError
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
@@ -20,19 +20,6 @@ class Label(NamedTuple):
     y1: float
     x2: float
     y2: float
-
-
-def read_text(path: Path) -> str:
-    """In any of the encodings that Windows' editors and shells write."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from error
-    try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return text.replace("\ufeff", "").rstrip("\x1a")  # joining files leaves marks inside, and Ctrl-Z at the end
 
 
 def read_labels(path: Path, classes: int | None = None) -> list[Label]:

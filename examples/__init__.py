@@ -1,0 +1,1 @@
+"""Run each from the root of the clone, as in `python -m examples.fasterrcnn`."""

@@ -1,0 +1,40 @@
+"""The arguments and the error handling of the scripts."""
+
+import argparse
+import io
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from torch2trtkit import ExportError
+
+from .errors import InputError
+
+
+def make_parser(out: Path, data: str, description: str | None, *options: str) -> argparse.ArgumentParser:
+    """`options` are among "weights", "data" and "runner". `data` names the format of the data sets."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    if "weights" in options:
+        parser.add_argument("--weights", type=Path, default=out / "weights.pth", help="default: %(default)s")
+    if "data" in options:
+        parser.add_argument("--data", type=Path, help=f"a folder in {data}; default: generated shapes")
+    if "runner" in options:
+        runner = parser.add_mutually_exclusive_group()
+        runner.add_argument("--engine", type=Path, help="run this engine instead of PyTorch")
+        runner.add_argument("--onnx", type=Path, help="run the ONNX file of this export instead of PyTorch")
+    return parser
+
+
+def positive(text: str) -> int:
+    if int(text) <= 0:
+        raise argparse.ArgumentTypeError(f"{text} is not positive")
+    return int(text)
+
+
+def run(main: Callable[[], None]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a class name may have letters that the console lacks
+    try:
+        main()
+    except (InputError, ExportError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,46 @@
+"""Opens images, and draws detections on them."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw, ImageOps
+
+from .errors import InputError
+
+
+class Found(NamedTuple):
+    category: int
+    score: float
+    box: list[float]
+    """Corners, in pixels of the image."""
+
+
+def open_image(path: Path) -> Image.Image:
+    """Upright, as an annotation tool shows it."""
+    try:
+        with Image.open(path) as image:
+            return ImageOps.exif_transpose(image).convert("RGB")
+    except OSError as error:
+        raise InputError(f"cannot read the image {path}: {error.strerror or error}.") from error
+
+
+def draw_detections(
+    find: Callable[[Image.Image], list[Found]], names: Sequence[str], source: Path, output: Path, lowest: float
+) -> None:
+    """Also prints them."""
+    image = open_image(source)
+    if output.exists() and output.samefile(source):
+        raise InputError(f"{output} is the input. Pass another --output.")
+    if output.suffix.lower() not in Image.registered_extensions():
+        raise InputError(f"{output} must end in an image format, such as .jpg or .png.")
+    objects = [one for one in find(image) if one.score >= lowest]
+    draw, line = ImageDraw.Draw(image), max(1, max(image.size) // 300)
+    for category, score, box in objects:
+        colour, text = f"hsv({category * 137 % 360}, 100%, 100%)", f"{names[category]} {score:.2f}"
+        draw.rectangle(box, outline=colour, width=line)
+        draw.text((box[0], max(0, box[1] - 12 * line)), text, colour, font_size=10 * line)
+        print(f"{text} at {[round(value) for value in box]}")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    image.save(output)
+    print(f"drew {len(objects)} boxes in {output}")
