@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import io
 import logging
+import operator
 import traceback
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import onnx_ir as ir
 import torch
@@ -84,7 +86,7 @@ class Tracer:
             for spec in self._space.inputs
         )
         # Without backed_size_oblivious torch assumes that no size is 1, and records no guard for a test of that.
-        with _quiet(), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        with _quiet(), _floored_pooling(), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
             try:
                 program = torch.export.export(flat, tuple(inputs.values()), dynamic_shapes=(dynamic,), strict=strict)
             except ExportError:
@@ -125,6 +127,11 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
+
+
+def _floored_pooling() -> contextlib.AbstractContextManager[Any]:
+    """torch 2.11 tests a remainder to get the size of a pooling's result, and so bakes in whether a size is odd."""
+    return mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv, create=True)
 
 
 def _capture_error(error: Exception) -> ExportError:
