@@ -11,6 +11,8 @@ from onnx_ir.passes import common
 from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules import common as rules
 
+from .weights import fold_into_weights
+
 _RULES = (
     rules.cast_constant_of_shape_rule,
     rules.cast_constant_of_shape_without_value_rule,
@@ -28,6 +30,7 @@ def simplify(model: ir.Model) -> None:
     for _ in range(2):  # a rule can expose more constants
         optimizer.fold_constants(model, onnx_shape_inference=True)
         rewriter.RewritePass(_RULES)(model)
+    fold_into_weights(model)
     tidy(model)
     common.DeduplicateInitializersPass()(model)
     common.CommonSubexpressionEliminationPass()(model)
