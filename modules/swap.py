@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from .detection import is_detector
 from .upsample import Upsample
 
 Original = TypeVar("Original", bound=nn.Module)
@@ -40,7 +41,13 @@ def swap_modules(model: nn.Module) -> nn.Module:
     # Attributes computed from weights, such as weight_norm's, are tensors that deepcopy refuses.
     computed = [value for m in model.modules() for value in vars(m).values() if getattr(value, "grad_fn", None)]
     model = copy.deepcopy(model, {id(value): value.detach().clone() for value in computed})
-    return swap_in_place(model, {})[0]
+    made: Replacements = {}
+    for module in model.modules():
+        if is_detector(module) and type(module) not in _registry:
+            from .detection import replace
+
+            made.update({} if replace.obstacle(module) else replace.replacements(module))
+    return swap_in_place(model, made)[0]
 
 
 def swap_in_place(model: nn.Module, made: Replacements) -> tuple[nn.Module, list[str]]:

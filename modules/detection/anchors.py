@@ -1,0 +1,43 @@
+"""The anchors of chosen rows, worked out from the rows' numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+
+from .mixing import Part
+from .select import numbers, quotient
+
+
+class Anchors(Part):
+    stock = AnchorGenerator
+    replaces = ("forward", "grid_anchors", "set_cell_anchors")
+    cell_anchors: list[Tensor]
+
+    def lengths(self, features: Sequence[Tensor]) -> list[int]:
+        """How many anchors each level has."""
+        if len(features) != len(self.cell_anchors):
+            raise ValueError(f"there are {len(features)} feature maps, but anchors for {len(self.cell_anchors)}.")
+        return [level.shape[2] * level.shape[3] * len(cell) for level, cell in zip(features, self.cell_anchors)]
+
+    def at(self, rows: Tensor, pixels: Tensor, features: Sequence[Tensor]) -> Tensor:
+        """[B, L, K, 4] for `rows` [B, L, K] of torchvision's list of all anchors, each on its own level."""
+
+        def by_level(values: Sequence[int]) -> Tensor:
+            return numbers(values, rows)[:, None]
+
+        kinds = [len(cell) for cell in self.cell_anchors]
+        heights, widths = (by_level([level.shape[axis] for level in features]) for axis in (2, 3))
+        rows = rows - by_level([0, *accumulate(self.lengths(features)[:-1])])
+        cell = quotient(rows, by_level(kinds))
+        kind = rows - cell * by_level(kinds) + by_level([0, *accumulate(kinds[:-1])])
+        y = quotient(cell, widths)
+        x = (cell - y * widths) * quotient(by_level([pixels.shape[3]]), widths)
+        y = y * quotient(by_level([pixels.shape[2]]), heights)
+        shapes = torch.cat(self.cell_anchors).to(rows.device, torch.float32)
+        return torch.stack([x, y, x, y], -1).float() + F.embedding(kind, shapes)

@@ -1,0 +1,178 @@
+"""The detectors as a whole: from a batch of images to padded detections."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torchvision.models.detection import FCOS, RetinaNet
+from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
+from torchvision.models.detection.image_list import ImageList
+from torchvision.models.detection.ssd import SSD
+
+from .anchors import Anchors
+from .boxes import decode
+from .heads import Heads
+from .mixing import Part
+from .proposals import Proposals
+from .results import CANDIDATES_HIT, PROPOSAL_ROUNDS_HIT, ROUNDS_HIT, by_size, stacked, trimmed
+from .select import LOWEST, Selected, best, pick, quotient, select, top_k
+from .transform import Canvas, Transform
+
+Padded = dict[str, Tensor]
+
+
+class Detector(Part):
+    """Trains as torchvision's. In eval mode each image gets the result that torchvision gives for that image alone."""
+
+    replaces: ClassVar[tuple[str, ...]] = ("forward", "eager_outputs", "postprocess_detections")
+    backbone: Any
+    transform: Transform
+    # The limits of an export. PyTorch has none.
+    max_candidates = 3840
+    max_rounds = 32
+    max_proposal_rounds = 40
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """Those of torchvision's result, in its order."""
+        return ("boxes", "scores", "labels")
+
+    def forward(self, images: Sequence[Tensor], targets: Any = None) -> Any:
+        if self.training:
+            return super().forward(images, targets)
+        results: dict[int, Padded] = {}
+        for places in by_size(images):
+            batch = stacked(images, places)
+            results.update(zip(places, trimmed(self.padded(batch), self.keys, batch.shape[2:])))
+        return [results[place] for place in range(len(images))]
+
+    def features(self, canvas: Canvas) -> Mapping[str, Tensor]:
+        features = self.backbone(canvas.pixels)
+        return {"0": features} if isinstance(features, Tensor) else features
+
+    def padded(self, images: Tensor, size: Sequence[int] | None = None, most: int | None = None) -> Padded:
+        """The outputs of an engine for `images` [B, C, H, W], which docs/torchvision.md lists.
+
+        A trace of images of no fixed size passes their resized `size`, and the `most` anchors that a level can have.
+        """
+        canvas = self.transform.padded(images, size)
+        candidates = self.max_candidates if torch.compiler.is_exporting() else None
+        found, limit, more = self._detect(canvas, self.features(canvas), candidates, most)
+        return {
+            "count": _count(found),
+            "boxes": found.boxes * canvas.to_input,
+            "scores": found.scores,
+            "labels": found.classes,
+            "limit": (limit + _flag(found.unsettled, ROUNDS_HIT)).int(),
+            **more,
+        }
+
+    def _detect(
+        self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None, most: int | None
+    ) -> tuple[Selected, Tensor | int, Padded]:
+        """The detections on the canvas, the limits hit before their NMS, and any more outputs."""
+        raise NotImplementedError
+
+
+class TwoStageDetector(Detector):
+    stock = GeneralizedRCNN
+    replaces = ("forward", "eager_outputs")
+    rpn: Proposals
+    roi_heads: Heads
+    max_candidates = 2048
+    max_rounds = 16
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return ("boxes", "labels", "scores", "masks")[: 3 + self.roi_heads.has_mask()]
+
+    def _detect(
+        self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None, most: int | None
+    ) -> tuple[Selected, Tensor | int, Padded]:
+        proposals = self.rpn.padded(canvas, list(features.values()), self.max_proposal_rounds, most)
+        found, cut = self.roi_heads.padded(canvas, features, proposals, candidates, self.max_rounds)
+        more = {"masks": self.roi_heads.padded_masks(canvas, features, found)} if "masks" in self.keys else {}
+        more |= {
+            "proposals.count": _count(proposals),
+            "proposals.boxes": proposals.boxes,
+            "proposals.scores": proposals.scores,
+            "proposals.labels": proposals.classes.int(),
+        }
+        return found, _flag(cut, CANDIDATES_HIT) + _flag(proposals.unsettled, PROPOSAL_ROUNDS_HIT), more
+
+
+class _OneStageDetector(Detector):
+    head: Any
+    box_coder: Any
+    score_thresh: float
+    nms_thresh: float
+    topk_candidates: int
+    detections_per_img: int
+
+
+class RetinaNetDetector(_OneStageDetector):
+    stock: ClassVar[type] = RetinaNet
+    anchor_generator: Anchors
+
+    def _detect(
+        self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None, most: int | None
+    ) -> tuple[Selected, Tensor | int, Padded]:
+        levels, k = list(features.values()), self.topk_candidates
+        outputs = self.head(levels)
+        logits, classes = outputs["cls_logits"], outputs["cls_logits"].shape[2]
+        weights = outputs["bbox_ctrness"].sigmoid() if self.stock is FCOS else None
+
+        def scored(values: Tensor, weights: Tensor | None) -> Tensor:
+            return values.sigmoid() if weights is None else (values.sigmoid() * weights).sqrt()
+
+        # A level's k best pairs of anchor and class belong to the k anchors whose best class scores highest.
+        peaks = scored(logits.amax(2, keepdim=True), weights).flatten(1)
+        peaks, rows = top_k(peaks, self.anchor_generator.lengths(levels), k, most)
+        anchors = self.anchor_generator.at(rows, canvas.pixels, levels)
+        boxes = canvas.clip(decode(self.box_coder, pick(outputs["bbox_regression"], rows), anchors)).flatten(1, 2)
+        scores = scored(pick(logits, rows), None if weights is None else pick(weights, rows))
+        scores = torch.where(peaks[..., None] > LOWEST, scores, LOWEST).flatten(1)
+        scores, pairs = (part.flatten(1) for part in top_k(scores, [k * classes] * len(levels), k))
+
+        total = k * len(levels)
+        scores, order = best(scores, min(total, candidates or total))
+        pairs = pick(pairs, order)
+        rows, valid = quotient(pairs, classes), scores > self.score_thresh
+        boxes, labels = pick(boxes, rows), pairs - rows * classes
+        found = select(boxes, scores, valid, labels, self.nms_thresh, self.detections_per_img, self.max_rounds)
+        cut = (scores[:, -1] > (self.score_thresh if scores.shape[1] < total else 1)) & found.has_room
+        return found, _flag(cut, CANDIDATES_HIT), {}
+
+
+class FCOSDetector(RetinaNetDetector):
+    stock = FCOS
+
+
+class SSDDetector(_OneStageDetector):
+    stock = SSD
+    anchor_generator: Any
+
+    def _detect(
+        self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None, most: int | None
+    ) -> tuple[Selected, Tensor | int, Padded]:
+        levels, pixels = list(features.values()), canvas.pixels
+        outputs = self.head(levels)
+        anchors = self.anchor_generator(ImageList(pixels, [tuple(pixels.shape[2:])]), levels)[0]
+        deltas = outputs["bbox_regression"]
+        boxes = canvas.clip(decode(self.box_coder, deltas, anchors.expand_as(deltas)))
+        scores = outputs["cls_logits"].softmax(2)[..., 1:].transpose(1, 2)
+        scores, rows = scores.topk(min(self.topk_candidates, len(anchors)))
+        limits = (self.nms_thresh, self.detections_per_img, self.max_rounds)
+        found = select(pick(boxes, rows), scores, scores > self.score_thresh, None, *limits)
+        return found._replace(classes=torch.where(found.used, found.classes + 1, 0)), 0, {}
+
+
+def _count(found: Selected) -> Tensor:
+    return torch.where(found.used, 1.0, 0.0).sum(1, keepdim=True).int()
+
+
+def _flag(condition: Tensor, bit: int) -> Tensor:
+    return torch.where(condition, bit, 0)

@@ -1,0 +1,61 @@
+"""The second stage of Faster R-CNN and Mask R-CNN."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchvision.models.detection.roi_heads import RoIHeads
+
+from .boxes import decode, shorter_side
+from .mixing import Part
+from .roi_align import RoIAlign
+from .select import Selected, best, pick, quotient, select
+from .transform import Canvas
+
+SMALLEST_SIDE = 1e-2
+"""torchvision drops smaller detections."""
+
+
+class Heads(Part):
+    stock = RoIHeads
+    replaces = ("forward", "postprocess_detections")
+    box_roi_pool: RoIAlign
+    mask_roi_pool: RoIAlign
+    box_coder: Any
+    box_head: Any
+    box_predictor: Any
+    mask_head: Any
+    mask_predictor: Any
+    has_mask: Any
+    score_thresh: float
+    nms_thresh: float
+    detections_per_img: int
+
+    def padded(
+        self, canvas: Canvas, features: Mapping[str, Tensor], proposals: Selected, candidates: int | None, rounds: int
+    ) -> tuple[Selected, Tensor]:
+        """The detections, and [B] whether some beyond the best `candidates` may be missing."""
+        pooled = self.box_roi_pool.padded(features, proposals.boxes, canvas.pixels)
+        logits, deltas = self.box_predictor(self.box_head(pooled))
+        regions, classes = proposals.used.shape[1], logits.shape[1] - 1
+        scores = logits.softmax(1)[:, 1:].reshape(-1, regions, classes)
+        pairs = regions * classes
+        k = min(pairs, candidates or pairs)
+        scores, rows = best(torch.where(proposals.used[..., None], scores, -1).flatten(1), k)
+        region = quotient(rows, classes)
+        labels = rows - region * classes + 1
+        deltas = pick(deltas.view(-1, regions * (classes + 1), 4), region * (classes + 1) + labels)
+        boxes = canvas.clip(decode(self.box_coder, deltas, pick(proposals.boxes, region)))
+        lowest = max(self.score_thresh, -0.5)
+        valid = (scores > lowest) & (shorter_side(boxes) >= SMALLEST_SIDE)
+        found = select(boxes, scores, valid, labels, self.nms_thresh, self.detections_per_img, rounds)
+        return found, (scores[:, -1] > (lowest if k < pairs else 1)) & found.has_room
+
+    def padded_masks(self, canvas: Canvas, features: Mapping[str, Tensor], found: Selected) -> Tensor:
+        """[B, M, 28, 28] with the stock head: each detection's mask over its own box."""
+        logits = self.mask_predictor(self.mask_head(self.mask_roi_pool.padded(features, found.boxes, canvas.pixels)))
+        masks = pick(logits.flatten(2), found.classes.view(-1, 1)).sigmoid()
+        return torch.where(found.used[..., None, None], masks.view(-1, found.used.shape[1], *logits.shape[2:]), 0)

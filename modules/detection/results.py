@@ -1,0 +1,41 @@
+"""From lists of images to batches of one size, and from padded results back to torchvision's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+CANDIDATES_HIT, ROUNDS_HIT, PROPOSAL_ROUNDS_HIT = 1, 2, 4
+"""The bits of an image's entry in `limit`."""
+
+
+def by_size(images: Sequence[Tensor] | Tensor) -> list[list[int]]:
+    """The places of the images of each size."""
+    if not isinstance(images, list | tuple | Tensor):
+        raise ValueError(f"a detector takes a list of images [C, H, W], not a {type(images).__name__}.")
+    groups: dict[object, list[int]] = {}
+    for place, image in enumerate(images):
+        if not isinstance(image, Tensor) or image.ndim != 3 or not image.is_floating_point():
+            given = f"{image.dtype} {list(image.shape)}" if isinstance(image, Tensor) else f"a {type(image).__name__}"
+            raise ValueError(f"a detector takes a list of float images [C, H, W], but item {place} is {given}.")
+        groups.setdefault((image.shape, image.dtype, image.device), []).append(place)
+    return list(groups.values())
+
+
+def stacked(images: Sequence[Tensor] | Tensor, places: Sequence[int]) -> Tensor:
+    return images[places[0]][None] if len(places) == 1 else torch.stack([images[place] for place in places])
+
+
+def trimmed(padded: Mapping[str, Tensor], keys: Sequence[str], size: Sequence[int]) -> list[dict[str, Tensor]]:
+    """torchvision's result for each image of a batch whose height and width are `size`."""
+    results = []
+    for image, (count,) in enumerate(padded["count"].tolist()):
+        result = {key: padded[key][image, :count] for key in keys}
+        if "masks" in result:
+            from torchvision.models.detection.roi_heads import paste_masks_in_image
+
+            result["masks"] = paste_masks_in_image(result["masks"][:, None], result["boxes"], size)
+        results.append(result)
+    return results

@@ -1,0 +1,89 @@
+"""Multi-scale RoIAlign in one pass, from gathers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.ops import MultiScaleRoIAlign
+
+from .mixing import Part
+from .select import numbers
+
+
+class RoIAlign(Part):
+    """All levels become one table with a row for each pixel, so a region reads only its own level.
+
+    Unlike the RoiAlign operator this needs no plugin, and positions can be float32 while features are half.
+    """
+
+    stock = MultiScaleRoIAlign
+    replaces = ("forward",)
+    featmap_names: list[str]
+    output_size: tuple[int, int]
+    sampling_ratio: int
+    scales: list[float] | None
+    map_levels: Any
+    canonical_scale: int
+    canonical_level: int
+
+    def padded(self, features: Mapping[str, Tensor], boxes: Tensor, pixels: Tensor) -> Tensor:
+        """[B * R, C, *output_size] for `boxes` [B, R, 4] on the canvas `pixels`."""
+        levels = [level for name, level in features.items() if name in self.featmap_names]
+        scales = self.scales or [2.0 ** round(math.log2(_now(f.shape[2]) / _now(pixels.shape[2]))) for f in levels]
+        bounds = level_areas(self, scales)
+        levels = levels[: len(bounds) + 1]  # the MobileNet models list two of one size, and use the first
+        table = torch.cat([level.flatten(2).transpose(1, 2) for level in levels], 1)
+
+        area = (boxes[..., 2:3] - boxes[..., :1]) * (boxes[..., 3:] - boxes[..., 1:2])
+        level = torch.zeros_like(area, dtype=torch.int64)
+        for bound in bounds:
+            level = level + torch.where(area >= bound, 1, 0)
+
+        def of_level(values: Tensor) -> Tensor:
+            return F.embedding(level.flatten(), values[:, None])
+
+        heights, widths = (of_level(numbers([f.shape[axis] for f in levels], boxes)) for axis in (2, 3))
+        starts = of_level(numbers([0, *accumulate(f.shape[2] * f.shape[3] for f in levels[:-1])], boxes))
+        images = torch.arange(boxes.shape[0], device=boxes.device)[:, None] * table.shape[1]
+        starts = (starts.view(-1, boxes.shape[1]) + images).view(-1, 1)
+        x1, y1, x2, y2 = (boxes.flatten(0, 1) * of_level(boxes.new_tensor(scales))).split(1, 1)
+        ys, y_weights = self._taps(y1, y2, heights, self.output_size[0])
+        xs, x_weights = self._taps(x1, x2, widths, self.output_size[1])
+        rows = ((ys * widths + starts)[:, None, :, :, None] + xs[None, :, :, None, :]).flatten(0, 1)
+        weights = (y_weights[:, None, :, :, None] * x_weights[None, :, :, None, :]).flatten(0, 1)
+
+        table = table.flatten(0, 1)
+        terms = [F.embedding(row, table) * weight[..., None] for row, weight in zip(rows, weights)]
+        return sum(terms[1:], terms[0]).permute(0, 3, 1, 2)
+
+    def _taps(self, start: Tensor, end: Tensor, size: Tensor, bins: int) -> tuple[Tensor, Tensor]:
+        """The pixels along one axis that each bin averages, and their weights: both [2 * sampling_ratio, R, bins]."""
+        count, size = self.sampling_ratio, size.float()
+        step = (end - start).clamp(min=1) / bins
+        within = start.new_tensor([number + 0.5 for number in range(count)])[:, None, None]
+        position = start + start.new_tensor(range(bins)) * step + within * step / count
+        weight = torch.where((position >= -1) & (position <= size), 1 / count, 0.0)
+        position = position.relu().minimum(size - 1)
+        below = position.floor()
+        share = position - below
+        pixels = torch.cat([below, (below + 1).minimum(size - 1)]).long()
+        return pixels, torch.cat([(1 - share) * weight, share * weight])
+
+
+def level_areas(pool: Any, scales: list[float]) -> list[float]:
+    """The areas from which a box is pooled from the second level, the third and so on."""
+    first, last = (round(-math.log2(scale)) for scale in (scales[0], scales[-1]))
+    if not 0 <= last - first < len(scales):
+        raise ValueError(f"the scales {scales} of {pool} skip a level, so torchvision pools zeros for some boxes.")
+    return [(pool.canonical_scale * 2 ** (k - pool.canonical_level - 1e-6)) ** 2 for k in range(first + 1, last + 1)]
+
+
+def _now(size: Any) -> Any:
+    """The size in this call, without tying a trace to it."""
+    return size.node.hint if isinstance(size, torch.SymInt) else size

@@ -1,0 +1,118 @@
+"""Choosing rows by score, with results of a fixed shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from . import operators  # noqa: F401  (registers them)
+
+LOWEST = -1e30
+"""The score of a row that does not exist."""
+_ONE_STAGE = 24
+"""Up to this many times k, a second stage costs more than it saves."""
+
+
+class Selected(NamedTuple):
+    """The best rows of each image. Those not in use are zero."""
+
+    used: Tensor
+    boxes: Tensor
+    scores: Tensor
+    classes: Tensor
+    has_room: Tensor
+    """[B]: whether the last row is not in use."""
+    unsettled: Tensor
+    """[B]: whether the rounds of an exported NMS ran out on a row that may belong to the result."""
+
+
+def numbers(values: Sequence[Any], like: Tensor) -> Tensor:
+    """Sizes as a vector of data."""
+    return torch.cat([torch.zeros(1, dtype=torch.int64, device=like.device) + value for value in values])
+
+
+def quotient(dividend: Tensor, divisor: Tensor | int) -> Tensor:
+    """`//` for integers that are not negative."""
+    divisor = divisor if isinstance(divisor, Tensor) else dividend.new_tensor(divisor)
+    return torch.ops.torch2trtkit.quotient.default(dividend, divisor)
+
+
+def pick(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[b, rows[b, ...]]` for each image b, from a table of [B, N] or [B, N, C]."""
+    starts = torch.arange(table.shape[0], device=rows.device) * table.shape[1]
+    rows = rows + starts.view(-1, *[1] * (rows.ndim - 1))
+    if table.ndim == 2:
+        return F.embedding(rows, table.reshape(-1, 1)).squeeze(-1)
+    return F.embedding(rows, table.reshape(-1, table.shape[2]))
+
+
+def top_k(scores: Tensor, lengths: Sequence[int], k: int, longest: int | None = None) -> tuple[Tensor, Tensor]:
+    """The k best of each of the L runs that make up `scores` [B, N], as scores and places in N, both [B, L, k].
+
+    TensorRT takes a row's length in time, however many rows there are. So the runs are searched side by side, and a
+    long one in two stages: its k best lie in the k groups whose own best are highest. Where the lengths are not fixed,
+    `longest` bounds them, which gives every tensor here a fixed size.
+    """
+    starts = numbers([0, *accumulate(lengths[:-1])], scores)[:, None]
+    ends = starts + numbers(lengths, scores)[:, None]
+    longest = longest or max(lengths)
+
+    def scores_at(places: Tensor) -> Tensor:
+        return torch.where(places < ends, pick(scores, places.minimum(ends - 1)), LOWEST)
+
+    def first(count: int) -> Tensor:
+        return (starts + torch.arange(count, device=scores.device))[None]
+
+    if longest <= _ONE_STAGE * k:
+        values, order = scores_at(first(max(longest, k))).topk(k)
+        return values, (starts + order).minimum(ends - 1)
+    members = math.isqrt(longest // k)
+    groups = -(-longest // members)
+    chosen = scores_at(first(members * groups)).unflatten(2, (members, groups)).amax(2).topk(k)[1]
+    places = (chosen[:, :, None] + torch.arange(members, device=scores.device)[:, None] * groups).flatten(2) + starts
+    values, order = scores_at(places).topk(k)
+    return values, pick(places.flatten(0, 1), order.flatten(0, 1)).view_as(order).minimum(ends - 1)
+
+
+def best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`top_k` of one run of a fixed length: [B, k]."""
+    if k <= scores.shape[1] <= _ONE_STAGE * k:
+        return scores.topk(k)
+    values, places = top_k(scores, [scores.shape[1]], k)
+    return values.squeeze(1), places.squeeze(1)
+
+
+def select(
+    boxes: Tensor, scores: Tensor, valid: Tensor, classes: Tensor | None, iou_threshold: float, count: int, rounds: int
+) -> Selected:
+    """Greedy NMS within each of G groups of K candidates, and then the best `count` of all groups.
+
+    Without `classes`, a group is a class: `boxes` is [B, G, K, 4] and the others are [B, G, K]. With them there is one
+    group, and no axis for it. Each group is in order of score.
+    """
+    if classes is not None:
+        boxes, scores, valid, classes = (part[:, None] for part in (boxes, scores, valid, classes))
+    _, groups, k = scores.shape
+    labels = (torch.zeros_like(scores) if classes is None else classes.to(scores.dtype)).flatten(0, 1)
+    flags = torch.ops.torch2trtkit.suppress.default(
+        boxes.flatten(0, 1), labels, valid.flatten(0, 1), float(iou_threshold), int(classes is not None), int(rounds)
+    )
+    kept, unsettled = (flag.view(-1, groups * k) for flag in flags)
+    scores = scores.flatten(1)
+    top, rows = best(torch.where(kept, scores, LOWEST), count)
+    used = top > LOWEST
+    found = quotient(rows, k) if classes is None else pick(classes.flatten(1), rows)
+    return Selected(
+        used,
+        torch.where(used[..., None], pick(boxes.flatten(1, 2), rows), 0),
+        torch.where(used, top, 0),
+        torch.where(used, found, 0),
+        top[:, -1] <= LOWEST,
+        torch.where(unsettled, scores, 2 * LOWEST).amax(1) >= top[:, -1],
+    )

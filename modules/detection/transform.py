@@ -1,0 +1,52 @@
+"""Normalising, resizing and padding a batch of images of one size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.models.detection.transform import GeneralizedRCNNTransform
+
+from ..sizes import pad_to_multiple
+from .mixing import Part
+from .select import numbers
+
+
+class Canvas(NamedTuple):
+    pixels: Tensor
+    """[B, C, H, W]: the resized images, with zeros below and to the right of them."""
+    extent: Tensor
+    """[4]: their width, height, width and height there."""
+    to_input: Tensor
+    """[4]: the factors that take a box back to the input's coordinates."""
+
+    def clip(self, boxes: Tensor) -> Tensor:
+        return boxes.relu().minimum(self.extent)
+
+
+class Transform(Part):
+    stock = GeneralizedRCNNTransform
+    replaces = ("forward", "normalize", "resize", "batch_images", "max_by_axis", "postprocess")
+    min_size: Any
+    max_size: int
+    fixed_size: Any
+    size_divisible: int
+    image_mean: Any
+    image_std: Any
+
+    def resized_size(self, height: int, width: int) -> tuple[int, int]:
+        if self.fixed_size is not None:
+            return self.fixed_size[1], self.fixed_size[0]
+        scale = min(self.min_size[-1] / min(height, width), self.max_size / max(height, width))
+        return math.floor(height * scale), math.floor(width * scale)
+
+    def padded(self, images: Tensor, size: Sequence[int] | None = None) -> Canvas:
+        """`size` stands for `resized_size` in a trace, which cannot follow that function's rounding."""
+        size = self.resized_size(*images.shape[2:]) if size is None else size
+        mean, std = (images.new_tensor(list(values)).view(-1, 1, 1) for values in (self.image_mean, self.image_std))
+        pixels = F.interpolate((images - mean) / std, size, mode="bilinear", align_corners=False)
+        before, after = (numbers([width, height] * 2, images).float() for height, width in (images.shape[2:], size))
+        return Canvas(pad_to_multiple(pixels, self.size_divisible), after, before / after)
