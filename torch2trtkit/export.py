@@ -16,10 +16,19 @@ from .axes import DynamicAxes, read_axes
 from .backend.options import BuildOptions
 from .build import build_plan, choose_builder, default_target, trtexec_command
 from .capture import capture
+from .capture.detector import (
+    capture_detector,
+    describe_detector,
+    detector_replacements,
+    is_stock_detector,
+    naming_detectors,
+    read_images,
+)
 from .capture.examples import Examples, read_examples
 from .capture.model import eval_mode, unwrap
 from .capture.swapped import Swapped
 from .capture.ties import tie_notes
+from .detector import EXACT_OUTPUTS
 from .errors import ExportError
 from .files import Files, PathLike, staged
 from .manifest import Manifest
@@ -35,6 +44,7 @@ from .result import Export
 from .shapes import ShapeSpace
 from .verify.compare import TOLERANCES, require_match, unproven_outputs
 from .verify.detections import require_detections
+from .verify.detector import detector_cases
 from .verify.engine import check_tolerance, run_engine
 from .verify.onnx import check_onnx
 from .verify.reference import reference_cases
@@ -140,7 +150,7 @@ class _Request:
         if precision not in PRECISIONS:
             raise ExportError(f"`precision` is {precision!r}, but must be one of {PRECISIONS}.")
         model = unwrap(model)
-        examples = read_examples(model, args, kwargs, samples)
+        examples = (read_images if is_stock_detector(model) else read_examples)(model, args, kwargs, samples)
         return cls(model, examples, read_axes(axes, examples.dtypes, examples.shapes), precision, opset, tolerance)
 
     def tolerance_for(self, *precisions: str) -> float:
@@ -160,11 +170,17 @@ def _checked_onnx(
             f"{target} does not read fp16 weights reliably, so fp16 cannot be written into its graph.",
             remedy="Export in fp32, and build with trtexec's --fp16.",
         )
-    swapped = Swapped(model, target)
+    is_detector = is_stock_detector(model)
+    swapped = Swapped(model, target, detector_replacements(model) if is_detector else None)
 
     with eval_mode(model):
         with report.timed("capture"), swapped.applied() as root:
-            captured = capture(root, examples, declared, max(opset, targets.EXPORTER_OPSET))
+            if is_detector:
+                report.detector = describe_detector(root)
+                captured = capture_detector(root, examples, declared, max(opset, targets.EXPORTER_OPSET))
+            else:
+                with naming_detectors(model):
+                    captured = capture(root, examples, declared, max(opset, targets.EXPORTER_OPSET))
             graph, space, outputs = captured.trace.model, captured.space, captured.trace.outputs
         with report.timed("lower"):
             own = "fp16" if widen(graph) else "fp32"
@@ -173,14 +189,17 @@ def _checked_onnx(
             name_interface(graph, space, outputs)
         report.tolerance = request.tolerance_for(own, request.precision, "tf32" if tf32 else "fp32")
         with report.timed("ONNX check"):
-            cases = reference_cases(swapped, examples, captured, report.nms)
+            if is_detector:
+                cases = detector_cases(model, examples, captured)
+            else:
+                cases = reference_cases(swapped, examples, captured, report.nms)
             require_detections(cases, report)
             check = partial(check_onnx, graph, files, outputs, cases, report)
             if request.precision == "fp16":
                 # The run that measures ranges is checked too, as fp16's tolerance could hide a small fault.
                 with Ranges(graph) as ranges:
                     check(request.tolerance_for(own), runner=f"{ONNX_RUNTIME} (fp32 graph)", observe=ranges.observe)
-                report.kept_fp32 = to_fp16(graph, ranges)
+                report.kept_fp32 = to_fp16(graph, ranges, EXACT_OUTPUTS if is_detector else ())
             check(request.tolerance_for(own, request.precision))
             save_cases(files.vectors, cases)
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from .detector import DetectorSpec
 from .errors import VerificationError
 from .nms import NmsSpec
 
@@ -50,11 +51,15 @@ class Report:
     """The modules that were replaced for the export."""
     nms: list[NmsSpec] = field(default_factory=list)
     """Each call of `modules.NMS`, and the form that it was written in."""
+    detector: DetectorSpec | None = None
+    """Set for one of torchvision's detectors."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Report:
         checks = [Check(**{**check, "pair": tuple(check["pair"])}) for check in data["checks"]]
-        return cls(**{**data, "checks": checks, "nms": [NmsSpec(**spec) for spec in data.get("nms", ())]})
+        nms = [NmsSpec(**spec) for spec in data.get("nms", ())]
+        detector = DetectorSpec(**data["detector"]) if data.get("detector") else None
+        return cls(**{**data, "checks": checks, "nms": nms, "detector": detector})
 
     @property
     def failures(self) -> list[Check]:
@@ -79,7 +84,7 @@ class Report:
             *(("shapes", line) for line in self.shapes),
             *(("swapped", line) for line in self.swapped[:3]),
             *([("swapped", f"{len(self.swapped) - 3} more, listed in report.swapped")] if self.swapped[3:] else []),
-            *(("NMS", str(spec)) for spec in self.nms),
+            *(("NMS", str(spec)) for spec in (*self.nms, self.detector) if spec),
         ]
         for pair in dict.fromkeys(check.pair for check in self.checks):
             checks = [check for check in self.checks if check.pair == pair]

@@ -17,9 +17,9 @@ from .model import borrowed
 class Swapped:
     """Unlike `swap_modules` this copies no weights, and works on models that cannot be copied."""
 
-    def __init__(self, model: nn.Module, target: Target) -> None:
-        self.original, self._target = model, target
-        self._made: swap.Replacements = {}
+    def __init__(self, model: nn.Module, target: Target, made: swap.Replacements | None = None) -> None:
+        """`made` holds replacements beyond the registered ones."""
+        self.original, self._target, self._made = model, target, made or {}
         self.lines: list[str] = []
         """What was swapped, once `applied` has been entered."""
 

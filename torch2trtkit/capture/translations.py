@@ -8,6 +8,7 @@ import torch
 from onnx.defs import OpSchema
 
 from ..modules import nms  # noqa: F401  (registers the operator)
+from ..modules.detection import operators  # noqa: F401
 from ..nms import DOMAIN
 
 _KINDS = OpSchema.AttrType
@@ -20,14 +21,27 @@ _SETTINGS = {
     "max_candidates": _KINDS.INT,
     "max_rounds": _KINDS.INT,
 }
-_SCHEMA = OpSchema(
-    "NMS",
-    DOMAIN,
-    1,
-    inputs=[OpSchema.FormalParameter(name, name) for name in ("boxes", "scores")],
-    outputs=[OpSchema.FormalParameter(f"output{number}", "any") for number in range(5)],
-    type_constraints=[(name, ["tensor(float)"], "") for name in ("boxes", "scores", "any")],
-    attributes=[OpSchema.Attribute(name, kind) for name, kind in _SETTINGS.items()],
+
+
+def _placeholder(name: str, inputs: dict[str, str], outputs: int, attributes: dict[str, Any]) -> Any:
+    schema = OpSchema(
+        name,
+        DOMAIN,
+        1,
+        inputs=[OpSchema.FormalParameter(key, key) for key in inputs],
+        outputs=[OpSchema.FormalParameter(f"output{number}", "any") for number in range(outputs)],
+        type_constraints=[(key, [f"tensor({dtype})"], "") for key, dtype in {**inputs, "any": "float"}.items()],
+        attributes=[OpSchema.Attribute(key, kind) for key, kind in attributes.items()],
+    )
+    return onnxscript.values.Op(onnxscript.values.Opset(DOMAIN, 1), name, schema)
+
+
+_NMS = _placeholder("NMS", {"boxes": "float", "scores": "float"}, 5, _SETTINGS)
+_SUPPRESS = _placeholder(
+    "Suppress",
+    {"boxes": "float", "classes": "float", "valid": "bool"},
+    2,
+    {"iou_threshold": _KINDS.STRING, "by_class": _KINDS.INT, "rounds": _KINDS.INT},
 )
 
 
@@ -44,8 +58,27 @@ def _nms(
 ) -> Any:
     """A placeholder, which `passes.nms` writes out for the target."""
     values = (repr(iou_threshold), score_threshold, max_detections, class_agnostic, form, max_candidates, max_rounds)
-    operator = onnxscript.values.Op(onnxscript.values.Opset(DOMAIN, 1), "NMS", _SCHEMA)
-    return operator(boxes, scores, **dict(zip(_SETTINGS, values)))
+    return _NMS(boxes, scores, **dict(zip(_SETTINGS, values)))
 
 
-TRANSLATIONS: dict[Callable[..., Any], Any] = {torch.ops.torch2trtkit.nms.default: _nms}
+def _suppress(
+    boxes: onnxscript.FLOAT,
+    classes: onnxscript.FLOAT,
+    valid: onnxscript.BOOL,
+    iou_threshold: float,
+    by_class: int,
+    rounds: int,
+) -> Any:
+    """Another placeholder."""
+    return _SUPPRESS(boxes, classes, valid, iou_threshold=repr(iou_threshold), by_class=by_class, rounds=rounds)
+
+
+def _quotient(dividend: onnxscript.INT64, divisor: onnxscript.INT64) -> Any:
+    return onnxscript.opset18.Div(dividend, divisor)
+
+
+TRANSLATIONS: dict[Callable[..., Any], Any] = {
+    torch.ops.torch2trtkit.nms.default: _nms,
+    torch.ops.torch2trtkit.quotient.default: _quotient,
+    torch.ops.torch2trtkit.suppress.default: _suppress,
+}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import onnx
@@ -16,10 +16,10 @@ from .ranges import Ranges
 from .widen import FLOAT, HALF
 
 
-def to_fp16(model: ir.Model, ranges: Ranges) -> list[str]:
+def to_fp16(model: ir.Model, ranges: Ranges, exact: Collection[str] = ()) -> list[str]:
     """Converts every node that can be. Returns the model lines left in float32, each with the reason."""
     graph = model.graph
-    kept = nodes_to_keep(graph, ranges)
+    kept = nodes_to_keep(graph, ranges, exact)
     halves: dict[ir.Value, ir.Value] = {}
 
     def half(value: ir.Value, op: edit.Builder) -> ir.Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import onnx_ir as ir
@@ -23,9 +23,11 @@ _CARRIERS |= {"Sqrt", "Squeeze", "Sub", "Tile", "Transpose", "Trilu", "Unsqueeze
 _SENSITIVE = {"Div": 1, "Log": 0, "LogSoftmax": 0, "Pow": 0, "Reciprocal": 0, "Softmax": 0}
 
 
-def nodes_to_keep(graph: ir.Graph, ranges: Ranges) -> dict[ir.Node, str]:
-    """The nodes to leave in float32, each with the reason."""
+def nodes_to_keep(graph: ir.Graph, ranges: Ranges, exact: Collection[str] = ()) -> dict[ir.Node, str]:
+    """The nodes to leave in float32, each with the reason. `exact` names the outputs that hold boxes or scores."""
     kept = {node: node.metadata_props[edit.KEEP_FP32] for node in graph if edit.KEEP_FP32 in node.metadata_props}
+    for node in _of_boxes(graph, [value for value in graph.outputs if value.name in exact]):
+        kept.setdefault(node, "boxes and their scores")
     for node in graph:
         for value in floats((*node.inputs, *node.outputs)):
             if not _fits(ranges.peak(value)):
@@ -109,3 +111,13 @@ def _to_coordinates(graph: ir.Graph) -> set[ir.Node]:
         if indices and node.op_type != "Resize":  # whose scales stay float32 whatever its data is
             ends.add(node)
     return ends | _upstream(values, {node for node in graph if node.op_type not in _HEAVY})
+
+
+def _of_boxes(graph: ir.Graph, outputs: list[ir.Value]) -> list[ir.Node]:
+    """The arithmetic from the last heavy layers to `outputs`, and all that follows from its results alone."""
+    found = _upstream(outputs, {node for node in graph if node.op_type not in _HEAVY})
+    for node in graph:
+        inputs = [value for value in floats(node.inputs) if not value.is_initializer()]
+        if inputs and all(value.producer() in found for value in inputs):
+            found.add(node)
+    return [node for node in graph if node in found]

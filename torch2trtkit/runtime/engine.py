@@ -16,6 +16,7 @@ from ..backend.plan import Plan
 from ..errors import ExportError
 from ..files import Files, PathLike
 from ..manifest import Manifest
+from .detector import as_the_model
 from .launcher import Launcher
 from .module import ExportedModule, OnLimit, Tensors
 
@@ -72,7 +73,7 @@ def load_engine(
             max_graphs = min(max_graphs, _COPY_BUDGET // len(blob))
         plan_for_graph = open_plan if max_graphs and not shared else lambda: plan
         launcher = Launcher(plan, plan_for_graph, torch.device("cuda", index), max_graphs)
-    return EngineModule(manifest, launcher, on_limit)
+    return as_the_model(EngineModule(manifest, launcher, on_limit), manifest, on_limit)
 
 
 class EngineModule(ExportedModule):

@@ -50,14 +50,8 @@ class ExportedModule(nn.Module, ABC):
         result = nesting.restore(self._result, outputs)
         for name, spec in self._limits.items():  # last, as this waits for the GPU
             if problem := spec.limit_hit(outputs[name].tolist()):
-                self._report_limit(problem, spec.line)
+                report_limit(self._on_limit, problem, spec.line)
         return result
-
-    def _report_limit(self, problem: str, line: str) -> None:
-        what = f"NMS hit a limit, so its detections may not be PyTorch's: {problem}."
-        if self._on_limit == "raise":
-            raise ExportError(what, line, remedy='Export again with that change, or load with on_limit="warn".')
-        warnings.warn(what, RuntimeWarning, stacklevel=5)  # the caller of the module
 
     def _profile(self, inputs: Mapping[str, torch.Tensor]) -> int:
         """The profile to run these inputs in. Raises if there is none."""
@@ -70,3 +64,10 @@ class ExportedModule(nn.Module, ABC):
 
     def extra_repr(self) -> str:
         return "\n".join(self._space.summary())
+
+
+def report_limit(on_limit: OnLimit, problem: str, line: str | None) -> None:
+    what = f"NMS hit a limit, so its detections may not be PyTorch's: {problem}."
+    if on_limit == "raise":
+        raise ExportError(what, line, remedy='Export again with that change, or load with on_limit="warn".')
+    warnings.warn(what, RuntimeWarning, stacklevel=5)  # the caller of the module

@@ -11,6 +11,7 @@ from ..errors import ExportError, summarize
 from ..files import Files, PathLike
 from ..manifest import Manifest
 from ..onnx_file import Session
+from .detector import as_the_model
 from .module import ExportedModule, OnLimit, Tensors
 
 
@@ -23,7 +24,7 @@ def load_onnx(path: PathLike, *, on_limit: OnLimit = "raise") -> nn.Module:
     manifest = Manifest.read(files)
     files = Files(files.main, has_engine=manifest.built_with is not None)
     manifest.check(files, "onnx", "weights")
-    return OnnxModule(files.onnx, manifest, on_limit)
+    return as_the_model(OnnxModule(files.onnx, manifest, on_limit), manifest, on_limit)
 
 
 class OnnxModule(ExportedModule):

@@ -10,6 +10,7 @@ import numpy as np
 from ..report import Check, Report
 from . import detections
 from .measure import overall
+from .stages import compare_stages
 from .vectors import PYTORCH, Case
 
 TOLERANCES = {"fp32": 5e-5, "tf32": 5e-3, "fp16": 1e-2}
@@ -21,6 +22,8 @@ _SLICE = 16
 
 def compare(cases: Sequence[Case], pair: tuple[str, str], tolerance: float, report: Report) -> None:
     """Adds a check to `report` for each output of each case. The first of `pair` is the reference."""
+    if report.detector:
+        return compare_stages(cases, pair, tolerance, report)
     matches = {spec.name: detections.match(spec, cases, pair) for spec in report.nms}
     for spec in report.nms:
         report.checks += [
@@ -44,7 +47,8 @@ def compare(cases: Sequence[Case], pair: tuple[str, str], tolerance: float, repo
 
 
 def _ordinary_outputs(cases: Sequence[Case], report: Report) -> list[str]:
-    return [name for name in cases[0].outputs[PYTORCH] if not any(name in spec.own_outputs for spec in report.nms)]
+    names = () if report.detector else cases[0].outputs[PYTORCH]
+    return [name for name in names if not any(name in spec.own_outputs for spec in report.nms)]
 
 
 def difference(expected: np.ndarray, actual: np.ndarray, floor: float = 0.0) -> tuple[float | None, str]:
@@ -112,7 +116,7 @@ def require_match(cases: Sequence[Case], report: Report) -> None:
     ]
     if len(failures) > 5:
         lines.append(f"and {len(failures) - 5} more, listed in the error's `report.failures`")
-    failed = [case for case in cases if str(case) in {check.case for check in failures}]
+    failed = [case for case in cases if str(case) in {check.case for check in failures}] or cases
     if any(np.isnan(array).any() for array in failed[0].outputs[PYTORCH].values()):
         lines.append("The model itself gives NaN in PyTorch.")
     elif failed[0] is not cases[0] and failed[0].clue:

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..errors import ExportError
 
-FORMAT = 2
-"""Format 1 is format 2 without `candidates`."""
+FORMAT = 3
+"""Format 1 has no `candidates`, and format 2 none of a detector."""
 PYTORCH, ONNX_RUNTIME, ENGINE = "PyTorch", "ONNX Runtime", "engine"
 Arrays = dict[str, np.ndarray]
 
@@ -26,7 +26,7 @@ class Case:
     clue: str = ""
     """What sets this case apart from the example, to show if only it fails."""
     candidates: Arrays = field(default_factory=dict)
-    """What PyTorch gave to each call of NMS, as rows of image, box index, class, score, x1, y1, x2, y2."""
+    """What PyTorch gave to each call of NMS, or chose from at each stage of a detector. See docs/files.md."""
 
     def __str__(self) -> str:
         return f"{self.name} ({', '.join(f'{name} {list(array.shape)}' for name, array in self.inputs.items())})"

@@ -13,7 +13,7 @@ from ...nms import DOMAIN, ROLES, NmsSpec
 from ...shapes import TensorSpec
 from ...targets import Target
 from .. import edit
-from . import plain, plugin
+from . import greedy, plain, plugin
 from .call import Call
 
 
@@ -26,6 +26,7 @@ def lower_nms(
     too: detections can be matched only as NMS gave them.
     """
     graph, specs, all_outputs = model.graph, [], list(outputs)
+    greedy.write_placeholders(model)
     nodes = [node for node in graph.all_nodes() if node.domain == DOMAIN]
     if not nodes:
         return [], tuple(outputs)

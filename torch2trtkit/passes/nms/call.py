@@ -29,10 +29,7 @@ class Call:
     @classmethod
     def of(cls, node: ir.Node) -> Call:
         settings = {name: attribute.value for name, attribute in node.attributes.items()}
-        # torchvision compares a float32 overlap with a double, which is comparing it with the float32 at or below that.
-        exact = float(settings["iou_threshold"])
-        rounded = np.float32(exact)
-        settings["iou_threshold"] = float(rounded if float(rounded) <= exact else np.nextafter(rounded, np.float32(0)))
+        settings["iou_threshold"] = iou_threshold(node)
         settings["class_agnostic"] = bool(settings["class_agnostic"])
         scores, indices = edit.operand(node, 1), node.outputs[4]
         assert scores.shape is not None
@@ -50,3 +47,10 @@ class Call:
         """[B], as floats."""
         above = op("Greater", self.scores, op.number(self.score_threshold))
         return op("ReduceSum", op.indicator(above), op.constant([1, 2]), keepdims=0)
+
+
+def iou_threshold(node: ir.Node) -> float:
+    """torchvision compares a float32 overlap with a double, which is comparing it with the float32 at or below that."""
+    exact = float(edit.attribute(node, "iou_threshold"))
+    rounded = np.float32(exact)
+    return float(rounded if float(rounded) <= exact else np.nextafter(rounded, np.float32(0)))

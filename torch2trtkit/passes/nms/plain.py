@@ -1,8 +1,7 @@
-"""Greedy NMS from operators that every target has, with no loop and no size that depends on the data.
+"""NMS from operators that every target has: the best candidates are sorted, and `greedy` chooses among them.
 
-The K best candidates are sorted, and a K x K matrix says which suppresses which. Starting from all of them, each round
-keeps those that no candidate kept in the round before suppresses. A candidate depends only on better ones, so the rows
-before the first that changed in the last round are final. If those fill the result it is exact, whatever follows.
+A candidate depends only on better ones, so the rows before the first that changed in the last round are final. If those
+fill the result it is exact, whatever follows.
 """
 
 from __future__ import annotations
@@ -12,6 +11,7 @@ import onnx_ir as ir
 
 from ...nms import CANDIDATES_HIT, ROUNDS_HIT
 from ..edit import Builder
+from . import greedy
 from .call import Call
 
 FLOAT, INT32 = ir.DataType.FLOAT, ir.DataType.INT32
@@ -44,10 +44,9 @@ def write(op: Builder, call: Call, k: int) -> tuple[list[ir.Value], ir.Value]:
     else:
         boxes = pick(call.boxes, boxes_each, index, 4)
 
-    matrix = _suppression(op, call, boxes, label, k)
-    kept = start = op("Reshape", op.indicator(valid), op.constant([-1, 1, k]))
-    for _ in range(call.max_rounds):
-        previous, kept = kept, op("Relu", op("Sub", start, op("MatMul", kept, matrix)))
+    groups = None if call.class_agnostic or call.dimensions[2] == 1 else op.cast(label, FLOAT)
+    hits = greedy.suppression(op, boxes, groups, call.iou_threshold, k)
+    previous, kept = greedy.rounds(op, hits, valid, call.max_rounds, k)
 
     def weighted(flags: ir.Value) -> ir.Value:
         """Larger for a better candidate, and 0 where the flag is."""
@@ -71,24 +70,3 @@ def write(op: Builder, call: Call, k: int) -> tuple[list[ir.Value], ir.Value]:
         cut = op("And", op("Greater", call.candidates_per_image(op), op.number(k)), op("Less", last, op.number(0.5)))
         limit = op("Add", limit, op("Where", cut, op.number(CANDIDATES_HIT), zero))
     return results, op.cast(limit, INT32)
-
-
-def _suppression(op: Builder, call: Call, boxes: ir.Value, label: ir.Value, k: int) -> ir.Value:
-    """[B, K, K]: 1 where the row's candidate, if it is kept, suppresses the column's."""
-
-    def both_ways(values: ir.Value) -> list[ir.Value]:
-        return [op("Reshape", values, op.constant(shape)) for shape in ([-1, k, 1], [-1, 1, k])]
-
-    edges = [op("Slice", boxes, op.constant([n]), op.constant([n + 1]), op.constant([2])) for n in range(4)]
-    x1, y1, x2, y2 = (op(extreme, *edges[axis::2]) for extreme in ("Min", "Max") for axis in (0, 1))
-    width, height = (
-        op("Relu", op("Sub", op("Min", *both_ways(end)), op("Max", *both_ways(start))))
-        for start, end in ((x1, x2), (y1, y2))
-    )
-    shared = op("Mul", width, height)
-    areas = op("Add", *both_ways(op("Mul", op("Sub", x2, x1), op("Sub", y2, y1))))
-    hit = op("Greater", op("Div", shared, op("Sub", areas, shared)), op.number(call.iou_threshold))
-    hit = op("And", hit, op("Less", *both_ways(op.number(np.arange(k)))))
-    if not call.class_agnostic and call.dimensions[2] != 1:
-        hit = op("And", hit, op("Equal", *both_ways(op.cast(label, FLOAT))))
-    return op.indicator(hit)

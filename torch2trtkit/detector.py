@@ -1,0 +1,38 @@
+"""What an export records about one of torchvision's detectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .nms import CANDIDATES_HIT, ROUNDS_HIT
+
+EXACT_OUTPUTS = ("boxes", "scores", "proposals.boxes", "proposals.scores")
+
+
+@dataclass(frozen=True)
+class DetectorSpec:
+    keys: list[str]
+    """Those of the model's result for an image."""
+    iou_threshold: float
+    proposal_iou_threshold: float | None
+    """None for a detector of one stage."""
+    max_candidates: int
+    max_rounds: int
+    max_proposal_rounds: int
+
+    def limit_hit(self, flags: Sequence[int], images: Sequence[int] | None = None) -> str | None:
+        """What the values of the `limit` output say. `images` are the numbers to call the images by."""
+        for image, flag in zip(images or range(len(flags)), flags):
+            if flag & CANDIDATES_HIT:
+                remedy = "raise the model's score threshold, or set model.max_candidates higher"
+                return f"image {image} has {self.max_candidates} candidates or more; {remedy}"
+            if flag:
+                name = "max_rounds" if flag & ROUNDS_HIT else "max_proposal_rounds"
+                chain = f"a chain of over {getattr(self, name)} overlapping boxes"
+                return f"image {image} has {chain}; set model.{name} higher"
+        return None
+
+    def __str__(self) -> str:
+        first = "" if self.proposal_iou_threshold is None else f"{self.max_proposal_rounds} rounds for proposals, then "
+        return f"plain operators, {first}{self.max_rounds} rounds, {self.max_candidates} candidates"

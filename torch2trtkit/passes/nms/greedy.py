@@ -1,0 +1,60 @@
+"""Greedy choice among K sorted candidates, with no loop and no size that depends on the data.
+
+A K x K matrix says which suppresses which. Starting from all of them, each round keeps those that no candidate kept in
+the round before suppresses. The rounds keep too many and too few in turn, so a row on which two agree is final.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from ...nms import DOMAIN
+from .. import edit
+from ..edit import Builder, attribute
+from .call import iou_threshold
+
+
+def suppression(op: Builder, boxes: ir.Value, groups: ir.Value | None, threshold: float, k: int) -> ir.Value:
+    """[B, K, K]: whether the row's candidate, if it is kept, suppresses the column's. Only those of one group do."""
+
+    def both_ways(values: ir.Value) -> list[ir.Value]:
+        return [op("Reshape", values, op.constant(shape)) for shape in ([-1, k, 1], [-1, 1, k])]
+
+    edges = [op("Slice", boxes, op.constant([n]), op.constant([n + 1]), op.constant([2])) for n in range(4)]
+    x1, y1, x2, y2 = (op(extreme, *edges[axis::2]) for extreme in ("Min", "Max") for axis in (0, 1))
+    width, height = (
+        op("Relu", op("Sub", op("Min", *both_ways(end)), op("Max", *both_ways(start))))
+        for start, end in ((x1, x2), (y1, y2))
+    )
+    shared = op("Mul", width, height)
+    areas = op("Add", *both_ways(op("Mul", op("Sub", x2, x1), op("Sub", y2, y1))))
+    hit = op("Greater", op("Div", shared, op("Sub", areas, shared)), op.number(threshold))
+    hit = op("And", hit, op("Less", *both_ways(op.number(np.arange(k)))))
+    return hit if groups is None else op("And", hit, op("Equal", *both_ways(groups)))
+
+
+def rounds(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int) -> tuple[ir.Value, ir.Value]:
+    """What the last two rounds keep, as 1 or 0 in [B, 1, K]."""
+    # TensorRT 8 runs the rounds in half precision only if a Cast leads into them.
+    flags = Builder(op.origin)
+    flags.metadata[edit.KEEP_FP32] = "boxes and scores of NMS"
+    matrix = flags.indicator(hits)
+    kept = start = op("Reshape", flags.indicator(valid), op.constant([-1, 1, k]))
+    for _ in range(count):
+        previous, kept = kept, op("Relu", op("Sub", start, op("MatMul", kept, matrix)))
+    return previous, kept
+
+
+def write_placeholders(model: ir.Model) -> None:
+    """Writes out the `suppress` operator of the detectors."""
+    for node in [node for node in model.graph if (node.domain, node.op_type) == (DOMAIN, "Suppress")]:
+        boxes, classes, valid = (edit.operand(node, index) for index in range(3))
+        k = valid.shape and valid.shape[1]
+        assert isinstance(k, int)
+        exact, op = Builder(node), Builder(node)  # the rounds only count to 1, which half precision does exactly
+        exact.metadata.update({edit.KEEP_FP32: "boxes and scores of NMS", edit.COORDINATES: "1"})
+        hits = suppression(exact, boxes, classes if attribute(node, "by_class") else None, iou_threshold(node), k)
+        previous, kept = rounds(op, hits, valid, attribute(node, "rounds"), k)
+        flags = (op("Reshape", flag, op.constant([-1, k])) for flag in (kept, op("Abs", op("Sub", kept, previous))))
+        edit.replace(node, [op("Greater", flag, op.number(0.5)) for flag in flags])

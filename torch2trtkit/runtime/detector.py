@@ -1,0 +1,59 @@
+"""A detector's export, called as torchvision's model is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..errors import ExportError
+from ..manifest import Manifest
+from ..modules.detection.results import by_size, stacked, trimmed
+from ..shapes import ShapeSpace
+from .module import ExportedModule, OnLimit, Tensors, report_limit
+
+
+def as_the_model(module: ExportedModule, manifest: Manifest, on_limit: OnLimit) -> nn.Module:
+    return DetectorModule(module, manifest, on_limit) if manifest.report.detector else module
+
+
+class DetectorModule(nn.Module):
+    """Images of one size share a run. So each gets the result that it would get alone, and a list may be any length."""
+
+    def __init__(self, batched: ExportedModule, manifest: Manifest, on_limit: OnLimit) -> None:
+        super().__init__()
+        assert manifest.report.detector is not None
+        self.batched, self._spec, self._on_limit = batched, manifest.report.detector, on_limit
+        self._batch_sizes = lru_cache(1024)(partial(_batch_sizes, manifest.space))
+        self.eval()
+
+    def forward(self, images: Sequence[Tensor] | Tensor, targets: Any = None) -> list[Tensors]:
+        try:
+            groups = by_size(images)
+        except ValueError as error:
+            raise ExportError(str(error)) from None
+        runs = []
+        for places in groups:
+            allowed = self._batch_sizes(images[places[0]].shape)
+            while places:
+                count = max((size for size in allowed if size <= len(places)), default=allowed[0])
+                chosen, places = places[:count], places[count:]
+                runs.append((chosen, self.batched(stacked(images, chosen + chosen[:1] * (count - len(chosen))))))
+        results: dict[int, Tensors] = {}
+        for places, padded in runs:  # only now, as this waits for the GPU
+            results.update(zip(places, trimmed(padded, self._spec.keys, images[places[0]].shape[1:])))
+            if self._on_limit != "ignore" and (problem := self._spec.limit_hit(padded["limit"].tolist(), places)):
+                report_limit(self._on_limit, problem, None)
+        return [results[place] for place in range(len(images))]
+
+
+def _batch_sizes(space: ShapeSpace, image: Sequence[int]) -> list[int]:
+    """Those of the profiles that hold the image. With none, a run of it will say what is wrong."""
+    sizes: set[int] = set()
+    for profile in range(len(space.profiles)):
+        batch, *rest = ([s] if isinstance(s, int) else space.values(str(s), profile) for s in space.inputs[0].shape)
+        if all(size in values for size, values in zip(image, rest)):
+            sizes.update(batch)
+    return sorted(sizes) or [space.shapes(space.corner(0, "min"))["images"][0]]
