@@ -10,10 +10,10 @@ ROUNDS, CALLS = 10, 200
 Call = Callable[[], object]
 
 
-def _timings(call: Call) -> list[float]:
+def _timings(call: Call, count: int) -> list[float]:
     """Milliseconds from before each call until the GPU has finished it."""
     times = []
-    for _ in range(CALLS):
+    for _ in range(count):
         start = time.perf_counter()
         call()
         torch.cuda.synchronize()
@@ -22,18 +22,18 @@ def _timings(call: Call) -> list[float]:
 
 
 @torch.inference_mode()
-def race(baselines: Mapping[str, Call], others: Mapping[str, Call]) -> None:
-    """Prints each call's time, and its speed-up over the fastest baseline."""
+def race(baselines: Mapping[str, Call], others: Mapping[str, Call], count: int = CALLS) -> None:
+    """Prints each call's time, and its speed-up over the fastest baseline. Each round makes `count` calls."""
     torch.backends.cudnn.benchmark = True
     calls = {**baselines, **others}
     for call in calls.values():
-        _timings(call)  # warm-up
+        _timings(call, count)  # warm-up
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(ROUNDS):  # interleaved, so that a drift in clocks touches all alike
         for name, call in calls.items():
-            times[name] += _timings(call)
+            times[name] += _timings(call, count)
 
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {ROUNDS * CALLS} calls each")
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {ROUNDS * count} calls each")
     fastest = min(baselines, key=lambda name: statistics.median(times[name]))
     for name, values in times.items():
         median, p99 = statistics.median(values), statistics.quantiles(values, n=100)[98]

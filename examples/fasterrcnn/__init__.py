@@ -1,0 +1,1 @@
+"""torchvision's Faster R-CNN, from fine-tuning to one engine."""

@@ -1,0 +1,49 @@
+"""Fine-tunes Faster R-CNN, exports it in fp16, compares the export's mAP with PyTorch's, and draws some detections.
+
+python -m examples.fasterrcnn [--quick] [--data FOLDER] [--start coco|imagenet|FILE]
+"""
+
+import sys
+from pathlib import Path
+
+from ..common.command import run
+from ..common.metrics import LARGEST_GAP
+from . import command
+from .detect import choose_runner, detect
+from .evaluate import evaluate
+from .export import export
+from .folder import read_folder
+from .generate import find_data
+from .model import SMALL
+from .train import add_start, train
+
+
+def main() -> None:
+    parser = command.new_parser(__doc__, "data")
+    parser.add_argument("--quick", action="store_true", help="a small model on small images, for a CPU")
+    parser.add_argument("--out", type=Path, help=f"default: {command.OUT}, or {command.OUT}-quick")
+    add_start(parser)
+    arguments = parser.parse_args()
+    out = arguments.out or Path(f"{command.OUT}{'-quick' * arguments.quick}")
+
+    folder = read_folder(find_data(arguments.data, out, 128 if arguments.quick else 800))
+    weights, path = out / "weights.pth", out / "model.engine"
+    if arguments.quick:
+        trained = train(folder, weights, arguments.start, SMALL, steps=120, batch=2, rate=1e-3)
+    else:
+        trained = train(folder, weights, arguments.start)
+    expected = evaluate(trained.model, folder)
+    print(f"PyTorch: {expected}  on {len(folder.held_out)} held-out images")
+    result = export(trained, folder, path)
+    runs = result.status == "verified"
+    runner = choose_runner(trained, engine=path) if runs else choose_runner(trained, onnx=path)
+    measured = evaluate(runner, folder)
+    print(f"\n{result}\n\n{'engine' if runs else 'ONNX Runtime'}: {measured}")
+    if any(abs(ours - theirs) > LARGEST_GAP for ours, theirs in zip(measured, expected)):
+        sys.exit(f"error: that is more than {LARGEST_GAP} from PyTorch's mAP.")
+    busiest = max(folder.held_out, key=lambda sample: len(sample.objects))
+    detect(runner, trained.names, busiest.image, out / "detections.png")
+
+
+if __name__ == "__main__":
+    run(main)

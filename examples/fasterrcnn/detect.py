@@ -1,0 +1,51 @@
+"""Detects objects in an image, prints them, and draws their boxes on a copy.
+
+python -m examples.fasterrcnn.detect IMAGE [--engine PATH] [--output PATH]
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import nn
+from torchvision.transforms.functional import to_tensor
+
+import torch2trtkit
+
+from ..common.command import run
+from ..common.pictures import Found, draw_detections
+from . import command
+from .model import DEVICE, Trained, load_weights
+
+
+def choose_runner(trained: Trained, engine: Path | None = None, onnx: Path | None = None) -> nn.Module:
+    """All three are called alike."""
+    return torch2trtkit.load_engine(engine) if engine else torch2trtkit.load_onnx(onnx) if onnx else trained.model
+
+
+@torch.no_grad()
+def find(runner: nn.Module, image: Image.Image, names: Sequence[str]) -> list[Found]:
+    """The objects in the image, best first. A head may have more classes than there are names."""
+    (result,) = runner([to_tensor(image).to(DEVICE)])
+    found = map(Found, (result["labels"] - 1).tolist(), result["scores"].tolist(), result["boxes"].tolist())
+    return [one for one in found if one.category < len(names)]
+
+
+def detect(runner: nn.Module, names: Sequence[str], source: Path, output: Path, lowest: float = 0.5) -> None:
+    draw_detections(lambda image: find(runner, image, names), names, source, output, lowest)
+
+
+def main() -> None:
+    parser = command.new_parser(__doc__, "weights", "runner")
+    parser.add_argument("image", type=Path)
+    parser.add_argument("--output", type=Path, default=command.OUT / "detections.png", help="default: %(default)s")
+    parser.add_argument("--score", type=float, default=0.5, help="the lowest to draw; default: %(default)s")
+    arguments = parser.parse_args()
+    trained = load_weights(arguments.weights)
+    runner = choose_runner(trained, arguments.engine, arguments.onnx)
+    detect(runner, trained.names, arguments.image, arguments.output, arguments.score)
+
+
+if __name__ == "__main__":
+    run(main)

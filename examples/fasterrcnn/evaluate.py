@@ -1,0 +1,28 @@
+"""Measures mean average precision on the held-out images, with pycocotools.
+
+python -m examples.fasterrcnn.evaluate [--data FOLDER] [--engine PATH]
+"""
+
+from torch import nn
+
+from ..common.command import run
+from ..common.metrics import Precision, measure
+from . import command
+from .detect import choose_runner, find
+from .folder import Folder
+
+
+def evaluate(runner: nn.Module, folder: Folder) -> Precision:
+    found = [find(runner, sample.open(), folder.names) for sample in folder.held_out]
+    return measure([sample.objects for sample in folder.held_out], found, len(folder.names))
+
+
+def main() -> None:
+    arguments = command.new_parser(__doc__, "data", "weights", "runner").parse_args()
+    trained, folder = command.load(arguments)
+    runner = choose_runner(trained, arguments.engine, arguments.onnx)
+    print(f"{evaluate(runner, folder)}  on {len(folder.held_out)} held-out images")
+
+
+if __name__ == "__main__":
+    run(main)

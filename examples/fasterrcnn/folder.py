@@ -1,0 +1,90 @@
+"""Finds the annotation files and images in a folder, and which images are held out."""
+
+import math
+import os
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from PIL import Image
+
+from ..common.errors import InputError
+from ..common.files import visible_files
+from ..common.metrics import Annotation
+from ..common.pictures import open_image
+from .annotations import read_annotations
+
+_SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+
+
+class Sample(NamedTuple):
+    image: Path
+    size: tuple[int, int] | None
+    objects: list[Annotation]
+
+    def open(self) -> Image.Image:
+        image = open_image(self.image)
+        if self.size not in (None, image.size):
+            raise InputError(f"{self.image} is {image.size} when upright, but its boxes were drawn on {self.size}.")
+        return image
+
+
+class Folder(NamedTuple):
+    names: list[str]
+    train: list[Sample]
+    held_out: list[Sample]
+
+
+def read_folder(root: Path, names: Sequence[str] | None = None) -> Folder:
+    """`names` are the classes of the weights that the folder is read for, if there are any yet."""
+    files = visible_files(root)
+    lists = [path for path in files if path.suffix.lower() == ".json" and "keypoints" not in path.name]
+    read = {path: found for path in lists if (found := read_annotations(path))}
+    if not read:
+        raise InputError(f"{root} has no JSON file with COCO's images, annotations and categories.")
+    listed = list(dict.fromkeys(name for annotations in read.values() for name in annotations.names))
+    if names and (unknown := [name for name in listed if name not in names]):
+        raise InputError(f"{root} has the classes {unknown}, but those of the weights are {list(names)}.")
+    names = list(names or listed)
+
+    by_name = defaultdict(list)
+    for path in files:
+        by_name[path.name].append(path)
+    splits: dict[str, dict[Path, Sample]] = {split: {} for split in _SPLITS.values()}
+    for path, annotations in read.items():
+        for file_name, size, boxes in annotations.entries:
+            image = _find_image(root, path, file_name, by_name[PurePosixPath(file_name).name])
+            if image in splits[_split(root, path)]:
+                raise InputError(f"{path} lists {image} again. Keep one set of annotations for each image.")
+            objects = [Annotation(names.index(name), corners, is_crowd) for name, corners, is_crowd in boxes]
+            splits[_split(root, path)][image] = Sample(image, size, objects)
+
+    shuffled = sorted(splits["train"].values(), key=lambda sample: zlib.crc32(os.fsencode(sample.image.name)))
+    held_out = list((splits["val"] or splits["test"]).values()) or shuffled[: math.ceil(len(shuffled) / 10)]
+    unseen = {sample.image for sample in held_out} | splits["test"].keys()
+    return Folder(names, [sample for image, sample in splits["train"].items() if image not in unseen], held_out)
+
+
+def _split(root: Path, path: Path) -> str:
+    """From the last word for one in the path, as in instances_val2017.json or valid/_annotations.coco.json."""
+    words = re.findall("[a-z]+", str(path.relative_to(root)).lower())
+    return next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), "train")
+
+
+def _find_image(root: Path, listing: Path, file_name: str, options: list[Path]) -> Path:
+    """Among files of that name: the one whose path ends most like it, beside the listing, or in the listing's split."""
+    wanted = PurePosixPath(file_name).parts
+
+    def fit(path: Path) -> tuple[int, bool, bool]:
+        shared = max(count for count in range(1, len(wanted) + 1) if path.parts[-count:] == wanted[-count:])
+        return shared, path == listing.parent / file_name, _split(root, path.parent) == _split(root, listing)
+
+    ranked = sorted(options, key=fit, reverse=True)
+    if not ranked:
+        raise InputError(f"{listing} lists {file_name}, which is not in {root}.")
+    if len(ranked) > 1 and fit(ranked[0]) == fit(ranked[1]):
+        raise InputError(f"{listing} lists {file_name}, which may be {ranked[0]} or {ranked[1]}.")
+    return ranked[0]

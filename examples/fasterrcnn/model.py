@@ -1,0 +1,86 @@
+"""Builds torchvision's model, with nothing of torch2trtkit in it, and saves and loads its weights."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torchvision.models import detection, resnet18
+from torchvision.models.detection.backbone_utils import BackboneWithFPN
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+
+from ..common.errors import InputError
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+STOCK, SMALL = "resnet50", "resnet18"
+_FORMAT = 1
+
+
+class Trained(NamedTuple):
+    model: detection.FasterRCNN
+    backbone: str
+    names: list[str]
+    """Label 0 is the background, and label 1 the first of these."""
+
+    @property
+    def size(self) -> int:
+        return self.model.transform.min_size[-1]
+
+
+def build(backbone: str, classes: int) -> detection.FasterRCNN:
+    """`fasterrcnn_resnet50_fpn` with its defaults, or a small relative that a CPU trains in a minute."""
+    if backbone == STOCK:
+        return detection.fasterrcnn_resnet50_fpn(weights=None, weights_backbone=None, num_classes=classes)
+    return detection.FasterRCNN(
+        BackboneWithFPN(
+            resnet18(), {f"layer{number + 1}": str(number) for number in range(4)}, [64, 128, 256, 512], 32
+        ),
+        min_size=128,
+        max_size=192,
+        rpn_pre_nms_top_n_train=200,
+        rpn_pre_nms_top_n_test=100,
+        rpn_post_nms_top_n_test=100,
+        box_head=TwoMLPHead(32 * 7 * 7, 256),
+        box_predictor=FastRCNNPredictor(256, classes),
+        box_batch_size_per_image=64,
+    )
+
+
+def load_start(model: detection.FasterRCNN, backbone: str, start: str) -> None:
+    """Loads what fine-tuning starts from: "coco", "imagenet", or a file with the weights of a ResNet."""
+    try:
+        if start == "coco":
+            state = detection.fasterrcnn_resnet50_fpn(weights="DEFAULT").state_dict()
+            model.load_state_dict(model.state_dict() | {k: v for k, v in state.items() if "box_predictor" not in k})
+            return
+        import timm
+
+        if start == "imagenet":
+            state = timm.create_model(f"{backbone}.a1_in1k", pretrained=True).state_dict()
+        else:
+            state = timm.models.load_state_dict(start)
+        model.backbone.body.load_state_dict({key: value for key, value in state.items() if not key.startswith("fc.")})
+    except Exception as error:
+        raise InputError(f"cannot start a {backbone} from {start!r}: {error!r:.300}") from error
+
+
+def save_weights(trained: Trained, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    state = {key: tensor.cpu().contiguous() for key, tensor in trained.model.state_dict().items()}
+    saved = {"format": _FORMAT, "backbone": trained.backbone, "names": trained.names, "state_dict": state}
+    torch.save(saved, f"{path}.new")
+    os.replace(f"{path}.new", path)
+
+
+def load_weights(path: Path) -> Trained:
+    if not path.is_file():
+        raise InputError(f"there are no weights at {path}. Train first, or pass --weights.")
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        if saved["format"] != _FORMAT:
+            raise ValueError(f"it has format {saved['format']}")
+        model = build(saved["backbone"], len(saved["state_dict"]["roi_heads.box_predictor.cls_score.bias"]))
+        model.load_state_dict(saved["state_dict"])
+        return Trained(model.eval().to(DEVICE), saved["backbone"], saved["names"])
+    except Exception as error:
+        raise InputError(f"{path} is not a weights file of this example: {error!r:.200}") from error
