@@ -114,10 +114,12 @@ def _to_coordinates(graph: ir.Graph) -> set[ir.Node]:
 
 
 def _of_boxes(graph: ir.Graph, outputs: list[ir.Value]) -> list[ir.Node]:
-    """The arithmetic from the last heavy layers to `outputs`, and all that follows from its results alone."""
+    """The arithmetic from the last heavy layers to `outputs`, and all that follows from it until it meets features."""
     found = _upstream(outputs, {node for node in graph if node.op_type not in _HEAVY})
+    neutral: set[ir.Node] = set()  # made of constants, integers and conditions
     for node in graph:
-        inputs = [value for value in floats(node.inputs) if not value.is_initializer()]
-        if inputs and all(value.producer() in found for value in inputs):
-            found.add(node)
+        sources = {value.producer() for value in floats(node.inputs) if not value.is_initializer()}
+        if all(source in found or source in neutral for source in sources):
+            (found if sources & found else neutral).add(node)
+    found |= _upstream((value for node in found for value in floats(node.inputs)), neutral)
     return [node for node in graph if node in found]
