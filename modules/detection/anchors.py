@@ -12,6 +12,7 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 
 from .mixing import Part
 from .select import numbers, quotient
+from .transform import Canvas
 
 
 class Anchors(Part):
@@ -24,6 +25,12 @@ class Anchors(Part):
         if len(features) != len(self.cell_anchors):
             raise ValueError(f"there are {len(features)} feature maps, but anchors for {len(self.cell_anchors)}.")
         return [level.shape[2] * level.shape[3] * len(cell) for level, cell in zip(features, self.cell_anchors)]
+
+    def bounds(self, canvas: Canvas) -> list[int] | None:
+        """The most that `lengths` can be, where they are not fixed."""
+        if canvas.most_cells is None:
+            return None
+        return [most * len(cell) for most, cell in zip(canvas.most_cells.values(), self.cell_anchors)]
 
     def at(self, rows: Tensor, pixels: Tensor, features: Sequence[Tensor]) -> Tensor:
         """[B, L, K, 4] for `rows` [B, L, K] of torchvision's list of all anchors, each on its own level."""

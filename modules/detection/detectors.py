@@ -18,7 +18,7 @@ from .heads import Heads
 from .mixing import Part
 from .proposals import Proposals
 from .results import CANDIDATES_HIT, PROPOSAL_ROUNDS_HIT, ROUNDS_HIT, by_size, stacked, trimmed
-from .select import LOWEST, Selected, best, pick, quotient, select, top_k
+from .select import LOWEST, Selected, best, joined, pick, quotient, select, top_k
 from .transform import Canvas, Transform
 
 Padded = dict[str, Tensor]
@@ -53,14 +53,16 @@ class Detector(Part):
         features = self.backbone(canvas.pixels)
         return {"0": features} if isinstance(features, Tensor) else features
 
-    def padded(self, images: Tensor, size: Sequence[int] | None = None, most: int | None = None) -> Padded:
+    def padded(
+        self, images: Tensor, size: Sequence[int] | None = None, most_cells: Mapping[str, int] | None = None
+    ) -> Padded:
         """The outputs of an engine for `images` [B, C, H, W], which docs/torchvision.md lists.
 
-        A trace of images of no fixed size passes their resized `size`, and the `most` anchors that a level can have.
+        A trace of images of no fixed size passes their resized `size`, and the `most_cells` of each feature map.
         """
-        canvas = self.transform.padded(images, size)
+        canvas = self.transform.padded(images, size)._replace(most_cells=most_cells)
         candidates = self.max_candidates if torch.compiler.is_exporting() else None
-        found, limit, more = self._detect(canvas, self.features(canvas), candidates, most)
+        found, limit, more = self._detect(canvas, self.features(canvas), candidates)
         return {
             "count": _count(found),
             "boxes": found.boxes * canvas.to_input,
@@ -71,7 +73,7 @@ class Detector(Part):
         }
 
     def _detect(
-        self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None, most: int | None
+        self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None
     ) -> tuple[Selected, Tensor | int, Padded]:
         """The detections on the canvas, the limits hit before their NMS, and any more outputs."""
         raise NotImplementedError
@@ -90,9 +92,9 @@ class TwoStageDetector(Detector):
         return ("boxes", "labels", "scores", "masks")[: 3 + self.roi_heads.has_mask()]
 
     def _detect(
-        self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None, most: int | None
+        self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None
     ) -> tuple[Selected, Tensor | int, Padded]:
-        proposals = self.rpn.padded(canvas, list(features.values()), self.max_proposal_rounds, most)
+        proposals = self.rpn.padded(canvas, list(features.values()), self.max_proposal_rounds)
         found, cut = self.roi_heads.padded(canvas, features, proposals, candidates, self.max_rounds)
         more = {"masks": self.roi_heads.padded_masks(canvas, features, found)} if "masks" in self.keys else {}
         more |= {
@@ -118,10 +120,11 @@ class RetinaNetDetector(_OneStageDetector):
     anchor_generator: Anchors
 
     def _detect(
-        self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None, most: int | None
+        self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None
     ) -> tuple[Selected, Tensor | int, Padded]:
         levels, k = list(features.values()), self.topk_candidates
-        outputs = self.head(levels)
+        bounds = self.anchor_generator.bounds(canvas)
+        outputs = {name: joined([rows], bounds) for name, rows in self.head(levels).items()}
         logits, classes = outputs["cls_logits"], outputs["cls_logits"].shape[2]
         weights = outputs["bbox_ctrness"].sigmoid() if self.stock is FCOS else None
 
@@ -130,7 +133,7 @@ class RetinaNetDetector(_OneStageDetector):
 
         # A level's k best pairs of anchor and class belong to the k anchors whose best class scores highest.
         peaks = scored(logits.amax(2, keepdim=True), weights).flatten(1)
-        peaks, rows = top_k(peaks, self.anchor_generator.lengths(levels), k, most)
+        peaks, rows = top_k(peaks, self.anchor_generator.lengths(levels), k, bounds)
         anchors = self.anchor_generator.at(rows, canvas.pixels, levels)
         boxes = canvas.clip(decode(self.box_coder, pick(outputs["bbox_regression"], rows), anchors)).flatten(1, 2)
         scores = scored(pick(logits, rows), None if weights is None else pick(weights, rows))
@@ -156,7 +159,7 @@ class SSDDetector(_OneStageDetector):
     anchor_generator: Any
 
     def _detect(
-        self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None, most: int | None
+        self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None
     ) -> tuple[Selected, Tensor | int, Padded]:
         levels, pixels = list(features.values()), canvas.pixels
         outputs = self.head(levels)

@@ -38,7 +38,7 @@ class Heads(Part):
         self, canvas: Canvas, features: Mapping[str, Tensor], proposals: Selected, candidates: int | None, rounds: int
     ) -> tuple[Selected, Tensor]:
         """The detections, and [B] whether some beyond the best `candidates` may be missing."""
-        pooled = self.box_roi_pool.padded(features, proposals.boxes, canvas.pixels)
+        pooled = self.box_roi_pool.padded(features, proposals.boxes, canvas)
         logits, deltas = self.box_predictor(self.box_head(pooled))
         regions, classes = proposals.used.shape[1], logits.shape[1] - 1
         scores = logits.softmax(1)[:, 1:].reshape(-1, regions, classes)
@@ -56,6 +56,6 @@ class Heads(Part):
 
     def padded_masks(self, canvas: Canvas, features: Mapping[str, Tensor], found: Selected) -> Tensor:
         """[B, M, 28, 28] with the stock head: each detection's mask over its own box."""
-        logits = self.mask_predictor(self.mask_head(self.mask_roi_pool.padded(features, found.boxes, canvas.pixels)))
+        logits = self.mask_predictor(self.mask_head(self.mask_roi_pool.padded(features, found.boxes, canvas)))
         masks = pick(logits.flatten(2), found.classes.view(-1, 1)).sigmoid()
         return torch.where(found.used[..., None, None], masks.view(-1, found.used.shape[1], *logits.shape[2:]), 0)

@@ -14,6 +14,18 @@ def _quotient(dividend: Tensor, divisor: Tensor) -> Tensor:
     return dividend // divisor
 
 
+@torch.library.custom_op("torch2trtkit::joined", mutates_args=())
+def _joined(parts: list[Tensor], length: int) -> Tensor:
+    """`parts` along axis 1, and zeros up to `length`. A trace of that could not prove that they fit."""
+    rest = length - sum(part.shape[1] for part in parts)
+    return torch.cat([*parts, parts[0].new_zeros(parts[0].shape[0], rest, *parts[0].shape[2:])], 1)
+
+
+@_joined.register_fake
+def _joined_shape(parts: list[Tensor], length: int) -> Tensor:
+    return parts[0].new_empty(parts[0].shape[0], length, *parts[0].shape[2:])
+
+
 @torch.library.custom_op("torch2trtkit::suppress", mutates_args=())
 def _suppress(
     boxes: Tensor, classes: Tensor, valid: Tensor, iou_threshold: float, by_class: int, rounds: int

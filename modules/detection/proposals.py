@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torchvision.models.detection.rpn import RegionProposalNetwork
 
 from .anchors import Anchors
 from .boxes import decode, shorter_side
 from .mixing import Part
-from .select import LOWEST, Selected, pick, select, top_k
+from .select import LOWEST, Selected, joined, pick, select, top_k
 from .transform import Canvas
 
 
@@ -28,18 +27,17 @@ class Proposals(Part):
     nms_thresh: float
     score_thresh: float
 
-    def padded(self, canvas: Canvas, features: Sequence[Tensor], rounds: int, most: int | None) -> Selected:
-        """The scores are logits, and the classes are levels. No level has more than `most` anchors."""
-        logits, deltas = (torch.cat([_rows(level) for level in maps], 1) for maps in self.head(list(features)))
-        scores, rows = top_k(logits, self.anchor_generator.lengths(features), self.pre_nms_top_n(), most)
+    def padded(self, canvas: Canvas, features: Sequence[Tensor], rounds: int) -> Selected:
+        """The scores are logits, and the classes are levels."""
+        lengths, bounds = self.anchor_generator.lengths(features), self.anchor_generator.bounds(canvas)
+        logits, deltas = (
+            [level.permute(0, 2, 3, 1).flatten(1) for level in maps] for maps in self.head(list(features))
+        )
+        scores, rows = top_k(joined(logits, bounds), lengths, self.pre_nms_top_n(), bounds)
+        table = joined([level.unflatten(1, (-1, 4)) for level in deltas], bounds)
         anchors = self.anchor_generator.at(rows, canvas.pixels, features)
-        boxes = canvas.clip(decode(self.box_coder, pick(deltas.unflatten(1, (-1, 4)), rows), anchors))
+        boxes = canvas.clip(decode(self.box_coder, pick(table, rows), anchors))
         valid = (scores > LOWEST) & (shorter_side(boxes) >= self.min_size)
         if self.score_thresh > 0:
             valid = valid & (scores.sigmoid() >= self.score_thresh)
         return select(boxes, scores, valid, None, self.nms_thresh, self.post_nms_top_n(), rounds)
-
-
-def _rows(level: Tensor) -> Tensor:
-    """In the order of the anchors."""
-    return level.permute(0, 2, 3, 1).flatten(1)

@@ -13,7 +13,8 @@ from torch import Tensor
 from torchvision.ops import MultiScaleRoIAlign
 
 from .mixing import Part
-from .select import numbers
+from .select import joined, numbers
+from .transform import Canvas
 
 
 class RoIAlign(Part):
@@ -32,13 +33,15 @@ class RoIAlign(Part):
     canonical_scale: int
     canonical_level: int
 
-    def padded(self, features: Mapping[str, Tensor], boxes: Tensor, pixels: Tensor) -> Tensor:
-        """[B * R, C, *output_size] for `boxes` [B, R, 4] on the canvas `pixels`."""
-        levels = [level for name, level in features.items() if name in self.featmap_names]
-        scales = self.scales or [2.0 ** round(math.log2(_now(f.shape[2]) / _now(pixels.shape[2]))) for f in levels]
+    def padded(self, features: Mapping[str, Tensor], boxes: Tensor, canvas: Canvas) -> Tensor:
+        """[B * R, C, *output_size] for `boxes` [B, R, 4] on the canvas."""
+        names, height = [name for name in features if name in self.featmap_names], _now(canvas.pixels.shape[2])
+        scales = self.scales or [2.0 ** round(math.log2(_now(features[name].shape[2]) / height)) for name in names]
         bounds = level_areas(self, scales)
-        levels = levels[: len(bounds) + 1]  # the MobileNet models list two of one size, and use the first
-        table = torch.cat([level.flatten(2).transpose(1, 2) for level in levels], 1)
+        names = names[: len(bounds) + 1]  # the MobileNet models list two of one size, and use the first
+        levels = [features[name] for name in names]
+        most = None if canvas.most_cells is None else [canvas.most_cells[name] for name in names]
+        table = joined([level.flatten(2).transpose(1, 2) for level in levels], most)
 
         area = (boxes[..., 2:3] - boxes[..., :1]) * (boxes[..., 3:] - boxes[..., 1:2])
         level = torch.zeros_like(area, dtype=torch.int64)
@@ -46,34 +49,40 @@ class RoIAlign(Part):
             level = level + torch.where(area >= bound, 1, 0)
 
         def of_level(values: Tensor) -> Tensor:
-            return F.embedding(level.flatten(), values[:, None])
+            return F.embedding(level.squeeze(2), values[:, None])
 
         heights, widths = (of_level(numbers([f.shape[axis] for f in levels], boxes)) for axis in (2, 3))
         starts = of_level(numbers([0, *accumulate(f.shape[2] * f.shape[3] for f in levels[:-1])], boxes))
-        images = torch.arange(boxes.shape[0], device=boxes.device)[:, None] * table.shape[1]
-        starts = (starts.view(-1, boxes.shape[1]) + images).view(-1, 1)
-        x1, y1, x2, y2 = (boxes.flatten(0, 1) * of_level(boxes.new_tensor(scales))).split(1, 1)
+        starts = starts + (torch.arange(boxes.shape[0], device=boxes.device) * table.shape[1]).view(-1, 1, 1)
+        x1, y1, x2, y2 = (boxes * of_level(boxes.new_tensor(scales))).split(1, 2)
         ys, y_weights = self._taps(y1, y2, heights, self.output_size[0])
         xs, x_weights = self._taps(x1, x2, widths, self.output_size[1])
-        rows = ((ys * widths + starts)[:, None, :, :, None] + xs[None, :, :, None, :]).flatten(0, 1)
-        weights = (y_weights[:, None, :, :, None] * x_weights[None, :, :, None, :]).flatten(0, 1)
+        ys = ys * widths[..., None] + starts[..., None]
+        rows = list(zip(*(part.flatten(0, 1)[:, :, None].unbind(3) for part in (ys, y_weights))))
+        columns = list(zip(*(part.flatten(0, 1)[:, None].unbind(3) for part in (xs, x_weights))))
 
         table = table.flatten(0, 1)
-        terms = [F.embedding(row, table) * weight[..., None] for row, weight in zip(rows, weights)]
+        terms = [
+            F.embedding(y + x, table) * (y_weight * x_weight)[..., None]
+            for y, y_weight in rows
+            for x, x_weight in columns
+        ]
         return sum(terms[1:], terms[0]).permute(0, 3, 1, 2)
 
     def _taps(self, start: Tensor, end: Tensor, size: Tensor, bins: int) -> tuple[Tensor, Tensor]:
-        """The pixels along one axis that each bin averages, and their weights: both [2 * sampling_ratio, R, bins]."""
+        """The pixels along one axis that each bin averages, and their weights: [B, R, bins, 2 * sampling_ratio]."""
         count, size = self.sampling_ratio, size.float()
         step = (end - start).clamp(min=1) / bins
-        within = start.new_tensor([number + 0.5 for number in range(count)])[:, None, None]
-        position = start + start.new_tensor(range(bins)) * step + within * step / count
+        position = start + start.new_tensor([(number + 0.5) / count for number in range(bins * count)]) * step
         weight = torch.where((position >= -1) & (position <= size), 1 / count, 0.0)
         position = position.relu().minimum(size - 1)
         below = position.floor()
         share = position - below
-        pixels = torch.cat([below, (below + 1).minimum(size - 1)]).long()
-        return pixels, torch.cat([(1 - share) * weight, share * weight])
+        pixels, weights = (
+            torch.stack(pair, 3).view(-1, start.shape[1], bins, 2 * count)
+            for pair in ((below, (below + 1).minimum(size - 1)), ((1 - share) * weight, share * weight))
+        )
+        return pixels.long(), weights
 
 
 def level_areas(pool: Any, scales: list[float]) -> list[float]:

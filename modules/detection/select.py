@@ -43,6 +43,17 @@ def quotient(dividend: Tensor, divisor: Tensor | int) -> Tensor:
     return torch.ops.torch2trtkit.quotient.default(dividend, divisor)
 
 
+def joined(parts: Sequence[Tensor], bounds: Sequence[int] | None) -> Tensor:
+    """`parts` along axis 1. With `bounds` on their lengths, zeros follow, up to a length that is fixed.
+
+    That leaves the batch as the only dynamic axis from here on. Where a fused region of TensorRT 8.5 has more than one,
+    it runs at the largest shapes of the profile, or does not build.
+    """
+    if bounds is None:
+        return torch.cat(list(parts), 1)
+    return torch.ops.torch2trtkit.joined.default(list(parts), sum(bounds) + 1)
+
+
 def pick(table: Tensor, rows: Tensor) -> Tensor:
     """`table[b, rows[b, ...]]` for each image b, from a table of [B, N] or [B, N, C]."""
     starts = torch.arange(table.shape[0], device=rows.device) * table.shape[1]
@@ -52,16 +63,16 @@ def pick(table: Tensor, rows: Tensor) -> Tensor:
     return F.embedding(rows, table.reshape(-1, table.shape[2]))
 
 
-def top_k(scores: Tensor, lengths: Sequence[int], k: int, longest: int | None = None) -> tuple[Tensor, Tensor]:
+def top_k(scores: Tensor, lengths: Sequence[int], k: int, bounds: Sequence[int] | None = None) -> tuple[Tensor, Tensor]:
     """The k best of each of the L runs that make up `scores` [B, N], as scores and places in N, both [B, L, k].
 
     TensorRT takes a row's length in time, however many rows there are. So the runs are searched side by side, and a
     long one in two stages: its k best lie in the k groups whose own best are highest. Where the lengths are not fixed,
-    `longest` bounds them, which gives every tensor here a fixed size.
+    `bounds` limits them, which gives every tensor here a fixed size.
     """
     starts = numbers([0, *accumulate(lengths[:-1])], scores)[:, None]
     ends = starts + numbers(lengths, scores)[:, None]
-    longest = longest or max(lengths)
+    longest = max(bounds or lengths)
 
     def scores_at(places: Tensor) -> Tensor:
         return torch.where(places < ends, pick(scores, places.minimum(ends - 1)), LOWEST)

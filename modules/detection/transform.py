@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch.nn.functional as F
@@ -22,6 +22,8 @@ class Canvas(NamedTuple):
     """[4]: their width, height, width and height there."""
     to_input: Tensor
     """[4]: the factors that take a box back to the input's coordinates."""
+    most_cells: Mapping[str, int] | None = None
+    """In a trace of images of no fixed size: the most pixels that each feature map can have."""
 
     def clip(self, boxes: Tensor) -> Tensor:
         return boxes.relu().minimum(self.extent)

@@ -32,12 +32,14 @@ _AXES = 'Write it like {"images": {0: (1, 4, 8), 2: (480, 800, 1333), 3: (480, 1
 
 
 class _Batched(nn.Module):
-    def __init__(self, detector: Any, anchors: int | None = None) -> None:
+    def __init__(self, detector: Any, most_cells: Mapping[str, int] | None = None) -> None:
         super().__init__()
-        self.detector, self.anchors, self.training = detector, anchors, False
+        self.detector, self.most_cells, self.training = detector, most_cells, False
 
     def forward(self, images: Tensor, resized: Tensor | None = None) -> Any:
-        return self.detector.padded(images, None if resized is None else tuple(resized.shape), self.anchors)
+        # Trial runs may have a resized size that no image leads to, and which the bounds do not cover.
+        most_cells = self.most_cells if torch.compiler.is_exporting() else None
+        return self.detector.padded(images, None if resized is None else tuple(resized.shape), most_cells)
 
 
 def is_stock_detector(model: nn.Module) -> bool:
@@ -152,7 +154,7 @@ def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, opset
         tuple(profile | extra.profiles[0] for profile in space.profiles),
         space.multiples | extra.multiples,
     )
-    root = _Batched(detector, _most_anchors(detector, images, max(tall[0], wide[1]) + 1))
+    root = _Batched(detector, _most_cells(detector, images, max(tall[0], wide[1]) + 1))
     captured = capture(root, read_examples(root, (images, resized), None, ()), extended, opset)
     compute_resized(captured.trace.model, transform.min_size[-1], transform.max_size, sides)
 
@@ -166,13 +168,10 @@ def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, opset
     return Captured(captured.trace, *settle(list(map(on_images, doubted)), space, lambda *axes: False))
 
 
-def _most_anchors(detector: Any, like: Tensor, longest: int) -> int | None:
-    """On any level of any image whose resized sides are at most `longest`."""
-    generator = getattr(detector, "rpn", detector).anchor_generator
-    if not hasattr(generator, "lengths"):
-        return None
+def _most_cells(detector: Any, like: Tensor, longest: int) -> dict[str, int]:
+    """The pixels of each feature map, at most, for any image whose resized sides are at most `longest`."""
     transform = detector.transform
     size: Sequence[int] = (min(transform.min_size[-1], transform.max_size), min(longest, transform.max_size))
     with borrowed(detector):
-        canvases = (transform.padded(like[:1], shape) for shape in (size, size[::-1]))
-        return max(max(generator.lengths(list(detector.features(canvas).values()))) for canvas in canvases)
+        wide, tall = (detector.features(transform.padded(like[:1], shape)) for shape in (size, size[::-1]))
+    return {name: max(maps[name].shape[2:].numel() for maps in (wide, tall)) for name in wide}

@@ -1,6 +1,6 @@
 """ONNX forms of the operators that torch does not know."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnxscript
@@ -77,7 +77,22 @@ def _quotient(dividend: onnxscript.INT64, divisor: onnxscript.INT64) -> Any:
     return onnxscript.opset18.Div(dividend, divisor)
 
 
+def _joined(parts: Sequence[onnxscript.FLOAT], length: int) -> Any:
+    op: Any = onnxscript.opset18
+    rest = whole = op.Constant(value_ints=[length])
+    for part in parts:
+        rest = op.Sub(rest, op.Shape(part, start=1, end=2))
+
+    def shape(rows: Any) -> Any:
+        inner: list[Any] = [op.Shape(parts[0], start=2)] if len(parts[0].shape or ()) > 2 else []
+        return op.Concat(op.Shape(parts[0], end=1), rows, *inner, axis=0)
+
+    zeros = op.Expand(op.Constant(value_float=0.0), shape(op.Max(rest, op.Constant(value_ints=[1]))))
+    return op.Reshape(op.Concat(*parts, zeros, axis=1), shape(whole))
+
+
 TRANSLATIONS: dict[Callable[..., Any], Any] = {
+    torch.ops.torch2trtkit.joined.default: _joined,
     torch.ops.torch2trtkit.nms.default: _nms,
     torch.ops.torch2trtkit.quotient.default: _quotient,
     torch.ops.torch2trtkit.suppress.default: _suppress,

@@ -29,8 +29,9 @@ def compute_resized(model: ir.Model, short: int, long: int, sides: range) -> Non
     result = resized(_Integers(op, size), height, width, short, long, sides).value
     for node in stand_in.consumers():
         assert node.op_type == "Shape"
+        op = Builder(node)
         start, end = op.constant([attribute(node, "start", 0)]), op.constant([attribute(node, "end", 2)])
-        edit.replace(node, [Builder(node)("Slice", result, start, end)])
+        edit.replace(node, [op("Slice", result, start, end)])
     model.graph.inputs.pop()
 
 

@@ -6,6 +6,9 @@ the round before suppresses. The rounds keep too many and too few in turn, so a 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import onnx_ir as ir
 
@@ -15,12 +18,13 @@ from ..edit import Builder, attribute
 from .call import iou_threshold
 
 
-def suppression(op: Builder, boxes: ir.Value, groups: ir.Value | None, threshold: float, k: int) -> ir.Value:
-    """[B, K, K]: whether the row's candidate, if it is kept, suppresses the column's. Only those of one group do."""
+def _both_ways(op: Builder, values: ir.Value, k: int) -> list[ir.Value]:
+    return [op("Reshape", values, op.constant(shape)) for shape in ([-1, k, 1], [-1, 1, k])]
 
-    def both_ways(values: ir.Value) -> list[ir.Value]:
-        return [op("Reshape", values, op.constant(shape)) for shape in ([-1, k, 1], [-1, 1, k])]
 
+def overlaps(op: Builder, boxes: ir.Value, groups: ir.Value | None, threshold: float, k: int) -> ir.Value:
+    """[B, K, K]: whether two candidates overlap by more than the threshold, and are of one group."""
+    both_ways = partial(_both_ways, op, k=k)
     edges = [op("Slice", boxes, op.constant([n]), op.constant([n + 1]), op.constant([2])) for n in range(4)]
     x1, y1, x2, y2 = (op(extreme, *edges[axis::2]) for extreme in ("Min", "Max") for axis in (0, 1))
     width, height = (
@@ -30,20 +34,32 @@ def suppression(op: Builder, boxes: ir.Value, groups: ir.Value | None, threshold
     shared = op("Mul", width, height)
     areas = op("Add", *both_ways(op("Mul", op("Sub", x2, x1), op("Sub", y2, y1))))
     hit = op("Greater", op("Div", shared, op("Sub", areas, shared)), op.number(threshold))
-    hit = op("And", hit, op("Less", *both_ways(op.number(np.arange(k)))))
     return hit if groups is None else op("And", hit, op("Equal", *both_ways(groups)))
 
 
-def rounds(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int) -> tuple[ir.Value, ir.Value]:
-    """What the last two rounds keep, as 1 or 0 in [B, 1, K]."""
-    # TensorRT 8 runs the rounds in half precision only if a Cast leads into them.
-    flags = Builder(op.origin)
-    flags.metadata[edit.KEEP_FP32] = "boxes and scores of NMS"
-    matrix = flags.indicator(hits)
-    kept = start = op("Reshape", flags.indicator(valid), op.constant([-1, 1, k]))
+def _rounds(start: ir.Value, suppressed: Callable[[ir.Value], ir.Value], op: Builder, count: int) -> list[ir.Value]:
+    kept = [start]
     for _ in range(count):
-        previous, kept = kept, op("Relu", op("Sub", start, op("MatMul", kept, matrix)))
-    return previous, kept
+        kept.append(op("Relu", op("Sub", start, suppressed(kept[-1]))))
+    return kept[-2:]
+
+
+def by_products(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int) -> list[ir.Value]:
+    """What the last two rounds keep, as 1 or 0 in [B, 1, K]. This form suits every target."""
+    matrix = op.indicator(op("And", hits, op("Less", *_both_ways(op, op.number(np.arange(k)), k))))
+    start = op("Reshape", op.indicator(valid), op.constant([-1, 1, k]))
+    return _rounds(start, lambda kept: op("MatMul", kept, matrix), op, count)
+
+
+def by_maxima(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int) -> list[ir.Value]:
+    """The same. Where TensorRT fuses a round into one kernel, as 8.5 does, this takes half the time."""
+    matrix = op.indicator(op("And", hits, op("Greater", *_both_ways(op, op.number(np.arange(k)), k))))
+
+    def suppressed(kept: ir.Value) -> ir.Value:
+        column = op("ReduceMax", op("Mul", matrix, kept), op.constant([2]), keepdims=1)
+        return op("Reshape", column, op.constant([-1, 1, k]))
+
+    return _rounds(op("Reshape", op.indicator(valid), op.constant([-1, 1, k])), suppressed, op, count)
 
 
 def write_placeholders(model: ir.Model) -> None:
@@ -54,7 +70,7 @@ def write_placeholders(model: ir.Model) -> None:
         assert isinstance(k, int)
         exact, op = Builder(node), Builder(node)  # the rounds only count to 1, which half precision does exactly
         exact.metadata.update({edit.KEEP_FP32: "boxes and scores of NMS", edit.COORDINATES: "1"})
-        hits = suppression(exact, boxes, classes if attribute(node, "by_class") else None, iou_threshold(node), k)
-        previous, kept = rounds(op, hits, valid, attribute(node, "rounds"), k)
+        hits = overlaps(exact, boxes, classes if attribute(node, "by_class") else None, iou_threshold(node), k)
+        previous, kept = by_maxima(op, hits, valid, attribute(node, "rounds"), k)
         flags = (op("Reshape", flag, op.constant([-1, k])) for flag in (kept, op("Abs", op("Sub", kept, previous))))
         edit.replace(node, [op("Greater", flag, op.number(0.5)) for flag in flags])
