@@ -84,6 +84,7 @@ def build_plan(graph: ir.Model, files: Files, manifest: Manifest, builder: Envir
         "profiles": [{name: [shapes[name] for shapes in profile] for name in profile[0]} for profile in corners],
         "strongly_typed": strongly_typed,
         "is_fp32": None if strongly_typed else value_types(graph),
+        "has_boxes": report.detector is not None or any(spec.form == "plain" for spec in report.nms),
     }
     with report.timed("build"):
         try:

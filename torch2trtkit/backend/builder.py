@@ -11,7 +11,7 @@ from ..errors import ExportError
 from . import cuda
 from .library import Library
 from .timing_cache import TimingCache
-from .weak_typing import pin_fp32, relax_pins
+from .weak_typing import fp32_regions, pin_fp32, relax_pins
 
 Progress = Callable[[str, int, int], None]
 """Takes the name of a phase, its steps done and its steps in all."""
@@ -44,6 +44,8 @@ def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[
     _add_profiles(builder, network, config, job["profiles"])
     if job["is_fp32"] is not None:
         pin_fp32(trt, network, config, job["is_fp32"])
+        if job["has_boxes"]:
+            config.algorithm_selector = selector = fp32_regions(trt)  # noqa: F841  (TensorRT keeps no reference)
     cache = TimingCache(job["timing_cache"], config, log, notes) if job["timing_cache"] else None
     if hasattr(config, "progress_monitor"):
         config.progress_monitor = monitor = _monitor(trt, progress)  # noqa: F841  (TensorRT keeps no reference)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+_OUTPUT_TYPE_ONLY = ("CAST", "IDENTITY", "SHUFFLE")
+"""They compute nothing. With a precision on a dynamic shuffle, 8.5 fails in myelinTensorSetMaskDimension."""
 
 
 def pin_fp32(trt: Any, network: Any, config: Any, is_fp32: Mapping[str, bool]) -> None:
@@ -25,12 +28,31 @@ def pin_fp32(trt: Any, network: Any, config: Any, is_fp32: Mapping[str, bool]) -
         wanted.update(tensor.name for tensor in inputs if tensor.name not in is_fp32)
         if layer.type == trt.LayerType.SHAPE:
             continue
-        is_cast = layer.type.name in ("IDENTITY", "CAST")
-        if not is_cast and any(tensor.dtype in floats for tensor in inputs + outputs):
+        if layer.type.name not in _OUTPUT_TYPE_ONLY and any(tensor.dtype in floats for tensor in inputs + outputs):
             layer.precision = trt.float32
         for number, tensor in enumerate(outputs):
             if tensor.dtype in floats:
                 layer.set_output_type(number, trt.float32)
+
+
+def fp32_regions(trt: Any) -> Any:
+    """An algorithm selector that keeps fused regions in float32.
+
+    TensorRT 8 gives all of a region's inputs and outputs one type, whatever the pins say, which can round boxes.
+    """
+
+    class Selector(trt.IAlgorithmSelector):
+        def select_algorithms(self, context: Any, choices: Sequence[Any]) -> list[int]:
+            if not context.name.startswith("{ForeignNode"):
+                return []  # any
+            ends = range(context.num_inputs + context.num_outputs)
+            types = [[choice.get_algorithm_io_info(end).dtype for end in ends] for choice in choices]
+            return [number for number, used in enumerate(types) if trt.float16 not in used]
+
+        def report_algorithms(self, contexts: Any, choices: Any) -> None:
+            pass
+
+    return Selector()
 
 
 def relax_pins(trt: Any, config: Any) -> None:
