@@ -1,0 +1,192 @@
+"""Exporting one of torchvision's detectors, and calling the export."""
+
+import copy
+from dataclasses import replace
+
+import onnx_ir as ir
+import pytest
+import torch
+from detectors import AXES, Pyramid, assert_same_results, picture, tiny
+from helpers import QUIET, Net, line_of, nodes
+from torchvision.models.detection import FasterRCNN, KeypointRCNN, MaskRCNN, RetinaNet
+from torchvision.models.detection.roi_heads import RoIHeads
+
+from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit.modules import swap_modules
+from torch2trtkit.runtime.onnx import OnnxModule
+
+EXAMPLE = ([picture(96, 128)],)
+IMAGES = [picture(141, 77, 2), picture(61, 149, 3), picture(141, 77, 4), picture(141, 77, 5), picture(150, 150, 6)]
+BLANK = torch.zeros(3, 96, 128)
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    torch.manual_seed(0)
+    model = tiny()
+    before = copy.deepcopy(model)
+    export = export_onnx(model, EXAMPLE, tmp_path_factory.mktemp("tiny") / "m.onnx", dynamic_axes=AXES, target="8.5")
+    return before, model, export
+
+
+def test_the_model_is_left_as_it_was(exported):
+    before, model, export = exported
+    assert [type(module) for module in model.modules()] == [type(module) for module in before.modules()]
+    torch.testing.assert_close(model(IMAGES[:1]), before(IMAGES[:1]), rtol=0, atol=0)
+    assert len(export.report.swapped) == 6
+
+
+def test_a_list_of_any_length_and_sizes(exported):
+    model, _, export = exported
+    loaded = load_onnx(export.onnx_path)
+    assert assert_same_results(loaded, model, IMAGES) > 20
+    assert assert_same_results(loaded, model, torch.stack(IMAGES[2:4])) > 0
+    assert loaded([]) == []
+
+
+def test_sizes_at_which_torchvision_rounds_down(exported):
+    model, _, export = exported
+    heights = [height for height in range(60, 150) if int(height * (96 / height)) == 95]
+    assert heights and assert_same_results(load_onnx(export.onnx_path), model, [picture(h, h + 1) for h in heights])
+
+
+@pytest.mark.parametrize(
+    ("images", "message"),
+    [
+        ([picture(96, 151)], "151"),
+        ([picture(96, 128).double()], "float64"),
+        ([(picture(96, 128) * 255).byte()], "item 0 is torch.uint8"),
+        (picture(96, 128), r"list of float images \[C, H, W\]"),
+        ([picture(96, 128), "a.jpg"], "item 1 is a str"),
+    ],
+)
+def test_bad_images(images, message, exported):
+    with pytest.raises(ExportError, match=message):
+        load_onnx(exported[2].onnx_path)(images)
+
+
+@pytest.mark.parametrize(("flag", "limit"), [(1, "max_candidates"), (2, "max_rounds"), (4, "max_proposal_rounds")])
+def test_the_caller_is_told_which_image_hit_a_limit(flag, limit, exported, monkeypatch):
+    def flagged(self, inputs, run=OnnxModule._run):
+        outputs = run(self, inputs)
+        return outputs | {"limit": outputs["limit"] + flag * (inputs["images"].shape[2] == 61)}
+
+    monkeypatch.setattr(OnnxModule, "_run", flagged)
+    path, message = exported[2].onnx_path, f"image 1 has .*model.{limit} higher"
+    with pytest.raises(ExportError, match=message):
+        load_onnx(path)(IMAGES[:3])
+    with pytest.warns(RuntimeWarning, match=message) as caught:
+        assert len(load_onnx(path, on_limit="warn")(IMAGES[:3])) == 3
+    assert caught[0].filename == __file__
+    assert len(load_onnx(path, on_limit="ignore")(IMAGES[:3])) == 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "limit", "value"),
+    [
+        (FasterRCNN, "max_candidates", 8),
+        (FasterRCNN, "max_rounds", 1),
+        (FasterRCNN, "max_proposal_rounds", 1),
+        (RetinaNet, "max_candidates", 8),
+    ],
+)
+def test_a_limit_that_a_test_input_hits_fails_the_export(kind, limit, value, onnx_path):
+    model = tiny(kind)
+    setattr(model, limit, value)
+    with pytest.raises(ExportError, match=f"set model.{limit} higher"):
+        export_onnx(model, EXAMPLE, onnx_path, target="10")
+
+
+def test_one_size_and_an_image_with_no_detections(onnx_path):
+    model = tiny(MaskRCNN)
+    model.roi_heads.score_thresh = model([BLANK])[0]["scores"].max().item() + 0.01
+    export_onnx(swap_modules(model), EXAMPLE, onnx_path, target="10")
+    assert assert_same_results(load_onnx(onnx_path), model, [BLANK]) == 0
+    assert assert_same_results(load_onnx(onnx_path), model, [BLANK, *EXAMPLE[0]]) > 0
+
+
+def test_a_detector_that_finds_nothing_is_not_called_checked(onnx_path):
+    with pytest.raises(ExportError, match="nothing was compared"):
+        export_onnx(tiny(box_score_thresh=1), EXAMPLE, onnx_path, target="10")
+
+
+@pytest.mark.builds
+@pytest.mark.parametrize("kind", [FasterRCNN, MaskRCNN, RetinaNet])
+def test_fp16_holds_no_coordinate_in_half(kind, engine_path, best_status):
+    """Whatever follows from a box is half only as a weight of at most 1, or as features."""
+    model = tiny(kind)
+    export = export_engine(model, EXAMPLE, engine_path, dynamic_axes=AXES, precision="fp16", build=QUIET)
+    assert export.status == best_status
+    assert {node.inputs[0].dtype for node in nodes(export.onnx_path, "Conv")} == {ir.DataType.FLOAT16}
+
+    from_boxes = set()
+    for node in nodes(export.onnx_path):
+        half, single = (node.outputs[0].dtype == dtype for dtype in (ir.DataType.FLOAT16, ir.DataType.FLOAT))
+        starts = node.op_type == "Exp" or (node.op_type == "Cast" and node.inputs[0].dtype == ir.DataType.INT64)
+        if starts or node.op_type in ("Floor", "Min", "Softmax", "TopK"):
+            assert not half, node
+        if single and (starts or from_boxes & set(node.inputs)):
+            from_boxes.update(node.outputs)
+        elif half and from_boxes & set(node.inputs):
+            (user,) = node.outputs[0].consumers()
+            assert node.op_type == "Cast" and user.op_type == "Mul", node
+            assert any(value.producer().op_type == "Gather" for value in user.inputs), user
+
+
+@pytest.mark.gpu
+def test_the_engine_is_called_like_the_model(engine_path):
+    model, options = tiny().cuda(), replace(QUIET, tf32=False)
+    export = export_engine(model, ([EXAMPLE[0][0].cuda()],), engine_path, dynamic_axes=AXES, build=options)
+    engine = load_engine(export.engine_path)
+    for _ in range(3):
+        assert assert_same_results(engine, model.cpu(), IMAGES) > 20
+    assert len(engine.batched._launcher.cache.entries) == 4
+
+
+class OwnHeads(RoIHeads):
+    def postprocess_detections(self, *arguments):
+        return super().postprocess_detections(*arguments)
+
+
+def with_change(change):
+    model = tiny()
+    change(model)
+    return model
+
+
+REFUSALS = {
+    r"OwnHeads \(roi_heads\) overrides RoIHeads.postprocess_detections at .*test_detector_export.py": lambda: (
+        with_change(lambda m: setattr(m.roi_heads, "__class__", OwnHeads))
+    ),
+    "overrides GeneralizedRCNNTransform.normalize": lambda: with_change(
+        lambda m: setattr(m.transform, "normalize", lambda image: image)
+    ),
+    r"\(rpn\) has a hook": lambda: with_change(lambda m: m.rpn.register_forward_hook(lambda *arguments: None)),
+    "box_roi_pool is adaptive": lambda: with_change(lambda m: setattr(m.roi_heads.box_roi_pool, "sampling_ratio", -1)),
+    "model.max_rounds is 0": lambda: with_change(lambda m: setattr(m, "max_rounds", 0)),
+    "must be float32": lambda: tiny().half(),
+    "finds keypoints": lambda: KeypointRCNN(Pyramid(), 2),
+}
+
+
+@pytest.mark.parametrize("message", REFUSALS)
+def test_what_the_replacements_cannot_follow_is_refused(message, onnx_path):
+    with pytest.raises(ExportError, match=message):
+        export_onnx(REFUSALS[message](), EXAMPLE, onnx_path, target="10")
+
+
+@pytest.mark.parametrize(
+    ("axes", "message"), [({1: (1, 3, 4)}, "it is the channels"), ({2: (60, 96, 9000)}, "up to 8192 pixels")]
+)
+def test_bad_axes(axes, message, onnx_path):
+    with pytest.raises(ExportError, match=message):
+        export_onnx(tiny(), EXAMPLE, onnx_path, dynamic_axes={"images": axes}, target="10")
+
+
+def test_a_detector_inside_another_model_is_pointed_to(onnx_path):
+    def forward(m, x):
+        return m.detector([x])[0]["boxes"]
+
+    with pytest.raises(ExportError, match=r"Export the detector itself, model\.detector") as caught:
+        export_onnx(Net(forward, detector=tiny()), picture(96, 128), onnx_path, target="10")
+    assert line_of(forward, "m.detector") in str(caught.value)
