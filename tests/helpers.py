@@ -1,6 +1,7 @@
 import inspect
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import onnx_ir as ir
@@ -10,7 +11,8 @@ from torch import nn
 from torch2trtkit import BuildOptions
 
 QUIET = BuildOptions(progress=False)
-OLD = Path(__file__).parents[1] / ".venv-old"
+ROOT = Path(__file__).parents[1]
+OLD = ROOT / ".venv-old"
 BATCH = {"x": {0: (1, 4, 8)}}
 
 
@@ -71,9 +73,20 @@ def edit_manifest(path, change):
     manifest.write_text(json.dumps(data))
 
 
-def old_python(environment, script, path):
+def script(module, *arguments):
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+
+
+def script_output(module, *arguments):
+    run = script(module, *arguments)
+    assert run.returncode == 0, run.stderr
+    return run.stdout
+
+
+def old_python(environment, name, path):
     """The output of a script in tests/old/, in an environment that `make test-old` sets up."""
-    command = [OLD / environment / "bin" / "python", Path(__file__).with_name("old") / script, path]
+    command = [OLD / environment / "bin" / "python", Path(__file__).with_name("old") / name, path]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     return run.stdout

@@ -1,12 +1,10 @@
 """The YOLOv4-tiny example."""
 
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
+from helpers import script, script_output
 from PIL import Image
 from torchvision.ops import box_convert
 
@@ -18,18 +16,9 @@ from examples.yolov4tiny.loss import assign
 from examples.yolov4tiny.model import YoloV4Tiny
 from torch2trtkit.modules import NMS
 
-ROOT = Path(__file__).parents[1]
-
-
-def script(name, *arguments):
-    command = [sys.executable, "-m", f"examples.yolov4tiny{name}", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
-
 
 def output(name, *arguments):
-    run = script(name, *arguments)
-    assert run.returncode == 0, run.stderr
-    return run.stdout
+    return script_output(f"examples.yolov4tiny{name}", *arguments)
 
 
 def test_it_is_darknets_network():
@@ -63,7 +52,7 @@ def test_the_labels_themselves_score_one(shift, expected, tmp_path):
 def test_a_bad_label_ends_a_script_with_one_line(tmp_path):
     Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg")
     (tmp_path / "a.txt").write_text("\n0 0.5 0.5\n")
-    run = script(".train", "--data", tmp_path, "--weights", tmp_path / "weights.pth")
+    run = script("examples.yolov4tiny.train", "--data", tmp_path, "--weights", tmp_path / "weights.pth")
     assert run.returncode == 1 and run.stderr.startswith(f"error: {tmp_path / 'a.txt'}:2: ")
 
 
