@@ -7,7 +7,7 @@ INSTALLED := $(VENV)/installed-$(BACKEND)
 OLD_PYTHON ?= python3.7
 OLD := $(addprefix .venv-old/,torch-1.4.0 onnxruntime-1.2.0 onnxruntime-1.6.0)
 
-.PHONY: demo yolo test test-old lint
+.PHONY: demo yolo fasterrcnn test test-old lint
 
 demo: $(INSTALLED)
 	$(VENV)/bin/python -m examples.resnet18
@@ -15,8 +15,12 @@ demo: $(INSTALLED)
 yolo: $(INSTALLED)
 	$(VENV)/bin/python -m examples.yolov4tiny $(ARGS)
 
+fasterrcnn: $(INSTALLED)
+	$(VENV)/bin/python -m examples.fasterrcnn $(ARGS)
+
+# An export keeps one core busy, so two processes of one thread are faster than one of two.
 test: $(INSTALLED)
-	$(VENV)/bin/python -m pytest
+	OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 test-old: $(INSTALLED) $(OLD:=/installed)
 	$(VENV)/bin/python -m pytest -m old
