@@ -142,3 +142,10 @@ def test_a_crop_that_the_example_does_not_need(onnx_path):
 def test_a_range_that_the_model_cannot_run(onnx_path):
     message = refusal(convnet(), torch.randn(1, 3, 12, 12), onnx_path, dynamic_axes={"x": {2: (2, 12, 16)}})
     assert "axis 2 of x" in message
+
+
+def test_a_strided_pooling_takes_odd_and_even_sizes(onnx_path):
+    model = Net(lambda m, x: F.max_pool2d(F.max_pool2d(x, 3, 2, 1), 1, 2).flatten(2))
+    export_onnx(model, torch.randn(1, 2, 16, 16), onnx_path, dynamic_axes={"x": {2: (5, 16, 40), 3: (5, 16, 40)}})
+    for size in range(5, 10):
+        assert_matches(load_onnx(onnx_path), model, torch.randn(1, 2, size, size + 1))

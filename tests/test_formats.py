@@ -45,3 +45,19 @@ def test_format_2():
     cases[0].outputs[ONNX_RUNTIME][report.nms[0].outputs["boxes"]] += 1
     compare(cases, (PYTORCH, ONNX_RUNTIME), report.tolerance, report)
     assert [check.case for check in report.failures] == [str(cases[0])]
+
+
+def test_format_3():
+    files = Files(DATA / "format3" / "model.onnx", has_engine=False)
+    manifest = Manifest.read(files)
+    manifest.check(files, "onnx", "weights", "vectors")
+    report, loaded, cases = manifest.report, load_onnx(files.onnx), load_cases(files.vectors)
+    assert (report.detector.keys, report.detector.max_rounds) == (["boxes", "labels", "scores", "masks"], 4)
+    for case in cases:
+        (result,) = loaded(list(torch.from_numpy(case.inputs["images"])))
+        torch.testing.assert_close(result["boxes"], torch.from_numpy(case.outputs[PYTORCH]["boxes"][0]))
+        assert result["masks"].shape == (4, 1, 20, 24)
+
+    cases[0].outputs[ONNX_RUNTIME]["boxes"] += 1
+    compare(cases, (PYTORCH, ONNX_RUNTIME), report.tolerance, report)
+    assert [(check.case, check.output) for check in report.failures] == [(str(cases[0]), "detections")]
