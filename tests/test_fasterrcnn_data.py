@@ -51,6 +51,8 @@ def test_annotations_as_tools_write_them(change, encoding, tmp_path):
         (coco("a", bbox=[1, 2, 3]), r"annotations\[0\]: the bbox is \[1, 2, 3\], not \[x, y, width, height\]"),
         (coco("a", bbox=[1, 2, -3, 4]), r"annotations\[0\]: the bbox"),
         (coco("a", bbox=[1, 2, float("nan"), 4]), r"annotations\[0\]: the bbox"),
+        (coco("a", bbox=[1, 2, None, 4]), r"annotations\[0\]: the bbox"),
+        (coco("a") | {"categories": [{"id": 10, "name": None}]}, r"categories\[0\]: its name is empty"),
         (coco("a", category_id=3), r"annotations\[0\]: the category_id 3 is not listed"),
         (coco("a", image_id=3), r"annotations\[0\]: the image_id 3 is not listed"),
         (coco("a") | {"images": [{"id": 0}]}, r"images\[0\] has no 'file_name'"),

@@ -49,7 +49,7 @@ def read_annotations(path: Path) -> Annotations | None:
                 if not isinstance(item, dict):
                     raise ValueError("it is not an object")
                 if section == "categories":
-                    names[_new_id(item, names)] = " ".join(str(item["name"]).split())
+                    names[_new_id(item, names)] = _name(item["name"])
                 elif section == "images":
                     entries[_new_id(item, entries)] = _entry(item)
                 elif box := _box(item, _known(item, "category_id", names)):
@@ -83,13 +83,22 @@ def _known(item: dict[str, Any], key: str, table: dict[str, Any]) -> Any:
     return table[_id(item[key])]
 
 
+def _name(value: Any) -> str:
+    if value is None or not str(value).strip():
+        raise ValueError("its name is empty")
+    return " ".join(str(value).split())
+
+
 def _entry(item: dict[str, Any]) -> Entry:
     width, height = (round(float(item.get(side) or 0)) for side in ("width", "height"))
     return Entry(str(item["file_name"]).replace("\\", "/"), (width, height) if width and height else None, [])
 
 
 def _box(item: dict[str, Any], name: str) -> Box | None:
-    numbers = list(map(float, item["bbox"])) if isinstance(item["bbox"], list) else []
+    try:
+        numbers = list(map(float, item["bbox"])) if isinstance(item["bbox"], list) else []
+    except (TypeError, ValueError):
+        numbers = []
     if len(numbers) != 4 or not all(map(math.isfinite, numbers)) or min(numbers[2:]) < 0:
         raise ValueError(f"the bbox is {item['bbox']!r}, not [x, y, width, height] in pixels")
     x, y, width, height = numbers
