@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 import threading
 import time
@@ -77,8 +78,16 @@ def test_a_failed_build_says_why_and_leaves_the_previous_files(fault, message, f
     assert_gone(faulty.marker)
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts a background job with SIGINT ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 @pytest.mark.builds
-def test_ctrl_c_ends_the_worker(faulty, engine_path):
+def test_ctrl_c_ends_the_worker(faulty, engine_path, interruptible):
     def interrupt():
         deadline = time.monotonic() + 120
         while not (faulty.marker.exists() and faulty.marker.read_text()):
