@@ -1,7 +1,10 @@
 """Finds and reads the files of a data set."""
 
 import codecs
+import math
 import os
+import zlib
+from collections.abc import Collection
 from pathlib import Path
 
 from .errors import InputError
@@ -27,3 +30,8 @@ def visible_files(root: Path) -> list[Path]:
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         found += [Path(folder, name) for name in names if not name.startswith(".")]
     return sorted(found)
+
+
+def a_tenth(images: Collection[Path]) -> list[Path]:
+    """Chosen by file name, so that every run holds out the same ones."""
+    return sorted(images, key=lambda image: zlib.crc32(os.fsencode(image.name)))[: math.ceil(len(images) / 10)]

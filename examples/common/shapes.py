@@ -4,13 +4,21 @@ import colorsys
 import contextlib
 import random
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from PIL import Image, ImageDraw
 
 NAMES = ("ellipse", "rectangle", "triangle", "cross")
 Box = tuple[int, int, int, int]
+
+
+def find_or_generate(generate: Callable[[Path, int], None], given: Path | None, out: Path, size: int) -> Path:
+    """The user's folder, or else the generated one in `out`, which is drawn the first time."""
+    root = given or out / f"shapes-{size}"
+    if not given and not root.exists():
+        generate(root, size)
+    return root
 
 
 @contextlib.contextmanager

@@ -1,9 +1,6 @@
 """Finds the annotation files and images in a folder, and which images are held out."""
 
-import math
-import os
 import re
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -12,7 +9,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from ..common.errors import InputError
-from ..common.files import visible_files
+from ..common.files import a_tenth, visible_files
 from ..common.metrics import Annotation
 from ..common.pictures import open_image
 from .annotations import read_annotations
@@ -62,10 +59,10 @@ def read_folder(root: Path, names: Sequence[str] | None = None) -> Folder:
             objects = [Annotation(names.index(name), corners, is_crowd) for name, corners, is_crowd in boxes]
             splits[_split(root, path)][image] = Sample(image, size, objects)
 
-    shuffled = sorted(splits["train"].values(), key=lambda sample: zlib.crc32(os.fsencode(sample.image.name)))
-    held_out = list((splits["val"] or splits["test"]).values()) or shuffled[: math.ceil(len(shuffled) / 10)]
+    train = splits["train"]
+    held_out = list((splits["val"] or splits["test"]).values()) or [train[image] for image in a_tenth(train)]
     unseen = {sample.image for sample in held_out} | splits["test"].keys()
-    return Folder(names, [sample for image, sample in splits["train"].items() if image not in unseen], held_out)
+    return Folder(names, [sample for image, sample in train.items() if image not in unseen], held_out)
 
 
 def _split(root: Path, path: Path) -> str:

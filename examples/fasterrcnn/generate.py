@@ -2,18 +2,11 @@
 
 import json
 import random
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..common.shapes import NAMES, new_folder, scene
-
-
-def find_data(given: Path | None, out: Path, size: int) -> Path:
-    """The user's folder, or else the generated one in `out`, which is drawn the first time."""
-    root = given or out / f"shapes-{size}"
-    if not given and not root.exists():
-        generate(root, size)
-    return root
+from ..common.shapes import NAMES, find_or_generate, new_folder, scene
 
 
 def generate(root: Path, size: int, train: int = 1000, held_out: int = 200) -> None:
@@ -33,3 +26,6 @@ def generate(root: Path, size: int, train: int = 1000, held_out: int = 200) -> N
                     ids = {"id": len(data["annotations"]) + 1, "image_id": number, "category_id": category + 1}
                     data["annotations"].append(ids | box)
             (scratch / f"instances_{split}.json").write_text(json.dumps(data))
+
+
+find_data = partial(find_or_generate, generate)

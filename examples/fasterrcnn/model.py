@@ -1,6 +1,5 @@
 """Builds torchvision's model, with nothing of torch2trtkit in it, and saves and loads its weights."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 
 from ..common.errors import InputError
+from ..common.weights import opened_weights, write_weights
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 STOCK, SMALL = "resnet50", "resnet18"
@@ -65,22 +65,11 @@ def load_start(model: detection.FasterRCNN, backbone: str, start: str) -> None:
 
 
 def save_weights(trained: Trained, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    state = {key: tensor.cpu().contiguous() for key, tensor in trained.model.state_dict().items()}
-    saved = {"format": _FORMAT, "backbone": trained.backbone, "names": trained.names, "state_dict": state}
-    torch.save(saved, f"{path}.new")
-    os.replace(f"{path}.new", path)
+    write_weights(trained.model, path, _FORMAT, backbone=trained.backbone, names=trained.names)
 
 
 def load_weights(path: Path) -> Trained:
-    if not path.is_file():
-        raise InputError(f"there are no weights at {path}. Train first, or pass --weights.")
-    try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-        if saved["format"] != _FORMAT:
-            raise ValueError(f"it has format {saved['format']}")
+    with opened_weights(path, _FORMAT) as saved:
         model = build(saved["backbone"], len(saved["state_dict"]["roi_heads.box_predictor.cls_score.bias"]))
         model.load_state_dict(saved["state_dict"])
         return Trained(model.eval().to(DEVICE), saved["backbone"], saved["names"])
-    except Exception as error:
-        raise InputError(f"{path} is not a weights file of this example: {error!r:.200}") from error

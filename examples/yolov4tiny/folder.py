@@ -1,14 +1,11 @@
 """Finds the images, labels and class names in a folder, and which images are held out."""
 
-import math
-import os
 import warnings
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..common.files import read_text, visible_files
+from ..common.files import a_tenth, read_text, visible_files
 from .errors import InputError
 from .labels import Label, read_labels
 
@@ -94,7 +91,7 @@ def _split(root: Path, samples: list[Sample]) -> tuple[list[Sample], list[Sample
         return [s for s in samples if any(part.lower() in names for part in s.image.relative_to(root).parts[:-1])]
 
     validation, test = map(under, _HELD_OUT)
-    shuffled = sorted(samples, key=lambda sample: zlib.crc32(os.fsencode(sample.image.name)))
-    held_out = validation or test or shuffled[: math.ceil(len(samples) / 10)]
+    by_image = {sample.image: sample for sample in samples}
+    held_out = validation or test or [by_image[image] for image in a_tenth(by_image)]
     unseen = {sample.image for sample in (*held_out, *test)}
     return [sample for sample in samples if sample.image not in unseen], held_out

@@ -1,17 +1,10 @@
 """Draws a data set of coloured shapes among clutter, as a folder in YOLO's format."""
 
 import random
+from functools import partial
 from pathlib import Path
 
-from ..common.shapes import NAMES, Box, new_folder, scene
-
-
-def find_data(given: Path | None, out: Path, size: int) -> Path:
-    """The user's folder, or else the generated one in `out`, which is drawn the first time."""
-    root = given or out / f"shapes-{size}"
-    if not given and not root.exists():
-        generate(root, size)
-    return root
+from ..common.shapes import NAMES, Box, find_or_generate, new_folder, scene
 
 
 def generate(root: Path, size: int, train: int = 3000, held_out: int = 400) -> None:
@@ -33,3 +26,6 @@ def _line(category: int, box: Box, width: int, height: int) -> str:
     x1, y1, x2, y2 = box
     shares = ((x1 + x2) / 2 / width, (y1 + y2) / 2 / height, (x2 - x1) / width, (y2 - y1) / height)
     return f"{category} {' '.join(f'{share:.6f}' for share in shares)}\n"
+
+
+find_data = partial(find_or_generate, generate)

@@ -1,0 +1,33 @@
+"""A weights file: a state dict, with a format and what it takes to build the model again."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from .errors import InputError
+
+
+def write_weights(model: nn.Module, path: Path, version: int, **settings: Any) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    state = {key: tensor.cpu().contiguous() for key, tensor in model.state_dict().items()}
+    torch.save({"format": version, **settings, "state_dict": state}, f"{path}.new")
+    os.replace(f"{path}.new", path)
+
+
+@contextmanager
+def opened_weights(path: Path, version: int) -> Iterator[dict[str, Any]]:
+    """What was written. An error while a model is built from it is blamed on the file too."""
+    if not path.is_file():
+        raise InputError(f"there are no weights at {path}. Train first, or pass --weights.")
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        if saved["format"] != version:
+            raise ValueError(f"it has format {saved['format']}")
+        yield saved
+    except Exception as error:
+        raise InputError(f"{path} is not a weights file of this example: {error!r:.200}") from error
