@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -72,11 +73,11 @@ class Detector(Part):
             **more,
         }
 
+    @abstractmethod
     def _detect(
         self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None
     ) -> tuple[Selected, Tensor | int, Padded]:
         """The detections on the canvas, the limits hit before their NMS, and any more outputs."""
-        raise NotImplementedError
 
 
 class TwoStageDetector(Detector):
