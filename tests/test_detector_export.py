@@ -128,9 +128,30 @@ def test_fp16_holds_no_coordinate_in_half(kind, engine_path, best_status):
         if single and (starts or from_boxes & set(node.inputs)):
             from_boxes.update(node.outputs)
         elif half and from_boxes & set(node.inputs):
-            (user,) = node.outputs[0].consumers()
-            assert node.op_type == "Cast" and user.op_type == "Mul", node
-            assert any(value.producer().op_type == "Gather" for value in user.inputs), user
+            assert node.op_type == "Cast" and only_blends(node.outputs[0]), node
+
+
+def only_blends(weight):
+    """Whether it is only multiplied and moved until it multiplies gathered features."""
+    for user in weight.consumers():
+        others = {value.producer().op_type for value in user.inputs if value is not weight and value.producer()}
+        if user.op_type == "Mul" and others == {"Gather"}:
+            continue
+        if user.op_type not in ("Concat", "Mul", "Reshape", "Slice", "Squeeze", "Unsqueeze"):
+            return False
+        if not only_blends(user.outputs[0]):
+            return False
+    return not weight.is_graph_output()
+
+
+def test_fp16_tells_apart_ranks_beyond_2048(onnx_path):
+    def forward(m, x):
+        return torch.ops.torch2trtkit.suppress.default(m.pairs, torch.zeros_like(x), x > 0, 0.5, 0, 2)[0]
+
+    corners = (torch.arange(2100.0) // 2)[None, :, None] * torch.ones(2) * 2
+    model, scores = Net(forward, pairs=torch.cat([corners, corners + 1], 2)), torch.rand(1, 2100) + 1
+    export_onnx(model, scores, onnx_path, precision="fp16", target="10")
+    assert load_onnx(onnx_path)(scores).tolist() == [[True, False] * 1050]
 
 
 @pytest.mark.gpu

@@ -20,6 +20,7 @@ _COORDINATES = {"GridSample": (1,), "NonMaxSuppression": (0,), "Range": (0, 1, 2
 # An epsilon or a mask keeps its meaning through the first set of operators, and matters at the second.
 _CARRIERS = {"Add", "Cast", "Clip", "Concat", "Expand", "Identity", "Max", "Min", "Mul", "Neg", "Reshape", "Slice"}
 _CARRIERS |= {"Sqrt", "Squeeze", "Sub", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where"}
+_BLENDING = {"Concat", "Mul", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
 _SENSITIVE = {"Div": 1, "Log": 0, "LogSoftmax": 0, "Pow": 0, "Reciprocal": 0, "Softmax": 0}
 
 
@@ -122,4 +123,8 @@ def _of_boxes(graph: ir.Graph, outputs: list[ir.Value]) -> list[ir.Node]:
         if all(source in found or source in neutral for source in sources):
             (found if sources & found else neutral).add(node)
     found |= _upstream((value for node in found for value in floats(node.inputs)), neutral)
+    for node in reversed(graph):  # weights that only blend features become half early, which lets their region be half
+        users = {user for value in node.outputs for user in value.consumers()}
+        if node.op_type in _BLENDING and not users & found and not any(v.is_graph_output() for v in node.outputs):
+            found.discard(node)
     return [node for node in graph if node in found]

@@ -52,8 +52,11 @@ def by_products(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int
 
 
 def by_maxima(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int) -> list[ir.Value]:
-    """The same. Where TensorRT fuses a round into one kernel, as 8.5 does, this takes half the time."""
-    matrix = op.indicator(op("And", hits, op("Greater", *_both_ways(op, op.number(np.arange(k)), k))))
+    """The same. Where TensorRT fuses a round into one kernel, as 8.5 does, this takes half the time.
+
+    The rounds only count to 1, which half precision does exactly. The ranks go past 2048, so they are integers.
+    """
+    matrix = op.indicator(op("And", hits, op("Greater", *_both_ways(op, op.constant(np.arange(k)), k))))
 
     def suppressed(kept: ir.Value) -> ir.Value:
         column = op("ReduceMax", op("Mul", matrix, kept), op.constant([2]), keepdims=1)
@@ -68,7 +71,7 @@ def write_placeholders(model: ir.Model) -> None:
         boxes, classes, valid = (edit.operand(node, index) for index in range(3))
         k = valid.shape and valid.shape[1]
         assert isinstance(k, int)
-        exact, op = Builder(node), Builder(node)  # the rounds only count to 1, which half precision does exactly
+        exact, op = Builder(node), Builder(node)
         exact.metadata.update({edit.KEEP_FP32: "boxes and scores of NMS", edit.COORDINATES: "1"})
         hits = overlaps(exact, boxes, classes if attribute(node, "by_class") else None, iou_threshold(node), k)
         previous, kept = by_maxima(op, hits, valid, attribute(node, "rounds"), k)
