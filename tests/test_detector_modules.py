@@ -35,6 +35,7 @@ def test_each_image_gets_torchvisions_result_for_it_alone(kind):
         {"rpn_pre_nms_top_n_test": 5},
         {"rpn_pre_nms_top_n_test": 2000, "rpn_post_nms_top_n_test": 3000},
         {"box_score_thresh": 0.0, "box_detections_per_img": 200},
+        {"box_score_thresh": 0.34},  # at most two of a region's three classes
         {"bbox_reg_weights": (4.0, 3.0, 2.0, 1.0)},
         {"min_size": (64, 80), "max_size": 100, "size_divisible": 16},
         {"fixed_size": (120, 72)},

@@ -19,7 +19,7 @@ from .heads import Heads
 from .mixing import Part
 from .proposals import Proposals
 from .results import CANDIDATES_HIT, PROPOSAL_ROUNDS_HIT, ROUNDS_HIT, by_size, stacked, trimmed
-from .select import LOWEST, Selected, best, joined, pick, quotient, select, top_k
+from .select import LOWEST, Selected, best, joined, largest, pick, quotient, select, top_k
 from .transform import Canvas, Transform
 
 Padded = dict[str, Tensor]
@@ -147,7 +147,7 @@ class RetinaNetDetector(_OneStageDetector):
         rows, valid = quotient(pairs, classes), scores > self.score_thresh
         boxes, labels = pick(boxes, rows), pairs - rows * classes
         found = select(boxes, scores, valid, labels, self.nms_thresh, self.detections_per_img, self.max_rounds)
-        cut = (scores[:, -1] > (self.score_thresh if scores.shape[1] < total else 1)) & found.has_room
+        cut = (scores[:, scores.shape[1] - 1] > (self.score_thresh if scores.shape[1] < total else 1)) & found.has_room
         return found, _flag(cut, CANDIDATES_HIT), {}
 
 
@@ -168,7 +168,7 @@ class SSDDetector(_OneStageDetector):
         deltas = outputs["bbox_regression"]
         boxes = canvas.clip(decode(self.box_coder, deltas, anchors.expand_as(deltas)))
         scores = outputs["cls_logits"].softmax(2)[..., 1:].transpose(1, 2)
-        scores, rows = scores.topk(min(self.topk_candidates, len(anchors)))
+        scores, rows = largest(scores, min(self.topk_candidates, len(anchors)))
         limits = (self.nms_thresh, self.detections_per_img, self.max_rounds)
         found = select(pick(boxes, rows), scores, scores > self.score_thresh, None, *limits)
         return found._replace(classes=torch.where(found.used, found.classes + 1, 0)), 0, {}

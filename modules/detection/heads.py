@@ -12,7 +12,7 @@ from torchvision.models.detection.roi_heads import RoIHeads
 from .boxes import decode, shorter_side
 from .mixing import Part
 from .roi_align import RoIAlign
-from .select import Selected, best, pick, quotient, select
+from .select import Selected, best, largest, pick, quotient, select
 from .transform import Canvas
 
 SMALLEST_SIDE = 1e-2
@@ -42,17 +42,21 @@ class Heads(Part):
         logits, deltas = self.box_predictor(self.box_head(pooled))
         regions, classes = proposals.used.shape[1], logits.shape[1] - 1
         scores = logits.softmax(1)[:, 1:].reshape(-1, regions, classes)
-        pairs = regions * classes
+        scores = torch.where(proposals.used[..., None], scores, -1)
+        # A region's scores add up to 1, so only so many can be above the threshold.
+        most = min(classes, max(1, int(1 / self.score_thresh))) if self.score_thresh > 0 else classes
+        scores, kinds = largest(scores, most) if most < classes else (scores, None)
+        pairs = regions * most
         k = min(pairs, candidates or pairs)
-        scores, rows = best(torch.where(proposals.used[..., None], scores, -1).flatten(1), k)
-        region = quotient(rows, classes)
-        labels = rows - region * classes + 1
+        scores, rows = best(scores.flatten(1), k)
+        region = quotient(rows, most)
+        labels = (rows - region * most if kinds is None else pick(kinds.flatten(1), rows)) + 1
         deltas = pick(deltas.view(-1, regions * (classes + 1), 4), region * (classes + 1) + labels)
         boxes = canvas.clip(decode(self.box_coder, deltas, pick(proposals.boxes, region)))
         lowest = max(self.score_thresh, -0.5)
         valid = (scores > lowest) & (shorter_side(boxes) >= SMALLEST_SIDE)
         found = select(boxes, scores, valid, labels, self.nms_thresh, self.detections_per_img, rounds)
-        return found, (scores[:, -1] > (lowest if k < pairs else 1)) & found.has_room
+        return found, (scores[:, k - 1] > (lowest if k < pairs else 1)) & found.has_room
 
     def padded_masks(self, canvas: Canvas, features: Mapping[str, Tensor], found: Selected) -> Tensor:
         """[B, M, 28, 28] with the stock head: each detection's mask over its own box."""

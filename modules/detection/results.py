@@ -28,11 +28,16 @@ def stacked(images: Sequence[Tensor] | Tensor, places: Sequence[int]) -> Tensor:
     return images[places[0]][None] if len(places) == 1 else torch.stack([images[place] for place in places])
 
 
-def trimmed(padded: Mapping[str, Tensor], keys: Sequence[str], size: Sequence[int]) -> list[dict[str, Tensor]]:
-    """torchvision's result for each image of a batch whose height and width are `size`."""
-    results = []
-    for image, (count,) in enumerate(padded["count"].tolist()):
-        result = {key: padded[key][image, :count] for key in keys}
+def trimmed(
+    padded: Mapping[str, Tensor], keys: Sequence[str], size: Sequence[int], limits: list[int] | None = None
+) -> list[dict[str, Tensor]]:
+    """torchvision's result for each image of a batch whose height and width are `size`. Fills `limits` with `limit`."""
+    results, rows = [], {key: padded[key].unbind() for key in keys}
+    # This waits for the GPU, so it comes once and as late as it can.
+    for image, (count, limit) in enumerate(torch.cat([padded["count"], padded["limit"][:, None]], 1).tolist()):
+        result = {key: values[image][:count] for key, values in rows.items()}
+        if limits is not None:
+            limits.append(limit)
         if "masks" in result:
             from torchvision.models.detection.roi_heads import paste_masks_in_image
 

@@ -54,6 +54,20 @@ def joined(parts: Sequence[Tensor], bounds: Sequence[int] | None) -> Tensor:
     return torch.ops.torch2trtkit.joined.default(list(parts), sum(bounds) + 1)
 
 
+def _fenced(values: Tensor, filler: float = 0) -> Tensor:
+    """With one more column, which ends a fused region of TensorRT 8.
+
+    A region with many inputs and outputs runs in half precision whatever its layers ask for, so they are kept small.
+    """
+    return F.pad(values, (0, 1), value=filler)
+
+
+def largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(k)`."""
+    values, places = _fenced(scores, 2 * LOWEST).topk(k)
+    return _fenced(values)[..., :k], _fenced(places)[..., :k]
+
+
 def pick(table: Tensor, rows: Tensor) -> Tensor:
     """`table[b, rows[b, ...]]` for each image b, from a table of [B, N] or [B, N, C]."""
     starts = torch.arange(table.shape[0], device=rows.device) * table.shape[1]
@@ -81,20 +95,20 @@ def top_k(scores: Tensor, lengths: Sequence[int], k: int, bounds: Sequence[int] 
         return (starts + torch.arange(count, device=scores.device))[None]
 
     if longest <= _ONE_STAGE * k:
-        values, order = scores_at(first(max(longest, k))).topk(k)
+        values, order = largest(scores_at(first(max(longest, k))), k)
         return values, (starts + order).minimum(ends - 1)
     members = math.isqrt(longest // k)
     groups = -(-longest // members)
-    chosen = scores_at(first(members * groups)).unflatten(2, (members, groups)).amax(2).topk(k)[1]
+    chosen = largest(scores_at(first(members * groups)).unflatten(2, (members, groups)).amax(2), k)[1]
     places = (chosen[:, :, None] + torch.arange(members, device=scores.device)[:, None] * groups).flatten(2) + starts
-    values, order = scores_at(places).topk(k)
+    values, order = largest(scores_at(places), k)
     return values, pick(places.flatten(0, 1), order.flatten(0, 1)).view_as(order).minimum(ends - 1)
 
 
 def best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`top_k` of one run of a fixed length: [B, k]."""
     if k <= scores.shape[1] <= _ONE_STAGE * k:
-        return scores.topk(k)
+        return largest(scores, k)
     values, places = top_k(scores, [scores.shape[1]], k)
     return values.squeeze(1), places.squeeze(1)
 
@@ -117,13 +131,17 @@ def select(
     kept, unsettled = (flag.view(-1, groups * k) for flag in flags)
     scores = scores.flatten(1)
     top, rows = best(torch.where(kept, scores, LOWEST), count)
-    used = top > LOWEST
     found = quotient(rows, k) if classes is None else pick(classes.flatten(1), rows)
+    doubted = torch.where(unsettled, scores, 2 * LOWEST).amax(1, keepdim=True) >= top
+    return _in_one_table(top > LOWEST, pick(boxes.flatten(1, 2), rows), top, found, doubted)
+
+
+def _in_one_table(used: Tensor, boxes: Tensor, scores: Tensor, classes: Tensor, doubted: Tensor) -> Selected:
+    """Later regions then need a single input for all of these."""
+    values = torch.cat([boxes, scores[..., None], classes[..., None].to(boxes.dtype)], 2)
+    flags = [torch.where(flag, 1.0, 0.0)[..., None] for flag in (used, doubted)]
+    table = _fenced(torch.cat([torch.where(used[..., None], values, 0), *flags], 2))
+    last = table[:, table.shape[1] - 1]
     return Selected(
-        used,
-        torch.where(used[..., None], pick(boxes.flatten(1, 2), rows), 0),
-        torch.where(used, top, 0),
-        torch.where(used, found, 0),
-        top[:, -1] <= LOWEST,
-        torch.where(unsettled, scores, 2 * LOWEST).amax(1) >= top[:, -1],
+        table[..., 6] > 0.5, table[..., :4], table[..., 4], table[..., 5].long(), last[:, 6] < 0.5, last[:, 7] > 0.5
     )

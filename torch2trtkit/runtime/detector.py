@@ -43,8 +43,9 @@ class DetectorModule(nn.Module):
                 runs.append((chosen, self.batched(stacked(images, chosen + chosen[:1] * (count - len(chosen))))))
         results: dict[int, Tensors] = {}
         for places, padded in runs:  # only now, as this waits for the GPU
-            results.update(zip(places, trimmed(padded, self._spec.keys, images[places[0]].shape[1:])))
-            if self._on_limit != "ignore" and (problem := self._spec.limit_hit(padded["limit"].tolist(), places)):
+            limits: list[int] = []
+            results.update(zip(places, trimmed(padded, self._spec.keys, images[places[0]].shape[1:], limits)))
+            if self._on_limit != "ignore" and (problem := self._spec.limit_hit(limits, places)):
                 report_limit(self._on_limit, problem, None)
         return [results[place] for place in range(len(images))]
 

@@ -6,7 +6,7 @@ the round before suppresses. The rounds keep too many and too few in turn, so a 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -22,18 +22,23 @@ def _both_ways(op: Builder, values: ir.Value, k: int) -> list[ir.Value]:
     return [op("Reshape", values, op.constant(shape)) for shape in ([-1, k, 1], [-1, 1, k])]
 
 
-def overlaps(op: Builder, boxes: ir.Value, groups: ir.Value | None, threshold: float, k: int) -> ir.Value:
-    """[B, K, K]: whether two candidates overlap by more than the threshold, and are of one group."""
-    both_ways = partial(_both_ways, op, k=k)
+def extents(op: Builder, boxes: ir.Value) -> list[ir.Value]:
+    """x1, y1, x2, y2 and the area of `boxes` [B, K, 4]."""
     edges = [op("Slice", boxes, op.constant([n]), op.constant([n + 1]), op.constant([2])) for n in range(4)]
     x1, y1, x2, y2 = (op(extreme, *edges[axis::2]) for extreme in ("Min", "Max") for axis in (0, 1))
+    return [x1, y1, x2, y2, op("Mul", op("Sub", x2, x1), op("Sub", y2, y1))]
+
+
+def overlaps(op: Builder, boxes: Sequence[ir.Value], groups: ir.Value | None, threshold: float, k: int) -> ir.Value:
+    """[B, K, K]: whether two candidates, given by their `extents`, overlap by more than the threshold in one group."""
+    both_ways = partial(_both_ways, op, k=k)
+    x1, y1, x2, y2, area = boxes
     width, height = (
         op("Relu", op("Sub", op("Min", *both_ways(end)), op("Max", *both_ways(start))))
         for start, end in ((x1, x2), (y1, y2))
     )
     shared = op("Mul", width, height)
-    areas = op("Add", *both_ways(op("Mul", op("Sub", x2, x1), op("Sub", y2, y1))))
-    hit = op("Greater", op("Div", shared, op("Sub", areas, shared)), op.number(threshold))
+    hit = op("Greater", op("Div", shared, op("Sub", op("Add", *both_ways(area)), shared)), op.number(threshold))
     return hit if groups is None else op("And", hit, op("Equal", *both_ways(groups)))
 
 
@@ -65,15 +70,31 @@ def by_maxima(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int) 
     return _rounds(op("Reshape", op.indicator(valid), op.constant([-1, 1, k])), suppressed, op, count)
 
 
+def _fenced(op: Builder, rows: Sequence[ir.Value], k: int) -> list[ir.Value]:
+    """The same `rows`, as [B, 1, K], by way of a Pad. That ends a fused region of TensorRT 8."""
+    table = op("Concat", *(op("Reshape", row, op.constant([-1, 1, k])) for row in rows), axis=1)
+    table = op("Pad", table, op.constant([0, 0, 0, 0, 1, 0]))
+    return [op("Slice", table, *(op.constant([n]) for n in (row, row + 1, 1))) for row in range(len(rows))]
+
+
 def write_placeholders(model: ir.Model) -> None:
-    """Writes out the `suppress` operator of the detectors."""
+    """Writes out the `suppress` operator of the detectors.
+
+    On TensorRT 8.5 the overlaps take ten times as long when fused with the decoding, and the last round five times
+    when the one before it is kept in half.
+    """
     for node in [node for node in model.graph if (node.domain, node.op_type) == (DOMAIN, "Suppress")]:
         boxes, classes, valid = (edit.operand(node, index) for index in range(3))
         k = valid.shape and valid.shape[1]
         assert isinstance(k, int)
-        exact, op = Builder(node), Builder(node)
-        exact.metadata.update({edit.KEEP_FP32: "boxes and scores of NMS", edit.COORDINATES: "1"})
-        hits = overlaps(exact, boxes, classes if attribute(node, "by_class") else None, iou_threshold(node), k)
+        op, single, exact = Builder(node), Builder(node), Builder(node)
+        single.metadata[edit.KEEP_FP32] = "boxes and scores of NMS"
+        exact.metadata = {**single.metadata, edit.COORDINATES: "1"}
+        groups = [classes] if attribute(node, "by_class") else []
+        rows = _fenced(exact, [*extents(exact, boxes), exact.indicator(valid), *groups], k)
+        hits = overlaps(exact, rows[:5], rows[6] if groups else None, iou_threshold(node), k)
+        valid = exact("Greater", rows[5], exact.number(0.5))
         previous, kept = by_maxima(op, hits, valid, attribute(node, "rounds"), k)
-        flags = (op("Reshape", flag, op.constant([-1, k])) for flag in (kept, op("Abs", op("Sub", kept, previous))))
+        changed = op("Abs", op("Sub", kept, *_fenced(single, [previous], k)))
+        flags = (op("Reshape", flag, op.constant([-1, k])) for flag in (kept, changed))
         edit.replace(node, [op("Greater", flag, op.number(0.5)) for flag in flags])

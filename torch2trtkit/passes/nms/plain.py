@@ -45,7 +45,7 @@ def write(op: Builder, call: Call, k: int) -> tuple[list[ir.Value], ir.Value]:
         boxes = pick(call.boxes, boxes_each, index, 4)
 
     groups = None if call.class_agnostic or call.dimensions[2] == 1 else op.cast(label, FLOAT)
-    hits = greedy.overlaps(op, boxes, groups, call.iou_threshold, k)
+    hits = greedy.overlaps(op, greedy.extents(op, boxes), groups, call.iou_threshold, k)
     previous, kept = greedy.by_products(op, hits, valid, call.max_rounds, k)
 
     def weighted(flags: ir.Value) -> ir.Value:
