@@ -12,6 +12,7 @@ from torchvision.models.detection import FasterRCNN, KeypointRCNN, MaskRCNN, Ret
 from torchvision.models.detection.roi_heads import RoIHeads
 
 from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit.backend.weak_typing import ROUNDED
 from torch2trtkit.modules import swap_modules
 from torch2trtkit.runtime.onnx import OnnxModule
 
@@ -116,7 +117,7 @@ def test_fp16_holds_no_coordinate_in_half(kind, engine_path, best_status):
     """Whatever follows from a box is half only as a weight of at most 1, or as features."""
     model = tiny(kind)
     export = export_engine(model, EXAMPLE, engine_path, dynamic_axes=AXES, precision="fp16", build=QUIET)
-    assert export.status == best_status
+    assert export.status == best_status and ROUNDED not in export.report.notes
     assert {node.inputs[0].dtype for node in nodes(export.onnx_path, "Conv")} == {ir.DataType.FLOAT16}
 
     from_boxes = set()

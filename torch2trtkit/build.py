@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import shlex
 from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import onnx_ir as ir
 
-from . import source, targets
+from . import onnx_file, source, targets
 from .backend import client
 from .backend.library import CLASSIC, INSTALL, RTX, Environment
 from .backend.options import BuildOptions
 from .errors import ExportError
 from .files import Files
 from .manifest import Manifest
+from .passes.unfuse import unfuse
 from .precision.fp16 import value_types
 from .targets import Target
 
@@ -79,14 +82,18 @@ def build_plan(graph: ir.Model, files: Files, manifest: Manifest, builder: Envir
         [space.shapes(space.corner(p, which)) for which in ("min", "opt", "max")] for p in range(len(space.profiles))
     ]
     job = {
-        "onnx": str(files.onnx),
         "engine": str(files.main),
         "profiles": [{name: [shapes[name] for shapes in profile] for name in profile[0]} for profile in corners],
         "strongly_typed": strongly_typed,
-        "is_fp32": None if strongly_typed else value_types(graph),
         "has_boxes": report.detector is not None or any(spec.form == "plain" for spec in report.nms),
     }
-    with report.timed("build"):
+    with report.timed("build"), TemporaryDirectory(dir=files.main.parent) as folder:
+        parsed = files
+        if report.detector and not strongly_typed:
+            graph, parsed = graph.clone(), Files(Path(folder, files.onnx.name), has_engine=False)
+            unfuse(graph)
+            onnx_file.save(graph, parsed)
+        job |= {"onnx": str(parsed.onnx), "is_fp32": None if strongly_typed else value_types(graph)}
         try:
             result = client.build(builder, job, options)
         except ExportError as error:

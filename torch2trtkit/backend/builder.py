@@ -43,9 +43,10 @@ def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[
         config.set_compute_capability(trt.ComputeCapability.SM75, 0)
     _add_profiles(builder, network, config, job["profiles"])
     if job["is_fp32"] is not None:
-        pin_fp32(trt, network, config, job["is_fp32"])
+        pinned = pin_fp32(trt, network, config, job["is_fp32"])
         if job["has_boxes"]:
-            config.algorithm_selector = selector = fp32_regions(trt)  # noqa: F841  (TensorRT keeps no reference)
+            selector = fp32_regions(trt, network, pinned, notes)  # TensorRT keeps no reference
+            config.algorithm_selector = selector
     cache = TimingCache(job["timing_cache"], config, log, notes) if job["timing_cache"] else None
     if hasattr(config, "progress_monitor"):
         config.progress_monitor = monitor = _monitor(trt, progress)  # noqa: F841  (TensorRT keeps no reference)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+ROUNDED = "TensorRT has no float32 form of a fused region, so boxes or scores may be rounded to half; fp32 avoids that"
 _OUTPUT_TYPE_ONLY = ("CAST", "IDENTITY", "SHUFFLE")
 """They compute nothing. With a precision on a dynamic shuffle, 8.5 fails in myelinTensorSetMaskDimension."""
 
 
-def pin_fp32(trt: Any, network: Any, config: Any, is_fp32: Mapping[str, bool]) -> None:
-    """Allows fp16, and holds each layer that the graph has in float32 to it.
+def pin_fp32(trt: Any, network: Any, config: Any, is_fp32: Mapping[str, bool]) -> set[str]:
+    """Allows fp16, and holds each layer that the graph has in float32 to it. Returns the names of their tensors.
 
     The parser names a node's last tensor after the ONNX value. The node's other layers are found by walking back from
     there until the next named tensor.
@@ -33,21 +34,35 @@ def pin_fp32(trt: Any, network: Any, config: Any, is_fp32: Mapping[str, bool]) -
         for number, tensor in enumerate(outputs):
             if tensor.dtype in floats:
                 layer.set_output_type(number, trt.float32)
+    return wanted
 
 
-def fp32_regions(trt: Any) -> Any:
-    """An algorithm selector that keeps fused regions in float32.
+def fp32_regions(trt: Any, network: Any, pinned: Collection[str], notes: list[str]) -> Any:
+    """An algorithm selector that keeps the `pinned` tensors in float32 where they enter or leave a fused region.
 
-    TensorRT 8 gives all of a region's inputs and outputs one type, whatever the pins say, which can round boxes.
+    TensorRT 8 gives all of a region's inputs and outputs one type, whatever the pins say, which can round boxes. A
+    selector sees no tensor's name, so those that may be half are known by their shapes.
     """
+    layers = [network.get_layer(index) for index in range(network.num_layers)]
+    tensors = [layer.get_output(number) for layer in layers for number in range(layer.num_outputs)]
+    floats = [tensor for tensor in tensors if tensor.dtype in (trt.float32, trt.float16)]
+    half = {tuple(t.shape) for t in floats} - {tuple(t.shape) for t in floats if t.name in pinned}
+
+    def rounds(context: Any, choice: Any, end: int) -> bool:
+        if choice.get_algorithm_io_info(end).dtype != trt.float16:
+            return False
+        least, _, most = context.get_shape(end)
+        return tuple(low if low == high else -1 for low, high in zip(least, most)) not in half
 
     class Selector(trt.IAlgorithmSelector):
         def select_algorithms(self, context: Any, choices: Sequence[Any]) -> list[int]:
             if not context.name.startswith("{ForeignNode"):
                 return []  # any
             ends = range(context.num_inputs + context.num_outputs)
-            types = [[choice.get_algorithm_io_info(end).dtype for end in ends] for choice in choices]
-            return [number for number, used in enumerate(types) if trt.float16 not in used]
+            exact = [n for n, choice in enumerate(choices) if not any(rounds(context, choice, end) for end in ends)]
+            if not exact and ROUNDED not in notes:
+                notes.append(ROUNDED)
+            return exact
 
         def report_algorithms(self, contexts: Any, choices: Any) -> None:
             pass
