@@ -36,6 +36,15 @@ def test_starting_from_coco_keeps_all_but_the_last_layer(monkeypatch):
     assert model.roi_heads.box_predictor.cls_score.out_features == 3
 
 
+def test_starting_from_detr_takes_its_backbone(monkeypatch):
+    body, model = models.build(models.STOCK, 3).backbone.body, models.build(models.STOCK, 3)
+    state = {f"model.backbone.conv_encoder.model.{key}": value for key, value in body.state_dict().items()}
+    state["bbox_predictor.layers.0.bias"] = torch.zeros(256)
+    monkeypatch.setattr("timm.models.load_state_dict_from_hf", lambda name: state)
+    models.load_start(model, models.STOCK, "detr")
+    torch.testing.assert_close(model.backbone.body.state_dict(), body.state_dict(), rtol=0, atol=0)
+
+
 def test_files_that_are_not_weights(tmp_path):
     torch.save({"format": 2}, path := tmp_path / "weights.pth")
     with pytest.raises(InputError, match="it has format 2"):

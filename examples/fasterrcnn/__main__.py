@@ -1,6 +1,6 @@
 """Fine-tunes Faster R-CNN, exports it in fp16, compares the export's mAP with PyTorch's, and draws some detections.
 
-python -m examples.fasterrcnn [--quick] [--data FOLDER] [--start coco|imagenet|FILE]
+python -m examples.fasterrcnn [--quick] [--data FOLDER] [--start coco|detr|imagenet|FILE]
 """
 
 import sys

@@ -14,6 +14,7 @@ from ..common.weights import opened_weights, write_weights
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 STOCK, SMALL = "resnet50", "resnet18"
 _FORMAT = 1
+_DETR, _IN_DETR = "facebook/detr-resnet-50", "model.backbone.conv_encoder.model."
 
 
 class Trained(NamedTuple):
@@ -47,7 +48,7 @@ def build(backbone: str, classes: int) -> detection.FasterRCNN:
 
 
 def load_start(model: detection.FasterRCNN, backbone: str, start: str) -> None:
-    """Loads what fine-tuning starts from: "coco", "imagenet", or a file with the weights of a ResNet."""
+    """Loads what fine-tuning starts from: "coco", "detr", "imagenet", or a file with the weights of a ResNet."""
     try:
         if start == "coco":
             state = detection.fasterrcnn_resnet50_fpn(weights="DEFAULT").state_dict()
@@ -57,6 +58,9 @@ def load_start(model: detection.FasterRCNN, backbone: str, start: str) -> None:
 
         if start == "imagenet":
             state = timm.create_model(f"{backbone}.a1_in1k", pretrained=True).state_dict()
+        elif start == "detr":
+            state = timm.models.load_state_dict_from_hf(_DETR)
+            state = {key.removeprefix(_IN_DETR): value for key, value in state.items() if key.startswith(_IN_DETR)}
         else:
             state = timm.models.load_state_dict(start)
         model.backbone.body.load_state_dict({key: value for key, value in state.items() if not key.startswith("fc.")})

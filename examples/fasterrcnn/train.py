@@ -1,6 +1,6 @@
 """Fine-tunes torchvision's Faster R-CNN, on the GPU if there is one.
 
-python -m examples.fasterrcnn.train [--data FOLDER] [--start coco|imagenet|FILE]
+python -m examples.fasterrcnn.train [--data FOLDER] [--start coco|detr|imagenet|FILE]
 """
 
 import argparse
@@ -50,7 +50,7 @@ class Draws(torch.utils.data.Dataset[tuple[Tensor, dict[str, Tensor]]]):
 def train(
     folder: Folder,
     weights: Path,
-    start: str,
+    start: str | None,
     backbone: str = STOCK,
     steps: int = STEPS,
     batch: int = BATCH,
@@ -63,7 +63,7 @@ def train(
         raise InputError(f"--classes is {classes}, but the data has {len(folder.names)} and the background.")
     torch.manual_seed(0)
     model, on_gpu = build(backbone, classes or len(folder.names) + 1), DEVICE.type == "cuda"
-    load_start(model, backbone, start)
+    load_start(model, backbone, start or ("detr" if backbone == STOCK else "imagenet"))
     model.to(DEVICE).train()
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):  # the batches are too small for statistics
@@ -97,10 +97,8 @@ def train(
 
 
 def add_start(parser: argparse.ArgumentParser) -> None:
-    starts = "torchvision's COCO weights, timm's ImageNet ResNet, or a file with a ResNet's weights"
-    parser.add_argument(
-        "--start", default="imagenet", metavar="coco|imagenet|FILE", help=f"{starts}; default: imagenet"
-    )
+    starts = "torchvision's COCO weights, DETR's backbone, timm's ImageNet ResNet, or a file with a ResNet's weights"
+    parser.add_argument("--start", metavar="coco|detr|imagenet|FILE", help=f"{starts}; default: detr for ResNet-50")
 
 
 def main() -> None:
