@@ -1,0 +1,50 @@
+"""Weights and photographs. Each is read from the assets folder, and put there first if it is missing."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from safetensors.torch import save_file
+
+RESNET, MINILM = "resnet50.a1_in1k", "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def resnet50(assets: Path) -> Path:
+    if not (path := assets / "resnet50.safetensors").exists():
+        import timm
+
+        assets.mkdir(parents=True, exist_ok=True)
+        save_file(timm.create_model(RESNET, pretrained=True).state_dict(), path)
+    return path
+
+
+def minilm(assets: Path) -> Path:
+    folder = assets / "minilm"
+    if not (folder / "model.safetensors").exists():
+        from transformers import AutoModel, AutoTokenizer
+
+        AutoTokenizer.from_pretrained(MINILM).save_pretrained(folder)
+        AutoModel.from_pretrained(MINILM).save_pretrained(folder)
+    return folder
+
+
+def photos(assets: Path) -> list[Path]:
+    if not (folder := assets / "photos").exists():
+        from examples.resnet18 import default_photos
+
+        defaults = default_photos()
+        folder.mkdir(parents=True)
+        for photo in defaults:
+            shutil.copy(photo, folder)
+    found = sorted(path for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
+    if len(found) < 2:
+        raise ValueError(f"{folder} needs two or more JPEG or PNG files: some to calibrate on, and some to hold out.")
+    return found
+
+
+def trained(assets: Path, example: str, *options: str) -> Path:
+    """The weights that an example's `train` script writes."""
+    if not (path := assets / example / "weights.pth").exists():
+        subprocess.run([sys.executable, "-m", f"examples.{example}.train", "--weights", path, *options], check=True)
+    return path

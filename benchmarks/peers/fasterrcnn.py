@@ -1,0 +1,59 @@
+"""Faster R-CNN. A peer converts the backbone and its feature pyramid, and leaves the rest to torchvision."""
+
+import argparse
+import copy
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torchvision.transforms.functional import to_tensor
+
+from benchmarks.timing import Call
+from examples.fasterrcnn import command
+
+from . import assets
+from .subject import DEVICE, Outputs, Run, Subject, Types
+
+
+class Features(nn.Module):
+    def __init__(self, backbone: nn.Module) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, images: Tensor) -> Outputs:
+        return tuple(self.backbone(images).values())
+
+
+class _Converted(nn.Module):
+    """Takes the backbone's place."""
+
+    def __init__(self, run: Run, levels: list[str], dtype: torch.dtype) -> None:
+        super().__init__()
+        self._run, self._levels, self._dtype = run, levels, dtype
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self._levels, self._run(images.to(self._dtype))))
+
+
+def read(results: list[dict[str, Tensor]]) -> Outputs:
+    return [results[0][key] for key in ("boxes", "scores", "labels")]
+
+
+def load(folder: Path) -> Subject:
+    weights = assets.trained(folder, "fasterrcnn", "--classes", "91")
+    trained, data = command.load(argparse.Namespace(weights=weights, data=None))
+    model, size = trained.model, (trained.size * 38 // 25, trained.size)
+    busiest = sorted(data.held_out, key=lambda sample: -len(sample.objects))[:2]
+    image, other = (to_tensor(sample.open().resize(size)).to(DEVICE) for sample in busiest)
+    with torch.no_grad():
+        batch = model.transform([image])[0].tensors
+        levels = list(model.backbone(batch))
+
+    def around(run: Run, types: Types) -> Call:
+        rest = copy.deepcopy(model)
+        rest.backbone = _Converted(run, levels, types.input)
+        # Not `half()`, which would round the boxes to whole pixels.
+        return torch.autocast(DEVICE.type, torch.float16, enabled=types.autocast)(lambda: read(rest([image])))
+
+    core = Features(model.backbone).eval()
+    return Subject(model, ([image],), core, (batch,), around, read, detects=True, samples=[([other],)])

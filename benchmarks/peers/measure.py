@@ -1,0 +1,42 @@
+"""One route's time and error."""
+
+import statistics
+from dataclasses import replace
+
+import torch
+
+from benchmarks.timing import ROUNDS, _timings
+
+from . import accuracy
+from .results import Row
+from .subject import Runner, Subject
+
+
+class Reference:
+    """What the model gives in exact fp32."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.detects, self.held_out = subject.detects, list(subject.held_out or ())
+        with torch.no_grad(), accuracy.without_tf32():
+            self.outputs = subject.read(subject.model(*subject.args))
+            self.classes = accuracy.top1(subject.core, self.held_out) if self.held_out else None
+
+
+@torch.inference_mode()
+def measure(row: Row, runner: Runner, reference: Reference, calls: int) -> Row:
+    """The error is taken after the timing, so it is that of the CUDA graph wherever a graph was timed."""
+    _timings(runner.call, calls)  # warm-up
+    times = _timings(runner.call, ROUNDS * calls)
+    median, p99 = statistics.median(times), statistics.quantiles(times, n=100, method="inclusive")[98]
+    row = replace(row, status="measured", note=runner.note, calls=len(times), median_ms=median, p99_ms=p99)
+
+    outputs = runner.read(runner.call())
+    if reference.detects:
+        row.detections = len(reference.outputs[0])
+        row.error, row.unmatched = accuracy.detection_error(reference.outputs, outputs)
+    else:
+        row.error = accuracy.error(reference.outputs, outputs)
+    if reference.classes is not None and runner.classify:
+        same = accuracy.top1(runner.classify, reference.held_out) == reference.classes
+        row.top1, row.crops = float(same.float().mean()), len(same)
+    return row

@@ -1,0 +1,20 @@
+"""The models by name. Each is imported only when it is asked for, so a missing package costs only its own rows."""
+
+import importlib
+from collections.abc import Callable
+from pathlib import Path
+
+from .subject import Subject
+
+
+def _loader(module: str, function: str, *args: int) -> Callable[[Path], Subject]:
+    return lambda assets: getattr(importlib.import_module(module, __package__), function)(assets, *args)
+
+
+MODELS = {
+    "resnet50-b1": _loader(".pretrained", "resnet50", 1),
+    "resnet50-b32": _loader(".pretrained", "resnet50", 32),
+    "yolov4tiny": _loader(".yolov4tiny", "load"),
+    "fasterrcnn": _loader(".fasterrcnn", "load"),
+    "minilm": _loader(".pretrained", "minilm"),
+}

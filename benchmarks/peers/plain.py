@@ -1,0 +1,72 @@
+"""The plain route: torch.onnx.export, then Polygraphy with fp16."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .plain_engine import PlainEngine
+from .subject import HALF_INSIDE, NotAvailable, Runner, Subject
+
+ENGINE = "plain.engine"
+
+
+def launches(subject: Subject, work: Path, *, graph: bool = False) -> Runner:
+    trt, polygraphy = libraries()
+    path, recipe = work / ENGINE, work / "plain.txt"
+    if not path.exists():
+        network, how = _parse(trt, polygraphy, subject, work / "plain.onnx")
+        recipe.write_text(how, encoding="utf-8")
+        partial = path.with_suffix(".partial")
+        partial.write_bytes(_build(trt, polygraphy, network, work / "plain.timings"))
+        partial.replace(path)
+    engine = PlainEngine(polygraphy.engine_from_bytes(path.read_bytes()), subject.core_args, graph)
+    note = recipe.read_text(encoding="utf-8") if recipe.exists() else ""
+    return Runner(subject.around(engine, HALF_INSIDE), note=note)
+
+
+def libraries() -> tuple[Any, Any]:
+    try:
+        trt = importlib.import_module("tensorrt")
+        if not hasattr(trt.BuilderFlag, "FP16"):
+            raise NotAvailable(f"TensorRT {trt.__version__} has no fp16 flag, so Polygraphy has no --fp16")
+        return trt, importlib.import_module("polygraphy.backend.trt")
+    except ModuleNotFoundError as error:
+        raise NotAvailable(f"the plain route needs the package {error.name}") from None
+
+
+def export(subject: Subject, path: Path, dynamo: bool, opset: int) -> None:
+    """Inputs and outputs are named by position, as TensorRT does not keep their order."""
+    with torch.no_grad():
+        count = len(subject.core(*subject.core_args))
+        torch.onnx.export(
+            subject.core,
+            subject.core_args,
+            str(path),
+            input_names=[f"input_{place}" for place in range(len(subject.core_args))],
+            output_names=[f"output_{place}" for place in range(count)],
+            opset_version=opset,
+            dynamo=dynamo,
+        )
+
+
+def _parse(trt: Any, polygraphy: Any, subject: Subject, path: Path) -> tuple[Any, str]:
+    """Tries both of torch's exporters, as a user would. TensorRT 8.5 has no LayerNormalization, which opset 17 adds."""
+    attempts = [(False, 16), (True, 18)] if int(trt.__version__.split(".")[0]) < 10 else [(True, 18), (False, 17)]
+    problems = []
+    for dynamo, opset in attempts:
+        how = f"dynamo={dynamo}, opset {opset}"
+        try:
+            export(subject, path, dynamo, opset)
+            return polygraphy.network_from_onnx_path(str(path)), how
+        except Exception as error:
+            problems.append(f"{how}: {str(error)[:180]}")
+    raise RuntimeError("; ".join(problems))
+
+
+def _build(trt: Any, polygraphy: Any, network: Any, timings: Path) -> bytes:
+    config = polygraphy.create_config(*network[:2], fp16=True, load_timing_cache=str(timings))
+    if hasattr(getattr(trt, "TacticSource", None), "CUDNN"):  # as in our builds, and the default from TensorRT 10
+        config.set_tactic_sources(config.get_tactic_sources() & ~(1 << int(trt.TacticSource.CUDNN)))
+    return bytes(polygraphy.engine_bytes_from_network(network, config, save_timing_cache=str(timings)))

@@ -1,0 +1,70 @@
+"""ResNet-50 and all-MiniLM-L6-v2."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from benchmarks.crops import Crops
+from benchmarks.export_cost import SENTENCES
+
+from . import assets
+from .subject import DEVICE, Subject, whole
+
+CALIBRATION_CROPS, HELD_OUT_CROPS = 256, 1024
+PASSAGES, TOKENS = 8, 128
+
+
+class Classifier(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> tuple[Tensor]:
+        return (self.network(images),)
+
+
+class Embedder(nn.Module):
+    """The sentence embedding: the mean of the tokens that are not padding, at unit length."""
+
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor]:
+        states = self.encoder(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+        weights = attention_mask[..., None].to(states.dtype)
+        return (nn.functional.normalize((states * weights).sum(1) / weights.sum(1)),)
+
+
+def resnet50(folder: Path, batch: int) -> Subject:
+    import timm
+
+    network = timm.create_model(assets.RESNET)
+    network.load_state_dict(load_file(assets.resnet50(folder)))
+    photos = assets.photos(folder)
+    seen, unseen = photos[: len(photos) // 2], photos[len(photos) // 2 :]
+
+    def batches(sources: list[Path], count: int, seed: int) -> DataLoader[Tensor]:
+        return DataLoader(Crops(sources, count, seed), batch, collate_fn=lambda crops: torch.stack(crops).to(DEVICE))
+
+    return whole(
+        Classifier(network).eval().to(DEVICE),
+        tuple(batches(seen, batch, 0)),
+        samples=batches(seen, batch, 1),
+        calibration=batches(seen, CALIBRATION_CROPS, 2),
+        held_out=batches(unseen, HELD_OUT_CROPS, 3) if batch > 1 else None,
+    )
+
+
+def minilm(folder: Path) -> Subject:
+    from transformers import AutoModel, AutoTokenizer
+
+    path = assets.minilm(folder)
+    passages = [" ".join((SENTENCES * PASSAGES)[start : 2 * start + 1]) for start in range(PASSAGES)]
+    tokenize = AutoTokenizer.from_pretrained(path)
+    tokens = tokenize(passages, padding="max_length", truncation=True, max_length=TOKENS, return_tensors="pt")
+    model = Embedder(AutoModel.from_pretrained(path)).float().eval().to(DEVICE)
+    return whole(model, (tokens["input_ids"].to(DEVICE), tokens["attention_mask"].to(DEVICE)))

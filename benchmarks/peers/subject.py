@@ -1,0 +1,74 @@
+"""What the routes are given, and what they give back."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from benchmarks.timing import Call
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+Outputs = Sequence[Tensor]
+Run = Callable[..., Outputs]
+
+
+class Types(NamedTuple):
+    """What a peer's core takes, and whether the layers outside it run under autocast."""
+
+    input: torch.dtype
+    autocast: bool
+
+
+FLOAT, HALF, HALF_INSIDE = Types(torch.float32, False), Types(torch.float16, True), Types(torch.float32, True)
+
+
+class NotAvailable(Exception):
+    """A route that the installed software does not offer, as opposed to one that breaks."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model and its input. Our routes export all of `model`; a peer converts `core`, whose shapes are fixed.
+
+    Attributes:
+        core: Takes `core_args` and returns a tuple of tensors.
+        around: Makes the whole call from a peer's version of the core.
+        read: Turns what `model` returns into what the call from `around` returns.
+        detects: Whether those outputs are the boxes, scores and classes of one image.
+        samples: More inputs for an fp16 export to verify on.
+        calibration: Batches for an int8 export.
+        held_out: Batches on which to compare top-1 classes.
+    """
+
+    model: nn.Module
+    args: tuple[Any, ...]
+    core: nn.Module
+    core_args: tuple[Tensor, ...]
+    around: Callable[[Run, Types], Call]
+    read: Callable[[Any], Outputs] = tuple
+    detects: bool = False
+    samples: Iterable[Any] = ()
+    calibration: Iterable[Tensor] = ()
+    held_out: Iterable[Tensor] | None = None
+
+
+@dataclass(frozen=True)
+class Runner:
+    """`call` is timed. `read` turns its result into outputs, and `classify` takes batches other than the timed one."""
+
+    call: Call
+    read: Callable[[Any], Outputs] = tuple
+    classify: Run | None = None
+    note: str = ""
+
+
+def whole(model: nn.Module, args: tuple[Tensor, ...], **more: Any) -> Subject:
+    """For a model that is all core. A peer's input is cast ahead of the timed call."""
+
+    def around(run: Run, types: Types) -> Call:
+        return partial(run, *(tensor.to(types.input) if tensor.is_floating_point() else tensor for tensor in args))
+
+    return Subject(model, args, model, args, around, **more)

@@ -1,0 +1,57 @@
+"""YOLOv4-tiny. A peer converts the network and its decoding, and leaves NMS to torchvision."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from torch import Tensor, nn
+
+from benchmarks.timing import Call
+from benchmarks.yolov4tiny import eager
+from examples.yolov4tiny import command
+from examples.yolov4tiny.images import as_input, letterbox, open_image
+from examples.yolov4tiny.model import Detector, YoloV4Tiny
+
+from . import assets
+from .subject import DEVICE, Outputs, Run, Subject, Types
+
+
+class Decoded(nn.Module):
+    def __init__(self, network: YoloV4Tiny) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> Outputs:
+        return self.network.decode(self.network(images))
+
+
+class _Converted:
+    """Takes the network's place in `eager`. What `run` returns is decoded already."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def __call__(self, images: Tensor) -> Outputs:
+        return self._run(images)
+
+    def decode(self, outputs: Outputs) -> Outputs:
+        return outputs
+
+
+def load(folder: Path) -> Subject:
+    network, data = command.load(argparse.Namespace(weights=assets.trained(folder, "yolov4tiny"), data=None))
+    busiest = sorted(data.held_out, key=lambda sample: -len(sample.labels))[:4]
+    image, *others = (as_input([letterbox(open_image(sample.image), network.size)]).to(DEVICE) for sample in busiest)
+    detector = Detector(network).to(DEVICE)
+
+    def around(run: Run, types: Types) -> Call:
+        converted: Any = SimpleNamespace(network=_Converted(run), nms=detector.nms)
+        return partial(eager, converted, image.to(types.input))
+
+    def read(detections: Outputs) -> Outputs:
+        count, *parts = detections
+        return [part[0, : int(count)] for part in parts]
+
+    return Subject(detector, (image,), Decoded(network).eval(), (image,), around, read, detects=True, samples=others)
