@@ -61,3 +61,15 @@ def test_format_3():
     cases[0].outputs[ONNX_RUNTIME]["boxes"] += 1
     compare(cases, (PYTORCH, ONNX_RUNTIME), report.tolerance, report)
     assert [(check.case, check.output) for check in report.failures] == [(str(cases[0]), "detections")]
+
+
+def test_format_4():
+    files = Files(DATA / "format4" / "model.onnx", has_engine=False)
+    manifest = Manifest.read(files)
+    manifest.check(files, "onnx", "weights", "vectors")
+    report, loaded = manifest.report, load_onnx(files.onnx)
+    assert (report.layers, report.metric) == ({"int8": 2, "fp16": 1}, "cosine, at least 0.999")
+    assert "(module b)" in report.not_quantized[0] and report.scores[ONNX_RUNTIME] >= 0.999
+    for case in load_cases(files.vectors):
+        result, expected = loaded(torch.from_numpy(case.inputs["x"])), case.outputs[PYTORCH]["output"]
+        torch.testing.assert_close(result, torch.from_numpy(expected), rtol=0.02, atol=0.02)

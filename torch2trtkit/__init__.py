@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .checkpoint import resave_checkpoint
     from .errors import ExportError, VerificationError
     from .export import export_engine, export_onnx
+    from .precision.options import Metric, Precision
     from .result import Export
     from .runtime.engine import load_engine
     from .runtime.onnx import load_onnx
@@ -26,6 +27,8 @@ _HOMES = {
     "BuildOptions": ".backend.options",
     "Export": ".result",
     "ExportError": ".errors",
+    "Metric": ".precision.options",
+    "Precision": ".precision.options",
     "VerificationError": ".errors",
     "export_engine": ".export",
     "export_onnx": ".export",
@@ -40,6 +43,8 @@ __all__ = [
     "BuildOptions",
     "Export",
     "ExportError",
+    "Metric",
+    "Precision",
     "VerificationError",
     "export_engine",
     "export_onnx",

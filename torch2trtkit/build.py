@@ -16,8 +16,9 @@ from .backend.options import BuildOptions
 from .errors import ExportError
 from .files import Files
 from .manifest import Manifest
+from .passes.quantized import is_quantized
 from .passes.unfuse import unfuse
-from .precision.fp16 import value_types
+from .precision.narrow import value_types
 from .targets import Target
 
 _READS_BACK = {"If", "Loop", "NonMaxSuppression", "NonZero"}
@@ -33,7 +34,7 @@ def choose_builder(name: str | None, options: BuildOptions) -> tuple[Environment
     for package in (CLASSIC, RTX):
         try:
             builder = client.probe(package, options)
-            target = targets.find(builder.target)
+            target = targets.installed(builder.target, builder.version)
         except ExportError as error:
             problems.append("\n  ".join([error.what, *error.evidence]))
             continue
@@ -62,7 +63,7 @@ def default_target() -> Target:
     return targets.find(targets.DEFAULT)
 
 
-def trtexec_command(files: Files, manifest: Manifest, target: Target) -> str:
+def trtexec_command(graph: ir.Model, files: Files, manifest: Manifest, target: Target, *, exact: bool = False) -> str:
     """Builds the first profile, as the trtexec of an old TensorRT takes only one."""
     space, name = manifest.space, files.onnx.name
     words = ["trtexec", f"--onnx={name}", f"--saveEngine={files.onnx.stem}.engine", *target.trtexec_flags]
@@ -71,7 +72,12 @@ def trtexec_command(files: Files, manifest: Manifest, target: Target) -> str:
         shapes = space.shapes(space.corner(0, which)).items()
         listed = ",".join(f"{key}:{'x'.join(map(str, shape))}" for key, shape in shapes if key in dynamic)
         words.append(f"--{which}Shapes={listed}")
-    return shlex.join(words + ["--fp16"] * (manifest.report.precision == "fp16"))
+    # In an int8 graph no type says what must stay float32, so --fp16 would take that too.
+    half = manifest.report.precision == "fp16" or (
+        manifest.report.precision == "int8" and not manifest.report.kept_fp32
+    )
+    flags = {"--fp16": half, "--int8": is_quantized(graph), "--noTF32": exact and target.tf32}
+    return shlex.join(words + [flag for flag, wanted in flags.items() if wanted])
 
 
 def build_plan(graph: ir.Model, files: Files, manifest: Manifest, builder: Environment, options: BuildOptions) -> None:
@@ -85,6 +91,7 @@ def build_plan(graph: ir.Model, files: Files, manifest: Manifest, builder: Envir
         "engine": str(files.main),
         "profiles": [{name: [shapes[name] for shapes in profile] for name in profile[0]} for profile in corners],
         "strongly_typed": strongly_typed,
+        "int8_flag": not strongly_typed and is_quantized(graph),
         "has_boxes": report.detector is not None or any(spec.form == "plain" for spec in report.nms),
     }
     with report.timed("build"), TemporaryDirectory(dir=files.main.parent) as folder:

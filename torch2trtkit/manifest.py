@@ -16,8 +16,8 @@ from .files import Files
 from .report import Report
 from .shapes import ShapeSpace, TensorSpec
 
-FORMAT = 3
-"""The report of format 2 has no `detector`, and that of format 1 no `swapped` or `nms` either."""
+FORMAT = 4
+"""Each format adds fields to the report, which have defaults. docs/files.md lists them."""
 Status = Literal["verified", "built", "onnx"]
 _COPY_ALL = "Copy all the files of the export again, or export again."
 

@@ -12,6 +12,7 @@ import onnxruntime as ort
 from .files import Files
 from .nms import NmsSpec
 from .passes.nms.twin import replace_plugins
+from .precision.rounding import spell_out_rounding
 from .shapes import TensorSpec
 
 _INLINE_LIMIT = 1_500_000_000
@@ -28,7 +29,10 @@ def save(model: ir.Model, files: Files) -> None:
 class Session:
     """Takes and returns arrays of the model's own dtypes."""
 
-    def __init__(self, path: Path, outputs: Sequence[TensorSpec], nms: Sequence[NmsSpec]) -> None:
+    def __init__(
+        self, path: Path, outputs: Sequence[TensorSpec], nms: Sequence[NmsSpec], *, rounded: bool = False
+    ) -> None:
+        """With `rounded`, each 16-bit tensor is rounded as on a GPU."""
         options = ort.SessionOptions()
         options.log_severity_level = 4  # errors arrive as exceptions
         # The graph is run much as it is written: in its own order, and without ONNX Runtime's approximate fusions.
@@ -36,9 +40,12 @@ class Session:
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         options.enable_mem_pattern = False
         runnable: str | bytes = str(path)
-        if plugins := [spec for spec in nms if spec.form == "plugin"]:
+        if (plugins := [spec for spec in nms if spec.form == "plugin"]) or rounded:
             model = ir.load(path, format="protobuf")
-            replace_plugins(model, plugins[0].max_candidates)
+            if rounded:
+                spell_out_rounding(model)
+            if plugins:
+                replace_plugins(model, plugins[0].max_candidates)
             runnable = ir.to_proto(model).SerializeToString()
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
         self._session = ort.InferenceSession(runnable, options, providers=["CPUExecutionProvider"])

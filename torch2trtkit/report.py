@@ -42,7 +42,7 @@ class Report:
     shapes: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     kept_fp32: list[str] = field(default_factory=list)
-    """The model lines that an fp16 export left in fp32, each with its reason."""
+    """The model lines that a reduced precision left in fp32, each with its reason."""
     notes: list[str] = field(default_factory=list)
     not_run: str | None = None
     """Why the engine has not been run."""
@@ -53,6 +53,16 @@ class Report:
     """Each call of `modules.NMS`, and the form that it was written in."""
     detector: DetectorSpec | None = None
     """Set for one of torchvision's detectors."""
+    layers: dict[str, int] = field(default_factory=dict)
+    """How many convolutions and matrix products are in each precision, unless the export is fp32."""
+    not_quantized: list[str] = field(default_factory=list)
+    """The layers that fell back from int8 or fp8 to fp16, the most sensitive first."""
+    metric: str | None = None
+    """The user's metric and its bound. Integers may then differ, and their error is the share that does."""
+    scores: dict[str, float] = field(default_factory=dict)
+    """The metric's value for each runner."""
+    candidates: list[str] = field(default_factory=list)
+    """What "best" tried, each with its time or the reason that it has none."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Report:
@@ -92,6 +102,14 @@ class Report:
             verdict = "" if all(check.passed for check in checks) else "FAILED, "
             figures = f"error {worst:.1e} (tolerance {checks[0].tolerance:g})"
             rows.append(("check", f"{' vs '.join(pair)}: {verdict}{figures}, {len({c.case for c in checks})} inputs"))
+        if self.metric:
+            scores = ", ".join(f"{runner} {score:.4g}" for runner, score in self.scores.items())
+            rows.append(("metric", f"{self.metric}: {scores}"))
+        rows.extend(("tried", line) for line in self.candidates)
+        if self.layers:
+            rows.append(("layers", ", ".join(f"{count} in {name}" for name, count in self.layers.items())))
+        if self.not_quantized:
+            rows.append(("fell back", f"{len(self.not_quantized)} layers, listed in report.not_quantized"))
         if self.kept_fp32:
             rows.append(("in fp32", f"{len(self.kept_fp32)} places, listed in report.kept_fp32"))
         if self.not_run:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
 STACK_TRACE = "pkg.torch.onnx.stack_trace"
-_NAME_SCOPES = "pkg.torch.onnx.name_scopes"
+NAME_SCOPES = "pkg.torch.onnx.name_scopes"
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _INSTALLED = os.path.isdir(_OWN_FOLDER + "modules")
 _MODULES_FOLDER = os.path.join(_OWN_FOLDER if _INSTALLED else os.path.dirname(os.path.dirname(__file__)), "modules", "")
@@ -53,7 +53,7 @@ def _installed(file: str) -> bool:
 def is_model_code(file: str) -> bool:
     """Whether `file` is the user's or a model library's, rather than torch's, Python's or this package's."""
     standard = file.startswith(sysconfig.get_path("stdlib")) and not _installed(file)
-    return not (standard or file.startswith((*_machinery(), "<frozen", "<eval_with_key")))
+    return not (standard or file.startswith((*_machinery(), "torch/", "<frozen", "<eval_with_key")))
 
 
 def describe(frames: Iterable[Frame]) -> str | None:
@@ -98,11 +98,16 @@ def of_trace(text: str | None) -> str | None:
     return describe(Frame(file, int(line), function) for file, line, function in found)
 
 
+def modules_of(node: ir.Node) -> list[str]:
+    """The paths of the modules whose calls an ONNX node is in, outermost first. The model's own is empty."""
+    scopes = ast.literal_eval(node.metadata_props.get(NAME_SCOPES, "[]"))
+    # The last scope is the operator, and the first part of each path is the wrapper that capture adds.
+    return ["", *(scope.partition(".")[2] for scope in scopes[:-1])]
+
+
 def of_node(node: ir.Node, default: str | None = None) -> str:
     """The model line and module that an ONNX node came from, or else `default` or its name."""
-    scopes = ast.literal_eval(node.metadata_props.get(_NAME_SCOPES, "[]"))
-    # The last scope is the operator, and the first part of each path is the wrapper that capture adds.
-    module = scopes[-2].partition(".")[2] if len(scopes) > 1 else ""
+    module = modules_of(node)[-1]
     line = of_trace(node.metadata_props.get(STACK_TRACE))
     if line:
         return f"{line}  (module {module})" if module else line

@@ -17,6 +17,11 @@ DEFAULT = "10"
 """The target of `export_onnx` on a machine with no TensorRT."""
 
 _IR_VERSIONS = {11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13}  # keyed by the first opset that needs each
+_GPUS = {"int8": (6, 1), "bf16": (8, 0), "fp8": (8, 9)}  # the first compute capability that has each
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
 
 
 def _operators(names: str) -> frozenset[str]:
@@ -50,7 +55,13 @@ class Target:
     rtx: bool = False
     buildable: bool = True
     """Whether it has the API that the backend uses."""
+    precisions: tuple[str, ...] = ("fp32", "fp16", "bf16", "int8", "fp8")
+    without_bf16: frozenset[str] = _operators("ConvTranspose HardSwish Mish")
+    """Operators that fail to build in bf16, though ONNX allows it. Seen on RTX, and assumed of the others."""
+    fp8_convolutions: bool = True
+    int8_convolutions: bool = True
     half_weights: bool = True
+    tf32: bool = True
     uint8: bool = True
     cubic_resize: bool = True
     fast_resize: bool = True
@@ -83,6 +94,27 @@ class Target:
             )
         return requested, f"as requested; {self} reads up to opset {self.max_opset}"
 
+    def offers(self, capability: str | None) -> list[str]:
+        """Its precisions on a GPU of that compute capability, or on the best that it supports."""
+        gpu = _numbers(capability) if capability else max(_GPUS.values())
+        return [name for name in self.precisions if gpu >= _GPUS.get(name, ())]
+
+    def require(self, precision: str, gpu: str | None = None, capability: str | None = None) -> None:
+        if precision in (offered := self.offers(capability)):
+            return
+        remedy = f"{self}{f' on the {gpu}' if gpu else ''} offers {', '.join(offered)}."
+        if precision == "fp16" and not self.half_weights:
+            raise ExportError(
+                f"{self} does not read fp16 weights reliably, so fp16 cannot be written into its graph.",
+                remedy=f"Export in fp32, and build with trtexec's --fp16. {remedy}",
+            )
+        if precision not in self.precisions:
+            raise ExportError(f"{self} has no {precision}.", remedy=remedy)
+        needed = ".".join(map(str, _GPUS[precision]))
+        raise ExportError(
+            f"{precision} needs compute capability {needed}, and the GPU has {capability}.", remedy=remedy
+        )
+
     def narrowed(self, tensors: Sequence[TensorSpec]) -> list[str]:
         """A note for each dtype among these inputs and outputs that the engine holds in fewer bits."""
         narrower = {"float64": "float32"} if self.int64 else {"float64": "float32", "int64": "int32"}
@@ -106,6 +138,7 @@ _8_5 = Target(
     # InstanceNormalization is a plugin that needs cuDNN before TensorRT 10. Trilu failed to parse on dynamic sizes.
     decomposed=_operators("CastLike HardSwish InstanceNormalization IsInf LayerNormalization Trilu"),
     outdated=_operators("Shape"),  # 8.5.3 gives every axis, whatever `start` and `end` say
+    precisions=("fp32", "fp16", "int8"),
     int64=False,
     strongly_typed=False,
     shared_profiles=False,
@@ -129,6 +162,7 @@ _8_2 = replace(
     missing=_8_4.missing | {"Shrink"},
     decomposed=_8_4.decomposed | {"Xor"},
     restricted=_8_4.restricted | {"Range"},
+    precisions=("fp32", "int8"),
     half_weights=False,
     max_top_k=1024,
     max_nms_candidates=2000,  # the figure for the Jetson Nano, TX1 and TX2, which stop at this version
@@ -147,12 +181,14 @@ _7_0 = replace(
     | _operators("Celu CumSum EyeLike GatherElements GlobalLpPool LpNormalization LpPool ReverseSequence"),
     decomposed=_8_0.decomposed | _operators("GreaterOrEqual LessOrEqual"),
     restricted=_8_0.restricted | {"Resize"},
+    precisions=("fp32",),
+    tf32=False,
     fast_resize=False,
     nms_plugin=False,
     trtexec_flags=("--explicitBatch",),
 )
 _7_2 = replace(
-    _7_0, max_opset=13, opset_reason="only its later updates read all of 13, so the graph is converted to 11"
+    _7_0, tf32=True, max_opset=13, opset_reason="only its later updates read all of 13, so the graph is converted to 11"
 )
 _8_6 = replace(
     _8_5,
@@ -168,9 +204,11 @@ _10_0 = Target(
     opset_reason="18 needs no conversion, and from 20 on most parsers misread GridSample",
     missing=_NOWHERE | _operators("DeformConv DFT"),
     scatter_reductions=_operators("ScatterElements"),
+    fp8_convolutions=False,
 )
 _10_1 = replace(_10_0, missing=_10_0.missing - {"DeformConv"})
-_10_15 = replace(_10_1, max_opset=24)
+_10_3 = replace(_10_1, fp8_convolutions=True)
+_10_15 = replace(_10_3, max_opset=24)
 _11_2 = replace(_10_15, missing=_NOWHERE, grid_sample_5d=True, nms_plugin_confirmed=False)
 _11_5 = replace(_11_2, max_opset=25)
 _RTX = replace(
@@ -194,6 +232,7 @@ _CLASSIC = {
     (8, 6): _8_6,
     (10, 0): _10_0,
     (10, 1): _10_1,
+    (10, 3): _10_3,
     (10, 15): _10_15,
     (11, 2): _11_2,
     (11, 5): _11_5,
@@ -228,6 +267,12 @@ def find(name: str) -> Target:
         remedy='Use a string: a version of TensorRT 7, 8, 10 or 11 such as "8.2" or "11", "rtx", '
         f'or "jetpack-" and one of {", ".join(_JETPACK)}.',
     )
+
+
+def installed(name: str, version: str) -> Target:
+    """The target of an installed TensorRT. RTX's releases have one name, but differ in what they build."""
+    target = find(name)
+    return replace(target, int8_convolutions=False) if target.rtx and _numbers(version) < (1, 7) else target
 
 
 def ir_version(opset: int) -> int:

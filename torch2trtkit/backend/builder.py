@@ -93,6 +93,10 @@ def _configure(trt: Any, builder: Any, job: Mapping[str, Any], notes: list[str])
             config.builder_optimization_level = job["optimization_level"]
         else:
             notes.append("this TensorRT has no optimization levels, so `optimization_level` had no effect")
+    if job["int8_flag"]:
+        config.set_flag(trt.BuilderFlag.INT8)
+    if job["strongly_typed"]:  # these name a fused layer's ONNX nodes only in its details, which `bench` reads
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     if not job["tf32"]:
         config.clear_flag(trt.BuilderFlag.TF32)
     if hasattr(getattr(trt, "TacticSource", None), "CUDNN"):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +18,10 @@ from .library import Environment
 from .options import BuildOptions
 from .process import TimedOut, ask
 from .progress import display
+
+if TYPE_CHECKING:
+    Inputs = tuple[int, Mapping[str, np.ndarray]]
+    """A profile, and the arrays to run in it."""
 
 
 def probe(package: str, options: BuildOptions) -> Environment:
@@ -56,15 +61,44 @@ def _timing_cache(builder: Environment, options: BuildOptions) -> str | None:
 
 
 def run(
-    engine: Path, built: Environment, cases: Sequence[tuple[int, Mapping[str, np.ndarray]]], options: BuildOptions
+    engine: Path, built: Environment, cases: Sequence[Inputs], options: BuildOptions
 ) -> list[dict[str, np.ndarray]]:
-    """The engine's outputs for each (profile, inputs)."""
-    names = list(cases[0][1])
+    """The engine's outputs for each case."""
+    with _engine_request("run", engine, built, cases) as request:
+        outputs = ask(request, options)["outputs"]
+        runs = []
+        for number in range(len(cases)):
+            with np.load(Path(request["folder"], f"out{number}.npz")) as archive:
+                runs.append({name: archive[f"arr_{index}"] for index, name in enumerate(outputs)})
+    return runs
+
+
+def time(
+    engine: Path,
+    built: Environment,
+    inputs: Inputs | Mapping[str, Sequence[int]],
+    capturable: bool,
+    options: BuildOptions,
+    *,
+    seconds: float = 1,
+    layers: bool = False,
+) -> dict[str, Any]:
+    """Times the engine on one case, or on made-up values of some shapes."""
+    cases, shapes = ([inputs], {}) if isinstance(inputs, tuple) else ([], inputs)
+    with _engine_request("time", engine, built, cases) as request:
+        return ask(
+            {**request, "shapes": shapes, "capturable": capturable, "seconds": seconds, "layers": layers}, options
+        )
+
+
+@contextmanager
+def _engine_request(task: str, engine: Path, built: Environment, cases: Sequence[Inputs]) -> Iterator[dict[str, Any]]:
+    names = list(cases[0][1]) if cases else []
     with tempfile.TemporaryDirectory(prefix="torch2trtkit-") as folder:
         for number, (_, inputs) in enumerate(cases):
             np.savez(Path(folder, f"in{number}.npz"), *(inputs[name] for name in names))
-        request = {
-            "task": "run",
+        yield {
+            "task": task,
             "package": built.package,
             "built": asdict(built),
             "engine": os.path.abspath(engine),
@@ -72,9 +106,3 @@ def run(
             "inputs": names,
             "profiles": [profile for profile, _ in cases],
         }
-        outputs = ask(request, options)["outputs"]
-        runs = []
-        for number in range(len(cases)):
-            with np.load(Path(folder, f"out{number}.npz")) as archive:
-                runs.append({name: archive[f"arr_{index}"] for index, name in enumerate(outputs)})
-    return runs

@@ -65,6 +65,14 @@ def activate(index: int) -> None:
     _call("cuCtxSetCurrent", _primary_context(index))
 
 
+def free_memory(index: int) -> int:
+    """In bytes, on the whole GPU."""
+    free, total = c_size_t(), c_size_t()
+    activate(index)
+    _call("cuMemGetInfo_v2", byref(free), byref(total))
+    return free.value
+
+
 def _release(owner: object, function: str, handle: Any) -> None:
     weakref.finalize(owner, getattr(_driver(), function), handle).atexit = False
 

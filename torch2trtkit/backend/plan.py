@@ -11,7 +11,9 @@ from .library import REBUILD, Environment, load
 Allocate = Callable[[int], Any]
 """Returns that many bytes of device memory, as an object with `data_ptr()` that frees them when it is dropped."""
 
-_DTYPES = {"FLOAT": "float32", "HALF": "float16", "INT32": "int32", "INT64": "int64", "UINT8": "uint8", "BOOL": "bool"}
+
+def _dtype(name: str) -> str:
+    return {"FLOAT": "float32", "HALF": "float16"}.get(name, name.lower())
 
 
 class Plan:
@@ -33,7 +35,7 @@ class Plan:
             )
         # By name, since 8.5 reorders outputs; and by asking, since 8.x narrows int64.
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-        self.dtypes = {name: _DTYPES[engine.get_tensor_dtype(name).name] for name in names}
+        self.dtypes = {name: _dtype(engine.get_tensor_dtype(name).name) for name in names}
         self.inputs = [name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
         v2 = hasattr(engine, "device_memory_size_v2")
@@ -63,6 +65,8 @@ class Context:
             context.set_device_memory(scratch.data_ptr(), plan.scratch_bytes)
         else:
             context.device_memory = scratch.data_ptr()
+        if getattr(context, "nvtx_verbosity", None) == trt.ProfilingVerbosity.DETAILED:  # which slows plain launches
+            context.nvtx_verbosity = trt.ProfilingVerbosity.NONE
         self._context = context
         self._allocators: dict[str, Any] = {}
 
@@ -98,6 +102,10 @@ class Context:
         self._log.clear()
         self._require(self._context.execute_async_v3(stream), "run the engine")
         return {name: allocator.take() for name, allocator in self._allocators.items()}
+
+    def profile_with(self, profiler: Any) -> None:
+        """From here on each run waits for the GPU, and reports its layers' times."""
+        self._context.profiler = self._profiler = profiler
 
     def _require(self, succeeded: bool, action: str) -> None:
         if not succeeded or self._log.errors:  # some failures are only logged

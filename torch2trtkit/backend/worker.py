@@ -16,9 +16,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import ExportError, summarize
-from . import cuda, library
+from . import library
 from .builder import LESS_MEMORY, build
-from .plan import Context, Plan
+from .device import Runner, open_plan, stored_inputs
+from .timing import measure
 
 
 def main() -> None:
@@ -39,6 +40,8 @@ def main() -> None:
             send(result=_probe(request["package"]))
         elif request["task"] == "build":
             send(result=build(library.load(request["package"]), request, lambda *step: send(progress=step)))
+        elif request["task"] == "time":
+            send(result=measure(request))
         else:
             send(result=_run(request))
     except ExportError as error:
@@ -65,27 +68,11 @@ def _probe(package: str) -> dict[str, Any]:
 
 def _run(request: Mapping[str, Any]) -> dict[str, Any]:
     """Runs the inputs stored in the request's folder, and stores the outputs there."""
-    path, built = Path(request["engine"]), library.Environment(**request["built"])
-    blob = path.read_bytes()
-    library.require_runnable(built, blob, path.name)
-    cuda.activate(0)
-    plan = Plan(blob, built, path.name)
-    stream = cuda.Stream()
-    context = Context(plan, cuda.Memory(plan.scratch_bytes), cuda.Memory)
+    plan = open_plan(request)
+    runner = Runner(plan)
     for number, profile in enumerate(request["profiles"]):
-        with np.load(Path(request["folder"], f"in{number}.npz")) as archive:
-            stored = {name: archive[f"arr_{index}"] for index, name in enumerate(request["inputs"])}
-        inputs = {name: np.array(stored[name], plan.dtypes[name], order="C") for name in plan.inputs}
-        shapes = context.reshape(profile, {name: array.shape for name, array in inputs.items()}, stream.handle)
-        outputs = {name: np.empty(shape, plan.dtypes[name]) for name, shape in shapes.items()}
-        buffers = {name: cuda.Memory(array.nbytes) for name, array in {**inputs, **outputs}.items()}
-        for name, array in inputs.items():
-            buffers[name].upload(array, stream)
-        context.bind(buffers)
-        for name, (memory, shape) in context.enqueue(stream.handle).items():
-            buffers[name], outputs[name] = memory, np.empty(shape, plan.dtypes[name])
-        stream.synchronize()
-        for name, array in outputs.items():
-            buffers[name].download(array)
+        runner.load(profile, stored_inputs(request, number))
+        runner.enqueue()
+        outputs = runner.outputs()
         np.savez(Path(request["folder"], f"out{number}.npz"), *(outputs[name] for name in plan.outputs))
     return {"outputs": plan.outputs}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,6 +25,7 @@ from .baked import settle
 from .examples import Examples, read_examples
 from .guards import Guard
 from .model import borrowed
+from .spool import Spool
 
 _LIMITS = ("max_candidates", "max_rounds", "max_proposal_rounds")
 _TRACED = (288, 352)
@@ -80,25 +82,31 @@ def naming_detectors(model: nn.Module) -> Iterator[None]:
         raise
 
 
-def read_images(model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None, samples: Iterable[Any]) -> Examples:
+def read_images(
+    model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None, samples: Iterable[Any], spool: Spool | None = None
+) -> Examples:
     """Each list of images becomes a batch for each size in it."""
     if isinstance(samples, Tensor | Mapping) or not isinstance(samples, Iterable):
         raise ExportError(f"`samples` is a {type(samples).__name__}.", remedy="Write samples=[([image],), ...].")
-    batches = []
-    for number, call in enumerate([kwargs if kwargs and "images" in kwargs else args, *samples]):
+    batches = _batches(itertools.chain([kwargs if kwargs and "images" in kwargs else args], samples))
+    first = next(batches)
+    if {tensor.dtype for tensor in (first, *model.parameters())} != {torch.float32}:
+        raise ExportError(
+            "a detector and its images must be float32, as boxes are not exact in half precision.",
+            remedy='Export model.float() with precision="fp16".',
+        )
+    return read_examples(_Batched(model), first, None, batches, spool)
+
+
+def _batches(calls: Iterable[Any]) -> Iterator[Tensor]:
+    for number, call in enumerate(calls):
         images = _images_of(call)
         try:
             if not (groups := by_size(images)):
                 raise ValueError("it holds no image.")
         except ValueError as error:
             raise ExportError(f"{f'sample {number - 1}' if number else 'the example'} does not fit: {error}") from None
-        batches += [stacked(images, places) for places in groups]
-    if {tensor.dtype for tensor in (batches[0], *model.parameters())} != {torch.float32}:
-        raise ExportError(
-            "a detector and its images must be float32, as boxes are not exact in half precision.",
-            remedy='Export model.float() with precision="fp16".',
-        )
-    return read_examples(_Batched(model), batches[0], None, batches[1:])
+        yield from (stacked(images, places) for places in groups)
 
 
 def _images_of(call: Any) -> Any:

@@ -8,11 +8,14 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils.data import DataLoader
 
 from ..errors import ExportError
 from ..signature import Signature
+from .spool import Spool
 
 Tensors = dict[str, torch.Tensor]
+_Call = tuple[tuple[Any, ...], Mapping[str, Any]]
 _DTYPES = ("float32", "float16", "float64", "int64", "int32", "uint8", "bool")
 
 
@@ -38,12 +41,15 @@ def dtype_name(name: str, tensor: torch.Tensor) -> str:
         kind = dtype if tensor.layout == torch.strided else str(tensor.layout)
         raise ExportError(
             f"{name} is a {kind} tensor, but inputs and outputs must be dense, and one of {', '.join(_DTYPES)}.",
-            remedy="Convert it. For a bfloat16 model, export model.float().",
+            remedy='Convert it. For a bfloat16 model, export model.float() with precision="bf16".',
         )
     return dtype
 
 
-def read_examples(model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None, samples: Iterable[Any]) -> Examples:
+def read_examples(
+    model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None, samples: Iterable[Any], spool: Spool | None = None
+) -> Examples:
+    """With a `spool`, the samples go there, and only those that it holds are among the examples."""
     args, kwargs = args if isinstance(args, tuple) else (args,), kwargs or {}
     signature = Signature.of(model.forward, args, kwargs)
     example = signature.bind(args, kwargs)
@@ -60,14 +66,22 @@ def read_examples(model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None,
             f"`samples` is a {type(samples).__name__}, not a list of inputs.", remedy="Write samples=[(x1,), (x2,)]."
         )
     for number, sample in enumerate(samples):
+        has_labels = isinstance(samples, DataLoader) or isinstance(sample, list)
+        others = _without_labels(sample, len(args), example) if has_labels else []
         try:
-            inputs.append(_read_sample(signature, example, sample, inputs[0]))
+            tensors = _read_sample(signature, example, sample, others, inputs[0])
         except ExportError as error:
             raise ExportError(f"sample {number} does not fit the example.", str(error)) from None
+        if spool is None:  # a loader may reuse its buffers for the next sample
+            inputs.append({name: tensor.detach().clone() for name, tensor in tensors.items()})
+        else:
+            spool.add(tensors)
+    if spool is not None:
+        inputs += [{name: torch.from_numpy(array) for name, array in spool[number].items()} for number in spool.held()]
     return Examples(signature, inputs)
 
 
-def _readings(sample: Any) -> Iterator[tuple[tuple[Any, ...], Mapping[str, Any]]]:
+def _readings(sample: Any) -> Iterator[_Call]:
     """The (args, kwargs) that a sample may stand for, likeliest first."""
     yield (sample if isinstance(sample, tuple) else (sample,)), {}
     if isinstance(sample, Mapping):
@@ -78,21 +92,32 @@ def _readings(sample: Any) -> Iterator[tuple[tuple[Any, ...], Mapping[str, Any]]
         yield (sample[0] if isinstance(sample[0], tuple) else (sample[0],)), sample[1]
 
 
-def _read_sample(signature: Signature, example: Mapping[str, Any], sample: Any, like: Tensors) -> Tensors:
-    errors = []
-    for args, kwargs in _readings(sample):
+def _without_labels(batch: Any, positional: int, example: Mapping[str, Any]) -> list[_Call]:
+    """A loader's batch, less what the example does not pass."""
+    if isinstance(batch, Mapping):
+        known = {name: value for name, value in batch.items() if name in example}
+        return [((), known)] if known else []
+    if isinstance(batch, list | tuple) and len(batch) > max(positional, 1):
+        return [(tuple(batch[:positional]), {})] if positional else list(_readings(batch[0]))
+    return []
+
+
+def _read_sample(
+    signature: Signature, example: Mapping[str, Any], sample: Any, others: list[_Call], like: Tensors
+) -> Tensors:
+    errors, readings = [], list(_readings(sample))
+    for args, kwargs in (*readings, *others):
         try:
             tensors = signature.flatten({**example, **signature.bind(args, kwargs)})
             break
         except ExportError as error:
             errors.append(error)
     else:
-        raise errors[0 if isinstance(sample, tuple) else -1]
+        raise errors[0 if isinstance(sample, tuple) else len(readings) - 1]
     for name, tensor in tensors.items():
         if (tensor.dtype, tensor.ndim) != (like[name].dtype, like[name].ndim):
             raise ExportError(
                 f"{name} is {tensor.dtype} {list(tensor.shape)}, "
                 f"but in the example it is {like[name].dtype} {list(like[name].shape)}."
             )
-    # A loader may reuse its buffers for the next sample.
-    return {name: tensor.detach().clone() for name, tensor in tensors.items()}
+    return tensors

@@ -50,14 +50,14 @@ def borrowed(model: nn.Module, *, on_cpu: bool = False) -> Iterator[nn.Module]:
     deep-copied: many cannot be, and closures inside a copy would still point at the original.
     """
     with ExitStack() as stack:
-        for context in (_random_state(), eval_mode(model), _scratch_state(model, on_cpu), _full_precision()):
+        for context in (random_state(), eval_mode(model), _scratch_state(model, on_cpu), _full_precision()):
             stack.enter_context(context)
         with torch.inference_mode(False), torch.no_grad():
             yield model
 
 
 @contextmanager
-def _random_state() -> Iterator[None]:
+def random_state() -> Iterator[None]:
     python, numpy = random.getstate(), np.random.get_state()
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     try:

@@ -43,6 +43,12 @@ _SUPPRESS = _placeholder(
     2,
     {"iou_threshold": _KINDS.STRING, "by_class": _KINDS.INT, "rounds": _KINDS.INT},
 )
+_FAKE_QUANTIZE = _placeholder(
+    "FakeQuantize",
+    {"x": "float", "scale": "float", "zero_point": "float"},
+    1,
+    dict.fromkeys(("axis", "low", "high"), _KINDS.INT),
+)
 
 
 def _nms(
@@ -73,6 +79,22 @@ def _suppress(
     return _SUPPRESS(boxes, classes, valid, iou_threshold=repr(iou_threshold), by_class=by_class, rounds=rounds)
 
 
+def _per_channel(
+    x: onnxscript.FLOAT, scale: onnxscript.FLOAT, zero_point: onnxscript.INT32, axis: int, low: int, high: int
+) -> Any:
+    """The placeholder for `passes.quantized`. torch's own translation knows only three ranges of codes."""
+    return _FAKE_QUANTIZE(x, scale, zero_point, axis=axis, low=low, high=high)
+
+
+def _per_tensor(x: onnxscript.FLOAT, scale: onnxscript.FLOAT, zero_point: onnxscript.INT32, low: int, high: int) -> Any:
+    return _per_channel(x, scale, zero_point, 0, low, high)
+
+
+def _per_tensor_numbers(x: onnxscript.FLOAT, scale: float, zero_point: int, low: int, high: int) -> Any:
+    op: Any = onnxscript.opset18
+    return _per_tensor(x, op.Constant(value_float=scale), op.Constant(value_int=zero_point), low, high)
+
+
 def _quotient(dividend: onnxscript.INT64, divisor: onnxscript.INT64) -> Any:
     return onnxscript.opset18.Div(dividend, divisor)
 
@@ -92,6 +114,9 @@ def _joined(parts: Sequence[onnxscript.FLOAT], length: int) -> Any:
 
 
 TRANSLATIONS: dict[Callable[..., Any], Any] = {
+    torch.ops.aten.fake_quantize_per_channel_affine.default: _per_channel,
+    torch.ops.aten.fake_quantize_per_tensor_affine.default: _per_tensor_numbers,
+    torch.ops.aten.fake_quantize_per_tensor_affine.tensor_qparams: _per_tensor,
     torch.ops.torch2trtkit.joined.default: _joined,
     torch.ops.torch2trtkit.nms.default: _nms,
     torch.ops.torch2trtkit.quotient.default: _quotient,

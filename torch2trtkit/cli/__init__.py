@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import json
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from .. import __version__
 from ..errors import ExportError, VerificationError
+from .shapes import shapes
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,6 +43,18 @@ def _parser() -> argparse.ArgumentParser:
     verify.add_argument("--tolerance", type=float, help="replaces the tolerance chosen at export")
     verify.set_defaults(run=_verify)
 
+    bench = commands.add_parser(
+        "bench",
+        help="measure an engine's latency, throughput, GPU memory and slowest layers",
+        epilog="Exit status: 0 if the engine was measured, 2 if it was not.",
+    )
+    bench.add_argument("engine", type=Path, help="from export_engine, trtexec or any other builder")
+    bench.add_argument("--shapes", type=shapes, default={}, help="such as x:8x3x224x224; default: the profile's opt")
+    bench.add_argument("--seconds", type=float, default=3, help="how long latency is measured; default: %(default)s")
+    bench.add_argument("--layers", type=int, default=10, help="how many the table lists; default: %(default)s")
+    bench.add_argument("--json", action="store_true", help="print JSON, with every layer")
+    bench.set_defaults(run=_bench)
+
     resave = commands.add_parser(
         "resave",
         help="rewrite a checkpoint for an old or a new torch",
@@ -60,6 +75,16 @@ def _verify(arguments: argparse.Namespace) -> None:
     from ..verify.engine import verify_engine
 
     print(verify_engine(arguments.engine, tolerance=arguments.tolerance))
+
+
+def _bench(arguments: argparse.Namespace) -> None:
+    from ..backend.options import BuildOptions
+    from ..bench import as_table, bench
+
+    if not 0 < arguments.seconds <= 600 or arguments.layers < 0:
+        raise ExportError("--seconds must be over 0 and at most 600, and --layers 0 or more.")
+    result = bench(arguments.engine, arguments.shapes, arguments.seconds, BuildOptions())
+    print(json.dumps(result, indent=1) if arguments.json else as_table(result, arguments.layers))
 
 
 def _resave(arguments: argparse.Namespace) -> None:

@@ -6,11 +6,15 @@ epsilon that guards a division, and write the exporter's shape annotations into 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules import common as rules
 
+from ..source import NAME_SCOPES, STACK_TRACE
 from .weights import fold_into_weights
 
 _RULES = (
@@ -27,14 +31,26 @@ _RULES = (
 
 
 def simplify(model: ir.Model) -> None:
-    for _ in range(2):  # a rule can expose more constants
-        optimizer.fold_constants(model, onnx_shape_inference=True)
-        rewriter.RewritePass(_RULES)(model)
+    with _convolutions_keep_their_origin(model):
+        for _ in range(2):  # a rule can expose more constants
+            optimizer.fold_constants(model, onnx_shape_inference=True)
+            rewriter.RewritePass(_RULES)(model)
     fold_into_weights(model)
     tidy(model)
     common.DeduplicateInitializersPass()(model)
     common.CommonSubexpressionEliminationPass()(model)
     tidy(model)
+
+
+@contextmanager
+def _convolutions_keep_their_origin(model: ir.Model) -> Iterator[None]:
+    """A fused node gets the keys of all its parts, and where they clash the last one's: the batch norm's."""
+    spares = {key: f"{key}.of_convolution" for key in (STACK_TRACE, NAME_SCOPES)}
+    for props in (node.metadata_props for node in model.graph.all_nodes() if node.op_type == "Conv"):
+        props.update({spare: props[key] for key, spare in spares.items() if key in props})
+    yield
+    for props in (node.metadata_props for node in model.graph.all_nodes()):
+        props.update({key: props.pop(spare) for key, spare in spares.items() if spare in props})
 
 
 def tidy(model: ir.Model) -> None:

@@ -1,3 +1,4 @@
 """Precision, written into the graph: TensorRT 11 and RTX have no other way to be told."""
 
-PRECISIONS = ("fp32", "fp16")
+QUANTIZED = ("int8", "fp8")
+PRECISIONS = ("fp32", "fp16", "bf16", *QUANTIZED, "best")

@@ -1,7 +1,8 @@
-"""Chooses the nodes that stay in float32 in an fp16 graph."""
+"""The rules that leave a node in float32 before any error is measured."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
@@ -14,7 +15,7 @@ LARGEST = float(np.finfo(np.float16).max) / 4
 """A quarter of fp16's range, to leave room for inputs that were not measured."""
 SMALLEST = float(np.finfo(np.float16).tiny)
 
-_HEAVY = {"Conv", "ConvTranspose", "Gemm", "GRU", "LSTM", "MatMul", "Einsum", "RNN"}
+HEAVY = {"Conv", "ConvTranspose", "Gemm", "GRU", "LSTM", "MatMul", "Einsum", "RNN"}
 # The inputs that hold sizes or coordinates. fp16 cannot count past 2048.
 _COORDINATES = {"GridSample": (1,), "NonMaxSuppression": (0,), "Range": (0, 1, 2), "Resize": (1, 2), "RoiAlign": (1,)}
 # An epsilon or a mask keeps its meaning through the first set of operators, and matters at the second.
@@ -24,18 +25,21 @@ _BLENDING = {"Concat", "Mul", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
 _SENSITIVE = {"Div": 1, "Log": 0, "LogSoftmax": 0, "Pow": 0, "Reciprocal": 0, "Softmax": 0}
 
 
-def nodes_to_keep(graph: ir.Graph, ranges: Ranges, exact: Collection[str] = ()) -> dict[ir.Node, str]:
-    """The nodes to leave in float32, each with the reason. `exact` names the outputs that hold boxes or scores."""
+def nodes_to_keep(graph: ir.Graph, ranges: Ranges | None, exact: Collection[str] = ()) -> dict[ir.Node, str]:
+    """The nodes to leave in float32, each with the reason. `exact` names the outputs that hold boxes or scores.
+
+    bfloat16 has the range of float32, and passes no `ranges`.
+    """
     kept = {node: node.metadata_props[edit.KEEP_FP32] for node in graph if edit.KEEP_FP32 in node.metadata_props}
     for node in _of_boxes(graph, [value for value in graph.outputs if value.name in exact]):
         kept.setdefault(node, "boxes and their scores")
     for node in graph:
-        for value in floats((*node.inputs, *node.outputs)):
-            if not _fits(ranges.peak(value)):
-                kept.setdefault(node, f"values of magnitude {ranges.peak(value):.3g}")
+        for peak in _peaks(node, ranges) if ranges else ():
+            if not _fits(peak):
+                kept.setdefault(node, f"values of magnitude {peak:.3g}")
         if node.op_type == "CumSum":
             kept.setdefault(node, "a running sum")
-    for node in _guarded(graph, ranges):
+    for node in _guarded(graph, ranges) if ranges else ():
         kept.setdefault(node, "an epsilon or mask outside fp16's range")
     for node in (*_from_integers(graph), *_to_coordinates(graph)):
         kept.setdefault(node, "shape or index arithmetic")
@@ -44,6 +48,14 @@ def nodes_to_keep(graph: ir.Graph, ranges: Ranges, exact: Collection[str] = ()) 
 
 def floats(values: Iterable[ir.Value | None]) -> list[ir.Value]:
     return [value for value in values if value is not None and value.dtype == ir.DataType.FLOAT]
+
+
+def _peaks(node: ir.Node, ranges: Ranges) -> Iterator[float]:
+    """Also of the sum inside a norm, which TensorRT holds in the node's type."""
+    yield from map(ranges.peak, floats((*node.inputs, *node.outputs)))
+    if node.op_type in ("ReduceL2", "ReduceLogSumExp") and floats(node.outputs):
+        peak = ranges.peak(node.outputs[0])
+        yield peak * peak if node.op_type == "ReduceL2" else math.exp(min(peak, 100))
 
 
 def _fits(peak: float) -> bool:
@@ -96,7 +108,7 @@ def _from_integers(graph: ir.Graph) -> Iterator[ir.Node]:
 def _has_weights(node: ir.Node) -> bool:
     """Whether a node is a layer, unlike the outer product of positions and frequencies in a rotary embedding."""
     weights = [value.shape for value in floats(node.inputs) if value.is_initializer() and value.shape is not None]
-    return node.op_type in _HEAVY and any(sum(size != 1 for size in shape) > 1 for shape in weights)
+    return node.op_type in HEAVY and any(sum(size != 1 for size in shape) > 1 for shape in weights)
 
 
 def _to_coordinates(graph: ir.Graph) -> set[ir.Node]:
@@ -111,12 +123,12 @@ def _to_coordinates(graph: ir.Graph) -> set[ir.Node]:
         values += floats(node.inputs if edit.COORDINATES in node.metadata_props else ())
         if indices and node.op_type != "Resize":  # whose scales stay float32 whatever its data is
             ends.add(node)
-    return ends | _upstream(values, {node for node in graph if node.op_type not in _HEAVY})
+    return ends | _upstream(values, {node for node in graph if node.op_type not in HEAVY})
 
 
 def _of_boxes(graph: ir.Graph, outputs: list[ir.Value]) -> list[ir.Node]:
     """The arithmetic from the last heavy layers to `outputs`, and all that follows from it until it meets features."""
-    found = _upstream(outputs, {node for node in graph if node.op_type not in _HEAVY})
+    found = _upstream(outputs, {node for node in graph if node.op_type not in HEAVY})
     neutral: set[ir.Node] = set()  # made of constants, integers and conditions
     for node in graph:
         sources = {value.producer() for value in floats(node.inputs) if not value.is_initializer()}

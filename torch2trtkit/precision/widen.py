@@ -14,6 +14,7 @@ from ..errors import ExportError
 from ..passes import edit
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+NARROW = (HALF, ir.DataType.BFLOAT16)
 _OTHER_FLOATS = (HALF, ir.DataType.DOUBLE)
 
 
@@ -35,7 +36,7 @@ def widen(model: ir.Model) -> bool:
             raise ExportError(
                 "the model computes in bfloat16, which cannot be exported.",
                 source.of_node(node),
-                remedy="Export model.float(), with no autocast inside it.",
+                remedy='Export model.float() with precision="bf16", and no autocast inside it.',
             )
         for name, attribute in list(node.attributes.items()):
             if name in ("to", "dtype") and attribute.value in _OTHER_FLOATS:

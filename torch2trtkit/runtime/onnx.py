@@ -31,7 +31,8 @@ class OnnxModule(ExportedModule):
     def __init__(self, path: Path, manifest: Manifest, on_limit: OnLimit) -> None:
         super().__init__(manifest, on_limit)
         try:
-            self._session = Session(path, manifest.outputs, manifest.report.nms)
+            rounded = manifest.report.precision not in ("fp32", "fp16")  # ONNX Runtime lacks kernels for the others
+            self._session = Session(path, manifest.outputs, manifest.report.nms, rounded=rounded)
         except Exception as error:
             raise ExportError(
                 f"ONNX Runtime cannot load {path}.", summarize(error), remedy="Upgrade onnxruntime, or export again."

@@ -13,15 +13,20 @@ from .measure import overall
 from .stages import compare_stages
 from .vectors import PYTORCH, Case
 
-TOLERANCES = {"fp32": 5e-5, "tf32": 5e-3, "fp16": 1e-2}
+TOLERANCES = {"fp32": 5e-5, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2, "int8": 2e-2, "fp8": 1e-1}
 _FILL = 1e4
 """From this magnitude on, an output's extreme value is taken for a mask such as -1e9 and does not set the scale."""
 _SLICE = 16
 """The fewest elements from which a scale can be told."""
 
 
-def compare(cases: Sequence[Case], pair: tuple[str, str], tolerance: float, report: Report) -> None:
-    """Adds a check to `report` for each output of each case. The first of `pair` is the reference."""
+def compare(
+    cases: Sequence[Case], pair: tuple[str, str], tolerance: float, report: Report, among: Sequence[Case] = ()
+) -> None:
+    """Adds a check to `report` for each output of each case. The first of `pair` is the reference.
+
+    If these are only some of the cases, `among` has all, which set the usual size of an output.
+    """
     if report.detector:
         return compare_stages(cases, pair, tolerance, report)
     matches = {spec.name: detections.match(spec, cases, pair) for spec in report.nms}
@@ -32,14 +37,15 @@ def compare(cases: Sequence[Case], pair: tuple[str, str], tolerance: float, repo
         ]
     for output in _ordinary_outputs(cases, report):
         references = [case.outputs[pair[0]][output] for case in cases]
-        usual = float(np.median([_rms(_magnitudes(array)) for array in references]))
+        usual = float(np.median([_rms(_magnitudes(case.outputs[pair[0]][output])) for case in among or cases]))
         checks, excused = [], []
         for number, (case, expected) in enumerate(zip(cases, references)):
             # An output that cancels to about zero, as a small one can by chance, keeps its usual rounding errors.
             floor = usual if expected.size < _SLICE else usual / 10
             sources = [matches[spec.name][number] for spec in report.nms if output in spec.dependents]
             actual, comparable = detections.align(expected, case.outputs[pair[1]][output], sources)
-            checks.append(Check(pair, str(case), output, tolerance, *difference(expected, actual, floor)))
+            found = difference(expected, actual, floor, by_share=report.metric is not None)
+            checks.append(Check(pair, str(case), output, tolerance, *found))
             if not (comparable or checks[-1].passed):
                 excused.append(checks[-1])
         # A result such as the best box follows any accepted difference in the detections. It must match somewhere.
@@ -51,8 +57,13 @@ def _ordinary_outputs(cases: Sequence[Case], report: Report) -> list[str]:
     return [name for name in names if not any(name in spec.own_outputs for spec in report.nms)]
 
 
-def difference(expected: np.ndarray, actual: np.ndarray, floor: float = 0.0) -> tuple[float | None, str]:
-    """The smallest tolerance that passes (None if none does), and where the arrays differ most."""
+def difference(
+    expected: np.ndarray, actual: np.ndarray, floor: float = 0.0, *, by_share: bool = False
+) -> tuple[float | None, str]:
+    """The smallest tolerance that passes (None if none does), and where the arrays differ most.
+
+    With `by_share`, the error of integers and booleans is the share of them that differs.
+    """
     if expected.shape != actual.shape:
         return None, f"shape {list(actual.shape)} instead of {list(expected.shape)}"
     if expected.dtype.kind != "f":
@@ -60,7 +71,8 @@ def difference(expected: np.ndarray, actual: np.ndarray, floor: float = 0.0) -> 
     else:
         wrong = np.isnan(expected) | np.isnan(actual) | ((np.isinf(expected) | np.isinf(actual)) & (expected != actual))
     if wrong.any():
-        return None, f"{_element(expected, actual, wrong)}; {wrong.sum()} of {wrong.size} elements are like this"
+        error = float(wrong.mean()) if by_share and expected.dtype.kind != "f" else None
+        return error, f"{_element(expected, actual, wrong)}; {wrong.sum()} of {wrong.size} elements are like this"
     if expected.dtype.kind != "f" or not expected.size:
         return 0.0, ""
     reference, other = (np.where(np.isinf(expected), 0, array).astype(np.float32) for array in (expected, actual))

@@ -32,6 +32,7 @@ def verify_engine(path: PathLike, *, tolerance: float | None = None, build: Buil
     if tolerance is not None:
         manifest.report.tolerance = float(tolerance)
     run_engine(files, manifest, cases, build or BuildOptions())
+    manifest.report.scores.pop(ENGINE, None)  # the metric is code, which is not stored
     try:
         manifest.write(files)
     except OSError as error:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from .. import onnx_file, source
-from ..errors import summarize
+from ..errors import VerificationError, summarize
 from ..files import Files
 from ..report import Report
 from ..shapes import TensorSpec
@@ -26,22 +26,43 @@ def check_onnx(
     observe: Callable[[Arrays], None] = lambda arrays: None,
 ) -> None:
     """Saves `model`, runs every case on the file, and stores the results under `runner`. Raises on a mismatch."""
-    onnx_file.save(model, files)
-    case = None
-    try:
-        session = onnx_file.Session(files.onnx, outputs, report.nms)
-        for case in cases:
-            arrays = session.run(case.inputs)
-            observe(arrays)
-            case.outputs[runner] = {spec.name: arrays[spec.name] for spec in outputs}
-    except Exception as error:
-        baked = case is not None and case is not cases[0] and case.clue
-        raise report.error(
-            f"ONNX Runtime cannot run {case}, which PyTorch can." if case else "ONNX Runtime cannot load the graph.",
-            source.of_message(model.graph, str(error)),
-            summarize(error),
-            f"The example runs, so a size may be baked in:\n{baked}" if baked else None,
-            remedy="Write that line with other operators" + (", or keep that axis fixed." if baked else "."),
-        ) from error
+    run_onnx(open_onnx(model, files, outputs, report), model, cases, report, runner)
+    for case in cases:
+        observe(arrays := case.outputs[runner])
+        case.outputs[runner] = {spec.name: arrays[spec.name] for spec in outputs}
     compare(cases, (PYTORCH, runner), tolerance, report)
     require_match(cases, report)
+
+
+def open_onnx(
+    model: ir.Model, files: Files, outputs: Sequence[TensorSpec], report: Report, *, rounded: bool = False
+) -> onnx_file.Session:
+    """Saves `model`, and loads the file."""
+    onnx_file.save(model, files)
+    try:
+        return onnx_file.Session(files.onnx, outputs, report.nms, rounded=rounded)
+    except Exception as error:
+        raise _refusal("ONNX Runtime cannot load the graph.", model, error, report) from error
+
+
+def run_onnx(
+    session: onnx_file.Session, model: ir.Model, cases: Sequence[Case], report: Report, runner: str = ONNX_RUNTIME
+) -> None:
+    for case in cases:
+        try:
+            case.outputs[runner] = session.run(case.inputs)
+        except Exception as error:
+            baked = "" if case is cases[0] else case.clue
+            raise _refusal(
+                f"ONNX Runtime cannot run {case}, which PyTorch can.", model, error, report, baked
+            ) from error
+
+
+def _refusal(what: str, model: ir.Model, error: Exception, report: Report, baked: str = "") -> VerificationError:
+    return report.error(
+        what,
+        source.of_message(model.graph, str(error)),
+        summarize(error),
+        f"The example runs, so a size may be baked in:\n{baked}" if baked else None,
+        remedy="Write that line with other operators" + (", or keep that axis fixed." if baked else "."),
+    )

@@ -1,0 +1,49 @@
+"""A stand-in for the GPU, to test what an export decides from an engine's results and times."""
+
+import shutil
+
+import onnx_ir as ir
+
+from torch2trtkit.backend import client
+from torch2trtkit.backend.library import CLASSIC, Environment
+from torch2trtkit.onnx_file import Session
+
+
+class StandIn:
+    """Its engines are copies of the ONNX file, run with rounding. `fault` and `ms` are functions of their graphs."""
+
+    def __init__(self, monkeypatch, *, capability="8.6", fault=lambda graph: 0, ms=lambda graph: 1):
+        self.builds, self.timed, self._fault, self._ms = [], [], fault, ms
+        monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, "10.3.0", "Linux", "Stand-in", capability))
+        for name in ("build", "run", "time"):
+            monkeypatch.setattr(client, name, getattr(self, name))
+
+    def build(self, builder, job, options):
+        self.builds.append(options)
+        shutil.copy(job["onnx"], job["engine"])
+        return {"notes": [], "cannot_run": None}
+
+    def run(self, engine, built, cases, options):
+        session, gain = Session(engine, (), (), rounded=True), 1 + self._fault(graph_of(engine))
+        return [{name: array * gain for name, array in session.run(inputs).items()} for _, inputs in cases]
+
+    def time(self, engine, built, inputs, capturable, options, **_):
+        graph = graph_of(engine)
+        self.timed.append(inputs)
+        return {
+            "shapes": {name: list(array.shape) for name, array in inputs[1].items()},
+            "cuda_graph": capturable,
+            "runs": 20,
+            "latency_ms": {"median": self._ms(graph)},
+            "runs_per_second": 1000 / self._ms(graph),
+            "memory_bytes": {"total": 2**22, "scratch": 2**20},
+            "layers": [{"name": node.name, "ms": number, "origin": ""} for number, node in enumerate(graph)],
+        }
+
+
+def graph_of(engine):
+    return ir.load(engine, format="protobuf").graph
+
+
+def input_types(graph, op_type):
+    return [node.inputs[0].dtype for node in graph if node.op_type == op_type]

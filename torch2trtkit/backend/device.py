@@ -1,0 +1,59 @@
+"""An engine on the worker's GPU, with memory from the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import cuda, library
+from .plan import Allocate, Context, Plan
+
+
+def open_plan(request: Mapping[str, Any]) -> Plan:
+    path, built = Path(request["engine"]), library.Environment(**request["built"])
+    blob = path.read_bytes()
+    library.require_runnable(built, blob, path.name)
+    cuda.activate(0)
+    return Plan(blob, built, path.name)
+
+
+def stored_inputs(request: Mapping[str, Any], number: int) -> dict[str, np.ndarray]:
+    with np.load(Path(request["folder"], f"in{number}.npz")) as archive:
+        return {name: archive[f"arr_{index}"] for index, name in enumerate(request["inputs"])}
+
+
+class Runner:
+    def __init__(self, plan: Plan, allocate: Allocate = cuda.Memory, *, replays: bool = False) -> None:
+        self._plan, self.stream = plan, cuda.Stream()
+        self.context = Context(plan, cuda.Memory(plan.scratch_bytes), allocate, replays=replays)
+        self._buffers: dict[str, cuda.Memory] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}
+
+    def load(self, profile: int, arrays: Mapping[str, np.ndarray]) -> None:
+        """Uploads the inputs, and makes room for the outputs."""
+        plan = self._plan
+        inputs = {name: np.array(arrays[name], plan.dtypes[name], order="C") for name in plan.inputs}
+        self._shapes = self.context.reshape(
+            profile, {n: array.shape for n, array in inputs.items()}, self.stream.handle
+        )
+        self._buffers = {name: cuda.Memory(array.nbytes) for name, array in {**inputs, **self._empty()}.items()}
+        for name, array in inputs.items():
+            self._buffers[name].upload(array, self.stream)
+        self.context.bind(self._buffers)
+
+    def enqueue(self) -> None:
+        for name, (memory, shape) in self.context.enqueue(self.stream.handle).items():
+            self._buffers[name], self._shapes[name] = memory, shape
+
+    def outputs(self) -> dict[str, np.ndarray]:
+        self.stream.synchronize()
+        arrays = self._empty()
+        for name, array in arrays.items():
+            self._buffers[name].download(array)
+        return arrays
+
+    def _empty(self) -> dict[str, np.ndarray]:
+        return {name: np.empty(shape, self._plan.dtypes[name]) for name, shape in self._shapes.items()}

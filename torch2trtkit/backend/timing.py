@@ -1,0 +1,136 @@
+"""Times an engine. Runs in the worker."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any, Callable
+
+import numpy as np
+
+from ..errors import ExportError
+from . import cuda
+from .device import Runner, open_plan, stored_inputs
+from .plan import Plan
+
+_FEWEST_RUNS, _PROFILED_RUNS = 20, 20
+
+
+def measure(request: Mapping[str, Any]) -> dict[str, Any]:
+    """Uses the request's stored inputs if it has some, and otherwise makes them up for its `shapes`."""
+    free = cuda.free_memory(0) if cuda.describe(0)[0] else 0
+    plan = open_plan(request)
+    _require_plain_tensors(plan)
+    if request["inputs"]:
+        profile, inputs = request["profiles"][0], stored_inputs(request, 0)
+    else:
+        profile, shapes = _choose_shapes(plan, request["shapes"])
+        inputs = {name: _made_up(shape, plan.dtypes[name]) for name, shape in shapes.items()}
+    result = _time(plan, profile, inputs, request["capturable"], request["seconds"], free)
+    return {
+        "shapes": {name: list(array.shape) for name, array in inputs.items()},
+        **result,
+        "layers": _layers(plan, profile, inputs) if request["layers"] else [],
+    }
+
+
+def _require_plain_tensors(plan: Plan) -> None:
+    engine, linear = plan.engine, plan.library.trt.TensorFormat.LINEAR
+    for name, dtype in plan.dtypes.items():
+        if dtype not in np.sctypeDict or engine.is_shape_inference_io(name) or engine.get_tensor_format(name) != linear:
+            raise ExportError(
+                f"{name} is a shape, or has a layout or a type ({dtype}) that cannot be made here.",
+                remedy="Time this engine with trtexec.",
+            )
+
+
+def _choose_shapes(plan: Plan, given: Mapping[str, Sequence[int]]) -> tuple[int, dict[str, Sequence[int]]]:
+    """The first profile that holds the given shapes. The other inputs get its `opt`."""
+    lines = []
+    for profile in range(plan.engine.num_optimization_profiles):
+        ranges = {}
+        for name in plan.inputs:
+            shape = tuple(plan.engine.get_tensor_shape(name))
+            found = plan.engine.get_tensor_profile_shape(name, profile) if -1 in shape else [shape] * 3
+            ranges[name] = [list(corner) for corner in found]
+        if all(name in ranges and _within(shape, ranges[name]) for name, shape in given.items()):
+            return profile, {name: given.get(name, opt) for name, (_, opt, _) in ranges.items()}
+        lines.append(", ".join(f"{name} from {low} to {high}" for name, (low, _, high) in ranges.items()))
+    raise ExportError("the engine takes no such inputs.", *lines, remedy="Change --shapes to fit one of those lines.")
+
+
+def _within(shape: Sequence[int], corners: Sequence[Sequence[int]]) -> bool:
+    low, _, high = corners
+    return len(shape) == len(low) and all(a <= size <= b for a, size, b in zip(low, shape, high))
+
+
+def _made_up(shape: Sequence[int], dtype: str) -> np.ndarray:
+    """Zeros would run faster than real floats. For an integer, 0 is the one index that is always valid."""
+    floats = dtype.startswith("float")
+    return np.asarray(np.random.default_rng(0).random(shape) if floats else np.zeros(shape), dtype)
+
+
+def _time(
+    plan: Plan, profile: int, inputs: Mapping[str, np.ndarray], capturable: bool, seconds: float, free: int
+) -> dict[str, Any]:
+    # Nothing reads the outputs, so those whose size depends on the data may keep their memory from run to run.
+    runner = Runner(plan, lru_cache(maxsize=None)(cuda.Memory), replays=capturable)
+    runner.load(profile, inputs)
+    runner.enqueue()
+    runner.stream.synchronize()
+    launch, graphed = runner.enqueue, capturable and plan.rtx
+    if capturable and not plan.rtx:
+        with contextlib.suppress(ExportError):
+            launch, graphed = partial(cuda.Graph(runner.stream, runner.enqueue).launch, runner.stream.handle), True
+
+    _latencies(launch, runner.stream, seconds / 2)  # until the clocks are up, and RTX has specialized its kernels
+    times = _latencies(launch, runner.stream, seconds)
+    start = time.perf_counter()
+    for _ in times:
+        launch()
+    runner.stream.synchronize()
+    per_second = len(times) / (time.perf_counter() - start)
+    percentiles = dict(zip(("min", "median", "p90", "p99", "max"), np.percentile(times, [0, 50, 90, 99, 100]).tolist()))
+    return {
+        "cuda_graph": graphed,
+        "runs": len(times),
+        "latency_ms": percentiles,
+        "runs_per_second": per_second,
+        "memory_bytes": {"total": max(free - cuda.free_memory(0), 0), "scratch": plan.scratch_bytes},
+    }
+
+
+def _latencies(launch: Callable[[], None], stream: cuda.Stream, seconds: float) -> list[float]:
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or len(times) < _FEWEST_RUNS:
+        launch()
+        stream.synchronize()
+        times.append((time.perf_counter() - start) * 1000)
+    return times
+
+
+def _layers(plan: Plan, profile: int, inputs: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
+    """Each layer's mean time over plain launches, and what TensorRT knows of its origin."""
+    trt, totals = plan.library.trt, defaultdict(float)  # type: ignore[var-annotated]
+
+    class Profiler(trt.IProfiler):  # type: ignore[name-defined]
+        def report_layer_time(self, name: str, ms: float) -> None:
+            totals[name] += ms
+
+    runner = Runner(plan)
+    runner.load(profile, inputs)
+    runner.enqueue()
+    runner.context.profile_with(Profiler())
+    for _ in range(_PROFILED_RUNS):
+        runner.enqueue()
+        runner.stream.synchronize()
+    origins = {}
+    with contextlib.suppress(ValueError, KeyError, TypeError):  # an engine built without details has only names
+        text = plan.engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
+        origins = {layer["Name"]: layer.get("Metadata", "") for layer in json.loads(text)["Layers"] if "Name" in layer}
+    return [{"name": name, "ms": ms / _PROFILED_RUNS, "origin": origins.get(name, "")} for name, ms in totals.items()]

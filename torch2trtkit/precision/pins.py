@@ -1,0 +1,57 @@
+"""Finds the nodes of the modules that the user keeps in float32."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+from torch import nn
+
+from .. import source
+from ..errors import ExportError
+
+Pins = dict[str, list[str]]
+"""The paths of the modules that each entry of `keep_fp32` stands for, by the entry's name."""
+
+
+def read_pins(model: nn.Module, entries: Sequence[Any]) -> Pins:
+    modules = dict(model.named_modules(remove_duplicate=False))
+    pins: Pins = {}
+    for entry in entries:
+        if isinstance(entry, str):
+            pattern = ".*".join(map(re.escape, entry.split("*")))
+            name, paths = repr(entry), [path for path in modules if re.fullmatch(pattern, path)]
+        elif isinstance(entry, type):
+            name, paths = entry.__name__, [path for path, module in modules.items() if isinstance(module, entry)]
+        elif isinstance(entry, nn.Module):
+            paths = [path for path, module in modules.items() if module is entry]
+            name = repr(paths[0]) if paths else f"a {type(entry).__name__}"
+        else:
+            raise ExportError(f"`keep_fp32` holds {entry!r}, which is no module, class or path.")
+        if not paths:
+            close = difflib.get_close_matches(name, modules) or [path for path, _ in model.named_children()][:10]
+            raise ExportError(
+                f"`keep_fp32` names {name}, which is not in the model.",
+                remedy=f"Use the paths of model.named_modules(), such as: {', '.join(close) or repr('')}.",
+            )
+        pins[name] = paths
+    return pins
+
+
+def pinned_nodes(graph: ir.Graph, pins: Pins, root: str) -> tuple[set[str], list[str]]:
+    """The names of their nodes, and a note for each entry that has none. `root` is the model's path in the graph."""
+    scopes = {node.name: {path.removeprefix(root) for path in source.modules_of(node)} for node in graph if node.name}
+    found, notes = set[str](), []
+    for name, paths in pins.items():
+        # A container such as ModuleList is never called, so only its children show.
+        inside = tuple(f"{path}." if path else "" for path in paths)
+        nodes = {node for node, within in scopes.items() if any(f"{path}.".startswith(inside) for path in within)}
+        if not nodes:
+            notes.append(
+                f"keep_fp32 has no effect on {name}: it is never called, or is folded into the layer before it"
+            )
+        found |= nodes
+    return found, notes

@@ -1,0 +1,103 @@
+"""Places QuantizeLinear and DequantizeLinear where TensorRT fuses them into its layers.
+
+A layer gets a pair on its data and one on its weights. Its bias and its result get none, so that it fuses with the
+residual addition and the activation that follow. The other side of that addition gets one, or the fused layer could
+not write 8 bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from ..passes import edit
+from ..passes.edit import Builder, attribute, constant, operand
+from ..passes.quantized import pair
+
+CODES = {"int8": (ir.DataType.INT8, 127), "fp8": (ir.DataType.FLOAT8E4M3FN, 448)}
+"""The type of the quantized values, and the largest of them."""
+_AFTER_ADD = {"Clip", "LeakyRelu", "MaxPool", "Relu"}
+
+
+def weight_axis(node: ir.Node) -> int | None:
+    """The axis of the output channels in a layer's weights. None for a node that is no layer to quantize."""
+    if node.op_type not in ("Conv", "ConvTranspose", "Gemm", "MatMul") or constant(operand(node)) is not None:
+        return None
+    weight = constant(operand(node, 1))
+    if weight is None or weight.dtype != np.float32:
+        return None
+    if node.op_type == "Conv":
+        return 0
+    if node.op_type == "ConvTranspose":
+        return 1 if attribute(node, "group", 1) == 1 else None
+    return 1 - attribute(node, "transB", 0) if weight.ndim == 2 else None
+
+
+def skips(graph: ir.Graph, layers: Collection[str]) -> dict[ir.Node, int]:
+    """The residual additions between two of these layers, each with the input that does not fuse."""
+    depths: dict[ir.Node | None, int] = {None: 0}
+    found = {}
+    for node in graph:
+        sources = [value.producer() for value in node.inputs if value is not None]
+        depths[node] = 1 + max((depths[source] for source in sources), default=0)
+        if node.op_type != "Add" or any(constant(value) is not None for value in node.inputs):
+            continue
+        convolutions = [
+            (depths[source], index)
+            for index, source in enumerate(sources)
+            if source and source.op_type == "Conv" and source.name in layers and len(source.outputs[0].uses()) == 1
+        ]
+        if convolutions and _feeds(node, layers):
+            found[node] = 1 - max(convolutions)[1]
+    return found
+
+
+def _feeds(node: ir.Node, layers: Collection[str]) -> bool:
+    users = node.outputs[0].consumers()
+    return any(user.name in layers or (user.op_type in _AFTER_ADD and _feeds(user, layers)) for user in users)
+
+
+def activations(graph: ir.Graph, layers: Collection[str]) -> list[str]:
+    """The values to calibrate, whichever of these layers end up quantized."""
+    values = [operand(node) for node in graph if node.name in layers]
+    values += [operand(node, index) for node in skips(graph, layers) for index in (0, 1)]
+    return list(dict.fromkeys(str(value.name) for value in values))
+
+
+def quantize(
+    model: ir.Model, layers: Collection[str], narrow: Collection[str], limits: Mapping[str, float], precision: str
+) -> list[ir.Node]:
+    """Returns the new pairs' nodes. `limits` says where to clip each activation. Only `narrow` additions fuse."""
+    code, largest = CODES[precision]
+    additions, pairs, added = skips(model.graph, layers), dict[ir.Value, ir.Value](), list[ir.Node]()
+
+    def through_pair(node: ir.Node, index: int, limit: float | np.ndarray, axis: int | None) -> None:
+        value = operand(node, index)
+        if constant(value) is not None or value not in pairs:
+            op = Builder(node)
+            op.metadata.pop(edit.KEEP_FP32, None)
+            pairs[value] = pair(op, value, _scale(np.divide(limit, largest)), axis, code)
+            last = pairs[value].producer()
+            assert last is not None
+            added.extend([last, *last.predecessors()])
+        node.replace_input_with(index, pairs[value])
+
+    for node in list(model.graph):
+        if node.name in layers:
+            weight, axis = constant(operand(node, 1)), weight_axis(node)
+            assert weight is not None and axis is not None
+            through_pair(node, 0, limits[str(operand(node).name)], None)
+            if precision == "fp8":  # whose kernels take a scale for each channel only in late releases
+                axis = None
+            through_pair(node, 1, np.abs(weight).max(tuple(n for n in range(weight.ndim) if n != axis)), axis)
+        elif node in additions and node.name in narrow:
+            through_pair(node, additions[node], limits[str(operand(node, additions[node]).name)], None)
+    return added
+
+
+def _scale(step: np.ndarray) -> np.ndarray:
+    """A normal fp16 number, so that the graph means the same with half scales and with float32 ones."""
+    half = np.finfo(np.float16)
+    return np.clip(step, half.tiny, half.max).astype(np.float16).astype(np.float32)

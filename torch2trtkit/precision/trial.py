@@ -1,0 +1,105 @@
+"""Tries schemes on the CPU, with the rounding of their types."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from .. import onnx_file
+from ..files import Files
+from ..prepared import Prepared
+from ..report import Check, Report
+from ..verify.compare import compare, require_match
+from ..verify.onnx import open_onnx, run_onnx
+from ..verify.vectors import ONNX_RUNTIME, PYTORCH, Case
+from .writer import Scheme, Writer
+
+_PAIR = (PYTORCH, ONNX_RUNTIME)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    checks: list[Check]
+    score: float | None
+    """Of the user's metric."""
+
+    @property
+    def error(self) -> float:
+        return worst_error(self.checks)
+
+
+def worst_error(checks: Sequence[Check]) -> float:
+    return max((math.inf if check.error is None else check.error for check in checks), default=0)
+
+
+class Trial:
+    def __init__(self, prepared: Prepared, writer: Writer, files: Files, report: Report) -> None:
+        self._prepared, self._writer, self._files, self._report = prepared, writer, files, report
+        self._cases = [replace(case, outputs={PYTORCH: case.outputs[PYTORCH]}) for case in prepared.cases]
+        self._outcomes: dict[Scheme, Outcome] = {}
+        self._hardest: Case | None = None
+
+    def outcome(self, scheme: Scheme) -> Outcome:
+        """On every case."""
+        if scheme not in self._outcomes:
+            self._finish(scheme, self._open(scheme))
+        return self._outcomes[scheme]
+
+    def passes(self, scheme: Scheme, goal: float) -> bool:
+        if scheme not in self._outcomes:
+            session = self._open(scheme)
+            if self._hardest and goal < math.inf and goal < worst_error(self._run(session, [self._hardest])):
+                return False
+            self._finish(scheme, session)
+        outcome, metric = self._outcomes[scheme], self._prepared.request.metric
+        holds = metric is None or (outcome.score is not None and metric.accepts(outcome.score))
+        return holds and outcome.error <= goal and outcome.error < math.inf
+
+    def error(self, scheme: Scheme, case: Case) -> float:
+        return worst_error(self._run(self._open(scheme), [case]))
+
+    def probe(self, scheme: Scheme) -> tuple[Case, float]:
+        """The smallest case that shows the scheme's error, and the part of that error which it shows."""
+        outcome, scorer = self.outcome(scheme), self._prepared.scorer
+        cases = self._cases[scorer.real] if scorer and outcome.error < math.inf else self._cases
+        errors = [worst_error([check for check in outcome.checks if check.case == str(case)]) for case in cases]
+        worst = max(errors)
+        self._hardest = cases[errors.index(worst)]
+        case, error = min(
+            ((case, error) for case, error in zip(cases, errors) if error >= worst / 2),
+            key=lambda found: sum(array.size for array in found[0].inputs.values()),
+        )
+        return case, error / worst if 0 < worst < math.inf else 1
+
+    def record(self, scheme: Scheme, report: Report, tolerance: float) -> None:
+        """Adds the scheme's checks to `report`. Raises if one fails."""
+        outcome, scorer = self.outcome(scheme), self._prepared.scorer
+        if outcome.error <= tolerance and self.passes(scheme, tolerance):
+            report.checks += [replace(check, tolerance=tolerance) for check in outcome.checks]
+            report.scores |= {ONNX_RUNTIME: outcome.score} if outcome.score is not None else {}
+            return
+        run_onnx(self._open(scheme), self._writer.graph, self._cases, report)
+        compare(self._cases, _PAIR, tolerance, report)
+        require_match(self._cases, report)
+        if scorer:
+            scorer.require(self._cases, ONNX_RUNTIME, report)
+
+    def _open(self, scheme: Scheme) -> onnx_file.Session:
+        manifest = self._prepared.manifest
+        return open_onnx(self._writer.write(scheme), self._files, manifest.outputs, self._report, rounded=True)
+
+    def _run(self, session: onnx_file.Session, cases: Sequence[Case]) -> list[Check]:
+        for case in cases:
+            try:
+                case.outputs[ONNX_RUNTIME] = session.run(case.inputs)
+            except Exception:  # a NaN can become an index. `record` reports it if it lasts
+                return [Check(_PAIR, str(case), "", 0, None)]
+        report = replace(self._report, checks=[])
+        compare(cases, _PAIR, 0, report, among=self._cases)
+        return report.checks
+
+    def _finish(self, scheme: Scheme, session: onnx_file.Session) -> None:
+        checks, scorer = self._run(session, self._cases), self._prepared.scorer
+        score = scorer.score(self._cases, ONNX_RUNTIME) if scorer and worst_error(checks) < math.inf else None
+        self._outcomes[scheme] = Outcome(checks, score)

@@ -1,0 +1,103 @@
+"""Writes a choice of precisions into a copy of the float32 graph."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from ..passes import edit
+from ..passes.quantized import DEQUANTIZE
+from ..passes.simplify import tidy
+from .keep import HEAVY
+from .narrow import allow_half, to_narrow
+from .qdq import quantize
+
+_RECURRENT = ("GRU", "LSTM", "RNN")
+_VIEWS = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """Nodes by name. All others are float32."""
+
+    narrow: frozenset[str]
+    """In fp16 or bf16."""
+    quantized: frozenset[str] = frozenset()
+    """The layers among those that are in int8 or fp8."""
+
+
+@dataclass
+class Writer:
+    graph: ir.Model
+    precision: str
+    typed: bool
+    """False where Q/DQ cannot have half scales. The graph then stays float32, and its half nodes are only marked."""
+    limits: Mapping[str, float] = field(default_factory=dict)
+    """Where quantization clips each activation."""
+
+    @property
+    def half(self) -> str:
+        return "bf16" if self.precision == "bf16" else "fp16"
+
+    @property
+    def dtype(self) -> ir.DataType:
+        return ir.DataType.BFLOAT16 if self.precision == "bf16" else ir.DataType.FLOAT16
+
+    def write(self, scheme: Scheme) -> ir.Model:
+        model, narrow = self.graph.clone(), self.narrow(scheme)
+        layers = scheme.quantized.intersection(narrow)
+        added = quantize(model, layers, narrow, self.limits, self.precision) if layers else []
+        nodes = {*added, *(node for node in model.graph if node.name in narrow)}
+        if self.typed:
+            to_narrow(model, nodes, self.dtype)
+        else:
+            allow_half(nodes)
+        tidy(model)
+        return model
+
+    def narrow(self, scheme: Scheme) -> Collection[str]:
+        """A pair that the model carries has the type of the layers that read it, as a cast would undo their fusion.
+
+        The node that computes a float32 recurrent layer's input is float32 too: TensorRT-RTX fails to build a cast
+        between the two.
+        """
+        narrow = set(scheme.narrow)
+        groups = [
+            {str(part.name) for part in (*node.predecessors(), node, *node.successors())}
+            for node in self.graph.graph
+            if node.op_type == DEQUANTIZE
+        ]
+        for node in self.graph.graph:
+            if node.op_type in _RECURRENT and node.name not in narrow:
+                narrow.difference_update(_back_to_arithmetic(edit.operand(node)))
+        while mixed := [group for group in groups if group & narrow and group - narrow]:
+            narrow.difference_update(*mixed)
+        return narrow
+
+    def count(self, scheme: Scheme) -> dict[str, int]:
+        """The convolutions and matrix products in each precision."""
+        narrow = self.narrow(scheme)
+
+        def precision(node: ir.Node) -> str:
+            if node.name in scheme.quantized and node.name in narrow:
+                return self.precision
+            if all(_dequantized(value) for value in node.inputs[:2]):
+                return "int8"
+            return self.half if node.name in narrow else "fp32"
+
+        return dict(Counter(precision(node) for node in self.graph.graph if node.op_type in HEAVY).most_common())
+
+
+def _back_to_arithmetic(value: ir.Value) -> Iterator[str]:
+    if (node := value.producer()) is not None:
+        yield str(node.name)
+        if node.op_type in _VIEWS:
+            yield from _back_to_arithmetic(edit.operand(node))
+
+
+def _dequantized(value: ir.Value | None) -> bool:
+    node = edit.behind(value, ("Flatten", "Reshape", "Transpose")).producer() if value else None
+    return node is not None and node.op_type == DEQUANTIZE

@@ -1,0 +1,117 @@
+"""A prepared export in one precision."""
+
+from __future__ import annotations
+
+import copy
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from . import onnx_file, source
+from .files import Files
+from .manifest import Manifest
+from .passes.quantized import is_quantized
+from .precision import QUANTIZED
+from .precision.choose import PINNED, first_scheme
+from .precision.keep import HEAVY, floats
+from .precision.opsets import HALF_SCALES, raise_opset
+from .precision.trial import Trial, worst_error
+from .precision.tuner import Tuner
+from .precision.writer import Writer
+from .prepared import Prepared
+from .report import Report
+from .verify.onnx import open_onnx, run_onnx
+from .verify.vectors import ENGINE, ONNX_RUNTIME, save_cases
+
+_METRIC_ROOM = 2
+"""Under a metric, the engine's error may be this many times the one that passed on the CPU."""
+
+
+class Variant:
+    def __init__(self, prepared: Prepared, precision: str, files: Files, *, tf32: bool = False) -> None:
+        """Tunes the precision on the CPU. `tf32` says whether an engine will be built with it."""
+        self.prepared, self.files = prepared, files
+        request, target, graph = prepared.request, prepared.target, prepared.graph.clone()
+        self._report = report = copy.deepcopy(prepared.manifest.report)
+        report.precision = precision
+        # All of "best"'s candidates are held to one standard.
+        standard = "fp16" if request.precision == "best" else precision
+        report.tolerance = request.tolerance_for(prepared.own, standard, "tf32" if tf32 else "fp32")
+        quantized = precision in QUANTIZED or is_quantized(graph)
+        if reason := raise_opset(graph, target, precision, quantized, request.opset is not None):
+            report.opset, report.ir_version, report.opset_reason = graph.opset_imports[""], graph.ir_version, reason
+        self._writer = Writer(graph, precision, typed=not quantized or report.opset >= HALF_SCALES)
+        self._tuner: Tuner | None = None
+        if precision != "fp32":
+            scheme, self._kept = first_scheme(prepared, self._writer, files, report)
+            self._trial = Trial(prepared, self._writer, files, report)
+            self._tuner = Tuner(self._writer, self._trial, scheme, math.inf if request.metric else report.tolerance)
+            with report.timed("precision"):
+                self._tuner.fit()
+
+    @property
+    def is_reduced(self) -> bool:
+        """Whether any layer has the precision that was asked for, or the graph has none that could."""
+        counts = self._writer.count(self._tuner.scheme) if self._tuner else {}
+        return not counts or self._writer.precision in counts
+
+    @property
+    def needs_exact_fp32(self) -> bool:
+        """TF32 rounds as fp16 does, and so would undo keeping a layer in float32 for its accuracy."""
+        if self._tuner is None:
+            return bool(self.prepared.request.pins)
+        held = {*self._tuner.held, *(name for name, why in self._kept.items() if why == PINNED)}
+        return any(node.op_type in HEAVY and node.name in held for node in self._writer.graph.graph)
+
+    def write(self) -> tuple[ir.Model, Manifest]:
+        """Writes the ONNX file and the test vectors."""
+        prepared, report = self.prepared, copy.deepcopy(self._report)
+        graph = self._writer.graph if self._tuner is None else self._reduced(self._tuner, report)
+        if report.precision == "fp16":  # as `load_onnx` runs it
+            session = open_onnx(graph, self.files, prepared.manifest.outputs, report)
+            run_onnx(session, graph, [replace(prepared.cases[0], outputs={})], report)
+        elif prepared.request.precision != "fp32":
+            onnx_file.save(graph, self.files)
+        if prepared.scorer and self._tuner is None:
+            prepared.scorer.require(prepared.cases, ONNX_RUNTIME, report)
+        save_cases(self.files.vectors, prepared.cases)
+        return graph, replace(prepared.manifest, report=report)
+
+    def tighten(self, failed: Report, *, last: bool) -> bool:
+        """Gives up more of the precision after an engine failed. Returns False if there is no more to give."""
+        error = worst_error([check for check in failed.checks if ENGINE in check.pair])
+        self._report.seconds = failed.seconds
+        with self._report.timed("precision"):
+            changed = self._tuner is not None and self._tuner.tighten(error, failed.tolerance, last=last)
+        self._report.notes.append(f"an earlier engine failed with an error of {error:.2g}, so more was kept exact")
+        return changed
+
+    def warn_unless_reduced(self) -> None:
+        if not self.is_reduced:
+            text = f"no layer is in {self._writer.precision}; the report's notes, kept_fp32 and not_quantized say why."
+            warnings.warn(text, stacklevel=3)
+
+    def _reduced(self, tuner: Tuner, report: Report) -> ir.Model:
+        if self.prepared.request.metric and (error := self._trial.outcome(tuner.scheme).error) < math.inf:
+            report.tolerance = max(report.tolerance, float(f"{_METRIC_ROOM * error:.2g}"))
+        self._trial.record(tuner.scheme, report, report.tolerance)
+        report.layers = self._writer.count(tuner.scheme)
+        kept: dict[str, str] = {}
+        for place, why in self._places(tuner.held | self._kept):
+            kept.setdefault(place, why)
+        report.kept_fp32 = [f"{place}: {why}" for place, why in kept.items()]
+        report.not_quantized = [f"{place}: {why}" for place, why in self._places(tuner.fell_back)]
+        if self.needs_exact_fp32:
+            report.notes.append("some layers are float32 for their accuracy, so the build must not use TF32")
+        return self._writer.write(tuner.scheme)
+
+    def _places(self, reasons: Mapping[str, str]) -> list[tuple[str, str]]:
+        nodes = {node.name: node for node in self._writer.graph.graph if floats(node.outputs)}
+        return [
+            (source.of_node(nodes[name], "the model").splitlines()[-1], why)
+            for name, why in reasons.items()
+            if name in nodes
+        ]
