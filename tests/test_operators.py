@@ -1,5 +1,7 @@
 """Families of layers go all the way: lowered for TensorRT 8.5, and built by the installed TensorRT."""
 
+import warnings
+
 import onnx
 import pytest
 import torch
@@ -7,7 +9,7 @@ import torch.nn.functional as F
 from helpers import QUIET, Net, assert_matches, nodes
 from torch import nn
 
-from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx, targets
 
 
 def norms():
@@ -108,3 +110,15 @@ LAYERS = {
 def test_a_layer_in_fp16(name, engine_path, best_status):
     model, x = Net(lambda m, x: m.layer(x), layer=LAYERS[name]()), torch.randn(2, 4, 6, 5) * 3
     assert export_engine(model, x, engine_path, dynamic_axes=AXES, precision="fp16", build=QUIET).status == best_status
+
+
+@pytest.mark.builds
+@pytest.mark.parametrize("make", [norms, LAYERS["transposed conv"], LAYERS["lstm"]], ids=["norms", "deconv", "lstm"])
+def test_what_has_no_bf16_stays_in_fp32(make, builder, engine_path, best_status):
+    if "bf16" not in targets.find(builder.target).offers(builder.compute_capability):
+        pytest.skip(f"{builder} has no bf16")
+    model, x = Net(lambda m, x: m.layer(x), layer=make()), torch.randn(2, 4, 6, 5)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "no layer is in bf16")
+        export = export_engine(model, x, engine_path, dynamic_axes=AXES, precision="bf16", build=QUIET)
+    assert export.status == best_status and any("in bf16" in place for place in export.report.kept_fp32)

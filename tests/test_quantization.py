@@ -1,0 +1,201 @@
+import weakref
+
+import onnx
+import pytest
+import torch
+from helpers import BATCH, QUIET, Net, assert_matches, line_of, mlp, nodes
+from torch import nn
+from torch.ao import quantization
+from torch.utils.data import DataLoader, TensorDataset
+
+from torch2trtkit import (
+    ExportError,
+    Metric,
+    Precision,
+    VerificationError,
+    export_engine,
+    export_onnx,
+    load_onnx,
+    targets,
+)
+
+
+def residual():
+    def forward(m, x):
+        x = m.stem(x).relu()
+        return m.head((x + m.b(m.a(x).relu())).relu())
+
+    layers = {name: nn.Conv2d(16, 16, 3, padding=1) for name in ("a", "b", "head")}
+    return Net(forward, stem=nn.Conv2d(3, 16, 3), **layers)
+
+
+def batches(*shape, count=8):
+    return [torch.randn(4, *shape) for _ in range(count)]
+
+
+def int8(model, samples, path, **options):
+    export = export_onnx(model, samples[0], path, samples=samples, precision="int8", **{"target": "10", **options})
+    onnx.checker.check_model(path, full_check=True)
+    return export
+
+
+def sources(node):
+    return [value.producer() and value.producer().op_type for value in node.inputs]
+
+
+@pytest.mark.parametrize("target", ["8.5", "10"])
+def test_pairs_stand_where_tensorrt_fuses_them(target, onnx_path):
+    model = residual()
+    assert int8(model, batches(3, 8, 8), onnx_path, target=target).report.layers == {"int8": 4}
+    for convolution in nodes(onnx_path, "Conv"):
+        assert sources(convolution) == ["DequantizeLinear", "DequantizeLinear", None]
+        assert convolution.inputs[1].producer().inputs[1].const_value.shape == (16,)
+    (addition,) = nodes(onnx_path, "Add")
+    assert sources(addition) == ["DequantizeLinear", "Conv"]
+    assert [user.op_type for user in addition.successors()] == ["Relu"]
+    assert not any(node.inputs[2].const_value.numpy().any() for node in nodes(onnx_path, "QuantizeLinear"))
+    assert_matches(load_onnx(onnx_path), model, torch.randn(4, 3, 8, 8), tolerance=5e-2)
+
+
+def sensitive(m, x):
+    uneven = m.a(x) * m.gain
+    return m.c(m.b(uneven))
+
+
+def sensitive_model():
+    """One input of `b` is a thousand times the others, which one scale cannot serve."""
+    gain = torch.tensor([1000.0] + [1] * 15)
+    model = Net(sensitive, gain=nn.Parameter(gain), **{name: nn.Linear(16, 16) for name in "abc"})
+    model.b.weight.data /= gain
+    return model
+
+
+def test_the_sensitive_layer_falls_back(onnx_path):
+    report = int8(sensitive_model(), batches(16), onnx_path).report
+    assert report.layers == {"int8": 2, "fp16": 1}
+    (place,) = report.not_quantized
+    assert line_of(sensitive, "m.b(") in place and "(module b)" in place
+
+
+def cosine(expected, actual):
+    return torch.cosine_similarity(expected, actual).mean()
+
+
+@pytest.mark.parametrize(("bound", "layers"), [(0.999, {"int8": 2, "fp16": 1}), (0.1, {"int8": 3})])
+def test_a_metric_decides_in_place_of_the_tolerance(bound, layers, onnx_path):
+    model, samples = sensitive_model(), batches(16)
+    report = int8(model, samples, onnx_path, tolerance=Metric(cosine, at_least=bound)).report
+    assert report.layers == layers
+    loaded = load_onnx(onnx_path)
+    measured = torch.stack([cosine(model(x), loaded(x)) for x in samples]).mean().item()
+    assert bound <= measured == pytest.approx(report.scores["ONNX Runtime"], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("metric", "error", "message"),
+    [
+        (Metric(cosine, at_least=2), VerificationError, "misses the metric"),
+        (Metric(lambda expected, actual: float("nan"), at_most=1), VerificationError, "misses the metric"),
+        (Metric(lambda expected, actual: expected.missing, at_most=1), ExportError, r"test_quantization.py:\d+"),
+        (cosine, ExportError, "Pass Metric"),
+    ],
+)
+def test_a_metric_that_cannot_hold_is_refused(metric, error, message, onnx_path):
+    with pytest.raises(error, match=message):
+        int8(mlp(), batches(6), onnx_path, tolerance=metric)
+    assert not onnx_path.exists()
+
+
+@pytest.mark.parametrize(("samples", "message"), [([], "no `samples`"), ([torch.zeros(4, 6)], "constant")])
+def test_int8_needs_real_samples(samples, message, onnx_path):
+    with pytest.raises(ExportError, match=message):
+        export_onnx(mlp(), torch.randn(4, 6), onnx_path, samples=samples, precision="int8")
+
+
+def test_a_loader_with_labels_and_a_short_last_batch(onnx_path):
+    loader = DataLoader(TensorDataset(torch.randn(30, 6), torch.arange(30)), 4)
+    report = export_onnx(mlp(), torch.randn(4, 6), onnx_path, samples=loader, precision="int8", target="10").report
+    assert report.layers == {"int8": 2}
+    assert load_onnx(onnx_path)(torch.randn(2, 6)).shape == (2, 3)
+
+
+def test_samples_are_streamed_and_all_are_calibrated_on(onnx_path):
+    made, alive = [], []
+
+    def stream():
+        for number in range(100):
+            sample = torch.rand(4, 6) * (3 if number == 50 else 1)
+            made.append(weakref.ref(sample))
+            alive.append(sum(reference() is not None for reference in made))
+            yield sample
+
+    report = export_onnx(mlp(), torch.rand(4, 6), onnx_path, samples=stream(), precision="int8", target="10").report
+    verified = {check.case.split(" (")[0] for check in report.checks if check.case.startswith("sample")}
+    assert max(alive) <= 2 and len(verified) == 16 and "sample 50" not in verified
+    assert nodes(onnx_path, "QuantizeLinear")[0].inputs[1].const_value.numpy() * 127 > 2
+
+
+@pytest.mark.parametrize(("pins", "flags"), [([], "engine --fp16 --int8"), (["a"], "engine --int8 --noTF32")])
+def test_the_command_for_an_old_target_keeps_pins(pins, flags, onnx_path):
+    samples, precision = batches(6), Precision("int8", pins)
+    report = export_onnx(mlp(), samples[0], onnx_path, samples=samples, precision=precision, target="8.2").report
+    assert report.notes[-1].endswith(flags)
+
+
+def fake_quantized(signed=True):
+    codes = {"dtype": torch.qint8, "quant_min": -128, "quant_max": 127, "qscheme": torch.per_tensor_symmetric}
+    quantizer = quantization.FakeQuantize.with_args(**codes if signed else {})
+    config = quantization.QConfig(quantizer, quantization.default_per_channel_weight_fake_quant)
+    model = nn.Sequential(quantizer(), torch.ao.nn.qat.Linear(6, 16, qconfig=config))
+    model(torch.randn(64, 6))
+    return model.eval()
+
+
+@pytest.mark.parametrize(("precision", "target"), [("fp32", "10"), ("int8", "10"), ("int8", "8.5")])
+def test_the_models_own_scales_are_kept(precision, target, onnx_path):
+    model = fake_quantized().apply(quantization.disable_observer)
+    export_onnx(model, torch.randn(4, 6), onnx_path, precision=precision, target=target)
+    onnx.checker.check_model(onnx_path, full_check=True)
+    scales = [node.inputs[1].const_value.numpy().ravel().tolist() for node in nodes(onnx_path, "QuantizeLinear")]
+    own = [model[0].scale, model[1].weight_fake_quant.scale]
+    assert scales == [pytest.approx(scale.tolist(), rel=1e-3) for scale in own]
+
+
+def test_asymmetric_quantization_is_spelled_out(onnx_path):
+    model = fake_quantized(signed=False).apply(quantization.disable_observer)
+    assert "computed in float32" in str(export_onnx(model, torch.randn(4, 6), onnx_path, target="10"))
+    assert_matches(load_onnx(onnx_path), model, torch.randn(4, 6))
+
+
+def test_a_model_that_still_observes_is_refused(onnx_path):
+    with pytest.raises(ExportError, match="disable_observer"):
+        export_onnx(fake_quantized(), torch.randn(4, 6), onnx_path)
+
+
+@pytest.mark.builds
+@pytest.mark.parametrize("precision", ["bf16", "int8", "fp8"])
+def test_built(precision, builder, engine_path, best_status):
+    if precision not in targets.find(builder.target).offers(builder.compute_capability):
+        pytest.skip(f"{builder} has no {precision}")
+    model, samples = nn.Sequential(residual(), nn.Flatten(), nn.Linear(576, 16)), batches(3, 8, 8)
+    axes = {"input": BATCH["x"]}
+    export = export_engine(
+        model, samples[0], engine_path, samples=samples, dynamic_axes=axes, precision=precision, build=QUIET
+    )
+    assert export.status == best_status and export.report.layers[precision] >= 1
+    assert_matches(load_onnx(export.onnx_path), model, torch.randn(3, 3, 8, 8), tolerance=export.report.tolerance)
+
+
+@pytest.mark.builds
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_carried_quantization_is_built(precision, engine_path, best_status):
+    model = fake_quantized().apply(quantization.disable_observer)
+    assert export_engine(model, torch.randn(4, 6), engine_path, precision=precision, build=QUIET).status == best_status
+
+
+@pytest.mark.parametrize(
+    ("precision", "target", "offered"), [("bf16", "8.5", "fp32, fp16, int8"), ("fp8", "8.2", "fp32, int8")]
+)
+def test_a_precision_that_the_target_lacks(precision, target, offered, onnx_path):
+    with pytest.raises(ExportError, match=f"TensorRT {target} offers {offered}"):
+        export_onnx(mlp(), torch.randn(4, 6), onnx_path, precision=precision, target=target)
