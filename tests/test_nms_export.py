@@ -164,6 +164,7 @@ def test_a_model_that_is_captured_with_dynamo(onnx_path):
 
 
 @pytest.mark.builds
+@pytest.mark.filterwarnings("error:no layer is in")
 @pytest.mark.parametrize(("form", "precision"), [("plain", "fp32"), ("plain", "fp16"), ("auto", "fp16")])
 def test_it_builds(form, precision, engine_path, best_status, builder):
     nms = NMS(form=form, max_candidates=256, return_indices=form == "plain")

@@ -90,7 +90,9 @@ class Variant:
         return changed
 
     def warn_unless_reduced(self) -> None:
-        if not self.is_reduced:
+        """Not where only rules keep an fp16 export's layers exact, as for the products inside NMS."""
+        by_rule = self._writer.precision == "fp16" and not (self._tuner and self._tuner.held)
+        if not (self.is_reduced or by_rule):
             text = f"no layer is in {self._writer.precision}; the report's notes, kept_fp32 and not_quantized say why."
             warnings.warn(text, stacklevel=3)
 
