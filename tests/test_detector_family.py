@@ -8,14 +8,14 @@ from torch2trtkit import export_engine, load_onnx
 
 FAMILY = {
     "fasterrcnn_resnet50_fpn": {},
+    "ssdlite320_mobilenet_v3_large": {"num_classes": 7},
+}
+RELATIVES = {
     "fasterrcnn_resnet50_fpn_v2": {},
     "fasterrcnn_mobilenet_v3_large_fpn": {},
     "maskrcnn_resnet50_fpn": {"num_classes": 5, "box_detections_per_img": 8},
     "retinanet_resnet50_fpn": {},
     "fcos_resnet50_fpn": {},
-    "ssdlite320_mobilenet_v3_large": {"num_classes": 7},
-}
-RELATIVES = {
     "fasterrcnn_mobilenet_v3_large_320_fpn": {},
     "maskrcnn_resnet50_fpn_v2": {"num_classes": 5, "box_detections_per_img": 8},
     "retinanet_resnet50_fpn_v2": {},
