@@ -114,8 +114,10 @@ def test_int8_needs_real_samples(samples, message, onnx_path):
 
 def test_a_loader_with_labels_and_a_short_last_batch(onnx_path):
     loader = DataLoader(TensorDataset(torch.randn(30, 6), torch.arange(30)), 4)
-    report = export_onnx(mlp(), torch.randn(4, 6), onnx_path, samples=loader, precision="int8", target="10").report
-    assert "int8" in report.layers and sum(check.case.startswith("sample 7") for check in report.checks) == 2
+    options = {"samples": loader, "precision": "int8", "target": "10", "tolerance": 0.05}
+    report = export_onnx(mlp(), torch.randn(4, 6), onnx_path, **options).report
+    assert report.layers == {"int8": 2}
+    assert sum(check.case.startswith("sample 7") for check in report.checks) == 2
     assert load_onnx(onnx_path)(torch.randn(2, 6)).shape == (2, 3)
 
 
