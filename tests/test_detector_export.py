@@ -80,6 +80,18 @@ def test_the_caller_is_told_which_image_hit_a_limit(flag, limit, exported, monke
         assert len(load_onnx(path, on_limit="warn")(IMAGES[:3])) == 3
     assert caught[0].filename == __file__
     assert len(load_onnx(path, on_limit="ignore")(IMAGES[:3])) == 3
+    with pytest.warns(RuntimeWarning, match="image 0 has") as caught:
+        load_onnx(path, on_limit="warn").bind(IMAGES[1][None])()
+    assert caught[0].filename == __file__
+
+
+def test_a_batch_can_be_bound(exported):
+    loaded, buffer = load_onnx(exported[2].onnx_path), torch.zeros(2, 3, 141, 77)
+    call = loaded.bind(buffer)
+    buffer.copy_(torch.stack(IMAGES[2:4]))
+    torch.testing.assert_close(call(), loaded(IMAGES[2:4]))
+    with pytest.raises(ExportError, match="binds one tensor"):
+        loaded.bind(IMAGES)
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_either_form_can_be_forced(target, form, written, onnx_path):
     assert len(nodes(onnx_path, PLUGIN)) == written
 
 
-def assert_exact_or_told(load, nms):
+def assert_exact_or_told(load, nms, device="cpu"):
     """For a module with 16 rounds and 100 candidates."""
     strict, lenient, told = load(), load(on_limit="ignore"), []
     for length in range(1, 61):
@@ -106,7 +106,8 @@ def assert_exact_or_told(load, nms):
         strict(*apart(101))
     with pytest.warns(RuntimeWarning, match="max_candidates") as caught:
         assert load(on_limit="warn")(*apart(101)).count.item() == 1
-    assert caught[0].filename == __file__
+        assert load(on_limit="warn").bind(*(part.to(device) for part in apart(101)))().count.item() == 1
+    assert [warning.filename for warning in caught] == [__file__] * 2
 
 
 def limited():
@@ -183,4 +184,4 @@ def test_it_builds(form, precision, engine_path, best_status, builder):
 def test_an_engine_is_exact_or_says_so(engine_path):
     nms, example = limited()
     export_engine(nms, example, engine_path, dynamic_axes=axes(110), build=QUIET)
-    assert_exact_or_told(lambda **options: load_engine(engine_path, **options), nms)
+    assert_exact_or_told(lambda **options: load_engine(engine_path, **options), nms, "cuda")

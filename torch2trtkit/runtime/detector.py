@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -43,11 +43,25 @@ class DetectorModule(nn.Module):
                 runs.append((chosen, self.batched(stacked(images, chosen + chosen[:1] * (count - len(chosen))))))
         results: dict[int, Tensors] = {}
         for places, padded in runs:  # only now, as this waits for the GPU
-            limits: list[int] = []
-            results.update(zip(places, trimmed(padded, self._spec.keys, images[places[0]].shape[1:], limits)))
-            if self._on_limit != "ignore" and (problem := self._spec.limit_hit(limits, places)):
-                report_limit(self._on_limit, problem, None)
+            results.update(zip(places, self._trim(padded, images[places[0]].shape[1:], places, depth=6)))
         return [results[place] for place in range(len(images))]
+
+    def bind(self, images: Tensor) -> Callable[[], list[Tensors]]:
+        """As `ExportedModule.bind`, for one batch [N, C, H, W]."""
+        if not isinstance(images, Tensor):
+            raise ExportError(
+                f"a detector binds one tensor [N, C, H, W], not a {type(images).__name__}.",
+                remedy="Make one buffer for the batch, and write the images into it.",
+            )
+        run = self.batched.bind(images)
+        return lambda: self._trim(run(), images.shape[2:], range(len(images)), depth=4)
+
+    def _trim(self, padded: Tensors, size: Sequence[int], places: Sequence[int], depth: int) -> list[Tensors]:
+        limits: list[int] = []
+        results = trimmed(padded, self._spec.keys, size, limits)
+        if self._on_limit != "ignore" and (problem := self._spec.limit_hit(limits, places)):
+            report_limit(self._on_limit, problem, None, depth)
+        return results
 
 
 def _batch_sizes(space: ShapeSpace, image: Sequence[int]) -> list[int]:

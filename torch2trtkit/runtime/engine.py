@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -20,6 +22,7 @@ from .detector import as_the_model
 from .launcher import Launcher
 from .module import ExportedModule, OnLimit, Tensors
 
+Result = TypeVar("Result")
 _COPY_BUDGET = 512 * 2**20
 """TensorRT 8 gives a profile to one context only, so there each graph needs its own copy of the engine. The copies
 together may take this many bytes."""
@@ -67,12 +70,10 @@ def load_engine(
         cuda.activate(index)
         plan = open_plan()
         shared = targets.find(manifest.built_with.target).shared_profiles or not manifest.space.axes
-        if not manifest.capturable:
-            max_graphs = 0
-        elif not shared:
+        if not shared:
             max_graphs = min(max_graphs, _COPY_BUDGET // len(blob))
-        plan_for_graph = open_plan if max_graphs and not shared else lambda: plan
-        launcher = Launcher(plan, plan_for_graph, torch.device("cuda", index), max_graphs)
+        plan_for_graph = (lambda: plan) if shared else open_plan
+        launcher = Launcher(plan, plan_for_graph, torch.device("cuda", index), max_graphs, manifest.capturable)
     return as_the_model(EngineModule(manifest, launcher, on_limit), manifest, on_limit)
 
 
@@ -82,12 +83,19 @@ class EngineModule(ExportedModule):
         self._launcher = launcher
 
     def _run(self, inputs: Tensors) -> Tensors:
+        return self._on_its_gpu(self._launcher.run, inputs, self._profile, self._dtypes)
+
+    def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
+        run = self._on_its_gpu(self._launcher.bind, inputs, self._profile(inputs), self._dtypes)
+        return partial(self._on_its_gpu, run)
+
+    def _on_its_gpu(self, function: Callable[..., Result], *args: Any) -> Result:
         if torch.cuda.current_device() != self._launcher.device.index:
             with torch.cuda.device(self._launcher.device):
-                return self._run(inputs)
+                return self._on_its_gpu(function, *args)
         if torch.cuda.is_current_stream_capturing():
             raise ExportError(
                 "an engine cannot be called while a CUDA graph is being captured.",
                 remedy="Call it outside the capture; it replays graphs of its own.",
             )
-        return self._launcher.run(inputs, self._profile, self._dtypes)
+        return function(*args)

@@ -6,6 +6,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -31,14 +32,16 @@ class _Replay:
     inputs: Tensors
     outputs: Tensors
     graph: cuda.Graph | None
-    """None on RTX, where the context replays a graph of its own."""
+    """None where the context is enqueued instead. On RTX that replays a graph of its own."""
 
 
 class Launcher:
     """All contexts share one block of scratch memory, so calls take a lock and are ordered across streams."""
 
-    def __init__(self, plan: Plan, plan_for_graph: Callable[[], Plan], device: torch.device, max_graphs: int) -> None:
-        self._plan, self._plan_for_graph, self.device = plan, plan_for_graph, device
+    def __init__(
+        self, plan: Plan, plan_for_graph: Callable[[], Plan], device: torch.device, max_graphs: int, capturable: bool
+    ) -> None:
+        self._plan, self._plan_for_graph, self.device, self._capturable = plan, plan_for_graph, device, capturable
         self._dtypes = {name: getattr(torch, dtype) for name, dtype in plan.dtypes.items()}
         self._allocate = partial(_bytes, device)
         self._scratch = self._allocate(plan.scratch_bytes)
@@ -50,7 +53,7 @@ class Launcher:
         self._last = [torch.cuda.current_stream(device)]
         self._lock = threading.Lock()
         self._failed_captures = 0
-        self.cache: GraphCache[_Replay] = GraphCache(max_graphs)
+        self.cache: GraphCache[_Replay] = GraphCache(max_graphs if capturable else 0)
         # The buffers must outlive the last run, which may still be queued.
         held = (self._scratch, self._plain, self.cache, self._own_stream)
         weakref.finalize(self, _drain, self._last, held).atexit = False
@@ -58,12 +61,8 @@ class Launcher:
     def run(self, inputs: Tensors, locate: Callable[[Tensors], int], dtypes: Mapping[str, torch.dtype]) -> Tensors:
         """New output tensors of `dtypes`. `locate` gives the inputs' profile or raises. The device must be current."""
         key = tuple([tensor.shape for tensor in inputs.values()])
-        cuda.activate(self.device.index)
-        stream = torch.cuda.current_stream(self.device)
         with self._lock:
-            if stream != self._last[0]:
-                stream.wait_stream(self._last[0])
-                self._last[0] = stream
+            stream = self._take_turn()
             replay = self.cache.get(key)
             if replay is None:
                 profile = locate(inputs)
@@ -73,11 +72,63 @@ class Launcher:
                     return {name: t.to(dtypes[name]) for name, t in self._launch(key, profile, inputs, stream).items()}
             for name, buffer in replay.inputs.items():
                 buffer.copy_(inputs[name])
-            if replay.graph is not None:
-                replay.graph.launch(stream.cuda_stream)
-            else:
-                self._enqueue(replay.context, stream)
+            self._replay(replay, stream)
             return {name: buffer.to(dtypes[name], copy=True) for name, buffer in replay.outputs.items()}
+
+    def bind(self, inputs: Tensors, profile: int, dtypes: Mapping[str, torch.dtype]) -> Callable[[], Tensors]:
+        """A run that reads `inputs` where they lie, and fills the same outputs each time.
+
+        Only a tensor whose dtype TensorRT has narrowed is copied.
+        """
+        for name in self._plan.inputs:
+            _require_in_place(name, inputs[name], self.device)
+        with self._lock, torch.inference_mode(False):
+            stream = self._take_turn()
+            context = Context(self._plan_for_graph(), self._scratch, self._allocate, replays=self._capturable)
+            shapes = self._reshape(context, profile, inputs, stream)
+            if unknown := [name for name in self._plan.outputs if name not in shapes]:
+                raise ExportError(
+                    f"the size of {unknown[0]} depends on the data, so it cannot have a fixed buffer.",
+                    remedy="Call the engine itself.",
+                )
+            buffers = {name: inputs[name].to(self._dtypes[name]) for name in self._plan.inputs}
+            replay = _Replay(context, buffers, self._empty(shapes), None)
+            context.bind(buffers | replay.outputs)
+            if self._capturable:
+                with suppress(ExportError):  # plain launches give the same result
+                    replay.graph = self._graph(context, stream)
+            outputs = {name: buffer.to(dtypes[name]) for name, buffer in replay.outputs.items()}
+        before = [(buffer, inputs[name]) for name, buffer in buffers.items() if buffer is not inputs[name]]
+        after = [(outputs[name], buffer) for name, buffer in replay.outputs.items() if buffer is not outputs[name]]
+
+        def run() -> Tensors:
+            with self._lock:
+                stream = self._take_turn()
+                for buffer, tensor in before:
+                    buffer.copy_(tensor)
+                self._replay(replay, stream)
+                for tensor, buffer in after:
+                    tensor.copy_(buffer)
+            return outputs
+
+        weakref.finalize(run, _drain, self._last, replay).atexit = False
+        return run
+
+    def _take_turn(self) -> torch.cuda.Stream:
+        """The current stream, ordered after the last run. The lock must be held."""
+        cuda.activate(self.device.index)
+        # `torch.cuda.current_stream` would cost several microseconds at every call.
+        if torch._C._cuda_getCurrentRawStream(self.device.index) != self._last[0].cuda_stream:
+            stream = torch.cuda.current_stream(self.device)
+            stream.wait_stream(self._last[0])
+            self._last[0] = stream
+        return self._last[0]
+
+    def _replay(self, replay: _Replay, stream: torch.cuda.Stream) -> None:
+        if replay.graph is not None:
+            replay.graph.launch(stream.cuda_stream)
+        else:
+            self._enqueue(replay.context, stream)
 
     def _launch(self, key: object, profile: int, inputs: Tensors, stream: torch.cuda.Stream) -> Tensors:
         if key != self._plain_key:
@@ -105,21 +156,24 @@ class Launcher:
             with torch.inference_mode(False):  # the buffers are written to in every mode
                 outputs = self._empty(self._reshape(context, profile, inputs, stream))
                 buffers = self._empty({name: tuple(inputs[name].shape) for name in self._plan.inputs})
-            graph = None
             context.bind(buffers | outputs)
-            if not self._plan.rtx:
-                # The first run after a change of shape sets things up in ways that cannot be captured.
-                for name, buffer in buffers.items():
-                    buffer.copy_(inputs[name])
-                with device_synchronization_held():
-                    self._enqueue(context, stream)
-                    stream.synchronize()
-                    graph = cuda.Graph(self._own_stream, partial(context.enqueue, self._own_stream.handle))
+            for name, buffer in buffers.items():
+                buffer.copy_(inputs[name])
+            graph = self._graph(context, stream)
         except (ExportError, torch.OutOfMemoryError):
             self._failed_captures += 1
             return None
         replay = self.cache.entries[key] = _Replay(context, buffers, outputs, graph)
         return replay
+
+    def _graph(self, context: Context, stream: torch.cuda.Stream) -> cuda.Graph | None:
+        if self._plan.rtx:
+            return None
+        with device_synchronization_held():
+            # The first run after a change of shape sets things up in ways that cannot be captured.
+            self._enqueue(context, stream)
+            stream.synchronize()
+            return cuda.Graph(self._own_stream, partial(context.enqueue, self._own_stream.handle))
 
     def _reshape(
         self, context: Context, profile: int, inputs: Tensors, stream: torch.cuda.Stream
@@ -143,6 +197,19 @@ class Launcher:
         return {
             name: torch.empty(shape, dtype=self._dtypes[name], device=self.device) for name, shape in shapes.items()
         }
+
+
+def _require_in_place(name: str, tensor: torch.Tensor, device: torch.device) -> None:
+    faults = {
+        f"is on {tensor.device}": tensor.device != device,
+        "is not contiguous": not tensor.is_contiguous() or tensor.is_neg(),
+        f"does not start at a multiple of {_ALIGNMENT} bytes": tensor.data_ptr() % _ALIGNMENT,
+    }
+    if fault := next((fault for fault, found in faults.items() if found), None):
+        raise ExportError(
+            f"{name} {fault}, so the engine cannot read it in place.",
+            remedy=f'Bind a buffer from torch.empty({list(tensor.shape)}, dtype={tensor.dtype}, device="{device}").',
+        )
 
 
 def _bytes(device: torch.device, size: int) -> torch.Tensor:

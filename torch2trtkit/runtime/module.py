@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
 import torch
@@ -33,8 +33,22 @@ class ExportedModule(nn.Module, ABC):
         self.eval()
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        inputs = self._inputs(args, kwargs)
+        outputs = self._run(inputs)
+        if all(tensor.is_cpu for tensor in inputs.values()):
+            outputs = {name: tensor.cpu() for name, tensor in outputs.items()}
+        return self._finish(outputs, depth=6)
+
+    def bind(self, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
+        """A call with no arguments that runs on whatever these tensors then hold, and copies nothing.
+
+        Each call overwrites the tensors that the one before it returned.
+        """
+        run = self._bind(self._inputs(args, kwargs))
+        return lambda: self._finish(run(), depth=4)
+
+    def _inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensors:
         inputs = self._signature.flatten(self._signature.bind(args, kwargs))
-        on_cpu = True
         for name, tensor in inputs.items():
             if tensor.dtype != self._dtypes[name]:
                 raise ExportError(
@@ -43,14 +57,13 @@ class ExportedModule(nn.Module, ABC):
                 )
             if tensor.requires_grad:
                 inputs[name] = tensor.detach()
-            on_cpu = on_cpu and tensor.is_cpu
-        outputs = self._run(inputs)
-        if on_cpu:
-            outputs = {name: tensor.cpu() for name, tensor in outputs.items()}
+        return inputs
+
+    def _finish(self, outputs: Tensors, depth: int) -> Any:
         result = nesting.restore(self._result, outputs)
         for name, spec in self._limits.items():  # last, as this waits for the GPU
             if problem := spec.limit_hit(outputs[name].tolist()):
-                report_limit(self._on_limit, problem, spec.line)
+                report_limit(self._on_limit, problem, spec.line, depth)
         return result
 
     def _profile(self, inputs: Mapping[str, torch.Tensor]) -> int:
@@ -62,12 +75,17 @@ class ExportedModule(nn.Module, ABC):
     def _run(self, inputs: Tensors) -> Tensors:
         """New tensors of the model's dtypes."""
 
+    @abstractmethod
+    def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
+        """A run on `inputs` that returns the same tensors each time."""
+
     def extra_repr(self) -> str:
         return "\n".join(self._space.summary())
 
 
-def report_limit(on_limit: OnLimit, problem: str, line: str | None) -> None:
+def report_limit(on_limit: OnLimit, problem: str, line: str | None, depth: int) -> None:
+    """`depth` is the warning's stack level: that of the user's call."""
     what = f"NMS hit a limit, so its detections may not be PyTorch's: {problem}."
     if on_limit == "raise":
         raise ExportError(what, line, remedy='Export again with that change, or load with on_limit="warn".')
-    warnings.warn(what, RuntimeWarning, stacklevel=5)  # the caller of the module
+    warnings.warn(what, RuntimeWarning, stacklevel=depth)

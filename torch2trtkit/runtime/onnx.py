@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -46,3 +47,17 @@ class OnnxModule(ExportedModule):
             raise ExportError("ONNX Runtime failed on these inputs.", summarize(error)) from error
         device = next((tensor.device for tensor in inputs.values() if not tensor.is_cpu), None)
         return {name: torch.as_tensor(array, device=device) for name, array in arrays.items()}
+
+    def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
+        """It copies, but overwrites its results as an engine does, so that a program behaves alike on both."""
+        self._profile(inputs)
+        outputs: Tensors = {}
+
+        @torch.inference_mode(False)
+        def run() -> Tensors:
+            for name, tensor in self._run(inputs).items():
+                fits = name in outputs and outputs[name].shape == tensor.shape
+                outputs[name] = outputs[name].copy_(tensor) if fits else tensor
+            return outputs
+
+        return run
