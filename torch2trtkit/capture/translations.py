@@ -1,4 +1,4 @@
-"""ONNX forms of the operators that torch does not know."""
+"""ONNX forms of the operators that torch does not know, or gets wrong."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from onnx.defs import OpSchema
 from ..modules import nms  # noqa: F401  (registers the operator)
 from ..modules.detection import operators  # noqa: F401
 from ..nms import DOMAIN
+from .attention import attention
 
 _KINDS = OpSchema.AttrType
 _SETTINGS = {
@@ -117,6 +118,7 @@ TRANSLATIONS: dict[Callable[..., Any], Any] = {
     torch.ops.aten.fake_quantize_per_channel_affine.default: _per_channel,
     torch.ops.aten.fake_quantize_per_tensor_affine.default: _per_tensor_numbers,
     torch.ops.aten.fake_quantize_per_tensor_affine.tensor_qparams: _per_tensor,
+    torch.ops.aten.scaled_dot_product_attention.default: attention,
     torch.ops.torch2trtkit.joined.default: _joined,
     torch.ops.torch2trtkit.nms.default: _nms,
     torch.ops.torch2trtkit.quotient.default: _quotient,
