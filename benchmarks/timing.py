@@ -10,7 +10,7 @@ ROUNDS, CALLS = 10, 200
 Call = Callable[[], object]
 
 
-def _timings(call: Call, count: int) -> list[float]:
+def timings(call: Call, count: int) -> list[float]:
     """Milliseconds from before each call until the GPU has finished it."""
     times = []
     for _ in range(count):
@@ -27,11 +27,11 @@ def race(baselines: Mapping[str, Call], others: Mapping[str, Call], count: int =
     torch.backends.cudnn.benchmark = True
     calls = {**baselines, **others}
     for call in calls.values():
-        _timings(call, count)  # warm-up
+        timings(call, count)  # warm-up
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(ROUNDS):  # interleaved, so that a drift in clocks touches all alike
         for name, call in calls.items():
-            times[name] += _timings(call, count)
+            times[name] += timings(call, count)
 
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {ROUNDS * count} calls each")
     fastest = min(baselines, key=lambda name: statistics.median(times[name]))

@@ -26,7 +26,8 @@ def test_detections_are_paired_by_class_and_overlap():
 
 def test_a_worker_records_every_outcome(tmp_path, monkeypatch):
     torch.manual_seed(0)
-    subject = whole(Classifier(torch.nn.Linear(8, 4)), (torch.randn(5, 8),), held_out=[torch.randn(6, 8)])
+    crops = {"held_out": [torch.randn(6, 8)], "new_crops": [torch.randn(6, 8)]}
+    subject = whole(Classifier(torch.nn.Linear(8, 4)), (torch.randn(5, 8),), **crops)
     monkeypatch.setitem(worker.MODELS, "tiny", lambda assets: subject)
     monkeypatch.setitem(worker.ROUTES, "broken", Route(lambda subject, work: 1 / 0))
     monkeypatch.setitem(sys.modules, "tensorrt", SimpleNamespace(__version__="11.0", BuilderFlag=object))
@@ -36,7 +37,7 @@ def test_a_worker_records_every_outcome(tmp_path, monkeypatch):
     worker.work(path, tmp_path, 2, "tiny", ["eager-fp32", "plain", "eager-fp16", "broken", "compile"])
 
     exact, absent, half, broken = results.read(path)
-    assert (exact.error, exact.top1, exact.crops, exact.calls) == (0, 1, 6, 20)
+    assert (exact.error, exact.top1, exact.top1_new_crops, exact.crops, exact.calls) == (0, 1, 1, 6, 20)
     assert 0 < half.error < 1e-2 and 0 < half.median_ms <= half.p99_ms
     assert absent.status == "not available" and "TensorRT 11.0 has no fp16" in absent.note
     assert broken.status == "failed" and "ZeroDivisionError" in broken.note

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from benchmarks.timing import ROUNDS, _timings
+from benchmarks.timing import ROUNDS, timings
 
 from . import accuracy
 from .results import Row
@@ -16,7 +16,7 @@ class Reference:
     """What the model gives in exact fp32."""
 
     def __init__(self, subject: Subject) -> None:
-        self.detects, self.held_out = subject.detects, list(subject.held_out or ())
+        self.detects, self.held_out = subject.detects, [*subject.held_out, *subject.new_crops]
         with torch.no_grad(), accuracy.without_tf32():
             self.outputs = subject.read(subject.model(*subject.args))
             self.classes = accuracy.top1(subject.core, self.held_out) if self.held_out else None
@@ -25,8 +25,8 @@ class Reference:
 @torch.inference_mode()
 def measure(row: Row, runner: Runner, reference: Reference, calls: int) -> Row:
     """The error is taken after the timing, so it is that of the CUDA graph wherever a graph was timed."""
-    _timings(runner.call, calls)  # warm-up
-    times = _timings(runner.call, ROUNDS * calls)
+    timings(runner.call, calls)  # warm-up
+    times = timings(runner.call, ROUNDS * calls)
     median, p99 = statistics.median(times), statistics.quantiles(times, n=100, method="inclusive")[98]
     row = replace(row, status="measured", note=runner.note, calls=len(times), median_ms=median, p99_ms=p99)
 
@@ -38,5 +38,5 @@ def measure(row: Row, runner: Runner, reference: Reference, calls: int) -> Row:
         row.error = accuracy.error(reference.outputs, outputs)
     if reference.classes is not None and runner.classify:
         same = accuracy.top1(runner.classify, reference.held_out) == reference.classes
-        row.top1, row.crops = float(same.float().mean()), len(same)
+        (row.top1, row.top1_new_crops), row.crops = same.view(2, -1).float().mean(1).tolist(), len(same) // 2
     return row

@@ -8,7 +8,7 @@ import torch
 
 import torch2trtkit
 
-from .subject import NotAvailable, Runner, Subject
+from .subject import TIMINGS, NotAvailable, Runner, Subject
 
 
 def engine_name(precision: str) -> str:
@@ -18,7 +18,7 @@ def engine_name(precision: str) -> str:
 def _engine(subject: Subject, work: Path, precision: str) -> Any:
     if not (path := work / engine_name(precision)).exists():
         samples = subject.calibration if precision == "int8" else subject.samples
-        build = torch2trtkit.BuildOptions(timing_cache=work / "ours.timings")
+        build = torch2trtkit.BuildOptions(timing_cache=work / TIMINGS)
         model, args = subject.model, subject.args
         print(torch2trtkit.export_engine(model, args, path, samples=samples, precision=precision, build=build))
     return torch2trtkit.load_engine(path)
@@ -27,6 +27,11 @@ def _engine(subject: Subject, work: Path, precision: str) -> Any:
 def public_call(subject: Subject, work: Path, *, precision: str) -> Runner:
     engine = _engine(subject, work, precision)
     return Runner(partial(engine, *subject.args), subject.read, classify=engine)
+
+
+def bound_call(subject: Subject, work: Path) -> Runner:
+    args = [torch.stack(arg) if isinstance(arg, list) else arg for arg in subject.args]  # a detector's images
+    return Runner(_engine(subject, work, "fp16").bind(*args), subject.read)
 
 
 def bare_replay(subject: Subject, work: Path) -> Runner:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .plain_engine import PlainEngine
-from .subject import HALF_INSIDE, NotAvailable, Runner, Subject
+from .subject import HALF_INSIDE, TIMINGS, NotAvailable, Runner, Subject
 
 ENGINE = "plain.engine"
 
@@ -19,7 +19,7 @@ def launches(subject: Subject, work: Path, *, graph: bool = False) -> Runner:
         network, how = _parse(trt, polygraphy, subject, work / "plain.onnx")
         recipe.write_text(how, encoding="utf-8")
         partial = path.with_suffix(".partial")
-        partial.write_bytes(_build(trt, polygraphy, network, work / "plain.timings"))
+        partial.write_bytes(_build(trt, polygraphy, network, work / TIMINGS))
         partial.replace(path)
     engine = PlainEngine(polygraphy.engine_from_bytes(path.read_bytes()), subject.core_args, graph)
     note = recipe.read_text(encoding="utf-8") if recipe.exists() else ""

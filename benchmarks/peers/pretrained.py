@@ -55,7 +55,8 @@ def resnet50(folder: Path, batch: int) -> Subject:
         tuple(batches(seen, batch, 0)),
         samples=batches(seen, batch, 1),
         calibration=batches(seen, CALIBRATION_CROPS, 2),
-        held_out=batches(unseen, HELD_OUT_CROPS, 3) if batch > 1 else None,
+        held_out=batches(unseen, HELD_OUT_CROPS, 3) if batch > 1 else (),
+        new_crops=batches(seen, HELD_OUT_CROPS, 4) if batch > 1 else (),
     )
 
 

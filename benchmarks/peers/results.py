@@ -24,6 +24,7 @@ class Row:
     detections: int | None = None
     unmatched: int | None = None
     top1: float | None = None
+    top1_new_crops: float | None = None
     crops: int | None = None
     environment: dict[str, str] = field(default_factory=dict)
 

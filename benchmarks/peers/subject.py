@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from benchmarks.timing import Call
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+TIMINGS = "kernels.timings"
+"""A model's builds share this cache, so that a layer which two engines have gets the same kernel in both."""
 Outputs = Sequence[Tensor]
 Run = Callable[..., Outputs]
 
@@ -40,7 +42,8 @@ class Subject:
         detects: Whether those outputs are the boxes, scores and classes of one image.
         samples: More inputs for an fp16 export to verify on.
         calibration: Batches for an int8 export.
-        held_out: Batches on which to compare top-1 classes.
+        held_out: Batches on which to compare top-1 classes, from photographs that no export has seen.
+        new_crops: As many from the photographs of `calibration`.
     """
 
     model: nn.Module
@@ -52,7 +55,8 @@ class Subject:
     detects: bool = False
     samples: Iterable[Any] = ()
     calibration: Iterable[Tensor] = ()
-    held_out: Iterable[Tensor] | None = None
+    held_out: Iterable[Tensor] = ()
+    new_crops: Iterable[Tensor] = ()
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ def _cells(row: Row, rows: list[Row]) -> tuple[str, ...]:
         notes.append(f"{row.detections} detections, {row.unmatched} unmatched")
     if row.top1 is not None:
         notes.append(f"same top-1 class on {row.top1:.1%} of {row.crops} crops")
+    if row.top1_new_crops is not None:
+        notes.append(f"{row.top1_new_crops:.1%} on the calibration photographs")
     ratio = speed_up(row, rows)
     times = f"{row.median_ms:.3f} ms", f"{row.p99_ms:.3f} ms"
     return *times, f"{ratio:.2f}" if ratio else "", error_text(row), "; ".join(notes)
