@@ -83,6 +83,19 @@ def test_a_call_waits_for_the_current_stream(exported, max_graphs):
             torch.testing.assert_close(engine(late.add_(x)), expected, rtol=1e-2, atol=1e-2)
 
 
+def test_a_graph_that_copies_reads_what_lies_there_now(exported):
+    model, path = exported
+    engine, x = load_engine(path), images()
+    for view in (x, x.transpose(2, 3), x):
+        for _ in range(20):
+            check(engine, model, view.normal_())
+    (replay,) = engine._launcher.cache.entries.values()
+    assert len(replay.by_place.entries) == 2
+    for _ in range(40):
+        check(engine, model, images())
+        torch.cuda.empty_cache()
+
+
 def test_threads_on_their_own_streams(exported):
     model, path = exported
     engine = load_engine(path, max_graphs=4)
@@ -161,7 +174,12 @@ def test_integer_boolean_and_unused_tensors(engine_path):
     engine = load_engine(engine_path)
     for _ in range(3):
         assert_matches(engine, model, *inputs(3))
-    assert graphs(engine) == 1
+    named, mask = inputs(3)
+    named, mask = {name: tensor.cuda() for name, tensor in named.items()}, mask.cuda()
+    for _ in range(20):
+        named["ids"].random_(20)
+        assert_matches(engine, model.cuda(), named, mask.logical_not_())
+    assert [len(replay.by_place.entries) for replay in engine._launcher.cache.entries.values()] == [1]
 
 
 def test_a_static_engine_replays_a_graph(engine_path):

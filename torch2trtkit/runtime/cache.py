@@ -1,4 +1,4 @@
-"""Decides which input shapes get a CUDA graph."""
+"""Decides which inputs get a CUDA graph."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ class GraphCache(Generic[Entry]):
     many shapes slower than no cache at all.
     """
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+    def __init__(self, capacity: int, uses: int = 2) -> None:
+        self.capacity, self._uses = capacity, uses
         self.entries: dict[Hashable, Entry] = {}
         self._counts: Counter[Hashable] = Counter()
         self._calls = 0
@@ -33,9 +33,9 @@ class GraphCache(Generic[Entry]):
         return self.entries.get(key)
 
     def wants(self, key: Hashable) -> bool:
-        """Whether a missing key has earned an entry: by a second use if there is room, else by outnumbering one."""
+        """Whether a missing key has earned an entry: by `uses` uses if there is room, else by outnumbering one."""
         if len(self.entries) < self.capacity:
-            return self._counts[key] >= 2
+            return self._counts[key] >= self._uses
         return bool(self.entries) and self._counts[key] > 2 * min(self._counts[known] for known in self.entries) + 8
 
     def make_room(self) -> Entry | None:
