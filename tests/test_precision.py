@@ -116,3 +116,11 @@ def test_both_branches_of_a_condition_survive(onnx_path):
 def test_a_spelled_out_layer_norm_keeps_its_statistics_in_fp32(onnx_path):
     fp16(nn.Sequential(nn.Linear(6, 8), nn.LayerNorm(8)), torch.randn(2, 6), onnx_path, target="8.5")
     assert types(onnx_path, "ReduceMean") == [FLOAT, FLOAT] and types(onnx_path, "Gemm") == [HALF]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_normalize_keeps_its_floor_without_clip_and_expand(precision, onnx_path):
+    model = Net(lambda m, x: F.normalize(x))
+    export_onnx(model, torch.randn(2, 6), onnx_path, dynamic_axes=BATCH, precision=precision, target="8.5")
+    assert [node.op_type for node in nodes(onnx_path) if node.op_type != "Cast"] == ["ReduceL2", "Max", "Div"]
+    assert_matches(load_onnx(onnx_path), model, torch.randn(3, 6) * torch.arange(3)[:, None], tolerance=2e-3)

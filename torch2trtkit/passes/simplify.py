@@ -15,6 +15,7 @@ from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules import common as rules
 
 from ..source import NAME_SCOPES, STACK_TRACE
+from .normalize import shorten_normalize
 from .weights import fold_into_weights
 
 _RULES = (
@@ -36,6 +37,7 @@ def simplify(model: ir.Model) -> None:
             optimizer.fold_constants(model, onnx_shape_inference=True)
             rewriter.RewritePass(_RULES)(model)
     fold_into_weights(model)
+    shorten_normalize(model)
     tidy(model)
     common.DeduplicateInitializersPass()(model)
     common.CommonSubexpressionEliminationPass()(model)
