@@ -11,7 +11,7 @@ from ..errors import ExportError
 from . import cuda
 from .library import Library
 from .timing_cache import TimingCache
-from .weak_typing import fp32_regions, pin_fp32, relax_pins
+from .weak_typing import fp32_regions, pin_fp32, pin_half_products, relax_pins
 
 Progress = Callable[[str, int, int], None]
 """Takes the name of a phase, its steps done and its steps in all."""
@@ -47,6 +47,8 @@ def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[
         if job["has_boxes"]:
             selector = fp32_regions(trt, network, pinned, notes)  # TensorRT keeps no reference
             config.algorithm_selector = selector
+        elif pinned and not job["int8_flag"]:
+            pin_half_products(trt, network, pinned)
     cache = TimingCache(job["timing_cache"], config, log, notes) if job["timing_cache"] else None
     if hasattr(config, "progress_monitor"):
         config.progress_monitor = monitor = _monitor(trt, progress)  # noqa: F841  (TensorRT keeps no reference)

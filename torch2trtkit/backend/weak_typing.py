@@ -17,7 +17,6 @@ def pin_fp32(trt: Any, network: Any, config: Any, is_fp32: Mapping[str, bool]) -
     there until the next named tensor.
     """
     config.set_flag(trt.BuilderFlag.FP16)
-    config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
     floats = (trt.float32, trt.float16)
     wanted = {name for name, fp32 in is_fp32.items() if fp32}
     for index in reversed(range(network.num_layers)):
@@ -34,7 +33,19 @@ def pin_fp32(trt: Any, network: Any, config: Any, is_fp32: Mapping[str, bool]) -
         for number, tensor in enumerate(outputs):
             if tensor.dtype in floats:
                 layer.set_output_type(number, trt.float32)
+    if wanted:  # 8.5 fails on a quantized ResNet under this flag, even with no pin
+        config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
     return wanted
+
+
+def pin_half_products(trt: Any, network: Any, pinned: Collection[str]) -> None:
+    """Holds the other matrix products to fp16.
+
+    TensorRT 8 times a fused region once in each type, and on a busy GPU a whole transformer can end up in float32.
+    """
+    for layer in map(network.get_layer, range(network.num_layers)):
+        if layer.type == trt.LayerType.MATRIX_MULTIPLY and layer.get_output(0).name not in pinned:
+            layer.precision = trt.float16
 
 
 def fp32_regions(trt: Any, network: Any, pinned: Collection[str], notes: list[str]) -> Any:
