@@ -77,6 +77,47 @@ def test_the_sensitive_layer_falls_back(onnx_path):
     assert line_of(sensitive, "m.b(") in place and "(module b)" in place
 
 
+def uneven_model(groups):
+    """The same between convolutions, whose weights can take the gain in."""
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 1), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 8, 1, groups=groups), nn.Conv2d(8, 8, 1)
+    )
+    with torch.no_grad():
+        for parameter in model[0].parameters():
+            parameter[0] *= 50
+        model[3].weight[: 8 // groups, 0] /= 50
+    return model
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_uneven_channels_are_equalized_before_a_layer_falls_back(groups, onnx_path):
+    model = uneven_model(groups)
+    report = int8(model, batches(3, 16, 16), onnx_path).report
+    assert report.layers == {"int8": 3} and "scaled to one range" in report.notes[0]
+    assert_matches(load_onnx(onnx_path), model, torch.randn(4, 3, 16, 16).clamp(-2, 2), tolerance=2e-2)
+
+
+@pytest.mark.parametrize("layer", [lambda: nn.Conv2d(64, 8, 1, groups=2, bias=False), lambda: nn.Linear(64, 8)])
+def test_the_bias_makes_up_for_the_weights_rounding(layer, onnx_path):
+    model = layer()
+    samples = [torch.rand(256, 64, *[1] * (model.weight.ndim - 2)) + 1 for _ in range(4)]
+    model.weight.data.fill_(0.4)[:, 0] = 127  # all but one round to 0
+    int8(model, samples, onnx_path, tolerance=1)
+    shift = (load_onnx(onnx_path)(samples[0]) - model(samples[0])).mean()
+    assert abs(shift) < 0.5  # of 19 or 38
+
+
+def test_the_last_residual_block_writes_8_bits_too(onnx_path):
+    def forward(m, x):
+        x = m.stem(x).relu()
+        return m.head((x + m.a(x)).relu().mean((2, 3)))
+
+    model = Net(forward, stem=nn.Conv2d(3, 16, 3), a=nn.Conv2d(16, 16, 1), head=nn.Linear(16, 4))
+    assert int8(model, batches(3, 8, 8), onnx_path).report.layers == {"int8": 3}
+    assert sources(nodes(onnx_path, "Add")[0]) == ["DequantizeLinear", "Conv"]
+    assert sources(nodes(onnx_path, "ReduceMean")[0])[0] == "DequantizeLinear"
+
+
 def cosine(expected, actual):
     return torch.cosine_similarity(expected, actual).mean()
 

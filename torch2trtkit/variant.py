@@ -106,6 +106,8 @@ class Variant:
             kept.setdefault(place, why)
         report.kept_fp32 = [f"{place}: {why}" for place, why in kept.items()]
         report.not_quantized = [f"{place}: {why}" for place, why in self._places(tuner.fell_back)]
+        if count := len(self._writer.equalized(tuner.scheme)):
+            report.notes.append(f"the channels of {count} activations were scaled to one range, for their accuracy")
         if self.needs_exact_fp32:
             report.notes.append("some layers are float32 for their accuracy, so the build must not use TF32")
         return self._writer.write(tuner.scheme)

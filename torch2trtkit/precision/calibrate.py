@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
@@ -17,6 +19,23 @@ _SHIFT = 17
 _CENTRES = ((np.arange(255 << 23 - _SHIFT, dtype=np.uint32) << _SHIFT) + (1 << _SHIFT - 1)).view(np.float32)
 
 
+@dataclass(frozen=True)
+class Calibration:
+    """By the name of each activation."""
+
+    limits: Mapping[str, float] = field(default_factory=dict)
+    """Where quantization clips it."""
+    peaks: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The largest magnitude of each channel, for the inputs of convolutions and linear layers."""
+    means: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def scaled(self, gains: Mapping[str, np.ndarray]) -> Calibration:
+        """For a graph in which those activations' channels are multiplied by `gains`."""
+        peaks, means = ({name: known[name] * gains[name] for name in gains} for known in (self.peaks, self.means))
+        limits = {name: float(array.max()) for name, array in peaks.items()}
+        return Calibration({**self.limits, **limits}, {**self.peaks, **peaks}, {**self.means, **means})
+
+
 class Histograms:
     """The magnitudes of the named values, over the runs of `probed` that were observed."""
 
@@ -24,6 +43,9 @@ class Histograms:
         self.probed = model.clone()
         self.peaks = dict.fromkeys(names, 0.0)
         self._counts = {name: np.zeros(len(_CENTRES)) for name in names}
+        self._channel_peaks: dict[str, np.ndarray] = {}
+        self._sums: dict[str, np.ndarray] = {}
+        self._rows: dict[str, int] = defaultdict(int)
         graph = self.probed.graph
         values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
         places = edit.Builder(graph[0]).constant(np.random.default_rng(0).integers(2**40, size=_DRAWN))
@@ -35,6 +57,7 @@ class Histograms:
             drawn = op("Gather", flat, op("Mod", places, op("Size", flat)))
             outputs.append(op("Concat", op("ReduceMax", flat), drawn, axis=0))
             outputs[-1].name, outputs[-1].dtype = f"{name}.drawn", ir.DataType.FLOAT
+            outputs += _by_channel(op, values[name])
         graph.outputs.clear()
         graph.outputs.extend(outputs)
         tidy(self.probed)
@@ -47,9 +70,19 @@ class Histograms:
             array = outputs[f"{name}.drawn"]
             self.peaks[name] = max(self.peaks[name], float(array[0]))
             counts += np.bincount(array.view(np.uint32) >> _SHIFT, minlength=len(counts))
+            if f"{name}.means" in outputs and (rows := len(outputs[f"{name}.means"])):
+                means, peaks = (outputs[f"{name}.{kind}"].reshape(rows, -1) for kind in ("means", "peaks"))
+                self._channel_peaks[name] = np.maximum(self._channel_peaks.get(name, 0), peaks.max(0))
+                self._sums[name] = self._sums.get(name, 0) + means.sum(0, np.float64)
+                self._rows[name] += rows
         return True
 
-    def int8_limit(self, name: str) -> float:
+    def for_int8(self, unclipped: Collection[str]) -> Calibration:
+        limits = {name: peak if name in unclipped else self._int8_limit(name) for name, peak in self.peaks.items()}
+        means = {name: sums / self._rows[name] for name, sums in self._sums.items()}
+        return Calibration(limits, self._channel_peaks, means)
+
+    def _int8_limit(self, name: str) -> float:
         """The clipping point with the least squared error, from rounding and clipping together."""
         if not self.peaks[name]:
             return 0.0
@@ -59,3 +92,17 @@ class Histograms:
         # Within the range the error is that of uniform noise, except that a small value is off by at most itself.
         errors = np.where(values > limits, (values - limits) ** 2, np.minimum(values**2, (limits / 127) ** 2 / 12))
         return float(limits[(errors @ counts).argmin(), 0])
+
+
+def _by_channel(op: edit.Builder, value: ir.Value) -> list[ir.Value]:
+    """Each row's mean and largest magnitude in each channel, where a layer says that axis 1 holds the channels."""
+    readers = [user for user, index in value.uses() if index == 0]
+    if any(user.op_type == "Conv" for user in readers):
+        means, peaks = op("GlobalAveragePool", value), op("GlobalMaxPool", op("Abs", value))
+    elif any(user.op_type == "Gemm" and not edit.attribute(user, "transA", 0) for user in readers):
+        means, peaks = op("Identity", value), op("Abs", value)
+    else:
+        return []
+    for result, kind in ((means, "means"), (peaks, "peaks")):
+        result.name, result.dtype = f"{value.name}.{kind}", ir.DataType.FLOAT
+    return [means, peaks]

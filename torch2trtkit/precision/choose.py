@@ -14,7 +14,7 @@ from ..prepared import Prepared
 from ..report import Report
 from ..verify.onnx import open_onnx
 from . import QUANTIZED, qdq
-from .calibrate import Histograms
+from .calibrate import Calibration, Histograms
 from .keep import HEAVY, nodes_to_keep
 from .narrow import can_narrow
 from .pins import pinned_nodes
@@ -51,7 +51,7 @@ def first_scheme(prepared: Prepared, writer: Writer, files: Files, report: Repor
         )
     if layers:
         with report.timed("calibration"):
-            writer.limits = _calibrate(prepared, qdq.activations(model.graph, layers), precision, files, report)
+            writer.calibration = _calibrate(prepared, layers, precision, files, report)
     return Scheme(narrow, layers), kept
 
 
@@ -68,8 +68,8 @@ def _has_kernel(node: ir.Node, prepared: Prepared, precision: str) -> bool:
     return prepared.target.fp8_convolutions and dense and not any(size % 16 for size in weight.shape[:2])
 
 
-def _calibrate(prepared: Prepared, names: list[str], precision: str, files: Files, report: Report) -> dict[str, float]:
-    histograms = Histograms(prepared.graph, names)
+def _calibrate(prepared: Prepared, layers: frozenset[str], precision: str, files: Files, report: Report) -> Calibration:
+    histograms = Histograms(prepared.graph, qdq.activations(prepared.graph.graph, layers))
     session = open_onnx(histograms.probed, files, (), report)
     for number, inputs in enumerate(prepared.request.spool or ()):
         try:
@@ -83,5 +83,7 @@ def _calibrate(prepared: Prepared, names: list[str], precision: str, files: File
                 f"sample {number} leads to NaN or an infinity inside the model, so it cannot be calibrated on.",
                 remedy="Leave that sample out.",
             )
-    # fp8 has its own exponent, so clipping would gain it nothing.
-    return histograms.peaks if precision == "fp8" else {name: histograms.int8_limit(name) for name in names}
+    if precision == "fp8":  # which has its own exponent, so clipping would gain it nothing
+        return Calibration(histograms.peaks)
+    # An average cancels rounding, but not clipping.
+    return histograms.for_int8(unclipped={str(operand(node).name) for node in qdq.pools(prepared.graph.graph, layers)})

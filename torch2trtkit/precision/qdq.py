@@ -2,19 +2,21 @@
 
 A layer gets a pair on its data and one on its weights. Its bias and its result get none, so that it fuses with the
 residual addition and the activation that follow. The other side of that addition gets one, or the fused layer could
-not write 8 bits.
+not write 8 bits. So does the pooling between the last such addition and a classifier.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 import onnx_ir as ir
 
 from ..passes import edit
-from ..passes.edit import Builder, attribute, constant, operand
+from ..passes.edit import Builder, argument, attribute, constant, operand
 from ..passes.quantized import pair
+from .calibrate import Calibration
+from .equalize import along_inputs
 
 CODES = {"int8": (ir.DataType.INT8, 127), "fp8": (ir.DataType.FLOAT8E4M3FN, 448)}
 """The type of the quantized values, and the largest of them."""
@@ -56,21 +58,45 @@ def skips(graph: ir.Graph, layers: Collection[str]) -> dict[ir.Node, int]:
 
 def _feeds(node: ir.Node, layers: Collection[str]) -> bool:
     users = node.outputs[0].consumers()
-    return any(user.name in layers or (user.op_type in _AFTER_ADD and _feeds(user, layers)) for user in users)
+    return any(
+        user.name in layers or _is_last_pool(user, layers) or (user.op_type in _AFTER_ADD and _feeds(user, layers))
+        for user in users
+    )
+
+
+def pools(graph: ir.Graph, layers: Collection[str]) -> list[ir.Node]:
+    """The averages over height and width that lead from a fused residual addition to one of these layers."""
+    additions = skips(graph, layers)
+    found = (node for node in graph if _is_last_pool(node, layers))
+    return [node for node in found if edit.behind(operand(node), _AFTER_ADD).producer() in additions]
+
+
+def _is_last_pool(node: ir.Node, layers: Collection[str]) -> bool:
+    if node.op_type == "ReduceMean":
+        axes = attribute(node, "axes", constant(argument(node, 1)))
+        if axes is None or sorted(axes) not in ([2, 3], [-2, -1]):
+            return False
+    elif node.op_type != "GlobalAveragePool":
+        return False
+    if len(operand(node).uses()) > 1:
+        return False
+    while len(users := node.outputs[0].consumers()) == 1 and users[0].op_type in ("Flatten", "Reshape", "Squeeze"):
+        node = users[0]
+    return any(user.name in layers for user in users)
 
 
 def activations(graph: ir.Graph, layers: Collection[str]) -> list[str]:
     """The values to calibrate, whichever of these layers end up quantized."""
-    values = [operand(node) for node in graph if node.name in layers]
+    values = [operand(node) for node in graph if node.name in layers] + list(map(operand, pools(graph, layers)))
     values += [operand(node, index) for node in skips(graph, layers) for index in (0, 1)]
     return list(dict.fromkeys(str(value.name) for value in values))
 
 
 def quantize(
-    model: ir.Model, layers: Collection[str], narrow: Collection[str], limits: Mapping[str, float], precision: str
+    model: ir.Model, layers: Collection[str], narrow: Collection[str], measured: Calibration, precision: str
 ) -> list[ir.Node]:
-    """Returns the new pairs' nodes. `limits` says where to clip each activation. Only `narrow` additions fuse."""
-    code, largest = CODES[precision]
+    """Returns the new pairs' nodes. Only `narrow` additions fuse."""
+    (code, largest), limits, averages = CODES[precision], measured.limits, pools(model.graph, layers)
     additions, pairs, added = skips(model.graph, layers), dict[ir.Value, ir.Value](), list[ir.Node]()
 
     def through_pair(node: ir.Node, index: int, limit: float | np.ndarray, axis: int | None) -> None:
@@ -88,13 +114,33 @@ def quantize(
         if node.name in layers:
             weight, axis = constant(operand(node, 1)), weight_axis(node)
             assert weight is not None and axis is not None
-            through_pair(node, 0, limits[str(operand(node).name)], None)
+            name = str(operand(node).name)
+            through_pair(node, 0, limits[name], None)
             if precision == "fp8":  # whose kernels take a scale for each channel only in late releases
                 axis = None
-            through_pair(node, 1, np.abs(weight).max(tuple(n for n in range(weight.ndim) if n != axis)), axis)
+            peaks = np.abs(weight).max(tuple(n for n in range(weight.ndim) if n != axis), keepdims=True)
+            through_pair(node, 1, peaks.item() if axis is None else peaks.ravel(), axis)
+            if name in measured.means:
+                step = _scale(peaks / largest)
+                _correct_bias(node, weight - np.round(weight / step) * step, measured.means[name])
+        elif node in averages and node.name in narrow:
+            through_pair(node, 0, limits[str(operand(node).name)], None)
         elif node in additions and node.name in narrow:
             through_pair(node, additions[node], limits[str(operand(node, additions[node]).name)], None)
     return added
+
+
+def _correct_bias(node: ir.Node, lost: np.ndarray, means: np.ndarray) -> None:
+    """Rounding takes `lost` from the weights, which shifts each output by as much as the mean input makes of it."""
+    if node.op_type == "Conv":
+        shift = (lost * along_inputs(node, lost, means)).reshape(len(lost), -1).sum(1)
+    elif node.op_type == "Gemm" and not attribute(node, "transA", 0) and attribute(node, "beta", 1) == 1:
+        shift = attribute(node, "alpha", 1) * (lost @ means if attribute(node, "transB", 0) else means @ lost)
+    else:
+        return
+    if (bias := np.zeros(()) if argument(node, 2) is None else constant(operand(node, 2))) is not None:
+        node.resize_inputs(3)
+        node.replace_input_with(2, Builder(node).number(bias + shift))
 
 
 def _scale(step: np.ndarray) -> np.ndarray:

@@ -49,9 +49,10 @@ class Trial:
     def passes(self, scheme: Scheme, goal: float) -> bool:
         if scheme not in self._outcomes:
             session = self._open(scheme)
-            if self._hardest and goal < math.inf and goal < worst_error(self._run(session, [self._hardest])):
+            first = [self._hardest] if self._hardest and goal < math.inf else []
+            if first and goal < worst_error(self._run(session, first)):
                 return False
-            self._finish(scheme, session)
+            self._finish(scheme, session, done=first)
         outcome, metric = self._outcomes[scheme], self._prepared.request.metric
         holds = metric is None or (outcome.score is not None and metric.accepts(outcome.score))
         return holds and outcome.error <= goal and outcome.error < math.inf
@@ -89,8 +90,8 @@ class Trial:
         manifest = self._prepared.manifest
         return open_onnx(self._writer.write(scheme), self._files, manifest.outputs, self._report, rounded=True)
 
-    def _run(self, session: onnx_file.Session, cases: Sequence[Case]) -> list[Check]:
-        for case in cases:
+    def _run(self, session: onnx_file.Session, cases: Sequence[Case], done: Sequence[Case] = ()) -> list[Check]:
+        for case in (case for case in cases if not any(case is other for other in done)):
             try:
                 case.outputs[ONNX_RUNTIME] = session.run(case.inputs)
             except Exception:  # a NaN can become an index. `record` reports it if it lasts
@@ -99,7 +100,7 @@ class Trial:
         compare(cases, _PAIR, 0, report, among=self._cases)
         return report.checks
 
-    def _finish(self, scheme: Scheme, session: onnx_file.Session) -> None:
-        checks, scorer = self._run(session, self._cases), self._prepared.scorer
+    def _finish(self, scheme: Scheme, session: onnx_file.Session, done: Sequence[Case] = ()) -> None:
+        checks, scorer = self._run(session, self._cases, done), self._prepared.scorer
         score = scorer.score(self._cases, ONNX_RUNTIME) if scorer and worst_error(checks) < math.inf else None
         self._outcomes[scheme] = Outcome(checks, score)

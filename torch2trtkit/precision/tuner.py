@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -13,6 +14,8 @@ from .writer import Scheme, Writer
 
 _AIM = 0.8
 """A search aims at this share of the tolerance, since an engine rounds in other places than the CPU."""
+_STANDS_OUT = 3
+"""A layer whose error is this many times the median has its input equalized."""
 _EXPLAINED = 3
 """An engine's error of up to this many times the CPU's is taken for the same kind of rounding."""
 _COMPOUND = ("Reduce", "Softmax", "LogSoftmax", "Softplus", "Global", "AveragePool", "Lp", "Normalization")
@@ -22,7 +25,8 @@ _COMPOUND = ("Reduce", "Softmax", "LogSoftmax", "Softplus", "Global", "AveragePo
 class Tuner:
     def __init__(self, writer: Writer, trial: Trial, scheme: Scheme, tolerance: float) -> None:
         """`tolerance` is infinite where a metric decides."""
-        self._graph, self._trial, self._tolerance = writer.graph.graph, trial, tolerance
+        self._writer, self._graph, self._trial, self._tolerance = writer, writer.graph.graph, trial, tolerance
+        self._measured: dict[tuple[Scheme, str], float] = {}
         self.scheme = scheme
         self.held: dict[str, str] = {}
         """The nodes put back in float32, each with the reason."""
@@ -51,17 +55,32 @@ class Tuner:
 
     def _repair(self, goal: float) -> None:
         self._hold(self._shed(replace(self.scheme, quantized=frozenset()), "narrow", goal))
+        self._equalize(goal)
         dropped = self._shed(self.scheme, "quantized", goal)
         self.fell_back |= dropped
         self.scheme = replace(self.scheme, quantized=self.scheme.quantized.difference(dropped))
 
+    def _equalize(self, goal: float) -> None:
+        """It costs no speed, so it comes before any layer falls back."""
+        trial, before = self._trial, self.scheme
+        if before.equalized or not self._writer.can_equalize(before.quantized) or trial.passes(before, goal):
+            return
+        errors, _ = self._rank(before, "quantized", goal)
+        least = min(_STANDS_OUT * statistics.median(errors.values()), max(errors.values()))
+        worst = [name for name, error in errors.items() if error >= least]
+        after = replace(before, equalized=self._writer.can_equalize(worst))
+        if trial.outcome(after).error < trial.outcome(before).error:
+            self.scheme = after
+
     def _hold(self, nodes: dict[str, str]) -> None:
         self.held |= nodes
-        self.scheme = Scheme(self.scheme.narrow.difference(nodes), self.scheme.quantized.difference(nodes))
+        self.scheme = replace(
+            self.scheme, narrow=self.scheme.narrow.difference(nodes), quantized=self.scheme.quantized.difference(nodes)
+        )
 
     def _shed(self, scheme: Scheme, field: str, goal: float) -> dict[str, str]:
         """The fewest nodes to take out of one of the scheme's sets, worst first, each with the reason."""
-        trial, parts = self._trial, [str(node.name) for node in self._graph if node.name in getattr(scheme, field)]
+        trial, parts = self._trial, getattr(scheme, field)
 
         def only(nodes: Iterable[str]) -> Scheme:
             return replace(scheme, **{field: frozenset(nodes)})
@@ -71,13 +90,27 @@ class Tuner:
         if not trial.passes(only(()), goal):  # the model's own rounding leaves no room to aim lower
             if goal < self._tolerance:
                 return self._shed(scheme, field, self._tolerance)
-            return dict.fromkeys(parts, "nothing passes")
-        case, share = trial.probe(scheme)
-        floor = trial.error(only(()), case)
-        aim = goal * share if goal < math.inf else 0
-        errors = rank(parts, lambda nodes: trial.error(only(nodes), case), floor if floor < math.inf else 0, aim)
-        dropped = fewest(list(errors), lambda nodes: trial.passes(only(set(parts).difference(nodes)), goal))
-        return {name: _reason(errors[name], case.name) for name in dropped}
+            return {str(node.name): "nothing passes" for node in self._graph if node.name in parts}
+        errors, case = self._rank(scheme, field, goal)
+        dropped = fewest(list(errors), lambda nodes: trial.passes(only(parts.difference(nodes)), goal))
+        return {name: _reason(errors[name], case) for name in dropped}
+
+    def _rank(self, scheme: Scheme, field: str, goal: float) -> tuple[dict[str, float], str]:
+        """The error that each node of one of the scheme's sets adds, and the name of the case that shows it."""
+        case, share = self._trial.probe(scheme)
+
+        def error(nodes: Iterable[str]) -> float:
+            alone = replace(scheme, **{field: frozenset(nodes)})
+            if field == "quantized" and len(alone.quantized) < 2:  # the others' fp16 is slow to simulate
+                alone = replace(alone, narrow=alone.quantized)
+            key = replace(alone, equalized=self._writer.equalized(alone)), case.name
+            if key not in self._measured:
+                self._measured[key] = self._trial.error(key[0], case)
+            return self._measured[key]
+
+        parts = [str(node.name) for node in self._graph if node.name in getattr(scheme, field)]
+        floor, aim = error(()), goal * share if goal < math.inf else 0
+        return rank(parts, error, floor if floor < math.inf else 0, aim), case.name
 
 
 def _reason(error: float, case: str) -> str:

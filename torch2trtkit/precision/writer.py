@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -11,6 +11,8 @@ import onnx_ir as ir
 from ..passes import edit
 from ..passes.quantized import DEQUANTIZE
 from ..passes.simplify import tidy
+from .calibrate import Calibration
+from .equalize import equalize, gains, maker
 from .keep import HEAVY
 from .narrow import allow_half, to_narrow
 from .qdq import quantize
@@ -27,6 +29,8 @@ class Scheme:
     """In fp16 or bf16."""
     quantized: frozenset[str] = frozenset()
     """The layers among those that are in int8 or fp8."""
+    equalized: frozenset[str] = frozenset()
+    """Values by name, whose channels are scaled to one range."""
 
 
 @dataclass
@@ -35,8 +39,7 @@ class Writer:
     precision: str
     typed: bool
     """False where Q/DQ cannot have half scales. The graph then stays float32, and its half nodes are only marked."""
-    limits: Mapping[str, float] = field(default_factory=dict)
-    """Where quantization clips each activation."""
+    calibration: Calibration = field(default_factory=Calibration)
 
     @property
     def half(self) -> str:
@@ -49,7 +52,9 @@ class Writer:
     def write(self, scheme: Scheme) -> ir.Model:
         model, narrow = self.graph.clone(), self.narrow(scheme)
         layers = scheme.quantized.intersection(narrow)
-        added = quantize(model, layers, narrow, self.limits, self.precision) if layers else []
+        factors = {name: gains(self.calibration.peaks[name]) for name in self.equalized(scheme)}
+        equalize(model.graph, factors)
+        added = quantize(model, layers, narrow, self.calibration.scaled(factors), self.precision) if layers else []
         nodes = {*added, *(node for node in model.graph if node.name in narrow)}
         if self.typed:
             to_narrow(model, nodes, self.dtype)
@@ -57,6 +62,14 @@ class Writer:
             allow_half(nodes)
         tidy(model)
         return model
+
+    def can_equalize(self, layers: Collection[str]) -> frozenset[str]:
+        """Those of the layers' inputs that allow it."""
+        values = (edit.operand(node) for node in self.graph.graph if node.name in layers)
+        return frozenset(str(value.name) for value in values if value.name in self.calibration.peaks and maker(value))
+
+    def equalized(self, scheme: Scheme) -> frozenset[str]:
+        return scheme.equalized & self.can_equalize(scheme.quantized) if scheme.equalized else frozenset()
 
     def narrow(self, scheme: Scheme) -> Collection[str]:
         """A pair that the model carries has the type of the layers that read it, as a cast would undo their fusion.

@@ -1,0 +1,60 @@
+"""Gives the channels of an activation one range, so that its one scale serves them all.
+
+The convolution that makes the activation scales each channel up, and those that read it scale it down again. The graph
+computes the same, at the same speed. But a channel that was small in every sample is then clipped where a later input
+makes it large, so this is done only where quantization is measured to do most harm.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from ..passes.edit import Builder, argument, attribute, constant, operand
+
+_SCALE_FREE = ("LeakyRelu", "MaxPool", "Relu")
+"""f(c x) is c f(x) for any positive c."""
+_MOST = 64
+
+
+def maker(value: ir.Value) -> ir.Node | None:
+    """The convolution behind `value`, if its channels can be scaled with no effect on anything else."""
+    if value.is_graph_output() or not all(index == 0 and _has_weights(user) for user, index in value.uses()):
+        return None
+    node = value.producer()
+    while node is not None and node.op_type in _SCALE_FREE:
+        value = operand(node)
+        node = value.producer() if len(value.uses()) == 1 and not value.is_graph_output() else None
+    return node if node is not None and _has_weights(node) else None
+
+
+def _has_weights(node: ir.Node) -> bool:
+    return node.op_type == "Conv" and all(constant(value) is not None for value in node.inputs[1:] if value is not None)
+
+
+def gains(peaks: np.ndarray) -> np.ndarray:
+    """What brings each channel's largest magnitude to the largest of all. A channel that was always 0 stays."""
+    return np.minimum(np.divide(peaks.max(), peaks, out=np.ones_like(peaks), where=peaks > 0), _MOST)
+
+
+def equalize(graph: ir.Graph, by_value: Mapping[str, np.ndarray]) -> None:
+    """Multiplies the channels of each named value by its gains."""
+    for value in [value for node in graph for value in node.outputs if value.name in by_value]:
+        gain, source = by_value[str(value.name)], maker(value)
+        assert source is not None
+        for index in (1, 2):
+            if (array := constant(argument(source, index))) is not None:
+                source.replace_input_with(index, Builder(source).number((array.T * gain).T))
+        for user in value.consumers():
+            weight = constant(operand(user, 1))
+            assert weight is not None
+            user.replace_input_with(1, Builder(user).number(weight / along_inputs(user, weight, gain)))
+
+
+def along_inputs(convolution: ir.Node, weight: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """One number for each input channel, laid out to broadcast against the weights."""
+    groups = attribute(convolution, "group", 1)
+    rows = numbers.reshape(groups, -1).repeat(len(weight) // groups, axis=0)
+    return rows.reshape(*rows.shape, *[1] * (weight.ndim - 2))
