@@ -4,6 +4,7 @@ import onnx
 import pytest
 import torch
 from helpers import BATCH, QUIET, Net, assert_matches, line_of, mlp, nodes
+from stand_in import StandIn, input_types
 from torch import nn
 from torch.ao import quantization
 from torch.utils.data import DataLoader, TensorDataset
@@ -116,6 +117,47 @@ def test_the_last_residual_block_writes_8_bits_too(onnx_path):
     assert int8(model, batches(3, 8, 8), onnx_path).report.layers == {"int8": 3}
     assert sources(nodes(onnx_path, "Add")[0]) == ["DequantizeLinear", "Conv"]
     assert sources(nodes(onnx_path, "ReduceMean")[0])[0] == "DequantizeLinear"
+
+
+def bottleneck():
+    def forward(m, x):
+        x = torch.max_pool2d(m.stem(x).relu(), 3, 1, 1)
+        y = m.c(m.padded(m.a(x).relu()).relu())
+        return m.head((x + y).relu())
+
+    layers = {name: nn.Conv2d(32, 32, 1, bias=name != "c") for name in ("a", "c", "head")}
+    return Net(forward, stem=nn.Conv2d(3, 32, 3), padded=nn.Conv2d(32, 32, 3, padding=1), **layers)
+
+
+def error_of(export):
+    return max(check.error for check in export.report.checks if check.pair == ("PyTorch", "ONNX Runtime"))
+
+
+@pytest.mark.parametrize("target", ["8.5", "10"])
+def test_a_relu_gets_the_negative_codes_too_before_a_layer_falls_back(target, onnx_path):
+    model, samples = bottleneck(), batches(3, 8, 8)
+    error = error_of(int8(model, samples, onnx_path, target=target, tolerance=1))
+    assert len(nodes(onnx_path, "Relu")) == 4
+    export = int8(model, samples, onnx_path, target=target, tolerance=0.99 * error)
+    assert export.report.layers == {"int8": 5} and error_of(export) < 0.8 * error
+    assert len(nodes(onnx_path, "Relu")) == 1  # before the padded convolution
+
+
+def test_an_engine_that_saturates_otherwise_gets_its_relus_back(engine_path, onnx_path, monkeypatch):
+    model, samples = bottleneck(), batches(3, 8, 8)
+    tolerance = 0.99 * error_of(int8(model, samples, onnx_path, tolerance=1))
+    gpu = StandIn(monkeypatch, fault=lambda graph: len(input_types(graph, "Relu")) < 4)
+    export = export_engine(model, samples[0], engine_path, samples=samples, precision="int8", tolerance=tolerance)
+    assert (export.status, len(gpu.builds)) == ("verified", 2) and export.report.not_quantized
+
+
+@pytest.mark.builds
+def test_shifted_relus_are_built(engine_path, onnx_path, best_status):
+    model, samples = bottleneck(), batches(3, 8, 8)
+    tolerance = 0.99 * error_of(int8(model, samples, onnx_path, tolerance=1))
+    options = {"samples": samples, "precision": "int8", "tolerance": tolerance, "build": QUIET}
+    export = export_engine(model, samples[0], engine_path, **options)
+    assert export.status == best_status and len(nodes(export.onnx_path, "Relu")) == 1
 
 
 def cosine(expected, actual):

@@ -8,14 +8,7 @@ import torch
 
 import torch2trtkit
 
-from .subject import TIMINGS, NotAvailable, Outputs, Runner, Subject
-
-
-def same_class(expected: Outputs, actual: Outputs) -> torch.Tensor:
-    return (expected[0].argmax(1) == actual[0].argmax(1)).float().mean()
-
-
-AGREEMENT = torch2trtkit.Metric(same_class, at_least=0.96)
+from .subject import TIMINGS, NotAvailable, Runner, Subject
 
 
 def engine_name(precision: str) -> str:
@@ -24,10 +17,10 @@ def engine_name(precision: str) -> str:
 
 def _engine(subject: Subject, work: Path, precision: str) -> Any:
     if not (path := work / engine_name(precision)).exists():
-        samples, tolerance = (subject.calibration, AGREEMENT) if precision == "int8" else (subject.samples, None)
+        samples = subject.calibration if precision == "int8" else subject.samples
         build = torch2trtkit.BuildOptions(timing_cache=work / TIMINGS)
-        options = {"samples": samples, "precision": precision, "tolerance": tolerance, "build": build}
-        print(torch2trtkit.export_engine(subject.model, subject.args, path, **options))
+        model, args = subject.model, subject.args
+        print(torch2trtkit.export_engine(model, args, path, samples=samples, precision=precision, build=build))
     return torch2trtkit.load_engine(path)
 
 

@@ -12,7 +12,8 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from ..passes.edit import Builder, argument, attribute, constant, operand
+from ..passes.edit import Builder, argument, constant, operand
+from .layers import along_inputs
 
 _SCALE_FREE = ("LeakyRelu", "MaxPool", "Relu")
 """f(c x) is c f(x) for any positive c."""
@@ -51,10 +52,3 @@ def equalize(graph: ir.Graph, by_value: Mapping[str, np.ndarray]) -> None:
             weight = constant(operand(user, 1))
             assert weight is not None
             user.replace_input_with(1, Builder(user).number(weight / along_inputs(user, weight, gain)))
-
-
-def along_inputs(convolution: ir.Node, weight: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """One number for each input channel, laid out to broadcast against the weights."""
-    groups = attribute(convolution, "group", 1)
-    rows = numbers.reshape(groups, -1).repeat(len(weight) // groups, axis=0)
-    return rows.reshape(*rows.shape, *[1] * (weight.ndim - 2))

@@ -16,7 +16,7 @@ from ..passes import edit
 from ..passes.edit import Builder, argument, attribute, constant, operand
 from ..passes.quantized import pair
 from .calibrate import Calibration
-from .equalize import along_inputs
+from .layers import as_scale, correct_bias
 
 CODES = {"int8": (ir.DataType.INT8, 127), "fp8": (ir.DataType.FLOAT8E4M3FN, 448)}
 """The type of the quantized values, and the largest of them."""
@@ -104,7 +104,7 @@ def quantize(
         if constant(value) is not None or value not in pairs:
             op = Builder(node)
             op.metadata.pop(edit.KEEP_FP32, None)
-            pairs[value] = pair(op, value, _scale(np.divide(limit, largest)), axis, code)
+            pairs[value] = pair(op, value, as_scale(np.divide(limit, largest)), axis, code)
             last = pairs[value].producer()
             assert last is not None
             added.extend([last, *last.predecessors()])
@@ -119,31 +119,15 @@ def quantize(
             if precision == "fp8":  # whose kernels take a scale for each channel only in late releases
                 axis = None
             peaks = np.abs(weight).max(tuple(n for n in range(weight.ndim) if n != axis), keepdims=True)
-            through_pair(node, 1, peaks.item() if axis is None else peaks.ravel(), axis)
             if name in measured.means:
-                step = _scale(peaks / largest)
-                _correct_bias(node, weight - np.round(weight / step) * step, measured.means[name])
+                # Rounded here, the weights get the codes that the bias counts on, whatever their type is later.
+                step = as_scale(peaks / largest)
+                rounded = np.round(weight / step).clip(-largest, largest) * step
+                node.replace_input_with(1, Builder(node).number(rounded))
+                correct_bias(node, weight - rounded, measured.means[name])
+            through_pair(node, 1, peaks.item() if axis is None else peaks.ravel(), axis)
         elif node in averages and node.name in narrow:
             through_pair(node, 0, limits[str(operand(node).name)], None)
         elif node in additions and node.name in narrow:
             through_pair(node, additions[node], limits[str(operand(node, additions[node]).name)], None)
     return added
-
-
-def _correct_bias(node: ir.Node, lost: np.ndarray, means: np.ndarray) -> None:
-    """Rounding takes `lost` from the weights, which shifts each output by as much as the mean input makes of it."""
-    if node.op_type == "Conv":
-        shift = (lost * along_inputs(node, lost, means)).reshape(len(lost), -1).sum(1)
-    elif node.op_type == "Gemm" and not attribute(node, "transA", 0) and attribute(node, "beta", 1) == 1:
-        shift = attribute(node, "alpha", 1) * (lost @ means if attribute(node, "transB", 0) else means @ lost)
-    else:
-        return
-    if (bias := np.zeros(()) if argument(node, 2) is None else constant(operand(node, 2))) is not None:
-        node.resize_inputs(3)
-        node.replace_input_with(2, Builder(node).number(bias + shift))
-
-
-def _scale(step: np.ndarray) -> np.ndarray:
-    """A normal fp16 number, so that the graph means the same with half scales and with float32 ones."""
-    half = np.finfo(np.float16)
-    return np.clip(step, half.tiny, half.max).astype(np.float16).astype(np.float32)

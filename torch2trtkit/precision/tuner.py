@@ -27,6 +27,7 @@ class Tuner:
         """`tolerance` is infinite where a metric decides."""
         self._writer, self._graph, self._trial, self._tolerance = writer, writer.graph.graph, trial, tolerance
         self._measured: dict[tuple[Scheme, str], float] = {}
+        self._may_shift = writer.precision == "int8" and any(node.op_type == "Relu" for node in self._graph)
         self.scheme = scheme
         self.held: dict[str, str] = {}
         """The nodes put back in float32, each with the reason."""
@@ -42,6 +43,8 @@ class Tuner:
         before, error = self.scheme, self._trial.outcome(self.scheme).error
         if engine_error <= _EXPLAINED * error:
             self._repair(error * _AIM * min(tolerance / engine_error if engine_error else 1, _AIM))
+        if self.scheme.shifted and (self.scheme == before or last):  # it counts on how the engine saturates
+            self.scheme, self._may_shift = replace(self.scheme, shifted=False), False
         if self.scheme == before or last:
             light = [node for node in self._graph if node.name in self.scheme.narrow and node.op_type not in HEAVY]
             compound = [node for node in light if any(part in node.op_type for part in _COMPOUND)]
@@ -55,22 +58,29 @@ class Tuner:
 
     def _repair(self, goal: float) -> None:
         self._hold(self._shed(replace(self.scheme, quantized=frozenset()), "narrow", goal))
+        self._shift(goal)
         self._equalize(goal)
         dropped = self._shed(self.scheme, "quantized", goal)
         self.fell_back |= dropped
         self.scheme = replace(self.scheme, quantized=self.scheme.quantized.difference(dropped))
 
+    def _shift(self, goal: float) -> None:
+        """This and equalizing keep every layer in int8, so they come before any falls back."""
+        if self._may_shift and self.scheme.quantized and not self._trial.passes(self.scheme, goal):
+            self._take_if_better(replace(self.scheme, shifted=True))
+
+    def _take_if_better(self, scheme: Scheme) -> None:
+        if self._trial.outcome(scheme).error < self._trial.outcome(self.scheme).error:
+            self.scheme = scheme
+
     def _equalize(self, goal: float) -> None:
-        """It costs no speed, so it comes before any layer falls back."""
         trial, before = self._trial, self.scheme
         if before.equalized or not self._writer.can_equalize(before.quantized) or trial.passes(before, goal):
             return
         errors, _ = self._rank(before, "quantized", goal)
         least = min(_STANDS_OUT * statistics.median(errors.values()), max(errors.values()))
         worst = [name for name, error in errors.items() if error >= least]
-        after = replace(before, equalized=self._writer.can_equalize(worst))
-        if trial.outcome(after).error < trial.outcome(before).error:
-            self.scheme = after
+        self._take_if_better(replace(before, equalized=self._writer.can_equalize(worst)))
 
     def _hold(self, nodes: dict[str, str]) -> None:
         self.held |= nodes

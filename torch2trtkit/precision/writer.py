@@ -16,6 +16,7 @@ from .equalize import equalize, gains, maker
 from .keep import HEAVY
 from .narrow import allow_half, to_narrow
 from .qdq import quantize
+from .shift import shift
 
 _RECURRENT = ("GRU", "LSTM", "RNN")
 _VIEWS = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
@@ -31,6 +32,8 @@ class Scheme:
     """The layers among those that are in int8 or fp8."""
     equalized: frozenset[str] = frozenset()
     """Values by name, whose channels are scaled to one range."""
+    shifted: bool = False
+    """Whether results of ReLU use the negative codes of int8 too."""
 
 
 @dataclass
@@ -55,6 +58,8 @@ class Writer:
         factors = {name: gains(self.calibration.peaks[name]) for name in self.equalized(scheme)}
         equalize(model.graph, factors)
         added = quantize(model, layers, narrow, self.calibration.scaled(factors), self.precision) if layers else []
+        if scheme.shifted:
+            shift(added)
         nodes = {*added, *(node for node in model.graph if node.name in narrow)}
         if self.typed:
             to_narrow(model, nodes, self.dtype)

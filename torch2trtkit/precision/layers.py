@@ -1,0 +1,38 @@
+"""Arithmetic on the weights, biases and scales of quantized layers."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from ..passes.edit import Builder, argument, attribute, constant
+
+
+def as_scale(step: np.ndarray) -> np.ndarray:
+    """A normal fp16 number, so that the graph means the same with half scales and with float32 ones."""
+    half = np.finfo(np.float16)
+    return np.clip(step, half.tiny, half.max).astype(np.float16).astype(np.float32)
+
+
+def along_inputs(convolution: ir.Node, weight: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """One number for each input channel, laid out to broadcast against the weights."""
+    groups = attribute(convolution, "group", 1)
+    rows = numbers.reshape(groups, -1).repeat(len(weight) // groups, axis=0)
+    return rows.reshape(*rows.shape, *[1] * (weight.ndim - 2))
+
+
+def add_to_bias(layer: ir.Node, amount: np.ndarray | float) -> None:
+    """A single number needs a layer that has a bias."""
+    bias = constant(argument(layer, 2))
+    layer.resize_inputs(3)
+    layer.replace_input_with(2, Builder(layer).number(amount if bias is None else bias + amount))
+
+
+def correct_bias(layer: ir.Node, lost: np.ndarray, means: np.ndarray) -> None:
+    """Rounding takes `lost` from the weights, which shifts each output by what the mean input makes of it."""
+    if argument(layer, 2) is not None and constant(argument(layer, 2)) is None:
+        return
+    if layer.op_type == "Conv":
+        add_to_bias(layer, (lost * along_inputs(layer, lost, means)).reshape(len(lost), -1).sum(1))
+    elif layer.op_type == "Gemm" and attribute(layer, "beta", 1) == 1 and not attribute(layer, "transA", 0):
+        add_to_bias(layer, attribute(layer, "alpha", 1) * (lost if attribute(layer, "transB", 0) else lost.T) @ means)
