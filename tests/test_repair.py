@@ -38,6 +38,15 @@ def test_only_the_nodes_that_cancel_go_back_to_fp32(onnx_path):
     assert report.layers == {"fp16": 2}
 
 
+@pytest.mark.parametrize("mixed", [False, True])
+def test_the_search_runs_on_one_item_unless_the_model_mixes_them(mixed, onnx_path):
+    model = Net(lambda m, x: m.a(x - x.mean(0) if mixed else x) + 100 - 100, a=nn.Linear(6, 16))
+    options = {"dynamic_axes": {"x": {0: (3, 4, 8)}}, "precision": "fp16", "target": "10"}
+    report = export_onnx(model, torch.randn(4, 6), onnx_path, **options).report
+    assert input_types(graph_of(onnx_path), "Add") == [FLOAT] and report.layers == {"fp16": 1}
+    assert {"on item" in place for place in report.kept_fp32} == {not mixed}
+
+
 @pytest.mark.gpu
 def test_the_engine_confirms_the_repair(engine_path):
     export = export_engine(cancelling_model(), torch.randn(4, 6), engine_path, precision="fp16", build=QUIET)

@@ -53,10 +53,10 @@ def _behind(value: ir.Value, op_type: str) -> ir.Node | None:
 
 
 def _convolution(value: ir.Value) -> ir.Node | None:
-    """A quantized convolution whose bias goes straight into `value`, and into nothing else."""
+    """A convolution whose bias goes straight into `value`, and into nothing else."""
     addition = _behind(value, "Add")
     for part in (operand(addition), operand(addition, 1)) if addition else (value,):
-        if (node := _behind(part, "Conv")) and _is_quantized(node):
+        if (node := _behind(part, "Conv")) and _has_bias(node):
             return node
     return None
 
@@ -66,9 +66,8 @@ def _reader(user: ir.Node, index: int) -> ir.Node | None:
     if user.op_type == "Add":
         return _convolution(operand(user, 1 - index))
     padded = any(attribute(user, "pads", ())) or attribute(user, "auto_pad", "NOTSET").startswith("SAME")
-    return user if user.op_type == "Conv" and index == 0 and not padded and _is_quantized(user) else None
+    return user if user.op_type == "Conv" and index == 0 and not padded and _has_bias(user) else None
 
 
-def _is_quantized(convolution: ir.Node) -> bool:
-    source = operand(convolution, 1).producer()
-    return source is not None and source.op_type == DEQUANTIZE and constant(argument(convolution, 2)) is not None
+def _has_bias(convolution: ir.Node) -> bool:
+    return constant(argument(convolution, 2)) is not None

@@ -14,6 +14,8 @@ from .writer import Scheme, Writer
 
 _AIM = 0.8
 """A search aims at this share of the tolerance, since an engine rounds in other places than the CPU."""
+_AIM_8_BITS = 0.9
+"""Those an engine rounds where the graph says, so its error is within a few percent of the CPU's."""
 _STANDS_OUT = 3
 """A layer whose error is this many times the median has its input equalized."""
 _EXPLAINED = 3
@@ -58,6 +60,7 @@ class Tuner:
 
     def _repair(self, goal: float) -> None:
         self._hold(self._shed(replace(self.scheme, quantized=frozenset()), "narrow", goal))
+        goal *= _AIM_8_BITS / _AIM
         self._shift(goal)
         self._equalize(goal)
         dropped = self._shed(self.scheme, "quantized", goal)
