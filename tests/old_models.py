@@ -15,7 +15,7 @@ IMAGES = {"x": {0: (1, 2, 4), 2: (8, 16, 40), 3: (8, 12, 33)}}
 def reidentification():
     def forward(m, x):
         features = m.body(x)
-        pooled = features.clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)
+        pooled = features[:, :, 1:].clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)
         return F.normalize(m.embed(pooled))
 
     body = nn.Sequential(
