@@ -98,6 +98,21 @@ def test_uneven_channels_are_equalized_before_a_layer_falls_back(groups, onnx_pa
     assert_matches(load_onnx(onnx_path), model, torch.randn(4, 3, 16, 16).clamp(-2, 2), tolerance=2e-2)
 
 
+def test_a_layer_that_matters_little_is_not_equalized(onnx_path):
+    """Its input would lose the headroom that data unlike the samples needs."""
+    model = nn.Sequential(uneven_model(1), *(nn.Conv2d(8, 8, 1) for _ in range(5)))
+    with torch.no_grad():
+        for layer in model[1:]:
+            nn.init.dirac_(layer.weight), layer.bias.zero_()
+        for layer, index, gain in ((model[0][0], 0, 20), (model[2], 1, 12)):
+            layer.weight[index] *= gain
+            layer.bias[index] *= gain
+        model[0][3].weight[:, 0] /= 20
+        model[3].weight[:, 1] /= 12
+    notes = int8(model, batches(3, 16, 16), onnx_path, tolerance=0.1).report.notes
+    assert "the channels of 1 activations" in notes[0]
+
+
 @pytest.mark.parametrize("layer", [lambda: nn.Conv2d(64, 8, 1, groups=2, bias=False), lambda: nn.Linear(64, 8)])
 def test_the_bias_makes_up_for_the_weights_rounding(layer, onnx_path):
     model = layer()

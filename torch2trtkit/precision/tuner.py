@@ -16,8 +16,8 @@ _AIM = 0.8
 """A search aims at this share of the tolerance, since an engine rounds in other places than the CPU."""
 _AIM_8_BITS = 0.9
 """Those an engine rounds where the graph says, so its error is within a few percent of the CPU's."""
-_STANDS_OUT = 3
-"""A layer whose error is this many times the median has its input equalized."""
+_STANDS_OUT, _MATTERS = 3, 6
+"""A layer has its input equalized if its error is that many times the median, and within that factor of the worst."""
 _EXPLAINED = 3
 """An engine's error of up to this many times the CPU's is taken for the same kind of rounding."""
 _COMPOUND = ("Reduce", "Softmax", "LogSoftmax", "Softplus", "Global", "AveragePool", "Lp", "Normalization")
@@ -81,7 +81,8 @@ class Tuner:
         if before.equalized or not self._writer.can_equalize(before.quantized) or trial.passes(before, goal):
             return
         errors, _ = self._rank(before, "quantized", goal)
-        least = min(_STANDS_OUT * statistics.median(errors.values()), max(errors.values()))
+        most = max(errors.values())
+        least = min(max(_STANDS_OUT * statistics.median(errors.values()), most / _MATTERS), most)
         worst = [name for name, error in errors.items() if error >= least]
         self._take_if_better(replace(before, equalized=self._writer.can_equalize(worst)))
 
