@@ -38,15 +38,6 @@ def test_only_the_nodes_that_cancel_go_back_to_fp32(onnx_path):
     assert report.layers == {"fp16": 2}
 
 
-@pytest.mark.parametrize("mixed", [False, True])
-def test_the_search_runs_on_one_item_unless_the_model_mixes_them(mixed, onnx_path):
-    model = Net(lambda m, x: m.a(x - x.mean(0) if mixed else x) + 100 - 100, a=nn.Linear(6, 16))
-    options = {"dynamic_axes": {"x": {0: (3, 4, 8)}}, "precision": "fp16", "target": "10"}
-    report = export_onnx(model, torch.randn(4, 6), onnx_path, **options).report
-    assert input_types(graph_of(onnx_path), "Add") == [FLOAT] and report.layers == {"fp16": 1}
-    assert {"on item" in place for place in report.kept_fp32} == {not mixed}
-
-
 @pytest.mark.gpu
 def test_the_engine_confirms_the_repair(engine_path):
     export = export_engine(cancelling_model(), torch.randn(4, 6), engine_path, precision="fp16", build=QUIET)
@@ -102,7 +93,8 @@ def test_a_pin_that_names_nothing_is_refused(entry, message, onnx_path):
 def test_a_pinned_layer_is_built_without_tf32(engine_path, monkeypatch):
     gpu = StandIn(monkeypatch)
     for precision in ("fp16", Precision("fp16", ["a"]), Precision("fp32", ["a"])):
-        export_engine(mlp(), torch.randn(2, 6), engine_path, precision=precision)
+        export = export_engine(mlp(), torch.randn(2, 6), engine_path, precision=precision)
+        assert ("must not use TF32" in str(export)) != gpu.builds[-1].tf32
     assert [options.tf32 for options in gpu.builds] == [True, False, False]
 
 

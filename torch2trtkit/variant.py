@@ -70,6 +70,8 @@ class Variant:
         """Writes the ONNX file and the test vectors."""
         prepared, report = self.prepared, copy.deepcopy(self._report)
         graph = self._writer.graph if self._tuner is None else self._reduced(self._tuner, report)
+        if self.needs_exact_fp32:
+            report.notes.append("some layers are float32 for their accuracy, so the build must not use TF32")
         if report.precision == "fp16":  # as `load_onnx` runs it
             session = open_onnx(graph, self.files, prepared.manifest.outputs, report)
             run_onnx(session, graph, [replace(prepared.cases[0], outputs={})], report)
@@ -108,8 +110,6 @@ class Variant:
         report.not_quantized = [f"{place}: {why}" for place, why in self._places(tuner.fell_back)]
         if count := len(self._writer.equalized(tuner.scheme)):
             report.notes.append(f"the channels of {count} activations were scaled to one range, for their accuracy")
-        if self.needs_exact_fp32:
-            report.notes.append("some layers are float32 for their accuracy, so the build must not use TF32")
         return self._writer.write(tuner.scheme)
 
     def _places(self, reasons: Mapping[str, str]) -> list[tuple[str, str]]:

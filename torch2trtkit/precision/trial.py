@@ -10,14 +10,12 @@ from .. import onnx_file
 from ..files import Files
 from ..prepared import Prepared
 from ..report import Check, Report
-from ..verify.compare import compare, difference, require_match
+from ..verify.compare import compare, require_match
 from ..verify.onnx import open_onnx, run_onnx
 from ..verify.vectors import ONNX_RUNTIME, PYTORCH, Case
 from .writer import Scheme, Writer
 
 _PAIR = (PYTORCH, ONNX_RUNTIME)
-_INDEPENDENT = 20
-"""An item stands for its batch if, alone and in float32, it has this many times less error than in the batch."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,10 @@ class Trial:
         return worst_error(self._run(self._open(scheme), [case]))
 
     def probe(self, scheme: Scheme) -> tuple[Case, float]:
-        """The smallest case that shows the scheme's error, and the part of that error which it shows."""
+        """The smallest case that shows the scheme's error, and the part of that error which it shows.
+
+        One item of a batch would be cheaper, but its errors are too noisy to rank by: MiniLM then loses nine products.
+        """
         outcome, scorer = self.outcome(scheme), self._prepared.scorer
         cases = self._cases[scorer.real] if scorer and outcome.error < math.inf else self._cases
         errors = [worst_error([check for check in outcome.checks if check.case == str(case)]) for case in cases]
@@ -73,24 +74,7 @@ class Trial:
             ((case, error) for case, error in zip(cases, errors) if error >= worst / 2),
             key=lambda found: sum(array.size for array in found[0].inputs.values()),
         )
-        if (row := self._worst_row(scheme, case)) and (shown := self.error(scheme, row)) >= worst / 2:
-            case, error = row, shown
         return case, error / worst if 0 < worst < math.inf else 1
-
-    def _worst_row(self, scheme: Scheme, case: Case) -> Case | None:
-        """One item of a batch, if the graph takes it alone and gives it the same result."""
-        batch, *others = {next(iter(spec.shape), None) for spec in self._prepared.manifest.space.inputs}
-        if others or not isinstance(batch, str) or case.candidates:
-            return None
-        expected, size = case.outputs[PYTORCH], len(next(iter(case.inputs.values())))
-        if size < 2 or any(a.shape[:1] != (size,) for a in expected.values()) or self.error(scheme, case) == math.inf:
-            return None
-        actual = case.outputs[ONNX_RUNTIME]
-        errors = [max(difference(expected[name][n], actual[name][n])[0] or 0 for name in expected) for n in range(size)]
-        rows = slice(worst := errors.index(max(errors)), worst + 1)
-        inputs, outputs = ({name: array[rows] for name, array in side.items()} for side in (case.inputs, expected))
-        row = Case(f"item {worst} of {case.name}", case.profile, inputs, {PYTORCH: outputs})
-        return row if self.error(Scheme(frozenset()), row) <= max(errors) / _INDEPENDENT else None
 
     def record(self, scheme: Scheme, report: Report, tolerance: float) -> None:
         """Adds the scheme's checks to `report`. Raises if one fails."""
