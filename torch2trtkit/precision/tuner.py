@@ -97,7 +97,7 @@ class Tuner:
         trial, parts = self._trial, getattr(scheme, field)
 
         def only(nodes: Iterable[str]) -> Scheme:
-            return replace(scheme, **{field: frozenset(nodes)})
+            return _with(scheme, field, nodes)
 
         if not parts or trial.passes(scheme, goal):
             return {}
@@ -114,7 +114,7 @@ class Tuner:
         case, share = self._trial.probe(scheme)
 
         def error(nodes: Iterable[str]) -> float:
-            alone = replace(scheme, **{field: frozenset(nodes)})
+            alone = _with(scheme, field, nodes)
             if field == "quantized" and len(alone.quantized) < 2:  # the others' fp16 is slow to simulate
                 alone = replace(alone, narrow=alone.quantized)
             key = replace(alone, equalized=self._writer.equalized(alone)), case.name
@@ -125,6 +125,11 @@ class Tuner:
         parts = [str(node.name) for node in self._graph if node.name in getattr(scheme, field)]
         floor, aim = error(()), goal * share if goal < math.inf else 0
         return rank(parts, error, floor if floor < math.inf else 0, aim), case.name
+
+
+def _with(scheme: Scheme, field: str, nodes: Iterable[str]) -> Scheme:
+    chosen = frozenset(nodes)
+    return replace(scheme, narrow=chosen) if field == "narrow" else replace(scheme, quantized=chosen)
 
 
 def _reason(error: float, case: str) -> str:
