@@ -174,6 +174,7 @@ def test_integer_boolean_and_unused_tensors(engine_path):
     engine = load_engine(engine_path)
     for _ in range(3):
         assert_matches(engine, model, *inputs(3))
+    assert graphs(engine) == 1
     named, mask = inputs(3)
     named, mask = {name: tensor.cuda() for name, tensor in named.items()}, mask.cuda()
     for _ in range(20):
