@@ -2,6 +2,7 @@
 
 import math
 
+import onnx_ir as ir
 import pytest
 import torch
 import torch.nn.functional as F
@@ -29,6 +30,26 @@ def test_a_row_that_sees_nothing_gives_zeros(additive, precision, target, tolera
     assert_matches(loaded, model, *args, tolerance=tolerance)
     assert not loaded(*args)[:, :, :2].any()
     assert [user.op_type for user in nodes(onnx_path, "Softmax")[0].successors()] in (["MatMul"], ["Cast"])
+
+
+def scaled_by(gain, causal):
+    return Pair(lambda m, x, y: F.scaled_dot_product_attention(gain * x, x, x, None if causal else y, is_causal=causal))
+
+
+@pytest.mark.parametrize(("causal", "samples"), [(False, [7]), (True, [7]), (True, [])])
+def test_a_mask_leaves_the_softmax_in_half(causal, samples, onnx_path):
+    model, samples = scaled_by(1, causal), [inputs(length, False) for length in samples]
+    export_onnx(model, inputs(4, False), onnx_path, samples=samples, precision="fp16", target="10")
+    assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT16
+    assert_matches(load_onnx(onnx_path), model, *inputs(4, False, hidden=2), tolerance=1e-2)
+
+
+def test_large_scores_keep_the_large_mask(onnx_path):
+    """Each row hides its own score, which is by far the largest."""
+    model, x, mask = scaled_by(2000, False), torch.randn(2, 3, 4, 8), ~torch.eye(4, dtype=torch.bool)
+    export_onnx(model, (x, mask), onnx_path, precision="fp16", target="10")
+    assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT
+    assert_matches(load_onnx(onnx_path), model, x, mask, tolerance=1e-2)
 
 
 FORMS = {

@@ -78,6 +78,37 @@ def test_the_sensitive_layer_falls_back(onnx_path):
     assert line_of(sensitive, "m.b(") in place and "(module b)" in place
 
 
+def classifier():
+    def forward(m, x):
+        x = m.stem(x).relu()
+        x = (x + m.b(m.a(x).relu())).relu()
+        return m.fc(nn.functional.adaptive_avg_pool2d(x, 1).flatten(1))
+
+    layers = {name: nn.Conv2d(32, 32, 1) for name in ("a", "b")}
+    return Net(forward, stem=nn.Conv2d(3, 32, 3), fc=nn.Linear(32, 10), **layers)
+
+
+LAST_LAYERS = ["int8", Precision("int8", keep_fp32=["fc"])]
+
+
+@pytest.mark.parametrize("precision", LAST_LAYERS)
+def test_the_last_block_writes_int8_whatever_the_classifier_is(precision, onnx_path):
+    samples = batches(3, 8, 8)
+    export_onnx(classifier(), samples[0], onnx_path, samples=samples, precision=precision, target="10")
+    (pool,), (addition,) = nodes(onnx_path, "ReduceMean"), nodes(onnx_path, "Add")
+    assert sources(pool)[0] == "DequantizeLinear" and sorted(sources(addition)) == ["Conv", "DequantizeLinear"]
+
+
+@pytest.mark.builds
+@pytest.mark.parametrize("precision", LAST_LAYERS)
+def test_the_pair_before_the_pooling_builds(precision, engine_path, builder, best_status):
+    if not targets.installed(builder.target, builder.version).int8_convolutions:
+        pytest.skip("needs int8 convolutions")
+    samples = batches(3, 8, 8)
+    export = export_engine(classifier(), samples[0], engine_path, samples=samples, precision=precision, build=QUIET)
+    assert export.status == best_status and export.report.layers["int8"] >= 3
+
+
 def uneven_model(groups):
     """The same between convolutions, whose weights can take the gain in."""
     model = nn.Sequential(

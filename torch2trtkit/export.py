@@ -34,6 +34,7 @@ from .passes import lower
 from .passes.interface import name_interface
 from .passes.nms import lower_nms
 from .passes.quantized import is_quantized, lower_quantization
+from .precision.masks import shrink_masks
 from .precision.options import Metric, Precision
 from .precision.ranges import Ranges
 from .precision.widen import widen
@@ -186,6 +187,8 @@ def _prepare(request: Request, target: targets.Target, files: Files) -> Prepared
                 check(request.tolerance_for(own), runner := f"{ONNX_RUNTIME} (fp32 graph)", ranges.observe)
             for case in cases:
                 case.outputs[ONNX_RUNTIME] = case.outputs.pop(runner)
+            if request.precision != "bf16":
+                shrink_masks(graph.graph, ranges)
 
     report.shapes, report.swapped = space.summary(), swapped.lines
     report.notes += [

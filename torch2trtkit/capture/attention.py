@@ -11,6 +11,8 @@ import onnx_ir as ir
 import onnxscript
 from onnxscript.onnx_types import TensorType
 
+from ..passes.edit import MASKED
+
 op: Any = onnxscript.opset18
 
 
@@ -28,6 +30,8 @@ def attention(
 
 
 def _attend(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, scale: Any, grouped: bool) -> Any:
+    """Untyped, as the annotations that torch reads do not describe the values that it passes."""
+
     def number(scalar: float) -> Any:
         return op.Constant(value=ir.tensor(scalar, dtype=query.dtype))
 
@@ -35,12 +39,12 @@ def _attend(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, scale:
     if scale is None:
         width = op.Cast(op.Shape(query, start=-1), to=query.dtype)
         scale = query.shape[-1] ** -0.5 if isinstance(query.shape[-1], int) else op.Reciprocal(op.Sqrt(width))
-    bias, seen = None, None
+    bias, seen, hidden = None, None, max(MASKED, query.dtype.min)
     if is_causal:
         rows, columns = (op.Range(0, op.Gather(op.Shape(x), len(x.shape) - 2), 1) for x in (query, key))
-        bias = op.Where(op.Greater(columns, op.Unsqueeze(rows, [1])), number(query.dtype.min), number(0))
+        bias = op.Where(op.Greater(columns, op.Unsqueeze(rows, [1])), number(hidden), number(0))
     elif mask is not None and mask.dtype == ir.DataType.BOOL:
-        bias = op.Where(mask, number(0), number(query.dtype.min))
+        bias = op.Where(mask, number(0), number(hidden))
         seen = op.ReduceMax(op.Where(mask, number(1), number(0)), [len(mask.shape) - 1])
     elif mask is not None:
         last, mask = len(mask.shape) - 1, op.Cast(mask, to=query.dtype)

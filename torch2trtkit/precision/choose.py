@@ -69,7 +69,8 @@ def _has_kernel(node: ir.Node, prepared: Prepared, precision: str) -> bool:
 
 
 def _calibrate(prepared: Prepared, layers: frozenset[str], precision: str, files: Files, report: Report) -> Calibration:
-    histograms = Histograms(prepared.graph, qdq.activations(prepared.graph.graph, layers))
+    graph = prepared.graph.graph
+    histograms = Histograms(prepared.graph, qdq.activations(graph, layers))
     session = open_onnx(histograms.probed, files, (), report)
     for number, inputs in enumerate(prepared.request.spool or ()):
         try:
@@ -85,5 +86,5 @@ def _calibrate(prepared: Prepared, layers: frozenset[str], precision: str, files
             )
     if precision == "fp8":  # which has its own exponent, so clipping would gain it nothing
         return Calibration(histograms.peaks)
-    # An average cancels rounding, but not clipping.
-    return histograms.for_int8(unclipped={str(operand(node).name) for node in qdq.pools(prepared.graph.graph, layers)})
+    pools = qdq.pools(qdq.skips(graph, layers), graph)  # an average cancels rounding, but not clipping
+    return histograms.for_int8(unclipped={str(operand(node).name) for node in pools})

@@ -59,19 +59,18 @@ def skips(graph: ir.Graph, layers: Collection[str]) -> dict[ir.Node, int]:
 def _feeds(node: ir.Node, layers: Collection[str]) -> bool:
     users = node.outputs[0].consumers()
     return any(
-        user.name in layers or _is_last_pool(user, layers) or (user.op_type in _AFTER_ADD and _feeds(user, layers))
+        user.name in layers or _is_last_pool(user) or (user.op_type in _AFTER_ADD and _feeds(user, layers))
         for user in users
     )
 
 
-def pools(graph: ir.Graph, layers: Collection[str]) -> list[ir.Node]:
-    """The averages over height and width that lead from a fused residual addition to one of these layers."""
-    additions = skips(graph, layers)
-    found = (node for node in graph if _is_last_pool(node, layers))
+def pools(additions: Collection[ir.Node], graph: ir.Graph) -> list[ir.Node]:
+    """The averages over height and width that lead from one of these additions to a classifier, of any precision."""
+    found = (node for node in graph if _is_last_pool(node))
     return [node for node in found if edit.behind(operand(node), _AFTER_ADD).producer() in additions]
 
 
-def _is_last_pool(node: ir.Node, layers: Collection[str]) -> bool:
+def _is_last_pool(node: ir.Node) -> bool:
     if node.op_type == "ReduceMean":
         axes = attribute(node, "axes", constant(argument(node, 1)))
         if axes is None or sorted(axes) not in ([2, 3], [-2, -1]):
@@ -82,13 +81,14 @@ def _is_last_pool(node: ir.Node, layers: Collection[str]) -> bool:
         return False
     while len(users := node.outputs[0].consumers()) == 1 and users[0].op_type in ("Flatten", "Reshape", "Squeeze"):
         node = users[0]
-    return any(user.name in layers for user in users)
+    return any(weight_axis(user) is not None for user in users)
 
 
 def activations(graph: ir.Graph, layers: Collection[str]) -> list[str]:
     """The values to calibrate, whichever of these layers end up quantized."""
-    values = [operand(node) for node in graph if node.name in layers] + list(map(operand, pools(graph, layers)))
-    values += [operand(node, index) for node in skips(graph, layers) for index in (0, 1)]
+    additions = skips(graph, layers)
+    values = [operand(node) for node in graph if node.name in layers] + list(map(operand, pools(additions, graph)))
+    values += [operand(node, index) for node in additions for index in (0, 1)]
     return list(dict.fromkeys(str(value.name) for value in values))
 
 
@@ -96,8 +96,8 @@ def quantize(
     model: ir.Model, layers: Collection[str], narrow: Collection[str], measured: Calibration, precision: str
 ) -> list[ir.Node]:
     """Returns the new pairs' nodes. Only `narrow` additions fuse."""
-    (code, largest), limits, averages = CODES[precision], measured.limits, pools(model.graph, layers)
-    additions, pairs, added = skips(model.graph, layers), dict[ir.Value, ir.Value](), list[ir.Node]()
+    (code, largest), limits, additions = CODES[precision], measured.limits, skips(model.graph, layers)
+    averages, pairs, added = pools(additions, model.graph), dict[ir.Value, ir.Value](), list[ir.Node]()
 
     def through_pair(node: ir.Node, index: int, limit: float | np.ndarray, axis: int | None) -> None:
         value = operand(node, index)

@@ -51,6 +51,10 @@ class Ranges:
             value = edit.operand(probe)
             self._peaks[value] = max(self._peaks.get(value, 0.0), _magnitude(outputs[name]))
 
+    def update(self, peaks: Mapping[ir.Value, float]) -> None:
+        """After a change to the graph whose effect is known."""
+        self._peaks.update(peaks)
+
     def peak(self, value: ir.Value) -> float:
         value = edit.behind(value, _REARRANGING)
         if value not in self._peaks:
