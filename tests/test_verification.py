@@ -10,6 +10,7 @@ from helpers import BATCH, QUIET, Net, snapshot
 from torch import nn
 
 import torch2trtkit.export
+import torch2trtkit.prepare
 from torch2trtkit import BuildOptions, VerificationError, export_engine, export_onnx, load_engine, verify_engine
 from torch2trtkit.passes import edit
 
@@ -56,9 +57,9 @@ def baked_reshape(graph):
 @pytest.fixture
 def plant(monkeypatch):
     def plant(fault):
-        lower = torch2trtkit.export.lower
+        lower = torch2trtkit.prepare.lower
         monkeypatch.setattr(
-            torch2trtkit.export, "lower", lambda model, *rest: (lower(model, *rest), fault(model.graph))
+            torch2trtkit.prepare, "lower", lambda model, *rest: (lower(model, *rest), fault(model.graph))
         )
 
     return plant

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .checkpoint import resave_checkpoint
     from .errors import ExportError, VerificationError
     from .export import export_engine, export_onnx
+    from .extend import register_translation
     from .precision.options import Metric, Precision
     from .result import Export
     from .runtime.engine import load_engine
@@ -34,6 +35,7 @@ _HOMES = {
     "export_onnx": ".export",
     "load_engine": ".runtime.engine",
     "load_onnx": ".runtime.onnx",
+    "register_translation": ".extend",
     "resave_checkpoint": ".checkpoint",
     "verify_engine": ".verify.engine",
 }
@@ -50,6 +52,7 @@ __all__ = [
     "export_onnx",
     "load_engine",
     "load_onnx",
+    "register_translation",
     "resave_checkpoint",
     "verify_engine",
 ]

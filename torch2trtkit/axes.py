@@ -34,8 +34,7 @@ class Axis:
 
 def read_axes(dynamic_axes: DynamicAxes | None, dtypes: Mapping[str, str], examples: Sequence[Shapes]) -> ShapeSpace:
     """The shapes to export for. `examples` are the shapes of `args`, then of each sample."""
-    mappings = dynamic_axes if isinstance(dynamic_axes, list | tuple) else [dynamic_axes or {}]
-    declared = [_read_profile(mapping, examples[0]) for mapping in mappings or [{}]]
+    declared = _read_profiles(dynamic_axes, examples[0])
 
     groups: dict[str, list[_Place]] = {}
     for tensor, shape in examples[0].items():
@@ -83,6 +82,18 @@ def read_axes(dynamic_axes: DynamicAxes | None, dtypes: Mapping[str, str], examp
     for number, example in enumerate(examples):
         space.locate(example, f"Change `dynamic_axes`, or {f'sample {number - 1}' if number else '`args`'}, to fit.")
     return space
+
+
+def unstated_axes(dynamic_axes: DynamicAxes | None, space: ShapeSpace) -> tuple[str, ...]:
+    """Those that were given neither a range nor a stride."""
+    declared = _read_profiles(dynamic_axes, space.shapes(space.corner(0, "opt")))
+    stated = {place for profile in declared for place, axis in profile.items() if axis.min or axis.multiple_of > 1}
+    return tuple(axis for axis in space.axes if stated.isdisjoint(space.places(axis)))
+
+
+def _read_profiles(dynamic_axes: DynamicAxes | None, shapes: Shapes) -> list[dict[_Place, Axis]]:
+    mappings = dynamic_axes if isinstance(dynamic_axes, list | tuple) else [dynamic_axes or {}]
+    return [_read_profile(mapping, shapes) for mapping in mappings or [{}]]
 
 
 def _only(values: set[Any], label: str, what: str) -> Any:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import shlex
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import onnx_ir as ir
 
@@ -16,10 +18,15 @@ from .backend.options import BuildOptions
 from .errors import ExportError
 from .files import Files
 from .manifest import Manifest
+from .passes import plugins
 from .passes.quantized import is_quantized
+from .passes.sizes import has_sizes_from_data
 from .passes.unfuse import unfuse
 from .precision.narrow import value_types
+from .report import Report
+from .shapes import ShapeSpace
 from .targets import Target
+from .verify.vectors import Arrays, Case
 
 _READS_BACK = {"If", "Loop", "NonMaxSuppression", "NonZero"}
 """Operators that make the host wait for a value from the GPU, which a CUDA graph cannot do."""
@@ -82,31 +89,57 @@ def trtexec_command(graph: ir.Model, files: Files, manifest: Manifest, target: T
 
 def build_plan(graph: ir.Model, files: Files, manifest: Manifest, builder: Environment, options: BuildOptions) -> None:
     """Writes the engine, and records in `manifest` who built it and whether it can run here."""
-    space, report = manifest.space, manifest.report
-    strongly_typed = targets.find(builder.target).strongly_typed
+    report = manifest.report
+    with report.timed("build"):
+        result = _build(graph, files, _profiles(manifest.space), report, builder, options)
+    manifest.status, manifest.built_with = "built", builder
+    waits = has_sizes_from_data(graph) or any(node.op_type in _READS_BACK for node in graph.graph.all_nodes())
+    manifest.capturable = not waits
+    report.notes += result["notes"]
+    report.not_run = result["cannot_run"]
+
+
+def run_piece(
+    manifest: Manifest, options: BuildOptions, graph: ir.Model, case: Case, whole_inputs: bool, folder: Path
+) -> Arrays:
+    """Builds a part of an export's graph as the export was built, and runs it."""
+    builder, files = manifest.built_with, Files(folder / "piece.engine", has_engine=True)
+    assert builder is not None
+    onnx_file.save(graph, files)
+    profiles = _profiles(manifest.space) if whole_inputs else [{}]
+    _build(graph, files, profiles, manifest.report, builder, replace(options, log=folder / "piece.log"))
+    return client.run(files.main, builder, [(case.profile, case.inputs)], options)[0]
+
+
+def _profiles(space: ShapeSpace) -> list[dict[str, Any]]:
+    """For each, the least, the usual and the largest shape of every input."""
     corners = [
         [space.shapes(space.corner(p, which)) for which in ("min", "opt", "max")] for p in range(len(space.profiles))
     ]
-    job = {
-        "engine": str(files.main),
-        "profiles": [{name: [shapes[name] for shapes in profile] for name in profile[0]} for profile in corners],
-        "strongly_typed": strongly_typed,
-        "int8_flag": not strongly_typed and is_quantized(graph),
-        "has_boxes": report.detector is not None or any(spec.form == "plain" for spec in report.nms),
-    }
-    with report.timed("build"), TemporaryDirectory(dir=files.main.parent) as folder:
-        parsed = files
+    return [{name: [shapes[name] for shapes in profile] for name in profile[0]} for profile in corners]
+
+
+def _build(
+    graph: ir.Model, files: Files, profiles: list[Any], report: Report, builder: Environment, options: BuildOptions
+) -> dict[str, Any]:
+    strongly_typed = targets.find(builder.target).strongly_typed
+    with TemporaryDirectory(dir=files.main.parent) as folder:
+        given, parsed = plugins.for_tensorrt(graph), files
         if report.detector and not strongly_typed:
-            graph, parsed = graph.clone(), Files(Path(folder, files.onnx.name), has_engine=False)
-            unfuse(graph)
-            onnx_file.save(graph, parsed)
-        job |= {"onnx": str(parsed.onnx), "is_fp32": None if strongly_typed else value_types(graph)}
+            unfuse(given := given.clone())
+        if given is not graph:
+            onnx_file.save(given, parsed := Files(Path(folder, files.onnx.name), has_engine=False))
+        job = {
+            "engine": str(files.main),
+            "onnx": str(parsed.onnx),
+            "profiles": profiles,
+            "strongly_typed": strongly_typed,
+            "is_fp32": None if strongly_typed else value_types(given),
+            "int8_flag": not strongly_typed and is_quantized(given),
+            "has_boxes": report.detector is not None or any(spec.form == "plain" for spec in report.nms),
+        }
         try:
-            result = client.build(builder, job, options)
+            return client.build(builder, job, options)
         except ExportError as error:
-            lines = source.of_message(graph.graph, "\n".join(error.evidence))
+            lines = source.of_message(given.graph, "\n".join([error.what, *error.evidence]))
             raise ExportError(error.what, lines, *error.evidence, remedy=error.remedy) from None
-    manifest.status, manifest.built_with = "built", builder
-    manifest.capturable = not any(node.op_type in _READS_BACK for node in graph.graph.all_nodes())
-    report.notes += result["notes"]
-    report.not_run = result["cannot_run"]

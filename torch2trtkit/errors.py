@@ -16,6 +16,9 @@ class ExportError(Exception):
         indented = [f"  {line}" for item in self.evidence for line in item.splitlines()]
         super().__init__("\n".join([what, *indented, *([remedy] if remedy else [])]))
 
+    def add(self, *evidence: str | None) -> None:
+        ExportError.__init__(self, self.what, *self.evidence, *evidence, remedy=self.remedy)
+
 
 class VerificationError(ExportError):
     """Two of PyTorch, ONNX Runtime and the engine disagree. `report` holds every comparison made."""

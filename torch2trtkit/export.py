@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,43 +14,20 @@ from . import best, targets
 from .axes import DynamicAxes
 from .backend.library import Environment
 from .backend.options import BuildOptions
-from .build import build_plan, choose_builder, default_target, trtexec_command
-from .capture import capture
-from .capture.detector import (
-    capture_detector,
-    describe_detector,
-    detector_replacements,
-    is_stock_detector,
-    naming_detectors,
-)
-from .capture.fake_quantize import fake_quantize_replacements
+from .build import build_plan, choose_builder, default_target, run_piece, trtexec_command
 from .capture.model import eval_mode
-from .capture.swapped import Swapped
-from .capture.ties import tie_notes
 from .errors import ExportError, VerificationError
 from .files import Files, PathLike, staged
 from .manifest import Manifest
-from .passes import lower
-from .passes.interface import name_interface
-from .passes.nms import lower_nms
-from .passes.quantized import is_quantized, lower_quantization
-from .precision.masks import shrink_masks
 from .precision.options import Metric, Precision
-from .precision.ranges import Ranges
-from .precision.widen import widen
-from .prepared import Prepared
-from .report import Report
+from .prepare import prepare
 from .request import Request
 from .result import Export
 from .variant import Variant
-from .verify.compare import require_match, unproven_outputs
-from .verify.detections import require_detections
-from .verify.detector import detector_cases
+from .verify.by_node import name_the_node
+from .verify.compare import require_match
 from .verify.engine import run_engine
-from .verify.metric import Scorer
-from .verify.onnx import check_onnx
-from .verify.reference import reference_cases
-from .verify.vectors import ENGINE, ONNX_RUNTIME
+from .verify.vectors import ENGINE
 
 _BUILDS = 3
 """The most engines that one precision gets."""
@@ -100,7 +77,7 @@ def export_engine(
         chosen.require(request.precision, builder.gpu, builder.compute_capability)
     files, engine = Files(Path(path), has_engine=True), partial(_engine, builder=builder, options=options)
     with staged(files) as scratch, eval_mode(request.model):
-        prepared = _prepare(request, chosen, scratch)
+        prepared = prepare(request, chosen, scratch)
         if request.precision == "best":
             manifest = best.fastest(prepared, scratch, builder, options, engine)
         else:
@@ -134,7 +111,7 @@ def export_onnx(
     chosen = default_target() if target is None else targets.find(target)
     chosen.require(request.precision)
     with staged(files) as scratch, eval_mode(request.model):
-        variant = Variant(_prepare(request, chosen, scratch), request.precision, scratch)
+        variant = Variant(prepare(request, chosen, scratch), request.precision, scratch)
         graph, manifest = variant.write()
         variant.warn_unless_reduced()
         if not chosen.buildable:
@@ -142,63 +119,6 @@ def export_onnx(
             manifest.report.notes.append(f"build it there with: {command}")
         manifest.seal(scratch)
     return Export.of(files, manifest)
-
-
-def _prepare(request: Request, target: targets.Target, files: Files) -> Prepared:
-    """Captures and lowers the model, and checks the float32 graph, which is left in `files`."""
-    opset, reason = target.choose_opset(request.opset)
-    report = Report(str(target), request.precision, opset, targets.ir_version(opset), reason)
-    report.metric = str(request.metric) if request.metric else None
-    model, examples, declared = request.model, request.examples, request.space
-    is_detector = is_stock_detector(model)
-    made = fake_quantize_replacements(model) | (detector_replacements(model) if is_detector else {})
-    swapped = Swapped(model, target, made)
-
-    with report.timed("capture"), swapped.applied() as root:
-        if is_detector:
-            report.detector = describe_detector(root)
-            captured = capture_detector(root, examples, declared, max(opset, targets.EXPORTER_OPSET))
-        else:
-            with naming_detectors(model):
-                captured = capture(root, examples, declared, max(opset, targets.EXPORTER_OPSET))
-        graph, space, outputs = captured.trace.model, captured.space, captured.trace.outputs
-    with report.timed("lower"):
-        own = "fp16" if widen(graph) else "fp32"
-        if is_quantized(graph):
-            own = "int8"
-            report.notes += lower_quantization(graph, target)
-        report.nms, outputs = lower_nms(graph, target, space.inputs, outputs)
-        lower(graph, target, opset)
-        name_interface(graph, space, outputs)
-    request.require_calibration(carries_its_own=is_quantized(graph))
-    report.tolerance = request.tolerance_for(own, "fp16" if request.precision == "best" else request.precision)
-    with report.timed("ONNX check"):
-        if is_detector:
-            cases = detector_cases(model, examples, captured)
-        else:
-            cases = reference_cases(swapped, examples, captured, report.nms)
-        request.number_samples(cases)
-        require_detections(cases, report)
-        check, ranges = partial(check_onnx, graph, files, outputs, cases, report), Ranges(graph)
-        if request.precision == "fp32":
-            check(request.tolerance_for(own))
-        else:  # a reduced precision's tolerance could hide a small fault, and its search would try to mend one
-            with ranges:
-                check(request.tolerance_for(own), runner := f"{ONNX_RUNTIME} (fp32 graph)", ranges.observe)
-            for case in cases:
-                case.outputs[ONNX_RUNTIME] = case.outputs.pop(runner)
-            if request.precision != "bf16":
-                shrink_masks(graph.graph, ranges)
-
-    report.shapes, report.swapped = space.summary(), swapped.lines
-    report.notes += [
-        *tie_notes(declared, space),
-        *target.narrowed((*space.inputs, *outputs)),
-        *unproven_outputs(cases, report),
-    ]
-    manifest = Manifest("onnx", space, outputs, asdict(examples.signature), captured.trace.result, report)
-    scorer = Scorer.of(request.metric, len(examples.inputs), manifest) if request.metric else None
-    return Prepared(request, target, graph, manifest, cases, own, ranges, scorer)
 
 
 def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Manifest:
@@ -217,6 +137,9 @@ def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Ma
             if scorer:
                 scorer.require(cases, ENGINE, manifest.report)
             return manifest
-        except VerificationError:
+        except VerificationError as error:
             if builds == _BUILDS or not variant.tighten(manifest.report, last=builds == _BUILDS - 1):
+                if variant.prepared.request.precision != "best":  # which goes on to its next candidate
+                    folder = None if options.reproducer is None else Path(options.reproducer)
+                    name_the_node(error, graph, cases, partial(run_piece, manifest, settings), options.bisect, folder)
                 raise

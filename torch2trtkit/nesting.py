@@ -7,6 +7,8 @@ import sys
 import weakref
 from collections import OrderedDict, defaultdict, namedtuple
 from collections.abc import Mapping
+from inspect import ismemberdescriptor
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -15,7 +17,8 @@ from .errors import ExportError
 
 Layout = dict[str, Any]
 """One value. Its "kind" is tensor, number (a Python scalar that the graph computes), constant, list, tuple, mapping or
-dataclass. Containers have "items", and may have "keys" and the "class" to restore."""
+dataclass, which is any object with attributes. Containers have "items", and may have "keys" and a "class" to restore.
+"""
 
 CONSTANTS = (type(None), bool, int, float, str)
 _SYMBOLIC = {torch.SymInt: "int64", torch.SymFloat: "float32", torch.SymBool: "bool"}
@@ -58,11 +61,13 @@ def describe(value: Any, path: str, taken: set[str], *, root: bool = False) -> L
         layout = {"kind": "list" if isinstance(value, list) else "tuple"}
         if fields := getattr(type(value), "__match_args__", None):  # named tuples, and torch.return_types
             layout["keys"] = list(fields)
+    elif attributes := _attributes(value):
+        layout = {"kind": "dataclass", "keys": attributes}
     else:
         hint = "pass use_cache=False" if "Cache" in type(value).__name__ else "convert it or leave it out"
         raise ExportError(
             f"{path} is a {type(value).__name__}, which an engine cannot take or return.",
-            remedy=f"Use tensors, None, numbers and strings, in lists, tuples, dicts or dataclasses: {hint}.",
+            remedy=f"Use tensors, None, numbers and strings, in lists, tuples, dicts or plain objects: {hint}.",
         )
     if "keys" in layout and type(value) not in (dict, defaultdict):
         layout["class"] = f"{type(value).__module__}:{type(value).__qualname__}"
@@ -72,6 +77,23 @@ def describe(value: Any, path: str, taken: set[str], *, root: bool = False) -> L
         for key, item in zip(layout.get("keys") or range(sys.maxsize), _items(layout, value, path))
     ]
     return layout
+
+
+def _attributes(value: Any) -> list[str]:
+    """Those of a plain object that holds tensors. A model's cache is none, as the model goes on changing it."""
+    if isinstance(value, torch.nn.Module | type | Mapping | ModuleType) or "Cache" in type(value).__name__:
+        return []
+    slots = [name for cls in type(value).__mro__ for name, member in vars(cls).items() if ismemberdescriptor(member)]
+    names = [name for name in (*getattr(value, "__dict__", ()), *slots) if name[:2] != "__" and hasattr(value, name)]
+    return names if not callable(value) and _holds_tensors([getattr(value, name) for name in names], 4) else []
+
+
+def _holds_tensors(value: Any, depth: int) -> bool:
+    if isinstance(value, torch.Tensor) or not depth:
+        return isinstance(value, torch.Tensor)
+    if not isinstance(value, list | tuple):
+        value = (value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).values()
+    return any(_holds_tensors(item, depth - 1) for item in value)
 
 
 def flatten(layout: Layout, value: Any, path: str, into: dict[str, Any]) -> dict[str, Any]:
@@ -123,8 +145,11 @@ def restore(layout: Layout, tensors: Mapping[str, torch.Tensor]) -> Any:
             return getattr(cls, "_make", cls)(items)
         return namedtuple("Result", layout["keys"], rename=True)(*items)
     has_fields = dataclasses.is_dataclass(cls)
-    if kind == "dataclass" and has_fields:
-        instance = object.__new__(cls)  # __post_init__ has already had its effect on the fields
+    if cls is SimpleNamespace:
+        return SimpleNamespace(**fields)
+    # A manifest alone must not be able to make an instance of just any class.
+    if kind == "dataclass" and (has_fields or layout["class"] in _classes_seen):
+        instance = object.__new__(cls)  # the constructor has already had its effect on the fields
         for key, item in fields.items():
             object.__setattr__(instance, key, item)
         return instance

@@ -15,6 +15,7 @@ from .passes.nms.twin import replace_plugins
 from .precision.rounding import spell_out_rounding
 from .shapes import TensorSpec
 
+_HELD_AS = {"float64": "float32", "int8": "int32", "int16": "int32"}
 _INLINE_LIMIT = 1_500_000_000
 """Weights beyond this many bytes go to a file of their own. A protobuf holds 2 GiB, graph included."""
 
@@ -53,9 +54,7 @@ class Session:
         self._dtypes = {spec.name: spec.dtype for spec in outputs}
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        feed = {
-            name: array.astype(np.float32) if array.dtype == np.float64 else array for name, array in inputs.items()
-        }
+        feed = {name: np.asarray(array, _HELD_AS.get(array.dtype.name)) for name, array in inputs.items()}
         arrays = zip(self._names, self._session.run(None, feed))
         # Copies: an array from ONNX Runtime would keep the session's whole memory arena alive.
         return {name: np.array(array, self._dtypes.get(name)) for name, array in arrays}

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from .axes import read_axes
+from .axes import read_axes, unstated_axes
 from .capture.detector import is_stock_detector, read_images
 from .capture.examples import Examples, read_examples
 from .capture.model import random_state, unwrap
@@ -39,6 +39,8 @@ class Request:
     metric: Metric | None
     spool: Spool | None
     """All the samples, where the precision may be calibrated. `examples` then has only some of them."""
+    unstated: tuple[str, ...]
+    """The axes whose ranges come from the samples."""
 
     @classmethod
     def read(
@@ -65,7 +67,9 @@ class Request:
             examples = (read_images if is_stock_detector(model) else read_examples)(model, args, kwargs, samples, spool)
         shapes = [examples.shapes[0], *spool.shapes] if spool else examples.shapes
         space = read_axes(axes, examples.dtypes, shapes)
-        return cls(model, examples, space, chosen.name, pins, opset, tolerance, metric, spool)
+        return cls(
+            model, examples, space, chosen.name, pins, opset, tolerance, metric, spool, unstated_axes(axes, space)
+        )
 
     def tolerance_for(self, *precisions: str) -> float:
         """The tolerance for a result that has been through all these precisions."""

@@ -10,10 +10,10 @@ import re
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from types import FrameType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 STACK_TRACE = "pkg.torch.onnx.stack_trace"
 NAME_SCOPES = "pkg.torch.onnx.name_scopes"
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
+_CALLER = _OWN_FOLDER + "signature.py"
 _INSTALLED = os.path.isdir(_OWN_FOLDER + "modules")
 _MODULES_FOLDER = os.path.join(_OWN_FOLDER if _INSTALLED else os.path.dirname(os.path.dirname(__file__)), "modules", "")
 
@@ -69,23 +70,29 @@ def _frame(frame: FrameType, line: int) -> Frame:
     return Frame(frame.f_code.co_filename, line, name.rpartition("<locals>.")[2])
 
 
-def of_exception(error: BaseException) -> str | None:
-    return describe(_frame(*entry) for entry in traceback.walk_tb(error.__traceback__))
+def in_module(line: str | None, module: str | None) -> str | None:
+    if line and module:
+        return f"{line}  (module {module})"
+    return line or (f"module {module}" if module else None)
 
 
-def model_stack(hooks: str) -> list[Frame]:
-    """The frames of model code that are running, from this package's call of the model inward.
+def of_exception(error: BaseException, model: Any = None) -> str | None:
+    """With `model`, also the innermost of its modules that was running."""
+    entries = list(traceback.walk_tb(error.__traceback__))
+    paths = {id(module): path for path, module in model.named_modules()} if model is not None else {}
+    running = [path for frame, _ in entries if (path := paths.get(id(frame.f_locals.get("self"))))]
+    return in_module(describe(_frame(*entry) for entry in entries), running[-1] if running else None)
 
-    `hooks` is the file of this package whose code torch calls from within the model.
-    """
-    frames = []
+
+def model_stack() -> list[Frame]:
+    """The frames of model code that are running, from this package's call of the model inward."""
+    frames: list[Frame] = []
     for frame, line in traceback.walk_stack(sys._getframe(1)):
-        file = frame.f_code.co_filename
-        if file.startswith(_OWN_FOLDER) and not file.startswith((hooks, _MODULES_FOLDER)):
-            break
+        if (file := frame.f_code.co_filename) == _CALLER:
+            return frames[::-1]
         if is_model_code(file):
             frames.append(_frame(frame, line))
-    return frames[::-1]
+    return []
 
 
 def format_trace(frames: Iterable[Frame]) -> str:
@@ -107,11 +114,18 @@ def modules_of(node: ir.Node) -> list[str]:
 
 def of_node(node: ir.Node, default: str | None = None) -> str:
     """The model line and module that an ONNX node came from, or else `default` or its name."""
-    module = modules_of(node)[-1]
     line = of_trace(node.metadata_props.get(STACK_TRACE))
-    if line:
-        return f"{line}  (module {module})" if module else line
-    return f"module {module}" if module else default or f"node {node.name}"
+    return in_module(line, modules_of(node)[-1]) or default or f"node {node.name}"
+
+
+def innermost_module(stack: Mapping[str, tuple[str, Any]] | None) -> str:
+    """Of torch's record of the running modules."""
+    return [*(stack or {"": ("", None)}).values()][-1][0].removeprefix("_export_root.").partition(".")[2]
+
+
+def of_meta(meta: Mapping[str, Any]) -> str:
+    """The same for a node of torch's graph."""
+    return in_module(of_trace(meta.get("stack_trace")), innermost_module(meta.get("nn_module_stack"))) or "the model"
 
 
 def of_message(graph: ir.Graph, message: str) -> str:

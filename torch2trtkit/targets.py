@@ -78,6 +78,8 @@ class Target:
     max_grid_sample_opset: int = 19
     """Opset 20 renames GridSample's modes, and most parsers read the new names as "nearest"."""
     max_top_k: int = 3840
+    dynamic_top_k: bool = True
+    sizes_from_data: bool = True
     max_nms_candidates: int = 5000
 
     def __str__(self) -> str:
@@ -117,7 +119,9 @@ class Target:
 
     def narrowed(self, tensors: Sequence[TensorSpec]) -> list[str]:
         """A note for each dtype among these inputs and outputs that the engine holds in fewer bits."""
-        narrower = {"float64": "float32"} if self.int64 else {"float64": "float32", "int64": "int32"}
+        narrower = {"float64": "float32", "int8": "int32", "int16": "int32"} | (
+            {} if self.int64 else {"int64": "int32"}
+        )
         return [
             f"{self} has no {wide}: the engine holds {', '.join(names)} as {narrow}, and values must fit that"
             for wide, narrow in narrower.items()
@@ -143,6 +147,7 @@ _8_5 = Target(
     strongly_typed=False,
     shared_profiles=False,
     nms_plugin_agnostic=False,
+    dynamic_top_k=False,
 )
 _8_4 = replace(
     _8_5,
@@ -154,6 +159,7 @@ _8_4 = replace(
     buildable=False,
     uint8=False,
     cubic_resize=False,
+    sizes_from_data=False,
 )
 _8_2 = replace(
     _8_4,
@@ -196,6 +202,7 @@ _8_6 = replace(
     opset_reason="the graph is converted down to it",
     decomposed=_operators("CastLike HardSwish InstanceNormalization Trilu"),
     nms_plugin_agnostic=True,
+    dynamic_top_k=True,
 )
 _10_0 = Target(
     name="10.0",
@@ -272,7 +279,9 @@ def find(name: str) -> Target:
 def installed(name: str, version: str) -> Target:
     """The target of an installed TensorRT. RTX's releases have one name, but differ in what they build."""
     target = find(name)
-    return replace(target, int8_convolutions=False) if target.rtx and _numbers(version) < (1, 7) else target
+    if not target.rtx:
+        return target
+    return replace(target, int8_convolutions=_numbers(version) >= (1, 7), grid_sample_5d=_numbers(version) >= (1, 6))
 
 
 def ir_version(opset: int) -> int:

@@ -18,6 +18,7 @@ Progress = Callable[[str, int, int], None]
 
 LESS_MEMORY = "Free some memory, lower the largest sizes in `dynamic_axes`, or change BuildOptions(workspace=...)."
 _REWRITE = "Write that part of the model with other operators, or use a newer TensorRT."
+_PLUGINS = "Name the plugin's library in BuildOptions(plugins=[...]), or write that line with other operators."
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|insufficient (memory|workspace)|bad_alloc", re.IGNORECASE)
 
 
@@ -35,7 +36,8 @@ def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[
     if not parser.parse_from_file(job["onnx"]):
         evidence = [str(parser.get_error(index)) for index in range(parser.num_errors)]
         evidence += [line for line in log.errors if re.search(r"While parsing node|Cuda Error", line) or not evidence]
-        raise ExportError(f"{here.library} cannot parse the graph.", *_brief(evidence), remedy=_REWRITE)
+        remedy = _PLUGINS if any("lugin not found" in line for line in evidence) else _REWRITE
+        raise ExportError(f"{here.library} cannot parse the graph.", *_brief(evidence), remedy=remedy)
 
     config = _configure(trt, builder, job, notes)
     if here.rtx and here.compute_capability == "7.5":  # Turing is left out of RTX's portable engines

@@ -30,6 +30,33 @@ def probe(package: str, options: BuildOptions) -> Environment:
 
 def build(builder: Environment, job: Mapping[str, Any], options: BuildOptions) -> dict[str, Any]:
     """Builds `job["engine"]`. Returns "notes" for the report, and "cannot_run", the reason if it cannot run here."""
+    with _log_file(options) as log:
+        return _build(builder, {**job, "log": log}, options)
+
+
+@contextmanager
+def _log_file(options: BuildOptions) -> Iterator[str]:
+    if options.log is None:
+        handle, path = tempfile.mkstemp(prefix="torch2trtkit-", suffix=".log")
+        os.close(handle)
+    else:
+        path = os.path.abspath(options.log)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        open(path, "w").close()
+    kept = options.log is not None
+    try:
+        yield path
+    except ExportError as error:
+        if os.path.getsize(path):
+            kept = True
+            error.add(f"TensorRT's log is in {path}")
+        raise
+    finally:
+        if not kept:
+            os.unlink(path)
+
+
+def _build(builder: Environment, job: Mapping[str, Any], options: BuildOptions) -> dict[str, Any]:
     cache = _timing_cache(builder, options)
     request = {
         **job,

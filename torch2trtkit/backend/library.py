@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import platform
 import re
+import runpy
 import threading
 from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import IO, Any
 
 from ..errors import ExportError, summarize
 from . import cuda
@@ -83,7 +87,12 @@ class Library:
         severities = self.trt.ILogger.Severity
 
         class Logger(self.trt.ILogger):  # type: ignore[name-defined]
+            file: IO[str] | None = None
+
             def log(self, severity: Any, message: str) -> None:
+                if self.file is not None:
+                    with suppress(OSError):  # a full disk is no reason to stop the build
+                        self.file.write(f"[{severity.name}] {message}\n")
                 if severity in (severities.INTERNAL_ERROR, severities.ERROR):
                     log.errors.append(message.strip())
                 elif "Skipping tactic" in message:
@@ -93,6 +102,22 @@ class Library:
 
         self.logger = Logger()
         self.trt.init_libnvinfer_plugins(self.logger, "")
+        self._plugins: dict[str, Any] = {}
+
+    def load_plugins(self, paths: Iterable[str]) -> None:
+        """A library registers its plugins as it loads, or else gives them to the registry on request."""
+        for path in (path for path in paths if path not in self._plugins):
+            try:
+                loaded = runpy.run_path(path) if path.endswith(".py") else ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+            except Exception as error:
+                raise ExportError(
+                    f"the plugin library {path} cannot be loaded.",
+                    summarize(error),
+                    remedy="Check its path, and that it was built for this TensorRT.",
+                ) from error
+            if hasattr(loaded, "getCreators") or hasattr(loaded, "getPluginCreators"):
+                self.trt.get_plugin_registry().load_library(path)
+            self._plugins[path] = loaded
 
     def environment(self, device: int = 0) -> Environment:
         return Environment(self.package, self.trt.__version__, _system(), *cuda.describe(device))

@@ -18,7 +18,7 @@ from typing import IO, Any
 
 from ..errors import ExportError
 from .builder import LESS_MEMORY
-from .options import BuildOptions
+from .options import BuildOptions, plugin_paths
 from .progress import Update, silent
 
 # Imports this package alone. Putting its parent folder on the path would hand another Python our numpy as well.
@@ -54,7 +54,7 @@ def ask(request: Mapping[str, Any], options: BuildOptions, update: Update = sile
         assert process.stdin is not None
         try:
             with contextlib.suppress(OSError):  # it has died already, which is reported below
-                process.stdin.write(json.dumps(request).encode() + b"\n")
+                process.stdin.write(json.dumps({**request, "plugins": plugin_paths(options.plugins)}).encode() + b"\n")
                 process.stdin.flush()
             answer = _await(process, options.time_limit, update)
             if answer is None:

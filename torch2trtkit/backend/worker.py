@@ -36,6 +36,8 @@ def main() -> None:
             print(json.dumps(message), file=answers, flush=True)
 
     try:
+        if request["task"] != "probe":
+            _set_up(library.load(request["package"]), request)
         if request["task"] == "probe":
             send(result=_probe(request["package"]))
         elif request["task"] == "build":
@@ -55,6 +57,12 @@ def main() -> None:
         )
     sys.stdout.flush()
     os._exit(0)  # TensorRT's destructors can crash or hang at interpreter exit
+
+
+def _set_up(loaded: library.Library, request: Mapping[str, Any]) -> None:
+    if "log" in request:  # by lines, so that it outlasts a crash
+        loaded.logger.file = open(request["log"], "a", buffering=1, encoding="utf-8", errors="replace")  # noqa: SIM115
+    loaded.load_plugins(request["plugins"])
 
 
 def _exit_with_parent() -> None:

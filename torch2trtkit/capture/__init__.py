@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from functools import partial
 
 import torch
 from torch import nn
@@ -10,29 +11,29 @@ from torch import nn
 from .. import source
 from ..errors import ExportError, summarize
 from ..shapes import ShapeSpace, Sizes
+from ..targets import Target
 from ..verify.inputs import InputMaker
-from .baked import Doubt, settle
+from .baked import settle
+from .branches import alternatives
 from .examples import Examples, Tensors
 from .model import borrowed, copies
+from .strides import stride_by_trial
 from .ties import tie_by_trial, twins
-from .trace import Trace, Tracer
+from .trace import Captured, Trace, Tracer
 
 
-@dataclass(frozen=True)
-class Captured:
-    trace: Trace
-    space: ShapeSpace
-    """The space that was asked for, with the axes tied that the model needs equal."""
-    doubts: list[Doubt]
+def capture(
+    model: nn.Module, examples: Examples, space: ShapeSpace, target: Target, opset: int, unstated: Collection[str] = ()
+) -> list[Captured]:
+    """The graphs that may be right, the best first. `unstated` are the axes whose ranges come from the samples.
 
-
-def capture(model: nn.Module, examples: Examples, space: ShapeSpace, opset: int) -> Captured:
-    """Captures on the CPU, so that the graph does not depend on the device, unless the model runs only on its own."""
+    Captures on the CPU, so that the graph does not depend on the device, unless the model runs only on its own.
+    """
     on_cpu = _failure(model, examples, copies(examples.inputs[0], "cpu"), on_cpu=True) is None
     if not on_cpu and (error := _failure(model, examples, copies(examples.inputs[0], None), on_cpu=False)):
         raise ExportError(
             "the model fails on the example in PyTorch.",
-            source.of_exception(error),
+            source.of_exception(error, model),
             summarize(error),
             remedy="Check that model.eval()(*args, **kwargs) runs.",
         ) from error
@@ -49,42 +50,42 @@ def capture(model: nn.Module, examples: Examples, space: ShapeSpace, opset: int)
         apart = {name for name, _ in space.places(first)}.isdisjoint(name for name, _ in space.places(second))
         return twins(space, seen, first, second) and (apart or len({sizes[first] for sizes in seen}) > 1)
 
+    def runs(sizes: Sizes, within: ShapeSpace = space) -> bool:
+        return _failure(model, examples, maker.varied(within.shapes(sizes)), on_cpu) is None
+
+    if on_cpu:  # a trial that indexes out of bounds on a GPU would end the process's use of it
+        space = stride_by_trial(space, unstated, seen, runs)
     traced = _sizes_to_trace(space, seen[0])
-    tracer = Tracer(model, examples.signature, space, opset)
+    tracer = Tracer(model, examples.signature, space, target, opset)
 
-    def attempt(strict: bool) -> Captured:
+    def trace_at(sizes: Sizes, strict: bool = False) -> Trace:
         with borrowed(model, on_cpu=on_cpu):
-            trace = tracer.trace(inputs_at(traced), strict=strict)
-        return Captured(trace, *settle(trace.guards, space, can_tie))
+            return tracer.trace(inputs_at(sizes), strict=strict)
 
+    def settled(trace: Trace) -> list[Captured]:
+        captured = Captured(trace, *settle(trace.guards, space, can_tie))
+        tied = tie_by_trial(captured.space, seen, partial(runs, within=captured.space)) if on_cpu else captured.space
+        return [Captured(trace, *settle(trace.guards, tied, can_tie)) if tied != captured.space else captured]
+
+    first = None
     try:
-        captured = attempt(strict=False)
+        return settled(first := trace_at(traced))
     except ExportError as refusal:
         changed = [f"{space.describe(axis)} = {size}" for axis, size in traced.items() if size != seen[0][axis]]
         if changed and on_cpu and (error := _failure(model, examples, inputs_at(traced), on_cpu)):
             raise ExportError(
                 f"the model fails in PyTorch at {', '.join(changed)}, so that axis cannot be dynamic.",
-                source.of_exception(error),
+                source.of_exception(error, model),
                 summarize(error),
                 remedy="Take the size from x.shape instead of writing it into the model.",
             ) from error
-        if not tracer.knows_result:
-            raise
+        if first and (found := alternatives(first, space, can_tie, trace_at, traced, "If" not in target.missing)):
+            return found
         try:
             # Python's int() and len() force a size to a constant, unless Dynamo reads the bytecode.
-            captured = attempt(strict=True)
+            return settled(trace_at(traced, strict=True))
         except ExportError:
             raise refusal from refusal.__cause__
-    if not on_cpu:
-        return captured  # a trial that indexes out of bounds on a GPU would end the process's use of it
-
-    def runs(sizes: Sizes) -> bool:
-        return _failure(model, examples, maker.varied(captured.space.shapes(sizes)), on_cpu) is None
-
-    tied = tie_by_trial(captured.space, seen, runs)
-    return (
-        Captured(captured.trace, *settle(captured.trace.guards, tied, can_tie)) if tied != captured.space else captured
-    )
 
 
 def _sizes_to_trace(space: ShapeSpace, example: Sizes) -> Sizes:

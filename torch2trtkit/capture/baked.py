@@ -12,6 +12,7 @@ from ..errors import ExportError
 from ..shapes import ShapeSpace, Sizes
 from .guards import Guard
 
+CanTie = Callable[[str, str], bool]
 _GRID_LIMIT = 20_000
 """A guard is evaluated at every combination of its axes' sizes up to this many, and at this many of them beyond."""
 
@@ -26,26 +27,28 @@ class Doubt:
     """The smallest sizes at which it fails, for its own axes only."""
 
 
-def settle(
-    guards: list[Guard], space: ShapeSpace, can_tie: Callable[[str, str], bool]
-) -> tuple[ShapeSpace, list[Doubt]]:
+def tie(guards: list[Guard], space: ShapeSpace, can_tie: CanTie) -> ShapeSpace:
+    for guard in guards:
+        for kept, dropped in itertools.combinations(_axes(guard, space), 2):
+            if {kept, dropped} <= set(space.axes) and can_tie(kept, dropped) and is_baked(guard, space):
+                tied = space.tie(kept, dropped)
+                if not is_baked(guard, tied):
+                    space = tied
+    return space
+
+
+def settle(guards: list[Guard], space: ShapeSpace, can_tie: CanTie | None = None) -> tuple[ShapeSpace, list[Doubt]]:
     """Ties the axes that the guards need equal, and raises for a size or a branch that is baked in.
 
     Two kinds of failing guard are only doubts: an inequality inside one of torch's operators, which mostly picks a
     kernel or a memory layout, and a test for size 1, which libraries use for shortcuts with the same result.
     """
+    space, doubts = tie(guards, space, can_tie) if can_tie else space, []
     for guard in guards:
-        for kept, dropped in itertools.combinations(_axes(guard, space), 2):
-            if {kept, dropped} <= set(space.axes) and can_tie(kept, dropped) and _is_baked(guard, space):
-                tied = space.tie(kept, dropped)
-                if not _is_baked(guard, tied):
-                    space = tied
-    doubts = []
-    for guard in guards:
-        if _is_baked(guard, space):
+        if is_baked(guard, space):
             raise _refusal(guard, space)
         for profile in range(len(space.profiles)):
-            if sizes := next(_failures(guard, space, profile), None):
+            if sizes := next(failures(guard, space, profile), None):
                 doubts.append(Doubt(guard, profile, sizes))
     return space, doubts
 
@@ -54,7 +57,8 @@ def _axes(guard: Guard, space: ShapeSpace) -> list[str]:
     return [axis for axis in space.axes if set(space.places(axis)) & set(guard.places)]
 
 
-def _failures(guard: Guard, space: ShapeSpace, profile: int) -> Iterator[Sizes]:
+def failures(guard: Guard, space: ShapeSpace, profile: int) -> Iterator[Sizes]:
+    """The sizes of its own axes at which `guard` is false."""
     axes = _axes(guard, space)
     ranges = [space.values(axis, profile) for axis in axes]
     points: Iterator[tuple[int, ...]] = itertools.product(*ranges)
@@ -76,13 +80,13 @@ def _baked_at(guard: Guard, space: ShapeSpace) -> Sizes | None:
     if not (guard.by_model or guard.equality):
         return None
     for profile in range(len(space.profiles)):
-        for sizes in _failures(guard, space, profile):
+        for sizes in failures(guard, space, profile):
             if guard.equality or 1 not in sizes.values():
                 return sizes
     return None
 
 
-def _is_baked(guard: Guard, space: ShapeSpace) -> bool:
+def is_baked(guard: Guard, space: ShapeSpace) -> bool:
     return _baked_at(guard, space) is not None
 
 

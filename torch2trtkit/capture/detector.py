@@ -20,6 +20,7 @@ from ..modules.detection import is_detector
 from ..modules.detection.results import by_size, stacked
 from ..passes.resized import LARGEST_SIDE, compute_resized
 from ..shapes import Shapes, ShapeSpace
+from ..targets import Target
 from . import Captured, capture
 from .baked import settle
 from .examples import Examples, read_examples
@@ -128,7 +129,7 @@ def describe_detector(detector: Any) -> DetectorSpec:
     return DetectorSpec(list(detector.keys), *thresholds, *(int(getattr(detector, name)) for name in _LIMITS))
 
 
-def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, opset: int) -> Captured:
+def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, target: Target, opset: int) -> Captured:
     """`detector` has its replacements in place.
 
     The resized size is traced as the shape of a second input, which a pass then computes from the first.
@@ -140,7 +141,7 @@ def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, opset
         )
     transform, images = detector.transform, examples.inputs[0]["images"]
     if transform.fixed_size is not None or (isinstance(height, int) and isinstance(width, int)):
-        return capture(_Batched(detector), examples, space, opset)
+        return capture(_Batched(detector), examples, space, target, opset)[-1]
 
     corners = [
         space.shapes(space.corner(p, end))["images"] for p in range(len(space.profiles)) for end in ("min", "max")
@@ -163,7 +164,7 @@ def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, opset
         space.multiples | extra.multiples,
     )
     root = _Batched(detector, _most_cells(detector, images, max(tall[0], wide[1]) + 1))
-    captured = capture(root, read_examples(root, (images, resized), None, ()), extended, opset)
+    captured = capture(root, read_examples(root, (images, resized), None, ()), extended, target, opset)[-1]
     compute_resized(captured.trace.model, transform.min_size[-1], transform.max_size, sides)
 
     def on_images(guard: Guard) -> Guard:
@@ -173,7 +174,7 @@ def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, opset
         return replace(guard, places=(*guard.places, ("images", 2), ("images", 3)), holds=holds)
 
     doubted = list(dict.fromkeys(doubt.guard for doubt in captured.doubts))
-    return Captured(captured.trace, *settle(list(map(on_images, doubted)), space, lambda *axes: False))
+    return Captured(captured.trace, *settle(list(map(on_images, doubted)), space))
 
 
 def _most_cells(detector: Any, like: Tensor, longest: int) -> dict[str, int]:

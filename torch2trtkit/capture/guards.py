@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -20,11 +20,12 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from .. import source
 from ..shapes import Shapes, ShapeSpace
+from .float_sizes import is_float
 
 _Places = Mapping[sympy.Symbol, tuple[str, int]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Guard:
     text: str
     """The condition, such as "x.shape[0] == 2"."""
@@ -35,13 +36,17 @@ class Guard:
     """Whether the model's own code tested the size, rather than an operator inside torch."""
     equality: bool
     """Whether it equates sizes, other than to ask if a tensor is contiguous."""
+    forced: bool = False
+    """Whether it comes from int(), range() or the like, rather than from a test."""
+    expression: Any = None
+    symbols: _Places = field(default_factory=dict)
 
     def __str__(self) -> str:
         return "\n".join(filter(None, [self.line, f"the graph assumes {self.text}"]))
 
 
-def read_guards(program: ExportedProgram, decomposed: ExportedProgram, space: ShapeSpace) -> list[Guard]:
-    """The guards of a program and of its translation, which share one shape environment."""
+def read_guards(program: ExportedProgram, in_floats: Iterable[torch.fx.Node], space: ShapeSpace) -> list[Guard]:
+    """The guards of a program and of its translation, which computes the sizes `in_floats` in single precision."""
     fakes = [node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
     places: dict[sympy.Symbol, tuple[str, int]] = {}
     guards = []
@@ -71,10 +76,13 @@ def read_guards(program: ExportedProgram, decomposed: ExportedProgram, space: Sh
             lines.get(expression),
             by_model,
             isinstance(expression, sympy.Eq) and frozenset(expression.args) not in layouts,
+            expression in getattr(environment.guards, "forced", ()),
+            expression,
+            places,
         )
         for expression, by_model in dict.fromkeys(guards)
         if _on_inputs(expression, places)
-    ] + list(_float_sizes(decomposed, places))
+    ] + list(_float_sizes(in_floats, places))
 
 
 def _by_model(location: Any) -> bool:
@@ -112,15 +120,12 @@ def _evaluator(expression: sympy.Basic, places: _Places) -> Callable[[Shapes], A
     return evaluate
 
 
-def _float_sizes(program: ExportedProgram, places: _Places) -> Iterator[Guard]:
+def _float_sizes(nodes: Iterable[torch.fx.Node], places: _Places) -> Iterator[Guard]:
     """Python computes int(size * 0.7) in double precision and the graph in single, which differ at some sizes."""
 
     @cache
     def exact(node: torch.fx.Node) -> Callable[[Shapes], Any]:
         return _evaluator(node.meta["val"].node.expr, places)
-
-    def is_float(node: Any) -> bool:
-        return isinstance(node, torch.fx.Node) and isinstance(node.meta.get("val"), torch.SymFloat)
 
     def in_single(node: Any, shapes: Shapes) -> Any:
         if not is_float(node):
@@ -142,7 +147,6 @@ def _float_sizes(program: ExportedProgram, places: _Places) -> Iterator[Guard]:
             equality=False,
         )
 
-    for node in program.graph.nodes:
-        value = node.meta.get("val")
-        if isinstance(value, torch.SymInt) and any(map(is_float, node.args)) and _on_inputs(value.node.expr, places):
-            yield guard(node, value.node.expr)
+    for node in nodes:
+        if _on_inputs(expression := node.meta["val"].node.expr, places):
+            yield guard(node, expression)

@@ -5,11 +5,13 @@ Left to itself torch keeps only frames called `forward` for a node, and only its
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import sympy
 import torch
+from torch.fx import traceback as fx_traceback
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import TorchFunctionMode
 
@@ -32,7 +34,7 @@ class NodeLines(TorchFunctionMode):
         nodes: Any = mode.tracer.graph.nodes if mode else ()
         before = len(nodes)
         result = func(*args, **(kwargs or {}))
-        if len(nodes) > before and (frames := source.model_stack(hooks=__file__)):
+        if len(nodes) > before and (frames := source.model_stack()):
             for _, node in zip(range(len(nodes) - before), reversed(nodes)):
                 node.meta["stack_trace"] = source.format_trace(frames)
         return result
@@ -44,6 +46,8 @@ class GuardLines(list[Any]):
     def __init__(self, guards: list[Any]) -> None:
         super().__init__(guards)
         self.lines: dict[sympy.Basic, str | None] = {}
+        self.forced: set[sympy.Basic] = set()
+        """The guards by which a size became a Python number."""
         self.layouts: set[frozenset[sympy.Basic]] = set()
         """The two sides of each equality by which an operator may choose between a view and a copy."""
 
@@ -60,7 +64,15 @@ class GuardLines(list[Any]):
                 self.layouts.add(frozenset((stride, sympy.Mul(*sizes[axis + 1 :]))))
 
     def append(self, guard: Any) -> None:
-        self.lines.setdefault(guard.expr, source.describe(source.model_stack(hooks=__file__)))
+        mode, meta = get_proxy_mode(), fx_traceback.get_current_meta()
+        if frames := source.model_stack():
+            module = source.innermost_module(getattr(mode and mode.tracer, "module_stack", None))
+            line = source.in_module(source.describe(frames), module)
+        else:  # the captured program is being decomposed
+            line = source.of_meta(meta) if meta.get("stack_trace") else None
+        self.lines.setdefault(guard.expr, line)
+        if any(frame.f_code.co_name in ("guard_int", "guard_float") for frame, _ in traceback.walk_stack(None)):
+            self.forced.add(guard.expr)
         super().append(guard)
 
 

@@ -6,7 +6,6 @@ import contextlib
 import io
 import logging
 import operator
-import traceback
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,16 +16,25 @@ import onnx_ir as ir
 import torch
 import torch.fx.experimental._config as shape_config
 from torch import nn
+from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .. import nesting, source
 from ..errors import ExportError, summarize
+from ..rewrites.bounds import Bounds
+from ..rewrites.rules import Context
 from ..shapes import ShapeSpace, TensorSpec
 from ..signature import Signature
+from ..targets import Target
+from .baked import Doubt
+from .checks import Checks
 from .examples import Tensors, dtype_name
+from .float_sizes import rounding_nodes, write_in_integers
 from .guards import Guard, read_guards
 from .lines import GuardLines, NodeLines
-from .translations import TRANSLATIONS
+from .model import borrowed, copies
+from .overrides import overridden
+from .translate import translate
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,17 @@ class Trace:
     result: nesting.Layout
     outputs: tuple[TensorSpec, ...]
     guards: list[Guard]
+    problems: list[str]
+    """The lines that could not be translated, each with the reason."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Captured:
+    trace: Trace
+    space: ShapeSpace
+    """The space that was asked for, with the ties and the strides that the model needs."""
+    doubts: list[Doubt]
 
 
 class _Flat(nn.Module):
@@ -54,10 +73,10 @@ class _Flat(nn.Module):
         for (name, index), *others in self.ties:
             for other, other_index in others:
                 torch._check(inputs[name].shape[index] == inputs[other].shape[other_index])
-        if self.result is None:
+        if self.result is None and is_fake(tensors[0]):
             with NodeLines(GuardLines.attach(tensors[0])):
                 value = self.signature.call(self.model, inputs)
-        else:  # a strict trace, in which Dynamo keeps whole stacks
+        else:  # a strict trace, in which Dynamo keeps whole stacks, or the run before it
             value = self.signature.call(self.model, inputs)
         result = self.result or nesting.describe(value, "output", set(self.names), root=True)
         outputs = nesting.flatten(result, value, "output", {})
@@ -69,51 +88,52 @@ class _Flat(nn.Module):
 class Tracer:
     """Captures one model. A strict trace reuses what an earlier, non-strict one learned about the result."""
 
-    def __init__(self, model: nn.Module, signature: Signature, space: ShapeSpace, opset: int) -> None:
-        self._model, self._signature, self._space, self._opset = model, signature, space, opset
+    def __init__(self, model: nn.Module, signature: Signature, space: ShapeSpace, target: Target, opset: int) -> None:
+        self._model, self._signature, self._space, self._target, self._opset = model, signature, space, target, opset
         self._learned: dict[str, Any] = {}
-
-    @property
-    def knows_result(self) -> bool:
-        return bool(self._learned)
+        self._checks = Checks()
 
     def trace(self, inputs: Tensors, *, strict: bool) -> Trace:
         if not strict:
             self._learned.clear()
-        flat = _Flat(self._model, self._signature, self._space, self._learned)
+        elif not self._learned:
+            with borrowed(self._model):
+                self._flat()(*copies(inputs, None).values())
+        # Without backed_size_oblivious torch assumes that no size is 1, and records no guard for a test of that.
+        with _quiet(), _floored_pooling(), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+            program = self._export(inputs, strict)
+            if not self._learned["dtypes"]:
+                raise ExportError("the model returns no tensor.", remedy="Return the tensors that the engine is for.")
+            context = Context(self._target, self._opset, Bounds(program, self._space))
+            model, decomposed = translate(program, context)
+            exact = write_in_integers(model, decomposed, context.bounds)
+        outputs = tuple(
+            TensorSpec(name, dtype, tuple(size if isinstance(size, int) else None for size in value.shape or ()))
+            for (name, dtype), value in zip(self._learned["dtypes"].items(), model.graph.outputs, strict=True)
+        )
+        guards = read_guards(program, [node for node in rounding_nodes(decomposed) if node not in exact], self._space)
+        return Trace(model, self._learned["result"], outputs, guards, context.problems, self._checks.notes)
+
+    def _flat(self) -> _Flat:
+        return _Flat(self._model, self._signature, self._space, self._learned)
+
+    def _export(self, inputs: Tensors, strict: bool) -> torch.export.ExportedProgram:
         dynamic = tuple(
             {index: torch.export.Dim.AUTO for index, size in enumerate(spec.shape) if isinstance(size, str)}
             for spec in self._space.inputs
         )
-        # Without backed_size_oblivious torch assumes that no size is 1, and records no guard for a test of that.
-        with _quiet(), _floored_pooling(), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-            try:
-                program = torch.export.export(flat, tuple(inputs.values()), dynamic_shapes=(dynamic,), strict=strict)
-            except ExportError:
-                raise
-            except Exception as error:
-                raise _capture_error(error) from error
-            if not self._learned["dtypes"]:
-                raise ExportError("the model returns no tensor.", remedy="Return the tensors that the engine is for.")
-            try:
-                translated = torch.onnx.export(
-                    program,
-                    opset_version=self._opset,
-                    custom_translation_table=TRANSLATIONS,
-                    optimize=False,
-                    verbose=False,
-                )
-            except Exception as error:
-                raise _translation_error(error) from error
-        assert translated is not None and translated.exported_program is not None
-        outputs = tuple(
-            TensorSpec(name, dtype, tuple(size if isinstance(size, int) else None for size in value.shape or ()))
-            for (name, dtype), value in zip(
-                self._learned["dtypes"].items(), translated.model.graph.outputs, strict=True
-            )
-        )
-        guards = read_guards(program, translated.exported_program, self._space)
-        return Trace(translated.model, self._learned["result"], outputs, guards)
+        while True:
+            with contextlib.ExitStack() as stack:
+                for context in () if strict else (borrowed(self._model), overridden(), self._checks.answered()):
+                    stack.enter_context(context)
+                try:
+                    tensors = tuple(inputs.values())
+                    return torch.export.export(self._flat(), tensors, dynamic_shapes=(dynamic,), strict=strict)
+                except ExportError:
+                    raise
+                except Exception as error:
+                    if strict or not self._checks.reconsider(error):
+                        raise _capture_error(error, self._model) from error
 
 
 @contextlib.contextmanager
@@ -134,34 +154,16 @@ def _floored_pooling() -> contextlib.AbstractContextManager[Any]:
     return mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv, create=True)
 
 
-def _capture_error(error: Exception) -> ExportError:
+def _capture_error(error: Exception, model: nn.Module) -> ExportError:
     if isinstance(error, GuardOnDataDependentSymNode):
         return ExportError(
             "the model uses a tensor's value in Python, to branch or as a size, and an engine cannot follow that.",
-            source.of_exception(error),
+            source.of_exception(error, model),
             remedy="Compute both sides and choose with torch.where, or move that line out of the model.",
         )
     return ExportError(
         "torch.export cannot capture the model.",
-        source.of_exception(error),
+        source.of_exception(error, model),
         summarize(error),
         remedy="Write that line with torch operators on tensors, or move it out of the model.",
-    )
-
-
-def _translation_error(error: BaseException) -> ExportError:
-    node = None
-    while True:
-        # torch's errors do not carry the node that they are about, but the frames that raised them do.
-        for frame, _ in traceback.walk_tb(error.__traceback__):
-            found = (frame.f_locals.get(name) for name in ("node", "n"))
-            node = next((value for value in found if isinstance(value, torch.fx.Node)), node)
-        if error.__cause__ is None:
-            break
-        error = error.__cause__
-    return ExportError(
-        f"{node.target if node else 'the model'} cannot be translated to ONNX.",
-        source.of_trace(node.meta.get("stack_trace")) if node else None,
-        summarize(error),
-        remedy="Write that line with other operators, or move it out of the model.",
     )

@@ -1,15 +1,19 @@
 """ONNX forms of the operators that torch does not know, or gets wrong."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import onnxscript
 import torch
 from onnx.defs import OpSchema
 
-from ..modules import nms  # noqa: F401  (registers the operator)
+from .. import extend, rewrites  # noqa: F401  (these register the operators)
+from ..modules import nms  # noqa: F401
 from ..modules.detection import operators  # noqa: F401
 from ..nms import DOMAIN
+from ..passes import plugins
+from . import recurrent
 from .attention import attention
 
 _KINDS = OpSchema.AttrType
@@ -24,17 +28,19 @@ _SETTINGS = {
 }
 
 
-def _placeholder(name: str, inputs: dict[str, str], outputs: int, attributes: dict[str, Any]) -> Any:
+def _placeholder(
+    name: str, inputs: dict[str, str], outputs: int, attributes: dict[str, Any], domain: str = DOMAIN
+) -> Any:
     schema = OpSchema(
         name,
-        DOMAIN,
+        domain,
         1,
         inputs=[OpSchema.FormalParameter(key, key) for key in inputs],
         outputs=[OpSchema.FormalParameter(f"output{number}", "any") for number in range(outputs)],
         type_constraints=[(key, [f"tensor({dtype})"], "") for key, dtype in {**inputs, "any": "float"}.items()],
         attributes=[OpSchema.Attribute(key, kind) for key, kind in attributes.items()],
     )
-    return onnxscript.values.Op(onnxscript.values.Opset(DOMAIN, 1), name, schema)
+    return onnxscript.values.Op(onnxscript.values.Opset(domain, 1), name, schema)
 
 
 _NMS = _placeholder("NMS", {"boxes": "float", "scores": "float"}, 5, _SETTINGS)
@@ -44,6 +50,7 @@ _SUPPRESS = _placeholder(
     2,
     {"iou_threshold": _KINDS.STRING, "by_class": _KINDS.INT, "rounds": _KINDS.INT},
 )
+_GREEDY = _placeholder("Greedy", {"hits": "bool", "valid": "bool"}, 1, {})
 _FAKE_QUANTIZE = _placeholder(
     "FakeQuantize",
     {"x": "float", "scale": "float", "zero_point": "float"},
@@ -80,6 +87,17 @@ def _suppress(
     return _SUPPRESS(boxes, classes, valid, iou_threshold=repr(iou_threshold), by_class=by_class, rounds=rounds)
 
 
+def _greedy(hits: onnxscript.BOOL, valid: onnxscript.BOOL) -> Any:
+    return _GREEDY(hits, valid)
+
+
+def _plugin(inputs: Sequence[onnxscript.FLOAT], results: Sequence[onnxscript.FLOAT], call: str) -> Any:
+    names = {f"input{number}": "float" for number in range(len(inputs) + len(results))}
+    node = _placeholder("Plugin", names, len(results), {"call": _KINDS.STRING}, plugins.DOMAIN)
+    outputs = node(*inputs, *results, call=call)
+    return outputs if len(results) > 1 else [outputs]
+
+
 def _per_channel(
     x: onnxscript.FLOAT, scale: onnxscript.FLOAT, zero_point: onnxscript.INT32, axis: int, low: int, high: int
 ) -> Any:
@@ -98,6 +116,12 @@ def _per_tensor_numbers(x: onnxscript.FLOAT, scale: float, zero_point: int, low:
 
 def _quotient(dividend: onnxscript.INT64, divisor: onnxscript.INT64) -> Any:
     return onnxscript.opset18.Div(dividend, divisor)
+
+
+def _count(x: onnxscript.FLOAT) -> Any:
+    op: Any = onnxscript.opset18
+    sizes = [op.Squeeze(op.Shape(x, start=axis, end=axis + 1)) for axis in range(len(x.shape or ()))]
+    return reduce(op.Mul, sizes, op.Constant(value_int=1))
 
 
 def _joined(parts: Sequence[onnxscript.FLOAT], length: int) -> Any:
@@ -119,6 +143,10 @@ TRANSLATIONS: dict[Callable[..., Any], Any] = {
     torch.ops.aten.fake_quantize_per_tensor_affine.default: _per_tensor_numbers,
     torch.ops.aten.fake_quantize_per_tensor_affine.tensor_qparams: _per_tensor,
     torch.ops.aten.scaled_dot_product_attention.default: attention,
+    torch.ops.aten.sym_numel.default: _count,
+    torch.ops.torch2trtkit.greedy.default: _greedy,
+    torch.ops.torch2trtkit.plugin.default: _plugin,
+    torch.ops.torch2trtkit.recurrent.default: recurrent.layer,
     torch.ops.torch2trtkit.joined.default: _joined,
     torch.ops.torch2trtkit.nms.default: _nms,
     torch.ops.torch2trtkit.quotient.default: _quotient,

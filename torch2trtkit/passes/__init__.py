@@ -2,25 +2,56 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxscript import optimizer
 
+from .. import source
+from ..errors import ExportError, summarize
 from ..targets import EXPORTER_OPSET, Target, ir_version
-from . import sizes
+from . import plugins, sizes
 from .decompose import decompose
 from .defaults import state_defaults
 from .downgrade import downgrade
-from .limits import check_limits, check_sizes
+from .limits import beyond_limits, check_sizes, refuse
+from .nonzero import spell_out_nonzero
 from .old_parsers import narrow_constants, restrict
 from .simplify import simplify, tidy
+from .small_integers import SMALL, widen_integers
 
 
-def lower(model: ir.Model, target: Target, opset: int) -> None:
-    """Rewrites a float32 graph into one that `target` reads correctly at `opset`, or raises."""
+def lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str] = ()) -> None:
+    """Rewrites a float32 graph into one that `target` reads correctly at `opset`, or raises.
+
+    `problems` are those that capture found, which are reported with the rest.
+    """
+    try:
+        _lower(model, target, opset, problems)
+    except ExportError:
+        raise
+    except Exception as error:
+        refuse(problems, target)  # the gaps that they left are the likely cause
+        raise ExportError(
+            f"the graph could not be rewritten for {target}.",
+            source.of_message(model.graph, str(error)),
+            summarize(error),
+            remedy="Write that line with other operators, or move it out of the model.",
+        ) from error
+
+
+def _lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str]) -> None:
     sizes.floor_size_divisions(model)
     simplify(model)
-    check_limits(model, target, opset)
+    if "NonZero" in target.missing and target.sizes_from_data:
+        spell_out_nonzero(model)
+    refuse([*problems, *beyond_limits(plugins.for_tensorrt(model), target, opset)], target)
+    if any(
+        value.dtype in SMALL for node in model.graph.all_nodes() for value in (*node.inputs, *node.outputs) if value
+    ):
+        _settle(model)
+        widen_integers(model)
     sizes.spell_out_size_arithmetic(model)
     decompose(model, opset, target.decomposed)
     state_defaults(model)
@@ -32,6 +63,7 @@ def lower(model: ir.Model, target: Target, opset: int) -> None:
         downgrade(model, opset, target.outdated)
     model.ir_version = ir_version(opset)
     _settle(model)
+    plugins.define(model)
     if not target.buildable:  # no builder will be there to say so
         narrow_constants(model)
         check_sizes(model, target)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 import onnx_ir as ir
 
 from .. import source
@@ -12,20 +15,21 @@ from .edit import attribute, constant, operand
 from .sizes import beyond_integer_arithmetic
 
 
-def check_limits(model: ir.Model, target: Target, opset: int) -> None:
+def beyond_limits(model: ir.Model, target: Target, opset: int) -> Iterator[str]:
     for value in (*model.graph.inputs, *model.graph.outputs):
         if value.dtype == ir.DataType.UINT8 and not target.uint8:
             raise ExportError(f"{target} has no uint8 inputs or outputs.", remedy="Export the model on floats.")
-    problems = dict.fromkeys(
-        f"{source.of_node(node)}\n  {node.op_type} {problem}"
-        for node in model.graph.all_nodes()
-        if (problem := _problem(node, target, opset))
-    )
+    for node in model.graph.all_nodes():
+        if problem := _problem(node, target, opset):
+            yield f"{source.of_node(node)}\n  {node.op_type} {problem}"
+
+
+def refuse(problems: Sequence[str], target: Target) -> None:
     if problems:
         raise ExportError(
             f"the model needs operators that {target} cannot run correctly.",
-            *problems,
-            remedy="Write these lines with other operators, or move them out of the model.",
+            *dict.fromkeys(problems),
+            remedy="Write these lines with other operators, move them out of the model, or use register_translation.",
         )
 
 
@@ -38,10 +42,17 @@ def check_sizes(model: ir.Model, target: Target) -> None:
         )
 
 
+def _needs_int64(value: ir.Value | None) -> bool:
+    array = constant(value) if value is not None and value.dtype == ir.DataType.INT64 else None
+    return array is not None and not np.array_equal(array, array.astype(np.int32))
+
+
 def _problem(node: ir.Node, target: Target, opset: int) -> str | None:
     op = node.op_type
     if op in target.missing:
         return "is not supported"
+    if not target.int64 and op in ("Add", "Div", "Equal", "Mod", "Mul", "Sub") and any(map(_needs_int64, node.inputs)):
+        return "has a constant beyond int32, and there is no int64"
     if op.startswith("Random"):
         return "gives random values, which cannot be verified"
     if (

@@ -163,12 +163,22 @@ def _flag(op: Builder, condition: ir.Value, dtype: ir.DataType | None) -> ir.Val
     return flag if node.op_type.endswith("OrEqual") else op("Sub", one, flag)
 
 
+def _used_as_sizes(model: ir.Model) -> list[ir.Value | None]:
+    nodes = model.graph.all_nodes()
+    return [edit.argument(node, index) for node in nodes for index in _SIZE_INPUTS.get(node.op_type, ())]
+
+
+def has_sizes_from_data(model: ir.Model) -> bool:
+    live = set(model.graph.inputs)
+    for node in model.graph.all_nodes():
+        if node.op_type not in ("Shape", "Size") and not live.isdisjoint(node.inputs):
+            live.update(node.outputs)
+    return not live.isdisjoint(_used_as_sizes(model))
+
+
 def beyond_integer_arithmetic(model: ir.Model) -> Iterator[ir.Node]:
     """The nodes that help to compute a size with anything but integers and the basic operators."""
-    pending = [
-        edit.argument(node, index) for node in model.graph.all_nodes() for index in _SIZE_INPUTS.get(node.op_type, ())
-    ]
-    seen = set()
+    pending, seen = _used_as_sizes(model), set()
     while pending:
         value = pending.pop()
         node = value.producer() if value is not None else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +13,8 @@ from torch import nn
 
 from .. import targets
 from ..backend import cuda
-from ..backend.library import require_runnable
+from ..backend.library import load, require_runnable
+from ..backend.options import plugin_paths
 from ..backend.plan import Plan
 from ..errors import ExportError
 from ..files import Files, PathLike
@@ -29,7 +30,12 @@ together may take this many bytes."""
 
 
 def load_engine(
-    path: PathLike, *, device: torch.device | str | int | None = None, max_graphs: int = 8, on_limit: OnLimit = "raise"
+    path: PathLike,
+    *,
+    device: torch.device | str | int | None = None,
+    max_graphs: int = 8,
+    on_limit: OnLimit = "raise",
+    plugins: Sequence[PathLike] = (),
 ) -> nn.Module:
     """The engine at `path` as an nn.Module that is called like the model, from any thread, on the current stream.
 
@@ -39,6 +45,7 @@ def load_engine(
         max_graphs: How many input shapes may have a CUDA graph at one time. With 0, every call is a plain launch.
         on_limit: What a call does when NMS hits a limit: "raise", "warn" or "ignore". Only the last lets it return
             without waiting for the GPU.
+        plugins: The plugin libraries that the engine was built with. A manifest is never allowed to load code.
     """
     if not isinstance(max_graphs, int) or max_graphs < 0:
         raise ExportError(f"`max_graphs` is {max_graphs!r}, but must be a whole number, 0 or more.")
@@ -65,6 +72,7 @@ def load_engine(
     if manifest.status != "verified":
         warnings.warn(f"{files.main} has never been run; verify_engine checks it on this GPU.", stacklevel=2)
 
+    load(manifest.built_with.package).load_plugins(plugin_paths(plugins))
     open_plan = partial(Plan, blob, manifest.built_with, str(files.main), index)
     with torch.cuda.device(index):
         cuda.activate(index)

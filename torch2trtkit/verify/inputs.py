@@ -23,12 +23,12 @@ class InputMaker:
     def resized(self, shapes: Shapes, variant: int = 0) -> Tensors:
         """The values of one example, cropped or repeated to fit."""
         example = self._examples[variant % len(self._examples)]
-        return {name: self._bound(name, _resize(tensor, shapes[name]), shapes) for name, tensor in example.items()}
+        return {name: self._fit(name, _resize(tensor, shapes[name]), shapes) for name, tensor in example.items()}
 
     def varied(self, shapes: Shapes, variant: int = 0) -> Tensors:
         """Other values of the same kind and within the same range."""
         resized = self.resized(shapes, variant)
-        return {name: self._bound(name, self._vary(name, tensor), shapes) for name, tensor in resized.items()}
+        return {name: self._fit(name, self._vary(name, tensor), shapes) for name, tensor in resized.items()}
 
     def _vary(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         seen = torch.cat([example[name].flatten() for example in self._examples[:16]])
@@ -61,7 +61,9 @@ class InputMaker:
                 bounds.append((other, index, min(slack, 1)))
         return bounds
 
-    def _bound(self, name: str, tensor: torch.Tensor, shapes: Shapes) -> torch.Tensor:
+    def _fit(self, name: str, tensor: torch.Tensor, shapes: Shapes) -> torch.Tensor:
+        if (descending := _direction([example[name] for example in self._examples])) is not None:
+            tensor = tensor.sort(descending=descending).values
         for other, index, slack in self._bounds[name]:
             tensor = tensor.clamp(max=shapes[other][index] - slack)
         return tensor
@@ -72,6 +74,16 @@ def _resize(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
         if size != tensor.shape[axis]:
             tensor = tensor.index_select(axis, torch.arange(size) % tensor.shape[axis])
     return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _direction(tensors: Sequence[torch.Tensor]) -> bool | None:
+    """Whether all are sorted down or up along their last axis, as lengths and boundaries may have to be."""
+    if not tensors[0].ndim or tensors[0].is_complex() or all(map(_is_mask, tensors)):
+        return None
+    for descending, follows in ((True, torch.le), (False, torch.ge)):
+        if all(follows(t[..., 1:], t[..., :-1]).all() for t in tensors):
+            return descending if any((t != t[..., :1]).any() for t in tensors) else None
+    return None
 
 
 def _is_mask(tensor: torch.Tensor) -> bool:

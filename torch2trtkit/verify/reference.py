@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -38,7 +40,7 @@ def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nm
         except Exception as error:
             raise ExportError(
                 f"the model fails in PyTorch on {case}.",
-                source.of_exception(error),
+                source.of_exception(error, model),
                 summarize(error),
                 case.clue,
                 remedy="Narrow `dynamic_axes` to the sizes that the model takes, tie equal axes by name, "
@@ -53,7 +55,7 @@ def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nm
         return case
 
     cases = []
-    with borrowed(model):
+    with borrowed(model), ordered_ties():
         for number, point in enumerate(points):
             if point.example is not None:
                 cases.append(run(point, examples.inputs[point.example]))
@@ -72,6 +74,22 @@ def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nm
                 examples.signature.call(root, placed(case))
             recorder.store(case)
     return cases
+
+
+@contextmanager
+def ordered_ties() -> Iterator[None]:
+    """PyTorch leaves open which of equal elements `topk` takes. For the reference it takes the first, as ONNX does."""
+    original = torch.topk
+
+    def topk(input: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, **out: Any) -> Any:
+        result = original(input, k, dim, largest, sorted, **out)
+        if input.ndim and not out:
+            for part, ordered in zip(result, input.sort(dim=dim, descending=largest, stable=True)):
+                part.copy_(ordered.narrow(dim, 0, int(k)))
+        return result
+
+    with mock.patch.object(torch, "topk", topk), mock.patch.object(torch.Tensor, "topk", topk):
+        yield
 
 
 def _arrays(tensors: dict[str, torch.Tensor]) -> Arrays:

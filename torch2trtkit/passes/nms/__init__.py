@@ -13,7 +13,7 @@ from ...nms import DOMAIN, ROLES, NmsSpec
 from ...shapes import TensorSpec
 from ...targets import Target
 from .. import edit
-from . import greedy, plain, plugin
+from . import greedy, loop, plain, plugin
 from .call import Call
 
 
@@ -27,6 +27,7 @@ def lower_nms(
     """
     graph, specs, all_outputs = model.graph, [], list(outputs)
     greedy.write_placeholders(model)
+    loop.write_loops(model)
     nodes = [node for node in graph.all_nodes() if node.domain == DOMAIN]
     if not nodes:
         return [], tuple(outputs)

@@ -1,0 +1,148 @@
+"""Lets a trace pass the model's checks on values: statements that can only raise, warn or print.
+
+A trace has no values, so each test in such a statement is answered with a guess. If the statement then raises, the
+model is traced again with the next combination of answers. The engine has no such check.
+"""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any
+from unittest import mock
+
+from torch.fx.experimental.sym_node import SymNode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+from .. import source
+
+_REPORTING = re.compile(r"print|(\w+\.)*(warn\w*|_?log(ger|ging)?\.(debug|info|error|critical))")
+_MOST_TESTS = 4
+"""In one statement."""
+
+
+def _only_reports(block: list[ast.stmt]) -> bool:
+    return all(
+        isinstance(statement, ast.Assert | ast.Pass)
+        or (isinstance(statement, ast.If) and all(_raises(b) or _only_reports(b) for b in _sides(statement)))
+        or (
+            isinstance(statement, ast.Expr)
+            and isinstance(statement.value, ast.Call)
+            and _REPORTING.fullmatch(ast.unparse(statement.value.func))
+        )
+        for statement in block
+    )
+
+
+def _raises(block: list[ast.stmt]) -> bool:
+    leaves = (ast.Break, ast.Continue, ast.Return)
+    has_way_out = any(isinstance(node, leaves) for statement in block for node in ast.walk(statement))
+    return bool(block) and isinstance(block[-1], ast.Raise) and not has_way_out
+
+
+def _sides(statement: ast.If) -> tuple[list[ast.stmt], list[ast.stmt]]:
+    return statement.body, statement.orelse
+
+
+@lru_cache(maxsize=8)
+def _statements(text: str) -> list[ast.Assert | ast.If]:
+    """The checks in a file, but for those whose exception is caught there."""
+    try:
+        tree = ast.parse(text)
+    except SyntaxError:
+        return []
+    tried = (
+        statement for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers for statement in node.body
+    )
+    caught = {node for statement in tried for node in ast.walk(statement)}
+    return [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Assert | ast.If) and node not in caught
+        if _only_reports([node]) or (isinstance(node, ast.If) and any(map(_raises, _sides(node))))
+    ]
+
+
+@dataclass
+class _Check:
+    statement: ast.Assert | ast.If
+    file: str
+    line: str
+    tests: list[int] = field(default_factory=list)
+    """By their places in the bytecode."""
+    attempt: int = 0
+    """Each bit reverses the first guess for one of them."""
+
+    def answer(self, place: int) -> bool:
+        if place not in self.tests:
+            self.tests.append(place)
+        test = self.statement.test
+        negated = isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not)
+        guess = isinstance(self.statement, ast.Assert) != negated
+        return guess != bool(self.attempt >> self.tests.index(place) & 1)
+
+
+class Checks:
+    def __init__(self) -> None:
+        self._checks: dict[tuple[str, int], _Check] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"the engine does not make this check on values: {check.line}" for check in self._checks.values()]
+
+    @contextmanager
+    def answered(self) -> Iterator[None]:
+        evaluate = SymNode.guard_bool
+
+        def guard_bool(node: SymNode, *args: Any) -> bool:
+            try:
+                return evaluate(node, *args)
+            except GuardOnDataDependentSymNode:
+                if (answer := self._answer()) is None:
+                    raise
+                return answer
+
+        # torch notes the frame that asked for a guard on sizes, and that has to stay the model's.
+        chosen = property(lambda node: partial(evaluate if node.has_hint() else guard_bool, node))
+        with mock.patch.object(SymNode, "guard_bool", chosen):
+            yield
+
+    def _answer(self) -> bool | None:
+        frames = list(traceback.walk_stack(sys._getframe()))
+        depth = next((n for n, (f, _) in enumerate(frames) if source.is_model_code(f.f_code.co_filename)), None)
+        if depth is None or not _asks_directly(frames[depth - 1][0]):
+            return None
+        frame, line = frames[depth]
+        file = frame.f_code.co_filename
+        for statement in _statements("".join(linecache.getlines(file, frame.f_globals))):
+            if statement.lineno <= line <= (statement.test.end_lineno or 0):
+                where = str(source.Frame(file, statement.lineno, frame.f_code.co_name))
+                check = self._checks.setdefault((file, statement.lineno), _Check(statement, file, where))
+                return check.answer(frame.f_lasti)
+        return None
+
+    def reconsider(self, error: BaseException) -> bool:
+        """Whether `error` came from a check that has other answers left to try."""
+        if isinstance(error, GuardOnDataDependentSymNode):
+            return False
+        places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+        for check in reversed(self._checks.values()):
+            lines = range(check.statement.lineno, (check.statement.end_lineno or 0) + 1)
+            raised = any(file == check.file and line in lines for file, line in places)
+            if raised and check.attempt + 1 < 2 ** min(len(check.tests), _MOST_TESTS):
+                check.attempt += 1
+                return True
+        return False
+
+
+def _asks_directly(callee: Any) -> bool:
+    """Whether the model's line wants a truth value itself, rather than some operator that it calls."""
+    function = callee.f_locals.get("func") if callee.f_code.co_name == "__torch_function__" else None
+    return getattr(function, "__name__", callee.f_code.co_name) in ("__bool__", "is_nonzero")

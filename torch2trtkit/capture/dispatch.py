@@ -1,0 +1,108 @@
+"""Joins the traces of a model's branches into one graph, which chooses among them by its inputs' sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from ..passes.edit import Builder
+from ..passes.sizes import floor_divide, floor_modulo
+from ..shapes import ShapeSpace
+from .guards import Guard
+from .trace import Trace
+
+_FOLDED = {"Add": "Add", "And": "And", "Max": "Max", "Min": "Min", "Mul": "Mul", "Or": "Or", "Equality": "Equal"}
+_FOLDED |= {"GreaterThan": "GreaterOrEqual", "LessThan": "LessOrEqual"}
+_FOLDED |= {"StrictGreaterThan": "Greater", "StrictLessThan": "Less"}
+_DIVISIONS = {"CleanDiv": floor_divide, "FloorDiv": floor_divide, "Mod": floor_modulo, "PythonMod": floor_modulo}
+
+
+class _NoOnnxForm(Exception):
+    pass
+
+
+def dispatch(sides: Sequence[tuple[Trace, Sequence[Guard]]], space: ShapeSpace) -> Trace | None:
+    """The last side takes what the others' conditions leave. None if they cannot be joined."""
+    traces = [trace for trace, _ in sides]
+    models = [common.InlinePass()(trace.model).model for trace in traces]
+    kinds = {tuple((spec.dtype, len(spec.shape)) for spec in trace.outputs) for trace in traces}
+    if len(kinds) > 1 or any(node.domain for model in models for node in model.graph.all_nodes()):
+        return None
+    inputs = [ir.val(v.name, type=v.type, shape=spec.shape) for v, spec in zip(models[0].graph.inputs, space.inputs)]
+    outputs = tuple(
+        replace(specs[0], shape=tuple(n[0] if len(set(n)) == 1 else None for n in zip(*(s.shape for s in specs))))
+        for specs in zip(*(trace.outputs for trace in traces))
+    )
+    weights: list[ir.Value] = []
+    bodies = [_body(model.graph, f"side{number}", inputs, weights) for number, model in enumerate(models)]
+    graph = bodies[-1]
+    for body, (_, conditions) in reversed(list(zip(bodies, sides))[:-1]):
+        results = [
+            ir.val(f"{value.name}.chosen", type=value.type, shape=spec.shape)
+            for value, spec in zip(body.outputs, outputs)
+        ]
+        choice = ir.node("If", [None], {"then_branch": body, "else_branch": graph}, outputs=results)
+        graph = ir.Graph([], results, nodes=[choice], name=f"{body.name}.choice")
+        op, named = Builder(choice), dict(zip((spec.name for spec in space.inputs), inputs))
+        try:
+            tests = [_write(op, guard.expression, guard, named) for guard in conditions]
+        except _NoOnnxForm:
+            return None
+        choice.replace_input_with(0, reduce(lambda a, b: op("And", a, b), tests))
+    graph.inputs.extend(inputs)
+    graph.opset_imports[""] = models[0].opset_imports[""]
+    for weight in weights:
+        graph.register_initializer(weight)
+    model = common.NameFixPass()(ir.Model(graph, ir_version=models[0].ir_version)).model
+    notes, problems = ([*dict.fromkeys(x for t in traces for x in getattr(t, key))] for key in ("notes", "problems"))
+    return replace(traces[0], model=model, outputs=outputs, notes=notes, problems=problems)
+
+
+def _body(graph: ir.Graph, name: str, inputs: Sequence[ir.Value], weights: list[ir.Value]) -> ir.Graph:
+    """Makes `graph` read `inputs`, and share those of `weights` that it has too. Adds its others to them."""
+    for index, value in enumerate(graph.outputs):
+        graph.append(copy := ir.node("Identity", [value], outputs=[ir.val(f"{value.name}.out", type=value.type)]))
+        graph.outputs[index] = copy.outputs[0]
+    for own, shared in zip(graph.inputs, inputs, strict=True):
+        own.replace_all_uses_with(shared)
+    graph.inputs.clear()
+    for own in list(graph.initializers.values()):
+        del graph.initializers[str(own.name)]
+        twin = next((w for w in weights if str(w.name).partition("/")[2] == own.name and _equal(w, own)), None)
+        if twin is None:
+            own.name = f"{name}/{own.name}"
+            weights.append(own)
+        else:
+            own.replace_all_uses_with(twin)
+    for node in graph.all_nodes():
+        for value in node.outputs:
+            value.name = f"{name}/{value.name}"
+    graph.name = name
+    return graph
+
+
+def _equal(first: ir.Value, second: ir.Value) -> bool:
+    assert first.const_value is not None and second.const_value is not None
+    return first.dtype == second.dtype and np.array_equal(first.const_value.numpy(), second.const_value.numpy())
+
+
+def _write(op: Builder, expression: Any, guard: Guard, inputs: dict[str, ir.Value]) -> ir.Value:
+    if expression.is_Integer:
+        return op.constant(int(expression))
+    if expression.is_Symbol:
+        name, axis = guard.symbols[expression]
+        return op.size(inputs[name], axis)
+    kind, parts = type(expression).__name__, [_write(op, part, guard, inputs) for part in expression.args]
+    if kind in _FOLDED:
+        return reduce(lambda a, b: op(_FOLDED[kind], a, b), parts)
+    if kind in _DIVISIONS:
+        return _DIVISIONS[kind](op, parts[0], parts[1], ir.DataType.INT64)
+    if kind in ("Not", "Unequality"):
+        return op("Not", parts[0] if kind == "Not" else op("Equal", *parts))
+    raise _NoOnnxForm

@@ -1,0 +1,84 @@
+"""Python functions of torch and torchvision that a trace cannot follow, replaced for as long as it runs."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import torch
+import torchvision
+from torch import Tensor, nn
+from torch.nn.utils import rnn
+
+from ..rewrites.spectral import istft
+from . import recurrent
+
+
+def _batched_nms(original: Any, boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """Moves the classes apart, as torchvision does for a few boxes, but with no branch on their number."""
+    reach = torch.cat([boxes, boxes.new_full((1, 4), torch.finfo(boxes.dtype).min)]).max() + 1
+    return torchvision.ops.nms(boxes + (idxs.to(boxes) * reach)[:, None], scores, iou_threshold)
+
+
+def _encode(
+    original: Any, self: Any, src: Tensor, mask: Any = None, src_key_padding_mask: Any = None, is_causal: Any = None
+) -> Tensor:
+    """In inference PyTorch skips the padded rows, which come out as zeros, if each row is padded only at its end."""
+    skips = torch.backends.mha.get_fastpath_enabled() and getattr(self, "use_nested_tensor", False)
+    if not skips or src.ndim != 3 or mask is not None or src_key_padding_mask is None:
+        return original(self, src, mask, src_key_padding_mask, is_causal)
+    x, padding = src, src_key_padding_mask != 0
+    for layer in self.layers:
+        x = layer(x, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
+    if getattr(self, "mask_check", True):
+        earlier = padding.index_select(1, (torch.arange(src.shape[1], device=src.device) - 1).clamp(min=0))
+        padding = padding & ((earlier & ~padding).sum() == 0)
+    x = torch.where(padding[..., None], 0, x)
+    return x if self.norm is None else self.norm(x)
+
+
+_OVERRIDES: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys((nn.GRU.forward, nn.LSTM.forward, nn.RNN.forward), recurrent.forward),
+    nn.TransformerEncoder.forward: _encode,
+    rnn.pack_padded_sequence: recurrent.pack,
+    rnn.pad_packed_sequence: recurrent.unpack,
+    torchvision.ops.batched_nms: _batched_nms,
+}
+"""Each replacement gets the original function first."""
+
+
+def _relay(*args: Any, _replacement: Any, **kwargs: Any) -> Any:
+    return _replacement(*args, **kwargs)
+
+
+@contextmanager
+def _redirected(function: Any, replacement: Callable[..., Any]) -> Iterator[None]:
+    """Changes the function's code, as a model may have imported it under a name of its own."""
+    code, defaults = function.__code__, function.__kwdefaults__
+    original = types.FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
+    original.__kwdefaults__ = defaults
+    function.__code__ = _relay.__code__
+    function.__kwdefaults__ = {"_replacement": partial(replacement, original)}
+    try:
+        yield
+    finally:
+        function.__code__, function.__kwdefaults__ = code, defaults
+
+
+@contextmanager
+def overridden() -> Iterator[None]:
+    with ExitStack() as stack:
+        for function, replacement in _OVERRIDES.items():
+            stack.enter_context(_redirected(function, replacement))
+        stack.enter_context(mock.patch.object(torch, "istft", _istft))
+        yield
+
+
+def _istft(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if kwargs.pop("return_complex", False) or any(args[8:]):
+        raise TypeError("istft can be exported only to a real signal")
+    return istft(input, *args[:8], **kwargs)

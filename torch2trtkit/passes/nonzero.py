@@ -1,0 +1,34 @@
+"""NonZero for a target that lacks it, but takes a slice whose end depends on the data."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from . import edit
+from .edit import Builder, operand
+
+_INT64 = ir.DataType.INT64
+
+
+def spell_out_nonzero(model: ir.Model) -> None:
+    edit.apply(model, {"NonZero": _nonzero})
+
+
+def _nonzero(node: ir.Node, op: Builder) -> ir.Value:
+    """A running count gives each element its place in an order that has the true ones first."""
+    x, rank = operand(node), edit.rank(node)
+    zero, one = op.constant(0), op.constant(1)
+    if x.dtype != ir.DataType.BOOL:
+        x = op("Not", op("Equal", x, op.constant(0, x.dtype)))
+    # One more element, so that the axis is never empty.
+    flags = op("Concat", op("Reshape", op.cast(x, _INT64), op.constant([-1])), op.constant([0]), axis=0)
+    before, count = op("Sub", op("CumSum", flags, zero), flags), op("ReduceSum", flags, op.constant([0]))
+    place = op("Range", zero, op("Gather", op("Shape", flags), zero), one)
+    target = op("Where", op("Greater", flags, zero), before, op("Add", count, op("Sub", place, before)))
+    flat = op("Slice", op("ScatterElements", place, target, place), op.constant([0]), count)
+    rows: list[ir.Value] = []
+    for axis in reversed(range(1, rank)):
+        size = op.size(operand(node), axis)
+        outer = op("Div", flat, size)
+        flat, rows = outer, [op("Sub", flat, op("Mul", outer, size)), *rows]
+    return op("Concat", *(op("Unsqueeze", row, op.constant([0])) for row in (flat, *rows)), axis=0)

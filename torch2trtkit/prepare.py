@@ -1,0 +1,115 @@
+"""The stages before precision: capture, lowering, and the check of the float32 graph."""
+
+from __future__ import annotations
+
+import copy
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+
+from . import targets
+from .capture import capture
+from .capture.detector import (
+    capture_detector,
+    describe_detector,
+    detector_replacements,
+    is_stock_detector,
+    naming_detectors,
+)
+from .capture.fake_quantize import fake_quantize_replacements
+from .capture.strides import stride_notes
+from .capture.swapped import Swapped
+from .capture.ties import tie_notes
+from .capture.trace import Captured
+from .errors import VerificationError
+from .files import Files
+from .manifest import Manifest
+from .passes import lower
+from .passes.interface import name_interface
+from .passes.nms import lower_nms
+from .passes.quantized import is_quantized, lower_quantization
+from .precision.masks import shrink_masks
+from .precision.ranges import Ranges
+from .precision.widen import widen
+from .prepared import Prepared
+from .report import Report
+from .request import Request
+from .targets import Target
+from .verify.by_module import naming_the_module
+from .verify.compare import unproven_outputs
+from .verify.detections import require_detections
+from .verify.detector import detector_cases
+from .verify.metric import Scorer
+from .verify.onnx import check_onnx
+from .verify.reference import reference_cases
+from .verify.vectors import ONNX_RUNTIME
+
+
+def prepare(request: Request, target: Target, files: Files) -> Prepared:
+    """Leaves the graph in `files`."""
+    opset, reason = target.choose_opset(request.opset)
+    report = Report(str(target), request.precision, opset, targets.ir_version(opset), reason)
+    report.metric = str(request.metric) if request.metric else None
+    model, examples = request.model, request.examples
+    is_detector = is_stock_detector(model)
+    made = fake_quantize_replacements(model) | (detector_replacements(model) if is_detector else {})
+    swapped = Swapped(model, target, made)
+
+    with report.timed("capture"), swapped.applied() as root:
+        if is_detector:
+            report.detector = describe_detector(root)
+            choices = [capture_detector(root, examples, request.space, target, opset)]
+        else:
+            with naming_detectors(model):
+                choices = capture(root, examples, request.space, target, opset, request.unstated)
+    for captured in choices[:-1]:
+        with suppress(VerificationError):
+            return _checked(request, target, swapped, captured, files, copy.deepcopy(report))
+    return _checked(request, target, swapped, choices[-1], files, report)
+
+
+def _checked(
+    request: Request, target: Target, swapped: Swapped, captured: Captured, files: Files, report: Report
+) -> Prepared:
+    model, examples = request.model, request.examples
+    graph, space, outputs = captured.trace.model, captured.space, captured.trace.outputs
+    with report.timed("lower"):
+        own = "fp16" if widen(graph) else "fp32"
+        if is_quantized(graph):
+            own = "int8"
+            report.notes += lower_quantization(graph, target)
+        report.nms, outputs = lower_nms(graph, target, space.inputs, outputs)
+        lower(graph, target, report.opset, captured.trace.problems)
+        name_interface(graph, space, outputs)
+    request.require_calibration(carries_its_own=is_quantized(graph))
+    report.tolerance = request.tolerance_for(own, "fp16" if request.precision == "best" else request.precision)
+    with report.timed("ONNX check"):
+        if report.detector:
+            cases = detector_cases(model, examples, captured)
+        else:
+            cases = reference_cases(swapped, examples, captured, report.nms)
+        request.number_samples(cases)
+        require_detections(cases, report)
+        check, ranges = partial(check_onnx, graph, files, outputs, cases, report), Ranges(graph)
+        with naming_the_module(model, examples, graph, cases):
+            if request.precision == "fp32":
+                check(request.tolerance_for(own))
+            else:  # a reduced precision's tolerance could hide a small fault, and its search would try to mend one
+                with ranges:
+                    check(request.tolerance_for(own), runner := f"{ONNX_RUNTIME} (fp32 graph)", ranges.observe)
+                for case in cases:
+                    case.outputs[ONNX_RUNTIME] = case.outputs.pop(runner)
+    if request.precision not in ("fp32", "bf16"):
+        shrink_masks(graph.graph, ranges)
+
+    report.shapes, report.swapped = space.summary(), swapped.lines
+    report.notes += [
+        *tie_notes(request.space, space),
+        *stride_notes(request.space, space),
+        *captured.trace.notes,
+        *target.narrowed((*space.inputs, *outputs)),
+        *unproven_outputs(cases, report),
+    ]
+    manifest = Manifest("onnx", space, outputs, asdict(examples.signature), captured.trace.result, report)
+    scorer = Scorer.of(request.metric, len(examples.inputs), manifest) if request.metric else None
+    return Prepared(request, target, graph, manifest, cases, own, ranges, scorer)

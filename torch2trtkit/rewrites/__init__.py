@@ -1,0 +1,52 @@
+"""Operators that a target lacks, or that torch translates wrongly, written in other torch operators.
+
+They run inside the exporter's own decomposition. So they see symbolic sizes, they apply to what other operators
+decompose into, and their nodes keep the model's line.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from . import (  # noqa: F401  (each registers its rules)
+    arithmetic,
+    bits,
+    convolution,
+    linalg,
+    masks,
+    pooling,
+    regions,
+    resample,
+    scans,
+    scatter,
+    selection,
+    spectral,
+    splits,
+    suppression,
+)
+from .rules import RULES, Context, Refusal, Rule
+
+Table = dict[Any, Callable[..., Any]]
+
+
+def decompositions(context: Context, torchs: Table, more: Mapping[Any, Rule]) -> Table:
+    """torch's table with the rules on top, and `more` on top of those."""
+    rules = {**RULES, **more}
+    return torchs | {op: partial(_apply, rule, context, op, torchs.get(op)) for op, rule in rules.items()}
+
+
+def _apply(rule: Rule, context: Context, op: Any, fallback: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        result = rule(context, *args, **kwargs)
+    except Refusal as refusal:
+        context.refuse(op, str(refusal))
+        return NotImplemented
+    if result is None:
+        return NotImplemented if fallback is None else fallback(*args, **kwargs)
+    # The model may take a view of the result, and the operator's own result would be contiguous.
+    return tree_map_only(torch.Tensor, partial(torch.clone, memory_format=torch.contiguous_format), result)

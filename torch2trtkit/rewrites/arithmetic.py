@@ -1,0 +1,72 @@
+"""Integer division, and the angle of a point. torch's own forms go through floats, or are wrong on the axes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .basics import quotient, scalar
+from .rules import Context, aten, rewrite
+
+
+def as_tensors(first: Any, second: Any) -> tuple[Tensor, Tensor]:
+    """Two operands, of which one may be a number, in the type of their result."""
+    like = first if isinstance(first, Tensor) else second
+    dtype = torch.result_type(*(1 if isinstance(x, torch.SymInt) else x for x in (first, second)))
+    a, b = (x.to(dtype) if isinstance(x, Tensor) else scalar(x, like, dtype) for x in (first, second))
+    return a, b
+
+
+def _are_integers(*operands: Any) -> bool:
+    return not any(
+        x.is_floating_point() or x.is_complex() if isinstance(x, Tensor) else isinstance(x, float | torch.SymFloat)
+        for x in operands
+    )
+
+
+@rewrite(aten.div.Tensor_mode, aten.div.Scalar_mode, aten.floor_divide.default)
+def divide(context: Context, x: Any, y: Any, *, rounding_mode: str | None = "floor") -> Tensor | None:
+    """Divides nothing negative, so it does not matter which way the runtime's Div rounds."""
+    if rounding_mode is None or not _are_integers(x, y):
+        return None
+    a, b = as_tensors(x, y)
+    if a.dtype == torch.uint8:
+        return quotient(a, b)
+    unlike, a, b = (a < 0) != (b < 0), a.abs(), b.abs()
+    whole = quotient(a, b)
+    below = torch.where(whole * b == a, -whole, -1 - whole) if rounding_mode == "floor" else -whole
+    return torch.where(unlike, below, whole)
+
+
+@rewrite(aten.remainder.Tensor, aten.remainder.Scalar)
+def remainder(context: Context, x: Any, y: Any, rounding_mode: str = "floor") -> Tensor | None:
+    whole = divide(context, x, y, rounding_mode=rounding_mode)
+    if whole is None:
+        return None
+    a, b = as_tensors(x, y)
+    return a - whole * b
+
+
+@rewrite(aten.fmod.Tensor, aten.fmod.Scalar)
+def fmod(context: Context, x: Any, y: Any) -> Tensor | None:
+    return remainder(context, x, y, "trunc")
+
+
+@rewrite(aten.atan2.default)
+def atan2(context: Context, y: Tensor, x: Tensor) -> Tensor:
+    y, x = (part if part.is_floating_point() else part.float() for part in (y, x))
+    y_negative, x_negative = ((part < 0) | (1 / part < 0) for part in (y, x))  # the second test finds -0
+    y, x = y.abs(), x.abs()
+    low, high = y.minimum(x), y.maximum(x)
+    angle = torch.where(low == high, torch.where(high > 0, 1, low), low / torch.where(high > 0, high, 1)).atan()
+    angle = torch.where(y > x, math.pi / 2 - angle, angle)
+    angle = torch.where(x_negative, math.pi - angle, angle)
+    return torch.where(y_negative, -angle, angle)
+
+
+@rewrite(aten.angle.default)
+def angle(context: Context, z: Tensor) -> Tensor | None:
+    return atan2(context, *reversed(torch.view_as_real(z).unbind(-1))) if z.is_complex() else None

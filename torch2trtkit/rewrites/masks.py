@@ -1,0 +1,38 @@
+"""Reading and writing through boolean masks. A write has no size that depends on the data."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .basics import along, take
+from .rules import Context, aten, rewrite, same
+
+
+def _spread(values: Tensor, axis: int, mask: Tensor) -> Tensor:
+    """The slices of `values` along `axis`, in order, at the places where `mask` is true."""
+    spare = values.new_zeros(*values.shape[:axis], 1, *values.shape[axis + 1 :])  # there may be none
+    counts = mask.reshape(mask.numel()).long().cumsum(0).reshape(mask.shape)
+    return take(torch.cat([spare, values], axis), axis, counts)
+
+
+def put_masked(x: Tensor, axis: int, mask: Tensor, values: Tensor, accumulate: bool) -> Tensor:
+    """x[:, ..., mask] = values, where the mask starts at `axis`."""
+    values = values.reshape([*[1] * (x.ndim - mask.ndim + 1 - values.ndim), *values.shape])
+    if same(values.shape[axis], 1):
+        values = values.reshape(*values.shape[:axis], *[1] * mask.ndim, *values.shape[axis + 1 :])
+    else:
+        values = _spread(values, axis, mask)
+    return torch.where(along(mask, x.ndim - axis - mask.ndim), x + values if accumulate else values, x)
+
+
+@rewrite(aten.masked_scatter.default)
+def masked_scatter(context: Context, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return torch.where(mask, _spread(source.reshape(source.numel()), 0, mask), x)
+
+
+@rewrite(aten.masked_select.default)
+def masked_select(context: Context, x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = (part.reshape(part.numel()) for part in torch.broadcast_tensors(x, mask))
+    return x.index_select(0, mask.nonzero()[:, 0])

@@ -1,0 +1,61 @@
+"""Sorting and searching from comparisons and gathers: stable, exact for every type, and in linear memory."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from .basics import as_rows, extremes, padded, places, scalar, take
+from .rules import Context
+
+_RADIX = 16
+"""A step of a search looks at this many places at once, which keeps the graph short."""
+_LONGEST_RUN, _RUN_ELEMENTS = 512, 2**24
+
+
+def count_below(context: Context, ordered: Tensor, values: Tensor, *, or_equal: bool = False) -> Tensor:
+    """How many in each row of `ordered` [R, L] come before each of that row's `values` [R, M]."""
+    most, (rows, count) = context.most(ordered.shape[1]), values.shape
+    below = torch.le if or_equal else torch.lt
+    if most <= 2 * _RADIX:
+        return below(ordered[:, None], values[..., None]).sum(2)
+    found, length, step = torch.zeros_like(values, dtype=torch.int64), scalar(ordered.shape[1], values), 1
+    while step * _RADIX <= most:
+        step *= _RADIX
+    while step:
+        tried = min(_RADIX - 1, most // step)
+        counts = found[..., None] + (places(tried, values) + 1) * step
+        probes = ordered.gather(1, (counts.minimum(length) - 1).reshape(rows, count * tried)).reshape(counts.shape)
+        found = found + (below(probes, values[..., None]) & (counts <= length)).sum(2) * step
+        step //= _RADIX
+    return found
+
+
+def argsort(context: Context, x: Tensor, *, descending: bool = False) -> Tensor:
+    """Along the last axis. Short runs are ranked by counting, and then merged in pairs."""
+    keys = as_rows(x)
+    if keys.is_floating_point():
+        keys = torch.where(keys == keys, keys, math.inf)  # NaN
+    elif keys.dtype != torch.int64:
+        keys = keys.to(torch.int32)
+    if descending:
+        keys = -keys if keys.is_floating_point() else -1 - keys
+    rows, most = keys.shape[0], max(context.most(keys.shape[1]), 1)
+    longest = min(max(_RUN_ELEMENTS // max(context.most(keys.numel()), 1), _RADIX), _LONGEST_RUN)
+    merges = ((most - 1) // longest).bit_length()
+    run = -(-most // 2**merges)
+    length = run << merges
+
+    keys = padded(keys, length, extremes(context, keys.dtype)[1]).reshape(rows * 2**merges, run)
+    order, place = places(length, x).expand(rows, length).reshape(keys.shape), places(run, x)
+    mine, other = keys[..., None], keys[:, None]
+    ranks = ((other < mine) | ((other == mine) & (place < place[:, None]))).sum(2)
+    for level in reversed(range(merges + 1)):
+        keys, order = (part.reshape(ranks.shape).scatter(1, ranks, part.reshape(ranks.shape)) for part in (keys, order))
+        if level:
+            first, second = keys.reshape(rows * 2 ** (level - 1), 2, keys.shape[1]).unbind(1)
+            ahead = count_below(context, second, first), count_below(context, first, second, or_equal=True)
+            ranks = torch.cat([count + places(keys.shape[1], x) for count in ahead], 1)
+    return take(order, 1, places(x.shape[-1], x)).reshape(x.shape)

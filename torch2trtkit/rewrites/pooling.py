@@ -1,0 +1,95 @@
+"""Adaptive pooling of any size, dilated pooling, the indices of maxima, and unpooling. One axis at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .basics import along, extremes, inside, per_axis, places, quotient, sum_of_taps, take
+from .rules import RULES, Context, Size, aten, is_fixed, rewrite
+
+Windows = tuple[Tensor, Tensor]
+"""For each element of the result, the places that it may cover, and which of those it does."""
+
+
+def _adaptive(x: Tensor, size: Size, bins: Size) -> Windows:
+    edges = places(bins, x)[:, None] * size
+    index = quotient(edges, bins) + places((size + bins - 1) // bins + 1, x)
+    return inside(index, size)[0], index < quotient(edges + (size + bins - 1), bins)
+
+
+def _adaptive_windows(x: Tensor, output_size: Sequence[Size]) -> list[Windows]:
+    return [_adaptive(x, size, bins) for size, bins in zip(x.shape[-len(output_size) :], output_size)]
+
+
+@rewrite(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
+def adaptive_average(context: Context, x: Tensor, output_size: Sequence[Size]) -> Tensor:
+    first = x.ndim - len(output_size)
+    sizes = x.shape[first:]
+    if is_fixed(*sizes, *output_size) and not any(size % bins for size, bins in zip(sizes, output_size)):
+        pool = aten.avg_pool2d if len(sizes) == 2 else aten.avg_pool3d
+        kernel = [int(size // bins) for size, bins in zip(sizes, output_size)]
+        return pool(x, kernel, kernel)
+    for axis, (index, used) in enumerate(_adaptive_windows(x, output_size), first):
+        x = sum_of_taps(x, axis, index, used, 1 / used.to(x.dtype).sum(1, keepdim=True))
+    return x
+
+
+def _maxima(context: Context, x: Tensor, windows: Sequence[Windows]) -> tuple[Tensor, Tensor]:
+    """Of equal maxima, PyTorch names the first."""
+    plane = x.shape[-len(windows) :]
+    count = math.prod(plane)
+    indices = places(count, x).reshape(plane).expand(x.shape)
+    for after, (index, used) in enumerate(reversed(windows)):
+        axis, used = x.ndim - after - 1, along(used, after)
+        taps = torch.where(used, take(x, axis, index), extremes(context, x.dtype)[0])
+        x = taps.amax(axis + 1)
+        best = used & (taps == x.unsqueeze(axis + 1))
+        indices = torch.where(best, take(indices, axis, index), indices.new_full((), count)).amin(axis + 1)
+    return x, indices
+
+
+@rewrite(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
+def adaptive_maximum(context: Context, x: Tensor, output_size: Sequence[Size]) -> tuple[Tensor, Tensor]:
+    return _maxima(context, x, _adaptive_windows(x, output_size))
+
+
+def _max_pool(
+    rank: int,
+    with_indices: bool,
+    context: Context,
+    x: Tensor,
+    kernel: Sequence[Size],
+    stride: Sequence[Size] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    ceil_mode: bool = False,
+) -> Any:
+    if not with_indices and max(dilation) == 1 and is_fixed(*kernel, *stride):
+        return None
+    windows = []
+    settings = (per_axis(setting, rank) for setting in (kernel, stride or kernel, padding, dilation))
+    for size, width, step, pad, gap in zip(x.shape[-rank:], *settings):
+        count = (size + 2 * pad - gap * (width - 1) - 1 + (step - 1 if ceil_mode else 0)) // step + 1
+        if ceil_mode:  # no window starts in the padding
+            count = torch.sym_min(count, (size + pad - 1) // step + 1)
+        windows.append(inside(places(count, x)[:, None] * step - pad + places(width, x) * gap, size))
+    result = _maxima(context, x, windows)
+    return result if with_indices else result[0]
+
+
+for _rank in (1, 2, 3):
+    RULES[getattr(aten, f"max_pool{_rank}d").default] = partial(_max_pool, _rank, False)
+    RULES[getattr(aten, f"max_pool{_rank}d_with_indices").default] = partial(_max_pool, _rank, True)
+
+
+@rewrite(aten.max_unpool2d.default, aten.max_unpool3d.default)
+def unpool(context: Context, x: Tensor, indices: Tensor, output_size: Sequence[Size], *unused: Any) -> Tensor:
+    planes = x.shape[: -len(output_size)]
+    indices, values = (part.reshape(*planes, math.prod(x.shape[len(planes) :])) for part in (indices, x))
+    return x.new_zeros(*planes, math.prod(output_size)).scatter(-1, indices, values).reshape(*planes, *output_size)

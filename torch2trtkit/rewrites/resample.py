@@ -1,0 +1,107 @@
+"""Antialiased resizing, affine grids and grid sampling."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from .basics import along, inside, places, scalar, sum_of_taps
+from .rules import RULES, Context, Size, aten, rewrite
+
+_LINEAR, _NEAREST, _CUBIC = range(3)
+_ZEROS, _BORDER, _REFLECTION = range(3)
+
+
+def _cubic(distance: Tensor, a: float) -> Tensor:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return torch.where(distance < 1, near, torch.where(distance < 2, far, 0))
+
+
+def _antialiased(
+    radius: int, context: Context, x: Tensor, sizes: Sequence[Size], align_corners: bool, *factors: float | None
+) -> Tensor:
+    """The filter is stretched by the ratio of the sizes, where that shrinks the image."""
+    dtype, x = x.dtype, x.float()
+    for axis, new, factor in reversed(list(zip((2, 3), sizes, (*factors, None, None)))):
+        old = x.shape[axis]
+        if factor and not align_corners:
+            ratio, whole = scalar(1 / factor, x, x.dtype), math.ceil(1 / factor)
+        else:
+            above, below = (old - 1, torch.sym_max(new - 1, 1)) if align_corners else (old, new)
+            ratio, whole = scalar(above, x).float() / scalar(below, x).float(), above // below + 1
+            ratio = torch.where(scalar(new, x) > int(align_corners), ratio, 0)
+        stretch, centre = ratio.clamp(min=1), ratio * (places(new, x, x.dtype)[:, None] + 0.5)
+        index = (centre - radius * stretch + 0.5).floor() + places(2 * radius * whole + 1, x, x.dtype)
+        distance = ((index - centre + 0.5) / stretch).abs()
+        index, used = inside(index.long(), old)
+        weights = torch.where(used, (1 - distance).relu() if radius == 1 else _cubic(distance, -0.5), 0)
+        x = sum_of_taps(x, axis, index, used, weights / weights.sum(1, keepdim=True))
+    return (x if dtype.is_floating_point else x.round().clamp(0, 255)).to(dtype)
+
+
+RULES[aten._upsample_bilinear2d_aa.default] = partial(_antialiased, 1)
+RULES[aten._upsample_bicubic2d_aa.default] = partial(_antialiased, 2)
+
+
+@rewrite(aten.affine_grid_generator.default)
+def affine_grid(context: Context, theta: Tensor, size: Sequence[Size], align_corners: bool) -> Tensor:
+    """A sum, as a matrix product would round the positions to TF32."""
+    rank = len(size) - 2
+    columns = theta.reshape(theta.shape[0], *[1] * rank, rank, rank + 1).unbind(-1)
+    grid = columns[-1]
+    for after, count in enumerate(reversed(size[2:])):
+        span = torch.sym_max(count - 1, 1) if align_corners else count
+        grid = grid + along((2 * places(count, theta, theta.dtype) - (count - 1)) / span, after + 1) * columns[after]
+    return grid
+
+
+def _bounded(position: Tensor, size: Size, padding: int, align_corners: bool) -> Tensor:
+    last = scalar(size - 1, position).to(position.dtype)
+    if padding == _REFLECTION:
+        start, span = (0, last.clamp(min=1)) if align_corners else (-0.5, last + 1)
+        turns = (position - start) / (2 * span)
+        position = start + span - ((turns - turns.floor()) * 2 * span - span).abs()
+    return position if padding == _ZEROS else position.relu().minimum(last)
+
+
+def _taps(x: Tensor, size: Size, mode: int, padding: int, align_corners: bool) -> list[tuple[Tensor, Tensor]]:
+    """The places along one axis that the normalized positions `x` read, each with its weight."""
+    position = (x + 1) / 2 * (size - 1) if align_corners else ((x + 1) * size - 1) / 2
+    if mode == _CUBIC:
+        reads = [position.floor() + offset for offset in (-1, 0, 1, 2)]
+        taps = [
+            (_bounded(at, size, padding, align_corners).round(), _cubic((position - at).abs(), -0.75)) for at in reads
+        ]
+    elif mode == _NEAREST:
+        taps = [(_bounded(position, size, padding, align_corners).round(), torch.ones_like(x))]
+    else:
+        position = _bounded(position, size, padding, align_corners)
+        below = position.floor()
+        taps = [(below, 1 - (position - below)), (below + 1, position - below)]
+    found = [(*inside(at, size), weight) for at, weight in taps]
+    return [(at.long(), torch.where(used, weight, 0)) for at, used, weight in found]
+
+
+@rewrite(aten.grid_sampler.default, aten.grid_sampler_2d.default, aten.grid_sampler_3d.default)
+def grid_sample(context: Context, x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor | None:
+    target, (batch, channels), plane = context.target, x.shape[:2], x.shape[2:]
+    has_it = not context.lacks("GridSample") and context.opset >= 16 and (len(plane) == 2 or target.grid_sample_5d)
+    if has_it and (context.opset <= target.max_grid_sample_opset or mode == _NEAREST):
+        return None
+    count, cells = math.prod(grid.shape[1:-1]), math.prod(plane)
+    positions = reversed(grid.reshape(batch, count, len(plane)).unbind(2))
+    table = x.reshape(batch, channels, cells).transpose(1, 2).reshape(batch * cells, channels)
+    terms = []
+    for corner in itertools.product(*(_taps(at, size, mode, padding, corners) for at, size in zip(positions, plane))):
+        row = places(batch, x)[:, None]
+        for (index, _), size in zip(corner, plane):
+            row = row * size + index
+        weight = math.prod((weight for _, weight in corner[1:]), start=corner[0][1])
+        terms.append(torch.nn.functional.embedding(row, table) * weight[..., None])
+    return sum(terms[1:], terms[0]).transpose(1, 2).reshape(batch, channels, *grid.shape[1:-1])

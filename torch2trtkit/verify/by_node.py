@@ -1,0 +1,141 @@
+"""Finds the node at which an engine first parts from ONNX Runtime.
+
+An engine with every tensor as an output fuses differently, and may lose the fault. So each try builds the graph up to
+one node, with only what the rest would read as outputs, and the tries halve the nodes that are left.
+"""
+
+from __future__ import annotations
+
+import tempfile
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from .. import onnx_file, source
+from ..errors import ExportError, VerificationError, summarize
+from ..files import Files
+from ..passes.quantized import DEQUANTIZE, QUANTIZE
+from ..report import Check
+from . import pieces
+from .compare import difference
+from .vectors import Arrays, Case
+
+RunEngine = Callable[[ir.Model, Case, bool, Path], Arrays]
+"""Builds a graph in a folder, and runs it on a case. The flag says whether its inputs are the model's own."""
+
+
+def name_the_node(
+    error: VerificationError,
+    graph: ir.Model,
+    cases: Sequence[Case],
+    run_engine: RunEngine,
+    builds: int,
+    reproducer: Path | None,
+) -> None:
+    """Adds what it finds to `error`."""
+    report = error.report
+    if not builds or report.detector or report.nms or not (failure := pieces.smallest_failure(report, cases)):
+        return
+    with tempfile.TemporaryDirectory(prefix="torch2trtkit-") as folder:
+        try:
+            search = _Search(graph, *failure, run_engine, Path(folder))
+            error.add(search.bisect(builds))
+            if reproducer is not None:
+                error.add(search.write_smallest(builds, reproducer))
+        except Exception as problem:  # which must not hide the mismatch
+            error.add(f"The search for where the values first part failed: {summarize(problem)}")
+
+
+class _Search:
+    def __init__(self, model: ir.Model, case: Case, check: Check, run_engine: RunEngine, folder: Path) -> None:
+        self._model, self._case, self._tolerance = model, case, check.tolerance
+        self._run_engine, self._folder = run_engine, folder
+        (self._end,) = (value for value in model.graph.outputs if value.name == check.output)
+        live = pieces.from_inputs(model.graph)
+        self._nodes = [node for node in pieces.ancestors([self._end]) if live.intersection(node.outputs)]
+        self._good, self._bad = 0, len(self._nodes)
+        """So many nodes are known to match, and so many to miss."""
+
+    def _crossing(self, cut: int) -> list[ir.Value]:
+        """What the first `cut` nodes hand to the others."""
+        wanted = {self._end, *(value for node in self._nodes[cut:] for value in pieces.reads(node))}
+        return [value for node in self._nodes[:cut] for value in node.outputs if value in wanted]
+
+    def _can_cut(self, cut: int) -> bool:
+        """A quantized value can be no output, and a layer is quantized only together with its pair."""
+        return self._nodes[cut - 1].op_type not in (QUANTIZE, DEQUANTIZE) and all(
+            value.dtype != ir.DataType.INT8 for value in self._crossing(cut)
+        )
+
+    def _expected(self, part: ir.Model, inputs: Mapping[str, np.ndarray]) -> Arrays:
+        """Also gives the outputs their types."""
+        arrays = dict(zip(part.graph.outputs, pieces.run(part, inputs, self._folder)))
+        for value, array in arrays.items():
+            value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape([None] * array.ndim)
+        return {str(value.name): array for value, array in arrays.items()}
+
+    def _misses(self, part: ir.Model, case: Case, *, whole_inputs: bool) -> bool:
+        expected = self._expected(part, case.inputs)
+        actual = self._run_engine(part, case, whole_inputs, self._folder)
+        errors = [difference(array, actual[name].astype(array.dtype))[0] for name, array in expected.items()]
+        return any(error is None or error > self._tolerance for error in errors)
+
+    def bisect(self, builds: int) -> str:
+        cuts, made = [cut for cut in range(1, self._bad) if self._can_cut(cut)], 0
+        while made < builds and (left := [cut for cut in cuts if self._good < cut < self._bad]):
+            cut, made = left[len(left) // 2], made + 1
+            try:
+                misses = self._misses(pieces.piece(self._model, self._crossing(cut)), self._case, whole_inputs=True)
+            except ExportError:  # not every part of a graph builds
+                cuts.remove(cut)
+                continue
+            self._good, self._bad = (self._good, cut) if misses else (cut, self._bad)
+        suspects = self._nodes[self._good : self._bad]
+        ends = [f"{node.op_type} node {node.name}: {source.of_node(node).splitlines()[-1]}" for node in suspects]
+        if len(ends) == 1:
+            return f"On {self._case.name}, the engine first parts from ONNX Runtime at\n  {ends[0]}"
+        return (
+            f"On {self._case.name}, after {made} builds, the engine first parts from ONNX Runtime in {len(ends)} nodes"
+            f"\n  from {ends[0]}\n  to {ends[-1]}"
+        )
+
+    def write_smallest(self, builds: int, folder: Path) -> str:
+        """The fault may need the nodes that fuse with the bad one, so the piece grows backwards until it shows."""
+        outputs = self._crossing(self._bad)
+        fresh = [value for value in outputs if value.producer() in self._nodes[self._good :]]
+        starts = dict.fromkeys(max(self._good + 1 - 2**power, 0) for power in range(builds))
+        for start in (start for start in starts if not start or self._can_cut(start)):
+            values = self._crossing(start)
+            given = {value: self._case.inputs[str(value.name)] for value in self._model.graph.inputs}
+            given |= pieces.run_for(self._model, values, self._case.inputs, self._folder) if values else {}
+            part = pieces.piece(self._model, fresh, given)
+            inputs = {str(value.name): array for value, array in given.items()}
+            case = Case(self._case.name, 0, {str(value.name): inputs[str(value.name)] for value in part.graph.inputs})
+            try:
+                if self._misses(part, case, whole_inputs=False):
+                    return self._write(part, case.inputs, folder, "")
+            except ExportError:
+                continue
+        remark = ", and it may need the export's ranges of shapes to show the fault"
+        return self._write(pieces.piece(self._model, outputs), self._case.inputs, folder, remark)
+
+    def _write(self, part: ir.Model, inputs: Mapping[str, np.ndarray], folder: Path, remark: str) -> str:
+        expected = self._expected(part, inputs)
+        for node in part.graph.all_nodes():  # which hold the paths and the code of the user's files
+            node.metadata_props.pop(source.STACK_TRACE, None)
+        folder.mkdir(parents=True, exist_ok=True)
+        onnx_file.save(part, Files(folder / "piece.onnx", has_engine=False))
+        _save(folder / "inputs.npz", inputs)
+        _save(folder / "expected.npz", expected)
+        return f"{folder} has piece.onnx, with its inputs.npz and expected.npz. It has {len(part.graph)} nodes{remark}."
+
+
+def _save(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """`np.savez` takes the names as keywords, and has some of its own."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array)
