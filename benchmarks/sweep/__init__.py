@@ -1,0 +1,1 @@
+"""Converts models that were written elsewhere, by our route and by the plain one."""
