@@ -135,7 +135,7 @@ def _float_sizes(nodes: Iterable[torch.fx.Node], places: _Places) -> Iterator[Gu
         return np.float32(value) if isinstance(value, float) else value
 
     def rounded(node: Any, shapes: Shapes) -> int:
-        return node.target(*(float(in_single(argument, shapes)) for argument in node.args))
+        return node.target(*(float(in_single(arg, shapes)) for arg in node.args if arg is not None))
 
     def guard(node: Any, expression: sympy.Basic) -> Guard:
         return Guard(

@@ -14,6 +14,7 @@ import torchvision
 from torch import Tensor, nn
 from torch.nn.utils import rnn
 
+from ..rewrites.resample import affine_grid
 from ..rewrites.spectral import istft
 from . import recurrent
 
@@ -75,6 +76,7 @@ def overridden() -> Iterator[None]:
         for function, replacement in _OVERRIDES.items():
             stack.enter_context(_redirected(function, replacement))
         stack.enter_context(mock.patch.object(torch, "istft", _istft))
+        stack.enter_context(mock.patch.object(torch, "affine_grid_generator", affine_grid))
         yield
 
 

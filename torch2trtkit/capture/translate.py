@@ -27,7 +27,7 @@ _GAP = "torch2trtkit.untranslated"
 
 def translate(program: ExportedProgram, context: Context) -> tuple[ir.Model, ExportedProgram]:
     """Also returns the decomposed program. The graph has gaps if `context` has problems afterwards."""
-    with _with_kept_registry(), _with_rewrites(context), _with_gaps(context.problems):
+    with _with_kept_registry(), _with_rewrites(program, context), _with_gaps(context.problems):
         try:
             translated = torch.onnx.export(
                 program,
@@ -57,11 +57,11 @@ def _with_kept_registry() -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def _with_rewrites(context: Context) -> Iterator[None]:
+def _with_rewrites(program: ExportedProgram, context: Context) -> Iterator[None]:
     torchs = _decomp.create_onnx_friendly_decomposition_table
 
     def table(translated: Any) -> Any:
-        return decompositions(context, _cached(torchs, frozenset(translated)), extend.rules())
+        return decompositions(program, context, _cached(torchs, frozenset(translated)), extend.rules())
 
     with mock.patch.object(_decomp, "create_onnx_friendly_decomposition_table", table):
         yield
@@ -110,7 +110,7 @@ def _failure(error: BaseException, problems: list[str]) -> ExportError:
         # torch's errors do not carry the node that they are about, but the frames that raised them do.
         for frame, _ in traceback.walk_tb(error.__traceback__):
             found = (frame.f_locals.get(name) for name in ("node", "n"))
-            node = next((value for value in found if isinstance(value, torch.fx.Node)), node)
+            node = next((value for value in found if isinstance(value, torch.fx.Node) and value.op != "output"), node)
         if error.__cause__ is None:
             break
         error = error.__cause__

@@ -138,7 +138,25 @@ def _joined(parts: Sequence[onnxscript.FLOAT], length: int) -> Any:
     return op.Reshape(op.Concat(*parts, zeros, axis=1), shape(whole))
 
 
+def _of_size(operator: str) -> Callable[..., Any]:
+    def function(x: onnxscript.FLOAT) -> Any:
+        op: Any = onnxscript.opset18
+        return getattr(op, operator)(op.Cast(x, to=onnxscript.FLOAT.dtype))
+
+    return function
+
+
+def _rounded(x: onnxscript.FLOAT, digits: None = None) -> Any:
+    op: Any = onnxscript.opset18
+    return op.Cast(op.Round(x), to=onnxscript.INT64.dtype)
+
+
+_MATH = ("Acos", "Asin", "Atan", "Cos", "Cosh", "Sin", "Sinh", "Sqrt", "Tan", "Tanh")
+"""What a model may ask of the `math` module about a size."""
+
 TRANSLATIONS: dict[Callable[..., Any], Any] = {
+    **{getattr(torch, f"_sym_{name.lower()}"): _of_size(name) for name in _MATH},
+    round: _rounded,
     torch.ops.aten.fake_quantize_per_channel_affine.default: _per_channel,
     torch.ops.aten.fake_quantize_per_tensor_affine.default: _per_tensor_numbers,
     torch.ops.aten.fake_quantize_per_tensor_affine.tensor_qparams: _per_tensor,

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.utils._pytree import tree_map_only
 
 from . import (  # noqa: F401  (each registers its rules)
@@ -29,15 +30,24 @@ from . import (  # noqa: F401  (each registers its rules)
     splits,
     suppression,
 )
+from .complex_numbers import COMPLEX_RULES, is_complex
 from .rules import RULES, Context, Refusal, Rule
 
 Table = dict[Any, Callable[..., Any]]
 
 
-def decompositions(context: Context, torchs: Table, more: Mapping[Any, Rule]) -> Table:
+def decompositions(program: ExportedProgram, context: Context, torchs: Table, more: Mapping[Any, Rule]) -> Table:
     """torch's table with the rules on top, and `more` on top of those."""
-    rules = {**RULES, **more}
+    rules = dict(RULES)
+    if is_complex([node.meta.get("val") for node in program.graph.nodes]):
+        rules |= {op: partial(_by_type, rule, RULES.get(op)) for op, rule in COMPLEX_RULES.items()}
+    rules |= more
     return torchs | {op: partial(_apply, rule, context, op, torchs.get(op)) for op, rule in rules.items()}
+
+
+def _by_type(for_complex: Rule, for_real: Rule | None, context: Context, /, *args: Any, **kwargs: Any) -> Any:
+    rule = for_complex if is_complex((args, kwargs)) else for_real
+    return rule and rule(context, *args, **kwargs)
 
 
 def _apply(rule: Rule, context: Context, op: Any, fallback: Any, /, *args: Any, **kwargs: Any) -> Any:

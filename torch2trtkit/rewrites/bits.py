@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .arithmetic import as_tensors
-from .basics import quotient, residue
+from .basics import places, quotient, residue, scalar
 from .rules import RULES, Context, aten, rewrite
 
 Logic = Callable[[Tensor, Tensor], Tensor]
@@ -20,7 +20,7 @@ def _powers(context: Context, like: Tensor) -> Tensor:
     """The value of each bit, but for the sign's."""
     limits = torch.iinfo(like.dtype)
     count = min(limits.bits - (limits.min < 0), 63 if context.target.int64 else 31)
-    return torch.tensor([2**bit for bit in range(count)], dtype=like.dtype, device=like.device)
+    return (scalar(2, like) ** places(count, like)).to(like.dtype)
 
 
 def _bitwise(logic: Logic, context: Context, x: Any, y: Any) -> Tensor:

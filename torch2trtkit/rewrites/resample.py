@@ -49,9 +49,8 @@ RULES[aten._upsample_bilinear2d_aa.default] = partial(_antialiased, 1)
 RULES[aten._upsample_bicubic2d_aa.default] = partial(_antialiased, 2)
 
 
-@rewrite(aten.affine_grid_generator.default)
-def affine_grid(context: Context, theta: Tensor, size: Sequence[Size], align_corners: bool) -> Tensor:
-    """A sum, as a matrix product would round the positions to TF32."""
+def affine_grid(theta: Tensor, size: Sequence[Size], align_corners: bool) -> Tensor:
+    """Takes the place of torch's, which bakes in the size. A sum, as a product would round the positions to TF32."""
     rank = len(size) - 2
     columns = theta.reshape(theta.shape[0], *[1] * rank, rank, rank + 1).unbind(-1)
     grid = columns[-1]
@@ -59,6 +58,9 @@ def affine_grid(context: Context, theta: Tensor, size: Sequence[Size], align_cor
         span = torch.sym_max(count - 1, 1) if align_corners else count
         grid = grid + along((2 * places(count, theta, theta.dtype) - (count - 1)) / span, after + 1) * columns[after]
     return grid
+
+
+RULES[aten.affine_grid_generator.default] = lambda context, *args: affine_grid(*args)
 
 
 def _bounded(position: Tensor, size: Size, padding: int, align_corners: bool) -> Tensor:

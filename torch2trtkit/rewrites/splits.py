@@ -1,4 +1,4 @@
-"""Splits of a dynamic axis, which torch writes as ONNX sequences. No TensorRT has those."""
+"""Splits of a dynamic axis, which torch writes as ONNX sequences that no TensorRT has, and rolls by a dynamic size."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from torch import Tensor
 
-from .basics import places
+from .basics import places, scalar
 from .rules import Context, Size, aten, is_fixed, rewrite
 
 
@@ -25,3 +25,13 @@ def split(context: Context, x: Tensor, size: Size, dim: int = 0) -> list[Tensor]
         return None
     whole = int((length + size - 1) // size) - 1  # the number of parts is a condition on the size
     return [x.narrow(dim, n * size, size if n < whole else length - whole * size) for n in range(whole + 1)]
+
+
+@rewrite(aten.roll.default)
+def roll(context: Context, x: Tensor, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Tensor | None:
+    if all(isinstance(shift, int) for shift in shifts):
+        return None
+    y = x if dims else x.reshape(x.numel())
+    for shift, dim in zip(shifts, dims or [0]):
+        y = y.index_select(dim, (places(y.shape[dim], x) - shift) % scalar(y.shape[dim], x))
+    return y.reshape(x.shape)
