@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from onnx_ir.passes import common
 
 from ..passes.edit import Builder
 from ..passes.sizes import floor_divide, floor_modulo
-from ..shapes import ShapeSpace
+from ..shapes import ShapeSpace, TensorSpec
 from .guards import Guard
 from .trace import Trace
 
@@ -41,20 +41,25 @@ def dispatch(sides: Sequence[tuple[Trace, Sequence[Guard]]], space: ShapeSpace) 
     )
     weights: list[ir.Value] = []
     bodies = [_body(model.graph, f"side{number}", inputs, weights) for number, model in enumerate(models)]
-    graph = bodies[-1]
-    for body, (_, conditions) in reversed(list(zip(bodies, sides))[:-1]):
-        results = [
-            ir.val(f"{value.name}.chosen", type=value.type, shape=spec.shape)
-            for value, spec in zip(body.outputs, outputs)
-        ]
-        choice = ir.node("If", [None], {"then_branch": body, "else_branch": graph}, outputs=results)
-        graph = ir.Graph([], results, nodes=[choice], name=f"{body.name}.choice")
-        op, named = Builder(choice), dict(zip((spec.name for spec in space.inputs), inputs))
+    # TensorRT-RTX builds no If inside or after another. So more than two sides stand apart, and their results are added.
+    graph, named = ir.Graph([], [], nodes=[], name="choices"), {s.name: v for s, v in zip(space.inputs, inputs)}
+    pairs = [bodies] if len(bodies) == 2 else [[body, _zeros(body, outputs)] for body in bodies]
+    taken: list[ir.Value] = []
+    results = []
+    for (body, other), (_, conditions) in zip(pairs, sides):
+        results.append([ir.val(f"{value.name}.chosen", type=value.type) for value in body.outputs])
+        graph.append(choice := ir.node("If", [None], {"then_branch": body, "else_branch": other}, outputs=results[-1]))
+        op = Builder(choice)
         try:
-            tests = [_write(op, guard.expression, guard, named) for guard in conditions]
+            tests = [_write(op, guard.expression, guard, named) for guard in conditions if body is not bodies[-1]]
         except _NoOnnxForm:
             return None
-        choice.replace_input_with(0, reduce(lambda a, b: op("And", a, b), tests))
+        taken.append(reduce(partial(op, "And"), [*tests, *(op("Not", earlier) for earlier in taken)]))
+        choice.replace_input_with(0, taken[-1])
+    for parts, spec in zip(zip(*results), outputs):
+        graph.outputs.append(end := ir.val(f"{parts[0].name}.result", type=parts[0].type, shape=spec.shape))
+        graph.append(last := ir.node("Identity", [None], outputs=[end]))
+        last.replace_input_with(0, reduce(partial(Builder(last), "Or" if spec.dtype == "bool" else "Add"), parts))
     graph.inputs.extend(inputs)
     graph.opset_imports[""] = models[0].opset_imports[""]
     for weight in weights:
@@ -84,6 +89,17 @@ def _body(graph: ir.Graph, name: str, inputs: Sequence[ir.Value], weights: list[
         for value in node.outputs:
             value.name = f"{name}/{value.name}"
     graph.name = name
+    return graph
+
+
+def _zeros(body: ir.Graph, outputs: Sequence[TensorSpec]) -> ir.Graph:
+    """The branch that stands against `body`. Its results broadcast to any side's."""
+    graph = ir.Graph([], [], nodes=[], name=f"{body.name}.skipped")
+    for value, spec in zip(body.outputs, outputs):
+        assert value.dtype is not None
+        graph.outputs.append(end := ir.val(f"{value.name}.skipped", type=value.type))
+        graph.append(last := ir.node("Identity", [None], outputs=[end]))
+        last.replace_input_with(0, Builder(last).constant(np.zeros([size or 1 for size in spec.shape]), value.dtype))
     return graph
 
 

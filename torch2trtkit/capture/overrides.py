@@ -42,9 +42,16 @@ def _encode(
     return x if self.norm is None else self.norm(x)
 
 
+def _assert(original: Any, condition: Any, message: str) -> None:
+    """An engine cannot raise, so a check on values is dropped."""
+    if not isinstance(condition, Tensor):
+        original(condition, message)
+
+
 _OVERRIDES: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((nn.GRU.forward, nn.LSTM.forward, nn.RNN.forward), recurrent.forward),
     nn.TransformerEncoder.forward: _encode,
+    torch._assert: _assert,
     rnn.pack_padded_sequence: recurrent.pack,
     rnn.pad_packed_sequence: recurrent.unpack,
     torchvision.ops.batched_nms: _batched_nms,

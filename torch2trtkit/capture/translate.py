@@ -84,16 +84,18 @@ def _with_gaps(problems: list[str]) -> Iterator[None]:
             if not any(problem.startswith(f"{where}\n") for problem in problems):
                 why = "has no ONNX form" if absent else f"cannot be translated: {summarize(_cause(error))}"
                 problems.append(f"{where}\n  {getattr(node.target, 'overloadpacket', node.target)} {why}")
-            values[node.name] = _gap(node, options["graph_like"])
+            values[node.name] = _gap(node, values, options["graph_like"])
 
     with mock.patch.object(_core, "_handle_call_function_node_with_lowering", lower_or_skip):
         yield
 
 
-def _gap(node: torch.fx.Node, graph: ir.Graph) -> Any:
+def _gap(node: torch.fx.Node, values: dict[str, Any], graph: ir.Graph) -> Any:
+    """Reads what the node does, so that the problems before it are not dropped as dead code."""
+    inputs = [value for part in node.all_input_nodes if isinstance(value := values.get(part.name), ir.Value)]
     result: Any = node.meta.get("val")
     several = isinstance(result, list | tuple)
-    gap = ir.Node(_GAP, "Gap", [], num_outputs=len(result) if several else 1, version=1)
+    gap = ir.Node(_GAP, "Gap", inputs, num_outputs=len(result) if several else 1, version=1)
     graph.append(gap)
     for value, part in zip(gap.outputs, result if several else [result]):
         _core._set_shape_type(value, part, complex_to_float=True)

@@ -87,6 +87,15 @@ def _suppress(
     return _SUPPRESS(boxes, classes, valid, iou_threshold=repr(iou_threshold), by_class=by_class, rounds=rounds)
 
 
+def _torchvision_nms(boxes: onnxscript.FLOAT, scores: onnxscript.FLOAT, iou_threshold: float) -> Any:
+    """A box whose corners are swapped overlaps nothing in torchvision, but ONNX would swap them back."""
+    op: Any = onnxscript.opset18
+    starts, ends = (op.Slice(boxes, [first], [first + 2], [1]) for first in (0, 2))
+    boxes = op.Unsqueeze(op.Concat(starts, op.Max(starts, ends), axis=1), [0])
+    chosen = op.NonMaxSuppression(boxes, op.Unsqueeze(scores, [0, 1]), [2**31 - 1], [float(iou_threshold)])
+    return op.Gather(chosen, op.Constant(value_int=2), axis=1)
+
+
 def _greedy(hits: onnxscript.BOOL, valid: onnxscript.BOOL) -> Any:
     return _GREEDY(hits, valid)
 
@@ -169,4 +178,5 @@ TRANSLATIONS: dict[Callable[..., Any], Any] = {
     torch.ops.torch2trtkit.nms.default: _nms,
     torch.ops.torch2trtkit.quotient.default: _quotient,
     torch.ops.torch2trtkit.suppress.default: _suppress,
+    torch.ops.torchvision.nms.default: _torchvision_nms,
 }

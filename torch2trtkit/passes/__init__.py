@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import onnx_ir as ir
 from onnx_ir.passes import common
@@ -28,7 +30,8 @@ def lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str] =
     `problems` are those that capture found, which are reported with the rest.
     """
     try:
-        _lower(model, target, opset, problems)
+        with _quiet():
+            _lower(model, target, opset, problems)
     except ExportError:
         raise
     except Exception as error:
@@ -39,6 +42,17 @@ def lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str] =
             summarize(error),
             remedy="Write that line with other operators, or move it out of the model.",
         ) from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The libraries warn of each constant that they do not fold, and a user can do nothing about it."""
+    level = logging.root.manager.disable
+    logging.disable(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        logging.disable(level)
 
 
 def _lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str]) -> None:

@@ -52,7 +52,7 @@ def _problem(node: ir.Node, target: Target, opset: int) -> str | None:
     if op in target.missing:
         return "is not supported"
     if not target.int64 and op in ("Add", "Div", "Equal", "Mod", "Mul", "Sub") and any(map(_needs_int64, node.inputs)):
-        return "has a constant beyond int32, and there is no int64"
+        return "has a constant that needs more than 32 bits"
     if op.startswith("Random"):
         return "gives random values, which cannot be verified"
     if (

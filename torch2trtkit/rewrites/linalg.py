@@ -39,7 +39,7 @@ def _identity(matrix: Tensor) -> Tensor:
     return (place == place[:, None]).to(matrix.dtype)
 
 
-@rewrite(aten.linalg_inv.default, aten.inverse.default)
+@rewrite(aten.linalg_inv.default)
 def inverse(context: Context, matrix: Tensor) -> Tensor:
     return _eliminate(matrix, _identity(matrix))[0]
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .basics import overlap_add, places, residue, scalar, take
-from .rules import Context, Size, aten, is_fixed, rewrite
+from .rules import MOST_ELEMENTS, Context, Size, aten, is_fixed, rewrite
 
 Parts = tuple[Tensor, Tensor | None]
 """Real and imaginary. None stands for zeros."""
@@ -85,14 +85,21 @@ def _complex(context: Context, x: Tensor, dims: Sequence[int], normalization: in
     return torch.view_as_complex(_scaled(torch.stack([real, imaginary], -1), normalization, count).contiguous())
 
 
+def _stays(context: Context, x: Tensor, dims: Sequence[int]) -> bool:
+    """ONNX Runtime's DFT is too inexact to verify at lengths other than powers of two, so those go by products."""
+    lengths = [x.shape[dim] for dim in dims]
+    suited = (not n & (n - 1) if isinstance(n, int) else context.exceeds(n * n, MOST_ELEMENTS) for n in lengths)
+    return not context.lacks("DFT") and all(suited)
+
+
 @rewrite(aten._fft_r2c.default)
 def from_real(context: Context, x: Tensor, dims: Sequence[int], normalization: int, onesided: bool) -> Tensor | None:
-    return _complex(context, x, dims, normalization, -1, onesided) if context.lacks("DFT") else None
+    return None if _stays(context, x, dims) else _complex(context, x, dims, normalization, -1, onesided)
 
 
 @rewrite(aten._fft_c2c.default)
 def from_complex(context: Context, x: Tensor, dims: Sequence[int], normalization: int, forward: bool) -> Tensor | None:
-    return _complex(context, x, dims, normalization, -1 if forward else 1, False) if context.lacks("DFT") else None
+    return None if _stays(context, x, dims) else _complex(context, x, dims, normalization, -1 if forward else 1, False)
 
 
 @rewrite(aten._fft_c2r.default)
