@@ -75,7 +75,7 @@ def reshapes(m, x):
     return x.reshape(2, 2, 3).sum(0)
 
 
-@pytest.mark.parametrize(("forward", "text"), [(loops, "range("), (branches, "== 7"), (reshapes, "reshape(")])
+@pytest.mark.parametrize(("forward", "text"), [(loops, "range("), (reshapes, "reshape(")])
 def test_a_baked_size_names_the_axis_and_the_line(forward, text, onnx_path):
     message = refusal(Net(forward), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
     assert "axis 0 of x should be dynamic" in message and line_of(forward, text) in message
@@ -116,11 +116,20 @@ def test_len_and_int_stay_dynamic(onnx_path):
     assert_matches(load_onnx(onnx_path), model, torch.randn(7, 3, 2))
 
 
-def test_a_size_that_single_precision_rounds_differently_is_found(onnx_path):
-    model, x = Net(lambda m, x: x[: int(x.shape[0] * 0.7)] * 2), torch.randn(20)
+@pytest.mark.parametrize("target", ["7.0", "10"])
+def test_a_size_through_floats_is_rounded_as_python_does(target, onnx_path):
+    model = Net(lambda m, x: x[: int(x.shape[0] * 0.7)] * 2)
     assert int(90 * 0.7) == 62  # and 63 in float32
-    message = refusal(model, x, onnx_path, dynamic_axes={"x": {0: (10, 20, 100)}})
-    assert "axis 0 of x is 90" in message and "single precision" in message
+    export_onnx(model, torch.randn(20), onnx_path, dynamic_axes={"x": {0: (10, 20, 200)}}, target=target)
+    loaded = load_onnx(onnx_path)
+    for size in range(10, 201):
+        assert_matches(loaded, model, torch.randn(size))
+
+
+def test_a_size_from_two_axes_that_single_precision_rounds_differently_is_found(onnx_path):
+    model = Net(lambda m, x: x[: int(x.shape[0] * (x.shape[1] / 10))] * 2)
+    message = refusal(model, torch.randn(20, 7), onnx_path, dynamic_axes={"x": {0: (10, 20, 100), 1: (6, 7, 8)}})
+    assert "single precision" in message
 
 
 def test_a_stride_must_be_stated_and_is_then_enforced(onnx_path):

@@ -148,7 +148,7 @@ def test_an_operator_with_no_translation_names_its_line(onnx_path):
         y = x + 1
         return torch.special.bessel_j0(y)
 
-    with pytest.raises(ExportError, match="cannot be translated") as error:
+    with pytest.raises(ExportError, match="bessel_j0 has no ONNX form") as error:
         export_onnx(Net(forward), torch.rand(2, 3), onnx_path)
     assert line_of(forward, "bessel_j0") in str(error.value)
 

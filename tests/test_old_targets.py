@@ -119,7 +119,7 @@ def test_upsampling_at_opset_11(exported, name):
 
 def test_a_size_from_floats_is_refused_with_its_line(onnx_path):
     def forward(m, x):
-        return x[:, :, : int(x.shape[2] * 0.75)] * 2
+        return x[:, :, : int(x.shape[2] * 0.75 + x.shape[3] / 8)] * 2
 
     with pytest.raises(ExportError, match="Use scale_size") as error:
         export_onnx(Net(forward), torch.randn(1, 2, 16, 12), onnx_path, dynamic_axes=IMAGES, target="8.2")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from stand_in import StandIn, graph_of, input_types
 from torch import nn
 
-from torch2trtkit import ExportError, Precision, VerificationError, export_engine, export_onnx
+from torch2trtkit import BuildOptions, ExportError, Precision, VerificationError, export_engine, export_onnx
 from torch2trtkit.onnx_file import Session
 from torch2trtkit.precision.search import TRIES, fewest, rank
 
@@ -114,5 +114,5 @@ def test_an_engine_that_stays_wrong_is_refused_after_three_builds(engine_path, m
     gpu = StandIn(monkeypatch, fault=lambda graph: 0.5)
     model = Net(lambda m, x: m.a(x).softmax(-1).exp(), a=nn.Linear(6, 16))
     with pytest.raises(VerificationError):
-        export_engine(model, torch.randn(2, 6), engine_path, precision="fp16")
+        export_engine(model, torch.randn(2, 6), engine_path, precision="fp16", build=BuildOptions(bisect=0))
     assert len(gpu.builds) == 3 and not engine_path.exists()

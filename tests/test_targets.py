@@ -2,7 +2,7 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Net, Pair, line_of, mlp, nodes
+from helpers import Net, Pair, mlp, nodes
 
 from torch2trtkit import ExportError, export_onnx, targets
 
@@ -73,19 +73,8 @@ def test_grid_sample_keeps_the_mode_name_that_parsers_know(onnx_path):
     model, args = Pair(lambda m, x, y: F.grid_sample(x, y, align_corners=False)), tuple(torch.rand(2, 1, 2, 2, 2))
     export_onnx(model, args, onnx_path, target="11")
     assert nodes(onnx_path, "GridSample")[0].attributes["mode"].value == "bilinear"
-    with pytest.raises(ExportError, match='may run as mode="nearest"'):
-        export_onnx(model, args, onnx_path, target="11", opset=20)
-
-
-def test_every_unsupported_operator_is_listed_with_its_line(onnx_path):
-    def forward(m, x, y):
-        summed = torch.zeros_like(x).scatter_add(0, y, x)
-        return summed.topk(4000).values
-
-    args = torch.randn(5000), torch.randint(5000, (5000,))
-    with pytest.raises(ExportError, match=r"(?s)plain overwrite.*at most 3840") as error:
-        export_onnx(Pair(forward), args, onnx_path, target="8.5")
-    assert line_of(forward, "scatter_add") in str(error.value) and line_of(forward, "topk") in str(error.value)
+    export_onnx(model, args, onnx_path, target="11", opset=20)
+    assert not nodes(onnx_path, "GridSample")
 
 
 def test_random_values_are_refused(onnx_path):

@@ -41,7 +41,7 @@ def dispatch(sides: Sequence[tuple[Trace, Sequence[Guard]]], space: ShapeSpace) 
     )
     weights: list[ir.Value] = []
     bodies = [_body(model.graph, f"side{number}", inputs, weights) for number, model in enumerate(models)]
-    # TensorRT-RTX builds no If inside or after another. So more than two sides stand apart, and their results are added.
+    # TensorRT-RTX builds no If inside or after another. So more than two sides stand apart, and their results add up.
     graph, named = ir.Graph([], [], nodes=[], name="choices"), {s.name: v for s, v in zip(space.inputs, inputs)}
     pairs = [bodies] if len(bodies) == 2 else [[body, _zeros(body, outputs)] for body in bodies]
     taken: list[ir.Value] = []

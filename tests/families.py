@@ -1,0 +1,396 @@
+"""Relatives of the models in patterns.py. A family is one model, with an output for each member."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torchvision import ops
+
+
+class Family(nn.Module):
+    """`inputs` makes the arguments for a size, which is about 10 as a rule."""
+
+    def __init__(self, inputs, members, **parts):
+        super().__init__()
+        self.inputs, self.members = inputs, members
+        for name, part in parts.items():
+            setattr(self, name, part)
+        self.eval()
+
+    def forward(self, *args):
+        return {name: member(*args) for name, member in self.members.items()}
+
+
+def put(x, index, values):
+    y = x.clone()
+    y[index] = values
+    return y
+
+
+def sizes():
+    return Family(
+        lambda n: (torch.randn(n // 4, 2, n, n + 5),),
+        {
+            "floor of a negative": lambda x: x[:, :, : -(-x.shape[2] // 3)] * ((3 - x.shape[3]) // 4),
+            "modulo of a negative": lambda x: F.pad(x, (0, -x.shape[3] % 8, 0, (7 - x.shape[2]) % 4)),
+            "ceil": lambda x: F.interpolate(x, size=(math.ceil(x.shape[2] * 0.7), math.floor(x.shape[3] / 1.5))),
+            "round": lambda x: x[..., : round(x.shape[3] * 0.45)].sum(3),
+            "root": lambda x: x / math.sqrt(x.shape[2]) * x.numel() ** -0.5,
+            "least": lambda x: x[:, :, : min(x.shape[2], 11)].mean(2),
+            "roll": lambda x: x.roll((x.shape[2] // 2, -1), (2, 3)),
+            "halves": lambda x: torch.split(x, [x.shape[3] // 2, x.shape[3] - x.shape[3] // 2], 3),
+        },
+    )
+
+
+def adaptive_pools():
+    return Family(
+        lambda n: (torch.randn(n // 4, 2, n, n + 5),),
+        {
+            "average": lambda x: F.adaptive_avg_pool2d(x, (3, 7)),
+            "more bins than pixels": lambda x: F.adaptive_avg_pool2d(x, (20, None)),
+            "1-D": lambda x: F.adaptive_avg_pool1d(x[:, 0], 4),
+            "3-D": lambda x: F.adaptive_avg_pool3d(x[:, None], (1, 2, 3)),
+            "area": lambda x: F.interpolate(x, size=(4, 5), mode="area"),
+            "maximum": lambda x: F.adaptive_max_pool2d(x, (3, 4), return_indices=True),
+            "1-D maximum": lambda x: F.adaptive_max_pool1d(x[:, 0], 3),
+        },
+    )
+
+
+def pooling_indices():
+    def unpooled(x):
+        y, indices = F.max_pool2d(x, 2, return_indices=True)
+        return F.max_unpool2d(y * 2, indices, 2, output_size=x.shape[2:])
+
+    return Family(
+        lambda n: (torch.randn(n // 4, 2, n, n + 5),),
+        {
+            "ties": lambda x: F.max_pool2d(x.relu(), 3, 2, 1, return_indices=True),
+            "dilated": lambda x: F.max_pool2d(x, 2, 1, dilation=2),
+            "1-D": lambda x: F.max_pool1d(x[:, 0], 3, 2, return_indices=True),
+            "unpooled": unpooled,
+        },
+    )
+
+
+def integers():
+    def inputs(n):
+        divisors = torch.randint(1, 9, (n, 3)) * (torch.randint(2, (n, 3)) * 2 - 1)
+        return torch.randint(-(2**26), 2**26, (n, 3)), divisors
+
+    return Family(
+        inputs,
+        {
+            "floor": lambda a, b: (a // b, a // -3, 100 // b),
+            "trunc": lambda a, b: torch.div(a, b, rounding_mode="trunc"),
+            "remainder": lambda a, b: (a % b, a % 7, a.fmod(b)),
+            "logic": lambda a, b: (a & b, a | 0x50, a ^ b, ~a, a & 255),
+            "shifts": lambda a, b: (a >> 3, a >> b.abs(), b << 4, 1 << b.abs()),
+            "flags": lambda a, b: ((a > 0) ^ (b > 0), ~(a > 0) | (b > 2), (a > 0) & True),
+            "running sum": lambda a, b: (b.cumsum(0), (b > 0).cumsum(0)),
+        },
+    )
+
+
+def frames():
+    return Family(
+        lambda n: (torch.randint(256, (n // 4, n, 6, 3), dtype=torch.uint8),),
+        {
+            "cropped": lambda x: x[:, 1:, :, [2, 1, 0]].permute(0, 3, 1, 2),
+            "wrapping": lambda x: (x + 200, x * 3, 10 - x),
+            "bits": lambda x: (x >> 4, x & 0xF0, ~x, x << 2),
+            "threshold": lambda x: torch.where(x > 128, x, 0),
+            "joined": lambda x: F.pad(torch.cat([x, x // 2], 3), (1, 1), value=114),
+            "extreme": lambda x: (x.amax(3), x.sum(3)),
+            "from floats": lambda x: (x.float() * 1.5 - 20.25).clamp(0, 255).to(torch.uint8),
+            "other widths": lambda x: (x.to(torch.int8).int(), (x.short() * 200).int()),
+        },
+    )
+
+
+def doubles():
+    return Family(
+        lambda n: (torch.randn(n, 4, dtype=torch.float64),),
+        {"through": lambda x: x.erf().cumsum(0), "mixed": lambda x: (x.float().double() * 3).softmax(1).float()},
+    )
+
+
+def masks():
+    return Family(
+        lambda n: (torch.randn(n, 3, 4),),
+        {
+            "read": lambda x: (x[x > 0], x[x[..., 0] > 0], x.masked_select(x[0] > 0)),
+            "read a later axis": lambda x: x[:, x[0, :, 0] >= x[0, 0, 0]],
+            "places": lambda x: ((x > 0.5).nonzero(), torch.where(x[:, 0] > 0)),
+            "reduced": lambda x: x[x > 0].sum(),
+            "write a number": lambda x: (put(x, x < 0, 0), put(x, x[:, 0, 0] > 0, 1.5)),
+            "write a row": lambda x: put(x, x[..., 0] > 0, x[0, 0]),
+            "write what was read": lambda x: put(x, x > 0, x[x > 0] * 2),
+            "scattered": lambda x: x.masked_scatter(x > 0, -x),
+        },
+    )
+
+
+def orders():
+    return Family(
+        lambda n: (torch.randn(n // 4, n * 3), torch.randint(5, (n // 4, n * 3))),
+        {
+            "sort": lambda x, k: x.sort(1, descending=True),
+            "stable": lambda x, k: (k.sort(dim=1, stable=True), k.argsort(dim=0, descending=True, stable=True)),
+            "dynamic k": lambda x, k: x.topk(x.shape[1] // 2, largest=False),
+            "unique": lambda x, k: (k.unique(return_counts=True), k.flatten().unique_consecutive()),
+        },
+    )
+
+
+def statistics():
+    return Family(
+        lambda n: (torch.randn(n // 4, n * 2 + 1),),
+        {
+            "kth": lambda x: x.kthvalue(3),
+            "median": lambda x: (x.median(), x.median(1, keepdim=True)),
+            "quantile": lambda x: (x.quantile(0.3, 1), x.quantile(torch.tensor([0.1, 0.95]))),
+            "search": lambda x: torch.searchsorted(x.sigmoid().cumsum(1), x[:, :5].abs() * 4, right=True),
+            "buckets": lambda x: torch.bucketize(x, torch.linspace(-2, 2, 50), out_int32=True),
+        },
+    )
+
+
+def scans():
+    return Family(
+        lambda n: (torch.randn(n // 4, n),),
+        {
+            "product": lambda x: (x.cumprod(1), x.relu().cumprod(0)),
+            "extremes": lambda x: (x.cummax(1), x.relu().cummin(-1)),
+            "log sum": lambda x: x.logcumsumexp(1),
+        },
+    )
+
+
+def scatter_inputs(n):
+    return torch.randn(6, 3), torch.randint(5, (n * 2, 3)), torch.randn(n * 2, 3)
+
+
+def scatter_reductions():
+    def reduced(how):
+        return lambda x, i, v: [x.scatter_reduce(0, i, v, how, include_self=own) for own in (True, False)]
+
+    return Family(scatter_inputs, {how: reduced(how) for how in ("sum", "prod", "mean", "amax", "amin")})
+
+
+def scatters():
+    return Family(
+        scatter_inputs,
+        {
+            "add": lambda x, i, v: x.T.scatter_add(1, i.T, v.T),
+            "narrow index": lambda x, i, v: x.scatter_add(0, i[:, :2], v),
+            "index_add": lambda x, i, v: x.index_add(0, i[:, 0], v, alpha=2),
+            "index_reduce": lambda x, i, v: x.index_reduce(0, i[:, 0], v, "amax", include_self=False),
+            "accumulate": lambda x, i, v: x.index_put((i[:, 0], i[:, 1] % 3), v[:, 0], accumulate=True),
+            "counts": lambda x, i, v: i.new_zeros(6).scatter_add(0, i[:, 0], torch.ones_like(i[:, 0])),
+        },
+    )
+
+
+def patches():
+    def folded(x, *settings):
+        return F.fold(F.unfold(x, *settings).sin(), x.shape[2:], *settings)
+
+    return Family(
+        lambda n: (torch.randn(n // 4, 2, n, n + 5),),
+        {
+            "dilated": lambda x: folded(x, (2, 3), (2, 1), (1, 0), (1, 2)),
+            "with gaps": lambda x: folded(x, 2, 1, 0, 3),
+            "windows": lambda x: x.unfold(3, 4, 3).sum(3),
+        },
+    )
+
+
+def boxes(n, extent):
+    corner = torch.rand(n, 2) * extent - 2
+    return torch.cat([corner, corner + 1 + torch.rand(n, 2) * extent], 1)
+
+
+def suppression():
+    return Family(
+        lambda n: (boxes(n * 3, 20), torch.rand(n * 3), torch.randint(3, (n * 3,))),
+        {
+            "batched": lambda b, s, c: ops.batched_nms(b, s, c, 0.3),
+            "after a threshold": lambda b, s, c: ops.nms(b[s > 0.3], s[s > 0.3], 0.5)[:5],
+            "small": lambda b, s, c: ops.remove_small_boxes(ops.clip_boxes_to_image(b, (30, 30)), 4),
+        },
+    )
+
+
+def regions():
+    return Family(
+        lambda n: (torch.randn(2, 8, n, n + 3), torch.cat([torch.randint(2, (n // 2, 1)), boxes(n // 2, n * 2)], 1)),
+        {
+            "align": lambda x, r: ops.roi_align(x, r, (2, 3), 0.5, sampling_ratio=2),
+            "pool": lambda x, r: ops.roi_pool(x, r, (3, 2), 0.5),
+            "position-sensitive align": lambda x, r: ops.ps_roi_align(x, r, 2, 0.5, sampling_ratio=2),
+            "position-sensitive pool": lambda x, r: ops.ps_roi_pool(x, r, 2, 0.5),
+        },
+    )
+
+
+def resampling():
+    def warped(x, theta, corners):
+        return F.grid_sample(x, F.affine_grid(theta, x.shape, corners), align_corners=corners)
+
+    return Family(
+        lambda n: (torch.randn(n // 4, 2, n, n + 5), torch.eye(2, 3) + torch.randn(n // 4, 2, 3) / 4),
+        {
+            "bicubic": lambda x, t: F.interpolate(x, size=(5, 21), mode="bicubic", antialias=True),
+            "by a factor": lambda x, t: F.interpolate(x, scale_factor=0.4, mode="bilinear", antialias=True),
+            "corners": lambda x, t: F.interpolate(x, size=4, mode="bilinear", antialias=True, align_corners=True),
+            "warp": lambda x, t: (warped(x, t, False), warped(x, t, True)),
+        },
+    )
+
+
+def grid_samples():
+    def sampled(mode, padding, corners):
+        return lambda x, grid: F.grid_sample(x, grid, mode, padding, corners)
+
+    settings = [
+        ("bilinear", "zeros", False),
+        ("bilinear", "reflection", True),
+        ("nearest", "border", False),
+        ("bicubic", "reflection", False),
+    ]
+    return Family(
+        lambda n: (torch.randn(n // 4, 2, n, 7), torch.rand(n // 4, 3, n, 2) * 3 - 1.5),
+        {f"{mode} {padding}": sampled(mode, padding, corners) for mode, padding, corners in settings},
+    )
+
+
+def convolutions():
+    weight, bias = torch.randn(6, 2, 3, 2), torch.randn(6)
+
+    def deformed(x, k):
+        offsets = F.avg_pool2d(x, (3, 2), 2).repeat(1, 6, 1, 1) * 2
+        return ops.deform_conv2d(x, offsets, weight, bias, stride=2)
+
+    def modulated(convolve, x, kernels, **options):
+        y = convolve(x.reshape(1, -1, *x.shape[2:]), kernels.flatten(0, 1), groups=x.shape[0], **options)
+        return y.reshape(x.shape[0], -1, *y.shape[2:])
+
+    return Family(
+        lambda n: (torch.randn(n // 4, 4, n, 9), torch.randn(n // 4, 4, 4, 3, 3)),
+        {
+            "deformable in groups": deformed,
+            "for each sample": lambda x, k: modulated(F.conv2d, x, k, padding=1, stride=2),
+            "transposed": lambda x, k: modulated(F.conv_transpose2d, x, k, stride=2),
+            "1-D": lambda x, k: modulated(F.conv1d, x[..., 0], k[..., 0], padding="same", dilation=2),
+        },
+    )
+
+
+def transforms():
+    real = torch.view_as_real
+    return Family(
+        lambda n: (torch.randn(n // 4, 6, n + 1),),
+        {
+            "dynamic length": lambda x: real(torch.fft.rfft(x)),
+            "both ways": lambda x: torch.fft.irfft(torch.fft.rfft(x) ** 2, x.shape[2]),
+            "complex": lambda x: real(torch.fft.ifft2(torch.fft.fft(x, dim=1, norm="forward") * 1j)),
+            "shifted": lambda x: torch.fft.fftshift(torch.fft.fft2(x, norm="ortho").real, 1),
+            "padded": lambda x: torch.fft.rfft(x, 16, 1).abs(),
+        },
+    )
+
+
+def complex_numbers():
+    weights = torch.randn(2, 3, 4, dtype=torch.complex64)
+
+    def spectral_convolution(z):
+        result = torch.zeros(z.shape[0], 3, 6, dtype=torch.complex64)
+        result[:, :, :4] = torch.einsum("bix,iox->box", z[:, :, :4], weights)
+        return torch.fft.irfft(result)
+
+    def of(function):
+        return lambda x: torch.view_as_real(function(torch.fft.rfft(x)))
+
+    return Family(
+        lambda n: (torch.randn(n, 2, 10),),
+        {
+            "spectral convolution": lambda x: spectral_convolution(torch.fft.rfft(x)),
+            "correlation": of(lambda z: z * z.flip(1).conj()),
+            "power": of(lambda z: z**3 + z**-1),
+            "quotient": of(lambda z: z / (z.abs() + 1) + 2 / z - z[:, :1] / z),
+            "exponential": of(lambda z: (1j * z.real).exp() - z.exp()),
+            "converted": of(lambda z: z.real.to(torch.complex64) + z.new_ones(6) - torch.zeros_like(z)),
+            "polar": of(lambda z: torch.polar(z.abs().sqrt(), z.imag)),
+            "reduced": of(lambda z: z.sum(1) + z.mean(1) + z.sum()),
+            "product": of(lambda z: z.mT[..., :2] @ weights[..., 0]),
+            "chosen": of(lambda z: torch.where(z.abs() > 2, -z, 0) * (z.real > 0)),
+            "moved": of(lambda z: F.pad(torch.stack([z, z.roll(1, 2)], -1).flatten(2), (1, 2)).repeat(1, 2, 1)),
+            "shifted": of(lambda z: torch.fft.ifftshift(torch.fft.fftshift(z, (1, 2)), 0)),
+        },
+    )
+
+
+def spectrograms():
+    window = torch.hann_window(24)
+
+    def denoised(x):
+        z = torch.stft(x, 32, 8, 24, window, normalized=True, return_complex=True)
+        return torch.istft(z * z.abs().sigmoid(), 32, 8, 24, window, normalized=True, length=x.shape[1])
+
+    return Family(
+        lambda n: (torch.randn(n // 4, n * 13), torch.randn(n // 4, 1200)),
+        {
+            "there and back": lambda x, y: denoised(x),
+            "two-sided": lambda x, y: x.stft(24, 5, 24, window, False, onesided=False, return_complex=True).abs(),
+            "long": lambda x, y: torch.fft.irfft(torch.fft.rfft(y) * torch.linspace(1, 0, 601)),
+        },
+    )
+
+
+def geometry():
+    def inputs(n):
+        pivoted = torch.eye(4).roll(1, 0) * 3 + torch.rand(n // 4, 4, 4) * (1 - torch.eye(4))
+        return pivoted, torch.randn(n // 4, n, 4).round(decimals=1)
+
+    return Family(
+        inputs,
+        {
+            "inverse": lambda m, p: (m.inverse(), torch.linalg.det(m[:, :3, :3])),
+            "solve": lambda m, p: torch.linalg.solve(m, p.mT),
+            "distances": lambda m, p: [torch.cdist(p, m, order) for order in (1, 2, 3, math.inf)],
+            "angles": lambda m, p: (torch.atan2(p.round(), p.flip(2).round()), torch.complex(p, p.flip(1)).angle()),
+        },
+    )
+
+
+def recurrent():
+    gru, rnn = nn.GRU(3, 4, 2, bidirectional=True), nn.RNN(3, 4, nonlinearity="relu", bias=False, batch_first=True)
+    lstm = nn.LSTM(3, 4, 2, batch_first=True)
+
+    def packed(x, lengths):
+        y, last = gru(pack_padded_sequence(x.transpose(0, 1), lengths, enforce_sorted=False))
+        return pad_packed_sequence(y, padding_value=-1, total_length=x.shape[1]), last
+
+    return Family(
+        lambda n: (torch.randn(n // 4, n, 3), torch.randint(1, n + 1, (n // 4,))),
+        {
+            "packed": packed,
+            "plain": lambda x, n: rnn(x),
+            "with a state": lambda x, n: lstm(x, lstm(x.flip(1))[1]),
+            "no batch": lambda x, n: lstm(x[0]),
+        },
+        gru=gru,
+        rnn=rnn,
+        lstm=lstm,
+    )
+
+
+FAMILIES = [
+    *(sizes, adaptive_pools, pooling_indices, integers, frames, doubles, masks, orders, statistics, scans),
+    *(scatter_reductions, scatters, patches, suppression, regions, resampling, grid_samples, convolutions),
+    *(transforms, complex_numbers, spectrograms, geometry, recurrent),
+]

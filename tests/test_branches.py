@@ -1,0 +1,112 @@
+"""Python control flow in a model: branches on a size, caches, and checks on values."""
+
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import BATCH, QUIET, Net, assert_matches, line_of, nodes
+from torch import nn
+
+from torch2trtkit import ExportError, export_engine, export_onnx, load_onnx
+
+
+def three_ways(m, x):
+    y = m.fc(x)
+    if x.shape[0] == 7:  # none of the sizes that verification would run otherwise
+        return -y
+    return y.tanh() if x.shape[0] > 3 else y[:2] * 2
+
+
+def padded_if_odd(m, x):
+    if x.shape[0] % 2:
+        x = F.pad(x, (0, 0, 0, x.shape[0] % 2))
+    return m.fc(x.reshape(-1, 2, 3).sum(1))
+
+
+def grown_cache(m, x):
+    if m.table.shape[0] < x.shape[0]:
+        m.table = torch.arange(x.shape[0])[:, None].sin()
+    return m.fc(x + m.table[: x.shape[0]])
+
+
+def branching(forward):
+    return Net(forward, fc=nn.Linear(3, 2), table=torch.arange(5)[:, None].sin())
+
+
+def assert_matches_every_size(path, model):
+    loaded = load_onnx(path)
+    for size in range(1, 9):
+        assert_matches(loaded, model, torch.randn(size, 3), tolerance=1e-2)
+
+
+@pytest.mark.parametrize("example", [4, 5])
+@pytest.mark.parametrize("forward", [three_ways, padded_if_odd, grown_cache])
+def test_a_branch_on_a_size_is_right_on_every_side(forward, example, onnx_path):
+    model = branching(forward)
+    export = export_onnx(model, torch.randn(example, 3), onnx_path, dynamic_axes=BATCH, target="8.5")
+    assert_matches_every_size(onnx_path, model)
+    assert any(line_of(forward, "if ") in note for note in export.report.notes)
+    assert bool(nodes(onnx_path, "If")) == (forward is three_ways)
+
+
+@pytest.mark.builds
+@pytest.mark.filterwarnings("ignore:no layer is in")
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_an_engine_holds_each_side(precision, engine_path, best_status):
+    model = branching(three_ways)
+    export = export_engine(model, torch.randn(4, 3), engine_path, dynamic_axes=BATCH, precision=precision, build=QUIET)
+    assert export.status == best_status
+    assert_matches_every_size(engine_path, model)
+
+
+def changes_form(m, x):
+    if x.shape[0] > 5:
+        return x, x
+    return x * 2
+
+
+@pytest.mark.parametrize(("forward", "target"), [(changes_form, "10"), (three_ways, "7.2")])
+def test_sides_that_cannot_be_joined(forward, target, onnx_path):
+    with pytest.raises(ExportError, match="axis 0 of x should be dynamic") as error:
+        export_onnx(branching(forward), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH, target=target)
+    assert line_of(forward, "if ") in str(error.value)
+
+
+def checked(m, x):
+    assert x.abs().max() < 100, "too large"
+    if x.isnan().any() or x.min().item() < -100:
+        raise ValueError(f"bad input of shape {x.shape}")
+    if (x > 50).any():
+        warnings.warn("rather large", stacklevel=1)
+    torch._assert(x.isfinite().all(), "not finite")
+    return x * 2
+
+
+def test_checks_on_values_are_dropped_with_a_note(onnx_path):
+    export = export_onnx(Net(checked), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
+    assert_matches(load_onnx(onnx_path), Net(checked), torch.randn(6, 3))
+    notes = "\n".join(note for note in export.report.notes if "does not make this check" in note)
+    assert all(line_of(checked, text) in notes for text in ("assert x", "isnan", "> 50"))
+
+
+def returns_early(m, x):
+    if x.max() > 100:
+        return x
+    return x * 2
+
+
+def catches(m, x):
+    try:
+        if x.max() > 100:
+            raise ValueError
+    except ValueError:
+        return x
+    return x * 2
+
+
+@pytest.mark.parametrize("forward", [returns_early, catches])
+def test_a_branch_on_a_value_is_refused_though_no_test_input_takes_it(forward, onnx_path):
+    with pytest.raises(ExportError, match=r"(?s)uses a tensor's value.*\(module 0\).*torch.where") as error:
+        export_onnx(nn.Sequential(Net(forward)), torch.randn(4, 3), onnx_path)
+    assert line_of(forward, "if ") in str(error.value)
