@@ -1,6 +1,7 @@
 """An fp16 export that misses its tolerance finds the nodes at fault."""
 
 import math
+from contextlib import nullcontext
 
 import onnx_ir as ir
 import pytest
@@ -116,3 +117,12 @@ def test_an_engine_that_stays_wrong_is_refused_after_three_builds(engine_path, m
     with pytest.raises(VerificationError):
         export_engine(model, torch.randn(2, 6), engine_path, precision="fp16", build=BuildOptions(bisect=0))
     assert len(gpu.builds) == 3 and not engine_path.exists()
+
+
+@pytest.mark.parametrize("tf32", [True, False])
+def test_a_float32_engine_that_misses_is_built_once_more_without_tf32(tf32, engine_path, monkeypatch):
+    gpu = StandIn(monkeypatch, fault=lambda graph: 0.1 if len(gpu.builds) == 1 else 0)
+    model, build = nn.Linear(6, 16), BuildOptions(tf32=tf32, bisect=0)
+    with nullcontext() if tf32 else pytest.raises(VerificationError):
+        assert export_engine(model, torch.randn(2, 6), engine_path, build=build).status == "verified"
+    assert [options.tf32 for options in gpu.builds] == ([True, False] if tf32 else [False])

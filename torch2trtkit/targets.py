@@ -141,6 +141,7 @@ _8_5 = Target(
     missing=_NOWHERE | _operators("DeformConv DFT STFT"),
     # InstanceNormalization is a plugin that needs cuDNN before TensorRT 10. Trilu failed to parse on dynamic sizes.
     decomposed=_operators("CastLike HardSwish InstanceNormalization IsInf LayerNormalization Trilu"),
+    restricted=_operators("Equal"),
     outdated=_operators("Shape"),  # 8.5.3 gives every axis, whatever `start` and `end` say
     precisions=("fp32", "fp16", "int8"),
     int64=False,
@@ -155,7 +156,7 @@ _8_4 = replace(
     opset_reason="it lacks most of what later opsets add, so the graph is converted down to 13",
     missing=_8_5.missing | _operators("GridSample Hardmax NonMaxSuppression NonZero OneHot RoiAlign"),
     decomposed=_8_5.decomposed | _operators("Mod Reciprocal"),
-    restricted=_operators("Clip"),
+    restricted=_8_5.restricted | {"Clip"},
     buildable=False,
     uint8=False,
     cubic_resize=False,

@@ -45,6 +45,7 @@ class Variant:
             report.opset, report.ir_version, report.opset_reason = graph.opset_imports[""], graph.ir_version, reason
         self._writer = Writer(graph, precision, typed=not quantized or report.opset >= HALF_SCALES)
         self._tuner: Tuner | None = None
+        self._has_tf32, self._missed = tf32 and not request.pins, False
         if precision != "fp32":
             scheme, self._kept = first_scheme(prepared, self._writer, files, report)
             self._trial = Trial(prepared, self._writer, files, report)
@@ -62,7 +63,7 @@ class Variant:
     def needs_exact_fp32(self) -> bool:
         """TF32 rounds as fp16 does, and so would undo keeping a layer in float32 for its accuracy."""
         if self._tuner is None:
-            return bool(self.prepared.request.pins)
+            return bool(self.prepared.request.pins) or self._missed
         held = {*self._tuner.held, *(name for name, why in self._kept.items() if why == PINNED)}
         return any(node.op_type in HEAVY and node.name in held for node in self._writer.graph.graph)
 
@@ -86,8 +87,11 @@ class Variant:
         """Gives up more of the precision after an engine failed. Returns False if there is no more to give."""
         error = worst_error([check for check in failed.checks if ENGINE in check.pair])
         self._report.seconds = failed.seconds
-        with self._report.timed("precision"):
-            changed = self._tuner is not None and self._tuner.tighten(error, failed.tolerance, last=last)
+        if self._tuner is None:  # all that float32 can give up is TF32
+            changed, self._missed = self._has_tf32 and not self._missed, True
+        else:
+            with self._report.timed("precision"):
+                changed = self._tuner.tighten(error, failed.tolerance, last=last)
         self._report.notes.append(f"an earlier engine failed with an error of {error:.2g}, so more was kept exact")
         return changed
 

@@ -6,13 +6,15 @@ import numpy as np
 import onnx_ir as ir
 
 from . import edit
-from .edit import Builder, argument, attribute
+from .decompose import spell_out_clip
+from .edit import INTEGERS, Builder, argument, attribute, operand
 
 
 def state_defaults(model: ir.Model) -> None:
     edit.apply(
         model,
         {
+            "Clip": _clip,
             "NonMaxSuppression": _nms,
             "RoiAlign": _roi_align,
             "Squeeze": _squeeze,
@@ -20,6 +22,12 @@ def state_defaults(model: ir.Model) -> None:
             "ScatterND": _scatter,
         },
     )
+
+
+def _clip(node: ir.Node, op: Builder) -> ir.Value | None:
+    """TensorRT 8 can take an omitted bound for a float, which it then fails to compare with integers."""
+    is_open = argument(node, 1) is None or argument(node, 2) is None
+    return spell_out_clip(node, op) if is_open and operand(node).dtype in INTEGERS else None
 
 
 def _nms(node: ir.Node, op: Builder) -> None:
@@ -42,7 +50,7 @@ def _scatter(node: ir.Node, op: Builder) -> None:
 
 def _squeeze(node: ir.Node, op: Builder) -> ir.Value | None:
     """With no axes ONNX also drops a dynamic axis whenever it is 1, but a tensor in an engine has one rank."""
-    x = edit.operand(node)
+    x = operand(node)
     if argument(node, 1) is not None or x.shape is None:
         return None
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]

@@ -1,4 +1,4 @@
-"""Rewrites the forms of an operator that the parsers of TensorRT 7.0 to 8.4 refuse or misread."""
+"""Rewrites the forms of an operator that the parsers of TensorRT 7 and 8 refuse, misread or do not list."""
 
 from __future__ import annotations
 
@@ -23,6 +23,13 @@ def _clip(node: ir.Node, op: Builder) -> ir.Value | None:
     if x.dtype == ir.DataType.FLOAT and constant(low) is not None and constant(high) is not None:
         return None
     return spell_out_clip(node, op)
+
+
+def _equal(node: ir.Node, op: Builder) -> ir.Value | None:
+    """Takes no booleans."""
+    if operand(node).dtype != ir.DataType.BOOL:
+        return None
+    return op("Or", op("And", *node.inputs), op("Not", op("Or", *node.inputs)))
 
 
 def _gather(node: ir.Node, op: Builder) -> None:
@@ -60,6 +67,7 @@ def _top_k(node: ir.Node, op: Builder) -> Sequence[ir.Value] | None:
 
 _RULES: dict[str, edit.Rule] = {
     "Clip": _clip,
+    "Equal": _equal,
     "Gather": _gather,
     "Pad": spell_out_pad,
     "Range": _range,

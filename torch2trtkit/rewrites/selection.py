@@ -136,3 +136,11 @@ def unique_consecutive(
     context: Context, x: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None
 ) -> Sequence[Tensor]:
     return unique(context, x, consecutive=True) if dim is None else unique_along(context, x, dim, consecutive=True)
+
+
+@rewrite(aten.repeat_interleave.Tensor)
+def repeated_places(context: Context, counts: Tensor, *, output_size: Size | None = None) -> Tensor:
+    """By a search, where torch's translation compares each place with each count."""
+    total = counts.sum().item() if output_size is None else output_size
+    torch._check(total >= 0)
+    return count_below(context, counts.cumsum(0)[None], places(total, counts)[None], or_equal=True)[0].to(counts.dtype)
