@@ -45,6 +45,27 @@ def sizes():
     )
 
 
+def sizes_as_arguments():
+    def pyramid(x):
+        height, width = x.shape[2:]
+        return F.max_pool2d(x, (math.ceil(height / 2), math.ceil(width / 3)), (height // 2, width // 3))
+
+    return Family(
+        lambda n: (torch.randn(n // 4, 2, n, n + 5),),
+        {
+            "global pools": lambda x: (F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x, kernel_size=x.size()[2:])),
+            "pyramid": pyramid,
+            "strips": lambda x: F.avg_pool2d(x, (x.shape[2], 4), 3, (0, 1), ceil_mode=True),
+            "divisor": lambda x: F.avg_pool2d(x, 2, divisor_override=3),
+            "ramp": lambda x: x * torch.linspace(-1, 1, x.shape[3]),
+            "thirds": lambda x: x.tensor_split(3, 3),
+            "diagonal": lambda x: (x @ x.mT + torch.eye(x.shape[2])).diagonal(0, 2, 3),
+            "taken": lambda x: x.take_along_dim(x[:, :1].argmax(3, keepdim=True), 3),
+            "copied": lambda x: torch.empty_like(x).copy_(x[0, 0, :, :1]),
+        },
+    )
+
+
 def adaptive_pools():
     return Family(
         lambda n: (torch.randn(n // 4, 2, n, n + 5),),
@@ -147,14 +168,29 @@ def orders():
 
 
 def statistics():
+    quantiles = {"quantile": lambda x: (x.quantile(0.3, 1), x.quantile(torch.tensor([0.1, 0.95])))}
     return Family(
         lambda n: (torch.randn(n // 4, n * 2 + 1),),
         {
             "kth": lambda x: x.kthvalue(3),
             "median": lambda x: (x.median(), x.median(1, keepdim=True)),
-            "quantile": lambda x: (x.quantile(0.3, 1), x.quantile(torch.tensor([0.1, 0.95]))),
+            **(quantiles if torch.__version__ >= "2.14" else {}),  # 2.11 cannot trace them on dynamic sizes
             "search": lambda x: torch.searchsorted(x.sigmoid().cumsum(1), x[:, :5].abs() * 4, right=True),
             "buckets": lambda x: torch.bucketize(x, torch.linspace(-2, 2, 50), out_int32=True),
+        },
+    )
+
+
+def tallies():
+    return Family(
+        lambda n: (torch.randn(n * 2, 2), torch.randint(5, (n * 2,))),
+        {
+            "bins": lambda x, k: (k.bincount(minlength=7), k.bincount(x[:, 0])),
+            "mode": lambda x, k: k.mode().values,
+            "median of the numbers": lambda x, k: torch.where(x > x.median(0).values, torch.nan, x).nanmedian(0),
+            "first extreme": lambda x, k: (k.argmax(), k[:, None].min(0, keepdim=True), x.argmin(), x[:, 0].max(0)),
+            "repeated": lambda x, k: x.repeat_interleave(k, 0),
+            "listed": lambda x, k: x[: k[:2].tolist()[1] + 1],
         },
     )
 
@@ -362,6 +398,7 @@ def geometry():
             "inverse": lambda m, p: (m.inverse(), torch.linalg.det(m[:, :3, :3])),
             "solve": lambda m, p: torch.linalg.solve(m, p.mT),
             "distances": lambda m, p: [torch.cdist(p, m, order) for order in (1, 2, 3, math.inf)],
+            "lengths": lambda m, p: p.hypot(p.flip(1)).copysign(p.round()),
             "angles": lambda m, p: (torch.atan2(p.round(), p.flip(2).round()), torch.complex(p, p.flip(1)).angle()),
         },
     )
@@ -390,7 +427,8 @@ def recurrent():
 
 
 FAMILIES = [
-    *(sizes, adaptive_pools, pooling_indices, integers, frames, doubles, masks, orders, statistics, scans),
+    *(sizes, sizes_as_arguments, adaptive_pools, pooling_indices, integers, frames, doubles),
+    *(masks, orders, statistics, tallies, scans),
     *(scatter_reductions, scatters, patches, suppression, regions, resampling, grid_samples, convolutions),
     *(transforms, complex_numbers, spectrograms, geometry, recurrent),
 ]

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import BATCH, Net, Pair, assert_matches, convnet, line_of
+from helpers import BATCH, Net, Pair, assert_matches, convnet, line_of, nodes
 from torch import nn
 
 from torch2trtkit import Axis, ExportError, VerificationError, export_onnx, load_onnx
@@ -158,3 +158,21 @@ def test_a_strided_pooling_takes_odd_and_even_sizes(onnx_path):
     export_onnx(model, torch.randn(1, 2, 16, 16), onnx_path, dynamic_axes={"x": {2: (5, 16, 40), 3: (5, 16, 40)}})
     for size in range(5, 10):
         assert_matches(load_onnx(onnx_path), model, torch.randn(1, 2, size, size + 1))
+
+
+@pytest.mark.parametrize(
+    ("resize", "stays"),
+    [
+        (lambda m, x: F.interpolate(x, scale_factor=0.6), False),
+        (lambda m, x: F.interpolate(x, size=(82, 4)), False),
+        (lambda m, x: F.interpolate(x, size=(x.shape[2] * 7 // 5 + 6, 4)), False),
+        (lambda m, x: F.interpolate(x, scale_factor=3), True),
+        (lambda m, x: F.interpolate(x[:, :, ::2], size=x.shape[2:]), True),
+    ],
+)
+def test_nearest_resizing_takes_pytorchs_pixel_at_every_size(resize, stays, onnx_path):
+    export_onnx(Net(resize), torch.randn(1, 1, 16, 4), onnx_path, dynamic_axes={"x": {2: (4, 16, 200)}})
+    assert bool(nodes(onnx_path, "Resize")) == stays
+    loaded = load_onnx(onnx_path)
+    for size in range(4, 201):
+        assert_matches(loaded, Net(resize), torch.randn(1, 1, size, 4), tolerance=0)

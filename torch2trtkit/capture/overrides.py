@@ -14,9 +14,9 @@ import torchvision
 from torch import Tensor, nn
 from torch.nn.utils import rnn
 
-from ..rewrites.resample import affine_grid
 from ..rewrites.spectral import istft
 from . import recurrent
+from .sized_calls import SizedCalls
 
 
 def _batched_nms(original: Any, boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
@@ -83,7 +83,7 @@ def overridden() -> Iterator[None]:
         for function, replacement in _OVERRIDES.items():
             stack.enter_context(_redirected(function, replacement))
         stack.enter_context(mock.patch.object(torch, "istft", _istft))
-        stack.enter_context(mock.patch.object(torch, "affine_grid_generator", affine_grid))
+        stack.enter_context(SizedCalls())
         yield
 
 

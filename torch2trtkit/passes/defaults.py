@@ -15,6 +15,7 @@ def state_defaults(model: ir.Model) -> None:
         model,
         {
             "Clip": _clip,
+            "EyeLike": _eye,
             "NonMaxSuppression": _nms,
             "RoiAlign": _roi_align,
             "Squeeze": _squeeze,
@@ -28,6 +29,16 @@ def _clip(node: ir.Node, op: Builder) -> ir.Value | None:
     """TensorRT 8 can take an omitted bound for a float, which it then fails to compare with integers."""
     is_open = argument(node, 1) is None or argument(node, 2) is None
     return spell_out_clip(node, op) if is_open and operand(node).dtype in INTEGERS else None
+
+
+def _eye(node: ir.Node, op: Builder) -> ir.Value | None:
+    """TensorRT takes its size for fixed."""
+    x = operand(node)
+    if (x.shape is not None and x.shape.is_static()) or (dtype := node.outputs[0].dtype or x.dtype) is None:
+        return None
+    rows, columns = (op("Range", op.constant(0), op.size(x, axis), op.constant(1)) for axis in (0, 1))
+    rows = op("Add", op("Unsqueeze", rows, op.constant([1])), op.constant(attribute(node, "k", 0)))
+    return op.cast(op("Equal", rows, columns), dtype)
 
 
 def _nms(node: ir.Node, op: Builder) -> None:

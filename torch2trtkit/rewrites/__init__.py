@@ -28,7 +28,9 @@ from . import (  # noqa: F401  (each registers its rules)
     selection,
     spectral,
     splits,
+    statistics,
     suppression,
+    unique,
 )
 from .complex_numbers import COMPLEX_RULES, is_complex
 from .rules import RULES, Context, Refusal, Rule

@@ -1,4 +1,4 @@
-"""Integer division, and the angle of a point. torch's own forms go through floats, or are wrong on the axes."""
+"""Integer division, and the angle and distance of a point. torch's own forms are inexact, wrong or missing."""
 
 from __future__ import annotations
 
@@ -55,16 +55,28 @@ def fmod(context: Context, x: Any, y: Any) -> Tensor | None:
     return remainder(context, x, y, "trunc")
 
 
+@rewrite(aten.signbit.default, torch.ops.prims.signbit.default)
+def sign_bit(context: Context, x: Tensor) -> Tensor:
+    return (x < 0) | (1 / x < 0) if x.is_floating_point() else x < 0  # the second test finds -0
+
+
 @rewrite(aten.atan2.default)
 def atan2(context: Context, y: Tensor, x: Tensor) -> Tensor:
     y, x = (part if part.is_floating_point() else part.float() for part in (y, x))
-    y_negative, x_negative = ((part < 0) | (1 / part < 0) for part in (y, x))  # the second test finds -0
+    y_negative, x_negative = (sign_bit(context, part) for part in (y, x))
     y, x = y.abs(), x.abs()
     low, high = y.minimum(x), y.maximum(x)
     angle = torch.where(low == high, torch.where(high > 0, 1, low), low / torch.where(high > 0, high, 1)).atan()
     angle = torch.where(y > x, math.pi / 2 - angle, angle)
     angle = torch.where(x_negative, math.pi - angle, angle)
     return torch.where(y_negative, -angle, angle)
+
+
+@rewrite(aten.hypot.default)
+def hypotenuse(context: Context, x: Tensor, y: Tensor) -> Tensor:
+    high = x.abs().maximum(y.abs())
+    scale = torch.where(high > 0, high, 1)  # so that no square overflows
+    return high * ((x / scale).square() + (y / scale).square()).sqrt()
 
 
 @rewrite(aten.angle.default)

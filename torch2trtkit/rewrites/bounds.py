@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import sympy
 import torch
 from torch.export import ExportedProgram
+from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from ..shapes import ShapeSpace
 
+_MOST_POINTS = 10_000
 _SELECTING = ("argwhere", "index", "masked_select", "nms", "nonzero", "unique", "where")
 """Parts of the names of operators that give at most one row for each element of an argument."""
 
@@ -48,6 +52,17 @@ class Bounds:
         found = bound_sympy(expression, ranges)
         low, high = (int(end) if isinstance(end, sympy.Integer) else None for end in (found.lower, found.upper))
         return -math.inf if low is None else low, math.inf if high is None else high
+
+    def each(self, sizes: Sequence[Any]) -> list[tuple[int, ...]] | None:
+        """Every combination of values that `sizes` take, or None if those are too many or not known."""
+        expressions = [sympy.Integer(size) if isinstance(size, int) else size.node.expr for size in sizes]
+        known = {self._environment.replace(symbol): range(low, high + 1) for symbol, low, high in self._ranges}
+        symbols = list(set().union(*(expression.free_symbols for expression in expressions)))
+        if not known.keys() >= set(symbols) or math.prod(len(known[symbol]) for symbol in symbols) > _MOST_POINTS:
+            return None
+        code = compile("".join(f"{PythonPrinter().doprint(one)}," for one in expressions), "<sizes>", "eval")
+        points = itertools.product(*(known[symbol] for symbol in symbols))
+        return list({eval(code, {"math": math, "torch": torch}, dict(zip(map(str, symbols), at))) for at in points})
 
     def most(self, size: Any) -> int | None:
         high = self.between(size)[1]

@@ -1,4 +1,4 @@
-"""Reading and writing through boolean masks. A write has no size that depends on the data."""
+"""Writes that broadcast, and reading and writing through boolean masks. No write has a size from the data."""
 
 from __future__ import annotations
 
@@ -24,6 +24,13 @@ def put_masked(x: Tensor, axis: int, mask: Tensor, values: Tensor, accumulate: b
     else:
         values = _spread(values, axis, mask)
     return torch.where(along(mask, x.ndim - axis - mask.ndim), x + values if accumulate else values, x)
+
+
+@rewrite(aten.copy.default)
+def copy(context: Context, x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor | None:
+    """torch's translation leaves the source in its own shape."""
+    fits = source.ndim == x.ndim and all(map(same, source.shape, x.shape))
+    return None if fits else source.to(x.dtype).expand(x.shape)
 
 
 @rewrite(aten.masked_scatter.default)

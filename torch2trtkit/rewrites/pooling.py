@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -40,14 +40,14 @@ def adaptive_average(context: Context, x: Tensor, output_size: Sequence[Size]) -
     return x
 
 
-def _maxima(context: Context, x: Tensor, windows: Sequence[Windows]) -> tuple[Tensor, Tensor]:
+def maxima(x: Tensor, windows: Sequence[Windows], lowest: Any) -> tuple[Tensor, Tensor]:
     """Of equal maxima, PyTorch names the first."""
     plane = x.shape[-len(windows) :]
     count = math.prod(plane)
     indices = places(count, x).reshape(plane).expand(x.shape)
     for after, (index, used) in enumerate(reversed(windows)):
         axis, used = x.ndim - after - 1, along(used, after)
-        taps = torch.where(used, take(x, axis, index), extremes(context, x.dtype)[0])
+        taps = torch.where(used, take(x, axis, index), lowest)
         x = taps.amax(axis + 1)
         best = used & (taps == x.unsqueeze(axis + 1))
         indices = torch.where(best, take(indices, axis, index), indices.new_full((), count)).amin(axis + 1)
@@ -56,7 +56,7 @@ def _maxima(context: Context, x: Tensor, windows: Sequence[Windows]) -> tuple[Te
 
 @rewrite(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
 def adaptive_maximum(context: Context, x: Tensor, output_size: Sequence[Size]) -> tuple[Tensor, Tensor]:
-    return _maxima(context, x, _adaptive_windows(x, output_size))
+    return maxima(x, _adaptive_windows(x, output_size), _lowest(context, x))
 
 
 def _max_pool(
@@ -72,15 +72,45 @@ def _max_pool(
 ) -> Any:
     if not with_indices and max(dilation) == 1 and is_fixed(*kernel, *stride):
         return None
-    windows = []
-    settings = (per_axis(setting, rank) for setting in (kernel, stride or kernel, padding, dilation))
+    result = maxima(x, windows(x, rank, kernel, stride, padding, dilation, ceil_mode=ceil_mode), _lowest(context, x))
+    return result if with_indices else result[0]
+
+
+def _lowest(context: Context, x: Tensor) -> Any:
+    return extremes(context, x.dtype)[0]
+
+
+def _reads(x: Tensor, rank: int, *settings: Sequence[Size], ceil_mode: bool) -> Iterator[tuple[Tensor, Size, Size]]:
+    """For each axis the places of each window, the size and the padding. `settings` are as for `max_pool2d`."""
+    kernel, stride, *rest = settings
+    settings = tuple(per_axis(setting, rank) for setting in (kernel, stride or kernel, *rest))
     for size, width, step, pad, gap in zip(x.shape[-rank:], *settings):
         count = (size + 2 * pad - gap * (width - 1) - 1 + (step - 1 if ceil_mode else 0)) // step + 1
         if ceil_mode:  # no window starts in the padding
             count = torch.sym_min(count, (size + pad - 1) // step + 1)
-        windows.append(inside(places(count, x)[:, None] * step - pad + places(width, x) * gap, size))
-    result = _maxima(context, x, windows)
-    return result if with_indices else result[0]
+        yield places(count, x)[:, None] * step - pad + places(width, x) * gap, size, pad
+
+
+def windows(x: Tensor, rank: int, *settings: Sequence[Size], ceil_mode: bool) -> list[Windows]:
+    return [inside(index, size) for index, size, _ in _reads(x, rank, *settings, ceil_mode=ceil_mode)]
+
+
+def average(
+    x: Tensor,
+    rank: int,
+    kernel: Sequence[Size],
+    stride: Sequence[Size],
+    padding: Sequence[Size],
+    ceil_mode: bool,
+    with_padding: bool,
+    divisor: int | None,
+) -> Tensor:
+    reads = list(_reads(x, rank, kernel, stride, padding, [1], ceil_mode=ceil_mode))
+    for axis, (index, size, pad) in enumerate(reads, x.ndim - rank):
+        nearest, used = inside(index, size)
+        counted = index < size + pad if with_padding else used
+        x = sum_of_taps(x, axis, nearest, used, None if divisor else 1 / counted.to(x.dtype).sum(1, keepdim=True))
+    return x / divisor if divisor else x
 
 
 for _rank in (1, 2, 3):

@@ -1,20 +1,53 @@
-"""Antialiased resizing, affine grids and grid sampling."""
+"""Nearest and antialiased resizing, affine grids and grid sampling."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .basics import along, inside, places, scalar, sum_of_taps
-from .rules import RULES, Context, Size, aten, rewrite
+from .rules import RULES, Context, Size, aten, rewrite, same
 
 _LINEAR, _NEAREST, _CUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
+
+
+@lru_cache(maxsize=2**14)
+def _picks_agree(old: int, new: int, factor: float | None) -> bool:
+    """Where a position falls on a pixel's edge, the choice depends on how it was rounded."""
+    place = np.arange(new, dtype=np.float32)
+    torchs = place * (np.float32(1 / factor) if factor else np.float32(old) / np.float32(new))
+    onnxs = place / (np.float32(factor) if factor else np.float32(new) / np.float32(old))
+    exact = np.arange(new) / factor if factor else np.arange(new) * old // new
+    return all(np.array_equal(np.floor(torchs), np.floor(other)) for other in (onnxs, exact))
+
+
+def _is_safe(context: Context, old: Size, new: Size, factor: float | None) -> bool:
+    if factor and math.log2(factor).is_integer():
+        return True
+    if (pairs := context.bounds.each((old, new))) is None:
+        return not factor and (same(new, old) or same(new, 2 * old))
+    return all(_picks_agree(*pair, factor) for pair in pairs if min(pair) > 0)
+
+
+@rewrite(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec)
+def nearest(context: Context, x: Tensor, sizes: Sequence[Size] | None, factors: Any) -> Tensor | None:
+    """By gathers, if `Resize` could take another pixel than PyTorch at any size in the range."""
+    sizes = sizes or [torch.sym_int(old * f) if f % 1 else old * int(f) for old, f in zip(x.shape[2:], factors)]
+    axes = list(zip(x.shape[2:], sizes, factors or itertools.repeat(None)))
+    if all(_is_safe(context, *axis) for axis in axes):
+        return None
+    for axis, (old, new, factor) in enumerate(axes, 2):
+        ratio = scalar(1 / factor, x, torch.float32) if factor else scalar(old, x).float() / scalar(new, x).float()
+        x = x.index_select(axis, inside((places(new, x, torch.float32) * ratio).long(), old)[0])
+    return x
 
 
 def _cubic(distance: Tensor, a: float) -> Tensor:

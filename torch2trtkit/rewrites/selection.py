@@ -1,17 +1,16 @@
-"""Top-k, sorting, order statistics, searching and unique values."""
+"""Top-k, sorting, searching and the places of extremes."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .basics import along, as_rows, places, take
+from .basics import as_rows, places, scalar, take
 from .ordering import argsort, count_below
-from .rules import Context, Refusal, Size, aten, is_fixed, rewrite
+from .rules import RULES, Context, Size, aten, is_fixed, rewrite
 
 Pair = tuple[Tensor, Tensor]
 
@@ -22,7 +21,7 @@ def _has_top_k(context: Context, x: Tensor, k: Size) -> bool:
     return not x.ndim or (fits and x.is_floating_point())
 
 
-def _sorted(context: Context, x: Tensor, dim: int, descending: bool = False, k: Size | None = None) -> Pair:
+def sorted_along(context: Context, x: Tensor, dim: int, descending: bool = False, k: Size | None = None) -> Pair:
     x = x.transpose(dim, -1)
     order = argsort(context, x, descending=descending)
     if k is not None:
@@ -33,45 +32,15 @@ def _sorted(context: Context, x: Tensor, dim: int, descending: bool = False, k: 
 @rewrite(aten.topk.default)
 def top_k(context: Context, x: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     if not _has_top_k(context, x, k):
-        return _sorted(context, x, dim, largest, k)
+        return sorted_along(context, x, dim, largest, k)
     return None if sorted else x.topk(k, dim, largest)  # the parser takes no other
 
 
 @rewrite(aten.sort.default, aten.sort.stable)
 def sort(context: Context, x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Any:
     if stable or not _has_top_k(context, x, x.shape[dim] if x.ndim else 1):
-        return _sorted(context, x, dim, descending)
+        return sorted_along(context, x, dim, descending)
     return None if stable is None else x.sort(dim, descending)
-
-
-@rewrite(aten.kthvalue.default)
-def kth_value(context: Context, x: Tensor, k: Size, dim: int = -1, keepdim: bool = False) -> Pair:
-    values, indices = (part.index_select(dim, places(1, x) + (k - 1)) for part in _sorted(context, x, dim))
-    return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
-
-
-@rewrite(aten.median.dim)
-def median_along(context: Context, x: Tensor, dim: int, keepdim: bool = False) -> Pair:
-    return kth_value(context, x, (x.shape[dim] + 1) // 2, dim, keepdim)
-
-
-@rewrite(aten.median.default)
-def median(context: Context, x: Tensor) -> Tensor:
-    return median_along(context, x.reshape(x.numel()), 0)[0]
-
-
-@rewrite(aten.quantile.default, aten.quantile.scalar)
-def quantile(
-    context: Context, x: Tensor, q: Any, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
-) -> Tensor:
-    kept = [1 if dim is None or axis == dim % x.ndim else size for axis, size in enumerate(x.shape)]
-    ordered, _ = _sorted(context, x.reshape(x.numel()) if dim is None else x.movedim(dim, 0), 0)
-    rank = (q if isinstance(q, Tensor) else x.new_full((), q)) * (ordered.shape[0] - 1)
-    if interpolation in ("lower", "higher", "nearest"):
-        rank = {"lower": torch.floor, "higher": torch.ceil, "nearest": torch.round}[interpolation](rank)
-    low, high = (take(ordered, 0, end.long()) for end in (rank.floor(), rank.ceil()))
-    result = low + (high - low) * (0.5 if interpolation == "midpoint" else along(rank - rank.floor(), ordered.ndim - 1))
-    return result.reshape([*rank.shape, *kept]) if keepdim else result
 
 
 @rewrite(aten.searchsorted.Tensor, aten.searchsorted.Scalar)
@@ -99,48 +68,30 @@ def bucketize(context: Context, x: Tensor, boundaries: Tensor, **options: Any) -
     return search_sorted(context, boundaries, x, **options)
 
 
-def _runs(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """In rows [N, F]: where each run of equal rows starts, each row's run, and the runs' lengths."""
-    place = places(x.shape[0], x)
-    starts = (place == 0) | ((x != x.index_select(0, (place - 1).clamp(min=0))).sum(1) > 0)
-    first = starts.nonzero()[:, 0]
-    ends = torch.cat([first, place.new_full((1,), x.shape[0])]).index_select(0, places(first.shape[0], x) + 1)
-    return first, starts.long().cumsum(0) - 1, ends - first
-
-
-def _unique_rows(context: Context, x: Tensor, *, consecutive: bool) -> tuple[Tensor, Tensor, Tensor]:
-    rows = x.reshape(x.shape[0], math.prod(x.shape[1:]))
-    order = places(x.shape[0], x)
-    if not (consecutive or (is_fixed(rows.shape[1]) and rows.shape[1] <= 8)):
-        raise Refusal("sorts once for each element of a row, and takes rows of a fixed length up to 8")
-    for column in () if consecutive else reversed(rows.unbind(1)):
-        order = order.index_select(0, argsort(context, column.index_select(0, order)))
-    first, run, counts = _runs(rows.index_select(0, order))
-    return x.index_select(0, order.index_select(0, first)), run.scatter(0, order, run), counts
-
-
-@rewrite(aten._unique2.default)
-def unique(context: Context, x: Tensor, *flags: bool, consecutive: bool = False) -> Sequence[Tensor]:
-    values, inverse, counts = _unique_rows(context, x.reshape(x.numel()), consecutive=consecutive)
-    return values, inverse.reshape(x.shape), counts
-
-
-@rewrite(aten.unique_dim.default)
-def unique_along(context: Context, x: Tensor, dim: int, *flags: bool, consecutive: bool = False) -> Sequence[Tensor]:
-    values, inverse, counts = _unique_rows(context, x.movedim(dim, 0), consecutive=consecutive)
-    return values.movedim(0, dim), inverse, counts
-
-
-@rewrite(aten.unique_consecutive.default)
-def unique_consecutive(
-    context: Context, x: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None
-) -> Sequence[Tensor]:
-    return unique(context, x, consecutive=True) if dim is None else unique_along(context, x, dim, consecutive=True)
-
-
 @rewrite(aten.repeat_interleave.Tensor)
 def repeated_places(context: Context, counts: Tensor, *, output_size: Size | None = None) -> Tensor:
     """By a search, where torch's translation compares each place with each count."""
     total = counts.sum().item() if output_size is None else output_size
     torch._check(total >= 0)
     return count_below(context, counts.cumsum(0)[None], places(total, counts)[None], or_equal=True)[0].to(counts.dtype)
+
+
+def _first_extreme(largest: bool, context: Context, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """TensorRT has no ArgMax of a vector, and none of integers before version 10, nor any that says which tie wins."""
+    rows = x.reshape(x.numel()) if dim is None else x.movedim(dim, -1)
+    if not x.ndim or x.dtype == torch.bool or (x.is_floating_point() and rows.ndim > 1):
+        return None
+    best = (rows.amax if largest else rows.amin)(-1, keepdim=True)
+    index = torch.where(rows == best, places(rows.shape[-1], x), scalar(rows.shape[-1] - 1, x)).amin(-1)
+    kept = [1 if dim is None or axis == dim % x.ndim else size for axis, size in enumerate(x.shape)]
+    return tuple(part.reshape(kept if keepdim else rows.shape[:-1]) for part in (best, index))
+
+
+def _first_place(largest: bool, *args: Any, **kwargs: Any) -> Tensor | None:
+    pair = _first_extreme(largest, *args, **kwargs)
+    return pair and pair[1]
+
+
+for _largest, _name in ((True, "max"), (False, "min")):
+    RULES[getattr(aten, _name).dim] = partial(_first_extreme, _largest)
+    RULES[getattr(aten, f"arg{_name}").default] = partial(_first_place, _largest)

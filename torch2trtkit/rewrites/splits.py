@@ -27,6 +27,12 @@ def split(context: Context, x: Tensor, size: Size, dim: int = 0) -> list[Tensor]
     return [x.narrow(dim, n * size, size if n < whole else length - whole * size) for n in range(whole + 1)]
 
 
+@rewrite(aten.unbind.int)
+def unbind(context: Context, x: Tensor, dim: int = 0) -> list[Tensor] | None:
+    size = x.shape[dim]
+    return None if isinstance(size, int) else [x.select(dim, index) for index in range(size)]
+
+
 @rewrite(aten.roll.default)
 def roll(context: Context, x: Tensor, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Tensor | None:
     if all(isinstance(shift, int) for shift in shifts):

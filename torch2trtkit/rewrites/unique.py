@@ -1,0 +1,60 @@
+"""Distinct values, and how often each occurs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .basics import places
+from .ordering import argsort
+from .rules import Context, Refusal, Size, aten, is_fixed, rewrite
+
+
+def _runs(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """In rows [N, F]: where each run of equal rows starts, each row's run, and the runs' lengths."""
+    place = places(x.shape[0], x)
+    starts = (place == 0) | ((x != x.index_select(0, (place - 1).clamp(min=0))).sum(1) > 0)
+    first = starts.nonzero()[:, 0]
+    ends = torch.cat([first, place.new_full((1,), x.shape[0])]).index_select(0, places(first.shape[0], x) + 1)
+    return first, starts.long().cumsum(0) - 1, ends - first
+
+
+def _unique_rows(context: Context, x: Tensor, *, consecutive: bool) -> tuple[Tensor, Tensor, Tensor]:
+    rows = x.reshape(x.shape[0], math.prod(x.shape[1:]))
+    order = places(x.shape[0], x)
+    if not (consecutive or (is_fixed(rows.shape[1]) and rows.shape[1] <= 8)):
+        raise Refusal("sorts once for each element of a row, and takes rows of a fixed length up to 8")
+    for column in () if consecutive else reversed(rows.unbind(1)):
+        order = order.index_select(0, argsort(context, column.index_select(0, order)))
+    first, run, counts = _runs(rows.index_select(0, order))
+    return x.index_select(0, order.index_select(0, first)), run.scatter(0, order, run), counts
+
+
+@rewrite(aten._unique2.default)
+def unique(context: Context, x: Tensor, *flags: bool, consecutive: bool = False) -> Sequence[Tensor]:
+    values, inverse, counts = _unique_rows(context, x.reshape(x.numel()), consecutive=consecutive)
+    return values, inverse.reshape(x.shape), counts
+
+
+@rewrite(aten.unique_dim.default)
+def unique_along(context: Context, x: Tensor, dim: int, *flags: bool, consecutive: bool = False) -> Sequence[Tensor]:
+    values, inverse, counts = _unique_rows(context, x.movedim(dim, 0), consecutive=consecutive)
+    return values.movedim(0, dim), inverse, counts
+
+
+@rewrite(aten.unique_consecutive.default)
+def unique_consecutive(
+    context: Context, x: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None
+) -> Sequence[Tensor]:
+    return unique(context, x, consecutive=True) if dim is None else unique_along(context, x, dim, consecutive=True)
+
+
+@rewrite(aten.bincount.default)
+def bin_count(context: Context, x: Tensor, weights: Tensor | None = None, minlength: Size = 0) -> Tensor:
+    count = (torch.cat([x, x.new_full((1,), minlength - 1)]).amax(0) + 1).item()
+    torch._check(count >= 0)
+    weights = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
+    return weights.new_zeros([count]).index_add(0, x, weights)  # type: ignore[list-item]
