@@ -33,6 +33,20 @@ def test_layers_are_named_by_module_and_shapes_are_checked(engine_path, monkeypa
         assert status == 2 and message in text
 
 
+@pytest.mark.parametrize(("command", "task"), [("bench", "time"), ("verify", "run")])
+def test_plugins_reach_the_worker(command, task, engine_path, monkeypatch):
+    stand_in, seen = StandIn(monkeypatch), []
+    export(engine_path)
+
+    def spy(*args, **kwargs):
+        seen.append(args[-1].plugins)
+        return getattr(stand_in, task)(*args, **kwargs)
+
+    monkeypatch.setattr(f"torch2trtkit.backend.client.{task}", spy)
+    assert main([command, str(engine_path), "--plugin", "a.so", "--plugin", "b.so"]) == 0
+    assert seen == [["a.so", "b.so"]]
+
+
 def test_a_file_that_is_no_engine(engine_path, capsys):
     assert bench(capsys, engine_path) == (2, f"error: there is no file {engine_path}.\n")
     engine_path.write_text("text")

@@ -26,6 +26,12 @@ def test_exporting():
     assert run_examples("docs/exporting.md")["build"].workspace == 2**32
 
 
+def test_extending(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("torch2trtkit.extend._rules", {})
+    assert run_examples("docs/extending.md")["export"].status == "onnx"
+
+
 def test_modules():
     names = run_examples("docs/modules.md")
     assert names["doubled"].equal(names["matched"]) and type(names["swapped"][1]).__name__ == "Hardtanh"

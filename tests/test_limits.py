@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, Pair, assert_matches, line_of
+from helpers import QUIET, Net, Pair, assert_matches, line_of, nodes
 from torch import nn
 from torchvision import ops
 
@@ -97,3 +97,18 @@ def test_a_mask_that_keeps_nothing_or_everything(target, onnx_path):
     export_onnx(model := Net(forward), torch.randn(20, 5), onnx_path, target=target)
     for x in (torch.rand(20, 5), -torch.rand(20, 5), torch.randn(20, 5)):
         assert_matches(load_onnx(onnx_path), model, x)
+
+
+def test_nms_after_a_threshold_stays_tensorrts_own_and_the_report_gives_its_limit(onnx_path):
+    def forward(m, x):
+        return suppressed(m, x[x[:, 4] > 0.998])
+
+    export = export_onnx(Net(forward), torch.rand(25_200, 5), onnx_path, target="10")
+    assert nodes(onnx_path, "NonMaxSuppression")
+    assert any("only at the best 5000" in note and line_of(suppressed, "nms") in note for note in export.report.notes)
+
+
+def test_an_axis_with_no_known_bound_keeps_the_targets_own_operators(onnx_path):
+    model = Net(lambda m, x: (steps := torch.arange(x.sum().item()) % 3).cumsum(0).repeat_interleave(steps))
+    export_onnx(model, torch.tensor([3, 1, 4]), onnx_path, target="8.5")
+    assert_matches(load_onnx(onnx_path), model, torch.tensor([30, 0, 12]))

@@ -40,6 +40,13 @@ def test_built(make, engine_path, best_status):
         assert_agrees(load_engine(engine_path), model, (args, other), rtol=2e-2, atol=2e-2)
 
 
+@pytest.mark.builds
+@pytest.mark.parametrize("name", ["case_packed_lstm", "case_fft_filter", "case_nms", "case_index_add_messages"])
+def test_built_in_fp16(name, engine_path, best_status):
+    model, args, other = named(name)()
+    assert export_engine(model, args, engine_path, samples=[other], precision="fp16", build=QUIET).status == best_status
+
+
 def lowered(make, target, path, size=10, **options):
     model, args, other = subject(make, size)
     export_onnx(model, args, path, samples=[other], target=target, **options)

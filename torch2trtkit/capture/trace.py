@@ -112,7 +112,8 @@ class Tracer:
             for (name, dtype), value in zip(self._learned["dtypes"].items(), model.graph.outputs, strict=True)
         )
         guards = read_guards(program, [node for node in rounding_nodes(decomposed) if node not in exact], self._space)
-        return Trace(model, self._learned["result"], outputs, guards, context.problems, self._checks.notes)
+        notes = [*self._checks.notes, *context.notes]
+        return Trace(model, self._learned["result"], outputs, guards, context.problems, notes)
 
     def _flat(self) -> _Flat:
         return _Flat(self._model, self._signature, self._space, self._learned)

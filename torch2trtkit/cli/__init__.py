@@ -54,6 +54,8 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--layers", type=int, default=10, help="how many the table lists; default: %(default)s")
     bench.add_argument("--json", action="store_true", help="print JSON, with every layer")
     bench.set_defaults(run=_bench)
+    for command in (verify, bench):
+        command.add_argument("--plugin", action="append", default=[], help="a plugin library to load; may be repeated")
 
     resave = commands.add_parser(
         "resave",
@@ -72,9 +74,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _verify(arguments: argparse.Namespace) -> None:
+    from ..backend.options import BuildOptions
     from ..verify.engine import verify_engine
 
-    print(verify_engine(arguments.engine, tolerance=arguments.tolerance))
+    print(verify_engine(arguments.engine, tolerance=arguments.tolerance, build=BuildOptions(plugins=arguments.plugin)))
 
 
 def _bench(arguments: argparse.Namespace) -> None:
@@ -83,7 +86,7 @@ def _bench(arguments: argparse.Namespace) -> None:
 
     if not 0 < arguments.seconds <= 600 or arguments.layers < 0:
         raise ExportError("--seconds must be over 0 and at most 600, and --layers 0 or more.")
-    result = bench(arguments.engine, arguments.shapes, arguments.seconds, BuildOptions())
+    result = bench(arguments.engine, arguments.shapes, arguments.seconds, BuildOptions(plugins=arguments.plugin))
     print(json.dumps(result, indent=1) if arguments.json else as_table(result, arguments.layers))
 
 

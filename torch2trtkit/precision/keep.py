@@ -15,7 +15,8 @@ LARGEST = float(np.finfo(np.float16).max) / 4
 """A quarter of fp16's range, to leave room for inputs that were not measured."""
 SMALLEST = float(np.finfo(np.float16).tiny)
 
-HEAVY = {"Conv", "ConvTranspose", "Gemm", "GRU", "LSTM", "MatMul", "Einsum", "RNN"}
+RECURRENT = ("GRU", "LSTM", "RNN")
+HEAVY = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", *RECURRENT}
 # The inputs that hold sizes or coordinates. fp16 cannot count past 2048.
 _COORDINATES = {"GridSample": (1,), "NonMaxSuppression": (0,), "Range": (0, 1, 2), "Resize": (1, 2), "RoiAlign": (1,)}
 # An epsilon or a mask keeps its meaning through the first set of operators, and matters at the second.
@@ -39,6 +40,8 @@ def nodes_to_keep(graph: ir.Graph, ranges: Ranges | None, exact: Collection[str]
                 kept.setdefault(node, f"values of magnitude {peak:.3g}")
         if node.op_type == "CumSum":
             kept.setdefault(node, "a running sum")
+        if node.op_type in RECURRENT and edit.argument(node, 4) is not None:
+            kept.setdefault(node, "a packed sequence, which TensorRT's parser pads with float32 zeros")
     for node in _guarded(graph, ranges) if ranges else ():
         kept.setdefault(node, "an epsilon or mask outside fp16's range")
     for node in (*_from_integers(graph), *_to_coordinates(graph)):

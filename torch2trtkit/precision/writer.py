@@ -13,12 +13,11 @@ from ..passes.quantized import DEQUANTIZE
 from ..passes.simplify import tidy
 from .calibrate import Calibration
 from .equalize import equalize, gains, maker
-from .keep import HEAVY
+from .keep import HEAVY, RECURRENT
 from .narrow import allow_half, to_narrow
 from .qdq import quantize
 from .shift import shift
 
-_RECURRENT = ("GRU", "LSTM", "RNN")
 _VIEWS = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
@@ -89,7 +88,7 @@ class Writer:
             if node.op_type == DEQUANTIZE
         ]
         for node in self.graph.graph:
-            if node.op_type in _RECURRENT and node.name not in narrow:
+            if node.op_type in RECURRENT and node.name not in narrow:
                 narrow.difference_update(_back_to_arithmetic(edit.operand(node)))
         while mixed := [group for group in groups if group & narrow and group - narrow]:
             narrow.difference_update(*mixed)

@@ -53,6 +53,7 @@ class Context:
     """Of the file that will be written."""
     bounds: Bounds
     problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def lacks(self, operator: str) -> bool:
         return operator in self.target.missing
@@ -63,6 +64,9 @@ class Context:
             raise Refusal("has a size that depends on the data, with no known limit")
         return bound
 
+    def is_bounded(self, size: Size) -> bool:
+        return self.bounds.most(size) is not None
+
     def exceeds(self, size: Size, limit: int) -> bool:
         """False where that is not known."""
         return (self.bounds.most(size) or 0) > limit
@@ -70,6 +74,11 @@ class Context:
     def require_room(self, elements: Size, what: str) -> None:
         if (most := self.most(elements)) > MOST_ELEMENTS:
             raise Refusal(f"would need {most:,} elements for {what}, and the limit is {MOST_ELEMENTS:,}")
+
+    def note(self, text: str) -> None:
+        """For the report, about the node that is being rewritten."""
+        note = f"{text}: {source.of_meta(traceback.get_current_meta()).splitlines()[0]}"
+        self.notes += [] if note in self.notes else [note]
 
     def refuse(self, operator: Any, problem: str) -> None:
         """Records a problem with the node that is being rewritten."""

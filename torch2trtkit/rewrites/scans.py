@@ -40,7 +40,7 @@ def _running(context: Context, operator: Callable[..., Tensor], x: Tensor, dim: 
 def running_sum(context: Context, x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor | None:
     """TensorRT 8's own is a loop that is documented for floats only."""
     has_it = not context.lacks("CumSum") and (context.target.int64 or (dtype or x.dtype).is_floating_point)
-    return None if has_it else _running(context, torch.add, x, dim, dtype)
+    return None if has_it or not context.is_bounded(x.numel()) else _running(context, torch.add, x, dim, dtype)
 
 
 @rewrite(aten.cumprod.default)

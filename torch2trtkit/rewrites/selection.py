@@ -18,7 +18,7 @@ Pair = tuple[Tensor, Tensor]
 def _has_top_k(context: Context, x: Tensor, k: Size) -> bool:
     """TensorRT orders ties as it likes, and integers are full of them."""
     fits = not context.exceeds(k, context.target.max_top_k) and (is_fixed(k) or context.target.dynamic_top_k)
-    return not x.ndim or (fits and x.is_floating_point())
+    return not x.ndim or (fits and (x.is_floating_point() or not context.is_bounded(x.numel())))
 
 
 def sorted_along(context: Context, x: Tensor, dim: int, descending: bool = False, k: Size | None = None) -> Pair:
@@ -69,8 +69,10 @@ def bucketize(context: Context, x: Tensor, boundaries: Tensor, **options: Any) -
 
 
 @rewrite(aten.repeat_interleave.Tensor)
-def repeated_places(context: Context, counts: Tensor, *, output_size: Size | None = None) -> Tensor:
+def repeated_places(context: Context, counts: Tensor, *, output_size: Size | None = None) -> Tensor | None:
     """By a search, where torch's translation compares each place with each count."""
+    if not context.is_bounded(counts.shape[0]):
+        return None
     total = counts.sum().item() if output_size is None else output_size
     torch._check(total >= 0)
     return count_below(context, counts.cumsum(0)[None], places(total, counts)[None], or_equal=True)[0].to(counts.dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 import torchvision  # noqa: F401  (registers its operators)
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from .basics import padded, places
 from .ordering import argsort
@@ -16,9 +17,13 @@ torch.library.register_fake("torch2trtkit::greedy", lambda hits, valid: valid.ne
 
 @rewrite(torch.ops.torchvision.nms.default)
 def nms(context: Context, boxes: Tensor, scores: Tensor, threshold: float) -> Tensor | None:
-    count = boxes.shape[0]
-    if not (context.lacks("NonMaxSuppression") or context.exceeds(count, context.target.max_nms_candidates)):
-        return None
+    count, limit = boxes.shape[0], context.target.max_nms_candidates
+    if not context.lacks("NonMaxSuppression"):
+        if context.is_bounded(count) and not context.exceeds(count, limit):
+            return None
+        if free_unbacked_symbols(count):  # what a threshold leaves is seldom near its bound
+            context.note(f"if more than {limit} boxes get here, the engine looks only at the best {limit}")
+            return None
     most = context.most(count)  # a loop's tensors have one shape
     context.require_room(most * most, f"the overlaps of {most} boxes")
     order = argsort(context, padded(scores, most, -torch.inf), descending=True)
