@@ -12,7 +12,7 @@ from stand_in import StandIn
 from torch import nn
 
 import torch2trtkit.prepare
-from torch2trtkit import BuildOptions, VerificationError, export_engine, export_onnx, source
+from torch2trtkit import BuildOptions, ExportError, VerificationError, export_engine, export_onnx, source
 
 
 class Block(nn.Module):
@@ -115,3 +115,21 @@ def test_the_smallest_piece_that_shows_the_fault_is_written(fused, most, engine_
     (result,) = onnxruntime.InferenceSession(folder / "piece.onnx").run(None, dict(np.load(folder / "inputs.npz")))
     np.testing.assert_allclose(result, *np.load(folder / "expected.npz").values(), atol=1e-6)
     assert b"test_first_fault.py" not in (folder / "piece.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("block", ["blocks.6", None])
+def test_a_failed_build_that_names_no_node_is_traced_unless_nothing_builds(block, engine_path, monkeypatch):
+    stand_in = StandIn(monkeypatch)
+
+    def build(builder, job, options):
+        if block is None or find(ir.load(job["onnx"]).graph, block, "Tanh"):
+            raise ExportError("TensorRT could not build the engine.", "Internal Error")
+        return stand_in.build(builder, job, options)
+
+    monkeypatch.setattr("torch2trtkit.backend.client.build", build)
+    with pytest.raises(ExportError, match="Internal Error") as error:
+        export_engine(deep(10), torch.randn(2, 4, 5, 5), engine_path)
+    if block is None:
+        assert "begins" not in str(error.value)
+    else:
+        assert re.search(rf"begins at\n +Tanh.*{line_of(Block.forward, 'tanh()')}.*{block}\)", str(error.value))

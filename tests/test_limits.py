@@ -108,6 +108,13 @@ def test_nms_after_a_threshold_stays_tensorrts_own_and_the_report_gives_its_limi
     assert any("only at the best 5000" in note and line_of(suppressed, "nms") in note for note in export.report.notes)
 
 
+@pytest.mark.builds
+def test_small_inputs_of_a_fixed_shape_may_set_sizes(engine_path, best_status):
+    model = Pair(lambda m, lengths, count: torch.arange(int(lengths.max()))[:, None] * torch.ones(count.item()))
+    assert export_engine(model, (torch.tensor([3, 5]), torch.tensor(2)), engine_path, build=QUIET).status == best_status
+    assert_matches(load_onnx(engine_path), model, torch.tensor([9, 1]), torch.tensor(4))
+
+
 def test_an_axis_with_no_known_bound_keeps_the_targets_own_operators(onnx_path):
     model = Net(lambda m, x: (steps := torch.arange(x.sum().item()) % 3).cumsum(0).repeat_interleave(steps))
     export_onnx(model, torch.tensor([3, 1, 4]), onnx_path, target="8.5")

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from . import onnx_file, source, targets
 from .backend import client
+from .backend.builder import NOT_BUILT
 from .backend.library import CLASSIC, INSTALL, RTX, Environment
 from .backend.options import BuildOptions
 from .errors import ExportError
@@ -26,10 +27,15 @@ from .precision.narrow import value_types
 from .report import Report
 from .shapes import ShapeSpace
 from .targets import Target
+from .verify.halving import Halving
 from .verify.vectors import Arrays, Case
 
 _READS_BACK = {"If", "Loop", "NonMaxSuppression", "NonZero"}
 """Operators that make the host wait for a value from the GPU, which a CUDA graph cannot do."""
+
+
+class _Unplaced(ExportError):
+    """TensorRT's builder gave up, and named no node."""
 
 
 def choose_builder(name: str | None, options: BuildOptions) -> tuple[Environment, Target]:
@@ -91,7 +97,12 @@ def build_plan(graph: ir.Model, files: Files, manifest: Manifest, builder: Envir
     """Writes the engine, and records in `manifest` who built it and whether it can run here."""
     report = manifest.report
     with report.timed("build"):
-        result = _build(graph, files, _profiles(manifest.space), report, builder, options)
+        try:
+            result = _build(graph, files, _profiles(manifest.space), report, builder, options)
+        except _Unplaced as error:
+            with suppress(Exception):  # which must not hide the failure
+                error.add(_first_unbuildable(graph, manifest, builder, options))
+            raise ExportError(error.what, *error.evidence, remedy=error.remedy) from None
     manifest.status, manifest.built_with = "built", builder
     waits = has_sizes_from_data(graph) or any(node.op_type in _READS_BACK for node in graph.graph.all_nodes())
     manifest.capturable = not waits
@@ -99,16 +110,38 @@ def build_plan(graph: ir.Model, files: Files, manifest: Manifest, builder: Envir
     report.not_run = result["cannot_run"]
 
 
+def _first_unbuildable(graph: ir.Model, manifest: Manifest, builder: Environment, options: BuildOptions) -> str | None:
+    """None if no part builds, as the cause may then lie outside the graph."""
+
+    def fails(part: ir.Model) -> bool | None:
+        with TemporaryDirectory(prefix="torch2trtkit-") as folder:
+            try:
+                _build_piece(part, Path(folder), _profiles(manifest.space), manifest.report, builder, options)
+            except ExportError as error:
+                return isinstance(error, _Unplaced) or None
+        return False
+
+    halving = Halving(graph, graph.graph.outputs)
+    place = halving.narrow(fails, options.bisect)
+    return f"Parts of the graph were built, and the failure begins {place}" if halving.good else None
+
+
+def _build_piece(
+    graph: ir.Model, folder: Path, profiles: list[Any], report: Report, builder: Environment, options: BuildOptions
+) -> Path:
+    onnx_file.save(graph, files := Files(folder / "piece.engine", has_engine=True))
+    _build(graph, files, profiles, report, builder, replace(options, log=folder / "piece.log"))
+    return files.main
+
+
 def run_piece(
     manifest: Manifest, options: BuildOptions, graph: ir.Model, case: Case, whole_inputs: bool, folder: Path
 ) -> Arrays:
     """Builds a part of an export's graph as the export was built, and runs it."""
-    builder, files = manifest.built_with, Files(folder / "piece.engine", has_engine=True)
+    builder, profiles = manifest.built_with, _profiles(manifest.space) if whole_inputs else [{}]
     assert builder is not None
-    onnx_file.save(graph, files)
-    profiles = _profiles(manifest.space) if whole_inputs else [{}]
-    _build(graph, files, profiles, manifest.report, builder, replace(options, log=folder / "piece.log"))
-    return client.run(files.main, builder, [(case.profile, case.inputs)], options)[0]
+    engine = _build_piece(graph, folder, profiles, manifest.report, builder, options)
+    return client.run(engine, builder, [(case.profile, case.inputs)], options)[0]
 
 
 def _profiles(space: ShapeSpace) -> list[dict[str, Any]]:
@@ -142,4 +175,5 @@ def _build(
             return client.build(builder, job, options)
         except ExportError as error:
             lines = source.of_message(given.graph, "\n".join([error.what, *error.evidence]))
-            raise ExportError(error.what, lines, *error.evidence, remedy=error.remedy) from None
+            kind = _Unplaced if not lines and error.what.endswith(NOT_BUILT) else ExportError
+            raise kind(error.what, lines, *error.evidence, remedy=error.remedy) from None

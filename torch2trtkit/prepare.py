@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 
-from . import targets
+from . import source, targets
 from .capture import capture
 from .capture.detector import (
     capture_detector,
@@ -21,7 +22,7 @@ from .capture.strides import stride_notes
 from .capture.swapped import Swapped
 from .capture.ties import tie_notes
 from .capture.trace import Captured
-from .errors import VerificationError
+from .errors import ExportError, VerificationError, summarize
 from .files import Files
 from .manifest import Manifest
 from .passes import lower
@@ -55,7 +56,7 @@ def prepare(request: Request, target: Target, files: Files) -> Prepared:
     made = fake_quantize_replacements(model) | (detector_replacements(model) if is_detector else {})
     swapped = Swapped(model, target, made)
 
-    with report.timed("capture"), swapped.applied() as root:
+    with report.timed("capture"), swapped.applied() as root, _as_export_error():
         if is_detector:
             report.detector = describe_detector(root)
             choices = [capture_detector(root, examples, request.space, target, opset)]
@@ -66,6 +67,22 @@ def prepare(request: Request, target: Target, files: Files) -> Prepared:
         with suppress(VerificationError):
             return _checked(request, target, swapped, captured, files, copy.deepcopy(report))
     return _checked(request, target, swapped, choices[-1], files, report)
+
+
+@contextmanager
+def _as_export_error() -> Iterator[None]:
+    """For what torch's account of a model's sizes holds that we did not foresee."""
+    try:
+        yield
+    except ExportError:
+        raise
+    except Exception as error:
+        raise ExportError(
+            "the model could not be captured.",
+            source.of_exception(error),
+            summarize(error),
+            remedy="Try with fewer dynamic axes. This may be a fault in torch2trtkit.",
+        ) from error
 
 
 def _checked(

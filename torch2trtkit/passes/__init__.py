@@ -67,6 +67,8 @@ def _lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str])
         _settle(model)
         widen_integers(model)
     sizes.spell_out_size_arithmetic(model)
+    if target.sizes_from_data:
+        sizes.keep_inputs_on_the_gpu(model)
     decompose(model, opset, target.decomposed)
     state_defaults(model)
     if target.restricted:

@@ -19,6 +19,7 @@ _OFFSET = 2**30
 _MOVING = {"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
 _ARITHMETIC = {"Add", "Div", "Max", "Min", "Mul", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum", "Sub"}
 _LOGIC = {"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"}
+_ON_SIZES = _MOVING | _ARITHMETIC | _LOGIC | {"Abs", "Mod", "Neg", "Where"}
 _SIZE_INPUTS = {
     "ConstantOfShape": (0,),
     "Expand": (1,),
@@ -29,6 +30,7 @@ _SIZE_INPUTS = {
     "Slice": (1, 2, 4),
     "Split": (1,),
     "Tile": (1,),
+    "TopK": (1,),
 }
 
 
@@ -78,7 +80,7 @@ def _from_sizes(model: ir.Model) -> set[ir.Value]:
     found: set[ir.Value] = set()
     for node in model.graph.all_nodes():
         inputs = [value for value in node.inputs if value is not None]
-        follows = node.op_type in _MOVING | _ARITHMETIC | _LOGIC | {"Abs", "Mod", "Neg", "Where"}
+        follows = node.op_type in _ON_SIZES
         if node.op_type in ("Shape", "Size") or (
             follows and all(value in found or constant(value) is not None for value in inputs)
         ):
@@ -174,6 +176,25 @@ def has_sizes_from_data(model: ir.Model) -> bool:
         if node.op_type not in ("Shape", "Size") and not live.isdisjoint(node.inputs):
             live.update(node.outputs)
     return not live.isdisjoint(_used_as_sizes(model))
+
+
+def keep_inputs_on_the_gpu(model: ir.Model) -> None:
+    """TensorRT wants the range of a small, fixed input whose values set a size. Behind a scatter they are just data."""
+    pending, seen = [value for value in _used_as_sizes(model) if value], set()
+    while pending:
+        if (value := pending.pop()) not in seen:
+            seen.add(value)
+            node = value.producer()
+            pending += filter(None, node.inputs) if node and node.op_type in _ON_SIZES else ()
+    for value in model.graph.inputs:
+        if value in seen and value.dtype in INTEGERS and value.shape is not None and value.shape.is_static():
+            uses, op = [use for use in value.uses() if use.node.op_type != "Shape"], Builder(model.graph[0])
+            flat, first = op("Reshape", value, op.constant([-1])), op.constant([0])
+            same = op("ScatterElements", flat, first, op("Gather", flat, first))
+            same = op("Reshape", same, op.constant(list(value.shape))) if value.shape else op("Squeeze", same, first)
+            same.type, same.shape = value.type, value.shape
+            for node, index in uses:
+                node.replace_input_with(index, same)
 
 
 def beyond_integer_arithmetic(model: ir.Model) -> Iterator[ir.Node]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import tempfile
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +18,10 @@ import onnx_ir as ir
 from .. import onnx_file, source
 from ..errors import ExportError, VerificationError, summarize
 from ..files import Files
-from ..passes.quantized import DEQUANTIZE, QUANTIZE
 from ..report import Check
 from . import pieces
 from .compare import difference
+from .halving import Halving
 from .vectors import Arrays, Case
 
 RunEngine = Callable[[ir.Model, Case, bool, Path], Arrays]
@@ -53,22 +54,7 @@ class _Search:
     def __init__(self, model: ir.Model, case: Case, check: Check, run_engine: RunEngine, folder: Path) -> None:
         self._model, self._case, self._tolerance = model, case, check.tolerance
         self._run_engine, self._folder = run_engine, folder
-        (self._end,) = (value for value in model.graph.outputs if value.name == check.output)
-        live = pieces.from_inputs(model.graph)
-        self._nodes = [node for node in pieces.ancestors([self._end]) if live.intersection(node.outputs)]
-        self._good, self._bad = 0, len(self._nodes)
-        """So many nodes are known to match, and so many to miss."""
-
-    def _crossing(self, cut: int) -> list[ir.Value]:
-        """What the first `cut` nodes hand to the others."""
-        wanted = {self._end, *(value for node in self._nodes[cut:] for value in pieces.reads(node))}
-        return [value for node in self._nodes[:cut] for value in node.outputs if value in wanted]
-
-    def _can_cut(self, cut: int) -> bool:
-        """A quantized value can be no output, and a layer is quantized only together with its pair."""
-        return self._nodes[cut - 1].op_type not in (QUANTIZE, DEQUANTIZE) and all(
-            value.dtype != ir.DataType.INT8 for value in self._crossing(cut)
-        )
+        self._halving = Halving(model, [value for value in model.graph.outputs if value.name == check.output])
 
     def _expected(self, part: ir.Model, inputs: Mapping[str, np.ndarray]) -> Arrays:
         """Also gives the outputs their types."""
@@ -84,31 +70,21 @@ class _Search:
         return any(error is None or error > self._tolerance for error in errors)
 
     def bisect(self, builds: int) -> str:
-        cuts, made = [cut for cut in range(1, self._bad) if self._can_cut(cut)], 0
-        while made < builds and (left := [cut for cut in cuts if self._good < cut < self._bad]):
-            cut, made = left[len(left) // 2], made + 1
-            try:
-                misses = self._misses(pieces.piece(self._model, self._crossing(cut)), self._case, whole_inputs=True)
-            except ExportError:  # not every part of a graph builds
-                cuts.remove(cut)
-                continue
-            self._good, self._bad = (self._good, cut) if misses else (cut, self._bad)
-        suspects = self._nodes[self._good : self._bad]
-        ends = [f"{node.op_type} node {node.name}: {source.of_node(node).splitlines()[-1]}" for node in suspects]
-        if len(ends) == 1:
-            return f"On {self._case.name}, the engine first parts from ONNX Runtime at\n  {ends[0]}"
-        return (
-            f"On {self._case.name}, after {made} builds, the engine first parts from ONNX Runtime in {len(ends)} nodes"
-            f"\n  from {ends[0]}\n  to {ends[-1]}"
-        )
+        def misses(part: ir.Model) -> bool | None:
+            with suppress(ExportError):  # not every part of a graph builds
+                return self._misses(part, self._case, whole_inputs=True)
+            return None
+
+        return f"On {self._case.name}, the engine first parts from ONNX Runtime {self._halving.narrow(misses, builds)}"
 
     def write_smallest(self, builds: int, folder: Path) -> str:
         """The fault may need the nodes that fuse with the bad one, so the piece grows backwards until it shows."""
-        outputs = self._crossing(self._bad)
-        fresh = [value for value in outputs if value.producer() in self._nodes[self._good :]]
-        starts = dict.fromkeys(max(self._good + 1 - 2**power, 0) for power in range(builds))
-        for start in (start for start in starts if not start or self._can_cut(start)):
-            values = self._crossing(start)
+        found = self._halving
+        outputs = found.crossing(found.bad)
+        fresh = [value for value in outputs if value.producer() in found.nodes[found.good :]]
+        starts = dict.fromkeys(max(found.good + 1 - 2**power, 0) for power in range(builds))
+        for start in (start for start in starts if not start or found.can_cut(start)):
+            values = found.crossing(start)
             given = {value: self._case.inputs[str(value.name)] for value in self._model.graph.inputs}
             given |= pieces.run_for(self._model, values, self._case.inputs, self._folder) if values else {}
             part = pieces.piece(self._model, fresh, given)
