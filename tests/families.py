@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.distributions import MultivariateNormal
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torchvision import ops
 
@@ -66,6 +68,88 @@ def sizes_as_arguments():
     )
 
 
+def sizes_through_python():
+    table = torch.randn(1, 2, 7, 7)
+
+    def letterbox(x):
+        ratio = min(8 / x.shape[2], 8 / x.shape[3])
+        height, width = (int(size * ratio + 0.5) for size in x.shape[2:])
+        return F.pad(F.interpolate(x, (height, width), mode="bilinear"), (0, 8 - width, 0, 8 - height))
+
+    def cached(x):
+        cache = {}
+        return x + cache.setdefault(x.shape[2:], torch.arange(x.shape[3]))
+
+    def stretched(x, mode):
+        return x + F.interpolate(table, scale_factor=[(size + 0.1) / 7 for size in x.shape[2:]], mode=mode)
+
+    return Family(
+        lambda n: (torch.randn(n // 4, 2, n, n + 5),),
+        {
+            "divmod": lambda x: x[:, :, : sum(divmod(x.shape[2], 4))],
+            "ceil": lambda x: F.pad(x, (0, int(np.ceil(x.shape[3] / 8)) * 8 - x.shape[3])),
+            "product": lambda x: x.view(len(x), int(np.prod(x.shape[1:]))) / np.sqrt(x.shape[2]),
+            "rows": lambda x: x[range(len(x)), x[:, :, 0, 0].argmax(1)],
+            "as a tensor": lambda x: torch.Tensor([*x.shape]) + torch.as_tensor(x.shape) + x.new_tensor(x.shape[2]),
+            "letterbox": letterbox,
+            "cached": cached,
+            "stretched": lambda x: (stretched(x, "bicubic"), stretched(x, "bilinear")),
+        },
+    )
+
+
+def arrangements():
+    def diagonals(x):
+        y = (x @ x.T).fill_diagonal_(0)
+        y.diagonal(-1).add_(x[1:, 0])
+        return y
+
+    return Family(
+        lambda n: (torch.randn(n, n + 5),),
+        {
+            "stacks": lambda x: (torch.hstack([x, x]), torch.vstack([x, x[0]]), torch.column_stack([x[:, 0], x])),
+            "diagonals": diagonals,
+            "pairs": lambda x: (x[tuple(torch.triu_indices(*x.shape, 1))], F.pdist(x)),
+            "unravelled": lambda x: (torch.unravel_index(x.argmax(), x.shape), x.take(x[0].argsort())),
+            "first places": lambda x: torch.nonzero_static(x > 2, size=5),
+            "blocks": lambda x: torch.kron(x, x[:2, :3]),
+            "from a place": lambda x: x.data.narrow(1, x[0, :4].argmax(), 3),
+            "squeezed": lambda x: (x.squeeze(1), F.max_pool1d(x[:, :25], 13).squeeze(1)),
+            "one-hot": lambda x: F.one_hot(x.argmax(1)),
+            "moments": lambda x: (x.cov(), x.corrcoef(), x.amax(), x.fmax(x.log())),
+        },
+    )
+
+
+def layers():
+    bag, limited = nn.EmbeddingBag(20, 4, padding_idx=0), nn.Embedding(20, 4, max_norm=1.5)
+    up, dilated = nn.ConvTranspose1d(4, 2, 3, 2, 1), nn.ConvTranspose1d(4, 2, 3, 2, dilation=2)
+    transformer = nn.Transformer(4, 2, 1, 1, 8, batch_first=True)
+    basis = torch.randn(6, 4)
+
+    def adapted(x):
+        count = x.shape[0] * x.shape[1]
+        return F.batch_norm(x.reshape(1, count, 4), x.new_zeros(count), x.new_ones(count), training=True)
+
+    return Family(
+        lambda n: (torch.randn(n // 4, n, 4), torch.randint(20, (n // 4, n))),
+        {
+            "bags": lambda x, i: (bag(i), bag(i[0], torch.tensor([0, 2, 2, 7]))),
+            "limited": lambda x, i: limited(i),
+            "to a size": lambda x, i: (up(x[:, ::2].mT, output_size=x.shape[1:2]), dilated(x.mT)),
+            "masked": lambda x, i: transformer(x, x, tgt_mask=transformer.generate_square_subsequent_mask(x.shape[1])),
+            "adapted": lambda x, i: adapted(x),
+            "distribution": lambda x, i: torch.distributions.Normal(x, x.exp()).log_prob(x * 2),
+            "of the weights": lambda x, i: x @ torch.linalg.pinv(basis) @ torch.linalg.qr(basis)[0],
+        },
+        bag=bag,
+        limited=limited,
+        up=up,
+        dilated=dilated,
+        transformer=transformer,
+    )
+
+
 def adaptive_pools():
     return Family(
         lambda n: (torch.randn(n // 4, 2, n, n + 5),),
@@ -92,6 +176,7 @@ def pooling_indices():
             "ties": lambda x: F.max_pool2d(x.relu(), 3, 2, 1, return_indices=True),
             "dilated": lambda x: F.max_pool2d(x, 2, 1, dilation=2),
             "1-D": lambda x: F.max_pool1d(x[:, 0], 3, 2, return_indices=True),
+            "1-D without indices": lambda x: F.max_pool1d(x[:, 0], 3, 2, 1, ceil_mode=True),
             "unpooled": unpooled,
         },
     )
@@ -111,6 +196,7 @@ def integers():
             "logic": lambda a, b: (a & b, a | 0x50, a ^ b, ~a, a & 255),
             "shifts": lambda a, b: (a >> 3, a >> b.abs(), b << 4, 1 << b.abs()),
             "flags": lambda a, b: ((a > 0) ^ (b > 0), ~(a > 0) | (b > 2), (a > 0) & True),
+            "products": lambda a, b: (b @ b.T, b @ b[0], b.floor()),
             "running sum": lambda a, b: (b.cumsum(0), (b > 0).cumsum(0)),
         },
     )
@@ -127,6 +213,7 @@ def frames():
             "joined": lambda x: F.pad(torch.cat([x, x // 2], 3), (1, 1), value=114),
             "extreme": lambda x: (x.amax(3), x.sum(3)),
             "from floats": lambda x: (x.float() * 1.5 - 20.25).clamp(0, 255).to(torch.uint8),
+            "resized": lambda x: (F.interpolate(x, scale_factor=2), F.max_pool2d(x, 2)),
             "other widths": lambda x: (x.to(torch.int8).int(), (x.short() * 200).int()),
         },
     )
@@ -336,6 +423,9 @@ def transforms():
             "complex": lambda x: real(torch.fft.ifft2(torch.fft.fft(x, dim=1, norm="forward") * 1j)),
             "shifted": lambda x: torch.fft.fftshift(torch.fft.fft2(x, norm="ortho").real, 1),
             "padded": lambda x: torch.fft.rfft(x, 16, 1).abs(),
+            "cut or filled": lambda x: (torch.fft.fft2(x, (4, 13)).real, torch.fft.irfft(torch.fft.fft(x), 24)),
+            "frequencies": lambda x: (torch.fft.fftfreq(x.shape[2], 0.5), torch.fft.rfftfreq(x.shape[2])),
+            "window": lambda x: x * torch.hamming_window(x.shape[2]),
         },
     )
 
@@ -351,6 +441,10 @@ def complex_numbers():
     def of(function):
         return lambda x: torch.view_as_real(function(torch.fft.rfft(x)))
 
+    def low_pass(z):
+        z[..., 3:] = 0
+        return z
+
     return Family(
         lambda n: (torch.randn(n, 2, 10),),
         {
@@ -360,8 +454,10 @@ def complex_numbers():
             "quotient": of(lambda z: z / (z.abs() + 1) + 2 / z - z[:, :1] / z),
             "exponential": of(lambda z: (1j * z.real).exp() - z.exp()),
             "converted": of(lambda z: z.real.to(torch.complex64) + z.new_ones(6) - torch.zeros_like(z)),
+            "low-pass": of(low_pass),
+            "logarithm": of(lambda z: (z + 1j).log() + (z + 1j).sqrt() + z.sgn() * torch.linalg.vector_norm(z)),
             "polar": of(lambda z: torch.polar(z.abs().sqrt(), z.imag)),
-            "reduced": of(lambda z: z.sum(1) + z.mean(1) + z.sum()),
+            "reduced": of(lambda z: z.sum(1) + z.mean(1) + z.mean(0)[0] + z.sum()),
             "product": of(lambda z: z.mT[..., :2] @ weights[..., 0]),
             "chosen": of(lambda z: torch.where(z.abs() > 2, -z, 0) * (z.real > 0)),
             "moved": of(lambda z: F.pad(torch.stack([z, z.roll(1, 2)], -1).flatten(2), (1, 2)).repeat(1, 2, 1)),
@@ -397,6 +493,7 @@ def geometry():
         {
             "inverse": lambda m, p: (m.inverse(), torch.linalg.det(m[:, :3, :3])),
             "solve": lambda m, p: torch.linalg.solve(m, p.mT),
+            "gaussian": lambda m, p: MultivariateNormal(m[:, 0], m @ m.mT).log_prob(p[:, 0]) + (m @ m.mT).logdet(),
             "distances": lambda m, p: [torch.cdist(p, m, order) for order in (1, 2, 3, math.inf)],
             "lengths": lambda m, p: p.hypot(p.flip(1)).copysign(p.round()),
             "angles": lambda m, p: (torch.atan2(p.round(), p.flip(2).round()), torch.complex(p, p.flip(1)).angle()),
@@ -407,6 +504,11 @@ def geometry():
 def recurrent():
     gru, rnn = nn.GRU(3, 4, 2, bidirectional=True), nn.RNN(3, 4, nonlinearity="relu", bias=False, batch_first=True)
     lstm = nn.LSTM(3, 4, 2, batch_first=True)
+    projected = nn.LSTM(3, 4, batch_first=True, bidirectional=True, proj_size=2)
+
+    def listed(x, lengths):
+        y, state = projected(pack_padded_sequence(x, lengths.tolist(), True, False), projected(x)[1])
+        return pad_packed_sequence(y, True, total_length=x.shape[1])[0], state
 
     def packed(x, lengths):
         y, last = gru(pack_padded_sequence(x.transpose(0, 1), lengths, enforce_sorted=False))
@@ -416,6 +518,7 @@ def recurrent():
         lambda n: (torch.randn(n // 4, n, 3), torch.randint(1, n + 1, (n // 4,))),
         {
             "packed": packed,
+            "projected, with listed lengths": listed,
             "plain": lambda x, n: rnn(x),
             "with a state": lambda x, n: lstm(x, lstm(x.flip(1))[1]),
             "no batch": lambda x, n: lstm(x[0]),
@@ -423,11 +526,13 @@ def recurrent():
         gru=gru,
         rnn=rnn,
         lstm=lstm,
+        projected=projected,
     )
 
 
 FAMILIES = [
-    *(sizes, sizes_as_arguments, adaptive_pools, pooling_indices, integers, frames, doubles),
+    *(sizes, sizes_as_arguments, sizes_through_python, arrangements, layers),
+    *(adaptive_pools, pooling_indices, integers, frames, doubles),
     *(masks, orders, statistics, tallies, scans),
     *(scatter_reductions, scatters, patches, suppression, regions, resampling, grid_samples, convolutions),
     *(transforms, complex_numbers, spectrograms, geometry, recurrent),

@@ -79,6 +79,7 @@ def checked(m, x):
         raise ValueError(f"bad input of shape {x.shape}")
     if (x > 50).any():
         warnings.warn("rather large", stacklevel=1)
+    assert not torch.equal(x, x + 1) and torch.allclose(x, x)
     torch._assert(x.isfinite().all(), "not finite")
     return x * 2
 

@@ -115,6 +115,15 @@ def test_small_inputs_of_a_fixed_shape_may_set_sizes(engine_path, best_status):
     assert_matches(load_onnx(engine_path), model, torch.tensor([9, 1]), torch.tensor(4))
 
 
+@pytest.mark.builds
+def test_small_inputs_of_any_type_may_select(engine_path, best_status):
+    model = Net(lambda m, x: (x[0][x[0] > 0], x[0][x[1]], x[0][x[2] > 100]))
+    values = torch.randn(6)
+    example, other = ([x, x < 0.5, (x.sigmoid() * 255).byte()] for x in (values, 1 - values))
+    assert export_engine(model, (example,), engine_path, build=QUIET).status == best_status
+    assert_matches(load_onnx(engine_path), model, other)
+
+
 def test_an_axis_with_no_known_bound_keeps_the_targets_own_operators(onnx_path):
     model = Net(lambda m, x: (steps := torch.arange(x.sum().item()) % 3).cumsum(0).repeat_interleave(steps))
     export_onnx(model, torch.tensor([3, 1, 4]), onnx_path, target="8.5")

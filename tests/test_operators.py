@@ -6,10 +6,10 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, assert_matches, nodes
+from helpers import QUIET, Net, assert_matches, line_of, nodes
 from torch import nn
 
-from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx, targets
+from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx, targets
 
 
 def norms():
@@ -122,3 +122,13 @@ def test_what_has_no_bf16_stays_in_fp32(make, builder, engine_path, best_status)
         warnings.filterwarnings("ignore", "no layer is in bf16")
         export = export_engine(model, x, engine_path, dynamic_axes=AXES, precision="bf16", build=QUIET)
     assert export.status == best_status and any("in bf16" in place for place in export.report.kept_fp32)
+
+
+def spectrum(m, x):
+    return torch.fft.rfft(x)
+
+
+def test_an_output_of_a_type_that_no_engine_has_names_its_line(onnx_path):
+    with pytest.raises(ExportError, match=r"(?s)complex64.*view_as_real") as error:
+        export_onnx(Net(spectrum), torch.randn(2, 8), onnx_path)
+    assert line_of(spectrum, "rfft") in str(error.value)

@@ -11,7 +11,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from torch2trtkit import targets
-from torch2trtkit.rewrites import pooling, spectral
+from torch2trtkit.rewrites import embeddings, pooling, resample, spectral, triangles
 from torch2trtkit.rewrites.rules import RULES, Context, aten
 
 vision = torch.ops.torchvision
@@ -134,6 +134,52 @@ def test_istft(seed, n_fft, hop, width, normalized, length):
 @given(seeds, st.integers(1, 12))
 def test_matrices_that_need_pivoting(seed, size):
     matrix = (noise(seed, 2, size, size) / size + 4 * torch.eye(size))[:, torch.randperm(size)]
-    for operator in (aten.linalg_inv.default, aten.linalg_det.default):
-        check(operator, matrix)
-    check(aten.linalg_solve.default, matrix, torch.randn(2, 3, size), left=False)
+    for name in ("linalg_inv", "linalg_det", "linalg_slogdet", "logdet"):
+        check(getattr(aten, name).default, matrix)
+    for operator in (aten.linalg_solve.default, aten.linalg_solve_ex.default):
+        check(operator, matrix, torch.randn(2, 3, size), left=False)
+
+
+@given(seeds, st.integers(1, 9), flags, flags, flags)
+def test_triangular_matrices(seed, size, upper, left, unit):
+    matrix, right = noise(seed, 2, size, size) / size + 4 * torch.eye(size), torch.randn(2, size, size)
+    check(aten.linalg_solve_triangular.default, matrix, right, upper=upper, left=left, unitriangular=unit)
+    check(aten.linalg_cholesky_ex.default, matrix @ matrix.mT, upper=upper)
+    check(aten.linalg_cholesky_ex.default, matrix * torch.randn(size).sign(), upper=upper, part=slice(1, 2))
+    check(aten.cholesky_solve.default, right, matrix, upper)
+    check(aten.cholesky_inverse.default, matrix, upper)
+
+
+@given(seeds, pairs(1, 7), st.integers(-8, 8), st.integers(0, 30))
+def test_triangles_and_diagonals(seed, sizes, offset, count):
+    assert torch.equal(triangles.triangle(True, *sizes, offset), torch.triu_indices(*sizes, offset))
+    assert torch.equal(triangles.triangle(False, *sizes, offset), torch.tril_indices(*sizes, offset))
+    x = noise(seed, sizes[0], 2, sizes[1])
+    check(aten.nonzero_static.default, x.relu(), size=count, fill_value=offset)
+    check(aten.diagonal_scatter.default, x, torch.randn_like(x.diagonal(offset, 2, 0)), offset, 2, 0)
+
+
+@given(
+    seeds, st.sampled_from(["sum", "mean", "max"]), flags, st.sampled_from([None, 2, -1]), st.sampled_from([None, 1.0])
+)
+def test_bags(seed, mode, with_last, padding, limit):
+    weight, words = noise(seed, 5, 3), torch.randint(5, (12,))
+    offsets = torch.tensor([0, *sorted(torch.randint(13, (4,)).tolist()), 12])
+    options = {"mode": mode, "padding_idx": padding, "max_norm": limit, "include_last_offset": with_last}
+    for bags, starts in ((words, offsets), (words.view(4, 3), None)):
+        options["per_sample_weights"] = torch.randn(bags.shape) if mode == "sum" else None
+        expected = F.embedding_bag(bags, weight.clone(), starts, **options)
+        torch.testing.assert_close(embeddings.embedding_bag(bags, weight, starts, **options), expected)
+
+
+@given(st.sampled_from(["hann", "hamming", "blackman"]), st.integers(1, 40), flags)
+def test_windows(name, length, periodic):
+    check(getattr(aten, f"{name}_window").periodic, length, periodic)
+    check(aten.hamming_window.periodic_alpha_beta, length, periodic, 0.6, 0.3)
+
+
+@given(seeds, pairs(3, 12), st.floats(0.4, 3), st.sampled_from(["bilinear", "bicubic"]))
+def test_resizing_by_a_factor(seed, sizes, factor, mode):
+    x = noise(seed, 1, 2, *sizes)
+    expected = F.interpolate(x, scale_factor=factor, mode=mode)
+    torch.testing.assert_close(resample.scaled(x, [factor] * 2, mode), expected, rtol=1e-4, atol=1e-4)

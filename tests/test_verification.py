@@ -6,12 +6,20 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 import torch
-from helpers import BATCH, QUIET, Net, snapshot
+from helpers import BATCH, QUIET, Net, Pair, assert_matches, snapshot
 from torch import nn
 
 import torch2trtkit.export
 import torch2trtkit.prepare
-from torch2trtkit import BuildOptions, VerificationError, export_engine, export_onnx, load_engine, verify_engine
+from torch2trtkit import (
+    BuildOptions,
+    VerificationError,
+    export_engine,
+    export_onnx,
+    load_engine,
+    load_onnx,
+    verify_engine,
+)
 from torch2trtkit.passes import edit
 
 
@@ -177,3 +185,10 @@ def test_verify_engine_finishes_a_built_export(engine_path, monkeypatch):
     export = verify_engine(engine_path, tolerance=1e-2)
     assert export.status == "verified" and export.report.not_run is None
     assert set(load_engine(engine_path)(torch.randn(2, 6))) == {"a", "b"}
+
+
+def test_made_up_lengths_fill_their_axis_if_the_samples_do(onnx_path):
+    model = Pair(lambda m, x, lengths: x * (torch.arange(lengths.max()) < lengths[:, None]))
+    example, sample = (torch.randn(2, 5), torch.tensor([5, 2])), (torch.randn(3, 12), torch.tensor([4, 12, 1]))
+    export_onnx(model, example, onnx_path, samples=[sample])
+    assert_matches(load_onnx(onnx_path), model, torch.randn(2, 9), torch.tensor([3, 9]))

@@ -111,8 +111,6 @@ def build_plan(graph: ir.Model, files: Files, manifest: Manifest, builder: Envir
 
 
 def _first_unbuildable(graph: ir.Model, manifest: Manifest, builder: Environment, options: BuildOptions) -> str | None:
-    """None if no part builds, as the cause may then lie outside the graph."""
-
     def fails(part: ir.Model) -> bool | None:
         with TemporaryDirectory(prefix="torch2trtkit-") as folder:
             try:
@@ -123,7 +121,9 @@ def _first_unbuildable(graph: ir.Model, manifest: Manifest, builder: Environment
 
     halving = Halving(graph, graph.graph.outputs)
     place = halving.narrow(fails, options.bisect)
-    return f"Parts of the graph were built, and the failure begins {place}" if halving.good else None
+    if halving.good:
+        return f"Parts of the graph were built, and the failure begins {place}"
+    return f"No part of the graph was built. If the cause is in the model, it is {place}" if options.bisect else None
 
 
 def _build_piece(

@@ -63,10 +63,13 @@ def prepare(request: Request, target: Target, files: Files) -> Prepared:
         else:
             with naming_detectors(model):
                 choices = capture(root, examples, request.space, target, opset, request.unstated)
-    for captured in choices[:-1]:
-        with suppress(VerificationError):
-            return _checked(request, target, swapped, captured, files, copy.deepcopy(report))
-    return _checked(request, target, swapped, choices[-1], files, report)
+    try:
+        return _checked(request, target, swapped, choices[0], files, copy.deepcopy(report))
+    except VerificationError:  # the one to report, as this graph is the example's own
+        for captured in choices[1:]:
+            with suppress(VerificationError):
+                return _checked(request, target, swapped, captured, files, copy.deepcopy(report))
+        raise
 
 
 @contextmanager

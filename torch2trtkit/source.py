@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
 STACK_TRACE = "pkg.torch.onnx.stack_trace"
+LINE = "torch2trtkit.line"
+"""Of a node that no operator of the model made."""
 NAME_SCOPES = "pkg.torch.onnx.name_scopes"
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _CALLER = _OWN_FOLDER + "signature.py"
@@ -114,7 +116,7 @@ def modules_of(node: ir.Node) -> list[str]:
 
 def of_node(node: ir.Node, default: str | None = None) -> str:
     """The model line and module that an ONNX node came from, or else `default` or its name."""
-    line = of_trace(node.metadata_props.get(STACK_TRACE))
+    line = of_trace(node.metadata_props.get(STACK_TRACE)) or node.metadata_props.get(LINE)
     return in_module(line, modules_of(node)[-1]) or default or f"node {node.name}"
 
 

@@ -60,6 +60,7 @@ class Target:
     """Operators that fail to build in bf16, though ONNX allows it. Seen on RTX, and assumed of the others."""
     fp8_convolutions: bool = True
     int8_convolutions: bool = True
+    strided_dilated_deconvolution: bool = True
     half_weights: bool = True
     tf32: bool = True
     uint8: bool = True
@@ -225,6 +226,7 @@ _RTX = replace(
     rtx=True,
     missing=_NOWHERE | _operators("DeformConv DFT NonMaxSuppression NonZero"),
     scatter_reductions=frozenset(),
+    strided_dilated_deconvolution=False,
     grid_sample_5d=True,
     nms_plugin=False,
 )

@@ -67,10 +67,7 @@ def capture(
         tied = tie_by_trial(captured.space, seen, partial(runs, within=captured.space)) if on_cpu else captured.space
         return [Captured(trace, *settle(trace.guards, tied, can_tie)) if tied != captured.space else captured]
 
-    first = None
-    try:
-        return settled(first := trace_at(traced))
-    except ExportError as refusal:
+    def require_running() -> None:
         changed = [f"{space.describe(axis)} = {size}" for axis, size in traced.items() if size != seen[0][axis]]
         if changed and on_cpu and (error := _failure(model, examples, inputs_at(traced), on_cpu)):
             raise ExportError(
@@ -79,13 +76,22 @@ def capture(
                 summarize(error),
                 remedy="Take the size from x.shape instead of writing it into the model.",
             ) from error
+
+    refusal: ExportError | None = None
+    while refusal is None or tracer.python_sizes.widen():
+        first = None
+        try:
+            return settled(first := trace_at(traced))
+        except ExportError as failure:
+            require_running()
+            # A later trace got further, unless it raised, which may be the doing of a stand-in.
+            refusal = failure if refusal is None or first else refusal
         if first and (found := alternatives(first, space, can_tie, trace_at, traced, "If" not in target.missing)):
             return found
-        try:
-            # Python's int() and len() force a size to a constant, unless Dynamo reads the bytecode.
-            return settled(trace_at(traced, strict=True))
-        except ExportError:
-            raise refusal from refusal.__cause__
+    try:
+        return settled(trace_at(traced, strict=True))  # Dynamo reads the bytecode, and so follows more of Python
+    except ExportError:
+        raise refusal from refusal.__cause__
 
 
 def _sizes_to_trace(space: ShapeSpace, example: Sizes) -> Sizes:

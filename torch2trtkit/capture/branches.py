@@ -74,10 +74,20 @@ def alternatives(
     ]
     if has_if and not any(is_baked(guard, space) for guard in within):
         notes = [f"the engine holds each side of this branch on a size, in float32: {line}" for line in lines]
-        if joined := dispatch([(side.trace, side.conditions) for side in sides], space):
+        if joined := dispatch([(side.trace, _needed(side.conditions, space)) for side in sides], space):
             doubts = [*settle(within, space)[1], *_probes(sides, sides[0], space)]
             found.append(Captured(replace(joined, notes=[*joined.notes, *notes]), space, doubts))
     return found
+
+
+def _needed(conditions: Sequence[Guard], space: ShapeSpace) -> list[Guard]:
+    """Without those that the earlier ones imply, which may have no ONNX form."""
+    kept = list(conditions[:1])
+    for guard in conditions[1:]:
+        implied = _joined([guard, _outside(_joined(kept, all))], any)
+        if any(next(failures(implied, space, profile), None) for profile in range(len(space.profiles))):
+            kept.append(guard)
+    return kept
 
 
 def _explore(trace: Trace, space: ShapeSpace, trace_at: Callable[[Sizes], Trace], example: Sizes) -> list[_Side]:

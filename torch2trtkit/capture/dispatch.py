@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from .. import source
 from ..passes.edit import Builder
 from ..passes.sizes import floor_divide, floor_modulo
 from ..shapes import ShapeSpace, TensorSpec
@@ -49,6 +50,7 @@ def dispatch(sides: Sequence[tuple[Trace, Sequence[Guard]]], space: ShapeSpace) 
     for (body, other), (_, conditions) in zip(pairs, sides):
         results.append([ir.val(f"{value.name}.chosen", type=value.type) for value in body.outputs])
         graph.append(choice := ir.node("If", [None], {"then_branch": body, "else_branch": other}, outputs=results[-1]))
+        choice.metadata_props[source.LINE] = conditions[0].line or conditions[0].text
         op = Builder(choice)
         try:
             tests = [_write(op, guard.expression, guard, named) for guard in conditions if body is not bodies[-1]]

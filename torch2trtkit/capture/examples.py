@@ -39,9 +39,10 @@ def dtype_name(name: str, tensor: torch.Tensor) -> str:
     dtype = str(tensor.dtype).removeprefix("torch.")
     if dtype not in _DTYPES or tensor.layout != torch.strided:
         kind = dtype if tensor.layout == torch.strided else str(tensor.layout)
+        remedy = 'Convert it. For a bfloat16 model, export model.float() with precision="bf16".'
         raise ExportError(
             f"{name} is a {kind} tensor, but inputs and outputs must be dense, and one of {', '.join(_DTYPES)}.",
-            remedy='Convert it. For a bfloat16 model, export model.float() with precision="bf16".',
+            remedy="Pass it as pairs of floats, with torch.view_as_real." if tensor.is_complex() else remedy,
         )
     return dtype
 

@@ -87,7 +87,9 @@ def read_guards(program: ExportedProgram, in_floats: Iterable[torch.fx.Node], sp
 
 def _by_model(location: Any) -> bool:
     file = getattr(location, "filename", "")
-    # In a strict trace Dynamo evaluates the model's conditions on its behalf.
+    # Dynamo, in a strict trace, and torch's own min() and max() evaluate the model's conditions on its behalf.
+    if getattr(location, "name", "") == "_tensor_min_max":
+        return True
     return source.is_model_code(file) or bool(re.search(r"_dynamo.(variables|symbolic_convert)", file))
 
 

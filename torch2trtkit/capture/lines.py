@@ -6,17 +6,19 @@ Left to itself torch keeps only frames called `forward` for a node, and only its
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Any
 
 import sympy
 import torch
 from torch.fx import traceback as fx_traceback
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.overrides import TorchFunctionMode
 
 from .. import source
 
+OnForced = Callable[[Iterable[FrameType]], None]
 _VIEW_OR_COPY = ("contiguous", "flatten", "ravel", "reshape", "reshape_as")
 
 
@@ -43,8 +45,9 @@ class NodeLines(TorchFunctionMode):
 class GuardLines(list[Any]):
     """Takes the place of torch's list of guards."""
 
-    def __init__(self, guards: list[Any]) -> None:
+    def __init__(self, guards: list[Any], on_forced: OnForced) -> None:
         super().__init__(guards)
+        self._on_forced = on_forced
         self.lines: dict[sympy.Basic, str | None] = {}
         self.forced: set[sympy.Basic] = set()
         """The guards by which a size became a Python number."""
@@ -52,9 +55,9 @@ class GuardLines(list[Any]):
         """The two sides of each equality by which an operator may choose between a view and a copy."""
 
     @classmethod
-    def attach(cls, fake: Any) -> GuardLines:
+    def attach(cls, fake: Any, on_forced: OnForced) -> GuardLines:
         environment = fake.fake_mode.shape_env
-        environment.guards = guards = cls(environment.guards)
+        environment.guards = guards = cls(environment.guards, on_forced)
         return guards
 
     def note_layout(self, tensor: torch.Tensor) -> None:
@@ -71,9 +74,18 @@ class GuardLines(list[Any]):
         else:  # the captured program is being decomposed
             line = source.of_meta(meta) if meta.get("stack_trace") else None
         self.lines.setdefault(guard.expr, line)
-        if any(frame.f_code.co_name in ("guard_int", "guard_float") for frame, _ in traceback.walk_stack(None)):
+        stack = [frame for frame, _ in traceback.walk_stack(None)]
+        if any(frame.f_code.co_name in ("guard_int", "guard_float") for frame in stack):
             self.forced.add(guard.expr)
+            self._on_forced(stack if frames else ())
         super().append(guard)
+
+
+def line_behind(tensor: torch.Tensor) -> str | None:
+    """Of a tensor in the running trace."""
+    mode: Any = get_proxy_mode()
+    traced = mode and get_proxy_slot(tensor, mode.tracer, None)
+    return source.of_meta(traced.proxy.node.meta) if traced else None
 
 
 def _expression(number: Any) -> sympy.Basic:

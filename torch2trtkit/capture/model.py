@@ -18,11 +18,13 @@ from ..errors import ExportError
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
-def unwrap(model: nn.Module) -> nn.Module:
+def unwrap(model: nn.Module, path: str | None = None) -> nn.Module:
     """The module inside any DataParallel, DistributedDataParallel and torch.compile wrappers."""
     if isinstance(model, torch.jit.ScriptModule):
         raise ExportError(
-            "a TorchScript module cannot be captured.", remedy="Pass the nn.Module that it was made from."
+            "a TorchScript module cannot be captured.",
+            path and f"module {path}",
+            remedy="Pass the nn.Module that it was made from.",
         )
     if not isinstance(model, nn.Module):
         raise ExportError(
@@ -103,14 +105,15 @@ def _scratch_state(model: nn.Module, on_cpu: bool) -> Iterator[None]:
             return stand_ins[id(value)]
         return value
 
-    saved = {module: dict(module.__dict__) for module in model.modules()}
+    paths = {module: path for path, module in model.named_modules()}
+    saved = {module: dict(module.__dict__) for module in paths}
     try:
         for module, attributes in saved.items():
             module.__dict__.update({name: stand_in(value, 2) for name, value in attributes.items()})
             module.__dict__.pop("_compiled_call_impl", None)  # left by Module.compile()
             for name, child in attributes["_modules"].items():
                 if child is not None:
-                    module._modules[name] = unwrap(child)
+                    module._modules[name] = unwrap(child, paths[child])
         yield
     finally:
         for module, attributes in saved.items():

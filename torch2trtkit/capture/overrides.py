@@ -10,13 +10,16 @@ from typing import Any
 from unittest import mock
 
 import torch
+import torch.nn.functional as F
 import torchvision
 from torch import Tensor, nn
+from torch.nn.modules import transformer
 from torch.nn.utils import rnn
+from torch.overrides import TorchFunctionMode
 
+from ..rewrites.embeddings import embedding, embedding_bag
 from ..rewrites.spectral import istft
-from . import recurrent
-from .sized_calls import SizedCalls
+from . import recurrent, sized_calls, spectral_calls
 
 
 def _batched_nms(original: Any, boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
@@ -51,12 +54,63 @@ def _assert(original: Any, condition: Any, message: str) -> None:
 _OVERRIDES: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((nn.GRU.forward, nn.LSTM.forward, nn.RNN.forward), recurrent.forward),
     nn.TransformerEncoder.forward: _encode,
+    transformer._detect_is_causal_mask: lambda original, mask, is_causal=None, size=None: is_causal is True,
     torch._assert: _assert,
     rnn.pack_padded_sequence: recurrent.pack,
     rnn.pad_packed_sequence: recurrent.unpack,
     torchvision.ops.batched_nms: _batched_nms,
 }
 """Each replacement gets the original function first."""
+
+
+def _equal(input: Tensor, other: Tensor) -> Any:
+    """A truth value that stays symbolic, as a check on values needs."""
+    return input.shape == other.shape and (input == other).all().item()
+
+
+def _batch_norm(input: Tensor, running_mean: Any, running_var: Any, **options: Any) -> Tensor | None:
+    """An engine keeps no running statistics, and in training the result does not depend on them."""
+    return F.batch_norm(input, None, None, **options) if options["training"] and running_mean is not None else None
+
+
+def _covariance(input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None) -> Tensor | None:
+    if fweights is not None or aweights is not None or input.ndim != 2 or not input.is_floating_point():
+        return None
+    centred = input - input.mean(1, keepdim=True)
+    return (centred @ centred.T / (input.shape[1] - correction)).squeeze()
+
+
+def _correlation(input: Tensor) -> Tensor | None:
+    if (covariance := _covariance(input)) is None or not covariance.ndim:
+        return None
+    deviation = covariance.diagonal().sqrt()
+    return (covariance / deviation[:, None] / deviation).clamp(-1, 1)
+
+
+_CALLS: dict[Any, Callable[..., Any]] = {
+    **sized_calls.CALLS,
+    **spectral_calls.CALLS,
+    F.batch_norm: _batch_norm,
+    F.embedding: embedding,
+    F.embedding_bag: embedding_bag,
+    Tensor.data.__get__: torch.detach,  # type: ignore[attr-defined]
+    **dict.fromkeys(
+        (torch.allclose, Tensor.allclose), lambda *args, **kwargs: torch.isclose(*args, **kwargs).all().item()
+    ),
+    **dict.fromkeys((torch.corrcoef, Tensor.corrcoef), _correlation),
+    **dict.fromkeys((torch.cov, Tensor.cov), _covariance),
+    **dict.fromkeys((torch.equal, Tensor.equal), _equal),
+}
+"""Functions that torch lets a mode take over. Each returns None to leave the call to torch."""
+
+
+class _Calls(TorchFunctionMode):
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling() or func not in _CALLS or kwargs.get("out") is not None:
+            return func(*args, **kwargs)
+        result = _CALLS[func](*args, **kwargs)
+        return func(*args, **kwargs) if result is None else result
 
 
 def _relay(*args: Any, _replacement: Any, **kwargs: Any) -> Any:
@@ -83,7 +137,8 @@ def overridden() -> Iterator[None]:
         for function, replacement in _OVERRIDES.items():
             stack.enter_context(_redirected(function, replacement))
         stack.enter_context(mock.patch.object(torch, "istft", _istft))
-        stack.enter_context(SizedCalls())
+        stack.enter_context(mock.patch.object(torch.distributions.Distribution, "_validate_args", False))
+        stack.enter_context(_Calls())
         yield
 
 

@@ -75,9 +75,24 @@ def unpack(
     return x.transpose(0, 1) if batch_first else x, lengths.cpu()
 
 
+def _projected(
+    projection: Tensor, x: Tensor, w: Tensor, r: Tensor, b: Any, lengths: Any, h: Any = None, c: Any = None
+) -> tuple[Tensor, ...]:
+    """An LSTM with `proj_size`, which ONNX lacks. Its state stays whole, and the recurrent weights project it.
+
+    A first state comes projected, so it enters as more features, of the step at which its direction starts.
+    """
+    if h is not None:
+        step = torch.arange(x.shape[0], device=x.device)[:, None]
+        firsts = [step == 0, step == (x.shape[0] if lengths is None else lengths) - 1]
+        x = torch.cat([x, *(state * first[..., None] for state, first in zip(h.unbind(0), firsts))], 2)
+        own = torch.eye(r.shape[0], dtype=r.dtype, device=r.device)
+        w = torch.cat([w, *(r * side[:, None, None] for side in own.unbind(0))], 2)
+    y, h, c = torch.ops.torch2trtkit.recurrent(x, w, r @ projection, b, lengths, None, c, "LSTM")
+    return y @ projection.mT, h @ projection.mT, c
+
+
 def forward(original: Any, self: nn.RNNBase, input: Any, hx: Any = None) -> Any:
-    if self.proj_size:  # which ONNX has no form of
-        return original(self, input, hx)
     packed = type(input) is Packed
     alone = not packed and input.ndim == 2
     x = input.padded if packed else input[:, None] if alone else input.transpose(0, 1) if self.batch_first else input
@@ -93,9 +108,14 @@ def forward(original: Any, self: nn.RNNBase, input: Any, hx: Any = None) -> Any:
         bias = torch.cat([stacked(f"bias_{kind}_l{number}") for kind in ("ih", "hh")], 1) if self.bias else None
         starts = [(state[:, None] if alone else state).narrow(0, number * len(sides), len(sides)) for state in given]
         weights = stacked(f"weight_ih_l{number}"), stacked(f"weight_hh_l{number}"), bias
-        y, *last = torch.ops.torch2trtkit.recurrent(x, *weights, lengths, *[*starts, None, None][:2], self.mode)
-        x = y.transpose(1, 2).reshape(x.shape[0], x.shape[1], len(sides) * self.hidden_size)
+        states = [*starts, None, None][:2]
+        if self.proj_size:
+            projection = torch.stack([getattr(self, f"weight_hr_l{number}{side}") for side in sides])
+            y, *last = _projected(projection, x, *weights, lengths, *states)
+        else:
+            y, *last = torch.ops.torch2trtkit.recurrent(x, *weights, lengths, *states, self.mode)
+        x = y.transpose(1, 2).reshape(x.shape[0], x.shape[1], len(sides) * y.shape[3])
         ends.append(last)
     h, c = (torch.cat(states)[:, 0] if alone else torch.cat(states) for states in zip(*ends))
-    y = Packed(x, input.lengths) if packed else x[:, 0] if alone else x.transpose(0, 1) if self.batch_first else x
-    return y, (h, c) if self.mode == "LSTM" else h
+    out = Packed(x, input.lengths) if packed else x[:, 0] if alone else x.transpose(0, 1) if self.batch_first else x
+    return out, (h, c) if self.mode == "LSTM" else h

@@ -10,20 +10,20 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from ..rewrites import pooling
-from ..rewrites.basics import places
-from ..rewrites.resample import affine_grid
-from ..rewrites.rules import Size, is_fixed, same
+from ..rewrites.basics import per_axis, places
+from ..rewrites.resample import affine_grid, scaled
+from ..rewrites.rules import Size, aten, is_fixed, same
+from ..rewrites.triangles import triangle, unravel
 
 
 def _is_symbolic(*values: Any) -> bool:
     return any(isinstance(value, torch.SymInt | torch.SymFloat) for value in tree_leaves(values))
 
 
-def _listed(setting: Any) -> list[Size]:
+def listed(setting: Any) -> list[Size]:
     return [] if setting is None else list(setting) if isinstance(setting, Sequence) else [setting]
 
 
@@ -37,9 +37,13 @@ def _linspace(start: Any, end: Any, steps: Size, *, dtype: Any = None, device: A
 def _max_pool(
     rank: int, input: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, **flags: bool
 ) -> Any:
+    settings = map(listed, (kernel_size, stride, padding, dilation))
     if not _is_symbolic(kernel_size, stride, padding) or not input.is_floating_point():
-        return None
-    settings = map(_listed, (kernel_size, stride, padding, dilation))
+        if rank > 1 or flags.get("return_indices") or is_fixed(input.shape[-1]):
+            return None
+        # On the CPU, torch's shortcut for one axis reads its length.
+        planar = [setting and [lead, *setting] for lead, setting in zip((1, 1, 0, 1), settings)]
+        return aten.max_pool2d(input.unsqueeze(-2), *planar, flags.get("ceil_mode", False)).squeeze(-2)
     windows = pooling.windows(input, rank, *settings, ceil_mode=flags.get("ceil_mode", False))
     result = pooling.maxima(input, windows, -torch.inf)
     return result if flags.get("return_indices") else result[0]
@@ -57,7 +61,7 @@ def _average_pool(
 ) -> Any:
     if not (_is_symbolic(kernel_size, stride, padding) or divisor_override):
         return None
-    kernel, stride, padding = map(_listed, (kernel_size, stride, padding))
+    kernel, stride, padding = map(listed, (kernel_size, stride, padding))
     if len(kernel) == rank and all(map(same, kernel, input.shape[-rank:])) and not (divisor_override or any(padding)):
         return input.mean(list(range(-rank, 0)), keepdim=True)
     return pooling.average(input, rank, kernel, stride, padding, ceil_mode, count_include_pad, divisor_override)
@@ -78,7 +82,74 @@ def _take_along(input: Tensor, indices: Tensor, dim: int | None = None) -> Any:
     return input.expand(shape).gather(dim, indices.expand(shape))
 
 
-_CALLS: dict[Any, Callable[..., Any]] = {
+def _interpolate(input: Tensor, *, scale_factor: Any, mode: str, **options: Any) -> Any:
+    if not _is_symbolic(scale_factor):
+        return None
+    factors = per_axis(listed(scale_factor), input.ndim - 2)
+    if options["recompute_scale_factor"] or options["align_corners"] or mode == "area":  # only the sizes count
+        sizes = [torch.sym_int(size * factor) for size, factor in zip(input.shape[2:], factors)]
+        return F.interpolate(input, sizes, None, mode, options["align_corners"], None, options["antialias"])
+    return None if options["antialias"] or "nearest" in mode else scaled(input, factors, mode)
+
+
+def _as_tensor(data: Any, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
+    data = list(data) if isinstance(data, torch.Size) else data
+    return torch._refs.tensor(data, dtype=dtype, device=device) if _is_symbolic(data) else None
+
+
+def _new_tensor(like: Tensor, data: Any, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
+    return _as_tensor(data, dtype or like.dtype, device or like.device)
+
+
+def _triangle(upper: bool, *args: Any, **options: Any) -> Any:
+    return triangle(upper, *args, **options) if _is_symbolic(args, options) else None
+
+
+def _fill_diagonal(x: Tensor, fill_value: Any, wrap: bool = False) -> Any:
+    if x.ndim != 2 or wrap:
+        return None
+    return x.masked_fill_(places(x.shape[0], x)[:, None] == places(x.shape[1], x), fill_value)
+
+
+def _narrow(input: Tensor, dim: int, start: Any, length: Size) -> Any:
+    if not isinstance(start, Tensor):
+        return None
+    return input.index_select(dim, places(length, input) + torch.where(start < 0, start + input.shape[dim], start))
+
+
+def _one_hot(tensor: Tensor, num_classes: Size = -1) -> Any:
+    if same(num_classes, -1):
+        num_classes = (tensor.max() + 1).item()
+        torch._check(num_classes >= 1)
+    return None if isinstance(num_classes, int) else (tensor[..., None] == places(num_classes, tensor)).long()
+
+
+def _mean(input: Tensor, *args: Any, **options: Any) -> Any:
+    if not input.is_complex():
+        return None
+    return torch.complex(*(part.mean(*args, **options) for part in (input.real, input.imag)))
+
+
+def _kron(input: Tensor, other: Tensor) -> Tensor:
+    rank = max(input.ndim, other.ndim)
+    outer, inner = ((*[1] * (rank - part.ndim), *part.shape) for part in (input, other))
+    blocks = input.reshape([n for size in outer for n in (size, 1)]) * other.reshape([n for m in inner for n in (1, m)])
+    return blocks.reshape([size * block for size, block in zip(outer, inner)])
+
+
+CALLS: dict[Any, Callable[..., Any]] = {
+    F.interpolate: _interpolate,
+    F.one_hot: _one_hot,
+    Tensor.fill_diagonal_: _fill_diagonal,
+    Tensor.new_tensor: _new_tensor,
+    torch.as_tensor: _as_tensor,
+    torch.tril_indices: partial(_triangle, False),
+    torch.triu_indices: partial(_triangle, True),
+    torch.unravel_index: lambda indices, shape: unravel(indices.long(), listed(shape)),
+    **dict.fromkeys((torch.kron, Tensor.kron), _kron),
+    **dict.fromkeys((torch.mean, Tensor.mean), _mean),
+    **dict.fromkeys((torch.narrow, Tensor.narrow), _narrow),
+    **dict.fromkeys((torch.take, Tensor.take), lambda input, index: input.reshape(input.numel())[index]),
     F.affine_grid: lambda theta, size, align_corners=None: affine_grid(theta, size, bool(align_corners)),
     torch.linspace: _linspace,
     **dict.fromkeys((torch.take_along_dim, Tensor.take_along_dim), _take_along),
@@ -87,12 +158,3 @@ _CALLS: dict[Any, Callable[..., Any]] = {
     **{getattr(F, f"max_pool{n}d{form}"): partial(_max_pool, n) for n in (1, 2, 3) for form in ("", "_with_indices")},
 }
 """Each returns None to leave the call to torch."""
-
-
-class SizedCalls(TorchFunctionMode):
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if torch.compiler.is_dynamo_compiling() or func not in _CALLS or kwargs.get("out") is not None:
-            return func(*args, **kwargs)
-        result = _CALLS[func](*args, **kwargs)
-        return func(*args, **kwargs) if result is None else result

@@ -31,9 +31,10 @@ from .checks import Checks
 from .examples import Tensors, dtype_name
 from .float_sizes import rounding_nodes, write_in_integers
 from .guards import Guard, read_guards
-from .lines import GuardLines, NodeLines
+from .lines import GuardLines, NodeLines, OnForced, line_behind
 from .model import borrowed, copies
 from .overrides import overridden
+from .python_sizes import PythonSizes
 from .translate import translate
 
 
@@ -59,9 +60,11 @@ class Captured:
 class _Flat(nn.Module):
     """Tensors in, tensors out. Learns the layout of the model's result, unless `result` is set beforehand."""
 
-    def __init__(self, model: nn.Module, signature: Signature, space: ShapeSpace, learned: dict[str, Any]) -> None:
+    def __init__(
+        self, model: nn.Module, signature: Signature, space: ShapeSpace, learned: dict[str, Any], on_forced: OnForced
+    ) -> None:
         super().__init__()
-        self.model, self.signature = model, signature
+        self.model, self.signature, self.on_forced = model, signature, on_forced
         self.names = [spec.name for spec in space.inputs]
         self.ties = [space.places(axis) for axis in space.axes]
         self.result = learned.get("result")
@@ -74,15 +77,22 @@ class _Flat(nn.Module):
             for other, other_index in others:
                 torch._check(inputs[name].shape[index] == inputs[other].shape[other_index])
         if self.result is None and is_fake(tensors[0]):
-            with NodeLines(GuardLines.attach(tensors[0])):
+            with NodeLines(GuardLines.attach(tensors[0], self.on_forced)):
                 value = self.signature.call(self.model, inputs)
         else:  # a strict trace, in which Dynamo keeps whole stacks, or the run before it
             value = self.signature.call(self.model, inputs)
         result = self.result or nesting.describe(value, "output", set(self.names), root=True)
         outputs = nesting.flatten(result, value, "output", {})
         if self.result is None:
-            self.learn(result=result, dtypes={name: dtype_name(name, tensor) for name, tensor in outputs.items()})
+            self.learn(result=result, dtypes={name: _output_dtype(name, tensor) for name, tensor in outputs.items()})
         return tuple(outputs.values())
+
+
+def _output_dtype(name: str, tensor: torch.Tensor) -> str:
+    try:
+        return dtype_name(name, tensor)
+    except ExportError as error:
+        raise ExportError(error.what, line_behind(tensor), remedy=error.remedy) from None
 
 
 class Tracer:
@@ -92,6 +102,7 @@ class Tracer:
         self._model, self._signature, self._space, self._target, self._opset = model, signature, space, target, opset
         self._learned: dict[str, Any] = {}
         self._checks = Checks()
+        self.python_sizes = PythonSizes()
 
     def trace(self, inputs: Tensors, *, strict: bool) -> Trace:
         if not strict:
@@ -116,7 +127,7 @@ class Tracer:
         return Trace(model, self._learned["result"], outputs, guards, context.problems, notes)
 
     def _flat(self) -> _Flat:
-        return _Flat(self._model, self._signature, self._space, self._learned)
+        return _Flat(self._model, self._signature, self._space, self._learned, self.python_sizes.suspect)
 
     def _export(self, inputs: Tensors, strict: bool) -> torch.export.ExportedProgram:
         dynamic = tuple(
@@ -125,7 +136,8 @@ class Tracer:
         )
         while True:
             with contextlib.ExitStack() as stack:
-                for context in () if strict else (borrowed(self._model), overridden(), self._checks.answered()):
+                helps = borrowed(self._model), overridden(), self._checks.answered(), self.python_sizes.followed()
+                for context in () if strict else helps:
                     stack.enter_context(context)
                 try:
                     tensors = tuple(inputs.values())
@@ -134,6 +146,7 @@ class Tracer:
                     raise
                 except Exception as error:
                     if strict or not self._checks.reconsider(error):
+                        self.python_sizes.suspect_cause(error)
                         raise _capture_error(error, self._model) from error
 
 

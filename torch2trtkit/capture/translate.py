@@ -20,6 +20,7 @@ from ..errors import ExportError, summarize
 from ..rewrites import decompositions
 from ..rewrites.rules import Context
 from ..targets import EXPORTER_OPSET
+from .folding import fold
 from .translations import TRANSLATIONS
 
 _GAP = "torch2trtkit.untranslated"
@@ -27,7 +28,7 @@ _GAP = "torch2trtkit.untranslated"
 
 def translate(program: ExportedProgram, context: Context) -> tuple[ir.Model, ExportedProgram]:
     """Also returns the decomposed program. The graph has gaps if `context` has problems afterwards."""
-    with _with_kept_registry(), _with_rewrites(program, context), _with_gaps(context.problems):
+    with _with_kept_registry(), _with_rewrites(program, context), _with_gaps(program, context.problems):
         try:
             translated = torch.onnx.export(
                 program,
@@ -73,13 +74,16 @@ def _cached(make: Any, translated: frozenset[Any]) -> Any:
 
 
 @contextmanager
-def _with_gaps(problems: list[str]) -> Iterator[None]:
+def _with_gaps(program: ExportedProgram, problems: list[str]) -> Iterator[None]:
     lower = _core._handle_call_function_node_with_lowering
 
     def lower_or_skip(model: ir.Model, node: torch.fx.Node, values: dict[str, Any], **options: Any) -> None:
         try:
             lower(model, node, values, **options)
         except Exception as error:
+            if (folded := fold(node, program, options["graph_like"])) is not None:
+                values[node.name] = folded
+                return
             where, absent = source.of_meta(node.meta), isinstance(error, _errors.DispatchError)
             if not any(problem.startswith(f"{where}\n") for problem in problems):
                 why = "has no ONNX form" if absent else f"cannot be translated: {summarize(_cause(error))}"

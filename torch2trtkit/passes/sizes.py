@@ -5,6 +5,7 @@ TensorRT works sizes out on the host, apart from the data. Before 8.5 that part 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import reduce
 
@@ -20,6 +21,7 @@ _MOVING = {"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze"
 _ARITHMETIC = {"Add", "Div", "Max", "Min", "Mul", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum", "Sub"}
 _LOGIC = {"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"}
 _ON_SIZES = _MOVING | _ARITHMETIC | _LOGIC | {"Abs", "Mod", "Neg", "Where"}
+_LARGEST_SHAPE_TENSOR = 64
 _SIZE_INPUTS = {
     "ConstantOfShape": (0,),
     "Expand": (1,),
@@ -179,20 +181,26 @@ def has_sizes_from_data(model: ir.Model) -> bool:
 
 
 def keep_inputs_on_the_gpu(model: ir.Model) -> None:
-    """TensorRT wants the range of a small, fixed input whose values set a size. Behind a scatter they are just data."""
+    """TensorRT takes a small, fixed input whose values reach a size for a shape. Behind a scatter it is just data."""
     pending, seen = [value for value in _used_as_sizes(model) if value], set()
     while pending:
         if (value := pending.pop()) not in seen:
             seen.add(value)
             node = value.producer()
-            pending += filter(None, node.inputs) if node and node.op_type in _ON_SIZES else ()
+            pending += filter(None, node.inputs) if node and node.op_type not in ("Shape", "Size") else ()
     for value in model.graph.inputs:
-        if value in seen and value.dtype in INTEGERS and value.shape is not None and value.shape.is_static():
+        if value not in seen or value.dtype is None or value.shape is None or not value.shape.is_static():
+            continue
+        if 0 < math.prod(shape := value.shape.numpy()) <= _LARGEST_SHAPE_TENSOR:
             uses, op = [use for use in value.uses() if use.node.op_type != "Shape"], Builder(model.graph[0])
-            flat, first = op("Reshape", value, op.constant([-1])), op.constant([0])
+            # A scatter takes neither of these types. Only casts read uint8 by now.
+            wide = ir.DataType.FLOAT if value.dtype in (ir.DataType.BOOL, ir.DataType.UINT8) else value.dtype
+            flat = op("Reshape", value if wide == value.dtype else op.cast(value, ir.DataType.FLOAT), op.constant([-1]))
+            first = op.constant([0])
             same = op("ScatterElements", flat, first, op("Gather", flat, first))
-            same = op("Reshape", same, op.constant(list(value.shape))) if value.shape else op("Squeeze", same, first)
-            same.type, same.shape = value.type, value.shape
+            same = op("Reshape", same, op.constant(list(shape))) if shape else op("Squeeze", same, first)
+            same.dtype, same.shape = wide, value.shape
+            same = op.cast(same, value.dtype) if value.dtype == ir.DataType.BOOL else same
             for node, index in uses:
                 node.replace_input_with(index, same)
 

@@ -18,8 +18,10 @@ from . import (  # noqa: F401  (each registers its rules)
     arithmetic,
     bits,
     convolution,
+    distances,
     linalg,
     masks,
+    plain,
     pooling,
     regions,
     resample,
@@ -30,7 +32,10 @@ from . import (  # noqa: F401  (each registers its rules)
     splits,
     statistics,
     suppression,
+    tails,
+    triangles,
     unique,
+    windows,
 )
 from .complex_numbers import COMPLEX_RULES, is_complex
 from .rules import RULES, Context, Refusal, Rule

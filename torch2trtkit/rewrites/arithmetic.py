@@ -1,4 +1,4 @@
-"""Integer division, and the angle and distance of a point. torch's own forms are inexact, wrong or missing."""
+"""Integer division and products, and the angle and distance of a point. torch's are inexact, wrong or missing."""
 
 from __future__ import annotations
 
@@ -53,6 +53,18 @@ def remainder(context: Context, x: Any, y: Any, rounding_mode: str = "floor") ->
 @rewrite(aten.fmod.Tensor, aten.fmod.Scalar)
 def fmod(context: Context, x: Any, y: Any) -> Tensor | None:
     return remainder(context, x, y, "trunc")
+
+
+@rewrite(aten.matmul.default, aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
+def integer_product(context: Context, x: Tensor, y: Tensor) -> Tensor | None:
+    """TensorRT multiplies only matrices of floats."""
+    if not _are_integers(x, y):
+        return None
+    if y.ndim == 1:
+        return (x * y).sum(-1).to(x.dtype)
+    terms = x[..., None] * (y if x.ndim == 1 else y[..., None, :, :])
+    context.require_room(terms.numel(), "the terms of a product of integers")
+    return terms.sum(-2).to(x.dtype)
 
 
 @rewrite(aten.signbit.default, torch.ops.prims.signbit.default)

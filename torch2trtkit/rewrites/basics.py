@@ -39,9 +39,8 @@ def inside(index: Tensor, size: Size) -> tuple[Tensor, Tensor]:
 
 def take(x: Tensor, axis: int, index: Tensor) -> Tensor:
     """`axis`, which is not negative, becomes the axes of `index`."""
-    return x.index_select(axis, index.reshape(index.numel())).reshape(
-        *x.shape[:axis], *index.shape, *x.shape[axis + 1 :]
-    )
+    shape = (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
+    return x.index_select(axis, index.reshape(index.numel())).reshape(shape)
 
 
 def along(x: Tensor, after: int) -> Tensor:

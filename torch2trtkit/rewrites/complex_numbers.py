@@ -99,20 +99,45 @@ def _exp(context: Context, z: Tensor) -> Tensor:
     return _joined(a.exp() * b.cos(), a.exp() * b.sin())
 
 
+def _polar(z: Tensor) -> tuple[Tensor, Tensor]:
+    a, b = _parts(z)
+    return a.hypot(b), b.atan2(a)
+
+
+def _log(context: Context, z: Tensor) -> Tensor:
+    radius, angle = _polar(z)
+    return _joined(radius.log(), angle)
+
+
+def _root(context: Context, z: Tensor) -> Tensor:
+    radius, angle = _polar(z)
+    return _joined(radius.sqrt() * (angle / 2).cos(), radius.sqrt() * (angle / 2).sin())
+
+
+def _sign(context: Context, z: Tensor) -> Tensor:
+    radius = _polar(z)[0]
+    return _divide(context, z, torch.where(radius > 0, radius, 1))
+
+
 _LINEAR = {
     (0,): "cumsum.default expand.default gather.default index.Tensor index_select.default mean.default mean.dim "
     "repeat.default roll.default select.int sum.default sum.dim_IntList unsqueeze.default",
-    (0, 1): "add.Tensor copy.default select_scatter.default slice_scatter.default sub.Tensor",
+    (0, 1): "add.Tensor copy.default fill.Scalar fill.Tensor select_scatter.default slice_scatter.default sub.Tensor",
     (0, 2): "constant_pad_nd.default index_put.default",
     (1, 2): "where.self where.ScalarOther where.ScalarSelf",
 }
 
 COMPLEX_RULES: dict[Any, Rule] = {
+    aten._conj_physical.default: lambda context, z: _joined(_parts(z)[0], -_parts(z)[1]),
     aten.abs.default: _magnitude,
     aten.alias.default: lambda context, z: z,
     aten.div.Tensor: _divide,
     aten.einsum.default: _einsum,
     aten.exp.default: _exp,
+    aten.linalg_vector_norm.default: lambda context, z, *args, **options: torch.linalg.vector_norm(
+        _magnitude(context, z), *args, **options
+    ),
+    aten.log.default: _log,
     aten.matmul.default: partial(_product, torch.matmul),
     aten.mul.Tensor: partial(_product, torch.mul),
     aten.pad.default: lambda context, z, pads, mode="constant", value=None: _joined(
@@ -120,6 +145,8 @@ COMPLEX_RULES: dict[Any, Rule] = {
     ),
     aten.pow.Tensor_Scalar: _power,
     aten.reciprocal.default: _reciprocal,
+    aten.sgn.default: _sign,
+    aten.sqrt.default: _root,
 }
 for _name in ("_to_copy", "new_ones", "new_zeros", "ones", "ones_like", "zeros", "zeros_like"):
     COMPLEX_RULES[getattr(aten, _name).default] = partial(_made, getattr(aten, _name).default)

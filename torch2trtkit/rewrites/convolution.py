@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -85,17 +86,27 @@ def _convolve_transposed(
     groups: Size = 1,
     dilation: Numbers = (1,),
 ) -> Tensor | None:
-    if is_fixed(groups, *weight.shape) or x.ndim < weight.ndim:
-        return None
+    if x.ndim < weight.ndim:
+        y = _convolve_transposed(context, x[None], weight, bias, stride, padding, output_padding, groups, dilation)
+        return None if y is None else y[0]
     batch, plane, kernel, depth = x.shape[0], x.shape[2:], weight.shape[2:], weight.shape[0] // groups
     steps, pads, gaps, extras = (per_axis(one, len(kernel)) for one in (stride, padding, dilation, output_padding))
+    sizes = [
+        (n - 1) * s - 2 * p + d * (k - 1) + e + 1 for n, k, s, p, d, e in zip(plane, kernel, steps, pads, gaps, extras)
+    ]
+    has_it = context.target.strided_dilated_deconvolution or 1 in (max(gaps), max(steps))
+    if has_it and is_fixed(groups, *weight.shape) and (max(gaps) == 1 or all(map(operator.lt, extras, steps))):
+        if is_fixed(*extras):
+            return None
+        # `output_size` has set the padding. The most that it can be is cut back.
+        x = aten.convolution(x, weight, bias, steps, pads, gaps, True, [step - 1 for step in steps], groups)
+        for axis, size in enumerate(sizes, 2):
+            x = x.index_select(axis, places(size, x))
+        return x
     shape = (batch, groups * weight.shape[1], *kernel, *plane)
     context.require_room(math.prod(shape), "its patches")
     kernels = weight.reshape(groups, depth, math.prod(weight.shape[1:])).transpose(1, 2)
     patches = kernels @ x.reshape(batch, groups, depth, math.prod(plane))
-    sizes = [
-        (n - 1) * s - 2 * p + d * (k - 1) + e + 1 for n, k, s, p, d, e in zip(plane, kernel, steps, pads, gaps, extras)
-    ]
     return _with_bias(_fold(patches.reshape(shape), sizes, steps, pads, gaps), bias)
 
 

@@ -70,7 +70,7 @@ def _max_pool(
     dilation: Sequence[int] = (1,),
     ceil_mode: bool = False,
 ) -> Any:
-    if not with_indices and max(dilation) == 1 and is_fixed(*kernel, *stride):
+    if x.is_floating_point() and not with_indices and max(dilation) == 1 and is_fixed(*kernel, *stride):
         return None
     result = maxima(x, windows(x, rank, kernel, stride, padding, dilation, ceil_mode=ceil_mode), _lowest(context, x))
     return result if with_indices else result[0]

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .basics import along, inside, places, scalar, sum_of_taps
+from .basics import along, inside, places, scalar, sum_of_taps, take
 from .rules import RULES, Context, Size, aten, rewrite, same
 
 _LINEAR, _NEAREST, _CUBIC = range(3)
@@ -39,10 +39,10 @@ def _is_safe(context: Context, old: Size, new: Size, factor: float | None) -> bo
 
 @rewrite(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec)
 def nearest(context: Context, x: Tensor, sizes: Sequence[Size] | None, factors: Any) -> Tensor | None:
-    """By gathers, if `Resize` could take another pixel than PyTorch at any size in the range."""
+    """By gathers for integers, and where `Resize` could take another pixel than PyTorch at a size in the range."""
     sizes = sizes or [torch.sym_int(old * f) if f % 1 else old * int(f) for old, f in zip(x.shape[2:], factors)]
     axes = list(zip(x.shape[2:], sizes, factors or itertools.repeat(None)))
-    if all(_is_safe(context, *axis) for axis in axes):
+    if x.is_floating_point() and all(_is_safe(context, *axis) for axis in axes):
         return None
     for axis, (old, new, factor) in enumerate(axes, 2):
         ratio = scalar(1 / factor, x, torch.float32) if factor else scalar(old, x).float() / scalar(new, x).float()
@@ -80,6 +80,20 @@ def _antialiased(
 
 RULES[aten._upsample_bilinear2d_aa.default] = partial(_antialiased, 1)
 RULES[aten._upsample_bicubic2d_aa.default] = partial(_antialiased, 2)
+
+
+def scaled(x: Tensor, factors: Sequence[Any], mode: str) -> Tensor:
+    """Linear or cubic resizing by factors that follow a size, which torch would bake in. Corners are not aligned."""
+    for axis, factor in enumerate(factors, 2):
+        old, cubic = x.shape[axis], mode == "bicubic"
+        steps = places(torch.sym_int(old * factor), x, torch.float32)[:, None]
+        position = (steps + 0.5) / scalar(factor, x, torch.float32) - 0.5
+        reads = position.floor() + places(4 if cubic else 2, x, torch.float32) - int(cubic)
+        distance = (position - reads).abs()
+        weights = _cubic(distance, -0.75) if cubic else 1 - distance
+        taps = take(x, axis, inside(reads.long(), old)[0])
+        x = (taps * along(weights.to(x.dtype), x.ndim - axis - 1)).sum(axis + 1)
+    return x
 
 
 def affine_grid(theta: Tensor, size: Sequence[Size], align_corners: bool) -> Tensor:

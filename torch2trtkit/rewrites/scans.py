@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -50,11 +49,7 @@ def running_product(context: Context, x: Tensor, dim: int, *, dtype: torch.dtype
 
 @rewrite(aten.logcumsumexp.default)
 def running_log_sum(context: Context, x: Tensor, dim: int) -> Tensor:
-    def log_add(first: Tensor, second: Tensor) -> Tensor:
-        high = first.maximum(second)
-        return torch.where(high.abs() == math.inf, high, high + (first.minimum(second) - high).exp().log1p())
-
-    return _running(context, log_add, x, dim)
+    return _running(context, torch.logaddexp, x, dim)
 
 
 def _running_extreme(beats: Callable[..., Tensor], context: Context, x: Tensor, dim: int) -> Tensors:

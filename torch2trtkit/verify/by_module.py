@@ -85,7 +85,7 @@ def _locate(recorded: _Recorded, model: ir.Model, case: Case, output: str, toler
         return None
     modules = set.intersection(*(set(source.modules_of(node)) for node in suspects))
     module = max(modules, key=len)
-    lines = list(dict.fromkeys(source.of_node(node, "the model").splitlines()[-1] for node in suspects))
+    lines = list(dict.fromkeys(line for node in suspects for line in source.of_node(node, "the model").splitlines()))
     shown = lines if len(lines) <= 6 else [*lines[:3], f"({len(lines) - 5} more)", *lines[-2:]]
     place = f"module {module}" if module else "the model's own forward"
     return "\n  ".join([f"On {case.name}, the values first part in {place}, at{' one of' * (len(lines) > 1)}:", *shown])

@@ -101,7 +101,8 @@ class _Search:
     def _write(self, part: ir.Model, inputs: Mapping[str, np.ndarray], folder: Path, remark: str) -> str:
         expected = self._expected(part, inputs)
         for node in part.graph.all_nodes():  # which hold the paths and the code of the user's files
-            node.metadata_props.pop(source.STACK_TRACE, None)
+            for key in (source.STACK_TRACE, source.LINE):
+                node.metadata_props.pop(key, None)
         folder.mkdir(parents=True, exist_ok=True)
         onnx_file.save(part, Files(folder / "piece.onnx", has_engine=False))
         _save(folder / "inputs.npz", inputs)

@@ -19,6 +19,9 @@ class InputMaker:
         self._generator = torch.Generator().manual_seed(0)
         places = [places[0] for places in map(space.places, space.axes)]
         self._bounds = {name: self._bounding_axes(name, places) for name in self._examples[0]}
+        self._reached = {
+            name: [bound for bound in self._bounds[name] if self._reaches(name, *bound)] for name in self._bounds
+        }
 
     def resized(self, shapes: Shapes, variant: int = 0) -> Tensors:
         """The values of one example, cropped or repeated to fit."""
@@ -61,7 +64,15 @@ class InputMaker:
                 bounds.append((other, index, min(slack, 1)))
         return bounds
 
+    def _reaches(self, name: str, other: str, index: int, slack: int) -> bool:
+        """Whether the largest value is the bound in each example, as that of the lengths in a padded batch is."""
+        return all(int(example[name].max()) == example[other].shape[index] - slack for example in self._examples)
+
     def _fit(self, name: str, tensor: torch.Tensor, shapes: Shapes) -> torch.Tensor:
+        if self._reached[name] and tensor.numel():
+            tensor.view(-1)[tensor.argmax()] = min(
+                shapes[other][axis] - less for other, axis, less in self._reached[name]
+            )
         if (descending := _direction([example[name] for example in self._examples])) is not None:
             tensor = tensor.sort(descending=descending).values
         for other, index, slack in self._bounds[name]:

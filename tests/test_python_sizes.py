@@ -1,0 +1,46 @@
+"""The stand-ins for `int`, NumPy and the like, under which a model's file is traced a second time."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import BATCH, Net, assert_matches, line_of, nodes
+
+from torch2trtkit import ExportError, export_onnx, load_onnx
+
+
+def uses_them_on_numbers_too(m, x):
+    rows = sum(divmod(x.shape[0], 3))
+    assert isinstance(x, torch.Tensor) and isinstance(x.shape[0], int) and not isinstance(rows, float)
+    table = torch.Tensor(np.arange(3, dtype=int).astype(float).tolist())
+    return x[:rows] * table * int("11", 2) * len([1, 2]) * float(np.prod([2, 3])) + math.pi + max(1, 2.5)
+
+
+def loops(m, x):
+    rows = sum(divmod(x.shape[0], 3))
+    return torch.stack([x[row] * 2 for row in range(rows)])
+
+
+def test_they_act_as_the_originals_on_plain_values(onnx_path):
+    model = Net(uses_them_on_numbers_too)
+    export_onnx(model, torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
+    for size in range(1, 9):
+        assert_matches(load_onnx(onnx_path), model, torch.randn(size, 3))
+
+
+def test_the_refusal_is_about_what_they_cannot_follow_and_the_file_is_left_as_it_was(onnx_path):
+    before = dict(globals())
+    with pytest.raises(ExportError, match="should be dynamic") as error:
+        export_onnx(Net(loops), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
+    assert line_of(loops, "in range") in str(error.value).replace("<listcomp>", "")
+    assert globals().keys() == before.keys() and all(globals()[name] is value for name, value in before.items())
+
+
+def test_the_least_of_two_ratios_is_not_baked_in(onnx_path):
+    """Both give the same result at the smallest size that takes the other."""
+    model = Net(lambda m, x: x * min(x.shape[0] / 2, 3.0))
+    export_onnx(model, torch.randn(4, 3), onnx_path, dynamic_axes={"x": {0: (2, 4, 8)}})
+    assert nodes(onnx_path, "Min") or nodes(onnx_path, "If")
+    for size in range(2, 9):
+        assert_matches(load_onnx(onnx_path), model, torch.randn(size, 3))

@@ -1,0 +1,47 @@
+"""Computes in PyTorch what has no ONNX form but follows from the weights alone, such as a matrix's pseudo-inverse."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+
+class _NotConstant(Exception):
+    pass
+
+
+def fold(node: Node, program: ExportedProgram, graph: ir.Graph) -> ir.Value | list[ir.Value] | None:
+    """Adds the node's results to `graph` as constants. None if they depend on an input, or on chance."""
+    stored = {**program.state_dict, **program.constants}
+    weights = {spec.arg.name: stored.get(spec.target or "") for spec in program.graph_signature.input_specs}
+
+    @cache
+    def value(part: Node) -> Any:
+        if (weight := weights.get(part.name)) is not None:
+            return weight
+        if not callable(part.target) or torch.Tag.nondeterministic_seeded in getattr(part.target, "tags", ()):
+            raise _NotConstant
+        args, kwargs = torch.fx.node.map_arg((part.args, part.kwargs), value)
+        return part.target(*args, **kwargs)
+
+    try:
+        result = value(node)
+        constants = [_constant(tensor) for tensor in (result if isinstance(result, list | tuple) else [result])]
+    except Exception:  # the operator is then reported as one with no form
+        return None
+    graph.extend(constants)
+    outputs = [constant.outputs[0] for constant in constants]
+    return outputs if isinstance(result, list | tuple) else outputs[0]
+
+
+def _constant(tensor: torch.Tensor) -> ir.Node:
+    tensor = tensor.detach().resolve_conj()
+    array = ir.tensor((torch.view_as_real(tensor) if tensor.is_complex() else tensor).cpu().contiguous().numpy())
+    node = ir.node("Constant", [], {"value": array})
+    node.outputs[0].dtype, node.outputs[0].shape = array.dtype, ir.Shape(array.numpy().shape)
+    return node

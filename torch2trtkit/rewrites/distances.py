@@ -1,0 +1,36 @@
+"""Distances between all pairs of points."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .rules import MOST_ELEMENTS, Context, aten, rewrite
+from .triangles import triangle
+
+
+@rewrite(aten.cdist.default, aten._cdist_forward.default)
+def distances(context: Context, x: Tensor, y: Tensor, p: float = 2, compute_mode: Any = None) -> Tensor:
+    """From the differences while they fit. The product that PyTorch takes for many points cancels badly in TF32."""
+    batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    elements = math.prod(batch) * x.shape[-2] * y.shape[-2] * x.shape[-1]
+    if p == 2 and (context.bounds.most(elements) or math.inf) > MOST_ELEMENTS // 4:
+        squares = (x * x).sum(-1)[..., None] + (y * y).sum(-1)[..., None, :] - 2 * x @ y.mT
+        return squares.relu().sqrt()
+    context.require_room(elements, "the differences of all pairs")
+    apart = (x[..., None, :] - y[..., None, :, :]).abs()
+    if p == 0:
+        return (apart > 0).to(x.dtype).sum(-1)
+    if p == math.inf:
+        return apart.amax(-1)
+    return (apart * apart).sum(-1).sqrt() if p == 2 else (apart**p).sum(-1) ** (1 / p)
+
+
+@rewrite(aten.pdist.default, aten._pdist_forward.default)
+def distances_within(context: Context, x: Tensor, p: float = 2) -> Tensor:
+    count = x.shape[0]
+    rows, columns = triangle(True, count, count, 1, device=x.device).unbind(0)
+    return distances(context, x, x, p).reshape(count * count).index_select(0, rows * count + columns)
