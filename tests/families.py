@@ -160,6 +160,11 @@ def adaptive_pools():
             "3-D": lambda x: F.adaptive_avg_pool3d(x[:, None], (1, 2, 3)),
             "area": lambda x: F.interpolate(x, size=(4, 5), mode="area"),
             "maximum": lambda x: F.adaptive_max_pool2d(x, (3, 4), return_indices=True),
+            "3-D maximum": lambda x: F.adaptive_max_pool3d(x[:, None], (1, None, 3)),
+            "to a dynamic size": lambda x: (
+                F.adaptive_max_pool2d(x, (x.shape[2] // 2, 3)),
+                F.interpolate(x[:, 0], scale_factor=0.6, mode="area"),
+            ),
             "1-D maximum": lambda x: F.adaptive_max_pool1d(x[:, 0], 3),
         },
     )
@@ -273,6 +278,7 @@ def tallies():
         lambda n: (torch.randn(n * 2, 2), torch.randint(5, (n * 2,))),
         {
             "bins": lambda x, k: (k.bincount(minlength=7), k.bincount(x[:, 0])),
+            "histogram": lambda x, k: x.histc(5),
             "mode": lambda x, k: k.mode().values,
             "median of the numbers": lambda x, k: torch.where(x > x.median(0).values, torch.nan, x).nanmedian(0),
             "first extreme": lambda x, k: (k.argmax(), k[:, None].min(0, keepdim=True), x.argmin(), x[:, 0].max(0)),
@@ -370,6 +376,7 @@ def resampling():
             "bicubic": lambda x, t: F.interpolate(x, size=(5, 21), mode="bicubic", antialias=True),
             "by a factor": lambda x, t: F.interpolate(x, scale_factor=0.4, mode="bilinear", antialias=True),
             "corners": lambda x, t: F.interpolate(x, size=4, mode="bilinear", antialias=True, align_corners=True),
+            "centres": lambda x, t: [F.interpolate(x, None, factor, "nearest-exact") for factor in (0.5, 0.6, 3)],
             "warp": lambda x, t: (warped(x, t, False), warped(x, t, True)),
         },
     )

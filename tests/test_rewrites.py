@@ -61,6 +61,7 @@ def test_sorting_and_searching(seed, length, flag, spread):
     check(aten.searchsorted.Tensor, x.sort().values, x[:, :9] + torch.arange(2)[:, None], right=flag)
     check(aten.mode.default, x[:, :40], part=slice(1))
     check(aten._unique2.default, x, True, True, True)
+    check(aten.histc.default, x.float(), 7, *((-1.5, 2.5) if flag else ()))
 
 
 @given(seeds, st.sampled_from(["sum", "prod", "mean", "amax", "amin"]), flags, st.integers(-3, 2), flags, flags)
@@ -94,7 +95,8 @@ def test_resizing(seed, old, new, corners):
         check(getattr(aten, name).default, x, new)
     for name in ("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"):
         check(getattr(aten, name).default, x, new, corners, tolerance=1e-4)
-    check(aten.upsample_nearest2d.vec, x, [old[0] * 2 + new[0], new[1]], None)
+    for operator in (aten.upsample_nearest2d.vec, aten._upsample_nearest_exact2d.vec):
+        check(operator, x, [old[0] * 2 + new[0], new[1]], None)
 
 
 @given(seeds, st.integers(0, 2), st.integers(0, 2), flags, flags)

@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..rewrites.embeddings import embedding, embedding_bag
 from ..rewrites.spectral import istft
-from . import recurrent, sized_calls, spectral_calls
+from . import pooling_calls, recurrent, sized_calls, spectral_calls
 
 
 def _batched_nms(original: Any, boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
@@ -88,6 +88,7 @@ def _correlation(input: Tensor) -> Tensor | None:
 
 
 _CALLS: dict[Any, Callable[..., Any]] = {
+    **pooling_calls.CALLS,
     **sized_calls.CALLS,
     **spectral_calls.CALLS,
     F.batch_norm: _batch_norm,

@@ -12,14 +12,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from ..rewrites import pooling
-from ..rewrites.basics import per_axis, places
-from ..rewrites.resample import affine_grid, scaled
-from ..rewrites.rules import Size, aten, is_fixed, same
+from ..rewrites.basics import places
+from ..rewrites.resample import affine_grid
+from ..rewrites.rules import Size, is_fixed, same
 from ..rewrites.triangles import triangle, unravel
 
 
-def _is_symbolic(*values: Any) -> bool:
+def is_symbolic(*values: Any) -> bool:
     return any(isinstance(value, torch.SymInt | torch.SymFloat) for value in tree_leaves(values))
 
 
@@ -28,43 +27,10 @@ def listed(setting: Any) -> list[Size]:
 
 
 def _linspace(start: Any, end: Any, steps: Size, *, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
-    if not _is_symbolic(start, end, steps) or (dtype and not dtype.is_floating_point):
+    if not is_symbolic(start, end, steps) or (dtype and not dtype.is_floating_point):
         return None
     step, last = torch.arange(steps, device=device), torch.sym_max(steps - 1, 1)
     return (step / last * end + (last - step) / last * start).to(dtype or torch.get_default_dtype())
-
-
-def _max_pool(
-    rank: int, input: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, **flags: bool
-) -> Any:
-    settings = map(listed, (kernel_size, stride, padding, dilation))
-    if not _is_symbolic(kernel_size, stride, padding) or not input.is_floating_point():
-        if rank > 1 or flags.get("return_indices") or is_fixed(input.shape[-1]):
-            return None
-        # On the CPU, torch's shortcut for one axis reads its length.
-        planar = [setting and [lead, *setting] for lead, setting in zip((1, 1, 0, 1), settings)]
-        return aten.max_pool2d(input.unsqueeze(-2), *planar, flags.get("ceil_mode", False)).squeeze(-2)
-    windows = pooling.windows(input, rank, *settings, ceil_mode=flags.get("ceil_mode", False))
-    result = pooling.maxima(input, windows, -torch.inf)
-    return result if flags.get("return_indices") else result[0]
-
-
-def _average_pool(
-    rank: int,
-    input: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Any:
-    if not (_is_symbolic(kernel_size, stride, padding) or divisor_override):
-        return None
-    kernel, stride, padding = map(listed, (kernel_size, stride, padding))
-    if len(kernel) == rank and all(map(same, kernel, input.shape[-rank:])) and not (divisor_override or any(padding)):
-        return input.mean(list(range(-rank, 0)), keepdim=True)
-    return pooling.average(input, rank, kernel, stride, padding, ceil_mode, count_include_pad, divisor_override)
 
 
 def _tensor_split(input: Tensor, sections: Any = None, dim: int = 0, **other_forms: Any) -> Any:
@@ -82,19 +48,9 @@ def _take_along(input: Tensor, indices: Tensor, dim: int | None = None) -> Any:
     return input.expand(shape).gather(dim, indices.expand(shape))
 
 
-def _interpolate(input: Tensor, *, scale_factor: Any, mode: str, **options: Any) -> Any:
-    if not _is_symbolic(scale_factor):
-        return None
-    factors = per_axis(listed(scale_factor), input.ndim - 2)
-    if options["recompute_scale_factor"] or options["align_corners"] or mode == "area":  # only the sizes count
-        sizes = [torch.sym_int(size * factor) for size, factor in zip(input.shape[2:], factors)]
-        return F.interpolate(input, sizes, None, mode, options["align_corners"], None, options["antialias"])
-    return None if options["antialias"] or "nearest" in mode else scaled(input, factors, mode)
-
-
 def _as_tensor(data: Any, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
     data = list(data) if isinstance(data, torch.Size) else data
-    return torch._refs.tensor(data, dtype=dtype, device=device) if _is_symbolic(data) else None
+    return torch._refs.tensor(data, dtype=dtype, device=device) if is_symbolic(data) else None
 
 
 def _new_tensor(like: Tensor, data: Any, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
@@ -102,7 +58,7 @@ def _new_tensor(like: Tensor, data: Any, dtype: Any = None, device: Any = None, 
 
 
 def _triangle(upper: bool, *args: Any, **options: Any) -> Any:
-    return triangle(upper, *args, **options) if _is_symbolic(args, options) else None
+    return triangle(upper, *args, **options) if is_symbolic(args, options) else None
 
 
 def _fill_diagonal(x: Tensor, fill_value: Any, wrap: bool = False) -> Any:
@@ -138,7 +94,6 @@ def _kron(input: Tensor, other: Tensor) -> Tensor:
 
 
 CALLS: dict[Any, Callable[..., Any]] = {
-    F.interpolate: _interpolate,
     F.one_hot: _one_hot,
     Tensor.fill_diagonal_: _fill_diagonal,
     Tensor.new_tensor: _new_tensor,
@@ -154,7 +109,5 @@ CALLS: dict[Any, Callable[..., Any]] = {
     torch.linspace: _linspace,
     **dict.fromkeys((torch.take_along_dim, Tensor.take_along_dim), _take_along),
     **dict.fromkeys((torch.tensor_split, Tensor.tensor_split), _tensor_split),
-    **{getattr(F, f"avg_pool{rank}d"): partial(_average_pool, rank) for rank in (1, 2, 3)},
-    **{getattr(F, f"max_pool{n}d{form}"): partial(_max_pool, n) for n in (1, 2, 3) for form in ("", "_with_indices")},
 }
 """Each returns None to leave the call to torch."""

@@ -23,19 +23,22 @@ def _adaptive(x: Tensor, size: Size, bins: Size) -> Windows:
     return inside(index, size)[0], index < quotient(edges + (size + bins - 1), bins)
 
 
-def _adaptive_windows(x: Tensor, output_size: Sequence[Size]) -> list[Windows]:
+def adaptive_windows(x: Tensor, output_size: Sequence[Size]) -> list[Windows]:
     return [_adaptive(x, size, bins) for size, bins in zip(x.shape[-len(output_size) :], output_size)]
 
 
 @rewrite(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
 def adaptive_average(context: Context, x: Tensor, output_size: Sequence[Size]) -> Tensor:
-    first = x.ndim - len(output_size)
-    sizes = x.shape[first:]
+    sizes = x.shape[-len(output_size) :]
     if is_fixed(*sizes, *output_size) and not any(size % bins for size, bins in zip(sizes, output_size)):
         pool = aten.avg_pool2d if len(sizes) == 2 else aten.avg_pool3d
         kernel = [int(size // bins) for size, bins in zip(sizes, output_size)]
         return pool(x, kernel, kernel)
-    for axis, (index, used) in enumerate(_adaptive_windows(x, output_size), first):
+    return means(x, adaptive_windows(x, output_size))
+
+
+def means(x: Tensor, windows: Sequence[Windows]) -> Tensor:
+    for axis, (index, used) in enumerate(windows, x.ndim - len(windows)):
         x = sum_of_taps(x, axis, index, used, 1 / used.to(x.dtype).sum(1, keepdim=True))
     return x
 
@@ -56,7 +59,7 @@ def maxima(x: Tensor, windows: Sequence[Windows], lowest: Any) -> tuple[Tensor, 
 
 @rewrite(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
 def adaptive_maximum(context: Context, x: Tensor, output_size: Sequence[Size]) -> tuple[Tensor, Tensor]:
-    return maxima(x, _adaptive_windows(x, output_size), _lowest(context, x))
+    return maxima(x, adaptive_windows(x, output_size), _lowest(context, x))
 
 
 def _max_pool(

@@ -29,7 +29,9 @@ def _picks_agree(old: int, new: int, factor: float | None) -> bool:
     return all(np.array_equal(np.floor(torchs), np.floor(other)) for other in (onnxs, exact))
 
 
-def _is_safe(context: Context, old: Size, new: Size, factor: float | None) -> bool:
+def _is_safe(context: Context, old: Size, new: Size, factor: float | None, centred: bool) -> bool:
+    if centred:  # where a centre falls on an edge, ONNX takes the pixel before it, and PyTorch the one after
+        return not factor % 1 if factor else same(new, 2 * old)
     if factor and math.log2(factor).is_integer():
         return True
     if (pairs := context.bounds.each((old, new))) is None:
@@ -38,16 +40,23 @@ def _is_safe(context: Context, old: Size, new: Size, factor: float | None) -> bo
 
 
 @rewrite(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec)
-def nearest(context: Context, x: Tensor, sizes: Sequence[Size] | None, factors: Any) -> Tensor | None:
+def nearest(
+    context: Context, x: Tensor, sizes: Sequence[Size] | None, factors: Any, *, centred: bool = False
+) -> Tensor | None:
     """By gathers for integers, and where `Resize` could take another pixel than PyTorch at a size in the range."""
     sizes = sizes or [torch.sym_int(old * f) if f % 1 else old * int(f) for old, f in zip(x.shape[2:], factors)]
     axes = list(zip(x.shape[2:], sizes, factors or itertools.repeat(None)))
-    if x.is_floating_point() and all(_is_safe(context, *axis) for axis in axes):
+    if x.is_floating_point() and all(_is_safe(context, *axis, centred) for axis in axes):
         return None
     for axis, (old, new, factor) in enumerate(axes, 2):
         ratio = scalar(1 / factor, x, torch.float32) if factor else scalar(old, x).float() / scalar(new, x).float()
-        x = x.index_select(axis, inside((places(new, x, torch.float32) * ratio).long(), old)[0])
+        place = places(new, x, torch.float32)
+        x = x.index_select(axis, inside(((place + 0.5 if centred else place) * ratio).long(), old)[0])
     return x
+
+
+for _rank in (1, 2, 3):
+    RULES[getattr(aten, f"_upsample_nearest_exact{_rank}d").vec] = partial(nearest, centred=True)
 
 
 def _cubic(distance: Tensor, a: float) -> Tensor:

@@ -58,3 +58,14 @@ def bin_count(context: Context, x: Tensor, weights: Tensor | None = None, minlen
     torch._check(count >= 0)
     weights = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
     return weights.new_zeros([count]).index_add(0, x, weights)  # type: ignore[list-item]
+
+
+@rewrite(aten.histc.default)
+def histogram(context: Context, x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """Equal ends stand for the data's own."""
+    x = x.reshape(x.numel())
+    low, high = (x.min(), x.max()) if min == max else (x.new_full((), min), x.new_full((), max))
+    low, high = torch.where(low == high, low - 1, low), torch.where(low == high, high + 1, high)
+    counted = (x >= low) & (x <= high)
+    place = torch.where(counted, (x - low) * bins / (high - low), 0).long().clamp(max=bins - 1)
+    return x.new_zeros(bins).index_add(0, place, counted.to(x.dtype))
