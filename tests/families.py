@@ -201,6 +201,7 @@ def integers():
             "logic": lambda a, b: (a & b, a | 0x50, a ^ b, ~a, a & 255),
             "shifts": lambda a, b: (a >> 3, a >> b.abs(), b << 4, 1 << b.abs()),
             "flags": lambda a, b: ((a > 0) ^ (b > 0), ~(a > 0) | (b > 2), (a > 0) & True),
+            "with floats": lambda a, b: (1.0 - b, 7.5 // b, b * (a.shape[0] / 3), a.shape[0] / 2 - b),
             "products": lambda a, b: (b @ b.T, b @ b[0], b.floor()),
             "running sum": lambda a, b: (b.cumsum(0), (b > 0).cumsum(0)),
         },

@@ -192,3 +192,9 @@ def test_made_up_lengths_fill_their_axis_if_the_samples_do(onnx_path):
     example, sample = (torch.randn(2, 5), torch.tensor([5, 2])), (torch.randn(3, 12), torch.tensor([4, 12, 1]))
     export_onnx(model, example, onnx_path, samples=[sample])
     assert_matches(load_onnx(onnx_path), model, torch.randn(2, 9), torch.tensor([3, 9]))
+
+
+def test_made_up_ids_stay_in_their_table_though_the_largest_fits_the_batch(onnx_path):
+    model = Net(lambda m, x: m.table(x), table=nn.Embedding(4, 3))
+    export_onnx(model, torch.tensor([3, 0, 2, 1]), onnx_path, dynamic_axes=BATCH)
+    assert_matches(load_onnx(onnx_path), model, torch.tensor([1, 3, 3, 0, 2, 1]))

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .basics import quotient, scalar
-from .rules import Context, aten, rewrite
+from .rules import RULES, Context, aten, rewrite
 
 
 def as_tensors(first: Any, second: Any) -> tuple[Tensor, Tensor]:
     """Two operands, of which one may be a number, in the type of their result."""
     like = first if isinstance(first, Tensor) else second
-    dtype = torch.result_type(*(1 if isinstance(x, torch.SymInt) else x for x in (first, second)))
+    dtype = torch.result_type(*({torch.SymInt: 1, torch.SymFloat: 1.0}.get(type(x), x) for x in (first, second)))
     a, b = (x.to(dtype) if isinstance(x, Tensor) else scalar(x, like, dtype) for x in (first, second))
     return a, b
 
@@ -27,11 +28,21 @@ def _are_integers(*operands: Any) -> bool:
     )
 
 
+def _promoted(op: Any, context: Context, x: Any, y: Any, **options: Any) -> Tensor | None:
+    """torch's exporter cannot promote integers by a float that comes first, as in 1.0 - mask, or is symbolic."""
+    is_awkward = isinstance(x, float | torch.SymFloat) or isinstance(y, torch.SymFloat)
+    has_integers = any(isinstance(part, Tensor) and _are_integers(part) for part in (x, y))
+    return op(*as_tensors(x, y), **options) if is_awkward and has_integers else None
+
+
+RULES |= {op: partial(_promoted, op) for op in (aten.add.Tensor, aten.div.Tensor, aten.mul.Tensor, aten.sub.Tensor)}
+
+
 @rewrite(aten.div.Tensor_mode, aten.div.Scalar_mode, aten.floor_divide.default)
 def divide(context: Context, x: Any, y: Any, *, rounding_mode: str | None = "floor") -> Tensor | None:
     """Divides nothing negative, so it does not matter which way the runtime's Div rounds."""
     if rounding_mode is None or not _are_integers(x, y):
-        return None
+        return _promoted(torch.div, context, x, y, rounding_mode=rounding_mode)
     a, b = as_tensors(x, y)
     if a.dtype == torch.uint8:
         return quotient(a, b)
@@ -43,7 +54,7 @@ def divide(context: Context, x: Any, y: Any, *, rounding_mode: str | None = "flo
 
 @rewrite(aten.remainder.Tensor, aten.remainder.Scalar)
 def remainder(context: Context, x: Any, y: Any, rounding_mode: str = "floor") -> Tensor | None:
-    whole = divide(context, x, y, rounding_mode=rounding_mode)
+    whole = divide(context, x, y, rounding_mode=rounding_mode) if _are_integers(x, y) else None
     if whole is None:
         return None
     a, b = as_tensors(x, y)

@@ -19,9 +19,6 @@ class InputMaker:
         self._generator = torch.Generator().manual_seed(0)
         places = [places[0] for places in map(space.places, space.axes)]
         self._bounds = {name: self._bounding_axes(name, places) for name in self._examples[0]}
-        self._reached = {
-            name: [bound for bound in self._bounds[name] if self._reaches(name, *bound)] for name in self._bounds
-        }
 
     def resized(self, shapes: Shapes, variant: int = 0) -> Tensors:
         """The values of one example, cropped or repeated to fit."""
@@ -32,6 +29,14 @@ class InputMaker:
         """Other values of the same kind and within the same range."""
         resized = self.resized(shapes, variant)
         return {name: self._fit(name, self._vary(name, tensor), shapes) for name, tensor in resized.items()}
+
+    def filled(self, shapes: Shapes, variant: int = 0) -> Tensors:
+        """As `resized`, but integers that reach their bound in every example do here too. That may be chance."""
+        tensors = self.resized(shapes, variant)
+        for name, tensor in tensors.items():
+            if reached := [bound for bound in self._bounds[name] if self._reaches(name, *bound)]:
+                tensor.view(-1)[tensor.argmax()] = min(shapes[other][axis] - slack for other, axis, slack in reached)
+        return {name: self._fit(name, tensor, shapes) for name, tensor in tensors.items()}
 
     def _vary(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         seen = torch.cat([example[name].flatten() for example in self._examples[:16]])
@@ -69,10 +74,6 @@ class InputMaker:
         return all(int(example[name].max()) == example[other].shape[index] - slack for example in self._examples)
 
     def _fit(self, name: str, tensor: torch.Tensor, shapes: Shapes) -> torch.Tensor:
-        if self._reached[name] and tensor.numel():
-            tensor.view(-1)[tensor.argmax()] = min(
-                shapes[other][axis] - less for other, axis, less in self._reached[name]
-            )
         if (descending := _direction([example[name] for example in self._examples])) is not None:
             tensor = tensor.sort(descending=descending).values
         for other, index, slack in self._bounds[name]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 from unittest import mock
 
@@ -54,6 +54,14 @@ def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nm
             recorder.store(case)
         return case
 
+    def run_unvaried(point: Point, number: int) -> Case:
+        try:
+            return run(point, maker.resized(space.shapes(point.sizes), number))
+        except ExportError:
+            with suppress(ExportError):
+                return run(point, maker.filled(space.shapes(point.sizes), number))
+            raise
+
     cases = []
     with borrowed(model), ordered_ties():
         for number, point in enumerate(points):
@@ -67,7 +75,7 @@ def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nm
                 case = None
             # The values may have had a structure that varying them broke.
             valid = case is not None and not any(np.isnan(array).any() for array in case.outputs[PYTORCH].values())
-            cases.append(case if case and valid else run(point, maker.resized(shapes, number)))
+            cases.append(case if case and valid else run_unvaried(point, number))
     for case in cases:
         if nms and not case.candidates:
             with swapped.applied() as root, NmsRecorder(nms) as recorder:
