@@ -114,7 +114,7 @@ def arrangements():
             "first places": lambda x: torch.nonzero_static(x > 2, size=5),
             "blocks": lambda x: torch.kron(x, x[:2, :3]),
             "from a place": lambda x: x.data.narrow(1, x[0, :4].argmax(), 3),
-            "squeezed": lambda x: (x.squeeze(1), F.max_pool1d(x[:, :25], 13).squeeze(1)),
+            "squeezed": lambda x: (x.squeeze(1), F.max_pool1d(x, 13, 1000).squeeze(1)),
             "one-hot": lambda x: F.one_hot(x.argmax(1)),
             "moments": lambda x: (x.cov(), x.corrcoef(), x.amax(), x.fmax(x.log())),
         },
@@ -284,7 +284,7 @@ def tallies():
             "median of the numbers": lambda x, k: torch.where(x > x.median(0).values, torch.nan, x).nanmedian(0),
             "first extreme": lambda x, k: (k.argmax(), k[:, None].min(0, keepdim=True), x.argmin(), x[:, 0].max(0)),
             "repeated": lambda x, k: x.repeat_interleave(k, 0),
-            "listed": lambda x, k: x[: k[:2].tolist()[1] + 1],
+            "listed": lambda x, k: x[: k[[0, 1]].tolist()[1] + 1],
         },
     )
 

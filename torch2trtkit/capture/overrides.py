@@ -19,6 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..rewrites.embeddings import embedding, embedding_bag
 from ..rewrites.spectral import istft
+from ..rewrites.unique import bin_count
 from . import pooling_calls, recurrent, sized_calls, spectral_calls
 
 
@@ -73,6 +74,11 @@ def _batch_norm(input: Tensor, running_mean: Any, running_var: Any, **options: A
     return F.batch_norm(input, None, None, **options) if options["training"] and running_mean is not None else None
 
 
+def _weighted_count(input: Tensor, weights: Tensor | None = None, minlength: Any = 0) -> Tensor | None:
+    """torch 2.11 traces the sums as integers."""
+    return None if weights is None else bin_count(input, weights, minlength)
+
+
 def _covariance(input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None) -> Tensor | None:
     if fweights is not None or aweights is not None or input.ndim != 2 or not input.is_floating_point():
         return None
@@ -98,6 +104,7 @@ _CALLS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys(
         (torch.allclose, Tensor.allclose), lambda *args, **kwargs: torch.isclose(*args, **kwargs).all().item()
     ),
+    **dict.fromkeys((torch.bincount, Tensor.bincount), _weighted_count),
     **dict.fromkeys((torch.corrcoef, Tensor.corrcoef), _correlation),
     **dict.fromkeys((torch.cov, Tensor.cov), _covariance),
     **dict.fromkeys((torch.equal, Tensor.equal), _equal),

@@ -10,7 +10,7 @@ import builtins
 import math
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, reduce
 from types import FrameType
@@ -21,9 +21,10 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor, is_fake
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from .. import source
-from ..rewrites.rules import is_fixed
 
 
 def _is_symbolic(value: Any) -> bool:
@@ -45,6 +46,26 @@ def _extreme(name: str, *values: Any) -> Any:
     return reduce(getattr(torch, f"sym_{name}"), values)
 
 
+class _Range(Sequence[int]):
+    """Stays symbolic as an index, as in x[range(len(x)), i]. Any other use makes it a plain range."""
+
+    def __init__(self, *ends: Any) -> None:
+        self.ends = ends
+
+    def __getitem__(self, index: Any) -> Any:
+        return range(*self.ends)[index]
+
+    def __len__(self) -> int:
+        return len(range(*self.ends))
+
+
+class _RangesAsIndices(TorchFunctionMode):
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.__getitem__, Tensor.__setitem__):
+            args = tree_map_only(_Range, lambda steps: torch.arange(*steps.ends), args)
+        return func(*args, **(kwargs or {}))
+
+
 _BUILTINS = dict(vars(builtins))
 _SYMBOLIC = (torch.SymInt, torch.SymFloat)
 _OF_TENSORS_TOO: dict[Any, Callable[..., Any]] = {
@@ -57,7 +78,7 @@ _OF_TENSORS_TOO: dict[Any, Callable[..., Any]] = {
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **_OF_TENSORS_TOO,
     divmod: lambda dividend, divisor: (dividend // divisor, dividend % divisor),
-    range: lambda *ends: range(*ends) if is_fixed(*ends) else torch.arange(*ends),  # for x[range(len(x)), i]
+    range: _Range,
     math.sqrt: _root,
     np.ceil: math.ceil,
     np.floor: math.floor,
@@ -172,7 +193,7 @@ class PythonSizes:
     @contextmanager
     def followed(self) -> Iterator[None]:
         with ExitStack() as stack:
-            patches = _hashing_sizes(), _keeping_lengths("numpy"), _keeping_lengths("tolist")
+            patches = _RangesAsIndices(), _hashing_sizes(), _keeping_lengths("numpy"), _keeping_lengths("tolist")
             for context in (*map(_shadowed, self._active.values()), *patches) if self._active else ():
                 stack.enter_context(context)
             yield

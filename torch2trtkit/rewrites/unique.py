@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .basics import places
 from .ordering import argsort
-from .rules import Context, Refusal, Size, aten, is_fixed, rewrite
+from .rules import RULES, Context, Refusal, Size, aten, is_fixed, rewrite
 
 
 def _runs(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -52,12 +52,14 @@ def unique_consecutive(
     return unique(context, x, consecutive=True) if dim is None else unique_along(context, x, dim, consecutive=True)
 
 
-@rewrite(aten.bincount.default)
-def bin_count(context: Context, x: Tensor, weights: Tensor | None = None, minlength: Size = 0) -> Tensor:
+def bin_count(x: Tensor, weights: Tensor | None = None, minlength: Size = 0) -> Tensor:
     count = (torch.cat([x, x.new_full((1,), minlength - 1)]).amax(0) + 1).item()
     torch._check(count >= 0)
     weights = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
     return weights.new_zeros([count]).index_add(0, x, weights)  # type: ignore[list-item]
+
+
+RULES[aten.bincount.default] = lambda context, *args: bin_count(*args)
 
 
 @rewrite(aten.histc.default)
