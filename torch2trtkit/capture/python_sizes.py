@@ -10,7 +10,7 @@ import builtins
 import math
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, reduce
 from types import FrameType
@@ -46,14 +46,17 @@ def _extreme(name: str, *values: Any) -> Any:
     return reduce(getattr(torch, f"sym_{name}"), values)
 
 
-class _Range(Sequence[int]):
-    """Stays symbolic as an index, as in x[range(len(x)), i]. Any other use makes it a plain range."""
+class _Range:
+    """Stays symbolic as an index, as in x[range(len(x)), i]. No `Sequence`, since torch would iterate that."""
 
     def __init__(self, *ends: Any) -> None:
         self.ends = ends
 
-    def __getitem__(self, index: Any) -> Any:
-        return range(*self.ends)[index]
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(*self.ends))
+
+    def __reversed__(self) -> Iterator[int]:
+        return reversed(range(*self.ends))
 
     def __len__(self) -> int:
         return len(range(*self.ends))
@@ -193,7 +196,10 @@ class PythonSizes:
     @contextmanager
     def followed(self) -> Iterator[None]:
         with ExitStack() as stack:
-            patches = _RangesAsIndices(), _hashing_sizes(), _keeping_lengths("numpy"), _keeping_lengths("tolist")
-            for context in (*map(_shadowed, self._active.values()), *patches) if self._active else ():
-                stack.enter_context(context)
+            for namespace in self._active.values():
+                stack.enter_context(_shadowed(namespace))
+            if self._active:
+                stack.enter_context(_RangesAsIndices())
+                for patch in (_hashing_sizes(), _keeping_lengths("numpy"), _keeping_lengths("tolist")):
+                    stack.enter_context(patch)
             yield

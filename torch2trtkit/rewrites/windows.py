@@ -19,8 +19,8 @@ def cosine_window(
 ) -> Tensor:
     weights = [own if given is None else given for own, given in zip(WINDOWS[name], (alpha, beta, None))]
     dtype, step = options.get("dtype") or torch.get_default_dtype(), torch.arange(length, device=options.get("device"))
-    angle = step.to(dtype) / torch.sym_max(length if periodic else length - 1, 1) * (2 * math.pi)
-    window = sum(weight * (-1) ** n * (angle * n).cos() for n, weight in enumerate(weights))
+    angle: Any = step.to(dtype) / torch.sym_max(length if periodic else length - 1, 1) * (2 * math.pi)
+    window = sum(weight * (-1) ** n * torch.cos(angle * n) for n, weight in enumerate(weights))
     return torch.where(torch.full_like(step, length) == 1, 1, window)
 
 
