@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.nn.functional as F
-from families import boxes
+from families.spatial import boxes
 from hypothesis import assume, given
 from hypothesis import strategies as st
 

@@ -1,0 +1,15 @@
+from torch import nn
+
+
+class Family(nn.Module):
+    """`inputs` makes the arguments for a size, which is about 10 as a rule."""
+
+    def __init__(self, inputs, members, **parts):
+        super().__init__()
+        self.inputs, self.members = inputs, members
+        for name, part in parts.items():
+            setattr(self, name, part)
+        self.eval()
+
+    def forward(self, *args):
+        return {name: member(*args) for name, member in self.members.items()}
