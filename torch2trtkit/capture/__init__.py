@@ -83,7 +83,8 @@ def capture(
         try:
             return settled(first := trace_at(traced))
         except ExportError as failure:
-            require_running()
+            if refusal is None:
+                require_running()
             # A later trace got further, unless it raised, which may be the doing of a stand-in.
             refusal = failure if refusal is None or first else refusal
         if first and (found := alternatives(first, space, can_tie, trace_at, traced, "If" not in target.missing)):

@@ -25,10 +25,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from .. import source
-
-
-def _is_symbolic(value: Any) -> bool:
-    return any(map(_is_symbolic, value)) if isinstance(value, list | tuple) else isinstance(value, _SYMBOLIC)
+from .sized_calls import is_symbolic
 
 
 def _number(convert: Callable[[Any], Any], value: Any) -> Any:
@@ -70,7 +67,6 @@ class _RangesAsIndices(TorchFunctionMode):
 
 
 _BUILTINS = dict(vars(builtins))
-_SYMBOLIC = (torch.SymInt, torch.SymFloat)
 _OF_TENSORS_TOO: dict[Any, Callable[..., Any]] = {
     int: partial(_number, torch.sym_int),
     float: partial(_number, torch.sym_float),
@@ -112,7 +108,7 @@ class _StandIn:
         of_tensor = self._original in _OF_TENSORS_TOO and any(isinstance(x, Tensor) and is_fake(x) for x in args)
         # torch.Tensor(n) is n elements, not the number.
         is_shape = "Tensor" in self._original.__name__ and not all(isinstance(x, list | tuple) for x in args)
-        follows = (of_tensor or _is_symbolic(args)) and not (kwargs or is_shape)
+        follows = (of_tensor or is_symbolic(args)) and not (kwargs or is_shape)
         return _FUNCTIONS[self._original](*args) if follows else self._original(*args, **kwargs)
 
     def __instancecheck__(self, value: Any) -> bool:
@@ -139,7 +135,7 @@ def _keeping_lengths(method: str) -> AbstractContextManager[Any]:
     def convert(tensor: Tensor, **options: Any) -> Any:
         is_lengths = tensor.ndim == 1 and tensor.dtype in (torch.int32, torch.int64)
         return (
-            tensor if is_lengths and (method == "numpy" or _is_symbolic(tensor.shape)) else original(tensor, **options)
+            tensor if is_lengths and (method == "numpy" or is_symbolic(*tensor.shape)) else original(tensor, **options)
         )
 
     return mock.patch.object(FakeTensor, method, convert)
