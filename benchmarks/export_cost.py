@@ -26,13 +26,15 @@ def resnet18() -> Callable[[Path], Export]:
 def minilm(length: int) -> Callable[[Path], Export]:
     from transformers import AutoModel, AutoTokenizer
 
-    from torch2trtkit import export_engine
+    from torch2trtkit import BuildOptions, export_engine
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
     model = AutoModel.from_pretrained(name)
     tokens = AutoTokenizer.from_pretrained(name)(SENTENCES, padding=True, return_tensors="pt")
     axes = {key: {0: (1, 8, 32), 1: (1, 64, length)} for key in tokens}
-    return lambda path: export_engine(model, (), path, kwargs=tokens, dynamic_axes=axes, precision="fp16")
+    return lambda path: export_engine(
+        model, (), path, kwargs=tokens, dynamic_axes=axes, precision="fp16", build=BuildOptions(cache=False)
+    )
 
 
 def main() -> None:

@@ -7,12 +7,11 @@ from helpers import OLD, QUIET
 from hypothesis import settings
 
 from torch2trtkit import ExportError
+from torch2trtkit.backend.library import RTX_GPUS
 from torch2trtkit.build import choose_builder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
-
-RTX_GPUS = {"7.5", "8.6", "8.9", "12.0", "12.1"}
 
 
 @functools.cache
@@ -53,6 +52,13 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def engine_cache(tmp_path_factory, monkeypatch):
+    """No test gets an engine that another has built."""
+    monkeypatch.setenv("TORCH2TRTKIT_CACHE", str(folder := tmp_path_factory.mktemp("engines")))
+    return folder
 
 
 @pytest.fixture

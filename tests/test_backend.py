@@ -159,7 +159,8 @@ def test_a_build_that_fails_with_a_timing_cache_is_tried_without(tmp_path, monke
     cache = tmp_path / "cache"
     cache.write_bytes(b"damaged")
     classic = Environment("tensorrt", "10.3.0", "Linux x86_64", "Orin", "8.7")
-    assert "succeeded without it" in client.build(classic, {}, replace(QUIET, timing_cache=cache))["notes"][0]
+    job = {"onnx": "a.onnx", "engine": "a.engine"}
+    assert "succeeded without it" in client.build(classic, job, replace(QUIET, timing_cache=cache))["notes"][0]
 
 
 @pytest.mark.gpu

@@ -204,7 +204,7 @@ def damaged(path):
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda path: None, "No such file"),
+        (lambda path: None, "there is no file"),
         (lambda path: path.touch(), "is empty"),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n"), "Git LFS pointer"),
         (lambda path: path.write_text("\n<!DOCTYPE html><html>Sign in</html>"), "web page"),

@@ -1,6 +1,5 @@
-"""Stored exports: what is refused on loading, and how they replace one another."""
+"""Stored exports: what is refused on loading."""
 
-import os
 import shutil
 
 import pytest
@@ -9,7 +8,6 @@ from helpers import BATCH, QUIET, edit_manifest, mlp, snapshot
 
 from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx, verify_engine
 from torch2trtkit.backend.library import Environment
-from torch2trtkit.files import Files, staged
 
 X = torch.randn(2, 6)
 
@@ -103,30 +101,3 @@ def test_an_onnx_export_has_no_engine(onnx_path):
     export_onnx(mlp(), X, onnx_path)
     with pytest.raises(ExportError, match="has no engine"):
         load_engine(onnx_path)
-
-
-@pytest.mark.parametrize("failing_move", range(7))
-def test_a_failure_while_replacing_files_restores_them_all(failing_move, tmp_path, monkeypatch):
-    files = Files(tmp_path / "model.engine", has_engine=True)
-    for path in (files.main, files.onnx, files.manifest):
-        path.write_text(f"old {path.name}")
-    before, moves, real = snapshot(tmp_path), iter(range(100)), os.replace
-
-    def replace(source, destination):
-        if next(moves) == failing_move:
-            raise OSError(28, "No space left on device")
-        real(source, destination)
-
-    monkeypatch.setattr(os, "replace", replace)
-    with pytest.raises(ExportError, match="No space left"), staged(files) as scratch:
-        for path in (scratch.main, scratch.onnx, scratch.vectors, scratch.manifest):
-            path.write_text("new")
-    assert snapshot(tmp_path) == before
-
-
-def test_paths_that_cannot_be_written(tmp_path):
-    with pytest.raises(ExportError, match="is a folder"):
-        export_onnx(mlp(), X, tmp_path)
-    (tmp_path / "file").touch()
-    with pytest.raises(ExportError, match="could not write"):
-        export_onnx(mlp(), X, tmp_path / "file" / "model.onnx")

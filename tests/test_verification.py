@@ -9,7 +9,7 @@ import torch
 from helpers import BATCH, QUIET, Net, Pair, assert_matches, snapshot
 from torch import nn
 
-import torch2trtkit.export
+import torch2trtkit.finish
 import torch2trtkit.prepare
 from torch2trtkit import (
     BuildOptions,
@@ -133,7 +133,7 @@ def test_outputs_that_prove_nothing_are_reported(onnx_path):
 @pytest.fixture
 def plant_in_engine(monkeypatch):
     def plant(fault):
-        build_plan = torch2trtkit.export.build_plan
+        build_plan = torch2trtkit.finish.build_plan
 
         def faulty(graph, files, *rest):
             model = ir.load(files.onnx)
@@ -142,7 +142,7 @@ def plant_in_engine(monkeypatch):
             ir.save(model, files.onnx)
             build_plan(graph, files, *rest)
 
-        monkeypatch.setattr(torch2trtkit.export, "build_plan", faulty)
+        monkeypatch.setattr(torch2trtkit.finish, "build_plan", faulty)
 
     return plant
 
@@ -166,13 +166,13 @@ def test_without_tf32_the_engine_meets_the_fp32_tolerance(engine_path):
 
 @pytest.mark.gpu
 def test_verify_engine_finishes_a_built_export(engine_path, monkeypatch):
-    build_plan = torch2trtkit.export.build_plan
+    build_plan = torch2trtkit.finish.build_plan
 
     def build_elsewhere(graph, files, manifest, *rest):
         build_plan(graph, files, manifest, *rest)
         manifest.report.not_run = "built on another machine"
 
-    monkeypatch.setattr(torch2trtkit.export, "build_plan", build_elsewhere)
+    monkeypatch.setattr(torch2trtkit.finish, "build_plan", build_elsewhere)
     assert export_engine(two_heads(), torch.randn(2, 6), engine_path, precision="fp16", build=QUIET).status == "built"
     with pytest.warns(UserWarning, match="has never been run"):
         load_engine(engine_path)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .errors import ExportError, VerificationError
     from .export import export_engine, export_onnx
     from .extend import register_translation
+    from .from_onnx import build_engine
     from .precision.options import Metric, Precision
     from .result import Export
     from .runtime.engine import load_engine
@@ -31,6 +32,7 @@ _HOMES = {
     "Metric": ".precision.options",
     "Precision": ".precision.options",
     "VerificationError": ".errors",
+    "build_engine": ".from_onnx",
     "export_engine": ".export",
     "export_onnx": ".export",
     "load_engine": ".runtime.engine",
@@ -48,6 +50,7 @@ __all__ = [
     "Metric",
     "Precision",
     "VerificationError",
+    "build_engine",
     "export_engine",
     "export_onnx",
     "load_engine",

@@ -34,7 +34,7 @@ class Axis:
 
 def read_axes(dynamic_axes: DynamicAxes | None, dtypes: Mapping[str, str], examples: Sequence[Shapes]) -> ShapeSpace:
     """The shapes to export for. `examples` are the shapes of `args`, then of each sample."""
-    declared = _read_profiles(dynamic_axes, examples[0])
+    declared = read_profiles(dynamic_axes, examples[0])
 
     groups: dict[str, list[_Place]] = {}
     for tensor, shape in examples[0].items():
@@ -86,12 +86,12 @@ def read_axes(dynamic_axes: DynamicAxes | None, dtypes: Mapping[str, str], examp
 
 def unstated_axes(dynamic_axes: DynamicAxes | None, space: ShapeSpace) -> tuple[str, ...]:
     """Those that were given neither a range nor a stride."""
-    declared = _read_profiles(dynamic_axes, space.shapes(space.corner(0, "opt")))
+    declared = read_profiles(dynamic_axes, space.shapes(space.corner(0, "opt")))
     stated = {place for profile in declared for place, axis in profile.items() if axis.min or axis.multiple_of > 1}
     return tuple(axis for axis in space.axes if stated.isdisjoint(space.places(axis)))
 
 
-def _read_profiles(dynamic_axes: DynamicAxes | None, shapes: Shapes) -> list[dict[_Place, Axis]]:
+def read_profiles(dynamic_axes: DynamicAxes | None, shapes: Shapes) -> list[dict[_Place, Axis]]:
     mappings = dynamic_axes if isinstance(dynamic_axes, list | tuple) else [dynamic_axes or {}]
     return [_read_profile(mapping, shapes) for mapping in mappings or [{}]]
 
@@ -117,7 +117,7 @@ def _read_profile(mapping: Any, shapes: Shapes) -> dict[_Place, Axis]:
         raise ExportError(f"`dynamic_axes` holds {mapping!r} where a mapping belongs.", remedy=_FORM)
     profile = {}
     for key, axes in mapping.items():
-        tensors = [name for name in shapes if name == key or name.startswith(f"{key}.")]
+        tensors = [key] if key in shapes else [name for name in shapes if name.startswith(f"{key}.")]
         if not tensors:
             raise ExportError(
                 f"`dynamic_axes` names {key!r}, which is not a tensor argument of forward.",

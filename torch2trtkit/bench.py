@@ -13,9 +13,10 @@ from . import source
 from .backend import client
 from .backend.library import CLASSIC, INSTALL, RTX, Environment
 from .backend.options import BuildOptions
+from .backend.process import Unreachable
 from .errors import ExportError
 from .files import Files
-from .manifest import Manifest
+from .manifest import Manifest, has_manifest
 from .report import table
 from .shapes import Shapes, ShapeSpace
 from .verify.vectors import Arrays, load_cases
@@ -28,7 +29,7 @@ def bench(path: Path, shapes: Shapes, seconds: float, options: BuildOptions) -> 
     files = Files(path, has_engine=True)
     if not path.is_file() or not path.stat().st_size:
         raise ExportError(f"{path} is empty." if path.is_file() else f"there is no file {path}.")
-    manifest = Manifest.read(files) if _has_manifest(files) else None
+    manifest = Manifest.read(files) if has_manifest(files) else None
     if manifest is None:
         built, result = _bare(path, shapes, seconds, options)
     else:
@@ -47,17 +48,14 @@ def bench(path: Path, shapes: Shapes, seconds: float, options: BuildOptions) -> 
     return {"format": FORMAT, "engine": str(path), "tensorrt": built.library, "gpu": gpu, **result, "layers": layers}
 
 
-def _has_manifest(files: Files) -> bool:
-    """Other tools put a JSON file of their own beside an engine, under the same name."""
-    return files.manifest.is_file() and b'"written_by"' in files.manifest.read_bytes()
-
-
 def _bare(path: Path, shapes: Shapes, seconds: float, options: BuildOptions) -> tuple[Environment, dict[str, Any]]:
     """An engine from elsewhere does not say who built it, so each installed TensorRT is tried."""
     absent, refusals = [], []
     for package in (CLASSIC, RTX):
         try:
             here = client.probe(package, options)
+        except Unreachable:
+            raise
         except ExportError as error:
             absent.append(error.what)
             continue

@@ -9,6 +9,7 @@ from dataclasses import replace
 from .backend import client
 from .backend.library import Environment
 from .backend.options import BuildOptions
+from .backend.process import Unreachable
 from .errors import ExportError
 from .files import Files
 from .manifest import Manifest
@@ -50,6 +51,8 @@ def fastest(
             if not manifest.report.not_run:
                 inputs = (0, timed.inputs)
                 median = client.time(own.main, builder, inputs, manifest.capturable, options)["latency_ms"]["median"]
+        except Unreachable:
+            raise
         except ExportError as error:
             errors.append(error)
             lines.append(f"{precision}: {error.what}")

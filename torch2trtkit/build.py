@@ -16,6 +16,8 @@ from .backend import client
 from .backend.builder import NOT_BUILT
 from .backend.library import CLASSIC, INSTALL, RTX, Environment
 from .backend.options import BuildOptions
+from .backend.process import TimedOut, Unreachable
+from .engine_cache import EngineCache
 from .errors import ExportError
 from .files import Files
 from .manifest import Manifest
@@ -25,7 +27,6 @@ from .passes.sizes import has_sizes_from_data
 from .passes.unfuse import unfuse
 from .precision.narrow import value_types
 from .report import Report
-from .shapes import ShapeSpace
 from .targets import Target
 from .verify.halving import Halving
 from .verify.vectors import Arrays, Case
@@ -48,6 +49,8 @@ def choose_builder(name: str | None, options: BuildOptions) -> tuple[Environment
         try:
             builder = client.probe(package, options)
             target = targets.installed(builder.target, builder.version)
+        except (TimedOut, Unreachable):
+            raise
         except ExportError as error:
             problems.append("\n  ".join([error.what, *error.evidence]))
             continue
@@ -60,7 +63,7 @@ def choose_builder(name: str | None, options: BuildOptions) -> tuple[Environment
         else:
             return builder, target
     raise ExportError(
-        f"no TensorRT here can build{f' for {wanted}' if wanted else ''}.",
+        f"no TensorRT {'in that Python' if options.python else 'here'} can build{f' for {wanted}' if wanted else ''}.",
         *dict.fromkeys(problems),
         remedy=f"{INSTALL} Or use export_onnx, which needs neither, and build on the target machine.",
     )
@@ -93,28 +96,33 @@ def trtexec_command(graph: ir.Model, files: Files, manifest: Manifest, target: T
     return shlex.join(words + [flag for flag, wanted in flags.items() if wanted])
 
 
-def build_plan(graph: ir.Model, files: Files, manifest: Manifest, builder: Environment, options: BuildOptions) -> None:
+def build_plan(
+    graph: ir.Model, files: Files, manifest: Manifest, builder: Environment, options: BuildOptions, cache: EngineCache
+) -> None:
     """Writes the engine, and records in `manifest` who built it and whether it can run here."""
     report = manifest.report
     with report.timed("build"):
         try:
-            result = _build(graph, files, _profiles(manifest.space), report, builder, options)
+            result = _build(graph, files, manifest.space.corners(), report, builder, options, cache)
         except _Unplaced as error:
             with suppress(Exception):  # which must not hide the failure
                 error.add(_first_unbuildable(graph, manifest, builder, options))
             raise ExportError(error.what, *error.evidence, remedy=error.remedy) from None
     manifest.status, manifest.built_with = "built", builder
-    waits = has_sizes_from_data(graph) or any(node.op_type in _READS_BACK for node in graph.graph.all_nodes())
-    manifest.capturable = not waits
+    manifest.capturable = not waits_for_the_gpu(graph)
     report.notes += result["notes"]
-    report.not_run = result["cannot_run"]
+    report.not_run, report.origin = result["cannot_run"], result["origin"]
+
+
+def waits_for_the_gpu(graph: ir.Model) -> bool:
+    return has_sizes_from_data(graph) or any(node.op_type in _READS_BACK for node in graph.graph.all_nodes())
 
 
 def _first_unbuildable(graph: ir.Model, manifest: Manifest, builder: Environment, options: BuildOptions) -> str | None:
     def fails(part: ir.Model) -> bool | None:
         with TemporaryDirectory(prefix="torch2trtkit-") as folder:
             try:
-                _build_piece(part, Path(folder), _profiles(manifest.space), manifest.report, builder, options)
+                _build_piece(part, Path(folder), manifest.space.corners(), manifest.report, builder, options)
             except ExportError as error:
                 return isinstance(error, _Unplaced) or None
         return False
@@ -138,22 +146,20 @@ def run_piece(
     manifest: Manifest, options: BuildOptions, graph: ir.Model, case: Case, whole_inputs: bool, folder: Path
 ) -> Arrays:
     """Builds a part of an export's graph as the export was built, and runs it."""
-    builder, profiles = manifest.built_with, _profiles(manifest.space) if whole_inputs else [{}]
+    builder, profiles = manifest.built_with, manifest.space.corners() if whole_inputs else [{}]
     assert builder is not None
     engine = _build_piece(graph, folder, profiles, manifest.report, builder, options)
     return client.run(engine, builder, [(case.profile, case.inputs)], options)[0]
 
 
-def _profiles(space: ShapeSpace) -> list[dict[str, Any]]:
-    """For each, the least, the usual and the largest shape of every input."""
-    corners = [
-        [space.shapes(space.corner(p, which)) for which in ("min", "opt", "max")] for p in range(len(space.profiles))
-    ]
-    return [{name: [shapes[name] for shapes in profile] for name in profile[0]} for profile in corners]
-
-
 def _build(
-    graph: ir.Model, files: Files, profiles: list[Any], report: Report, builder: Environment, options: BuildOptions
+    graph: ir.Model,
+    files: Files,
+    profiles: list[Any],
+    report: Report,
+    builder: Environment,
+    options: BuildOptions,
+    cache: EngineCache | None = None,
 ) -> dict[str, Any]:
     strongly_typed = targets.find(builder.target).strongly_typed
     with TemporaryDirectory(dir=files.main.parent) as folder:
@@ -165,6 +171,7 @@ def _build(
         job = {
             "engine": str(files.main),
             "onnx": str(parsed.onnx),
+            "weights": str(parsed.weights) if parsed.weights.exists() else None,
             "profiles": profiles,
             "strongly_typed": strongly_typed,
             "is_fp32": None if strongly_typed else value_types(given),
@@ -172,7 +179,9 @@ def _build(
             "has_boxes": report.detector is not None or any(spec.form == "plain" for spec in report.nms),
         }
         try:
-            return client.build(builder, job, options)
+            return cache.obtain(given, job, options) if cache else client.build(builder, job, options)
+        except Unreachable:
+            raise
         except ExportError as error:
             lines = source.of_message(given.graph, "\n".join([error.what, *error.evidence]))
             kind = _Unplaced if not lines and error.what.endswith(NOT_BUILT) else ExportError

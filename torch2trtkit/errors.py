@@ -14,7 +14,7 @@ class ExportError(Exception):
     def __init__(self, what: str, *evidence: str | None, remedy: str | None = None) -> None:
         self.what, self.evidence, self.remedy = what, [item for item in evidence if item], remedy
         indented = [f"  {line}" for item in self.evidence for line in item.splitlines()]
-        super().__init__("\n".join([what, *indented, *([remedy] if remedy else [])]))
+        super().__init__("\n".join(map(printable, [what, *indented, *(remedy or "").splitlines()])))
 
     def add(self, *evidence: str | None) -> None:
         ExportError.__init__(self, self.what, *self.evidence, *evidence, remedy=self.remedy)
@@ -24,6 +24,11 @@ class VerificationError(ExportError):
     """Two of PyTorch, ONNX Runtime and the engine disagree. `report` holds every comparison made."""
 
     report: Report
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not be able to start a line or steer a terminal."""
+    return "".join(char if char.isprintable() or char == "\t" else ascii(char)[1:-1] for char in text)
 
 
 def summarize(error: BaseException) -> str:

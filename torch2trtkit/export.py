@@ -3,34 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from . import best, targets
+from . import targets
 from .axes import DynamicAxes
-from .backend.library import Environment
 from .backend.options import BuildOptions
-from .build import build_plan, choose_builder, default_target, run_piece, trtexec_command
+from .build import choose_builder, default_target, trtexec_command
 from .capture.model import eval_mode
-from .errors import ExportError, VerificationError
-from .files import Files, PathLike, staged
-from .manifest import Manifest
+from .errors import ExportError
+from .files import Files, PathLike
+from .finish import finish, require_possible
 from .precision.options import Metric, Precision
 from .prepare import prepare
 from .request import Request
 from .result import Export
+from .staging import staged
 from .variant import Variant
-from .verify.by_node import name_the_node
-from .verify.compare import require_match
-from .verify.engine import run_engine
-from .verify.vectors import ENGINE
-
-_BUILDS = 3
-"""The most engines that one precision gets."""
 
 
 def export_engine(
@@ -71,19 +62,10 @@ def export_engine(
     request = Request.read(model, args, Path(path), kwargs, samples, dynamic_axes, precision, opset, tolerance)
     options = BuildOptions() if build is None else build
     builder, chosen = choose_builder(target, options)
-    if request.precision == "best":
-        best.require_gpu(builder.conflict(builder))
-    else:
-        chosen.require(request.precision, builder.gpu, builder.compute_capability)
-    files, engine = Files(Path(path), has_engine=True), partial(_engine, builder=builder, options=options)
+    require_possible(request.precision, builder, chosen, options)
+    files = Files(Path(path), has_engine=True)
     with staged(files) as scratch, eval_mode(request.model):
-        prepared = prepare(request, chosen, scratch)
-        if request.precision == "best":
-            manifest = best.fastest(prepared, scratch, builder, options, engine)
-        else:
-            manifest = engine(variant := Variant(prepared, request.precision, scratch, tf32=options.tf32))
-            variant.warn_unless_reduced()
-        manifest.seal(scratch)
+        manifest = finish(prepare(request, chosen, scratch), scratch, builder, options)
     return Export.of(files, manifest)
 
 
@@ -113,33 +95,9 @@ def export_onnx(
     with staged(files) as scratch, eval_mode(request.model):
         variant = Variant(prepare(request, chosen, scratch), request.precision, scratch)
         graph, manifest = variant.write()
-        variant.warn_unless_reduced()
+        variant.warn_unless_reduced(depth=3)
         if not chosen.buildable:
             command = trtexec_command(graph, files, manifest, chosen, exact=variant.needs_exact_fp32)
             manifest.report.notes.append(f"build it there with: {command}")
         manifest.seal(scratch)
     return Export.of(files, manifest)
-
-
-def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Manifest:
-    """Builds the variant and, where it can run, checks it. After a miss it is built again with more kept exact."""
-    cases, scorer, builds = variant.prepared.cases, variant.prepared.scorer, 0
-    while True:
-        graph, manifest = variant.write()
-        settings = replace(options, tf32=False) if variant.needs_exact_fp32 else options
-        build_plan(graph, variant.files, manifest, builder, settings)
-        builds += 1
-        if manifest.report.not_run:
-            return manifest
-        run_engine(variant.files, manifest, cases, options)
-        try:
-            require_match(cases, manifest.report)
-            if scorer:
-                scorer.require(cases, ENGINE, manifest.report)
-            return manifest
-        except VerificationError as error:
-            if builds == _BUILDS or not variant.tighten(manifest.report, last=builds == _BUILDS - 1):
-                if variant.prepared.request.precision != "best":  # which goes on to its next candidate
-                    folder = None if options.reproducer is None else Path(options.reproducer)
-                    name_the_node(error, graph, cases, partial(run_piece, manifest, settings), options.bisect, folder)
-                raise

@@ -13,10 +13,11 @@ from . import __version__
 from .backend.library import Environment
 from .errors import ExportError, summarize
 from .files import Files
+from .plan_header import is_whole_plan
 from .report import Report
 from .shapes import ShapeSpace, TensorSpec
 
-FORMAT = 4
+FORMAT = 5
 """Each format adds fields to the report, which have defaults. docs/files.md lists them."""
 Status = Literal["verified", "built", "onnx"]
 _COPY_ALL = "Copy all the files of the export again, or export again."
@@ -41,7 +42,7 @@ class Manifest:
     def seal(self, files: Files) -> None:
         """Records the size and checksum of each file, and writes the manifest."""
         self.files = {
-            role: {"bytes": path.stat().st_size, "sha256": _sha256(path)}
+            role: {"bytes": path.stat().st_size, "sha256": sha256(path)}
             for role, path in files.by_role().items()
             if path.exists()
         }
@@ -57,6 +58,10 @@ class Manifest:
 
     @classmethod
     def read(cls, files: Files) -> Manifest:
+        if files.marker.exists():
+            from .staging import recover
+
+            recover(files)
         if not files.manifest.is_file():
             if not files.main.is_file():
                 raise ExportError(f"there is no file {files.main}.")
@@ -74,7 +79,7 @@ class Manifest:
             data["report"] = Report.from_json(data["report"])
             data["built_with"] = data["built_with"] and Environment(**data["built_with"])
             return cls(**data)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise ExportError(
                 f"{files.manifest} is not a readable manifest.", summarize(error), remedy=_COPY_ALL
             ) from None
@@ -91,9 +96,13 @@ class Manifest:
                 problem = "is missing"
             elif (size := path.stat().st_size) == 0:
                 problem = "is empty"
+            elif size != wanted["bytes"] and role == "engine" and is_whole_plan(path):
+                problem = f"is another engine than the one that {files.manifest.name} describes"
             elif size < wanted["bytes"]:
-                problem = f"is cut short: it has {size} of {wanted['bytes']} bytes"
-            elif _sha256(path) != wanted["sha256"]:
+                problem = (
+                    f"is cut short: it has {size} of {wanted['bytes']} bytes, or {files.manifest.name} is another's"
+                )
+            elif sha256(path) != wanted["sha256"]:
                 problem = f"is damaged, or is not the file that {files.manifest.name} describes"
             else:
                 continue
@@ -101,7 +110,27 @@ class Manifest:
             raise ExportError(f"{path} {problem}.", origin, remedy=_COPY_ALL)
 
 
-def _sha256(path: Path) -> str:
+def has_manifest(files: Files) -> bool:
+    """Other tools put a JSON file of their own beside an engine or an ONNX file, under the same name."""
+    return files.manifest.is_file() and b'"written_by"' in files.manifest.read_bytes()
+
+
+def export_of(path: Path) -> tuple[Files, Manifest] | None:
+    """The export whose engine or ONNX file `path` is."""
+    for main in dict.fromkeys((path, path.with_suffix("") if path.suffix == ".onnx" else path)):
+        if has_manifest(Files(main, has_engine=True)):
+            manifest = Manifest.read(Files(main, has_engine=True))
+            if path in (main, (files := Files(main, has_engine=manifest.built_with is not None)).onnx):
+                return files, manifest
+    return None
+
+
+def find_export(path: Path) -> tuple[Files, Manifest]:
+    files = Files(path, has_engine=True)
+    return export_of(path) or (files, Manifest.read(files))
+
+
+def sha256(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 22):

@@ -27,6 +27,16 @@ def save(model: ir.Model, files: Files) -> None:
     ir.save(model, files.onnx, format="protobuf", external_data=external, size_threshold_bytes=4096)
 
 
+def session_options() -> ort.SessionOptions:
+    """The graph is run much as it is written: in its own order, and without ONNX Runtime's approximate fusions."""
+    options = ort.SessionOptions()
+    options.log_severity_level = 4  # errors arrive as exceptions
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+    options.enable_mem_pattern = False
+    return options
+
+
 class Session:
     """Takes and returns arrays of the model's own dtypes."""
 
@@ -34,12 +44,7 @@ class Session:
         self, path: Path, outputs: Sequence[TensorSpec], nms: Sequence[NmsSpec], *, rounded: bool = False
     ) -> None:
         """With `rounded`, each 16-bit tensor is rounded as on a GPU."""
-        options = ort.SessionOptions()
-        options.log_severity_level = 4  # errors arrive as exceptions
-        # The graph is run much as it is written: in its own order, and without ONNX Runtime's approximate fusions.
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
-        options.enable_mem_pattern = False
+        options = session_options()
         runnable: str | bytes = str(path)
         if (plugins := [spec for spec in nms if spec.form == "plugin"]) or rounded:
             model = ir.load(path, format="protobuf")

@@ -6,7 +6,6 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from functools import partial
 
 from . import source, targets
 from .capture import capture
@@ -29,10 +28,8 @@ from .passes import lower
 from .passes.interface import name_interface
 from .passes.nms import lower_nms
 from .passes.quantized import is_quantized, lower_quantization
-from .precision.masks import shrink_masks
-from .precision.ranges import Ranges
 from .precision.widen import widen
-from .prepared import Prepared
+from .prepared import Prepared, check_graph
 from .report import Report
 from .request import Request
 from .targets import Target
@@ -41,9 +38,7 @@ from .verify.compare import unproven_outputs
 from .verify.detections import require_detections
 from .verify.detector import detector_cases
 from .verify.metric import Scorer
-from .verify.onnx import check_onnx
 from .verify.reference import reference_cases
-from .verify.vectors import ONNX_RUNTIME
 
 
 def prepare(request: Request, target: Target, files: Files) -> Prepared:
@@ -102,7 +97,6 @@ def _checked(
         lower(graph, target, report.opset, captured.trace.problems)
         name_interface(graph, space, outputs)
     request.require_calibration(carries_its_own=is_quantized(graph))
-    report.tolerance = request.tolerance_for(own, "fp16" if request.precision == "best" else request.precision)
     with report.timed("ONNX check"):
         if report.detector:
             cases = detector_cases(model, examples, captured)
@@ -110,17 +104,8 @@ def _checked(
             cases = reference_cases(swapped, examples, captured, report.nms)
         request.number_samples(cases)
         require_detections(cases, report)
-        check, ranges = partial(check_onnx, graph, files, outputs, cases, report), Ranges(graph)
         with naming_the_module(model, examples, graph, cases):
-            if request.precision == "fp32":
-                check(request.tolerance_for(own))
-            else:  # a reduced precision's tolerance could hide a small fault, and its search would try to mend one
-                with ranges:
-                    check(request.tolerance_for(own), runner := f"{ONNX_RUNTIME} (fp32 graph)", ranges.observe)
-                for case in cases:
-                    case.outputs[ONNX_RUNTIME] = case.outputs.pop(runner)
-    if request.precision not in ("fp32", "bf16"):
-        shrink_masks(graph.graph, ranges)
+            ranges = check_graph(request, own, graph, files, outputs, cases, report)
 
     report.shapes, report.swapped = space.summary(), swapped.lines
     report.notes += [

@@ -1,24 +1,31 @@
-"""What the stages before precision hand on."""
+"""What the stages before precision hand on, and the check that they end with."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import onnx_ir as ir
 
+from .files import Files
 from .manifest import Manifest
+from .precision.masks import shrink_masks
 from .precision.ranges import Ranges
-from .request import Request
+from .report import Report
+from .settings import Settings
+from .shapes import TensorSpec
 from .targets import Target
 from .verify.metric import Scorer
-from .verify.vectors import Case
+from .verify.onnx import check_onnx
+from .verify.vectors import ONNX_RUNTIME, Case
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A float32 graph for the target that has matched PyTorch. Each precision starts from a copy."""
+    """A float32 graph for the target that has matched its reference. Each precision starts from a copy."""
 
-    request: Request
+    request: Settings
     target: Target
     graph: ir.Model
     manifest: Manifest
@@ -28,3 +35,29 @@ class Prepared:
     ranges: Ranges
     """Measured unless the export is fp32."""
     scorer: Scorer | None
+    final: bool = False
+    """Whether the graph has its precision already, as that of an earlier export does."""
+
+
+def check_graph(
+    request: Settings,
+    own: str,
+    graph: ir.Model,
+    files: Files,
+    outputs: Sequence[TensorSpec],
+    cases: Sequence[Case],
+    report: Report,
+) -> Ranges:
+    """Checks the float32 graph on ONNX Runtime, and readies it for the precision."""
+    report.tolerance = request.tolerance_for(own, "fp16" if request.precision == "best" else request.precision)
+    check, ranges = partial(check_onnx, graph, files, outputs, cases, report), Ranges(graph)
+    if request.precision == "fp32":
+        check(request.tolerance_for(own))
+    else:  # a reduced precision's tolerance could hide a small fault, and its search would try to mend one
+        with ranges:
+            check(request.tolerance_for(own), runner := f"{ONNX_RUNTIME} (fp32 graph)", ranges.observe)
+        for case in cases:
+            case.outputs[ONNX_RUNTIME] = case.outputs.pop(runner)
+    if request.precision not in ("fp32", "bf16"):
+        shrink_masks(graph.graph, ranges)
+    return ranges

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .detector import DetectorSpec
-from .errors import VerificationError
+from .errors import VerificationError, printable
 from .nms import NmsSpec
+
+_REUSED = {"cache": "the engine is from the cache", "refit": "an engine from the cache was refitted to these weights"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,12 @@ class Report:
     """The metric's value for each runner."""
     candidates: list[str] = field(default_factory=list)
     """What "best" tried, each with its time or the reason that it has none."""
+    origin: str | None = None
+    """Where the engine came from: "build", "cache" or "refit"."""
+    source: str | None = None
+    """The name of the ONNX file that `build_engine` was given, and what wrote it."""
+    repairs: list[str] = field(default_factory=list)
+    """What was changed in that file's graph."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Report:
@@ -89,9 +97,11 @@ class Report:
 
     def rows(self) -> list[tuple[str, str]]:
         rows = [
+            *([("source", self.source)] if self.source else []),
             ("target", f"{self.target}, {self.precision}"),
             ("opset", f"{self.opset}, IR {self.ir_version}: {self.opset_reason}"),
             *(("shapes", line) for line in self.shapes),
+            *(("repaired", line) for line in self.repairs),
             *(("swapped", line) for line in self.swapped[:3]),
             *([("swapped", f"{len(self.swapped) - 3} more, listed in report.swapped")] if self.swapped[3:] else []),
             *(("NMS", str(spec)) for spec in (*self.nms, self.detector) if spec),
@@ -112,6 +122,8 @@ class Report:
             rows.append(("fell back", f"{len(self.not_quantized)} layers, listed in report.not_quantized"))
         if self.kept_fp32:
             rows.append(("in fp32", f"{len(self.kept_fp32)} places, listed in report.kept_fp32"))
+        if self.origin in _REUSED:
+            rows.append(("reused", _REUSED[self.origin]))
         if self.not_run:
             rows.append(("not run", self.not_run))
         rows.extend(("note", note) for note in self.notes)
@@ -124,4 +136,4 @@ class Report:
 
 def table(rows: list[tuple[str, str]]) -> str:
     width = max(len(label) for label, _ in rows)
-    return "\n".join(f"{label:{width}}  {text}" for label, text in rows)
+    return "\n".join(f"{label:{width}}  {printable(text)}" for label, text in rows)

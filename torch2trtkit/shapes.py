@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from .errors import ExportError
 
+DTYPES = ("float32", "float16", "float64", "int64", "int32", "uint8", "bool")
+"""Those that an input or an output may have."""
 Sizes = dict[str, int]
 """A size for each dynamic axis, by name."""
 Shapes = Mapping[str, Sequence[int]]
@@ -78,6 +80,16 @@ class ShapeSpace:
             for spec in self.inputs
         }
 
+    def corners(self) -> list[dict[str, list[tuple[int, ...]]]]:
+        """For each profile, the least, the usual and the largest shape of every input."""
+        return [
+            {
+                spec.name: [self.shapes(self.corner(number, which))[spec.name] for which in Range._fields]
+                for spec in self.inputs
+            }
+            for number in range(len(self.profiles))
+        ]
+
     def tie(self, kept: str, dropped: str) -> ShapeSpace:
         """This space with two axes of equal range made one."""
         inputs = tuple(
@@ -137,3 +149,7 @@ class ShapeSpace:
 
 def default_axis_name(tensor: str, index: int) -> str:
     return f"{tensor}_axis{index}"
+
+
+def unknown_input(name: str, names: Sequence[str]) -> ExportError:
+    return ExportError(f"the model has no input {name!r}.", remedy=f"Its inputs are: {', '.join(map(repr, names))}.")

@@ -287,6 +287,18 @@ def installed(name: str, version: str) -> Target:
     return replace(target, int8_convolutions=_numbers(version) >= (1, 7), grid_sample_5d=_numbers(version) >= (1, 6))
 
 
+def gpu_problem(target: Target, capability: str | None) -> str | None:
+    """If classic TensorRT of that version lacks the GPU, the versions that have it, as pip writes them."""
+    version, gpu = _numbers(target.name), _numbers(capability or "")
+    if target.rtx or not gpu:
+        return None
+    if gpu < (7, 0) and version >= (10,):
+        return "<10"
+    if gpu < (7, 5) and version >= (10, 5):
+        return "<10.5"
+    return ">=10.8" if gpu >= (10, 0) and version < (10, 8) else None
+
+
 def ir_version(opset: int) -> int:
     """The lowest IR version that can hold `opset`, since readers refuse versions newer than they know."""
     return max(version for first, version in _IR_VERSIONS.items() if first <= opset)

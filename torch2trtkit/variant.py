@@ -26,6 +26,7 @@ from .report import Report
 from .verify.onnx import open_onnx, run_onnx
 from .verify.vectors import ENGINE, ONNX_RUNTIME, save_cases
 
+NO_TF32 = "some layers are float32 for their accuracy, so the build must not use TF32"
 _METRIC_ROOM = 2
 """Under a metric, the engine's error may be this many times the one that passed on the CPU."""
 
@@ -41,12 +42,12 @@ class Variant:
         standard = "fp16" if request.precision == "best" else precision
         report.tolerance = request.tolerance_for(prepared.own, standard, "tf32" if tf32 else "fp32")
         quantized = precision in QUANTIZED or is_quantized(graph)
-        if reason := raise_opset(graph, target, precision, quantized, request.opset is not None):
+        if not prepared.final and (reason := raise_opset(graph, target, precision, quantized, bool(request.opset))):
             report.opset, report.ir_version, report.opset_reason = graph.opset_imports[""], graph.ir_version, reason
         self._writer = Writer(graph, precision, typed=not quantized or report.opset >= HALF_SCALES)
         self._tuner: Tuner | None = None
-        self._has_tf32, self._missed = tf32 and not request.pins, False
-        if precision != "fp32":
+        self._has_tf32, self._missed = tf32 and not request.pins, NO_TF32 in report.notes
+        if precision != "fp32" and not prepared.final:
             scheme, self._kept = first_scheme(prepared, self._writer, files, report)
             self._trial = Trial(prepared, self._writer, files, report)
             self._tuner = Tuner(self._writer, self._trial, scheme, math.inf if request.metric else report.tolerance)
@@ -71,17 +72,20 @@ class Variant:
         """Writes the ONNX file and the test vectors."""
         prepared, report = self.prepared, copy.deepcopy(self._report)
         graph = self._writer.graph if self._tuner is None else self._reduced(self._tuner, report)
-        if self.needs_exact_fp32:
-            report.notes.append("some layers are float32 for their accuracy, so the build must not use TF32")
-        if report.precision == "fp16":  # as `load_onnx` runs it
+        if self.needs_exact_fp32 and NO_TF32 not in report.notes:
+            report.notes.append(NO_TF32)
+        if report.precision == "fp16" and not prepared.final:  # as `load_onnx` runs it
             session = open_onnx(graph, self.files, prepared.manifest.outputs, report)
             run_onnx(session, graph, [replace(prepared.cases[0], outputs={})], report)
-        elif prepared.request.precision != "fp32":
+        elif prepared.request.precision != "fp32" or prepared.final:
             onnx_file.save(graph, self.files)
         if prepared.scorer and self._tuner is None:
             prepared.scorer.require(prepared.cases, ONNX_RUNTIME, report)
         save_cases(self.files.vectors, prepared.cases)
         return graph, replace(prepared.manifest, report=report)
+
+    def note(self, text: str) -> None:
+        self._report.notes.append(text)
 
     def tighten(self, failed: Report, *, last: bool) -> bool:
         """Gives up more of the precision after an engine failed. Returns False if there is no more to give."""
@@ -95,12 +99,12 @@ class Variant:
         self._report.notes.append(f"an earlier engine failed with an error of {error:.2g}, so more was kept exact")
         return changed
 
-    def warn_unless_reduced(self) -> None:
+    def warn_unless_reduced(self, depth: int) -> None:
         """Not where only rules keep an fp16 export's layers exact, as for the products inside NMS."""
         by_rule = self._writer.precision == "fp16" and not (self._tuner and self._tuner.held)
         if not (self.is_reduced or by_rule):
             text = f"no layer is in {self._writer.precision}; the report's notes, kept_fp32 and not_quantized say why."
-            warnings.warn(text, stacklevel=3)
+            warnings.warn(text, stacklevel=depth)
 
     def _reduced(self, tuner: Tuner, report: Report) -> ir.Model:
         if self.prepared.request.metric and (error := self._trial.outcome(tuner.scheme).error) < math.inf:

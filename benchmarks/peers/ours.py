@@ -18,7 +18,7 @@ def engine_name(precision: str) -> str:
 def _engine(subject: Subject, work: Path, precision: str) -> Any:
     if not (path := work / engine_name(precision)).exists():
         samples = subject.calibration if precision == "int8" else subject.samples
-        build = torch2trtkit.BuildOptions(timing_cache=work / TIMINGS)
+        build = torch2trtkit.BuildOptions(timing_cache=work / TIMINGS, cache=False)
         model, args = subject.model, subject.args
         print(torch2trtkit.export_engine(model, args, path, samples=samples, precision=precision, build=build))
     return torch2trtkit.load_engine(path)

@@ -25,7 +25,7 @@ def _require_match(model: nn.Module, args: tuple[Tensor, ...], result: Any) -> N
 
 
 def ours(model: nn.Module, calls: Calls, folder: Path) -> None:
-    path, build = folder / "model.engine", torch2trtkit.BuildOptions(progress=False)
+    path, build = folder / "model.engine", torch2trtkit.BuildOptions(progress=False, cache=False)
     torch2trtkit.export_engine(model, calls[0], path, samples=calls[1:], target="rtx", build=build)
     loaded = torch2trtkit.load_onnx(path)
     for args in calls:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
-from typing import Any, Callable
+from pathlib import Path
+from typing import Any, Callable, NamedTuple
 
 from ..errors import ExportError
 from . import cuda
@@ -23,23 +23,41 @@ _PLUGINS = "Name the plugin's library in BuildOptions(plugins=[...]), or write t
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|insufficient (memory|workspace)|bad_alloc", re.IGNORECASE)
 
 
-def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
-    trt, log, here = library.trt, library.log, library.environment()
-    notes: list[str] = []
-    if here.gpu:
-        cuda.activate(0)
+class Parsed(NamedTuple):
+    builder: Any
+    network: Any
+    parser: Any
+    """Owns the weights."""
+
+
+def parse(library: Library, job: Mapping[str, Any]) -> Parsed:
+    trt, log = library.trt, library.log
     log.clear()
     builder = trt.Builder(library.logger)
     # Members are looked up by name: their numbers differ between versions.
     flag = "STRONGLY_TYPED" if job["strongly_typed"] else "EXPLICIT_BATCH"
     network = builder.create_network(1 << int(getattr(trt.NetworkDefinitionCreationFlag, flag)))
-    parser = trt.OnnxParser(network, library.logger)
-    if not parser.parse_from_file(job["onnx"]):
+    parser, path = trt.OnnxParser(network, library.logger), job["onnx"]
+    # On Windows, TensorRT opens a path in the system's code page.
+    if not (parser.parse_from_file(path) if path.isascii() else parser.parse(Path(path).read_bytes(), path)):
         evidence = [str(parser.get_error(index)) for index in range(parser.num_errors)]
         evidence += [line for line in log.errors if re.search(r"While parsing node|Cuda Error", line) or not evidence]
         remedy = _PLUGINS if any("lugin not found" in line for line in evidence) else _REWRITE
-        raise ExportError(f"{here.library} cannot parse the graph.", *_brief(evidence), remedy=remedy)
+        raise ExportError(f"{library.environment().library} cannot parse the graph.", *_brief(evidence), remedy=remedy)
+    return Parsed(builder, network, parser)
 
+
+def write_plan(plan: Any, path: str) -> None:
+    with open(path, "wb") as file:
+        file.write(plan)
+
+
+def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
+    trt, log, here = library.trt, library.log, library.environment()
+    notes: list[str] = []
+    if here.gpu:
+        cuda.activate(0)
+    builder, network, _parser = parse(library, job)
     config = _configure(trt, builder, job, notes)
     if here.rtx and here.compute_capability == "7.5":  # Turing is left out of RTX's portable engines
         config.num_compute_capabilities = 1
@@ -76,10 +94,7 @@ def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[
             *_brief(broken),
             remedy="Narrow `dynamic_axes`, or tie the axes that must be equal.",
         )
-    with open(job["engine"], "wb") as file:
-        file.write(plan)
-        file.flush()
-        os.fsync(file.fileno())
+    write_plan(plan, job["engine"])
     if cache:
         cache.save(builder.create_builder_config())
     return {"notes": notes, "cannot_run": here.conflict(here) or library.rejection(memoryview(plan), here)}
@@ -98,6 +113,8 @@ def _configure(trt: Any, builder: Any, job: Mapping[str, Any], notes: list[str])
             config.builder_optimization_level = job["optimization_level"]
         else:
             notes.append("this TensorRT has no optimization levels, so `optimization_level` had no effect")
+    if job["refittable"]:
+        config.set_flag(trt.BuilderFlag.REFIT)
     if job["int8_flag"]:
         config.set_flag(trt.BuilderFlag.INT8)
     if job["strongly_typed"]:  # these name a fused layer's ONNX nodes only in its details, which `bench` reads

@@ -15,9 +15,10 @@ import numpy as np
 
 from ..errors import ExportError
 from .library import Environment
-from .options import BuildOptions
-from .process import TimedOut, ask
+from .options import BuildOptions, cache_home
+from .process import TimedOut, Unreachable, ask
 from .progress import display
+from .transfer import File
 
 if TYPE_CHECKING:
     Inputs = tuple[int, Mapping[str, np.ndarray]]
@@ -26,6 +27,22 @@ if TYPE_CHECKING:
 
 def probe(package: str, options: BuildOptions) -> Environment:
     return Environment(**ask({"task": "probe", "package": package}, options))
+
+
+def survey(package: str | None, options: BuildOptions) -> dict[str, Any]:
+    return ask({"task": "survey", "package": package}, options)
+
+
+def refit(builder: Environment, previous: Path, job: Mapping[str, Any], options: BuildOptions) -> dict[str, Any]:
+    """As `build`, but starts from a refittable engine of the same graph."""
+    request = {**job, **_files(job), "task": "refit", "package": builder.package, "previous": File(previous)}
+    with display(f"Refitting with {builder.library}", options.progress) as update:
+        return ask(request, options, update)
+
+
+def _files(job: Mapping[str, Any]) -> dict[str, File]:
+    files = {"onnx": File(job["onnx"]), "engine": File(job["engine"], read=False, written=True)}
+    return {**files, "weights": File(job["weights"])} if job.get("weights") else files
 
 
 def build(builder: Environment, job: Mapping[str, Any], options: BuildOptions) -> dict[str, Any]:
@@ -60,17 +77,20 @@ def _build(builder: Environment, job: Mapping[str, Any], options: BuildOptions) 
     cache = _timing_cache(builder, options)
     request = {
         **job,
+        **_files(job),
         "task": "build",
         "package": builder.package,
         "workspace": options.workspace,
         "optimization_level": options.optimization_level,
         "tf32": options.tf32,
+        "refittable": options.refittable,
     }
     with display(f"Building with {builder.library}", options.progress) as update:
         try:
-            return ask({**request, "timing_cache": cache}, options, update)
+            timings = cache and File(cache, written=True, essential=False)
+            return ask({**request, "timing_cache": timings}, options, update)
         except ExportError as error:
-            if cache is None or isinstance(error, TimedOut) or not os.path.isfile(cache):
+            if cache is None or isinstance(error, (TimedOut, Unreachable)) or not os.path.isfile(cache):
                 raise
         # A damaged cache can crash the builder or make it fail, with no sign that the cache was the cause.
         result = ask({**request, "timing_cache": None}, options, update)
@@ -83,8 +103,7 @@ def _timing_cache(builder: Environment, options: BuildOptions) -> str | None:
         return None
     if options.timing_cache is not True:
         return os.path.abspath(options.timing_cache)
-    home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/.cache")
-    return os.path.join(home, "torch2trtkit", re.sub(r"[^\w.]+", "-", f"{builder.version} {builder.gpu}.timings"))
+    return os.path.join(cache_home(), re.sub(r"[^\w.]+", "-", f"{builder.version} {builder.gpu}.timings"))
 
 
 def run(
@@ -94,10 +113,16 @@ def run(
     with _engine_request("run", engine, built, cases) as request:
         outputs = ask(request, options)["outputs"]
         runs = []
-        for number in range(len(cases)):
-            with np.load(Path(request["folder"], f"out{number}.npz")) as archive:
+        for file in request["results"]:
+            with np.load(file.path) as archive:
                 runs.append({name: archive[f"arr_{index}"] for index, name in enumerate(outputs)})
     return runs
+
+
+def describe(engine: Path, here: Environment, options: BuildOptions) -> dict[str, Any]:
+    """The inputs, outputs and profiles of an engine that loads."""
+    with _engine_request("describe", engine, here, []) as request:
+        return ask(request, options)
 
 
 def time(
@@ -122,14 +147,16 @@ def time(
 def _engine_request(task: str, engine: Path, built: Environment, cases: Sequence[Inputs]) -> Iterator[dict[str, Any]]:
     names = list(cases[0][1]) if cases else []
     with tempfile.TemporaryDirectory(prefix="torch2trtkit-") as folder:
-        for number, (_, inputs) in enumerate(cases):
-            np.savez(Path(folder, f"in{number}.npz"), *(inputs[name] for name in names))
+        stored = [File(Path(folder, f"in{number}.npz")) for number in range(len(cases))]
+        for file, (_, inputs) in zip(stored, cases):
+            np.savez(file.path, *(inputs[name] for name in names))
         yield {
             "task": task,
             "package": built.package,
             "built": asdict(built),
-            "engine": os.path.abspath(engine),
-            "folder": folder,
+            "engine": File(engine),
+            "cases": stored,
+            "results": [File(Path(folder, f"out{n}.npz"), read=False, written=True) for n in range(len(cases))],
             "inputs": names,
             "profiles": [profile for profile, _ in cases],
         }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import weakref
+from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from functools import lru_cache
 from typing import Any, Callable
@@ -51,6 +52,25 @@ def describe(index: int) -> tuple[str, str] | tuple[None, None]:
     _call("cuDeviceGetAttribute", byref(major), _CAPABILITY_MAJOR, device)
     _call("cuDeviceGetAttribute", byref(minor), _CAPABILITY_MINOR, device)
     return name.value.decode(), f"{major.value}.{minor.value}"
+
+
+def driver() -> dict[str, str | None]:
+    """The driver's own version, the newest CUDA that it runs, and why it does not start."""
+    try:
+        _call("cuDriverGetVersion", byref(number := c_int()))
+    except (OSError, CudaError):
+        return {"driver": None, "driver_cuda": None, "driver_problem": None}
+    version, problem = ctypes.create_string_buffer(80), None
+    with suppress(OSError):
+        nvml = ctypes.CDLL("nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1")
+        nvml.nvmlInit_v2()
+        nvml.nvmlSystemGetDriverVersion(version, len(version))
+    try:
+        _call("cuInit", 0)
+    except CudaError as error:
+        problem = error.what
+    newest = f"{number.value // 1000}.{number.value % 1000 // 10}"
+    return {"driver": version.value.decode() or None, "driver_cuda": newest, "driver_problem": problem}
 
 
 @lru_cache(maxsize=None)

@@ -21,8 +21,31 @@ def open_plan(request: Mapping[str, Any]) -> Plan:
 
 
 def stored_inputs(request: Mapping[str, Any], number: int) -> dict[str, np.ndarray]:
-    with np.load(Path(request["folder"], f"in{number}.npz")) as archive:
+    with np.load(request["cases"][number]) as archive:
         return {name: archive[f"arr_{index}"] for index, name in enumerate(request["inputs"])}
+
+
+def run(request: Mapping[str, Any]) -> dict[str, Any]:
+    """Runs the request's stored inputs, and stores the outputs."""
+    plan = open_plan(request)
+    runner = Runner(plan)
+    for number, profile in enumerate(request["profiles"]):
+        runner.load(profile, stored_inputs(request, number))
+        runner.enqueue()
+        outputs = runner.outputs()
+        np.savez(request["results"][number], *(outputs[name] for name in plan.outputs))
+    return {"outputs": plan.outputs}
+
+
+def describe(request: Mapping[str, Any]) -> dict[str, Any]:
+    plan = open_plan(request)
+
+    def tensor(name: str) -> dict[str, Any]:
+        shape = [None if size < 0 else size for size in plan.engine.get_tensor_shape(name)]
+        return {"name": name, "dtype": plan.dtypes[name], "shape": shape}
+
+    profiles = list(map(plan.ranges, range(plan.engine.num_optimization_profiles)))
+    return {"inputs": list(map(tensor, plan.inputs)), "outputs": list(map(tensor, plan.outputs)), "profiles": profiles}
 
 
 class Runner:

@@ -13,14 +13,19 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import IO, Any
+from typing import Any
 
 from ..errors import ExportError, summarize
 from . import cuda
 
 CLASSIC, RTX = "tensorrt", "tensorrt_rtx"
+RTX_GPUS = ("7.5", "8.6", "8.9", "12.0", "12.1")
+"""The compute capabilities that TensorRT-RTX runs on."""
 INSTALL = "Install torch2trtkit's extra [tensorrt] where there is an NVIDIA GPU, or [rtx], which builds without one."
-REBUILD = "Export again on this machine with export_engine, or use the TensorRT version and GPU that it was built for."
+REBUILD = (
+    "Export again on this machine, run `torch2trtkit build` on its ONNX file here, "
+    "or use the TensorRT version and GPU that it was built for."
+)
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,7 @@ class Library:
         severities = self.trt.ILogger.Severity
 
         class Logger(self.trt.ILogger):  # type: ignore[name-defined]
-            file: IO[str] | None = None
+            file: Any = None
 
             def log(self, severity: Any, message: str) -> None:
                 if self.file is not None:
@@ -120,7 +125,7 @@ class Library:
             self._plugins[path] = loaded
 
     def environment(self, device: int = 0) -> Environment:
-        return Environment(self.package, self.trt.__version__, _system(), *cuda.describe(device))
+        return Environment(self.package, self.trt.__version__, system(), *cuda.describe(device))
 
     def rejection(self, plan: bytes | memoryview, here: Environment) -> str | None:
         """Why RTX will not run `plan` on this machine's GPU. Classic TensorRT cannot be asked."""
@@ -168,7 +173,7 @@ def require_runnable(built: Environment, plan: bytes, name: str, device: int = 0
     try:
         library = load(built.package)
     except ExportError as error:
-        problem, here = str(error), f"no {built.package} on {_system()}, {cuda.describe(device)[0] or 'no GPU'}"
+        problem, here = str(error), f"no {built.package} on {system()}, {cuda.describe(device)[0] or 'no GPU'}"
     else:
         environment = library.environment(device)
         problem, here = built.conflict(environment) or library.rejection(plan, environment), str(environment)
@@ -176,5 +181,5 @@ def require_runnable(built: Environment, plan: bytes, name: str, device: int = 0
         raise ExportError(f"{name} cannot run here: {problem}.", f"built for: {built}", f"here: {here}", remedy=REBUILD)
 
 
-def _system() -> str:
+def system() -> str:
     return f"{platform.system()} {platform.machine()}"

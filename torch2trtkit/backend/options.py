@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import shlex
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,12 +23,19 @@ class BuildOptions:
         timing_cache: A file that keeps kernel timings between builds, True for one in the user's cache folder, or
             False for none.
         time_limit: The seconds after which the worker is stopped, or None for no limit.
-        python: The Python on this machine that has TensorRT, as a path or a list of words. The default is this one.
+        python: The Python that has TensorRT: a path, or a command such as "ssh jetson python3" as a string or a list
+            of words. The default is this one.
         progress: Whether to show progress on standard error.
-        plugins: Plugin libraries to load first: shared libraries, or Python files that register plugins.
+        plugins: Plugin libraries to load first: shared libraries, or Python files that register plugins. The paths
+            are those of the machine that builds.
         log: A file for TensorRT's whole log. The default is a temporary one, which is kept only if the build fails.
         bisect: The most builds that go into finding the node at which a failed engine goes wrong.
         reproducer: A folder for the smallest part of the graph that shows such a failure, with its inputs.
+        cache: A folder that keeps engines, so that an unchanged export makes no build. True is the one that
+            TORCH2TRTKIT_CACHE names, or else one in the user's cache folder. False is none.
+        cache_limit: The most bytes that it may hold.
+        refittable: Whether to build an engine that takes new weights, so that an export in which only they have
+            changed is refitted from the cache. Such an engine may be slower.
     """
 
     workspace: int | None = None
@@ -40,6 +49,9 @@ class BuildOptions:
     log: str | os.PathLike[str] | None = None
     bisect: int = 8
     reproducer: str | os.PathLike[str] | None = None
+    cache: str | os.PathLike[str] | bool = True
+    cache_limit: int = 8 * 2**30
+    refittable: bool = False
 
     def __post_init__(self) -> None:
         if self.workspace is not None and not (isinstance(self.workspace, int) and self.workspace > 0):
@@ -48,14 +60,36 @@ class BuildOptions:
             raise ExportError(f"`optimization_level` is {self.optimization_level!r}, but must be from 0 to 5.")
         if self.time_limit is not None and not (isinstance(self.time_limit, (int, float)) and self.time_limit > 0):
             raise ExportError(f"`time_limit` is {self.time_limit!r}, but must be a positive number of seconds or None.")
-        if not isinstance(self.timing_cache, (str, os.PathLike, bool)):
-            raise ExportError(f"`timing_cache` is {self.timing_cache!r}, but must be a path, True or False.")
+        for name in ("timing_cache", "cache"):
+            if not isinstance(getattr(self, name), (str, os.PathLike, bool)):
+                raise ExportError(f"`{name}` is {getattr(self, name)!r}, but must be a path, True or False.")
+        if not isinstance(self.cache_limit, int) or self.cache_limit < 0:
+            raise ExportError(f"`cache_limit` is {self.cache_limit!r}, but must be a number of bytes.")
         for name in ("log", "reproducer"):
             if not isinstance(getattr(self, name), (str, os.PathLike, type(None))):
                 raise ExportError(f"`{name}` is {getattr(self, name)!r}, but must be a path or None.")
         if not isinstance(self.bisect, int) or self.bisect < 0:
             raise ExportError(f"`bisect` is {self.bisect!r}, but must be a number of builds, 0 or more.")
         plugin_paths(self.plugins)
+        python_words(self.python)
+
+
+def cache_home() -> str:
+    home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/.cache")
+    return os.path.join(home, "torch2trtkit")
+
+
+def python_words(python: str | os.PathLike[str] | Sequence[str] | None) -> list[str]:
+    """A string is split as a shell would split it, unless it is the path of a file."""
+    python = python or sys.executable
+    try:
+        if isinstance(python, os.PathLike) or (isinstance(python, str) and os.path.isfile(python)):
+            return [os.fspath(python)]
+        if isinstance(python, str):
+            return shlex.split(python.replace("\\", "\\\\") if os.name == "nt" else python) or [python]
+        return [os.fspath(word) for word in python]
+    except (TypeError, ValueError) as error:
+        raise ExportError(f"`python` is {python!r}, which is no path or command: {error}.") from None
 
 
 def plugin_paths(plugins: Sequence[str | os.PathLike[str]]) -> list[str]:

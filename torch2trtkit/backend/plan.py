@@ -41,6 +41,15 @@ class Plan:
         v2 = hasattr(engine, "device_memory_size_v2")
         self.scratch_bytes: int = engine.device_memory_size_v2 if v2 else engine.device_memory_size
 
+    def ranges(self, profile: int) -> dict[str, list[list[int]]]:
+        """The least, the usual and the largest shape of each input."""
+        ranges = {}
+        for name in self.inputs:
+            shape = tuple(self.engine.get_tensor_shape(name))
+            found = self.engine.get_tensor_profile_shape(name, profile) if -1 in shape else [shape] * 3
+            ranges[name] = [list(corner) for corner in found]
+        return ranges
+
 
 class Context:
     """One execution context. `scratch` may be shared among contexts whose runs never overlap."""

@@ -3,114 +3,194 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import queue
+import shlex
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import IO, Any
 
-from ..errors import ExportError
+from ..errors import ExportError, summarize
+from . import launch, wire
 from .builder import LESS_MEMORY
-from .options import BuildOptions, plugin_paths
+from .options import BuildOptions, python_words
 from .progress import Update, silent
+from .transfer import Transfer
 
-# Imports this package alone. Putting its parent folder on the path would hand another Python our numpy as well.
-_BOOTSTRAP = """
-import importlib.util, sys
-sys.path[:] = [entry for entry in sys.path if entry]
-spec = importlib.util.spec_from_file_location("torch2trtkit", sys.argv[1])
-sys.modules["torch2trtkit"] = package = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(package)
-importlib.import_module("torch2trtkit.backend.worker").main()
-"""
+PATIENCE = 120.0
+"""The seconds of silence after which either side takes the other for gone, if they may be on two machines."""
+_SSH_FAILED = 255
+_CHECK = "Check --python, or BuildOptions(python=...)."
 
 
 class TimedOut(ExportError):
     pass
 
 
+class Unreachable(ExportError):
+    """The worker could not be started, or the connection to it was lost. Another try would fare no better."""
+
+
 def ask(request: Mapping[str, Any], options: BuildOptions, update: Update = silent) -> Any:
-    python = options.python or sys.executable
-    command = [os.fspath(python)] if isinstance(python, (str, os.PathLike)) else list(python)
-    with tempfile.TemporaryFile() as printed:
+    """`request` may hold `File`s. TensorRT's log is added to the file at its key "log"."""
+    name = shlex.join(python_words(options.python))
+    transfer = Transfer(
+        {**request, "plugins": [os.fspath(path) for path in options.plugins]}, shared=options.python is None
+    )
+    with tempfile.TemporaryFile() as printed, open(request.get("log", os.devnull), "ab", buffering=0) as log:
         try:
             process = subprocess.Popen(
-                [*command, "-c", _BOOTSTRAP, str(Path(__file__).parents[1] / "__init__.py")],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=printed,
+                launch.command(options), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=printed
             )
         except OSError as error:
-            raise ExportError(
-                f"could not start {command[0]}: {error.strerror}.", remedy="Check BuildOptions(python=...)."
-            ) from None
-        assert process.stdin is not None
+            raise Unreachable(f"could not start {name}: {error.strerror}.", remedy=_CHECK) from None
+        talk = _Talk(process, transfer, log, None if options.python is None else PATIENCE)
         try:
-            with contextlib.suppress(OSError):  # it has died already, which is reported below
-                process.stdin.write(json.dumps({**request, "plugins": plugin_paths(options.plugins)}).encode() + b"\n")
-                process.stdin.flush()
-            answer = _await(process, options.time_limit, update)
+            answer = talk.answer(options.time_limit, update, name)
             if answer is None:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(10)
-                raise _crash(process.returncode, printed)
+                raise _ending(process.returncode, _tail(printed), name, started=talk.started.is_set())
+            if "result" in answer:
+                transfer.keep()
         finally:
-            with contextlib.suppress(OSError):
-                process.stdin.close()  # ends a worker that sits behind a wrapper command, too
-            process.kill()
-            process.wait()
+            talk.end()
+            transfer.discard()
     if "error" in answer:
         what, evidence, remedy = answer["error"]
         raise ExportError(what, *evidence, remedy=remedy)
     return answer["result"]
 
 
-def _await(process: subprocess.Popen[bytes], limit: float | None, update: Update) -> dict[str, Any] | None:
-    """The worker's answer, or None if it ended without one."""
-    messages: queue.Queue[dict[str, Any] | None] = queue.Queue()
+class _Talk:
+    """Threads do all the reading and writing, as either can block for good."""
 
-    def read() -> None:
-        assert process.stdout is not None
-        with process.stdout:
-            for line in process.stdout:
-                with contextlib.suppress(ValueError):  # a wrapper command may print before the worker starts
-                    message = json.loads(line)
-                    if isinstance(message, dict) and message.keys() & {"progress", "result", "error"}:
-                        messages.put(message)
-        messages.put(None)
+    def __init__(
+        self, process: subprocess.Popen[bytes], transfer: Transfer, log: IO[bytes], patience: float | None
+    ) -> None:
+        assert process.stdin is not None and process.stdout is not None
+        self._process, self._stdin, self._stdout = process, process.stdin, process.stdout
+        self._transfer, self._log, self._patience = transfer, log, patience
+        self._wire = wire.Wire(process.stdout, process.stdin)
+        self.started, self._over = threading.Event(), threading.Event()
+        self._messages: queue.Queue[tuple[dict[str, Any], bytes] | Exception | None] = queue.Queue(64)
+        self._writer = threading.Thread(target=self._write, daemon=True)
 
-    threading.Thread(target=read, daemon=True).start()
-    start = time.monotonic()
-    while limit is None or time.monotonic() - start < limit:
+    def answer(self, limit: float | None, update: Update, name: str) -> dict[str, Any] | None:
+        """None if the worker ended without one."""
+        self._writer.start()
+        threading.Thread(target=self._read, daemon=True).start()
+        start = beat = time.monotonic()
+        while limit is None or time.monotonic() - start < limit:
+            if self._patience and self.started.is_set() and time.monotonic() - beat >= wire.BEAT:
+                beat = time.monotonic()
+                if self._wire.silence() > self._patience:
+                    raise Unreachable(
+                        f"the connection to {name} was lost: nothing came for {self._patience:g} s.",
+                        remedy="Check that machine and the network, and run it again.",
+                    )
+            try:
+                item = self._messages.get(timeout=0.25)
+            except queue.Empty:
+                update(None)
+                continue
+            if item is None:
+                return None
+            if isinstance(item, Exception):
+                raise Unreachable(f"the exchange with {name} failed.", summarize(item), remedy=_CHECK)
+            message, piece = item
+            if message.keys() & {"result", "error"}:
+                return message
+            if "file" in message:
+                self._transfer.receive(message["file"], piece)
+            elif "log" in message:
+                with contextlib.suppress(OSError):  # a full disk is no reason to stop the build
+                    self._log.write(message["log"].encode(errors="replace"))
+            update(message.get("progress"))
+        raise TimedOut(
+            f"TensorRT was stopped at its time limit of {limit:g} s.",
+            remedy="Raise --time-limit or BuildOptions(time_limit=...), or lower the optimization level.",
+        )
+
+    def end(self) -> None:
+        """The end of its input stops a worker behind a wrapper, such as `docker run`, which a kill would leave."""
+        self._over.set()
+        if self._patience and self.started.is_set():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(2)
+        self._process.kill()
+        self._process.wait()
+        if self._writer.is_alive():
+            self._writer.join(2)
+
+    def _put(self, item: tuple[dict[str, Any], bytes] | Exception | None) -> None:
+        while not self._over.is_set():
+            with contextlib.suppress(queue.Full):
+                return self._messages.put(item, timeout=0.25)
+
+    def _read(self) -> None:
         try:
-            message = messages.get(timeout=0.25)
-        except queue.Empty:
-            update(None)
-            continue
-        if message is None or "progress" not in message:
-            return message
-        update(message["progress"])
-    raise TimedOut(
-        f"TensorRT was stopped at its time limit of {limit:g} s.",
-        remedy="Raise BuildOptions(time_limit=...), or shorten the build with a lower optimization_level.",
-    )
+            with self._stdout:
+                if wire.HELLO in self._stdout:
+                    self.started.set()
+                    for item in self._wire.messages():
+                        self._put(item)
+            self._put(None)
+        except Exception as error:
+            self._put(error)
+
+    def _write(self) -> None:
+        try:
+            self._wire.send_raw(launch.program())
+            while not self.started.wait(0.05):
+                if self._over.is_set():
+                    return
+            self._wire.send(patience=self._patience)
+            self._transfer.send(self._wire)
+            while not self._over.wait(wire.BEAT):
+                self._wire.send()
+        except OSError as error:
+            if error.filename:  # otherwise the worker has ended, which the reader reports
+                self._put(error)
+        finally:
+            with contextlib.suppress(OSError):
+                self._stdin.close()
 
 
-def _crash(status: int | None, printed: IO[bytes]) -> ExportError:
-    printed.seek(max(printed.seek(0, os.SEEK_END) - 4000, 0))
+def _tail(printed: IO[bytes]) -> list[str]:
+    printed.seek(max(printed.seek(0, os.SEEK_END) - 16000, 0))
     tail = [line[:300] for line in printed.read().decode(errors="replace").splitlines() if line.strip()]
     # Drop the Python stack that follows a fatal error; the lines before it hold the cause.
-    fatal = next((number for number, line in enumerate(tail) if line.startswith("Fatal Python error")), len(tail))
-    tail = tail[: fatal + 1][-8:]
-    signals = {-int(known): known.name for known in signal.Signals}
-    cause = signals.get(status or 0, f"exit status {status}")
+    fatal = next((number for number, line in enumerate(tail) if _is_fatal(line)), len(tail))
+    return tail[: fatal + 1][-8:]
+
+
+def _is_fatal(line: str) -> bool:
+    return line.startswith(("Fatal Python error", "Windows fatal exception"))
+
+
+def _ending(status: int | None, tail: list[str], name: str, *, started: bool) -> ExportError:
+    if status == launch.TERMINAL and not started:
+        return Unreachable(f"{name} gives Python a terminal.", remedy="Take -t out of that command; docker needs -i.")
+    if not started:
+        return Unreachable(
+            f"could not start a Python with {name}: it ended with exit status {status}.",
+            *tail,
+            remedy="The command must end in a Python, 3.8 or later, and pass standard input on: docker needs -i.",
+        )
+    if status in (_SSH_FAILED, None) and not any(map(_is_fatal, tail)):
+        return Unreachable(
+            f"the connection to {name} was lost, or the process there was killed.",
+            *tail,
+            remedy="Check the network and that machine's free memory, and run it again.",
+        )
+    # A shell or a container reports a signal as 128 more than its number.
+    signals = {code: known.name for known in signal.Signals for code in (-int(known), 128 + int(known))}
+    cause = {**signals, 137: "SIGKILL"}.get(status or 0, f"exit status {status}")
     if cause == "SIGKILL" or any("bad_alloc" in line for line in tail):
         what = f"TensorRT's process was ended by {cause}, most likely because memory ran out."
         return ExportError(what, *tail, remedy=LESS_MEMORY)

@@ -52,11 +52,7 @@ def _choose_shapes(plan: Plan, given: Mapping[str, Sequence[int]]) -> tuple[int,
     """The first profile that holds the given shapes. The other inputs get its `opt`."""
     lines = []
     for profile in range(plan.engine.num_optimization_profiles):
-        ranges = {}
-        for name in plan.inputs:
-            shape = tuple(plan.engine.get_tensor_shape(name))
-            found = plan.engine.get_tensor_profile_shape(name, profile) if -1 in shape else [shape] * 3
-            ranges[name] = [list(corner) for corner in found]
+        ranges = plan.ranges(profile)
         if all(name in ranges and _within(shape, ranges[name]) for name, shape in given.items()):
             return profile, {name: given.get(name, opt) for name, (_, opt, _) in ranges.items()}
         lines.append(", ".join(f"{name} from {low} to {high}" for name, (low, _, high) in ranges.items()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ class TimingCache:
 
     def save(self, spare_config: Any) -> None:
         """Replaces the file only with a cache that loads: 8.5 can write one that it cannot read."""
-        partial = Path(f"{self._path}.{os.getpid()}.partial")
+        partial = Path(f"{self._path}.{uuid.uuid4().hex[:8]}.partial")
         try:
             blob = bytes(self._config.get_timing_cache().serialize())
             if problem := self._attach(blob, spare_config):

@@ -11,12 +11,12 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from ..errors import ExportError
+from ..shapes import DTYPES
 from ..signature import Signature
 from .spool import Spool
 
 Tensors = dict[str, torch.Tensor]
 _Call = tuple[tuple[Any, ...], Mapping[str, Any]]
-_DTYPES = ("float32", "float16", "float64", "int64", "int32", "uint8", "bool")
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,11 @@ class Examples:
 def dtype_name(name: str, tensor: torch.Tensor) -> str:
     """The dtype of an input or output, if an engine can take or return it."""
     dtype = str(tensor.dtype).removeprefix("torch.")
-    if dtype not in _DTYPES or tensor.layout != torch.strided:
+    if dtype not in DTYPES or tensor.layout != torch.strided:
         kind = dtype if tensor.layout == torch.strided else str(tensor.layout)
         remedy = 'Convert it. For a bfloat16 model, export model.float() with precision="bf16".'
         raise ExportError(
-            f"{name} is a {kind} tensor, but inputs and outputs must be dense, and one of {', '.join(_DTYPES)}.",
+            f"{name} is a {kind} tensor, but inputs and outputs must be dense, and one of {', '.join(DTYPES)}.",
             remedy="Pass it as pairs of floats, with torch.view_as_real." if tensor.is_complex() else remedy,
         )
     return dtype

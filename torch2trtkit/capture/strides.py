@@ -26,9 +26,9 @@ def stride_by_trial(
     return space
 
 
-def stride_notes(declared: ShapeSpace, space: ShapeSpace) -> list[str]:
+def stride_notes(declared: ShapeSpace, space: ShapeSpace, runner: str = "PyTorch") -> list[str]:
     return [
-        f"{space.describe(axis)} takes multiples of {stride}, as the model fails in PyTorch between them"
+        f"{space.describe(axis)} takes multiples of {stride}, as the model fails in {runner} between them"
         for axis, stride in space.multiples.items()
         if stride != declared.multiples[axis]
     ]

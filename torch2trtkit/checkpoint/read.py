@@ -15,26 +15,16 @@ import safetensors
 import torch
 
 from ..errors import ExportError, summarize
+from ..file_kinds import AGAIN, head_of
 
 _LEGACY_MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
 _LEGACY_PICKLES = 5
 """The magic number, the format's version, the system, the object and the keys of its storages."""
-_AGAIN = "Download or copy it again."
 
 
 def read_checkpoint(path: Path, trusted: bool) -> tuple[Any, dict[str, str]]:
     """The checkpoint, on the CPU, and the metadata that a safetensors file has beside it."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(64)
-    except OSError as error:
-        raise ExportError(f"cannot read {path}: {error.strerror}.") from error
-    if not head:
-        raise ExportError(f"{path} is empty.", remedy=_AGAIN)
-    if head.startswith(b"version https://git-lfs"):
-        raise ExportError(f"{path} is a Git LFS pointer, not the checkpoint.", remedy="Run `git lfs pull`.")
-    if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-        raise ExportError(f"{path} is a web page, not a checkpoint.", remedy="Download it from a direct link.")
+    head = head_of(path, "a checkpoint")
     if head.startswith(b"PK\x03\x04"):
         _check_archive(path)
     elif _LEGACY_MAGIC in head:
@@ -49,7 +39,7 @@ def read_checkpoint(path: Path, trusted: bool) -> tuple[Any, dict[str, str]]:
 
 
 def _cut_short(path: Path) -> ExportError:
-    return ExportError(f"{path} is cut short: it ends after {path.stat().st_size} bytes.", remedy=_AGAIN)
+    return ExportError(f"{path} is cut short: it ends after {path.stat().st_size} bytes.", remedy=AGAIN)
 
 
 def _check_archive(path: Path) -> None:
@@ -73,7 +63,7 @@ def _check_archive(path: Path) -> None:
             except Exception as error:
                 damaged = summarize(error)
             if damaged:
-                raise ExportError(f"{path} is damaged: its checksums do not match.", damaged, remedy=_AGAIN)
+                raise ExportError(f"{path} is damaged: its checksums do not match.", damaged, remedy=AGAIN)
 
 
 def _check_pickles(path: Path) -> None:
@@ -95,7 +85,7 @@ def _read_safetensors(path: Path) -> tuple[Any, dict[str, str]]:
             return tensors, {key: value for key, value in (file.metadata() or {}).items() if key != "format"}
     except safetensors.SafetensorError as error:
         raise ExportError(
-            f"{path} is a safetensors file that is cut short or damaged.", summarize(error), remedy=_AGAIN
+            f"{path} is a safetensors file that is cut short or damaged.", summarize(error), remedy=AGAIN
         ) from error
 
 

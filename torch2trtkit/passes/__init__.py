@@ -30,7 +30,7 @@ def lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str] =
     `problems` are those that capture found, which are reported with the rest.
     """
     try:
-        with _quiet():
+        with quiet():
             _lower(model, target, opset, problems)
     except ExportError:
         raise
@@ -45,7 +45,7 @@ def lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str] =
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """The libraries warn of each constant that they do not fold, and a user can do nothing about it."""
     level = logging.root.manager.disable
     logging.disable(max(level, logging.WARNING))

@@ -29,17 +29,17 @@ def downgrade(model: ir.Model, opset: int, outdated: Collection[str]) -> None:
         spell_out_integer_extremes(model)
     for node in model.graph.all_nodes():
         if node.domain == "":
-            _fit_schema(node, model.opset_imports[""], opset)
+            fit_schema(node, model.opset_imports[""], opset)
     model.opset_imports[""] = opset
 
 
-def _fit_schema(node: ir.Node, source: int, opset: int) -> None:
+def fit_schema(node: ir.Node, source: int, opset: int) -> None:
     """Drops attributes that `opset` lacks if they have their default value, which is the older behaviour."""
     if not onnx.defs.has(node.op_type, opset):
         raise edit.refusal(node, f"is not in opset {opset}")
     old, new = onnx.defs.get_schema(node.op_type, opset), onnx.defs.get_schema(node.op_type, source)
     for name in [name for name in node.attributes if name not in old.attributes]:
-        default = new.attributes[name].default_value
+        default = new.attributes[name].default_value if name in new.attributes else onnx.AttributeProto()
         if not default.name or attribute(node, name) != ir.serde.deserialize_attribute(default).value:
             raise edit.refusal(node, f"has {name}={attribute(node, name)!r}, which opset {opset} lacks")
         del node.attributes[name]

@@ -14,6 +14,8 @@ from . import edit
 from .edit import attribute, constant, operand
 from .sizes import beyond_integer_arithmetic
 
+_LISTED = 20
+
 
 def beyond_limits(model: ir.Model, target: Target, opset: int) -> Iterator[str]:
     for value in (*model.graph.inputs, *model.graph.outputs):
@@ -25,10 +27,11 @@ def beyond_limits(model: ir.Model, target: Target, opset: int) -> Iterator[str]:
 
 
 def refuse(problems: Sequence[str], target: Target) -> None:
-    if problems:
+    if problems := list(dict.fromkeys(problems)):
         raise ExportError(
             f"the model needs operators that {target} cannot run correctly.",
-            *dict.fromkeys(problems),
+            *problems[:_LISTED],
+            f"and {len(problems) - _LISTED} more" if problems[_LISTED:] else None,
             remedy="Write these lines with other operators, move them out of the model, or use register_translation.",
         )
 

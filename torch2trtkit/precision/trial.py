@@ -12,10 +12,8 @@ from ..prepared import Prepared
 from ..report import Check, Report
 from ..verify.compare import compare, require_match
 from ..verify.onnx import open_onnx, run_onnx
-from ..verify.vectors import ONNX_RUNTIME, PYTORCH, Case
+from ..verify.vectors import ONNX_RUNTIME, Case
 from .writer import Scheme, Writer
-
-_PAIR = (PYTORCH, ONNX_RUNTIME)
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,8 @@ def worst_error(checks: Sequence[Check]) -> float:
 class Trial:
     def __init__(self, prepared: Prepared, writer: Writer, files: Files, report: Report) -> None:
         self._prepared, self._writer, self._files, self._report = prepared, writer, files, report
-        self._cases = [replace(case, outputs={PYTORCH: case.outputs[PYTORCH]}) for case in prepared.cases]
+        self._cases = [replace(case, outputs={case.reference: case.expected}) for case in prepared.cases]
+        self._pair = prepared.cases[0].reference, ONNX_RUNTIME
         self._outcomes: dict[Scheme, Outcome] = {}
         self._hardest: Case | None = None
 
@@ -84,7 +83,7 @@ class Trial:
             report.scores |= {ONNX_RUNTIME: outcome.score} if outcome.score is not None else {}
             return
         run_onnx(self._open(scheme), self._writer.graph, self._cases, report)
-        compare(self._cases, _PAIR, tolerance, report)
+        compare(self._cases, self._pair, tolerance, report)
         require_match(self._cases, report)
         if scorer:
             scorer.require(self._cases, ONNX_RUNTIME, report)
@@ -98,9 +97,9 @@ class Trial:
             try:
                 case.outputs[ONNX_RUNTIME] = session.run(case.inputs)
             except Exception:  # a NaN can become an index. `record` reports it if it lasts
-                return [Check(_PAIR, str(case), "", 0, None)]
+                return [Check(self._pair, str(case), "", 0, None)]
         report = replace(self._report, checks=[])
-        compare(cases, _PAIR, 0, report, among=self._cases)
+        compare(cases, self._pair, 0, report, among=self._cases)
         return report.checks
 
     def _finish(self, scheme: Scheme, session: onnx_file.Session, done: Sequence[Case] = ()) -> None:

@@ -11,7 +11,7 @@ from ..report import Check, Report
 from . import detections
 from .measure import overall
 from .stages import compare_stages
-from .vectors import PYTORCH, Case
+from .vectors import Case
 
 TOLERANCES = {"fp32": 5e-5, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2, "int8": 2e-2, "fp8": 1e-1}
 _FILL = 1e4
@@ -53,7 +53,7 @@ def compare(
 
 
 def _ordinary_outputs(cases: Sequence[Case], report: Report) -> list[str]:
-    names = () if report.detector else cases[0].outputs[PYTORCH]
+    names = () if report.detector else cases[0].expected
     return [name for name in names if not any(name in spec.own_outputs for spec in report.nms)]
 
 
@@ -129,8 +129,8 @@ def require_match(cases: Sequence[Case], report: Report) -> None:
     if len(failures) > 5:
         lines.append(f"and {len(failures) - 5} more, listed in the error's `report.failures`")
     failed = [case for case in cases if str(case) in {check.case for check in failures}] or cases
-    if any(np.isnan(array).any() for array in failed[0].outputs[PYTORCH].values()):
-        lines.append("The model itself gives NaN in PyTorch.")
+    if any(np.isnan(array).any() for array in failed[0].expected.values()):
+        lines.append(f"The model itself gives NaN in {failed[0].reference}.")
     elif failed[0] is not cases[0] and failed[0].clue:
         lines.append(f"The example matches, so a size may be baked in, or the values matter. On {failed[0].name}:")
         lines.append(failed[0].clue)
@@ -149,10 +149,10 @@ def unproven_outputs(cases: Sequence[Case], report: Report) -> list[str]:
     """A note for each output whose match says nothing."""
     notes = []
     for output in _ordinary_outputs(cases, report):
-        first = cases[0].outputs[PYTORCH][output]
-        arrays = [array for case in cases if (array := case.outputs[PYTORCH][output]).size]
+        first = cases[0].expected[output]
+        arrays = [array for case in cases if (array := case.expected[output]).size]
         uniform = all((array == arrays[0].flat[0]).all() for array in arrays)
-        if uniform or all(np.array_equal(case.outputs[PYTORCH][output], first) for case in cases):
+        if uniform or all(np.array_equal(case.expected[output], first) for case in cases):
             kind = "constant" if arrays else "empty"
             notes.append(f"{output} was {kind} on every input, so its check proves nothing; pass real `samples`")
     return notes

@@ -14,7 +14,7 @@ from ..files import Files, PathLike
 from ..manifest import Manifest
 from ..result import Export
 from .compare import compare, require_match
-from .vectors import ENGINE, ONNX_RUNTIME, PYTORCH, Case, load_cases
+from .vectors import ENGINE, ONNX_RUNTIME, Case, load_cases
 
 
 def verify_engine(path: PathLike, *, tolerance: float | None = None, build: BuildOptions | None = None) -> Export:
@@ -50,7 +50,7 @@ def run_engine(files: Files, manifest: Manifest, cases: Sequence[Case], options:
         for case, arrays in zip(cases, runs, strict=True):
             case.outputs[ENGINE] = {spec.name: arrays[spec.name].astype(spec.dtype) for spec in manifest.outputs}
         report.checks = [check for check in report.checks if ENGINE not in check.pair]
-        for reference in (PYTORCH, ONNX_RUNTIME):
+        for reference in (cases[0].reference, ONNX_RUNTIME):
             compare(cases, (reference, ENGINE), report.tolerance, report)
     report.not_run = None
     manifest.status = "built" if report.failures else "verified"

@@ -15,7 +15,7 @@ from ..manifest import Manifest
 from ..modules.detection.results import trimmed
 from ..precision.options import Metric
 from ..report import Report
-from .vectors import PYTORCH, Case
+from .vectors import Case
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,13 @@ class Scorer:
             raise report.error(
                 f"{runner} misses the metric ({report.precision} export).",
                 f"{self.metric}: it is {score:.4g} on {len(cases[self.real])} inputs",
-                f"PyTorch against itself has {self.score(cases, PYTORCH):.4g}",
+                f"{cases[0].reference} against itself has {self.score(cases, cases[0].reference):.4g}",
                 remedy="Check the metric and its bound, or choose a higher precision.",
             )
         report.scores[runner] = score
 
     def _of(self, case: Case, runner: str) -> float:
-        expected, actual = (self._restored(case, name) for name in (PYTORCH, runner))
+        expected, actual = (self._restored(case, name) for name in (case.reference, runner))
         try:
             with torch.no_grad():
                 return float(self.metric.function(expected, actual))

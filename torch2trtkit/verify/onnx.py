@@ -1,4 +1,4 @@
-"""Checks an ONNX file against PyTorch."""
+"""Checks an ONNX file against the reference."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..files import Files
 from ..report import Report
 from ..shapes import TensorSpec
 from .compare import compare, require_match
-from .vectors import ONNX_RUNTIME, PYTORCH, Arrays, Case
+from .vectors import ONNX_RUNTIME, Arrays, Case
 
 
 def check_onnx(
@@ -30,7 +30,7 @@ def check_onnx(
     for case in cases:
         observe(arrays := case.outputs[runner])
         case.outputs[runner] = {spec.name: arrays[spec.name] for spec in outputs}
-    compare(cases, (PYTORCH, runner), tolerance, report)
+    compare(cases, (cases[0].reference, runner), tolerance, report)
     require_match(cases, report)
 
 
@@ -54,7 +54,7 @@ def run_onnx(
         except Exception as error:
             baked = "" if case is cases[0] else case.clue
             raise _refusal(
-                f"ONNX Runtime cannot run {case}, which PyTorch can.", model, error, report, baked
+                f"ONNX Runtime cannot run {case}, which {case.reference} can.", model, error, report, baked
             ) from error
 
 

@@ -1,4 +1,4 @@
-"""The test vectors: inputs with the outputs of PyTorch and ONNX Runtime, kept beside the export."""
+"""The test vectors: inputs with the outputs of the reference and of ONNX Runtime, kept beside the export."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ import numpy as np
 
 from ..errors import ExportError
 
-FORMAT = 3
-"""Format 1 has no `candidates`, and format 2 none of a detector."""
+FORMAT = 4
+"""Format 1 has no `candidates`, format 2 none of a detector, and format 3 no reference but PyTorch."""
 PYTORCH, ONNX_RUNTIME, ENGINE = "PyTorch", "ONNX Runtime", "engine"
+SOURCE = "the source file"
+"""ONNX Runtime on the file that `build_engine` was given."""
 Arrays = dict[str, np.ndarray]
 
 
@@ -27,6 +29,15 @@ class Case:
     """What sets this case apart from the example, to show if only it fails."""
     candidates: Arrays = field(default_factory=dict)
     """What PyTorch gave to each call of NMS, or chose from at each stage of a detector. See docs/files.md."""
+
+    @property
+    def reference(self) -> str:
+        """The runner whose outputs are right by definition."""
+        return SOURCE if SOURCE in self.outputs else PYTORCH
+
+    @property
+    def expected(self) -> Arrays:
+        return self.outputs[self.reference]
 
     def __str__(self) -> str:
         return f"{self.name} ({', '.join(f'{name} {list(array.shape)}' for name, array in self.inputs.items())})"
@@ -47,7 +58,7 @@ def save_cases(path: Path, cases: list[Case]) -> None:
             "clue": case.clue,
             "inputs": store(case.inputs),
             "candidates": store(case.candidates),
-            "outputs": {runner: store(case.outputs[runner]) for runner in (PYTORCH, ONNX_RUNTIME)},
+            "outputs": {runner: store(case.outputs[runner]) for runner in (case.reference, ONNX_RUNTIME)},
         }
         for case in cases
     ]

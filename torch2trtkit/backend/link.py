@@ -1,0 +1,103 @@
+"""The worker's end of the connection. The process ends when the connection does, and its files go with it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from typing import Any, NoReturn
+
+from . import wire
+
+_JANITOR = "import shutil, sys; sys.stdin.buffer.read(); shutil.rmtree(sys.argv[1], True)"
+
+
+class Link:
+    def __init__(self) -> None:
+        # Libraries print to standard output, and on Windows some cannot load while standard input is being read.
+        self.wire = wire.Wire(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        self._folder: str | None = None
+        self._wanted: list[str] = []
+        self._patience: float | None = None
+        self._requests: queue.Queue[dict[str, Any] | OSError] = queue.Queue()
+        self.wire.send_raw(b"\n" + wire.HELLO)
+        for job in (self._listen, self._watch, self._beat):
+            threading.Thread(target=job, daemon=True).start()
+
+    def request(self) -> dict[str, Any]:
+        """Waits for it, and for its files."""
+        message = self._requests.get()
+        if isinstance(message, OSError):
+            raise message
+        self._wanted = message["wanted"]
+        return {key: self._resolved(value) for key, value in message["request"].items()}
+
+    def write(self, line: str) -> None:
+        """Takes TensorRT's log, which so outlasts a crash."""
+        self.wire.send(log=line)
+
+    def finish(self, **answer: Any) -> NoReturn:
+        with contextlib.suppress(OSError):
+            for name in self._wanted if "result" in answer else ():
+                if os.path.isfile(self._path(name)):
+                    self.wire.send_file(name, self._path(name))
+            if self._folder:
+                shutil.rmtree(self._folder, ignore_errors=True)
+            self.wire.send(**answer)
+            sys.stdout.flush()
+        os._exit(0)  # TensorRT's destructors can crash or hang at interpreter exit
+
+    def _resolved(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._resolved, value))
+        return self._path(value["$file"]) if isinstance(value, dict) and list(value) == ["$file"] else value
+
+    def _path(self, name: str) -> str:
+        if self._folder is None:
+            self._folder = tempfile.mkdtemp(prefix="torch2trtkit-")
+            # A process that is killed removes nothing. This one does so when its pipe closes.
+            self._janitor = subprocess.Popen(
+                [sys.executable, "-S", "-c", _JANITOR, self._folder],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        path = os.path.join(self._folder, *name.split("/"))
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return path
+
+    def _listen(self) -> None:
+        try:
+            for message, piece in self.wire.messages():
+                self._patience = message.get("patience", self._patience)
+                if "request" in message:
+                    self._requests.put(message)
+                elif "file" in message:
+                    try:
+                        with open(self._path(message["file"]), "ab") as file:
+                            file.write(piece)
+                    except OSError as error:
+                        self._requests.put(error)
+        finally:
+            os._exit(1)
+
+    def _watch(self) -> None:
+        """Apart from `_beat`, which blocks once the other side has stopped reading."""
+        while self.wire.silence() <= (self._patience or float("inf")):
+            time.sleep(wire.BEAT)
+        os._exit(1)
+
+    def _beat(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                time.sleep(wire.BEAT)
+                self.wire.send()

@@ -1,0 +1,90 @@
+"""What each command does."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from ..errors import ExportError, printable
+from . import flags, trtexec
+from .outcome import MISMATCH, Outcome
+from .shapes import profiles
+
+
+def export(arguments: Namespace) -> Outcome:
+    from .export import run
+
+    return Outcome.of(run(arguments))
+
+
+def build(arguments: Namespace) -> Outcome:
+    trtexec.check_others(arguments)
+    precision, options = flags.precision(arguments), flags.build_options(arguments)
+
+    from ..files import Files
+    from ..foreign.interface import true_inputs
+    from ..foreign.read import read_onnx
+    from .samples import read_samples
+
+    inputs = true_inputs(read_onnx(arguments.onnx).model.graph)
+    ranks = {str(value.name): None if value.shape is None else len(value.shape) for value in inputs}
+    axes, samples = profiles(arguments.given_shapes, ranks), read_samples(arguments.samples, list(ranks))
+    del inputs
+    Files(arguments.engine, has_engine=True).require_apart(arguments.samples)
+
+    from ..from_onnx import build_engine
+
+    settings = {"precision": precision, "target": arguments.target, "tolerance": arguments.tolerance, "build": options}
+    return Outcome.of(build_engine(arguments.onnx, arguments.engine, samples=samples, dynamic_axes=axes, **settings))
+
+
+def verify(arguments: Namespace) -> Outcome:
+    from ..verify.engine import verify_engine
+
+    return Outcome.of(
+        verify_engine(arguments.engine, tolerance=arguments.tolerance, build=flags.run_options(arguments))
+    )
+
+
+def inspect(arguments: Namespace) -> Outcome:
+    from ..inspection import as_table, inspect_file
+
+    found = inspect_file(arguments.file, flags.run_options(arguments))
+    return Outcome(as_table(found), found)
+
+
+def bench(arguments: Namespace) -> Outcome:
+    from ..bench import as_table, bench
+
+    if not 0 < arguments.seconds <= 600 or arguments.layers < 0:
+        raise ExportError("--seconds must be over 0 and at most 600, and --layers 0 or more.")
+    result = bench(arguments.engine, arguments.shapes, arguments.seconds, flags.run_options(arguments))
+    return Outcome(as_table(result, arguments.layers), result)
+
+
+def resave(arguments: Namespace) -> Outcome:
+    from ..checkpoint import resave_checkpoint
+
+    options = {"legacy": not arguments.zip, "strip_prefixes": arguments.strip_prefixes, "trusted": arguments.trusted}
+    notes = resave_checkpoint(arguments.source, arguments.destination, **options)
+    done = f"wrote {arguments.destination} in the {'zip' if arguments.zip else 'legacy'} format"
+    return Outcome(_lines(notes, done), {"path": arguments.destination, "legacy": not arguments.zip, "notes": notes})
+
+
+def triton(arguments: Namespace) -> Outcome:
+    from ..triton import write_repository
+
+    settings = arguments.name, arguments.version, arguments.max_queue_delay
+    found = write_repository(arguments.export, arguments.repository, *settings)
+    done = f"wrote version {found['version']} of {found['model']}, with max_batch_size {found['max_batch_size']}"
+    return Outcome(_lines(found["notes"], done), found)
+
+
+def doctor(arguments: Namespace) -> Outcome:
+    from ..doctor import as_table, examine
+
+    facts = examine(flags.run_options(arguments))
+    return Outcome(as_table(facts), facts, MISMATCH if facts["mismatches"] else 0)
+
+
+def _lines(notes: list[str], done: str) -> str:
+    return "\n".join(map(printable, [*(f"note: {note}" for note in notes), done]))

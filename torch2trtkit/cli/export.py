@@ -1,0 +1,128 @@
+"""The `export` command."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..axes import Axis
+from ..backend import client
+from ..backend.library import CLASSIC, RTX
+from ..backend.options import BuildOptions
+from ..capture.model import unwrap
+from ..errors import ExportError
+from ..export import export_engine, export_onnx
+from ..files import Files
+from ..result import Export
+from ..shapes import DTYPES
+from ..size_limits import check_inputs
+from ..verify.made_up import MADE_UP, made_up_inputs
+from . import flags
+from .factory import make_model
+from .samples import read_samples
+from .shapes import Profile, profiles
+from .weights import load_weights
+
+
+def run(arguments: argparse.Namespace) -> Export:
+    precision, options = flags.precision(arguments) or "fp32", flags.build_options(arguments)
+    given = [arguments.checkpoint, Path(arguments.factory.rpartition(":")[0]), *arguments.samples]
+    Files(arguments.output, arguments.output.suffix != ".onnx").require_apart(filter(None, given))
+    model, example = make_model(arguments.factory, arguments.arg)
+    if arguments.checkpoint:
+        load_weights(model, arguments.checkpoint, arguments.checkpoint_key, arguments.trusted)
+    parameters = inspect.signature(unwrap(model).forward).parameters.values()
+    names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    ranges = profiles(arguments.given_shapes, dict.fromkeys(names))
+    dtypes = _dtypes(arguments.dtypes, names)
+    for profile in ranges:
+        check_inputs(dtypes, {name: [sizes[2] for sizes in axes.values()] for name, axes in profile.items()})
+    samples: Iterator[Any] = (_call(_tensors(sample), names) for sample in read_samples(arguments.samples, names))
+    made_up = example is None and not arguments.samples
+    if example is not None:
+        args, kwargs = ((), example) if isinstance(example, Mapping) and set(example) <= set(names) else (example, {})
+    elif arguments.samples:
+        args, kwargs = first = next(samples)
+        samples = itertools.chain([first], samples)
+    elif ranges:
+        args, kwargs = _call(_made_up(model, ranges[0], dtypes), names)
+    else:
+        remedy = f"Add --shapes={names[0] if names else 'x'}:1x3x224x224 with your own sizes, or --samples."
+        raise ExportError(f"the shapes of the inputs are needed: {', '.join(names)}.", remedy=remedy)
+    shared = {
+        "kwargs": kwargs,
+        "samples": samples if arguments.samples else (),
+        "dynamic_axes": _dynamic_axes(ranges, arguments.multiple_of),
+        "precision": precision,
+        "opset": arguments.opset,
+        "tolerance": arguments.tolerance,
+    }
+    if arguments.output.suffix != ".onnx":
+        export = export_engine(model, args, arguments.output, target=arguments.target, build=options, **shared)
+    else:
+        target = arguments.target or (_installed_target(options) if options.python else None)
+        export = export_onnx(model, args, arguments.output, target=target, **shared)
+    export.report.notes += [MADE_UP] if made_up else []
+    return export
+
+
+def _installed_target(options: BuildOptions) -> str:
+    """Any TensorRT will do, even one that is too old to build with."""
+    try:
+        return client.probe(CLASSIC, options).target
+    except ExportError as error:
+        with suppress(ExportError):
+            return client.probe(RTX, options).target
+        raise error
+
+
+def _dtypes(text: str, names: Sequence[str]) -> dict[str, str]:
+    dtypes = dict.fromkeys(names, "float32")
+    for item in filter(None, text.split(",")):
+        name, _, dtype = item.strip().rpartition(":")
+        if name not in names or dtype not in DTYPES:
+            remedy = f"The inputs are {', '.join(names)}, and the types {', '.join(DTYPES)}."
+            raise ExportError(f"--dtypes has {item!r}, which is not like ids:int64.", remedy=remedy)
+        dtypes[name] = dtype
+    return dtypes
+
+
+def _tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
+    try:
+        return {name: torch.from_numpy(np.array(array, order="C")) for name, array in arrays.items()}
+    except (TypeError, ValueError) as error:
+        raise ExportError(f"a sample holds what is no tensor: {error}") from None
+
+
+def _call(tensors: Mapping[str, torch.Tensor], names: Sequence[str]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """By position as far as that goes."""
+    leading = list(itertools.takewhile(tensors.__contains__, names))
+    return tuple(tensors[name] for name in leading), {n: tensor for n, tensor in tensors.items() if n not in leading}
+
+
+def _made_up(model: nn.Module, profile: Profile, dtypes: Mapping[str, str]) -> dict[str, torch.Tensor]:
+    tables = [module.num_embeddings for module in model.modules() if isinstance(module, nn.Embedding)]
+    shapes = {name: [sizes[1] for sizes in axes.values()] for name, axes in profile.items()}
+    return made_up_inputs(dtypes, shapes, dict.fromkeys(shapes, tables))
+
+
+def _dynamic_axes(ranges: Sequence[Profile], stride: int) -> list[dict[str, dict[int, Axis]]]:
+    """A fixed axis is stated too, so that a sample of another size is refused."""
+
+    def axis(name: str, index: int, sizes: tuple[int, ...]) -> Axis:
+        varies = len({size for profile in ranges for size in profile.get(name, {}).get(index, ())}) > 1
+        return Axis(sizes[0], sizes[1], sizes[2], multiple_of=stride if index and varies else 1)
+
+    return [
+        {name: {index: axis(name, index, sizes) for index, sizes in axes.items()} for name, axes in profile.items()}
+        for profile in ranges
+    ]

@@ -1,0 +1,123 @@
+"""The flags that several commands share, and what they mean."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import ExportError, printable
+from .shapes import CORNERS, AddShapes
+from .shapes import shapes as read_shapes
+
+if TYPE_CHECKING:
+    from ..backend.options import BuildOptions
+
+_REDUCED = ("best", "fp8", "int8", "fp16", "bf16")
+"""trtexec's flags only permit a precision, and are given together. The first of these is the one that is meant."""
+
+
+def path(text: str) -> Path:
+    """A shell leaves the ~ in `--onnx=~/model.onnx` alone."""
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(os.path.expanduser(text) if Path(text).name else os.path.abspath(text))
+
+
+def size(text: str) -> int:
+    """Bytes. A bare number is MiB, as for trtexec, and 4G, 4GB and 4GiB are all 4 GiB."""
+    if not (match := re.fullmatch(r"(\d{1,15}(?:\.\d*)?) ?(?:(b)|([kmgt])(?:i?b)?)?", text.strip().lower(), re.ASCII)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 4096, 512M or 4GiB")
+    return int(float(match[1]) * 1024 ** "bkmgt".index(match[2] or match[3] or "m"))
+
+
+def python(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--python", metavar="COMMAND", help='the Python that has TensorRT, such as "ssh jetson python3"'
+    )
+
+
+def running(parser: argparse.ArgumentParser) -> None:
+    python(parser)
+    parser.add_argument("--plugin", action="append", default=[], help="a plugin library to load; may be repeated")
+    parser.add_argument("--p", dest="plugin", action="append", help=argparse.SUPPRESS)  # short for --plugin
+
+
+def shapes(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("inputs", "Shapes are written like x:1x3x224x224,mask:1x10.")
+    add = group.add_argument
+    add("--shapes", type=read_shapes, action=AddShapes, help="fixed shapes")
+    for corner in CORNERS:
+        names = f"--{corner}Shapes", f"--{corner}-shapes"
+        add(*names, dest=corner, type=read_shapes, action=AddShapes, metavar="SHAPES")
+    add("--profile", type=int, default=0, metavar="N", help="the shapes that follow belong to profile N")
+    add(
+        "--samples",
+        type=path,
+        nargs="+",
+        action="extend",
+        default=[],
+        help="real inputs: .npz or .npy files, or folders",
+    )
+    parser.set_defaults(given_shapes=None)
+
+
+def building(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("precision").add_argument
+    add("--precision", choices=("fp32", *reversed(_REDUCED)), help="or trtexec's --fp16, --bf16, --int8, --fp8, --best")
+    for name in _REDUCED:
+        add(f"--{name}", action="store_true", help=argparse.SUPPRESS)
+    add("--noTF32", "--no-tf32", dest="tf32", action="store_false", help="keep float32 layers exact")
+    add("--tolerance", type=float, help="the largest error allowed; default: by precision")
+    add = parser.add_argument_group("builder").add_argument
+    add("--target", help="such as 8.5, 10.3, rtx or jetpack-5.1; default: the TensorRT that builds")
+    add("--workspace", type=size, metavar="SIZE", help="in MiB, or such as 4GiB")
+    add("--builderOptimizationLevel", "--optimization-level", dest="level", type=int, metavar="0-5")
+    add("--timingCacheFile", "--timing-cache", dest="timing_cache", type=path, default=True, metavar="FILE")
+    add("--refit", "--refittable", action="store_true", help="build so that new weights need only a refit")
+    add("--no-cache", dest="cache", action="store_false", help="build even if the engine cache has this engine")
+    add("--time-limit", type=float, default=3600, metavar="SECONDS", help="default: %(default)s")
+    add("--log", type=path, metavar="FILE", help="keep TensorRT's whole log")
+    add("--quiet", action="store_true", help="show no progress")
+    running(parser)
+
+
+def precision(arguments: argparse.Namespace) -> str | None:
+    given = [name for name in _REDUCED if getattr(arguments, name)]
+    if arguments.precision and given and arguments.precision != given[0]:
+        raise ExportError(f"--precision {arguments.precision} contradicts --{given[0]}.")
+    if given[1:]:
+        note(
+            f"of {', '.join(f'--{name}' for name in given)}, {given[0]} is used; layers that need more precision get it"
+        )
+    return arguments.precision or next(iter(given), None)
+
+
+def note(text: str) -> None:
+    print(f"note: {printable(text)}")
+
+
+def build_options(arguments: argparse.Namespace) -> BuildOptions:
+    from ..backend.options import BuildOptions
+
+    return BuildOptions(
+        workspace=arguments.workspace,
+        optimization_level=arguments.level,
+        tf32=arguments.tf32,
+        timing_cache=arguments.timing_cache,
+        time_limit=arguments.time_limit,
+        python=arguments.python,
+        progress=not arguments.quiet,
+        plugins=arguments.plugin,
+        log=arguments.log,
+        cache=arguments.cache,
+        refittable=arguments.refit,
+    )
+
+
+def run_options(arguments: argparse.Namespace) -> BuildOptions:
+    from ..backend.options import BuildOptions
+
+    return BuildOptions(python=arguments.python, plugins=getattr(arguments, "plugin", ()))

@@ -1,0 +1,37 @@
+"""How the engine of a file is called: by position or input name. It returns a tensor, or a dict by output name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import onnx_ir as ir
+
+from ..build import waits_for_the_gpu
+from ..manifest import Manifest
+from ..report import Report
+from ..shapes import ShapeSpace, TensorSpec
+from ..signature import Signature
+from ..verify.vectors import Case
+
+
+def manifest_for(space: ShapeSpace, outputs: tuple[TensorSpec, ...], report: Report) -> Manifest:
+    arguments = {spec.name: {"kind": "tensor", "name": spec.name} for spec in space.inputs}
+    signature = Signature(list(arguments), None, len(arguments), {}, arguments)
+    items = [{"kind": "tensor", "name": spec.name} for spec in outputs]
+    several = {"kind": "mapping", "keys": [spec.name for spec in outputs], "items": items}
+    return Manifest("onnx", space, outputs, asdict(signature), several if items[1:] else items[0], report)
+
+
+def output_specs(model: ir.Model, dtypes: dict[str, str], cases: Sequence[Case]) -> tuple[TensorSpec, ...]:
+    """A size is fixed if it was in every case, unless sizes can follow the data."""
+    from_data, specs = waits_for_the_gpu(model), []
+    for value, (name, dtype) in zip(model.graph.outputs, dtypes.items(), strict=True):
+        seen = [set(sizes) for sizes in zip(*(case.expected[name].shape for case in cases))]
+        inferred = value.shape if value.shape is not None and len(value.shape) == len(seen) else [None] * len(seen)
+        shape = tuple(
+            min(sizes) if len(sizes) == 1 and (isinstance(size, int) or not from_data) else None
+            for sizes, size in zip(seen, inferred)
+        )
+        specs.append(TensorSpec(name, dtype, shape))
+    return tuple(specs)

@@ -1,0 +1,54 @@
+"""The test cases of a file, with its own results."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx_ir as ir
+import torch
+
+from ..capture.strides import stride_notes
+from ..capture.ties import tie_notes
+from ..files import Files
+from ..report import Report
+from ..shapes import ShapeSpace
+from ..verify.inputs import InputMaker
+from ..verify.made_up import MADE_UP
+from ..verify.vectors import SOURCE, Case, load_cases
+from .batch import hidden_batches, stated_batch
+from .reference import open_reference, run_reference
+from .request import FileRequest
+from .samples import made_up
+from .unbake import unbake
+
+
+def file_cases(
+    request: FileRequest, valid: ir.Model, graph: ir.Model, dtypes: dict[str, str], files: Files, report: Report
+) -> tuple[ShapeSpace, list[Case]]:
+    """Also frees `graph` of a batch size at which alone the file works."""
+    space, examples = request.space, request.samples
+    usual = space.shapes(space.corner(0, "opt"))
+    if request.earlier:
+        stored = load_cases(request.earlier[0].vectors)
+        if space == request.earlier[1].space:
+            return space, stored
+        inputs = [{name: torch.from_numpy(array) for name, array in stored[0].inputs.items()}]
+        examples = examples or [InputMaker(inputs, space).resized(usual)]
+    elif not examples:
+        examples = [made_up(valid.graph, request.dtypes, usual)]
+        report.notes.append(MADE_UP)
+    stated = stated_batch(request.declared, space)
+    batches = [stated] if stated else [None, *hidden_batches(graph.graph, request.declared, space)]
+    copies = {"with only its attributes and annotations mended": valid, "in float32 at opset 18": graph}
+    with TemporaryDirectory(dir=files.main.parent, ignore_cleanup_errors=True) as folder:
+        session, notes = open_reference(request.file.path, copies, Path(folder))
+        found = run_reference(session, space, examples, batches, dtypes)
+    report.notes += [*notes, *tie_notes(space, found.space), *stride_notes(space, found.space, "ONNX Runtime")]
+    if batch := found.batch:
+        axes, line = unbake(graph, batch, found.cases[0].inputs)
+        report.repairs.append(line)
+        for case in found.cases:
+            count = batch.count(case.inputs)
+            case.outputs[SOURCE] = {n: batch.join(a, axis, count) for (n, a), axis in zip(case.expected.items(), axes)}
+    return found.space, found.cases

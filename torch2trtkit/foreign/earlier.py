@@ -1,0 +1,89 @@
+"""An ONNX file that an export wrote, perhaps on another machine. Its manifest and test vectors still hold."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from .. import __version__
+from ..errors import ExportError
+from ..files import Files
+from ..manifest import Manifest, export_of
+from ..passes import plugins
+from ..passes.limits import beyond_limits
+from ..report import Report
+from ..shapes import Range, Shapes, ShapeSpace
+from ..targets import Target
+from ..verify.compare import TOLERANCES
+from ..verify.vectors import ENGINE
+from .interface import infer
+
+
+def earlier_export(path: Path) -> tuple[Files, Manifest] | None:
+    if (export := export_of(path)) is None:
+        return None
+    files, manifest = export
+    checked = "vectors" in manifest.files  # a file with a plugin has none
+    try:
+        manifest.check(files, "onnx", "weights", *(["vectors"] if checked else []))
+    except ExportError as error:
+        remedy = f"{error.remedy} To build the ONNX file on its own, copy it under another name."
+        raise ExportError(error.what, remedy=remedy) from None
+    return export if checked else None
+
+
+def space_within(manifest: Manifest, asked: ShapeSpace | None, samples: Sequence[Shapes]) -> ShapeSpace:
+    """The export's space with the ranges of `asked`. Beyond its own, the graph may part from the model unseen."""
+    space, remedy = manifest.space, "Leave the shapes out to get those of the export, or export the model again."
+    if asked is not None:
+        profiles = []
+        for number in range(len(asked.profiles)):
+            corners = [space.locate(asked.shapes(asked.corner(number, which)), remedy)[1] for which in Range._fields]
+            profile = {axis: Range(*(sizes[axis] for sizes in corners)) for axis in space.axes}
+            if not any(
+                all(p[a].min <= r.min and r.max <= p[a].max for a, r in profile.items()) for p in space.profiles
+            ):
+                raise ExportError("these shapes span several profiles of the export.", *space.summary(), remedy=remedy)
+            profiles.append(profile)
+        space = replace(space, profiles=tuple(profiles))
+    for number, shapes in enumerate(samples):
+        space.locate(shapes, f"Leave sample {number} out.")
+    return space
+
+
+def fits(model: ir.Model, manifest: Manifest, target: Target) -> bool:
+    """Whether `target` reads the graph as it is, though it may have been written for another."""
+    graph, opset = plugins.for_tensorrt(model).clone(), model.opset_imports[""]
+    infer(graph)
+    if opset > target.max_opset or (
+        not target.nms_plugin and any(spec.form == "plugin" for spec in manifest.report.nms)
+    ):
+        return False
+    for node in graph.graph.all_nodes():
+        if node.op_type in target.decomposed or (node.op_type in target.outdated and node.attributes):
+            return False
+    return not any(beyond_limits(graph, target, opset))
+
+
+def own_precision(manifest: Manifest) -> str:
+    """The precision whose tolerance the export was held to. That of TF32 comes back only with TF32."""
+    held = [name for name, tolerance in TOLERANCES.items() if tolerance == manifest.report.tolerance and name != "tf32"]
+    return held[0] if held else manifest.report.precision
+
+
+def carried_over(manifest: Manifest, new: Report) -> Manifest:
+    """For a new engine: without what was said of an earlier one, or of the graph in another precision."""
+    report, same = copy.deepcopy(manifest.report), new.precision == manifest.report.precision
+    report.opset_reason = f"as exported for {report.target}"
+    report.target, report.source, report.precision, report.seconds = new.target, new.source, new.precision, {}
+    report.checks = [check for check in report.checks if same and ENGINE not in check.pair]
+    report.notes = [note for note in report.notes if not note.startswith("build it there")]
+    report.not_run, report.candidates = None, []
+    report.scores.pop(ENGINE, None)
+    if new.metric or not same:
+        report.metric, report.scores = new.metric, {}
+    return replace(manifest, status="onnx", report=report, built_with=None, files={}, written_by=__version__)

@@ -1,0 +1,123 @@
+"""A file's inputs and outputs, and its notes on the shapes between them."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import replace
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from .. import source
+from ..errors import ExportError
+from ..shapes import DTYPES, ShapeSpace, TensorSpec
+from ..size_limits import MOST_ELEMENTS, SMALLER
+
+
+def few(names: list[str | None]) -> str:
+    return ", ".join(map(str, names[:3])) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+
+def true_inputs(graph: ir.Graph) -> list[ir.Value]:
+    return [value for value in graph.inputs if value.name not in graph.initializers]
+
+
+def declared_shape(value: ir.Value) -> tuple[int | str | None, ...] | None:
+    """A dynamic size is its name, or None if it has no real one. The whole is None if even the rank is not stated."""
+
+    def size(dim: int | ir.SymbolicDim) -> int | str | None:
+        if isinstance(dim, int):
+            return dim if dim > 0 else None
+        return dim.value if dim.value and not re.fullmatch(r"\W*|-?\d+|None|(?i:unknown)", dim.value) else None
+
+    return None if value.shape is None else tuple(map(size, value.shape))
+
+
+def dtype_of(value: ir.Value) -> str:
+    if not isinstance(value.type, ir.TensorType):
+        kind = "of no stated type" if value.type is None else "a sequence, a map or an optional"
+    elif value.type.dtype == ir.DataType.UNDEFINED:
+        kind = "of no stated type"
+    elif (name := value.type.dtype.numpy().name) in DTYPES:
+        return name
+    else:
+        kind = value.type.dtype.name
+    raise ExportError(f"{value.name} is {kind}, but inputs and outputs must be tensors of {', '.join(DTYPES)}.")
+
+
+def mend_interface(model: ir.Model) -> list[str]:
+    graph, repairs = model.graph, []
+    inputs = true_inputs(graph)
+    if listed := [value for value in graph.inputs if value not in inputs]:
+        repairs.append(f"weights that were also listed as inputs are constants: {few([v.name for v in listed])}")
+        for value in listed:
+            graph.inputs.remove(value)
+    if not inputs:
+        raise ExportError("the file has no inputs.")
+    if passed := [value.name for value in graph.outputs if value in inputs]:
+        raise ExportError(f"{few(passed)} is both an input and an output, and in an engine each name is one tensor.")
+    if len(once := list(dict.fromkeys(graph.outputs))) < len(graph.outputs):
+        repairs.append("an output that was listed twice is listed once")
+        graph.outputs[:] = once
+    odd = []
+    for value in inputs:
+        if (shape := declared_shape(value)) is not None and value.shape is not None:
+            written = [dim if isinstance(dim, int) else dim.value for dim in value.shape]
+            odd += [value.name] if written != list(shape) else []
+            value.shape = ir.Shape(shape)
+    if odd:
+        repairs.append(f'sizes given as -1, 0 or "?" are dynamic, each on its own: {few(odd)}')
+    return repairs
+
+
+def infer(model: ir.Model) -> None:
+    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
+
+
+def renew_shapes(model: ir.Model) -> list[str]:
+    """Replaces every note on a shape or a type with what follows from the inputs."""
+    values = [value for node in model.graph.all_nodes() for value in node.outputs]
+    noted = {value: (value.type, declared_shape(value)) for value in values}
+    for value in values:
+        value.type = value.shape = None
+    infer(model)
+    names = {size for value in model.graph.inputs for size in declared_shape(value) or () if isinstance(size, str)}
+    stale = []
+    for value, (kind, shape) in noted.items():
+        value.type, found = value.type or kind, declared_shape(value)
+        if (kind and kind != value.type) or (
+            shape is not None
+            and found is not None
+            and (
+                len(shape) != len(found)
+                or any(
+                    isinstance(a, int) and a != b and (isinstance(b, int) or b in names) for a, b in zip(shape, found)
+                )
+            )
+        ):
+            stale.append(value.name)
+    return [f"notes on shapes or types that the graph contradicts are dropped: {few(stale)}"] if stale else []
+
+
+def set_inputs(model: ir.Model, inputs: tuple[TensorSpec, ...]) -> None:
+    for value, spec in zip(model.graph.inputs, inputs, strict=True):
+        value.shape = ir.Shape(spec.shape)
+    for node in model.graph.all_nodes():
+        for value in node.outputs:
+            value.shape = None
+    infer(model)
+
+
+def check_sizes(model: ir.Model, space: ShapeSpace) -> None:
+    for profile in range(len(space.profiles)):
+        shapes, largest = space.shapes(space.corner(profile, "max")), model.clone()
+        set_inputs(largest, tuple(replace(spec, shape=shapes[spec.name]) for spec in space.inputs))
+        for node in largest.graph.all_nodes():
+            for shape in (value.shape for value in node.outputs if value.shape is not None):
+                if math.prod(size for size in shape if isinstance(size, int)) > MOST_ELEMENTS:
+                    raise ExportError(
+                        f"a tensor would reach {shape}, which is over the limit of 2**31 - 1 elements.",
+                        source.of_node(node),
+                        remedy=SMALLER,
+                    )

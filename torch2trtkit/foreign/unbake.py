@@ -1,0 +1,169 @@
+"""Makes a graph that has a batch size baked in work at any.
+
+It is run node by node, on one batch and on that batch three times over. Where a node's data has grown and a size or a
+constant beside it has not, that is made to follow the batch. Verification then judges the result.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from .. import source
+from ..errors import ExportError, summarize
+from ..passes.edit import Builder, argument, attribute, constant, operand
+from ..verify.pieces import reads
+from ..verify.vectors import Arrays
+from .batch import Batch
+from .interface import few
+from .session import FileSession
+
+_TIMES = 3
+_STATES = {"GRU": (5,), "LSTM": (5, 6), "RNN": (5,)}
+Pair = tuple[np.ndarray, np.ndarray]
+"""A value at the file's batch size, and at the larger one."""
+
+
+def unbake(model: ir.Model, batch: Batch, example: Arrays) -> tuple[list[int | None], str]:
+    """Returns the axis along which each output follows the batch, and a line for the report."""
+    graph, one = model.graph, np.arange(batch.size)
+    small, large = batch.pick(example, one), batch.pick(example, np.tile(one, _TIMES))
+    walk = _Walk(model, batch)
+    for value, a, b in zip(graph.inputs, small.values(), large.values()):
+        walk.known[value] = (a.astype(np.float32), b.astype(np.float32)) if a.dtype == np.float64 else (a, b)
+    nodes, changed = list(graph), []
+    left = Counter(value for node in nodes for value in reads(node))
+    for node in nodes:
+        used = reads(node)
+        if walk.step(node):
+            changed.append(f"{node.op_type} {node.name!r}")
+        left.subtract(used)
+        for value in used:
+            if not left[value] and not value.is_graph_output():
+                walk.known.pop(value, None)
+    axes = [_grown(walk.pair(value)) for value in graph.outputs]
+    where = f"in {few(list(changed))}" if changed else "in the inputs"
+    return axes, f"the batch size {batch.size} was baked {where}; the file is the reference {batch.size} at a time"
+
+
+def _grown(pair: Pair) -> int | None:
+    return next((axis for axis, (a, b) in enumerate(zip(pair[0].shape, pair[1].shape)) if a != b), None)
+
+
+class _Walk:
+    def __init__(self, model: ir.Model, batch: Batch) -> None:
+        self._model, self._batch = model, batch
+        self.known: dict[ir.Value, Pair] = {}
+
+    def pair(self, value: ir.Value) -> Pair:
+        if value not in self.known:
+            array = constant(value)
+            assert array is not None
+            return array, array
+        return self.known[value]
+
+    def step(self, node: ir.Node) -> bool:
+        """Mends the node if it needs it, and runs it."""
+        if node.op_type == "Constant":
+            return False
+        given = {value: self.pair(value) for value in reads(node)}
+        try:
+            small = self._run(node, {value: pair[0] for value, pair in given.items()})
+            mended = self._mend(node, small[0])
+            large = self._run(node, {value: (given.get(value) or self.known[value])[1] for value in reads(node)})
+        except Exception as error:
+            raise ExportError(
+                f"the file works only at a batch size of {self._batch.size}, and that could not be repaired.",
+                f"{source.of_node(node)}: {summarize(error)}",
+                remedy="Build it at that size, or export it again with a dynamic batch.",
+            ) from error
+        self.known.update(zip([value for value in node.outputs if value.name], zip(small, large)))
+        return mended
+
+    def _run(self, node: ir.Node, feed: Mapping[ir.Value, np.ndarray]) -> list[np.ndarray]:
+        arrays = {str(value.name): array for value, array in feed.items()}
+        return FileSession.of_node(node, arrays, self._model).run(arrays)
+
+    def _mend(self, node: ir.Node, result: np.ndarray) -> bool:
+        if node.op_type == "Concat" or node.op_type in _STATES:
+            return self._tile(node)
+        if not node.inputs or node.inputs[0] is None or (axis := _grown(data := self.pair(operand(node)))) is None:
+            return False
+        if node.op_type == "Reshape":
+            return self._scale(node, 1, _axis_after(data, axis, result.shape, self._batch.size), axis)
+        if node.op_type == "Expand" and self._batch.size > 1 and len(self.pair(operand(node, 1))[0]) == data[0].ndim:
+            return self._scale(node, 1, axis, axis)
+        has_sizes = node.op_type == "Resize" and argument(node, 3) is not None and "axes" not in node.attributes
+        return has_sizes and self._scale(node, 3, axis, axis)
+
+    def _scale(self, node: ir.Node, index: int, place: int, axis: int) -> bool:
+        """Makes one entry of a list of sizes grow as `axis` of the node's data does."""
+        sizes = operand(node, index)
+        small, large = self.pair(sizes)
+        if not len(small) or small[place] != large[place] or small[place] <= 0:
+            return False
+        op, at, had = Builder(node), np.arange(len(small)) == place, self.pair(operand(node))[0].shape[axis]
+        plain = node.op_type == "Reshape" and constant(sizes) is not None and not attribute(node, "allowzero", 0)
+        if plain and ((place, small[place]) == (axis, had) or -1 not in small):
+            new = op.constant(np.where(at, 0 if (place, small[place]) == (axis, had) else -1, small))
+            self.known[new] = (constant(new),) * 2  # type: ignore[assignment]
+        else:
+            items = op("Mul", self._items(op), op.constant(np.where(at, small[place], 0)))
+            scaled = op("Div", items, op.constant(self._batch.size))
+            new = op("Add", op("Mul", sizes, op.constant(~at)), scaled)
+            self.known[new] = small, np.where(at, large * _TIMES, large)
+        new.name = f"{node.name}.sizes"
+        node.replace_input_with(index, new)
+        return True
+
+    def _tile(self, node: ir.Node) -> bool:
+        """Such as a class token, or the first state of a recurrent layer."""
+        places = _STATES.get(node.op_type) or range(len(node.inputs))
+        pairs = {index: self.pair(operand(node, index)) for index in places if argument(node, index) is not None}
+        if node.op_type == "Concat":
+            axis = next((axis for axis in map(_grown, pairs.values()) if axis is not None), None)
+            if axis is None or axis == attribute(node, "axis") % pairs[0][0].ndim:
+                return False
+        elif (axis := _grown(self.pair(operand(node)))) is None:
+            return False
+        behind = {index: pair for index, pair in pairs.items() if _grown(pair) is None}
+        for index, (small, large) in behind.items():
+            op, length = Builder(node), small.shape[axis]
+            count = op("Div", op("Mul", self._items(op), op.constant(length)), op.constant(self._batch.size))
+            picks = op("Mod", op("Range", op.constant(0), count, op.constant(1)), op.constant(length))
+            new = op("Gather", operand(node, index), picks, axis=axis)
+            new.name, self.known[new] = f"{node.name}.{index}", (small, np.concatenate([large] * _TIMES, axis))
+            node.replace_input_with(index, new)
+        return bool(behind)
+
+    def _items(self, op: Builder) -> ir.Value:
+        name, axis = next(iter(self._batch.axes.items()))
+        value = next(value for value in self._model.graph.inputs if value.name == name)
+        return op("Gather", op("Shape", value), op.constant(axis))
+
+
+def _axis_after(data: Pair, axis: int, shape: tuple[int, ...], size: int) -> int:
+    """The axis of a reshaped tensor that holds the batch."""
+    small, large = data
+    ahead, length = math.prod(small.shape[:axis]), small.shape[axis]
+    # The batch may be the inner part of its axis. Its repeats show how many elements lie outside it.
+    outside = next(
+        (
+            ahead * part
+            for part in range(1, length + 1)
+            if length % part == 0
+            and large.size == small.size * _TIMES
+            and np.allclose(large.reshape(ahead * part, _TIMES, -1), small.reshape(ahead * part, 1, -1), 1e-3, 1e-5)
+        ),
+        ahead,
+    )
+    starts = [math.prod(shape[:place]) for place in range(len(shape))]
+    exact = [place for place, start in enumerate(starts) if start == outside]
+    for place in exact:
+        if shape[place] == size or place < len(shape) - 1:
+            return place
+    return max((place for place, start in enumerate(starts) if start < outside), default=0)

@@ -1,0 +1,62 @@
+"""A file with a TensorRT plugin in it. Nothing else can run it, so it is built as it is, and never called verified."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from .. import onnx_file, source
+from ..backend.library import Environment
+from ..backend.options import BuildOptions
+from ..build import build_plan
+from ..engine_cache import EngineCache
+from ..errors import ExportError
+from ..files import Files
+from ..manifest import Manifest
+from ..passes.limits import beyond_limits, refuse
+from ..shapes import TensorSpec
+from ..targets import Target
+from .batch import stated_batch
+from .calling import manifest_for
+from .interface import declared_shape, dtype_of, infer, mend_interface
+from .prepare import new_report
+from .repair import unknown_nodes
+from .request import FileRequest
+
+_OF_ONNX_RUNTIME = ("ai.onnx.", "com.microsoft")
+
+
+def plugin_node(model: ir.Model, options: BuildOptions) -> ir.Node | None:
+    """The first, if all the nodes that are not standard may be plugins."""
+    nodes = list(unknown_nodes(model))
+    given = options.plugins and not any(node.domain.startswith(_OF_ONNX_RUNTIME) for node in nodes)
+    return nodes[0] if nodes and (given or all(node.op_type.endswith("_TRT") for node in nodes)) else None
+
+
+def build_unchecked(
+    request: FileRequest, node: ir.Node, target: Target, files: Files, builder: Environment, options: BuildOptions
+) -> Manifest:
+    graph, report, space = request.file.model, new_report(request, target), request.space
+    cause = f"ONNX Runtime cannot run the plugin {node.op_type}, so there is no reference"
+    report.opset, report.ir_version, report.opset_reason = graph.opset_imports[""], graph.ir_version, "as in the file"
+    changed = request.precision != request.own_precision or stated_batch(request.declared, space)
+    if changed or report.opset > target.max_opset:
+        raise ExportError(
+            f"{cause}, and the file's precision, batch size and opset cannot be changed without one.",
+            source.of_node(node),
+            remedy="Build it with no precision and its own shapes, or export the model with export_engine.",
+        )
+    report.repairs, report.shapes = mend_interface(graph), space.summary()
+    for value, spec in zip(graph.graph.inputs, space.inputs):
+        value.shape = ir.Shape(spec.shape)
+    infer(graph)
+    refuse(list(beyond_limits(graph, target, report.opset)), target)
+    outputs = tuple(
+        TensorSpec(str(v.name), dtype_of(v), tuple(s if isinstance(s, int) else None for s in declared_shape(v) or ()))
+        for v in graph.graph.outputs
+    )
+    onnx_file.save(graph, files)
+    manifest = manifest_for(space, outputs, report)
+    build_plan(graph, files, manifest, builder, options, EngineCache(builder, options))
+    report.not_run, manifest.capturable = f"{cause}: NOTHING WAS VERIFIED", False
+    manifest.seal(files)
+    return manifest

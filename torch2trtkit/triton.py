@@ -1,0 +1,149 @@
+"""Writes an export into a Triton model repository."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from . import targets
+from .batching import batch_limit
+from .errors import ExportError
+from .files import Files
+from .foreign.interface import declared_shape
+from .foreign.read import read_onnx
+from .manifest import Manifest, find_export
+from .shapes import TensorSpec
+from .staging import scratch_folder
+from .verify.vectors import Case, load_cases
+
+_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP32", "int8": "INT32", "int16": "INT32"}
+
+
+def write_repository(path: Path, repository: Path, name: str | None, version: int, delay: int) -> dict[str, Any]:
+    """Replaces nothing: another version is added only under the same configuration. `delay` is in microseconds."""
+    files, manifest = find_export(path)
+    name = name or files.main.stem
+    if not name.isprintable() or name.startswith(".") or set(name) & set("/\\:"):
+        raise ExportError(f"{name!r} cannot be the name of a model's folder.", remedy="Give another with --name.")
+    if version < 1 or delay < 0:
+        raise ExportError("--version must be 1 or more, and --max-queue-delay 0 or more.")
+    _require_servable(files, manifest)
+    cases = load_cases(files.vectors) if "vectors" in manifest.files else []
+    limit, why_not = batch_limit(files, manifest, cases)
+    config = _config(name, manifest, _outputs(files, manifest, cases), limit, delay)
+    _write(files, repository / name, version, config)
+    notes = [f"requests are not batched, as {why_not}"] if why_not else []
+    return {
+        "model": str(repository / name),
+        "version": version,
+        "max_batch_size": limit,
+        "notes": notes + _notes(manifest),
+    }
+
+
+def _require_servable(files: Files, manifest: Manifest) -> None:
+    manifest.check(files, *manifest.files)
+    report = manifest.report
+    if report.failures:
+        raise report.error(f"{files.main} failed its verification.", remedy="Export again.")
+    if not files.has_engine and (
+        report.precision not in ("fp32", "fp16") or any(s.form == "plugin" for s in report.nms)
+    ):
+        raise ExportError(
+            f"only TensorRT runs the graph of {files.main} as it is meant.",
+            remedy="Build it with `torch2trtkit build`, and give the engine.",
+        )
+
+
+def _outputs(files: Files, manifest: Manifest, cases: Sequence[Case]) -> Sequence[TensorSpec]:
+    """Triton refuses -1 for a size that TensorRT knows, so a size is fixed wherever it cannot change."""
+    if not cases:
+        return manifest.outputs
+    specs = []
+    for spec, value in zip(manifest.outputs, read_onnx(files.onnx).model.graph.outputs, strict=True):
+        seen = [set(sizes) for sizes in zip(*(case.expected[spec.name].shape for case in cases))]
+        stated = declared_shape(value) or [None] * len(seen)
+        fixed = [len(sizes) == 1 and (manifest.capturable or isinstance(s, int)) for sizes, s in zip(seen, stated)]
+        specs.append(TensorSpec(spec.name, spec.dtype, tuple(min(s) if f else None for s, f in zip(seen, fixed))))
+    return specs
+
+
+def _quoted(text: str) -> str:
+    plain = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in text.encode())
+    return f'"{"".join(plain)}"'
+
+
+def _config(name: str, manifest: Manifest, outputs: Sequence[TensorSpec], limit: int, delay: int) -> str:
+    built = manifest.built_with
+    types = _TYPES if built is None or targets.find(built.target).int64 else {**_TYPES, "int64": "INT32"}
+    platform = "tensorrt_plan" if built else "onnxruntime_onnx"
+    lines = [f"name: {_quoted(name)}", f'platform: "{platform}"', f"max_batch_size: {limit}"]
+    for role, specs in (("input", manifest.space.inputs), ("output", outputs)):
+        for spec in specs:
+            if not spec.shape:
+                raise ExportError(
+                    f"{spec.name} has no axes, and Triton takes no scalars.", remedy="Give it one of size 1."
+                )
+            sizes = [size if isinstance(size, int) else -1 for size in spec.shape[bool(limit) :]]
+            dims = f"dims: {sizes}" if sizes else "dims: [1] reshape { shape: [] }"
+            dtype = types.get(spec.dtype, spec.dtype.upper())
+            lines.append(f"{role} {{ name: {_quoted(spec.name)} data_type: TYPE_{dtype} {dims} }}")
+    if built:  # with no list, Triton uses only the first profile
+        numbers = ", ".join(f'"{number}"' for number in range(len(manifest.space.profiles)))
+        lines.append(
+            f"instance_group {{ count: 1 kind: KIND_GPU{f' profile: [{numbers}]' if manifest.space.axes else ''} }}"
+        )
+    if limit > 1:
+        lines.append(f"dynamic_batching {{ max_queue_delay_microseconds: {delay} }}")
+    return "\n".join(lines) + "\n"
+
+
+def _notes(manifest: Manifest) -> list[str]:
+    built, space, report, notes = manifest.built_with, manifest.space, manifest.report, []
+    if built and built.rtx:
+        notes.append("Triton is not known to load TensorRT-RTX engines; build with the TensorRT of the server")
+    elif built:
+        notes.append(f"the server needs {built.library} and a GPU of compute capability {built.compute_capability}")
+    if manifest.status == "built":
+        notes.append("the engine has never been run; check it on the server's GPU with `torch2trtkit verify`")
+    notes += [
+        f"Triton does not check that {space.describe(axis)} is a multiple of {stride}"
+        for axis, stride in space.multiples.items()
+        if stride > 1
+    ]
+    if report.detector or any(spec.limit for spec in report.nms):
+        notes.append("detections are padded, and a client must itself read the outputs that say if NMS hit a limit")
+    return notes
+
+
+def _write(files: Files, model: Path, version: int, config: str) -> None:
+    stored, final = model / "config.pbtxt", model / str(version)
+    try:
+        if final.exists():
+            raise ExportError(f"{final} exists.", remedy="Give another --version or --name, or delete it.")
+        if stored.exists() and stored.read_bytes() != config.encode():
+            raise ExportError(f"{stored} exists, and differs.", remedy="Give another --name, or delete that file.")
+        model.parent.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(model.parent) as scratch:  # a server that polls sees the whole or nothing
+            (new := scratch / "model" / final.name).mkdir(parents=True)
+            if files.has_engine:
+                shutil.copyfile(files.main, new / "model.plan")
+            elif files.weights.exists():
+                (new / "model.onnx").mkdir()
+                shutil.copyfile(files.onnx, new / "model.onnx" / "model.onnx")
+                shutil.copyfile(files.weights, new / "model.onnx" / files.weights.name)
+            else:
+                shutil.copyfile(files.onnx, new / "model.onnx")
+            new.with_name(stored.name).write_bytes(config.encode())
+            if not model.exists():
+                os.rename(new.parent, model)
+            else:
+                os.replace(new.with_name(stored.name), stored)
+                os.rename(new, final)
+    except OSError as error:
+        raise ExportError(
+            f"could not write {model}: {error}.", remedy="Check its permissions and free space."
+        ) from error
