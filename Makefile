@@ -33,6 +33,7 @@ lint: $(INSTALLED)
 $(INSTALLED): setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --editable ".[$(BACKEND),demo,dev]"
+	$(VENV)/bin/python -m pip install --no-deps tritonclient  # only its schema is used, and its pins would hold others back
 	touch $@
 
 .venv-old/%/installed:

@@ -15,11 +15,15 @@ class StandIn:
     def __init__(self, monkeypatch, *, capability="8.6", fault=lambda graph: 0, ms=lambda graph: 1):
         self.builds, self.timed, self._fault, self._ms = [], [], fault, ms
         monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, "10.3.0", "Linux", "Stand-in", capability))
-        for name in ("build", "run", "time"):
+        for name in ("build", "refit", "run", "time"):
             monkeypatch.setattr(client, name, getattr(self, name))
 
     def build(self, builder, job, options):
         self.builds.append(options)
+        shutil.copy(job["onnx"], job["engine"])
+        return {"notes": [], "cannot_run": None}
+
+    def refit(self, builder, previous, job, options):
         shutil.copy(job["onnx"], job["engine"])
         return {"notes": [], "cannot_run": None}
 

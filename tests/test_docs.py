@@ -1,9 +1,12 @@
-"""The Python examples in the documentation run."""
+"""The examples in the documentation run."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
+
+from torch2trtkit.cli import main
 
 ROOT = Path(__file__).parents[1]
 
@@ -13,6 +16,24 @@ def run_examples(page):
     for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
         exec(code, names)
     return names
+
+
+def run_commands(page):
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    return [main(shlex.split(line)[1:]) for line in "".join(blocks).replace("\\\n", "").splitlines()]
+
+
+@pytest.mark.builds
+def test_from_the_command_line_to_triton(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_commands("docs/cli.md") + run_commands("docs/triton.md") == [0, 0, 0]
+
+
+@pytest.mark.builds
+def test_onnx_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "was baked" in run_examples("docs/onnx-files.md")["export"].report.repairs[-1]
+    assert run_commands("docs/onnx-files.md") == [0]
 
 
 @pytest.mark.builds

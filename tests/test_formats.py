@@ -9,7 +9,7 @@ from torch2trtkit.files import Files
 from torch2trtkit.manifest import Manifest
 from torch2trtkit.modules import NMS
 from torch2trtkit.verify.compare import compare
-from torch2trtkit.verify.vectors import ONNX_RUNTIME, PYTORCH, load_cases
+from torch2trtkit.verify.vectors import ONNX_RUNTIME, PYTORCH, SOURCE, load_cases
 
 DATA = Path(__file__).with_name("data")
 
@@ -73,3 +73,15 @@ def test_format_4():
     for case in load_cases(files.vectors):
         result, expected = loaded(torch.from_numpy(case.inputs["x"])), case.outputs[PYTORCH]["output"]
         torch.testing.assert_close(result, torch.from_numpy(expected), rtol=0.02, atol=0.02)
+
+
+def test_format_5():
+    files = Files(DATA / "format5" / "model.engine", has_engine=True)
+    manifest = Manifest.read(files)
+    manifest.check(files, "onnx", "weights", "vectors")
+    report, loaded = manifest.report, load_onnx(files.onnx)
+    assert report.origin == "build" and report.source.startswith("found.onnx") and "opset 13" in report.repairs[0]
+    for case in load_cases(files.vectors):
+        torch.testing.assert_close(
+            loaded(x=torch.from_numpy(case.inputs["x"])), torch.from_numpy(case.outputs[SOURCE]["y"])
+        )

@@ -38,6 +38,8 @@ def staged(final: Files) -> Iterator[Files]:
         with scratch_folder(final.main.parent) as folder:
             for part in ("new", "previous"):
                 (folder / part).mkdir()
+            if final.has_engine:  # whoever recovers may know only the path
+                (folder / "has-engine").touch()
             yield _within(folder / "new", final)
             _publish(final, folder)
     except OSError as error:
@@ -81,11 +83,13 @@ def recover(final: Files) -> None:
         if folder.name.startswith(_PREFIX) and folder.is_dir():
             with FileLock(folder / "lock", timeout=_WAIT):
                 if (final.marker / folder.name).exists():
-                    _settle(final, folder)
+                    _settle(replace(final, has_engine=(folder / "has-engine").exists()), folder)
             shutil.rmtree(folder, ignore_errors=True)
         elif (final.marker / folder.name).exists():  # copied without its folder; the checksums tell the rest
             shutil.rmtree(final.marker, ignore_errors=True)
     except (OSError, NotImplementedError) as error:
+        if not os.path.exists(final.marker / folder.name):  # its export has finished meanwhile
+            return
         raise ExportError(
             f"an export to {final.main} was cut short, and the previous files could not be put back: {error}.",
             remedy=f"They are in {folder / 'previous'}. Move them back, and delete {final.marker}.",

@@ -182,7 +182,8 @@ def _ending(status: int | None, tail: list[str], name: str, *, started: bool) ->
             *tail,
             remedy="The command must end in a Python, 3.8 or later, and pass standard input on: docker needs -i.",
         )
-    if status in (_SSH_FAILED, None) and not any(map(_is_fatal, tail)):
+    carrier_killed = (status or 0) < 0 and "python" not in os.path.basename(shlex.split(name)[0])
+    if (carrier_killed or status in (_SSH_FAILED, None)) and not any(map(_is_fatal, tail)):
         return Unreachable(
             f"the connection to {name} was lost, or the process there was killed.",
             *tail,

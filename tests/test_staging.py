@@ -1,0 +1,149 @@
+"""How an export replaces the previous one, when it fails, is killed or has company."""
+
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+
+import pytest
+import torch
+from helpers import QUIET, assert_matches, mlp, snapshot
+
+from torch2trtkit import ExportError, export_engine, export_onnx, load_onnx
+from torch2trtkit.files import Files
+from torch2trtkit.manifest import Manifest
+from torch2trtkit.staging import recover, staged
+
+X = torch.randn(2, 6)
+KILLED = 9
+forks = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+
+
+def write(files, text, roles):
+    with staged(files) as scratch:
+        for role in roles:
+            getattr(scratch, role).write_text(text)
+
+
+def visible(folder):
+    return {name: data for name, data in snapshot(folder).items() if not name.startswith(".")}
+
+
+def status_of(work):
+    process = multiprocessing.get_context("fork").Process(target=work)
+    process.start()
+    process.join(120)
+    process.kill()
+    return process.exitcode
+
+
+def killed_at(step, work):
+    """Runs `work` in a process that dies, with no cleaning up, before its `step`-th change to any file."""
+
+    def doomed():
+        steps = iter(range(10**6))
+
+        def hook(event, _):
+            if event in ("open", "os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir") and next(steps) == step:
+                os._exit(KILLED)
+
+        sys.addaudithook(hook)
+        work()
+        os._exit(0)
+
+    status = status_of(doomed)
+    assert status in (0, KILLED)
+    return status == KILLED
+
+
+@forks
+def test_a_kill_at_any_step_of_replacing_leaves_one_whole_set(tmp_path):
+    old, new = ("main", "onnx", "weights", "manifest"), ("main", "onnx", "vectors", "manifest")
+    files, outcomes = Files(tmp_path / "model.engine", has_engine=True), []
+    sets = [{getattr(files, role).name: text for role in roles} for text, roles in ((b"old", old), (b"new", new))]
+    for step in range(1000):
+        write(files, "old", old)
+        if not killed_at(step, lambda: write(files, "new", new)):
+            break
+        assert all(getattr(files, role).read_text() in ("old", "new") for role in ("main", "onnx", "manifest"))
+        killed_at(step % 12, lambda: recover(files))
+        recover(files)
+        outcomes.append(sets.index(visible(tmp_path)))
+    assert visible(tmp_path) == sets[1] and outcomes == sorted(outcomes) and set(outcomes) == {0, 1}
+    assert not [path for path in tmp_path.glob(".*/**/*") if path.is_file() and path.stat().st_size]
+
+
+def export_and_die(path, module, name, nth):
+    module, calls = import_module(module), iter(range(100))
+    real = getattr(module, name)
+
+    def die_after(*args, **kwargs):
+        result = real(*args, **kwargs)
+        if (name != "replace" or os.path.dirname(args[1]) == str(path.parent)) and next(calls) == nth:
+            os._exit(KILLED)
+        return result
+
+    setattr(module, name, die_after)
+    torch.manual_seed(1)
+    export_engine(mlp(), X, path, build=QUIET)
+
+
+@pytest.mark.builds
+def test_a_killed_export_leaves_the_previous_one_usable(engine_path):
+    model, files = mlp(), Files(engine_path, has_engine=True)
+    export_engine(model, X, engine_path, build=QUIET)
+    before = snapshot(engine_path.parent)
+    stages = [
+        ("torch.export", "export", 0),
+        ("torch2trtkit.onnx_file", "save", 0),
+        ("torch2trtkit.backend.client", "build", 0),
+        ("torch2trtkit.export", "finish", 0),
+        ("os", "replace", 0),
+        ("os", "replace", 2),
+    ]
+    context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+    context.set_forkserver_preload(["torch2trtkit.export", "torch._dynamo", "torch.onnx", "torchvision"])
+    for stage in stages:
+        process = context.Process(target=export_and_die, args=(engine_path, *stage))
+        process.start()
+        process.join()
+        assert process.exitcode == KILLED, stage
+        assert_matches(load_onnx(engine_path), model, X)
+        Manifest.read(files).check(files, "engine", "onnx", "vectors")
+        assert visible(engine_path.parent) == before, stage
+    export_engine(model, X, engine_path, build=QUIET)
+    assert snapshot(engine_path.parent).keys() == before.keys()
+
+
+def test_exports_to_one_path_do_not_mix(tmp_path):
+    files, roles = Files(tmp_path / "model.engine", has_engine=True), ("main", "onnx", "vectors", "manifest")
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(15):
+            list(pool.map(lambda text: write(files, text, roles), "abcd"))
+            assert len(snapshot(tmp_path)) == 4 and len(set(snapshot(tmp_path).values())) == 1
+
+
+@pytest.mark.parametrize("failing_move", range(4))
+def test_a_failure_while_replacing_files_restores_them_all(failing_move, tmp_path, monkeypatch):
+    files = Files(tmp_path / "model.engine", has_engine=True)
+    write(files, "old", ("main", "onnx", "manifest"))
+    before, moves, real = snapshot(tmp_path), iter(range(100)), os.replace
+
+    def replace(source, destination):
+        if next(moves) == failing_move:
+            raise OSError(28, "No space left on device")
+        real(source, destination)
+
+    monkeypatch.setattr(os, "replace", replace)
+    with pytest.raises(ExportError, match="No space left"):
+        write(files, "new", ("main", "onnx", "vectors", "manifest"))
+    assert snapshot(tmp_path) == before
+
+
+def test_paths_that_cannot_be_written(tmp_path):
+    with pytest.raises(ExportError, match="is a folder"):
+        export_onnx(mlp(), X, tmp_path)
+    (tmp_path / "file").touch()
+    with pytest.raises(ExportError, match="could not write"):
+        export_onnx(mlp(), X, tmp_path / "file" / "model.onnx")
