@@ -78,6 +78,17 @@ def test_the_sensitive_layer_falls_back(onnx_path):
     assert line_of(sensitive, "m.b(") in place and "(module b)" in place
 
 
+def test_of_two_sensitive_layers_the_one_with_less_work_falls_back(onnx_path):
+    model = Net(
+        lambda m, x: m.large(x).mean(1) * 8 + m.small(x[:, 0]), large=nn.Linear(64, 64), small=nn.Linear(64, 64)
+    )
+    model.large.weight.data, model.large.bias.data = 1.2 * model.small.weight.data.flip(0), model.small.bias.data * 0
+    samples = batches(64, 64)
+    error = error_of(int8(model, samples, onnx_path, tolerance=1))
+    (fell_back,) = int8(model, samples, onnx_path, tolerance=error * 0.98).report.not_quantized
+    assert "module small" in fell_back
+
+
 def classifier():
     def forward(m, x):
         x = m.stem(x).relu()
@@ -152,6 +163,29 @@ def test_the_bias_makes_up_for_the_weights_rounding(layer, onnx_path):
     int8(model, samples, onnx_path, tolerance=1)
     shift = (load_onnx(onnx_path)(samples[0]) - model(samples[0])).mean()
     assert abs(shift) < 0.5  # of 19 or 38
+
+
+def smooth_batches(*shape):
+    """Neighbours are nearly equal, as in a photograph."""
+    return [torch.randn(64, *[1] * len(shape)) + 0.03 * torch.randn(64, *shape) for _ in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (lambda: nn.Conv2d(3, 8, 5, 2, 2), (3, 20, 9)),
+        (lambda: nn.Conv2d(6, 8, 3, dilation=(2, 1), groups=2), (6, 8, 8)),
+        (lambda: nn.Conv1d(8, 8, 3), (8, 40)),
+    ],
+)
+@pytest.mark.parametrize("target", ["8.2", "10"])
+def test_the_errors_of_a_convolutions_weights_cancel(layer, shape, target, onnx_path):
+    model = layer()
+    model.weight.data.fill_(0.4).flatten(1)[:, 0] = 127  # the nearest code of all the others is 0
+    int8(model, smooth_batches(*shape), onnx_path, tolerance=1, target=target)
+    x = smooth_batches(*shape)[0].clamp(-2, 2)
+    error = load_onnx(onnx_path)(x) - model(x)
+    assert error.norm() < 0.02 * model(x).norm()  # the nearest codes give 0.07 or more
 
 
 def test_the_last_residual_block_writes_8_bits_too(onnx_path):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
 
 from ..passes import edit
 from ..passes.simplify import tidy
+from .feedback import Patches, has_small_patches, window
 
 _DRAWN = 2**17
 """Elements of each activation that leave ONNX Runtime for each sample. Whole activations would take gigabytes."""
@@ -28,24 +29,30 @@ class Calibration:
     peaks: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The largest magnitude of each channel, for the inputs of convolutions and linear layers."""
     means: Mapping[str, np.ndarray] = field(default_factory=dict)
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Its elements, over all samples."""
+    patches: Patches = field(default_factory=Patches)
+    gains: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def scaled(self, gains: Mapping[str, np.ndarray]) -> Calibration:
         """For a graph in which those activations' channels are multiplied by `gains`."""
         peaks, means = ({name: known[name] * gains[name] for name in gains} for known in (self.peaks, self.means))
         limits = {name: float(array.max()) for name, array in peaks.items()}
-        return Calibration({**self.limits, **limits}, {**self.peaks, **peaks}, {**self.means, **means})
+        limits, peaks, means = {**self.limits, **limits}, {**self.peaks, **peaks}, {**self.means, **means}
+        return replace(self, limits=limits, peaks=peaks, means=means, gains=gains)
 
 
 class Histograms:
     """The magnitudes of the named values, over the runs of `probed` that were observed."""
 
-    def __init__(self, model: ir.Model, names: Collection[str]) -> None:
+    def __init__(self, model: ir.Model, names: Collection[str], int8_layers: Collection[str] = ()) -> None:
         self.probed = model.clone()
         self.peaks = dict.fromkeys(names, 0.0)
         self._counts = {name: np.zeros(len(_CENTRES)) for name in names}
         self._channel_peaks: dict[str, np.ndarray] = {}
         self._sums: dict[str, np.ndarray] = {}
         self._rows: dict[str, int] = defaultdict(int)
+        self._sizes: dict[str, int] = defaultdict(int)
         graph = self.probed.graph
         values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
         places = edit.Builder(graph[0]).constant(np.random.default_rng(0).integers(2**40, size=_DRAWN))
@@ -54,10 +61,17 @@ class Histograms:
             op = edit.Builder(values[name].consumers()[0])
             flat = op("Reshape", values[name], op.constant([-1]))
             flat = op("Abs", op("Concat", flat, op.number([0]), axis=0))  # never empty
-            drawn = op("Gather", flat, op("Mod", places, op("Size", flat)))
+            outputs.append(size := op("Size", flat))
+            size.name, size.dtype = f"{name}.size", ir.DataType.INT64
+            drawn = op("Gather", flat, op("Mod", places, size))
             outputs.append(op("Concat", op("ReduceMax", flat), drawn, axis=0))
             outputs[-1].name, outputs[-1].dtype = f"{name}.drawn", ir.DataType.FLOAT
             outputs += _by_channel(op, values[name])
+        layers = {node.name: node for node in model.graph if node.name in int8_layers and has_small_patches(node)}
+        self._patches = Patches(layers.values())
+        for node in [node for node in graph if node.name in layers]:
+            outputs.append(window(node))
+            outputs[-1].name, outputs[-1].dtype = f"{node.name}.window", ir.DataType.FLOAT
         graph.outputs.clear()
         graph.outputs.extend(outputs)
         tidy(self.probed)
@@ -66,9 +80,11 @@ class Histograms:
         """Returns False, and counts nothing, if a value is not finite."""
         if not all(np.isfinite(array).all() for array in outputs.values()):
             return False
+        self._patches.observe(outputs)
         for name, counts in self._counts.items():
             array = outputs[f"{name}.drawn"]
             self.peaks[name] = max(self.peaks[name], float(array[0]))
+            self._sizes[name] += int(outputs[f"{name}.size"])
             counts += np.bincount(array.view(np.uint32) >> _SHIFT, minlength=len(counts))
             if f"{name}.means" in outputs and (rows := len(outputs[f"{name}.means"])):
                 means, peaks = (outputs[f"{name}.{kind}"].reshape(rows, -1) for kind in ("means", "peaks"))
@@ -80,7 +96,11 @@ class Histograms:
     def for_int8(self, unclipped: Collection[str]) -> Calibration:
         limits = {name: peak if name in unclipped else self._int8_limit(name) for name, peak in self.peaks.items()}
         means = {name: sums / self._rows[name] for name, sums in self._sums.items()}
-        return Calibration(limits, self._channel_peaks, means)
+        return Calibration(limits, self._channel_peaks, means, self._sizes, self._patches)
+
+    def for_fp8(self) -> Calibration:
+        """It has its own exponent, so clipping would gain it nothing."""
+        return Calibration(self.peaks, sizes=self._sizes)
 
     def _int8_limit(self, name: str) -> float:
         """The clipping point with the least squared error, from rounding and clipping together."""

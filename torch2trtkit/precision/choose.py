@@ -70,7 +70,7 @@ def _has_kernel(node: ir.Node, prepared: Prepared, precision: str) -> bool:
 
 def _calibrate(prepared: Prepared, layers: frozenset[str], precision: str, files: Files, report: Report) -> Calibration:
     graph = prepared.graph.graph
-    histograms = Histograms(prepared.graph, qdq.activations(graph, layers))
+    histograms = Histograms(prepared.graph, qdq.activations(graph, layers), layers if precision == "int8" else ())
     session = open_onnx(histograms.probed, files, (), report)
     for number, inputs in enumerate(prepared.request.spool or ()):
         try:
@@ -84,7 +84,7 @@ def _calibrate(prepared: Prepared, layers: frozenset[str], precision: str, files
                 f"sample {number} leads to NaN or an infinity inside the model, so it cannot be calibrated on.",
                 remedy="Leave that sample out.",
             )
-    if precision == "fp8":  # which has its own exponent, so clipping would gain it nothing
-        return Calibration(histograms.peaks)
+    if precision == "fp8":
+        return histograms.for_fp8()
     pools = qdq.pools(qdq.skips(graph, layers), graph)  # an average cancels rounding, but not clipping
     return histograms.for_int8(unclipped={str(operand(node).name) for node in pools})

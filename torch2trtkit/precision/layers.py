@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
 from ..passes.edit import Builder, argument, attribute, constant
+
+_PRODUCTS_PER_MOVE = 256
+"""A GPU's tensor cores do roughly so many multiplications while its memory moves one half element."""
 
 
 def as_scale(step: np.ndarray) -> np.ndarray:
@@ -19,6 +24,16 @@ def along_inputs(convolution: ir.Node, weight: np.ndarray, numbers: np.ndarray) 
     groups = attribute(convolution, "group", 1)
     rows = numbers.reshape(groups, -1).repeat(len(weight) // groups, axis=0)
     return rows.reshape(*rows.shape, *[1] * (weight.ndim - 2))
+
+
+def work(layer: ir.Node, axis: int, read: int) -> float:
+    """About how long a layer takes on `read` elements, in elements moved. `axis` has the weights' output channels."""
+    weight = constant(argument(layer, 1))
+    assert weight is not None
+    stride, groups = math.prod(attribute(layer, "strides", ())), attribute(layer, "group", 1)
+    places = read / (weight.shape[1 - axis] * groups) / (stride if layer.op_type == "Conv" else 1)
+    written = places * weight.shape[axis] * (stride if layer.op_type == "ConvTranspose" else 1)
+    return read + written + places * weight.size / _PRODUCTS_PER_MOVE
 
 
 def add_to_bias(layer: ir.Node, amount: np.ndarray | float) -> None:

@@ -122,7 +122,7 @@ def quantize(
             if name in measured.means:
                 # Rounded here, the weights get the codes that the bias counts on, whatever their type is later.
                 step = as_scale(peaks / largest)
-                rounded = np.round(weight / step).clip(-largest, largest) * step
+                rounded = measured.patches.rounded(str(node.name), weight, step, measured.gains.get(name))
                 node.replace_input_with(1, Builder(node).number(rounded))
                 correct_bias(node, weight - rounded, measured.means[name])
             through_pair(node, 1, peaks.item() if axis is None else peaks.ravel(), axis)

@@ -106,8 +106,12 @@ class Tuner:
                 return self._shed(scheme, field, self._tolerance)
             return {str(node.name): "nothing passes" for node in self._graph if node.name in parts}
         errors, case = self._rank(scheme, field, goal)
-        dropped = fewest(list(errors), lambda nodes: trial.passes(only(parts.difference(nodes)), goal))
-        return {name: _reason(errors[name], case) for name in dropped}
+        order = list(errors)
+        if field == "quantized":  # first those that lose the most error for the least speed
+            work = self._writer.work(parts)
+            order.sort(key=lambda name: -(errors[name] ** 2) / work[name])
+        dropped = fewest(order, lambda nodes: trial.passes(only(parts.difference(nodes)), goal))
+        return {name: _reason(error, case) for name, error in errors.items() if name in dropped}
 
     def _rank(self, scheme: Scheme, field: str, goal: float) -> tuple[dict[str, float], str]:
         """The error that each node of one of the scheme's sets adds, and the name of the case that shows it."""

@@ -14,8 +14,9 @@ from ..passes.simplify import tidy
 from .calibrate import Calibration
 from .equalize import equalize, gains, maker
 from .keep import HEAVY, RECURRENT
+from .layers import work
 from .narrow import allow_half, to_narrow
-from .qdq import quantize
+from .qdq import quantize, weight_axis
 from .shift import shift
 
 _VIEWS = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
@@ -66,6 +67,11 @@ class Writer:
             allow_half(nodes)
         tidy(model)
         return model
+
+    def work(self, layers: Collection[str]) -> dict[str, float]:
+        """How much speed each of these quantized layers has to lose, on one scale."""
+        nodes, sizes = (node for node in self.graph.graph if node.name in layers), self.calibration.sizes
+        return {str(n.name): work(n, weight_axis(n) or 0, sizes[str(edit.operand(n).name)]) for n in nodes}
 
     def can_equalize(self, layers: Collection[str]) -> frozenset[str]:
         """Those of the layers' inputs that allow it."""
