@@ -119,6 +119,11 @@ def _configure(trt: Any, builder: Any, job: Mapping[str, Any], notes: list[str])
         config.set_flag(trt.BuilderFlag.INT8)
     if job["strongly_typed"]:  # these name a fused layer's ONNX nodes only in its details, which `bench` reads
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    dynamic_regions = getattr(getattr(trt, "PreviewFeature", None), "FASTER_DYNAMIC_SHAPES_0805", None)
+    if dynamic_regions is not None and not job["has_boxes"] and _has_two_dynamic_axes(job["profiles"]):
+        # Without it, a fused region of 8.5 runs at the largest shapes and can merge two dynamic axes wrongly.
+        # With it, attention is not fused. From 8.6 it is always on.
+        config.set_preview_feature(dynamic_regions, True)
     if not job["tf32"]:
         config.clear_flag(trt.BuilderFlag.TF32)
     if hasattr(getattr(trt, "TacticSource", None), "CUDNN"):
@@ -127,6 +132,11 @@ def _configure(trt: Any, builder: Any, job: Mapping[str, Any], notes: list[str])
         if sources & (1 << int(trt.TacticSource.CUDNN)):
             config.set_tactic_sources(sources & ~(1 << int(trt.TacticSource.CUDNN)))
     return config
+
+
+def _has_two_dynamic_axes(profiles: list[dict[str, Any]]) -> bool:
+    corners = (shapes for profile in profiles for shapes in profile.values())
+    return any(sum(low != high for low, high in zip(least, most)) > 1 for least, _, most in corners)
 
 
 def _add_profiles(builder: Any, network: Any, config: Any, profiles: list[dict[str, Any]]) -> None:

@@ -18,7 +18,10 @@ def _runs(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     place = places(x.shape[0], x)
     starts = (place == 0) | ((x != x.index_select(0, (place - 1).clamp(min=0))).sum(1) > 0)
     first = starts.nonzero()[:, 0]
-    ends = torch.cat([first, place.new_full((1,), x.shape[0])]).index_select(0, places(first.shape[0], x) + 1)
+    # No concatenation, which TensorRT 8.5 gets wrong along an axis whose size depends on the data.
+    following = places(first.shape[0], x) + 1
+    existing = following.clamp(max=first.shape[0] - 1)
+    ends = first.index_select(0, existing).maximum((following - existing) * x.shape[0])
     return first, starts.long().cumsum(0) - 1, ends - first
 
 
