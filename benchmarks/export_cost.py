@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from torch2trtkit import Export
+from torch2trtkit import BuildOptions, Export, export_engine
 
 SENTENCES = ["An engine is built for one GPU.", "The cat slept on the warm windowsill for most of the afternoon."]
 
@@ -20,13 +20,11 @@ def resnet18() -> Callable[[Path], Export]:
     from examples import resnet18
 
     model, images = resnet18.load(resnet18.default_photos())
-    return lambda path: resnet18.export(model, images, path)
+    return lambda path: resnet18.export(model, images, path, BuildOptions(cache=False))
 
 
 def minilm(length: int) -> Callable[[Path], Export]:
     from transformers import AutoModel, AutoTokenizer
-
-    from torch2trtkit import BuildOptions, export_engine
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
     model = AutoModel.from_pretrained(name)

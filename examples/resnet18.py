@@ -11,7 +11,7 @@ import timm
 import torch
 from PIL import Image
 
-from torch2trtkit import Export, export_engine, load_engine, load_onnx
+from torch2trtkit import BuildOptions, Export, export_engine, load_engine, load_onnx
 
 SCIKIT_IMAGE_PHOTOS = (
     "astronaut.png camera.png chelsea.png coffee.png coins.png motorcycle_left.png motorcycle_right.png rocket.jpg"
@@ -39,9 +39,11 @@ def load(photos: list[Path]) -> tuple[torch.nn.Module, torch.Tensor]:
     return model, torch.stack([transform(Image.open(photo).convert("RGB")) for photo in photos])
 
 
-def export(model: torch.nn.Module, images: torch.Tensor, path: Path) -> Export:
+def export(model: torch.nn.Module, images: torch.Tensor, path: Path, build: BuildOptions | None = None) -> Export:
     axes = {"x": {0: (1, 8, 32)}}
-    return export_engine(model, images[:1], path, samples=images.split(32), dynamic_axes=axes, precision="fp16")
+    return export_engine(
+        model, images[:1], path, samples=images.split(32), dynamic_axes=axes, precision="fp16", build=build
+    )
 
 
 def main() -> int:
