@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 
 import pytest
@@ -12,6 +13,7 @@ from torch2trtkit.build import choose_builder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000, 10, 10)  # tracing makes so many objects that collections would take a tenth of the time
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from .backend.library import CLASSIC, INSTALL, RTX, Environment
 from .backend.options import BuildOptions
 from .backend.process import Unreachable
 from .errors import ExportError
+from .file_kinds import head_of
 from .files import Files
 from .manifest import Manifest, has_manifest
 from .report import table
@@ -27,8 +28,7 @@ FORMAT = 1
 
 def bench(path: Path, shapes: Shapes, seconds: float, options: BuildOptions) -> dict[str, Any]:
     files = Files(path, has_engine=True)
-    if not path.is_file() or not path.stat().st_size:
-        raise ExportError(f"{path} is empty." if path.is_file() else f"there is no file {path}.")
+    head_of(path, "an engine")
     manifest = Manifest.read(files) if has_manifest(files) else None
     if manifest is None:
         built, result = _bare(path, shapes, seconds, options)

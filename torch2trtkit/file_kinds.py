@@ -7,7 +7,7 @@ from pathlib import Path
 from .errors import ExportError
 
 AGAIN = "Download or copy it again."
-_TORCH_LEGACY = bytes.fromhex("6cfc9c46f9206aa85019")
+TORCH_LEGACY = bytes.fromhex("6cfc9c46f9206aa85019")
 
 
 def head_of(path: Path, wanted: str) -> bytes:
@@ -31,6 +31,6 @@ def head_of(path: Path, wanted: str) -> bytes:
 def checkpoint_kind(head: bytes) -> str | None:
     if head.startswith(b"PK\x03\x04"):
         return "a PyTorch checkpoint or another zip archive"
-    if _TORCH_LEGACY in head:
+    if TORCH_LEGACY in head:
         return "a PyTorch checkpoint"
     return "a safetensors checkpoint" if head[4:10] == b'\0\0\0\0{"' else None

@@ -82,13 +82,8 @@ class ShapeSpace:
 
     def corners(self) -> list[dict[str, list[tuple[int, ...]]]]:
         """For each profile, the least, the usual and the largest shape of every input."""
-        return [
-            {
-                spec.name: [self.shapes(self.corner(number, which))[spec.name] for which in Range._fields]
-                for spec in self.inputs
-            }
-            for number in range(len(self.profiles))
-        ]
+        profiles = ([self.shapes(self.corner(n, which)) for which in Range._fields] for n in range(len(self.profiles)))
+        return [{spec.name: [shapes[spec.name] for shapes in corners] for spec in self.inputs} for corners in profiles]
 
     def tie(self, kept: str, dropped: str) -> ShapeSpace:
         """This space with two axes of equal range made one."""

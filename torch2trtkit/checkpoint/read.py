@@ -15,9 +15,8 @@ import safetensors
 import torch
 
 from ..errors import ExportError, summarize
-from ..file_kinds import AGAIN, head_of
+from ..file_kinds import AGAIN, TORCH_LEGACY, head_of
 
-_LEGACY_MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
 _LEGACY_PICKLES = 5
 """The magic number, the format's version, the system, the object and the keys of its storages."""
 
@@ -27,7 +26,7 @@ def read_checkpoint(path: Path, trusted: bool) -> tuple[Any, dict[str, str]]:
     head = head_of(path, "a checkpoint")
     if head.startswith(b"PK\x03\x04"):
         _check_archive(path)
-    elif _LEGACY_MAGIC in head:
+    elif TORCH_LEGACY in head:
         _check_pickles(path)
     elif head[8:9] == b"{":
         return _read_safetensors(path)

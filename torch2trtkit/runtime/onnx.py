@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from ..errors import ExportError, summarize
-from ..files import Files, PathLike
-from ..manifest import Manifest
+from ..files import PathLike
+from ..manifest import Manifest, find_export
 from ..onnx_file import Session
 from .detector import as_the_model
 from .module import ExportedModule, OnLimit, Tensors
@@ -18,12 +18,7 @@ from .module import ExportedModule, OnLimit, Tensors
 
 def load_onnx(path: PathLike, *, on_limit: OnLimit = "raise") -> nn.Module:
     """The CPU twin of `load_engine`. `path` is an export's ONNX file, or its engine."""
-    path = Path(path)
-    files = Files(path, has_engine=False)
-    if not files.manifest.exists() and path.suffix == ".onnx" and Files(path.with_suffix(""), True).manifest.exists():
-        files = Files(path.with_suffix(""), has_engine=True)
-    manifest = Manifest.read(files)
-    files = Files(files.main, has_engine=manifest.built_with is not None)
+    files, manifest = find_export(Path(path))
     manifest.check(files, "onnx", "weights")
     return as_the_model(OnnxModule(files.onnx, manifest, on_limit), manifest, on_limit)
 
