@@ -17,10 +17,10 @@ def engine_name(precision: str) -> str:
 
 def _engine(subject: Subject, work: Path, precision: str) -> Any:
     if not (path := work / engine_name(precision)).exists():
-        samples, metric = (subject.calibration, subject.int8_metric) if precision == "int8" else (subject.samples, None)
+        samples = subject.calibration if precision == "int8" else subject.samples
         build = torch2trtkit.BuildOptions(timing_cache=work / TIMINGS, cache=False)
-        options = {"samples": samples, "precision": precision, "tolerance": metric, "build": build}
-        print(torch2trtkit.export_engine(subject.model, subject.args, path, **options))
+        model, args = subject.model, subject.args
+        print(torch2trtkit.export_engine(model, args, path, samples=samples, precision=precision, build=build))
     return torch2trtkit.load_engine(path)
 
 

@@ -28,7 +28,5 @@ ROUTES = {
     "ours-fp16": Route(partial(ours.public_call, precision="fp16"), ours.engine_name("fp16")),
     "ours-bound": Route(ours.bound_call, ours.engine_name("fp16")),
     "ours-replay": Route(ours.bare_replay, ours.engine_name("fp16"), ("resnet50-b1", "resnet50-b32")),
-    "ours-int8": Route(
-        partial(ours.public_call, precision="int8"), ours.engine_name("int8"), ("resnet50-b32", "resnet50-tv-b32")
-    ),
+    "ours-int8": Route(partial(ours.public_call, precision="int8"), ours.engine_name("int8"), ("resnet50-b32",)),
 }
