@@ -28,6 +28,8 @@ def build(builder, network, config):
     elif fault == "no tactic":
         log(trt.Logger.VERBOSE, "Skipping tactic 0x0 due to exception: the real cause")
         log(trt.Logger.ERROR, "Could not find any implementation for node {ForeignNode[node_relu...node_linear_1]}.")
+    elif fault == "size from data":
+        log(trt.Logger.ERROR, "node_relu requires foreign node optimizations incompatible with data-dependent shapes")
     elif fault == "inconsistent":
         log(trt.Logger.WARNING, "Profile kMAX values are not self-consistent.")
         return real(builder, network, config)

@@ -65,6 +65,7 @@ def test_an_export_is_a_bare_plan_with_its_companions(earlier, best_status, buil
         ("bad_alloc", "ran out of memory(?s:.*)Free some memory"),
         ("gpu memory", "ran out of memory(?s:.*)OutOfMemory"),
         ("none", "could not build the engine"),
+        ("size from data", "Take that size from an input's shape"),
         ("no tactic", r"(?s)helpers.py:\d+ in.*any implementation.*the real cause"),
         ("inconsistent", "do not work out over the whole of a profile"),
         ("hang", "time limit of 15 s(?s:.*)time_limit="),

@@ -19,6 +19,10 @@ Progress = Callable[[str, int, int], None]
 LESS_MEMORY = "Free some memory, lower the largest sizes in `dynamic_axes`, or change BuildOptions(workspace=...)."
 NOT_BUILT = "could not build the engine."
 _REWRITE = "Write that part of the model with other operators, or use a newer TensorRT."
+_FIXED_SIZE = (
+    "TensorRT 8 has few operators for a tensor whose size comes from the data. Take that size from an input's shape, "
+    "as with total_length= for a packed sequence, or use a newer TensorRT."
+)
 _PLUGINS = "Name the plugin's library in BuildOptions(plugins=[...]), or write that line with other operators."
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|insufficient (memory|workspace)|bad_alloc", re.IGNORECASE)
 
@@ -86,7 +90,8 @@ def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[
         evidence = [*log.errors, *log.skipped] or log.warnings[-3:] or ["It returned no engine and logged no reason."]
         if any(map(_OUT_OF_MEMORY.search, evidence)):
             raise ExportError(f"{here.library} ran out of memory.", *_brief(evidence), remedy=LESS_MEMORY)
-        raise ExportError(f"{here.library} {NOT_BUILT}", *_brief(evidence), remedy=_REWRITE)
+        remedy = _FIXED_SIZE if any("data-dependent shape" in line for line in evidence) else _REWRITE
+        raise ExportError(f"{here.library} {NOT_BUILT}", *_brief(evidence), remedy=remedy)
     broken = [warning for warning in log.warnings if "not self-consistent" in warning]
     if broken:  # TensorRT only warns, and returns an engine that fails at those shapes
         raise ExportError(
