@@ -29,8 +29,7 @@ def test_a_row_that_sees_nothing_gives_zeros(additive, precision, target, tolera
     loaded, args = load_onnx(onnx_path), inputs(6, additive, hidden=2)
     assert_matches(loaded, model, *args, tolerance=tolerance)
     assert not loaded(*args)[:, :, :2].any()
-    following = [user.op_type for user in nodes(onnx_path, "Softmax")[0].successors()]
-    assert following in ([["Mul"]] if target == "8.5" else [["MatMul"], ["Cast"]])
+    assert [user.op_type for user in nodes(onnx_path, "Softmax")[0].successors()] in (["MatMul"], ["Cast"])
 
 
 def scaled_by(gain, causal):

@@ -67,8 +67,6 @@ class Target:
     cubic_resize: bool = True
     fast_resize: bool = True
     """Whether nearest upsampling is better written as Resize than as view and expand."""
-    fused_attention: bool = True
-    """Whether it makes one kernel of attention as we write it."""
     nms_plugin: bool = True
     nms_plugin_agnostic: bool = True
     nms_plugin_confirmed: bool = True
@@ -152,7 +150,6 @@ _8_5 = Target(
     shared_profiles=False,
     nms_plugin_agnostic=False,
     dynamic_top_k=False,
-    fused_attention=False,
 )
 _8_4 = replace(
     _8_5,
@@ -208,7 +205,6 @@ _8_6 = replace(
     decomposed=_operators("CastLike HardSwish InstanceNormalization Trilu"),
     nms_plugin_agnostic=True,
     dynamic_top_k=True,
-    fused_attention=True,
 )
 _10_0 = Target(
     name="10.0",

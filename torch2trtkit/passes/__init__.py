@@ -14,7 +14,6 @@ from .. import source
 from ..errors import ExportError, summarize
 from ..targets import EXPORTER_OPSET, Target, ir_version
 from . import plugins, sizes
-from .blind_rows import zero_in_softmax
 from .decompose import decompose
 from .defaults import state_defaults
 from .downgrade import downgrade
@@ -70,8 +69,6 @@ def _lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str])
     sizes.spell_out_size_arithmetic(model)
     if target.sizes_from_data:
         sizes.keep_inputs_on_the_gpu(model)
-    if not target.fused_attention:
-        zero_in_softmax(model)
     decompose(model, opset, target.decomposed)
     state_defaults(model)
     if target.restricted:
