@@ -57,7 +57,8 @@ class Patches:
             if not array.size or np.less(array.shape[2:], spans).any():
                 continue
             spatial = tuple(range(2, array.ndim))
-            view = sliding_window_view(array, spans, spatial)[(..., *(slice(None, None, step) for step in steps))]
+            taps = [slice(None)] * array.ndim + [slice(None, None, step) for step in steps]
+            view = sliding_window_view(array, spans, spatial)[tuple(taps)]
             patches = np.moveaxis(view, (0, *spatial), range(-len(spatial) - 1, 0))
             patches = patches.reshape(attribute(node, "group", 1), weight[0].size, -1).astype(np.float64)
             count, sums, products = self._moments.get(name, (0, np.zeros(()), np.zeros(())))
