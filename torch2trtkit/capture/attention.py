@@ -4,7 +4,6 @@ torch's own gives a row that is masked throughout the mean of the values, or NaN
 puts a test for NaN between the softmax and the second product, which would hide an overflow.
 """
 
-import math
 from typing import Any, Optional
 
 import onnx_ir as ir
@@ -47,9 +46,10 @@ def _attend(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, scale:
         bias = op.Where(mask, number(0), number(hidden))
         seen = op.ReduceMax(op.Where(mask, number(1), number(0)), [len(mask.shape) - 1])
     elif mask is not None:
+        # With a test of the row's maximum against -inf, TensorRT 8.5 gives NaN on such rows.
         last, mask = len(mask.shape) - 1, op.Cast(mask, to=query.dtype)
-        blind = op.Equal(op.ReduceMax(mask, [last]), number(-math.inf))
-        bias, seen = op.Where(blind, number(0), mask), op.Where(blind, number(0), number(1))
+        seen = op.ReduceMax(op.Where(op.Less(mask, number(query.dtype.min)), number(0), number(1)), [last])
+        bias = op.Where(op.Greater(seen, number(0)), mask, number(0))
     if grouped:
         key, value = (x if x.shape[-3] == query.shape[-3] else _shared(x, query) for x in (key, value))
 
