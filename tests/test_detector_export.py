@@ -124,7 +124,7 @@ def test_a_detector_that_finds_nothing_is_not_called_checked(onnx_path):
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize("kind", [FasterRCNN, MaskRCNN, RetinaNet])
+@pytest.mark.parametrize("kind", [pytest.param(FasterRCNN, marks=pytest.mark.slow), MaskRCNN, RetinaNet])
 def test_fp16_holds_no_coordinate_in_half(kind, engine_path, best_status):
     """Whatever follows from a box is half only as a weight of at most 1, or as features."""
     model = tiny(kind)

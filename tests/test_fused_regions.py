@@ -9,6 +9,7 @@ import pytest
 from detectors import AXES, picture, tiny
 
 from torch2trtkit import export_onnx
+from torch2trtkit.backend.builder import _configure
 from torch2trtkit.backend.weak_typing import ROUNDED, fp32_regions
 from torch2trtkit.passes.unfuse import unfuse
 
@@ -40,7 +41,19 @@ def test_a_region_that_must_round_is_reported():
     assert selected(["boxes", "boxes"], ["half"], "a convolution") == ([], [])
 
 
-@pytest.mark.parametrize("opset", [12, 16])
+@pytest.mark.parametrize(
+    ("most", "has_boxes", "expected"), [([8, 3, 4], False, []), ([8, 3, 9], False, ["on"]), ([8, 3, 9], True, [])]
+)
+def test_regions_take_dynamic_shapes_where_two_axes_could_merge(most, has_boxes, expected):
+    features, job = [], dict.fromkeys(("workspace", "optimization_level", "refittable", "int8_flag", "strongly_typed"))
+    config = Stub(set_preview_feature=lambda feature, enabled: enabled and features.append(feature))
+    job |= {"tf32": True, "has_boxes": has_boxes, "profiles": [{"x": [[1, 3, 4], [1, 3, 4], most]}]}
+    trt = Stub(PreviewFeature=Stub(FASTER_DYNAMIC_SHAPES_0805="on"))
+    _configure(trt, Stub(create_builder_config=lambda: config), job, [])
+    assert features == expected
+
+
+@pytest.mark.parametrize("opset", [pytest.param(12, marks=pytest.mark.slow), 16])
 def test_unfusing_changes_no_result(opset, onnx_path):
     export_onnx(tiny(), ([picture(96, 128)],), onnx_path, dynamic_axes=AXES, target="8.5", opset=opset)
     before, after = ir.load(onnx_path), ir.load(onnx_path)

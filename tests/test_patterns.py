@@ -11,6 +11,13 @@ from torch2trtkit.verify.reference import ordered_ties
 
 REFUSED = "case_data_dependent_if"
 CASES = [case for name, case in vars(patterns).items() if name.startswith("case_") and name != REFUSED]
+BEYOND_8_5 = ("case_item_as_size", "case_packed_lstm", "case_repeat_interleave_durations")
+"""They compare a tensor whose size comes from the data."""
+OTHERWISE_ON_8_5 = """
+    attention_masks grid_sample_5d nms packed_lstm pixel_shuffle_norms repeat_interleave_durations roi_align
+    topk_large_k uint8_image unique_voxels
+"""
+"""These take the rules that only old targets have."""
 pytestmark = pytest.mark.filterwarnings("ignore:.*(in beta|prototype stage)")
 
 
@@ -18,6 +25,14 @@ def subject(make, size=10):
     if make in CASES:
         return make()
     return (family := make()), family.inputs(size), family.inputs(size * 13 // 10)
+
+
+def slow_unless(makers, is_quick):
+    return [pytest.param(make, marks=() if is_quick(make.__name__) else pytest.mark.slow) for make in makers]
+
+
+def is_refused(name, builder):
+    return name in BEYOND_8_5 and builder.version.startswith("8.5.")
 
 
 def assert_agrees(loaded, model, calls, rtol=1e-3, atol=1e-4):
@@ -31,9 +46,13 @@ def assert_agrees(loaded, model, calls, rtol=1e-3, atol=1e-4):
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize("make", [*CASES, *FAMILIES])
-def test_built(make, engine_path, best_status):
+@pytest.mark.parametrize("make", [*CASES, *slow_unless(FAMILIES, lambda name: name != "recurrent")])
+def test_built(make, engine_path, builder, best_status):
     model, args, other = subject(make)
+    if is_refused(make.__name__, builder):
+        with pytest.raises(ExportError, match=r"(?s)patterns.py:\d+ in forward.*size comes from the data"):
+            export_engine(model, args, engine_path, samples=[other], build=QUIET)
+        return
     assert export_engine(model, args, engine_path, samples=[other], build=QUIET).status == best_status
     assert_agrees(load_onnx(engine_path), model, (args, other))
     if best_status == "verified":
@@ -42,7 +61,9 @@ def test_built(make, engine_path, best_status):
 
 @pytest.mark.builds
 @pytest.mark.parametrize("name", ["case_packed_lstm", "case_fft_filter", "case_nms", "case_index_add_messages"])
-def test_built_in_fp16(name, engine_path, best_status):
+def test_built_in_fp16(name, engine_path, builder, best_status):
+    if is_refused(name, builder):
+        pytest.skip("TensorRT 8.5 cannot build it")
     model, args, other = named(name)()
     assert export_engine(model, args, engine_path, samples=[other], precision="fp16", build=QUIET).status == best_status
 
@@ -56,7 +77,7 @@ def lowered(make, target, path, size=10, **options):
     return kinds
 
 
-@pytest.mark.parametrize("make", [*CASES, *(pytest.param(family, marks=pytest.mark.slow) for family in FAMILIES)])
+@pytest.mark.parametrize("make", slow_unless([*CASES, *FAMILIES], lambda name: name[5:] in OTHERWISE_ON_8_5.split()))
 def test_lowered_for_8_5(make, onnx_path):
     lowered(make, "8.5", onnx_path)
 
@@ -81,7 +102,7 @@ def test_a_target_keeps_the_operators_that_serve(name, target, operator, onnx_pa
     assert operator in kinds and "Loop" not in kinds
 
 
-@pytest.mark.parametrize(("target", "opset"), [("8.4", None), ("10", 20)])
+@pytest.mark.parametrize(("target", "opset"), [("8.4", None), pytest.param("10", 20, marks=pytest.mark.slow)])
 def test_grid_sample_is_spelled_out_where_it_is_missing_or_misread(target, opset, onnx_path):
     lowered(named("grid_samples"), target, onnx_path, opset=opset)
     assert all(node.attributes["mode"].value == "nearest" for node in nodes(onnx_path, "GridSample"))
