@@ -7,10 +7,10 @@ from helpers import QUIET, nodes
 from torch2trtkit import export_engine, load_onnx
 
 FAMILY = {
-    "fasterrcnn_resnet50_fpn": {},
     "ssdlite320_mobilenet_v3_large": {"num_classes": 7},
 }
 RELATIVES = {
+    "fasterrcnn_resnet50_fpn": {},
     "fasterrcnn_resnet50_fpn_v2": {},
     "fasterrcnn_mobilenet_v3_large_fpn": {},
     "maskrcnn_resnet50_fpn": {"num_classes": 5, "box_detections_per_img": 8},

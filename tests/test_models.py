@@ -120,6 +120,7 @@ def test_the_reference_runs_without_tf32_and_the_switches_come_back(onnx_path):
         torch.set_float32_matmul_precision("highest")
 
 
+@pytest.mark.slow
 def test_weights_over_2_gb(onnx_path):
     model = nn.Sequential(*(nn.Linear(8192, 8192) for _ in range(9)))
     x = torch.randn(1, 8192)

@@ -18,6 +18,19 @@ OTHERWISE_ON_8_5 = """
     topk_large_k uint8_image unique_voxels
 """
 """These take the rules that only old targets have."""
+QUICK_FAMILIES = [
+    "sizes",
+    "integers",
+    "frames",
+    "doubles",
+    "masks",
+    "orders",
+    "statistics",
+    "scans",
+    "scatters",
+    "patches",
+    "suppression",
+]
 pytestmark = pytest.mark.filterwarnings("ignore:.*(in beta|prototype stage)")
 
 
@@ -46,7 +59,7 @@ def assert_agrees(loaded, model, calls, rtol=1e-3, atol=1e-4):
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize("make", [*CASES, *slow_unless(FAMILIES, lambda name: name != "recurrent")])
+@pytest.mark.parametrize("make", [*CASES, *slow_unless(FAMILIES, QUICK_FAMILIES.__contains__)])
 def test_built(make, engine_path, builder, best_status):
     model, args, other = subject(make)
     if is_refused(make.__name__, builder):
