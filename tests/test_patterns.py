@@ -55,7 +55,9 @@ def assert_agrees(loaded, model, calls, rtol=1e-3, atol=1e-4):
         if type(expected).__name__ == "Result":
             assert type(actual).__name__ == "Result"
             actual, expected = vars(actual), vars(expected)
-        torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol, check_device=False)
+        if isinstance(model, torch.nn.DataParallel):  # which moves its result to a GPU, if there is one
+            expected = expected.cpu()
+        torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol)
 
 
 @pytest.mark.builds

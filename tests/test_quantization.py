@@ -185,7 +185,7 @@ def test_the_errors_of_a_convolutions_weights_cancel(layer, shape, target, onnx_
     int8(model, smooth_batches(*shape), onnx_path, tolerance=1, target=target)
     x = smooth_batches(*shape)[0].clamp(-2, 2)
     error = load_onnx(onnx_path)(x) - model(x)
-    assert error.norm() < 0.02 * model(x).norm()  # the nearest codes give 0.07 or more
+    assert error.norm() < 0.02 * model(x).norm()
 
 
 def test_the_last_residual_block_writes_8_bits_too(onnx_path):
