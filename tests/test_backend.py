@@ -17,6 +17,7 @@ from helpers import BATCH, QUIET, mlp, snapshot
 from torch2trtkit import BuildOptions, ExportError, export_engine
 from torch2trtkit.backend import client, progress
 from torch2trtkit.backend.library import Environment
+from torch2trtkit.backend.process import TimedOut
 
 X = torch.randn(2, 6)
 
@@ -180,3 +181,10 @@ def test_the_timing_cache_is_never_fatal(builder, engine_path, tmp_path):
     assert "could not be used" in notes(cache)
     assert notes(cache) == ""
     assert "could not be written" in notes(cache / "below a file")
+
+
+def test_a_slow_worker_is_not_taken_for_a_missing_tensorrt():
+    assert "not a TensorRT package" in client.find("numpy", QUIET).what
+    options = replace(QUIET, python=[sys.executable, "-c", "import time; time.sleep(60)"], time_limit=0.2)
+    with pytest.raises(TimedOut):
+        client.find("tensorrt", options)

@@ -13,7 +13,6 @@ from . import source
 from .backend import client
 from .backend.library import CLASSIC, INSTALL, RTX, Environment
 from .backend.options import BuildOptions
-from .backend.process import Unreachable
 from .errors import ExportError
 from .file_kinds import head_of
 from .files import Files
@@ -52,12 +51,8 @@ def _bare(path: Path, shapes: Shapes, seconds: float, options: BuildOptions) -> 
     """An engine from elsewhere does not say who built it, so each installed TensorRT is tried."""
     absent, refusals = [], []
     for package in (CLASSIC, RTX):
-        try:
-            here = client.probe(package, options)
-        except Unreachable:
-            raise
-        except ExportError as error:
-            absent.append(error.what)
+        if isinstance(here := client.find(package, options), ExportError):
+            absent.append(here.what)
             continue
         try:
             if here.gpu is None:

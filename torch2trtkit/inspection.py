@@ -50,12 +50,8 @@ def _stored(manifest: Manifest) -> dict[str, Any]:
 
 
 def _probe(package: str, options: BuildOptions) -> Environment | str:
-    try:
-        return client.probe(package, options)
-    except Unreachable:
-        raise
-    except ExportError as error:
-        return error.what
+    here = client.find(package, options)
+    return here.what if isinstance(here, ExportError) else here
 
 
 def _engine(

@@ -29,6 +29,16 @@ def probe(package: str, options: BuildOptions) -> Environment:
     return Environment(**ask({"task": "probe", "package": package}, options))
 
 
+def find(package: str, options: BuildOptions) -> Environment | ExportError:
+    """As `probe`, but returns why that TensorRT cannot be had. A worker that never answered says nothing of that."""
+    try:
+        return probe(package, options)
+    except (TimedOut, Unreachable):
+        raise
+    except ExportError as error:
+        return error
+
+
 def survey(package: str | None, options: BuildOptions) -> dict[str, Any]:
     return ask({"task": "survey", "package": package}, options)
 

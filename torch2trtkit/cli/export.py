@@ -6,7 +6,6 @@ import argparse
 import inspect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -77,12 +76,12 @@ def run(arguments: argparse.Namespace) -> Export:
 
 def _installed_target(options: BuildOptions) -> str:
     """Any TensorRT will do, even one that is too old to build with."""
-    try:
-        return client.probe(CLASSIC, options).target
-    except ExportError as error:
-        with suppress(ExportError):
-            return client.probe(RTX, options).target
-        raise error
+    problems = []
+    for package in (CLASSIC, RTX):
+        if not isinstance(here := client.find(package, options), ExportError):
+            return here.target
+        problems.append(here)
+    raise problems[0]
 
 
 def _dtypes(text: str, names: Sequence[str]) -> dict[str, str]:
