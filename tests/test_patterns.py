@@ -18,19 +18,7 @@ OTHERWISE_ON_8_5 = """
     topk_large_k uint8_image unique_voxels
 """
 """These take the rules that only old targets have."""
-QUICK_FAMILIES = [
-    "sizes",
-    "integers",
-    "frames",
-    "doubles",
-    "masks",
-    "orders",
-    "statistics",
-    "scans",
-    "scatters",
-    "patches",
-    "suppression",
-]
+QUICK_FAMILIES = "sizes integers frames doubles masks orders statistics scans scatters patches suppression"
 pytestmark = pytest.mark.filterwarnings("ignore:.*(in beta|prototype stage)")
 
 
@@ -40,8 +28,9 @@ def subject(make, size=10):
     return (family := make()), family.inputs(size), family.inputs(size * 13 // 10)
 
 
-def slow_unless(makers, is_quick):
-    return [pytest.param(make, marks=() if is_quick(make.__name__) else pytest.mark.slow) for make in makers]
+def slow_unless(makers, quick):
+    names = {make: make.__name__.removeprefix("case_") for make in makers}
+    return [pytest.param(make, marks=() if name in quick.split() else pytest.mark.slow) for make, name in names.items()]
 
 
 def is_refused(name, builder):
@@ -61,7 +50,7 @@ def assert_agrees(loaded, model, calls, rtol=1e-3, atol=1e-4):
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize("make", [*CASES, *slow_unless(FAMILIES, QUICK_FAMILIES.__contains__)])
+@pytest.mark.parametrize("make", [*CASES, *slow_unless(FAMILIES, QUICK_FAMILIES)])
 def test_built(make, engine_path, builder, best_status):
     model, args, other = subject(make)
     if is_refused(make.__name__, builder):
@@ -92,7 +81,7 @@ def lowered(make, target, path, size=10, **options):
     return kinds
 
 
-@pytest.mark.parametrize("make", slow_unless([*CASES, *FAMILIES], lambda name: name[5:] in OTHERWISE_ON_8_5.split()))
+@pytest.mark.parametrize("make", slow_unless([*CASES, *FAMILIES], OTHERWISE_ON_8_5))
 def test_lowered_for_8_5(make, onnx_path):
     lowered(make, "8.5", onnx_path)
 

@@ -68,7 +68,7 @@ class Patches:
     def rounded(self, name: str, weight: np.ndarray, step: np.ndarray, gains: np.ndarray | None) -> np.ndarray:
         """Multiples of `step`, up to 127 of them. `gains` are what the input's channels are multiplied by."""
         if name not in self._moments:
-            return np.round(weight / step).clip(-127, 127) * step
+            return _nearest(weight / step) * step
         key = name, hashlib.sha256(np.ascontiguousarray(weight).data).digest()
         if key not in self._rounded:
             covariance = self._covariance(name)
@@ -86,6 +86,10 @@ class Patches:
         return covariance * (1 + np.eye(size := sums.shape[1]) * size / count)
 
 
+def _nearest(exact: np.ndarray) -> np.ndarray:
+    return np.round(exact).clip(-127, 127)
+
+
 def _codes(exact: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """For weights [groups, outputs, patch] in units of their step."""
     variance = covariance.diagonal(axis1=1, axis2=2).mean(1)[:, None, None]
@@ -93,10 +97,10 @@ def _codes(exact: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     try:
         shares = np.linalg.cholesky(np.linalg.inv(damped)).swapaxes(1, 2)
     except np.linalg.LinAlgError:  # a mean so large that the covariance is only its rounding error
-        return np.round(exact).clip(-127, 127).astype(np.int8)
+        return _nearest(exact).astype(np.int8)
     left, errors = exact.astype(np.float64), np.zeros(exact.shape)
     for place in range(exact.shape[2]):
         wanted = left[..., place] - (errors[..., :place] @ shares[:, :place, place, None])[..., 0]
-        left[..., place] = np.round(wanted).clip(-127, 127)
+        left[..., place] = _nearest(wanted)
         errors[..., place] = (wanted - left[..., place]) / shares[:, place, place, None]
     return left.astype(np.int8)
