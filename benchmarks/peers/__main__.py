@@ -62,7 +62,9 @@ def main(words: list[str] | None = None) -> None:
     arguments = parse_arguments(words)
     path = arguments.work / "results.json"
     if arguments.fetch:
-        for fetch in (assets.resnet50, assets.minilm, assets.photos):
+        for name in assets.RESNETS:
+            assets.resnet50(arguments.assets, name)
+        for fetch in (assets.minilm, assets.photos):
             fetch(arguments.assets)
         return
     if arguments.report and not path.exists():

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from safetensors.torch import save_file
 
-RESNET, MINILM = "resnet50.a1_in1k", "sentence-transformers/all-MiniLM-L6-v2"
+RESNETS = {"resnet50": "resnet50.a1_in1k", "resnet50-tv": "resnet50.tv_in1k"}
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def resnet50(assets: Path) -> Path:
-    if not (path := assets / "resnet50.safetensors").exists():
+def resnet50(assets: Path, name: str) -> Path:
+    if not (path := assets / f"{name}.safetensors").exists():
         import timm
 
         assets.mkdir(parents=True, exist_ok=True)
-        save_file(timm.create_model(RESNET, pretrained=True).state_dict(), path)
+        save_file(timm.create_model(RESNETS[name], pretrained=True).state_dict(), path)
     return path
 
 

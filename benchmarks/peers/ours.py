@@ -17,10 +17,10 @@ def engine_name(precision: str) -> str:
 
 def _engine(subject: Subject, work: Path, precision: str) -> Any:
     if not (path := work / engine_name(precision)).exists():
-        samples = subject.calibration if precision == "int8" else subject.samples
+        samples, metric = (subject.calibration, subject.int8_metric) if precision == "int8" else (subject.samples, None)
         build = torch2trtkit.BuildOptions(timing_cache=work / TIMINGS, cache=False)
-        model, args = subject.model, subject.args
-        print(torch2trtkit.export_engine(model, args, path, samples=samples, precision=precision, build=build))
+        options = {"samples": samples, "precision": precision, "tolerance": metric, "build": build}
+        print(torch2trtkit.export_engine(subject.model, subject.args, path, **options))
     return torch2trtkit.load_engine(path)
 
 

@@ -1,5 +1,6 @@
 """ResNet-50 and all-MiniLM-L6-v2."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from benchmarks.crops import Crops
 from benchmarks.export_cost import SENTENCES
+from torch2trtkit import Metric
 
 from . import assets
 from .subject import DEVICE, Subject, whole
@@ -39,11 +41,11 @@ class Embedder(nn.Module):
         return (nn.functional.normalize((states * weights).sum(1) / weights.sum(1)),)
 
 
-def resnet50(folder: Path, batch: int) -> Subject:
+def resnet50(folder: Path, batch: int, name: str = "resnet50") -> Subject:
     import timm
 
-    network = timm.create_model(assets.RESNET)
-    network.load_state_dict(load_file(assets.resnet50(folder)))
+    network = timm.create_model(assets.RESNETS[name])
+    network.load_state_dict(load_file(assets.resnet50(folder, name)))
     photos = assets.photos(folder)
     seen, unseen = photos[: len(photos) // 2], photos[len(photos) // 2 :]
 
@@ -58,6 +60,15 @@ def resnet50(folder: Path, batch: int) -> Subject:
         held_out=batches(unseen, HELD_OUT_CROPS, 3) if batch > 1 else (),
         new_crops=batches(seen, HELD_OUT_CROPS, 4) if batch > 1 else (),
     )
+
+
+def agreement(expected: tuple[Tensor], actual: tuple[Tensor]) -> Tensor:
+    return (expected[0].argmax(1) == actual[0].argmax(1)).float().mean()
+
+
+def resnet50_tv(folder: Path, batch: int) -> Subject:
+    """torchvision's first weights, held to their classes in int8."""
+    return replace(resnet50(folder, batch, "resnet50-tv"), int8_metric=Metric(agreement, at_least=0.98))
 
 
 def minilm(folder: Path) -> Subject:

@@ -9,6 +9,9 @@ from . import ours, plain, pytorch
 from .models import MODELS
 from .subject import Runner, Subject
 
+_OTHER_WEIGHTS = "resnet50-tv-b32"
+"""It is there for int8. The peers' times would be those of resnet50-b32."""
+
 
 @dataclass(frozen=True)
 class Route:
@@ -16,7 +19,7 @@ class Route:
 
     prepare: Callable[[Subject, Path], Runner]
     engine: str | None = None
-    models: tuple[str, ...] = tuple(MODELS)
+    models: tuple[str, ...] = tuple(name for name in MODELS if name != _OTHER_WEIGHTS)
 
 
 ROUTES = {
@@ -25,8 +28,10 @@ ROUTES = {
     "compile": Route(pytorch.compiled),
     "plain": Route(plain.launches, plain.ENGINE),
     "plain-graph": Route(partial(plain.launches, graph=True), plain.ENGINE),
-    "ours-fp16": Route(partial(ours.public_call, precision="fp16"), ours.engine_name("fp16")),
+    "ours-fp16": Route(partial(ours.public_call, precision="fp16"), ours.engine_name("fp16"), tuple(MODELS)),
     "ours-bound": Route(ours.bound_call, ours.engine_name("fp16")),
     "ours-replay": Route(ours.bare_replay, ours.engine_name("fp16"), ("resnet50-b1", "resnet50-b32")),
-    "ours-int8": Route(partial(ours.public_call, precision="int8"), ours.engine_name("int8"), ("resnet50-b32",)),
+    "ours-int8": Route(
+        partial(ours.public_call, precision="int8"), ours.engine_name("int8"), ("resnet50-b32", _OTHER_WEIGHTS)
+    ),
 }

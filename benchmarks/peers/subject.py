@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.timing import Call
+from torch2trtkit import Metric
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 TIMINGS = "kernels.timings"
@@ -42,6 +43,7 @@ class Subject:
         detects: Whether those outputs are the boxes, scores and classes of one image.
         samples: More inputs for an fp16 export to verify on.
         calibration: Batches for an int8 export.
+        int8_metric: What that export is held to, if not to the default tolerance.
         held_out: Batches on which to compare top-1 classes, from photographs that no export has seen.
         new_crops: As many from the photographs of `calibration`.
     """
@@ -55,6 +57,7 @@ class Subject:
     detects: bool = False
     samples: Iterable[Any] = ()
     calibration: Iterable[Tensor] = ()
+    int8_metric: Metric | None = None
     held_out: Iterable[Tensor] = ()
     new_crops: Iterable[Tensor] = ()
 
