@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import onnx
 import onnx_ir as ir
@@ -20,9 +21,11 @@ from torch2trtkit import (
     export_engine,
     export_onnx,
     extend,
+    load_engine,
     load_onnx,
     register_translation,
 )
+from torch2trtkit.backend import plan
 
 PLUGIN = Path(__file__).with_name("scale_plugin.py")
 
@@ -82,6 +85,28 @@ def test_what_cannot_be_registered(arguments):
         register_translation(*arguments)
 
 
+def test_a_plugin_with_the_name_of_an_onnx_operator_gets_a_warning(recwarn):
+    register_translation(scale, torch.mul, plugin="MyShrink")
+    assert not recwarn
+    register_translation(scale, torch.mul, plugin="Shrink")
+    (warning,) = recwarn
+    assert "Shrink is also an ONNX operator" in str(warning.message) and warning.filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("logged", "remedy"),
+    [("IPluginCreator not found in Plugin Registry", "--plugin"), ("Cuda Runtime (out of memory)", "free memory")],
+)
+def test_an_engine_that_lacks_its_plugin_says_how_to_name_it(logged, remedy, monkeypatch):
+    library = MagicMock()
+    library.log.errors = [logged]
+    library.trt.Runtime().deserialize_cuda_engine.return_value = None
+    monkeypatch.setattr(plan, "load", lambda package: library)
+    with pytest.raises(ExportError, match=r"cannot load model\.engine") as error:
+        plan.Plan(b"", MagicMock(), "model.engine")
+    assert remedy in error.value.remedy
+
+
 @pytest.mark.parametrize("target", ["8.5", "10"])
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_the_onnx_file_of_a_plugin_holds_the_translation(target, precision, onnx_path):
@@ -114,6 +139,26 @@ def test_the_parser_finds_the_plugin_and_gives_it_its_fields(builder, engine_pat
     with pytest.raises(ExportError):
         export_engine(model(), torch.randn(2, 6), engine_path, build=options)
     assert json.loads(fields.read_text()) == {"factor": [2.5]}
+
+
+@torch.library.custom_op("tests::gelu", mutates_args=())
+def gelu(x: torch.Tensor, type_id: int) -> torch.Tensor:
+    return nn.functional.gelu(x, approximate="tanh")
+
+
+gelu.register_fake(lambda x, type_id: torch.empty_like(x))
+
+
+@pytest.mark.gpu
+def test_an_engine_runs_one_of_nvidias_plugins(builder, engine_path):
+    if builder.rtx:
+        pytest.skip("TensorRT-RTX has no plugin library")
+    plugin = "CustomGeluPluginDynamic"
+    register_translation(gelu, lambda x, type_id: nn.functional.gelu(x, approximate="tanh"), plugin=plugin)
+    net = Net(lambda m, x: gelu(m.first(x), 0), first=nn.Linear(6, 8))
+    assert export_engine(net, torch.randn(2, 6), engine_path, dynamic_axes=BATCH, build=QUIET).status == "verified"
+    assert plugin.encode() in engine_path.read_bytes()
+    assert_matches(load_engine(engine_path), net, torch.randn(7, 6), tolerance=1e-2)
 
 
 @pytest.mark.builds

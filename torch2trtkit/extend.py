@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import inspect
 import json
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import onnx
 import torch
 from torch import Tensor
 
@@ -43,6 +45,12 @@ def register_translation(
         )
     if not callable(function) or inspect.isclass(function):
         raise ExportError(f"the translation of {operator} is {function!r}, not a function.")
+    if isinstance(plugin, str) and onnx.defs.has(plugin):  # no error: a TensorRT that lacks it does take the plugin
+        warnings.warn(
+            f"{plugin} is also an ONNX operator. A TensorRT that has that operator may build it in place of the "
+            "plugin, so give the plugin another name.",
+            stacklevel=2,
+        )
     identity = {"name": plugin, "plugin_version": str(version), "plugin_namespace": namespace}
     _rules[operator] = partial(_translate, operator, function, identity)
 

@@ -10,6 +10,7 @@ from .library import REBUILD, Environment, load
 
 Allocate = Callable[[int], Any]
 """Returns that many bytes of device memory, as an object with `data_ptr()` that frees them when it is dropped."""
+_PLUGINS = "Name the library of each plugin that it was built with: in `plugins=[...]`, or with --plugin."
 
 
 def _dtype(name: str) -> str:
@@ -26,12 +27,13 @@ class Plan:
         self._runtime = trt.Runtime(self.library.logger)
         self.engine = engine = self._runtime.deserialize_cuda_engine(blob)
         if engine is None:
+            lacks_plugin = any("plugin registry" in error.lower() for error in log.errors)
             raise ExportError(
                 f"TensorRT cannot load {name}.",
                 *log.errors,
                 f"built for: {built}",
                 f"here: {self.library.environment(device)}",
-                remedy=f"Check the GPU's free memory. {REBUILD}",
+                remedy=_PLUGINS if lacks_plugin else f"Check the GPU's free memory. {REBUILD}",
             )
         # By name, since 8.5 reorders outputs; and by asking, since 8.x narrows int64.
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
