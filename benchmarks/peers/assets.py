@@ -11,7 +11,7 @@ RESNETS = {"resnet50": "resnet50.a1_in1k", "resnet50-tv": "resnet50.tv_in1k"}
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def resnet50(assets: Path, name: str) -> Path:
+def resnet50(assets: Path, name: str = "resnet50") -> Path:
     if not (path := assets / f"{name}.safetensors").exists():
         import timm
 
