@@ -136,8 +136,18 @@ def uneven_model(groups):
 def test_uneven_channels_are_equalized_before_a_layer_falls_back(groups, onnx_path):
     model = uneven_model(groups)
     report = int8(model, batches(3, 16, 16), onnx_path).report
-    assert report.layers == {"int8": 3} and "scaled to one range" in report.notes[0]
+    assert report.layers == {"int8": 3} and "closer in range" in report.notes[0]
     assert_matches(load_onnx(onnx_path), model, torch.randn(4, 3, 16, 16).clamp(-2, 2), tolerance=2e-2)
+
+
+def test_an_equalized_channel_has_room_for_more_than_the_samples_showed(onnx_path):
+    model, gains = nn.Sequential(nn.Conv2d(2, 2, 1), nn.ReLU(), nn.Conv2d(2, 2, 1)), torch.tensor([30.0, 1.0])
+    for layer, diagonal in ((model[0], gains), (model[2], 1 / gains)):
+        layer.weight.data, layer.bias.data = diagonal.diag()[..., None, None], torch.zeros(2)
+    ranges = torch.tensor([1, 0.5])[:, None, None]
+    report = int8(model, [torch.rand(4, 2, 16, 16) * ranges for _ in range(4)], onnx_path).report
+    assert report.layers == {"int8": 2} and "closer in range" in report.notes[0]
+    assert_matches(load_onnx(onnx_path), model, torch.rand(4, 2, 16, 16), tolerance=2e-2)
 
 
 def test_a_layer_that_matters_little_is_not_equalized(onnx_path):

@@ -117,7 +117,7 @@ class Variant:
         report.kept_fp32 = [f"{place}: {why}" for place, why in kept.items()]
         report.not_quantized = [f"{place}: {why}" for place, why in self._places(tuner.fell_back)]
         if count := len(self._writer.equalized(tuner.scheme)):
-            report.notes.append(f"the channels of {count} activations were scaled to one range, for their accuracy")
+            report.notes.append(f"the channels of {count} activations were scaled closer in range, for accuracy")
         return self._writer.write(tuner.scheme)
 
     def _places(self, reasons: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -1,8 +1,8 @@
-"""Gives the channels of an activation one range, so that its one scale serves them all.
+"""Brings the channels of an activation closer in range, so that its one scale serves them all.
 
 The convolution that makes the activation scales each channel up, and those that read it scale it down again. The graph
 computes the same, at the same speed. But a channel that was small in every sample is then clipped where a later input
-makes it large, so this is done only where quantization is measured to do most harm.
+makes it much larger, so this is done only where quantization is measured to do most harm.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ from .layers import along_inputs
 _SCALE_FREE = ("LeakyRelu", "MaxPool", "Relu")
 """f(c x) is c f(x) for any positive c."""
 _MOST = 64
+_PART = 0.75
+"""The share of its gap, in bits, that a channel is raised by. The rest is room for inputs unlike the samples."""
 
 
 def maker(value: ir.Value) -> ir.Node | None:
@@ -36,8 +38,8 @@ def _has_weights(node: ir.Node) -> bool:
 
 
 def gains(peaks: np.ndarray) -> np.ndarray:
-    """What brings each channel's largest magnitude to the largest of all. A channel that was always 0 stays."""
-    return np.minimum(np.divide(peaks.max(), peaks, out=np.ones_like(peaks), where=peaks > 0), _MOST)
+    """What brings each channel's largest magnitude near the largest of all. A channel that was always 0 stays."""
+    return np.minimum(np.divide(peaks.max(), peaks, out=np.ones_like(peaks), where=peaks > 0) ** _PART, _MOST)
 
 
 def equalize(graph: ir.Graph, by_value: Mapping[str, np.ndarray]) -> None:

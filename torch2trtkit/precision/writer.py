@@ -31,7 +31,7 @@ class Scheme:
     quantized: frozenset[str] = frozenset()
     """The layers among those that are in int8 or fp8."""
     equalized: frozenset[str] = frozenset()
-    """Values by name, whose channels are scaled to one range."""
+    """Values by name, whose channels are scaled closer in range."""
     shifted: bool = False
     """Whether results of ReLU use the negative codes of int8 too."""
 
