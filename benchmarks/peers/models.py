@@ -14,6 +14,7 @@ def _loader(module: str, function: str, *args: int) -> Callable[[Path], Subject]
 MODELS = {
     "resnet50-b1": _loader(".pretrained", "resnet50", 1),
     "resnet50-b32": _loader(".pretrained", "resnet50", 32),
+    "resnet50-metric-b32": _loader(".pretrained", "resnet50_metric", 32),
     "resnet50-tv-b32": _loader(".pretrained", "resnet50_tv", 32),
     "yolov4tiny": _loader(".yolov4tiny", "load"),
     "fasterrcnn": _loader(".fasterrcnn", "load"),

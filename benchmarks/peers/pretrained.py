@@ -66,9 +66,14 @@ def agreement(expected: tuple[Tensor], actual: tuple[Tensor]) -> Tensor:
     return (expected[0].argmax(1) == actual[0].argmax(1)).float().mean()
 
 
+def resnet50_metric(folder: Path, batch: int, name: str = "resnet50") -> Subject:
+    """Held to its classes in int8."""
+    return replace(resnet50(folder, batch, name), int8_metric=Metric(agreement, at_least=0.98))
+
+
 def resnet50_tv(folder: Path, batch: int) -> Subject:
-    """torchvision's first weights, held to their classes in int8."""
-    return replace(resnet50(folder, batch, "resnet50-tv"), int8_metric=Metric(agreement, at_least=0.98))
+    """The same with torchvision's first weights."""
+    return resnet50_metric(folder, batch, "resnet50-tv")
 
 
 def minilm(folder: Path) -> Subject:

@@ -9,8 +9,8 @@ from . import ours, plain, pytorch
 from .models import MODELS
 from .subject import Runner, Subject
 
-_OTHER_WEIGHTS = "resnet50-tv-b32"
-"""It is there for int8. The peers' times would be those of resnet50-b32."""
+_FOR_INT8 = ("resnet50-metric-b32", "resnet50-tv-b32")
+"""They are there for int8. The peers' times would be those of resnet50-b32."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Route:
 
     prepare: Callable[[Subject, Path], Runner]
     engine: str | None = None
-    models: tuple[str, ...] = tuple(name for name in MODELS if name != _OTHER_WEIGHTS)
+    models: tuple[str, ...] = tuple(name for name in MODELS if name not in _FOR_INT8)
 
 
 ROUTES = {
@@ -32,6 +32,6 @@ ROUTES = {
     "ours-bound": Route(ours.bound_call, ours.engine_name("fp16")),
     "ours-replay": Route(ours.bare_replay, ours.engine_name("fp16"), ("resnet50-b1", "resnet50-b32")),
     "ours-int8": Route(
-        partial(ours.public_call, precision="int8"), ours.engine_name("int8"), ("resnet50-b32", _OTHER_WEIGHTS)
+        partial(ours.public_call, precision="int8"), ours.engine_name("int8"), ("resnet50-b32", *_FOR_INT8)
     ),
 }
