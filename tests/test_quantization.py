@@ -1,6 +1,8 @@
+import re
 import weakref
 
 import onnx
+import onnx_ir as ir
 import pytest
 import torch
 from helpers import BATCH, QUIET, Net, assert_matches, line_of, mlp, nodes
@@ -19,6 +21,7 @@ from torch2trtkit import (
     load_onnx,
     targets,
 )
+from torch2trtkit.precision.borders import stranded
 
 
 def residual():
@@ -87,6 +90,31 @@ def test_of_two_sensitive_layers_the_one_with_less_work_falls_back(onnx_path):
     error = error_of(int8(model, samples, onnx_path, tolerance=1))
     (fell_back,) = int8(model, samples, onnx_path, tolerance=error * 0.98).report.not_quantized
     assert "module small" in fell_back
+
+
+@pytest.mark.parametrize(("width", "expected"), [(16, ["4", "2"]), (4, ["4"])])
+def test_a_convolution_follows_its_reader_into_fp16_if_it_writes_more_than_it_reads(width, expected, onnx_path):
+    clip = nn.Hardtanh(-1e4, 1e4)  # which equalizing cannot pass
+    model = nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU(), nn.Conv2d(4, width, 1), clip, nn.Conv2d(width, 4, 1))
+    model[2].weight.data[0] *= 1000
+    model[4].weight.data[:, 0] /= 1000
+    places = int8(model, batches(4, 16, 16), onnx_path).report.not_quantized
+    assert [re.search(r"module (\d)", place)[1] for place in places] == expected
+    assert all("would write floats" in place for place in places[1:])
+
+
+@pytest.mark.parametrize(
+    ("fell_back", "expected"),
+    [([], []), (["stem"], []), (["a"], ["stem"]), (["b"], ["stem"]), (["head"], ["stem", "b"])],
+)
+def test_who_is_left_writing_floats_around_a_residual_addition(fell_back, expected, onnx_path):
+    model = residual()
+    model.a, model.b, model.head = nn.Conv2d(16, 4, 1), nn.Conv2d(4, 16, 1), nn.Conv2d(16, 32, 1)
+    export_onnx(model, torch.randn(1, 3, 8, 8), onnx_path, target="10")
+    graph = ir.load(onnx_path).graph
+    names = dict(zip(("stem", "a", "b", "head"), (node.name for node in graph if node.op_type == "Conv")))
+    layers = frozenset(names.values())
+    assert stranded(graph, layers, layers - {names[one] for one in fell_back}) == {names[one] for one in expected}
 
 
 def classifier():

@@ -20,7 +20,7 @@ from .layers import as_scale, correct_bias
 
 CODES = {"int8": (ir.DataType.INT8, 127), "fp8": (ir.DataType.FLOAT8E4M3FN, 448)}
 """The type of the quantized values, and the largest of them."""
-_AFTER_ADD = {"Clip", "LeakyRelu", "MaxPool", "Relu"}
+AFTER_ADD = {"Clip", "LeakyRelu", "MaxPool", "Relu"}
 
 
 def weight_axis(node: ir.Node) -> int | None:
@@ -59,7 +59,7 @@ def skips(graph: ir.Graph, layers: Collection[str]) -> dict[ir.Node, int]:
 def _feeds(node: ir.Node, layers: Collection[str]) -> bool:
     users = node.outputs[0].consumers()
     return any(
-        user.name in layers or _is_last_pool(user) or (user.op_type in _AFTER_ADD and _feeds(user, layers))
+        user.name in layers or _is_last_pool(user) or (user.op_type in AFTER_ADD and _feeds(user, layers))
         for user in users
     )
 
@@ -67,7 +67,7 @@ def _feeds(node: ir.Node, layers: Collection[str]) -> bool:
 def pools(additions: Collection[ir.Node], graph: ir.Graph) -> list[ir.Node]:
     """The averages over height and width that lead from one of these additions to a classifier, of any precision."""
     found = (node for node in graph if _is_last_pool(node))
-    return [node for node in found if edit.behind(operand(node), _AFTER_ADD).producer() in additions]
+    return [node for node in found if edit.behind(operand(node), AFTER_ADD).producer() in additions]
 
 
 def _is_last_pool(node: ir.Node) -> bool:

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import replace
 
+from .borders import stranded
 from .keep import HEAVY
 from .search import fewest, rank
 from .trial import Trial
@@ -22,6 +23,7 @@ _EXPLAINED = 3
 """An engine's error of up to this many times the CPU's is taken for the same kind of rounding."""
 _COMPOUND = ("Reduce", "Softmax", "LogSoftmax", "Softplus", "Global", "AveragePool", "Lp", "Normalization")
 """Parts of the names of operators with sums or exponentials inside, which only a GPU may hold in half."""
+_STRANDED = "a layer after it fell back, so it would write floats, which is slower than fp16"
 
 
 class Tuner:
@@ -110,8 +112,13 @@ class Tuner:
         if field == "quantized":  # first those that lose the most error for the least speed
             work = self._writer.work(parts)
             order.sort(key=lambda name: -(errors[name] ** 2) / work[name])
-        dropped = fewest(order, lambda nodes: trial.passes(only(parts.difference(nodes)), goal))
-        return {name: _reason(error, case) for name, error in errors.items() if name in dropped}
+
+        def followers(nodes: Iterable[str]) -> frozenset[str]:
+            return stranded(self._graph, parts, parts.difference(nodes)) if field == "quantized" else frozenset()
+
+        dropped = fewest(order, lambda nodes: trial.passes(only(parts.difference(nodes, followers(nodes))), goal))
+        reasons, more = {name: _reason(errors[name], case) for name in errors if name in dropped}, followers(dropped)
+        return reasons | {name: _STRANDED for name in errors if name in more}
 
     def _rank(self, scheme: Scheme, field: str, goal: float) -> tuple[dict[str, float], str]:
         """The error that each node of one of the scheme's sets adds, and the name of the case that shows it."""
