@@ -9,9 +9,10 @@ from pathlib import Path
 from . import best
 from .backend.library import Environment
 from .backend.options import BuildOptions
+from .backend.progress import say
 from .build import build_plan, run_piece
 from .engine_cache import EngineCache
-from .errors import ExportError, VerificationError
+from .errors import ExportError, VerificationError, printable
 from .files import Files
 from .manifest import Manifest
 from .prepared import Prepared
@@ -73,6 +74,7 @@ def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Ma
                 variant.note("the refitted engine missed its tolerance, so it was built anew")
                 continue
             builds += 1
+            say(f"Build {builds} of at most {_BUILDS} failed its check: {printable(error.what)}", options.progress)
             if builds == _BUILDS or not variant.tighten(manifest.report, last=builds == _BUILDS - 1):
                 cache.forget()
                 if variant.prepared.request.precision != "best":  # which goes on to its next candidate

@@ -19,6 +19,11 @@ def silent(step: Sequence[Any] | None) -> None:
     pass
 
 
+def say(text: str, enabled: bool) -> None:
+    if enabled and sys.stderr is not None:
+        print(text, file=sys.stderr, flush=True)
+
+
 @contextmanager
 def display(title: str, enabled: bool) -> Iterator[Update]:
     if not enabled or sys.stderr is None:
