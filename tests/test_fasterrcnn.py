@@ -1,6 +1,7 @@
 """The Faster R-CNN example. It starts from timm's ResNet-18, which comes from the Hugging Face Hub."""
 
 import re
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -8,10 +9,13 @@ from helpers import script_output
 from torchvision.models import detection
 
 from examples.common.errors import InputError
+from examples.fasterrcnn import export
 from examples.fasterrcnn import model as models
 from examples.fasterrcnn.evaluate import evaluate
 from examples.fasterrcnn.folder import read_folder
 from examples.fasterrcnn.generate import generate
+from torch2trtkit import VerificationError
+from torch2trtkit.detector import DetectorSpec
 
 
 @pytest.mark.parametrize(("shift", "expected"), [(0, 1), (100, 0)])
@@ -51,6 +55,23 @@ def test_files_that_are_not_weights(tmp_path):
         models.load_weights(path)
     with pytest.raises(InputError, match="cannot start a resnet18 from"):
         models.load_start(models.build(models.SMALL, 3), models.SMALL, str(path))
+
+
+@pytest.mark.parametrize(("needed", "expected"), [(40, [40]), (41, [40, 80]), (999, [40, 80, 160])])
+def test_the_export_gets_the_rounds_that_the_weights_need(needed, expected, tmp_path, monkeypatch):
+    tried = []
+
+    def export_onnx(model, *_, **__):
+        tried.append(getattr(model, "max_proposal_rounds", 40))
+        if tried[-1] < needed:
+            raise VerificationError(DetectorSpec([], 0.5, 0.7, 2048, 16, tried[-1]).limit_hit([4]))
+
+    monkeypatch.setattr(export, "export_onnx", export_onnx)
+    generate(tmp_path / "data", 96, train=1, held_out=2)
+    trained = models.Trained(models.build(models.SMALL, 3), models.SMALL, ["a", "b"])
+    with pytest.raises(VerificationError) if needed > expected[-1] else nullcontext():
+        export.export(trained, read_folder(tmp_path / "data"), tmp_path / "model.onnx")
+    assert tried == expected
 
 
 @pytest.mark.builds

@@ -3,11 +3,13 @@
 python -m examples.fasterrcnn.export [--data FOLDER] [--engine PATH]
 """
 
+import re
+from functools import partial
 from pathlib import Path
 
 from torchvision.transforms.functional import to_tensor
 
-from torch2trtkit import Export, export_engine, export_onnx
+from torch2trtkit import Export, VerificationError, export_engine, export_onnx
 
 from ..common.command import run
 from . import command
@@ -16,6 +18,8 @@ from .model import Trained
 
 BATCH = (1, 4, 8)
 _SAMPLES = 4
+_MOST_ROUNDS = 160
+_LONG_CHAIN = re.compile(r"a chain of over (\d+) overlapping boxes; set model\.(\w+) higher")
 
 
 def export(trained: Trained, folder: Folder, path: Path, precision: str = "fp16", target: str | None = None) -> Export:
@@ -26,7 +30,8 @@ def export(trained: Trained, folder: Folder, path: Path, precision: str = "fp16"
     sides = [side for sample in folder.held_out for side in sample.size or sample.open().size]
     low, high = min(trained.size // 2, *sides), max(trained.model.transform.max_size, *sides)
     height, width = trained.size, min(trained.size * 38 // 25, high)
-    return (export_onnx if path.suffix == ".onnx" else export_engine)(
+    attempt = partial(
+        export_onnx if path.suffix == ".onnx" else export_engine,
         trained.model,
         (images[:1],),
         path,
@@ -35,6 +40,15 @@ def export(trained: Trained, folder: Folder, path: Path, precision: str = "fp16"
         precision=precision,
         target=target,
     )
+    while True:  # how many rounds NMS needs depends on the weights, and so differs from one training to the next
+        try:
+            return attempt()
+        except VerificationError as error:
+            chain = _LONG_CHAIN.search(str(error))
+            if chain is None or (rounds := 2 * int(chain[1])) > _MOST_ROUNDS:
+                raise
+            print(f"NMS needs more than {chain[1]} rounds; exporting again with model.{chain[2]} = {rounds}")
+            setattr(trained.model, chain[2], rounds)
 
 
 def main() -> None:
