@@ -103,12 +103,14 @@ def with_softmax():
     return Net(lambda m, x: m.a(x).softmax(-1), a=nn.Linear(6, 16))
 
 
-def test_an_engine_that_misses_is_built_again(engine_path, monkeypatch, capsys):
-    gpu = StandIn(monkeypatch, fault=lambda graph: 0.5 * (input_types(graph, "Softmax") == [HALF]))
+@pytest.mark.parametrize(("fault", "cause"), [(0.5, "with an error of"), (math.nan, "nan instead of")])
+def test_an_engine_that_misses_is_built_again(fault, cause, engine_path, monkeypatch, capsys):
+    gpu = StandIn(monkeypatch, fault=lambda graph: fault if input_types(graph, "Softmax") == [HALF] else 0)
     export = export_engine(with_softmax(), torch.randn(2, 6), engine_path, precision="fp16")
     assert (export.status, len(gpu.builds), export.report.layers) == ("verified", 2, {"fp16": 1})
     assert [node.inputs[0].dtype for node in nodes(export.onnx_path, "Softmax")] == [FLOAT]
     assert "the engine missed" in export.report.kept_fp32[0] and not export.report.failures
+    assert any("an earlier engine failed" in note and cause in note for note in export.report.notes)
     assert "Build 1 of at most 3 failed its check: " in capsys.readouterr().err
 
 

@@ -89,14 +89,17 @@ class Variant:
 
     def tighten(self, failed: Report, *, last: bool) -> bool:
         """Gives up more of the precision after an engine failed. Returns False if there is no more to give."""
-        error = worst_error([check for check in failed.checks if ENGINE in check.pair])
+        checks = [check for check in failed.checks if ENGINE in check.pair]
+        error = worst_error(checks)
         self._report.seconds = failed.seconds
         if self._tuner is None:  # all that float32 can give up is TF32
             changed, self._missed = self._has_tf32 and not self._missed, True
         else:
             with self._report.timed("precision"):
                 changed = self._tuner.tighten(error, failed.tolerance, last=last)
-        self._report.notes.append(f"an earlier engine failed with an error of {error:.2g}, so more was kept exact")
+        faults = [f"on {check.output} ({check.detail})" for check in checks if check.error is None]
+        how = faults[0] if faults else f"with an error of {error:.2g}"
+        self._report.notes.append(f"an earlier engine failed {how}, so more was kept exact")
         return changed
 
     def warn_unless_reduced(self, depth: int) -> None:
