@@ -105,9 +105,9 @@ def test_a_convolution_follows_its_reader_into_fp16_if_it_writes_more_than_it_re
 
 @pytest.mark.parametrize(
     ("fell_back", "expected"),
-    [([], []), (["stem"], []), (["a"], ["stem"]), (["b"], ["stem"]), (["head"], ["stem", "b"])],
+    [([], []), (["stem"], []), (["a"], ["stem"]), (["b"], ["stem"]), (["head"], ["stem"])],
 )
-def test_who_is_left_writing_floats_around_a_residual_addition(fell_back, expected, onnx_path):
+def test_a_fallback_does_not_spread_through_a_residual_addition(fell_back, expected, onnx_path):
     model = residual()
     model.a, model.b, model.head = nn.Conv2d(16, 4, 1), nn.Conv2d(4, 16, 1), nn.Conv2d(16, 32, 1)
     export_onnx(model, torch.randn(1, 3, 8, 8), onnx_path, target="10")

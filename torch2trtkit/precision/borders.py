@@ -25,9 +25,13 @@ def stranded(graph: ir.Graph, before: frozenset[str], left: frozenset[str]) -> f
 
 
 def _expands(node: ir.Node) -> bool:
-    """Whether it is a convolution that writes more elements than it reads."""
+    """Whether it is a convolution that writes more elements than it reads.
+
+    One that is fused with an addition reads the other operand too. In fp16 it would only hand the border on to the
+    layer that makes that operand, and so through a whole residual stage.
+    """
     weight = constant(operand(node, 1))
-    if node.op_type != "Conv" or weight is None:
+    if node.op_type != "Conv" or weight is None or any(user.op_type == "Add" for user in node.outputs[0].consumers()):
         return False
     return len(weight) > weight.shape[1] * attribute(node, "group", 1) * math.prod(attribute(node, "strides", ()))
 
