@@ -1,6 +1,7 @@
 """An fp16 export that misses its tolerance finds the nodes at fault."""
 
 import math
+import re
 from contextlib import nullcontext
 
 import onnx_ir as ir
@@ -103,15 +104,18 @@ def with_softmax():
     return Net(lambda m, x: m.a(x).softmax(-1), a=nn.Linear(6, 16))
 
 
-@pytest.mark.parametrize(("fault", "cause"), [(0.5, "with an error of"), (math.nan, "nan instead of")])
-def test_an_engine_that_misses_is_built_again(fault, cause, engine_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("fault", "cause", "evidence"),
+    [(0.5, "with an error of", "tolerance 0.01"), (math.nan, "nan instead of", "nan instead of")],
+)
+def test_an_engine_that_misses_is_built_again(fault, cause, evidence, engine_path, monkeypatch, capsys):
     gpu = StandIn(monkeypatch, fault=lambda graph: fault if input_types(graph, "Softmax") == [HALF] else 0)
     export = export_engine(with_softmax(), torch.randn(2, 6), engine_path, precision="fp16")
     assert (export.status, len(gpu.builds), export.report.layers) == ("verified", 2, {"fp16": 1})
     assert [node.inputs[0].dtype for node in nodes(export.onnx_path, "Softmax")] == [FLOAT]
     assert "the engine missed" in export.report.kept_fp32[0] and not export.report.failures
     assert any("an earlier engine failed" in note and cause in note for note in export.report.notes)
-    assert "Build 1 of at most 3 failed its check: " in capsys.readouterr().err
+    assert re.search(rf"Build 1 of at most 3 failed its check: .*\n  output on .*{evidence}", capsys.readouterr().err)
 
 
 def test_an_engine_that_stays_wrong_is_refused_after_three_builds(engine_path, monkeypatch):

@@ -12,7 +12,7 @@ from .backend.options import BuildOptions
 from .backend.progress import say
 from .build import build_plan, run_piece
 from .engine_cache import EngineCache
-from .errors import ExportError, VerificationError, printable
+from .errors import ExportError, VerificationError
 from .files import Files
 from .manifest import Manifest
 from .prepared import Prepared
@@ -74,7 +74,8 @@ def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Ma
                 variant.note("the refitted engine missed its tolerance, so it was built anew")
                 continue
             builds += 1
-            say(f"Build {builds} of at most {_BUILDS} failed its check: {printable(error.what)}", options.progress)
+            miss = ExportError(f"Build {builds} of at most {_BUILDS} failed its check: {error.what}", *error.evidence)
+            say(str(miss), options.progress)
             if builds == _BUILDS or not variant.tighten(manifest.report, last=builds == _BUILDS - 1):
                 cache.forget()
                 if variant.prepared.request.precision != "best":  # which goes on to its next candidate
