@@ -8,12 +8,15 @@ from helpers import script, script_output
 from PIL import Image
 from torchvision.ops import box_convert
 
+from examples.yolov4tiny import __main__ as example
+from examples.yolov4tiny.errors import InputError
 from examples.yolov4tiny.evaluate import evaluate
 from examples.yolov4tiny.folder import read_folder
 from examples.yolov4tiny.generate import generate
 from examples.yolov4tiny.images import letterbox, open_image
 from examples.yolov4tiny.loss import assign
 from examples.yolov4tiny.model import YoloV4Tiny
+from torch2trtkit import targets
 from torch2trtkit.modules import NMS
 
 
@@ -54,6 +57,17 @@ def test_a_bad_label_ends_a_script_with_one_line(tmp_path):
     (tmp_path / "a.txt").write_text("\n0 0.5 0.5\n")
     run = script("examples.yolov4tiny.train", "--data", tmp_path, "--weights", tmp_path / "weights.pth")
     assert run.returncode == 1 and run.stderr.startswith(f"error: {tmp_path / 'a.txt'}:2: ")
+
+
+@pytest.mark.parametrize(
+    ("installed", "message"),
+    [("rtx", "has no such plugin. Leave `plugin` out"), ("8.5", "no-data"), ("10", "no-data")],
+)
+def test_the_plugin_is_tried_before_the_data_is_read(installed, message, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch2trtkit.export.default_target", lambda: targets.find(installed))
+    monkeypatch.setattr("sys.argv", ["yolo", "--nms", "plain", "plugin", "--data", str(tmp_path / "no-data")])
+    with pytest.raises(InputError, match=message):
+        example.main()
 
 
 @pytest.mark.builds

@@ -10,7 +10,7 @@ from ..common.metrics import LARGEST_GAP
 from . import command
 from .detect import detect
 from .evaluate import evaluate
-from .export import FORMS, export
+from .export import FORMS, export, require_plugin
 from .folder import read_folder
 from .generate import find_data
 from .model import SIZE
@@ -28,6 +28,8 @@ def main() -> None:
     arguments = parser.parse_args()
     size, steps, batch = _QUICK if arguments.quick else (SIZE, STEPS, BATCH)
     out = arguments.out or Path(f"{command.OUT}{'-quick' * arguments.quick}")
+    if "plugin" in arguments.nms:
+        require_plugin()
 
     folder = read_folder(find_data(arguments.data, out, size))
     network = train(folder, out / "weights.pth", size, steps, batch)

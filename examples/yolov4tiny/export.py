@@ -4,10 +4,15 @@ python -m examples.yolov4tiny.export [--data FOLDER] [--nms plugin|plain] [--eng
 """
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from torch2trtkit import Export, export_engine, export_onnx
+import torch
+
+from torch2trtkit import Export, ExportError, export_engine, export_onnx
+from torch2trtkit.modules import NMS
 
 from . import command
+from .errors import InputError
 from .folder import Folder
 from .images import as_input, letterbox, open_image
 from .model import Detector, YoloV4Tiny
@@ -32,6 +37,16 @@ def export(
         precision=precision,
         target=target,
     )
+
+
+def require_plugin() -> None:
+    """Exports NMS alone, which tells in seconds whether the installed TensorRT takes that form."""
+    candidates = torch.tensor([[[0.0, 0, 1, 1]]]), torch.ones(1, 1, 1)
+    with TemporaryDirectory() as folder:
+        try:
+            export_onnx(NMS(form="plugin").eval(), candidates, Path(folder) / "nms.onnx")
+        except ExportError as error:
+            raise InputError(f"{error.what} Leave `plugin` out of --nms.") from error
 
 
 def main() -> None:
