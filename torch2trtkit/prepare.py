@@ -34,7 +34,7 @@ from .report import Report
 from .request import Request
 from .targets import Target
 from .verify.by_module import naming_the_module
-from .verify.compare import unproven_outputs
+from .verify.caveats import unproven_outputs
 from .verify.detections import require_detections
 from .verify.detector import detector_cases
 from .verify.metric import Scorer

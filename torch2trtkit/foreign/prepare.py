@@ -18,7 +18,8 @@ from ..precision.ranges import Ranges
 from ..prepared import Prepared, check_graph
 from ..report import Report
 from ..targets import Target
-from ..verify.compare import TOLERANCES, unproven_outputs
+from ..verify.caveats import unproven_outputs
+from ..verify.compare import TOLERANCES
 from ..verify.metric import Scorer
 from ..verify.vectors import Case, load_cases
 from . import repair

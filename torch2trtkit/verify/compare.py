@@ -35,7 +35,7 @@ def compare(
             Check(pair, str(case), f"{spec.name} detections", tolerance, match.error, match.detail)
             for case, match in zip(cases, matches[spec.name])
         ]
-    for output in _ordinary_outputs(cases, report):
+    for output in ordinary_outputs(cases, report):
         references = [case.outputs[pair[0]][output] for case in cases]
         usual = float(np.median([_rms(_magnitudes(case.outputs[pair[0]][output])) for case in among or cases]))
         checks, excused = [], []
@@ -52,7 +52,7 @@ def compare(
         report.checks += [check for check in checks if check not in excused] or checks
 
 
-def _ordinary_outputs(cases: Sequence[Case], report: Report) -> list[str]:
+def ordinary_outputs(cases: Sequence[Case], report: Report) -> list[str]:
     names = () if report.detector else cases[0].expected
     return [name for name in names if not any(name in spec.own_outputs for spec in report.nms)]
 
@@ -143,16 +143,3 @@ def require_match(cases: Sequence[Case], report: Report) -> None:
         if max(errors) > 0.1:
             remedy += " One this large is a fault, though, not rounding."
     raise report.error(f"{pair[1]} differs from {pair[0]} ({report.precision} export).", *lines, remedy=remedy)
-
-
-def unproven_outputs(cases: Sequence[Case], report: Report) -> list[str]:
-    """A note for each output whose match says nothing."""
-    notes = []
-    for output in _ordinary_outputs(cases, report):
-        first = cases[0].expected[output]
-        arrays = [array for case in cases if (array := case.expected[output]).size]
-        uniform = all((array == arrays[0].flat[0]).all() for array in arrays)
-        if uniform or all(np.array_equal(case.expected[output], first) for case in cases):
-            kind = "constant" if arrays else "empty"
-            notes.append(f"{output} was {kind} on every input, so its check proves nothing; pass real `samples`")
-    return notes
