@@ -30,6 +30,7 @@ from .passes.nms import lower_nms
 from .passes.quantized import is_quantized, lower_quantization
 from .precision.widen import widen
 from .prepared import Prepared, check_graph
+from .proposal_rounds import fit_proposal_rounds
 from .report import Report
 from .request import Request
 from .targets import Target
@@ -88,6 +89,11 @@ def _checked(
 ) -> Prepared:
     model, examples = request.model, request.examples
     graph, space, outputs = captured.trace.model, captured.space, captured.trace.outputs
+    if report.detector:  # its cases come first, as they say how its NMS is written
+        with report.timed("ONNX check"):
+            cases = detector_cases(model, examples, captured)
+            if "max_proposal_rounds" not in vars(model):
+                fit_proposal_rounds(graph, cases, report)
     with report.timed("lower"):
         own = "fp16" if widen(graph) else "fp32"
         if is_quantized(graph):
@@ -98,9 +104,7 @@ def _checked(
         name_interface(graph, space, outputs)
     request.require_calibration(carries_its_own=is_quantized(graph))
     with report.timed("ONNX check"):
-        if report.detector:
-            cases = detector_cases(model, examples, captured)
-        else:
+        if not report.detector:
             cases = reference_cases(swapped, examples, captured, report.nms)
         request.number_samples(cases)
         require_detections(cases, report)

@@ -77,13 +77,18 @@ def _fenced(op: Builder, rows: Sequence[ir.Value], k: int) -> list[ir.Value]:
     return [op("Slice", table, *(op.constant([n]) for n in (row, row + 1, 1))) for row in range(len(rows))]
 
 
+def placeholders(model: ir.Model) -> list[ir.Node]:
+    """A detector's calls of `suppress`, in order."""
+    return [node for node in model.graph if (node.domain, node.op_type) == (DOMAIN, "Suppress")]
+
+
 def write_placeholders(model: ir.Model) -> None:
     """Writes out the `suppress` operator of the detectors.
 
     On TensorRT 8.5 the overlaps take ten times as long when fused with the decoding, and the last round five times
     when the one before it is kept in half.
     """
-    for node in [node for node in model.graph if (node.domain, node.op_type) == (DOMAIN, "Suppress")]:
+    for node in placeholders(model):
         boxes, classes, valid = (edit.operand(node, index) for index in range(3))
         k = valid.shape and valid.shape[1]
         assert isinstance(k, int)
