@@ -6,6 +6,7 @@ from detectors import assert_same_results, picture, tiny
 from torch2trtkit.modules.detection.detectors import Detector
 
 from torch2trtkit import ExportError, export_onnx, load_onnx, proposal_rounds
+from torch2trtkit.files import Files
 from torch2trtkit.modules import swap_modules
 from torch2trtkit.verify.vectors import load_cases
 
@@ -23,8 +24,7 @@ def export(model, path):
 
 
 def needed(path):
-    (vectors,) = path.parent.glob("*.npz")
-    return proposal_rounds.rounds_needed(load_cases(vectors), 0.3)
+    return proposal_rounds.rounds_needed(load_cases(Files(path, has_engine=False).vectors), 0.3)
 
 
 def test_the_count_is_the_fewest_that_pass_and_a_limit_of_the_user_is_kept(model, onnx_path):
