@@ -136,3 +136,20 @@ def test_a_lost_connection(fate, ssh, bare, far, builder, engine_path, tmp_path_
 def test_commands_that_cannot_work(flags, python, message, ssh, builder):
     with pytest.raises(ExportError, match=message):
         client.probe(builder.package, replace(QUIET, python=[ssh[0], *flags, *ssh[1:], python]))
+
+
+def test_a_command_that_refuses_to_make_a_terminal(builder):
+    """As `docker run -it` does, before any Python starts."""
+    command = ["sh", "-c", "echo the input device is not a TTY >&2; exit 1"]
+    with pytest.raises(ExportError, match=r"(?s)is not a TTY.*-i, and not -t"):
+        client.probe(builder.package, replace(QUIET, python=command))
+
+
+def test_no_room_on_the_other_side(bare, far, engine_path):
+    export_engine(mlp(), X, engine_path, build=QUIET)
+    before = snapshot(engine_path.parent)
+    command = ["env", f"TMPDIR={far}", "sh", "-c", 'ulimit -f 1; exec "$@"', "sh", bare]
+    with pytest.raises(ExportError, match=r"(?s)could not write to its temporary folder.*File too large.*TMPDIR"):
+        export_engine(mlp(), X, engine_path, build=replace(QUIET, python=command))
+    assert snapshot(engine_path.parent) == before
+    until(lambda: not processes_in(far) and not list(far.iterdir()))

@@ -13,6 +13,7 @@ import threading
 import time
 from typing import Any, NoReturn
 
+from ..errors import ExportError, summarize
 from . import wire
 
 _JANITOR = "import shutil, sys; sys.stdin.buffer.read(); shutil.rmtree(sys.argv[1], True)"
@@ -35,10 +36,17 @@ class Link:
     def request(self) -> dict[str, Any]:
         """Waits for it, and for its files."""
         message = self._requests.get()
-        if isinstance(message, OSError):
-            raise message
-        self._wanted = message["wanted"]
-        return {key: self._resolved(value) for key, value in message["request"].items()}
+        try:
+            if isinstance(message, OSError):
+                raise message
+            self._wanted = message["wanted"]
+            return {key: self._resolved(value) for key, value in message["request"].items()}
+        except OSError as error:
+            raise ExportError(
+                "the Python that has TensorRT could not write to its temporary folder.",
+                summarize(error),
+                remedy="Free space there, or set TMPDIR in that command. A read-only container needs --tmpfs /tmp.",
+            ) from None
 
     def write(self, line: str) -> None:
         """Takes TensorRT's log, which so outlasts a crash."""

@@ -180,7 +180,8 @@ def _ending(status: int | None, tail: list[str], name: str, *, started: bool) ->
         return Unreachable(
             f"could not start a Python with {name}: it ended with exit status {status}.",
             *tail,
-            remedy="The command must end in a Python, 3.8 or later, and pass standard input on: docker needs -i.",
+            remedy="The command must work by itself, end in a Python of 3.8 or later, and pass standard input on "
+            "with no terminal: docker needs -i, and not -t.",
         )
     carrier_killed = (status or 0) < 0 and "python" not in os.path.basename(shlex.split(name)[0])
     if (carrier_killed or status in (_SSH_FAILED, None)) and not any(map(_is_fatal, tail)):
