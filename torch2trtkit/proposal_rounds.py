@@ -16,8 +16,8 @@ from .report import Report
 from .verify.judge import BOX, CLASS, IMAGE, SCORE, SLACK, THRESHOLD
 from .verify.vectors import PYTORCH, Case
 
-_HEADROOM = 2
-"""Other images have other chains, and so have these once a reduced precision makes their scores tie."""
+_HEADROOM = 4
+"""A rare image has chains several times as long as most, and so may these once a reduced precision makes scores tie."""
 _MOST = 160
 """Every round costs time on every image, so more than this is for the user to ask for."""
 

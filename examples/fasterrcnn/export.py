@@ -45,8 +45,9 @@ def export(trained: Trained, folder: Folder, path: Path, precision: str = "fp16"
             return attempt()
         except VerificationError as error:
             chain = _LONG_CHAIN.search(str(error))
-            if chain is None or (rounds := 2 * int(chain[1])) > _MOST_ROUNDS:
+            if chain is None or int(chain[1]) >= _MOST_ROUNDS:
                 raise
+            rounds = min(2 * int(chain[1]), _MOST_ROUNDS)
             print(f"NMS needs more than {chain[1]} rounds; exporting again with model.{chain[2]} = {rounds}")
             setattr(trained.model, chain[2], rounds)
 

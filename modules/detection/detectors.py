@@ -34,7 +34,7 @@ class Detector(Part):
     # The limits of an export. PyTorch has none.
     max_candidates = 3840
     max_rounds = 32
-    max_proposal_rounds = 40
+    max_proposal_rounds = 96
 
     @property
     def keys(self) -> tuple[str, ...]:
