@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
@@ -10,7 +11,7 @@ import pytest
 import torch
 from helpers import QUIET, assert_matches, mlp, snapshot
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_onnx
+from torch2trtkit import ExportError, export_engine, export_onnx, load_onnx, staging
 from torch2trtkit.files import Files
 from torch2trtkit.manifest import Manifest
 from torch2trtkit.staging import recover, staged
@@ -122,6 +123,26 @@ def test_exports_to_one_path_do_not_mix(tmp_path):
         for _ in range(15):
             list(pool.map(lambda text: write(files, text, roles), "abcd"))
             assert len(snapshot(tmp_path)) == 4 and len(set(snapshot(tmp_path).values())) == 1
+
+
+@pytest.mark.parametrize("meanwhile", ["removed", "half removed", "killed while replacing"])
+def test_a_scratch_folder_that_changes_just_as_it_is_visited(meanwhile, tmp_path, monkeypatch):
+    """Trying its lock makes that file, and the folder, anew."""
+    other, real = tmp_path / ".torch2trtkit-scratch-other", staging.FileLock
+    for part in ("marker", "previous"):
+        (other / part).mkdir(parents=True)
+    (other / "marker" / other.name).touch()
+
+    def lock(path, **options):
+        if path.parent == other and meanwhile == "killed while replacing":
+            (other / "marker").rename(Files(tmp_path / "other [1].engine", has_engine=True).marker)
+        elif path.parent == other:
+            shutil.rmtree(other if meanwhile == "removed" else other / "marker")
+        return real(path, **options)
+
+    monkeypatch.setattr(staging, "FileLock", lock)
+    write(Files(tmp_path / "model.engine", has_engine=True), "new", ("main", "manifest"))
+    assert other.exists() == (other / "previous").exists() == (meanwhile == "killed while replacing")
 
 
 @pytest.mark.parametrize("failing_move", range(4))

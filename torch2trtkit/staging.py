@@ -53,10 +53,10 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     """Also removes those that killed processes have left in `parent`."""
     for marker in parent.glob(f"{_PREFIX}*/marker"):
         with suppress(OSError, NotImplementedError):
-            with FileLock(marker.with_name("lock"), timeout=0):
-                abandoned = marker.exists()
+            with FileLock(marker.with_name("lock"), timeout=0):  # which makes anew a folder that was just removed
+                abandoned = not _awaits_recovery(marker.parent)
             if abandoned:
-                shutil.rmtree(marker.parent)
+                shutil.rmtree(marker.parent, ignore_errors=True)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
     lock, marked = FileLock(folder / "lock"), False
     try:
@@ -71,6 +71,12 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
         lock.release()
         if not needed:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _awaits_recovery(folder: Path) -> bool:
+    """Whether its marker is out beside an export's files."""
+    any_marker = Files(Path("*"), has_engine=False).marker.name
+    return any(os.path.exists(marker / folder.name) for marker in folder.parent.glob(any_marker))
 
 
 def recover(final: Files) -> None:
