@@ -57,12 +57,14 @@ def test_files_that_are_not_weights(tmp_path):
         models.load_start(models.build(models.SMALL, 3), models.SMALL, str(path))
 
 
-@pytest.mark.parametrize(("needed", "expected"), [(40, [40]), (41, [40, 80]), (999, [40, 80, 160]), (97, [96, 160])])
-def test_the_export_gets_the_rounds_that_the_weights_need(needed, expected, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("first", "needed", "expected"), [(40, 40, [40]), (40, 41, [40, 80]), (40, 999, [40, 80, 160]), (96, 97, [96, 160])]
+)
+def test_the_export_gets_the_rounds_that_the_weights_need(first, needed, expected, tmp_path, monkeypatch):
     tried = []
 
     def export_onnx(model, *_, **__):
-        tried.append(getattr(model, "max_proposal_rounds", expected[0]))
+        tried.append(getattr(model, "max_proposal_rounds", first))
         if tried[-1] < needed:
             raise VerificationError(DetectorSpec([], 0.5, 0.7, 2048, 16, tried[-1]).limit_hit([4]))
 
