@@ -12,12 +12,20 @@ from .errors import ExportError
 PathLike = str | os.PathLike[str]
 
 
+def user_path(path: PathLike) -> Path:
+    """Returns a path that the user gave, with a leading `~` expanded."""
+    return Path(os.path.expanduser(path))
+
+
 @dataclass(frozen=True)
 class Files:
     """Companions extend the whole name of the main file, so they collide with no other export's, nor the user's."""
 
     main: Path
     has_engine: bool
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "main", user_path(self.main))
 
     @property
     def engine(self) -> Path | None:

@@ -26,6 +26,7 @@ _OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _CALLER = _OWN_FOLDER + "signature.py"
 _INSTALLED = os.path.isdir(_OWN_FOLDER + "modules")
 _MODULES_FOLDER = os.path.join(_OWN_FOLDER if _INSTALLED else os.path.dirname(os.path.dirname(__file__)), "modules", "")
+_quoted: dict[str, set[str]] = {}
 
 
 class Frame(NamedTuple):
@@ -35,7 +36,14 @@ class Frame(NamedTuple):
 
     def __str__(self) -> str:
         code = linecache.getline(self.file, self.line).strip()
-        return f"{os.path.basename(self.file)}:{self.line} in {self.function}" + (f":  {code}" if code else "")
+        place = f"{os.path.basename(self.file)}:{self.line}"
+        _quoted.setdefault(place.rpartition(" ")[2], set()).add(code)
+        return f"{place} in {self.function}" + (f":  {code}" if code else "")
+
+
+def quoted_code(place: str) -> list[str]:
+    """Returns the lines of code that this process has quoted for a place such as "net.py:41"."""
+    return [code for word, lines in [*_quoted.items()] if place.endswith(word) for code in [*lines] if code]
 
 
 @cache

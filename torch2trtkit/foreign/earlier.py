@@ -27,6 +27,8 @@ def earlier_export(path: Path) -> tuple[Files, Manifest] | None:
     if (export := export_of(path)) is None:
         return None
     files, manifest = export
+    if manifest.report.precision not in TOLERANCES:
+        raise ExportError(f"{files.manifest} has the precision {manifest.report.precision!r}.", remedy="Export again.")
     checked = "vectors" in manifest.files  # a file with a plugin has none
     try:
         manifest.check(files, "onnx", "weights", *(["vectors"] if checked else []))

@@ -10,10 +10,11 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from ..errors import ExportError, summarize
 from ..file_kinds import AGAIN, checkpoint_kind, head_of
+from ..files import user_path
 from ..plan_header import read_header
 
 _LARGEST_FILE = 2**31 - 1
@@ -35,7 +36,8 @@ class OnnxFile:
 
 
 def read_onnx(path: Path) -> OnnxFile:
-    """External data is mapped, and not read."""
+    """Loads an ONNX file, or says what is wrong with it. External data is mapped, and not read."""
+    path = user_path(path)
     head = head_of(path, "an ONNX file")
     if kind := checkpoint_kind(head):
         raise ExportError(f"{path} is {kind}, not an ONNX file.", remedy="Export its model with `torch2trtkit export`.")
@@ -56,9 +58,11 @@ def read_onnx(path: Path) -> OnnxFile:
             f"{path} has sparse weights, which TensorRT cannot read.", remedy="Export it with dense ones."
         )
     try:
+        _require_text(path, proto)
         model = ir.from_proto(proto)
         model.graph.sort()
         _require_connected(path, model)
+        _require_typed_attributes(path, model)
         return OnnxFile(path, model, {path, *_load_tensors(path, model)})
     except ExportError:
         raise
@@ -72,11 +76,39 @@ def graphs(model: ir.Model) -> Iterator[ir.Graph]:
         yield from graph.subgraphs()
 
 
+def _require_text(path: Path, message: Message) -> None:
+    """protobuf hands over a string that is not UTF-8 as bytes. Comments may be in any encoding, and are dropped."""
+    if isinstance(message, onnx.TensorProto):  # listing its fields would copy the weights
+        names = ("name", "doc_string", "external_data", "metadata_props")
+        fields = [(message.DESCRIPTOR.fields_by_name[name], getattr(message, name)) for name in names]
+    else:
+        fields = message.ListFields()
+    for field, value in fields:
+        if field.type not in (field.TYPE_MESSAGE, field.TYPE_STRING):
+            continue
+        for item in [value] if isinstance(value, Message | str | bytes) else list(value):
+            if field.name == "metadata_props" and bytes in (type(item.key), type(item.value)):
+                value.remove(item)
+            elif isinstance(item, Message):
+                _require_text(path, item)
+            elif isinstance(item, bytes) and field.name == "doc_string":
+                message.ClearField(field.name)
+            elif isinstance(item, bytes):
+                raise ExportError(f"{path} is damaged: the {field.name} {item[:80]!r} is not UTF-8.", remedy=AGAIN)
+
+
 def _require_connected(path: Path, model: ir.Model) -> None:
     for graph in graphs(model):
         for value in (*graph.outputs, *(value for node in graph for value in node.inputs)):
             if value is not None and not (value.producer() or value.is_graph_input() or value.is_initializer()):
                 raise ExportError(f"{path} is damaged: it uses {value.name!r}, which nothing in it makes.")
+
+
+def _require_typed_attributes(path: Path, model: ir.Model) -> None:
+    for node in (node for graph in graphs(model) for node in graph):
+        for name, attribute in node.attributes.items():
+            if attribute.type == ir.AttributeType.UNDEFINED and not attribute.is_ref():
+                raise ExportError(f"{path} is damaged: {name!r} of a {node.op_type} node has no type.", remedy=AGAIN)
 
 
 def _load_tensors(path: Path, model: ir.Model) -> set[Path]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import ExportError
+from ..redact import redacted
 
 FORMAT = 4
 """Format 1 has no `candidates`, format 2 none of a detector, and format 3 no reference but PyTorch."""
@@ -55,7 +56,7 @@ def save_cases(path: Path, cases: list[Case]) -> None:
         {
             "name": case.name,
             "profile": case.profile,
-            "clue": case.clue,
+            "clue": redacted(case.clue),
             "inputs": store(case.inputs),
             "candidates": store(case.candidates),
             "outputs": {runner: store(case.outputs[runner]) for runner in (case.reference, ONNX_RUNTIME)},
