@@ -27,9 +27,13 @@ class StandIn:
         shutil.copy(job["onnx"], job["engine"])
         return {"notes": [], "cannot_run": None}
 
-    def run(self, engine, built, cases, options):
+    def run(self, engine, built, cases, options, carried=None):
         session, gain = Session(engine, (), (), rounded=True), 1 + self._fault(graph_of(engine))
-        return [{name: array * gain for name, array in session.run(inputs).items()} for _, inputs in cases]
+        runs, state = [], {}
+        for _, inputs in cases:
+            runs.append({name: array * gain for name, array in session.run(state | inputs).items()})
+            state = {name: runs[-1][output] for output, name in (carried or {}).items()}
+        return runs
 
     def time(self, engine, built, inputs, capturable, options, **_):
         graph = graph_of(engine)

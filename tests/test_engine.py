@@ -3,6 +3,7 @@
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 
 import pytest
 import torch
@@ -140,6 +141,39 @@ def test_a_failed_capture_falls_back_to_plain_launches(exported, monkeypatch):
     for _ in range(8):
         check(engine, model, images())
     assert graphs(engine) == 0
+
+
+def test_calls_work_after_a_capture_that_tensorrt_failed_in(exported, monkeypatch):
+    model, path = exported
+    real, logged = cuda.Graph, []
+
+    def spoiled(stream, enqueue):
+        def record():
+            with suppress(cuda.CudaError):
+                stream.synchronize()
+            try:
+                enqueue()
+            except ExportError as error:
+                logged.extend(error.evidence)
+                raise
+
+        return real(stream, record)
+
+    monkeypatch.setattr(cuda, "Graph", spoiled)
+    engine = load_engine(path)
+    for _ in range(8):
+        check(engine, model, images())
+    x = images()
+    torch.testing.assert_close(engine.bind(x)(), model(x), rtol=1e-2, atol=1e-2)
+    assert logged and graphs(engine) == 0
+
+
+def test_an_error_in_the_log_does_not_outlast_its_call(exported):
+    model, path = exported
+    engine = load_engine(path, max_graphs=0)
+    check(engine, model, images())
+    engine._launcher._plan.library.log.errors.append("left by a failed capture, or by another engine")
+    check(engine, model, images())
 
 
 def test_wrong_inputs_name_what_the_engine_takes(exported):

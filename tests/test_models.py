@@ -1,6 +1,9 @@
 """Models in any state export, and are left in it."""
 
+import logging
 import random
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ import torch
 from helpers import BATCH, QUIET, Net, assert_matches, convnet, line_of, mlp
 from torch import nn
 
-from torch2trtkit import ExportError, VerificationError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
 
 
 def test_train_mode_exports_as_eval_and_is_left_as_found(onnx_path):
@@ -47,7 +50,37 @@ def test_a_model_whose_eval_merges_weights_gets_them_back(onnx_path):
     assert_matches(load_onnx(onnx_path), model.eval(), x)
 
 
-def test_state_kept_between_calls_is_caught_and_restored(onnx_path):
+class Trainable(nn.Sequential):
+    def train(self, data="coco.yaml", epochs=100):
+        raise AssertionError("a training run would start")
+
+
+class Delegating(nn.Sequential):
+    def train(self, *args, **kwargs):
+        return self.trainer.train(*args, **kwargs)
+
+
+@pytest.mark.parametrize("kind", [Trainable, Delegating])
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_method_train_that_trains_is_not_called(kind, inside, onnx_path):
+    model, x = kind(linear := nn.Linear(6, 3), nn.Dropout(0.5)), torch.randn(2, 6)
+    model = nn.Sequential(model) if inside else model
+    export_onnx(model, x, onnx_path)
+    assert all(module.training and "train" not in vars(module) for module in model.modules())
+    assert_matches(load_onnx(onnx_path), linear, x)
+
+
+def test_exports_in_threads_take_turns(tmp_path):
+    models = [nn.Sequential(*(nn.Linear(4, 4) for _ in range(1 + 3 * n))) for n in range(3)]
+    x, stderr, forward = torch.randn(1, 4), sys.stderr, nn.LSTM.forward.__code__
+    with ThreadPoolExecutor(3) as pool:
+        exports = list(pool.map(lambda n: export_onnx(models[n], x, tmp_path / f"{n}.onnx", target="10"), range(3)))
+    assert sys.stderr is stderr and nn.LSTM.forward.__code__ is forward and not logging.root.manager.disable
+    for model, export in zip(models, exports):
+        assert_matches(load_onnx(export.onnx_path), model, x)
+
+
+def test_the_state_of_the_model_is_restored(onnx_path):
     def forward(m, x):
         m.calls += 1
         m.last = x
@@ -55,9 +88,10 @@ def test_state_kept_between_calls_is_caught_and_restored(onnx_path):
 
     model = Net(forward)
     model.register_buffer("calls", torch.zeros(()))
-    with pytest.raises(VerificationError):
-        export_onnx(model, torch.randn(2, 3), onnx_path)
+    export_onnx(model, torch.randn(2, 3), onnx_path)
     assert model.calls == 0 and not hasattr(model, "last")
+    loaded = load_onnx(onnx_path)
+    assert [loaded(torch.ones(2, 3))[0, 0] for _ in range(3)] == [1, 2, 3]
 
 
 def compiled_in_place(model):

@@ -89,3 +89,24 @@ def test_nothing_is_replaced(served, onnx_path, tmp_path):
     export_onnx(mlp(), X, onnx_path, dynamic_axes=BATCH)
     assert main([*command, "--version=3"]) == 2
     assert snapshot(model) == before and set(before) == {"1", "2", "config.pbtxt"}
+
+
+def test_state_is_kept_by_the_server(served, engine_path, tmp_path):
+    def forward(m, x):
+        return x * m.gain.mul_(0.5) + m.total.add_(x.sum(0))
+
+    model = Net(forward, gain=torch.full((1,), 3.0), total=torch.zeros(6))
+    export_engine(model, X, engine_path, dynamic_axes=BATCH, build=QUIET)
+    config = served(engine_path)
+    assert [tensor.name for tensor in (*config.input, *config.output)] == ["x", "output"]
+    assert config.max_batch_size == 0 and not config.HasField("dynamic_batching")
+    gain, total = config.sequence_batching.state
+    assert (total.input_name, total.output_name, total.dims) == ("state.total", "state.total.next", [6])
+    stored = tmp_path / "models/model/initial_state" / gain.initial_state[0].data_file
+    assert total.initial_state[0].zero_data and stored.read_bytes() == model.gain.numpy().tobytes()
+
+
+def test_state_with_no_axes_is_refused_by_name(onnx_path, tmp_path, capsys):
+    export_onnx(Net(lambda m, x: x * m.step.add_(1), step=torch.zeros(())), X, onnx_path)
+    assert main(["triton", str(onnx_path), str(tmp_path / "models")]) != 0
+    assert "state.step has no axes" in capsys.readouterr().err

@@ -21,9 +21,11 @@ from .prepare import prepare
 from .request import Request
 from .result import Export
 from .staging import staged
+from .turns import one_at_a_time
 from .variant import Variant
 
 
+@one_at_a_time()
 def export_engine(
     model: nn.Module,
     args: Any,
@@ -69,6 +71,7 @@ def export_engine(
     return Export.of(files, manifest)
 
 
+@one_at_a_time()
 def export_onnx(
     model: nn.Module,
     args: Any,

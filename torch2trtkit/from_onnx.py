@@ -19,8 +19,10 @@ from .foreign.unchecked import build_unchecked, plugin_node
 from .precision.options import Metric
 from .result import Export
 from .staging import staged
+from .turns import one_at_a_time
 
 
+@one_at_a_time()
 def build_engine(
     onnx_path: PathLike,
     path: PathLike,

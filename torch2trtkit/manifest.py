@@ -21,9 +21,10 @@ from .plan_header import is_whole_plan
 from .redact import redacted
 from .report import Report
 from .shapes import ShapeSpace, TensorSpec
+from .state import StateSpec
 
-FORMAT = 5
-"""Each format adds fields to the report, which have defaults. docs/files.md lists them."""
+FORMAT = 6
+"""Each format adds fields, which have defaults. docs/files.md lists them."""
 Status = Literal["verified", "built", "onnx"]
 _REQUIRED_SINCE = {"checks": 1, "nms": 2, "detector": 3}
 """Keys of the report whose defaults would change what a loaded export does, and the first format that has each."""
@@ -55,6 +56,8 @@ class Manifest:
     """Whether the engine's runs can be captured in a CUDA graph."""
     files: dict[str, Checksum] = field(default_factory=dict)
     written_by: str = __version__
+    state: tuple[StateSpec, ...] = ()
+    """The inputs that the model changes."""
 
     def seal(self, files: Files) -> None:
         """Records the size and checksum of each file, and writes the manifest."""
@@ -96,6 +99,8 @@ class Manifest:
             problem = next(contradictions(manifest), "")
             if missing := [key for key, n in _REQUIRED_SINCE.items() if n <= version and key not in data["report"]]:
                 problem = f"report.{missing[0]}: Field required"
+            if version >= 6 and "state" not in data:
+                problem = "state: Field required"
             if unknown := manifest.files.keys() - Files(files.main, has_engine=True).by_role().keys():
                 problem = f"`files` lists {sorted(unknown)}"
         except ValidationError as error:

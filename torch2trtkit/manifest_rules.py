@@ -67,6 +67,7 @@ def contradictions(manifest: Manifest) -> Iterator[str]:
     yield from _of_tensors([*manifest.space.inputs, *manifest.outputs])
     yield from _of_space(manifest.space)
     yield from _of_call(manifest)
+    yield from _of_state(manifest)
     yield from _of_detections(manifest)
     built = manifest.built_with
     report = manifest.report
@@ -137,7 +138,8 @@ def _of_call(manifest: Manifest) -> Iterator[str]:
             yield f"a {part.kind} has the keys {part.keys}"
 
     given = sorted(part.name for part in arguments if isinstance(part, _TensorLayout | _NumberLayout))
-    inputs = sorted(spec.name for spec in manifest.space.inputs)
+    kept = [spec.input for spec in manifest.state if spec.kind == "attribute"]
+    inputs = sorted(spec.name for spec in manifest.space.inputs if spec.name not in kept)
     if given != inputs:
         yield f"the arguments hold {given}, but the inputs are {inputs}"
     outputs = {spec.name: spec for spec in manifest.outputs}
@@ -146,6 +148,18 @@ def _of_call(manifest: Manifest) -> Iterator[str]:
             yield f"the result holds {part.name}, but the outputs are {list(outputs)}"
         if isinstance(part, _NumberLayout) and outputs[part.name].shape:
             yield f"{part.name} is a number in the result, but has axes"
+
+
+def _of_state(manifest: Manifest) -> Iterator[str]:
+    inputs = {spec.name: spec for spec in manifest.space.inputs}
+    outputs = {spec.name: spec for spec in manifest.outputs}
+    for spec in manifest.state:
+        if spec.input not in inputs or spec.output not in outputs:
+            yield f"the state {spec.input} and its next value {spec.output} are not an input and an output"
+        old, new = inputs[spec.input], outputs[spec.output]
+        fits = old.dtype == new.dtype and len(old.shape) == len(new.shape)
+        if (spec.kind != "replaced" and not fits) or (spec.kind == "attribute" and old.shape != new.shape):
+            yield f"{spec.output} cannot be the next value of {spec.input}"
 
 
 def _parts(layout: _Layout) -> Iterator[_Layout]:

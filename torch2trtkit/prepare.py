@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 
 from . import source, targets
 from .capture import capture
@@ -17,10 +16,12 @@ from .capture.detector import (
     naming_detectors,
 )
 from .capture.fake_quantize import fake_quantize_replacements
+from .capture.stateful import StatefulSignature, keep_state_exact
 from .capture.strides import stride_notes
 from .capture.swapped import Swapped
 from .capture.ties import tie_notes
 from .capture.trace import Captured
+from .carry import carrying, first_probes, require_no_state, state_of, unprobed
 from .errors import ExportError, VerificationError, summarize
 from .files import Files
 from .manifest import Manifest
@@ -47,18 +48,18 @@ def prepare(request: Request, target: Target, files: Files) -> Prepared:
     opset, reason = target.choose_opset(request.opset)
     report = Report(str(target), request.precision, opset, targets.ir_version(opset), reason)
     report.metric = str(request.metric) if request.metric else None
-    model, examples = request.model, request.examples
+    model = request.model
     is_detector = is_stock_detector(model)
     made = fake_quantize_replacements(model) | (detector_replacements(model) if is_detector else {})
     swapped = Swapped(model, target, made)
-
-    with report.timed("capture"), swapped.applied() as root, _as_export_error():
+    with report.timed("capture"), _as_export_error():
         if is_detector:
-            report.detector = describe_detector(root)
-            choices = [capture_detector(root, examples, request.space, target, opset)]
+            require_no_state(request)
+            with swapped.applied() as root:
+                report.detector = describe_detector(root)
+                choices = [capture_detector(root, request.examples, request.space, target, opset)]
         else:
-            with naming_detectors(model):
-                choices = capture(root, examples, request.space, target, opset, request.unstated)
+            request, choices = _capture_with_state(request, swapped, target, opset, files)
     try:
         return _checked(request, target, swapped, choices[0], files, copy.deepcopy(report))
     except VerificationError:  # the one to report, as this graph is the example's own
@@ -66,6 +67,25 @@ def prepare(request: Request, target: Target, files: Files) -> Prepared:
             with suppress(VerificationError):
                 return _checked(request, target, swapped, captured, files, copy.deepcopy(report))
         raise
+
+
+def _capture_with_state(
+    request: Request, swapped: Swapped, target: Target, opset: int, files: Files
+) -> tuple[Request, list[Captured]]:
+    """Captures the model, and again if a side of a branch on a size has state that the example's side lacks."""
+    probed = first_probes(request)
+    state = state_of(request, probed)
+    while True:
+        extended = carrying(request, state, files)
+        with swapped.applied() as root, naming_detectors(request.model):
+            choices = capture(root, extended.examples, extended.space, target, opset, request.unstated)
+        sides = [shapes for choice in choices for shapes in choice.trace.traced_at]
+        if not (new := unprobed(request, probed, sides)):
+            return extended, choices
+        probed += new
+        if (more := state_of(request, probed)) == state:
+            return extended, choices
+        state = more
 
 
 @contextmanager
@@ -102,6 +122,8 @@ def _checked(
         report.nms, outputs = lower_nms(graph, target, space.inputs, outputs)
         lower(graph, target, report.opset, captured.trace.problems)
         name_interface(graph, space, outputs)
+        state = examples.signature.specs if isinstance(examples.signature, StatefulSignature) else ()
+        keep_state_exact(graph.graph, state)
     request.require_calibration(carries_its_own=is_quantized(graph))
     with report.timed("ONNX check"):
         if not report.detector:
@@ -119,6 +141,8 @@ def _checked(
         *target.narrowed((*space.inputs, *outputs)),
         *unproven_outputs(cases, report),
     ]
-    manifest = Manifest("onnx", space, outputs, asdict(examples.signature), captured.trace.result, report)
+    manifest = Manifest(
+        "onnx", space, outputs, examples.signature.to_json(), captured.trace.result, report, state=state
+    )
     scorer = Scorer.of(request.metric, len(examples.inputs), manifest) if request.metric else None
     return Prepared(request, target, graph, manifest, cases, own, ranges, scorer)

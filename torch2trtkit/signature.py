@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import torch
@@ -47,6 +47,10 @@ class Signature:
             signature.arguments[name] = nesting.describe(value, name, taken)
         return signature
 
+    def to_json(self) -> dict[str, Any]:
+        """The fields that the manifest stores."""
+        return {field.name: getattr(self, field.name) for field in fields(Signature)}
+
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name."""
         bound = dict(zip(self.positional, args))
@@ -76,7 +80,32 @@ class Signature:
 
     def call(self, model: Callable[..., Any], tensors: Mapping[str, torch.Tensor]) -> Any:
         """Calls `model` the way the example did, with other tensors."""
-        kwargs = {name: nesting.restore(layout, tensors) for name, layout in self.arguments.items()}
+        return self.run(model, tensors)[0]
+
+    def run(
+        self, model: Callable[..., Any], tensors: Mapping[str, torch.Tensor]
+    ) -> tuple[Any, dict[str, torch.Tensor]]:
+        """As `call`, and also returns the new values of the model's state, by the names of their outputs."""
+        return self.apply(model, self.arguments_with(tensors)), {}
+
+    def arguments_with(self, tensors: Mapping[str, torch.Tensor]) -> dict[str, Any]:
+        """The example's arguments by name, holding other tensors."""
+        return {name: nesting.restore(layout, tensors) for name, layout in self.arguments.items()}
+
+    def keys_of(self, tensor: str) -> tuple[Any, ...]:
+        """The name of the argument that holds an input tensor, and the keys that lead to it there."""
+        pending: list[tuple[tuple[Any, ...], nesting.Layout]] = [((n,), part) for n, part in self.arguments.items()]
+        for keys, layout in pending:
+            if layout["kind"] == "tensor" and layout["name"] == tensor:
+                return keys
+            items = layout.get("items", ())
+            by_key = zip(layout["keys"], items) if layout["kind"] in ("mapping", "dataclass") else enumerate(items)
+            pending += [((*keys, key), item) for key, item in by_key]
+        raise ExportError(f"the export has no input {tensor!r}.", remedy="Export again.")
+
+    def apply(self, model: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+        """Calls `model` with arguments by name, passing by position those that the example did."""
+        kwargs = dict(arguments)
         args = [kwargs.pop(name) for name in self.positional[: self.by_position]]
         if self.rest is not None:
             args.extend(kwargs.pop(self.rest, ()))

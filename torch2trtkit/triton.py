@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,10 @@ from .foreign.read import read_onnx
 from .manifest import Manifest, find_export
 from .shapes import TensorSpec
 from .staging import scratch_folder
+from .state import StateSpec
 from .verify.vectors import Case, load_cases
 
-_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP32", "int8": "INT32", "int16": "INT32"}
+_HELD_AS = {"float64": "float32", "int8": "int32", "int16": "int32"}
 
 
 def write_repository(path: Path, repository: Path, name: str | None, version: int, delay: int) -> dict[str, Any]:
@@ -32,9 +33,10 @@ def write_repository(path: Path, repository: Path, name: str | None, version: in
         raise ExportError("--version must be 1 or more, and --max-queue-delay 0 or more.")
     _require_servable(files, manifest)
     cases = load_cases(files.vectors) if "vectors" in manifest.files else []
-    limit, why_not = batch_limit(files, manifest, cases)
+    carried = [spec for spec in manifest.state if spec.kind == "attribute"]
+    limit, why_not = (0, "the model has state") if carried else batch_limit(files, manifest, cases)
     config = _config(name, manifest, _outputs(files, manifest, cases), limit, delay)
-    _write(files, repository / name, version, config)
+    _write(files, repository / name, version, {"config.pbtxt": config.encode(), **_initial_files(manifest)})
     notes = [f"requests are not batched, as {why_not}"] if why_not else []
     return {
         "model": str(repository / name),
@@ -78,7 +80,8 @@ def _quoted(text: str) -> str:
 
 def _config(name: str, manifest: Manifest, outputs: Sequence[TensorSpec], limit: int, delay: int) -> str:
     built = manifest.built_with
-    types = _TYPES if built is None or targets.find(built.target).int64 else {**_TYPES, "int64": "INT32"}
+    state = _state(manifest)
+    hidden = {name for spec, _ in state for name in (spec.input, spec.output)}
     platform = "tensorrt_plan" if built else "onnxruntime_onnx"
     lines = [f"name: {_quoted(name)}", f'platform: "{platform}"', f"max_batch_size: {limit}"]
     for role, specs in (("input", manifest.space.inputs), ("output", outputs)):
@@ -87,10 +90,11 @@ def _config(name: str, manifest: Manifest, outputs: Sequence[TensorSpec], limit:
                 raise ExportError(
                     f"{spec.name} has no axes, and Triton takes no scalars.", remedy="Give it one of size 1."
                 )
+            if spec.name in hidden:
+                continue
             sizes = [size if isinstance(size, int) else -1 for size in spec.shape[bool(limit) :]]
             dims = f"dims: {sizes}" if sizes else "dims: [1] reshape { shape: [] }"
-            dtype = types.get(spec.dtype, spec.dtype.upper())
-            lines.append(f"{role} {{ name: {_quoted(spec.name)} data_type: TYPE_{dtype} {dims} }}")
+            lines.append(f"{role} {{ name: {_quoted(spec.name)} data_type: {_type(manifest, spec)} {dims} }}")
     if built:  # with no list, Triton uses only the first profile
         numbers = ", ".join(f'"{number}"' for number in range(len(manifest.space.profiles)))
         lines.append(
@@ -98,7 +102,42 @@ def _config(name: str, manifest: Manifest, outputs: Sequence[TensorSpec], limit:
         )
     if limit > 1:
         lines.append(f"dynamic_batching {{ max_queue_delay_microseconds: {delay} }}")
+    if state:
+        lines += ["sequence_batching {", "  direct { }", *_state_lines(manifest), "}"]
     return "\n".join(lines) + "\n"
+
+
+def _held_as(manifest: Manifest, spec: TensorSpec) -> str:
+    """The dtype in which the engine or the ONNX file has a tensor."""
+    built = manifest.built_with
+    narrowed = spec.dtype == "int64" and built is not None and not targets.find(built.target).int64
+    return "int32" if narrowed else _HELD_AS.get(spec.dtype, spec.dtype)
+
+
+def _type(manifest: Manifest, spec: TensorSpec) -> str:
+    return f"TYPE_{_held_as(manifest, spec).upper().replace('FLOAT', 'FP')}"
+
+
+def _state(manifest: Manifest) -> list[tuple[StateSpec, TensorSpec]]:
+    """The tensors that the server keeps for each sequence of requests."""
+    inputs = {spec.name: spec for spec in manifest.space.inputs}
+    return [(spec, inputs[spec.input]) for spec in manifest.state if spec.kind == "attribute"]
+
+
+def _state_lines(manifest: Manifest) -> Iterator[str]:
+    for number, (spec, tensor) in enumerate(_state(manifest)):
+        form = f"data_type: {_type(manifest, tensor)} dims: {list(tensor.shape)}"
+        data = "zero_data: true" if spec.initial is None else f'data_file: "state{number}"'
+        names = f"input_name: {_quoted(spec.input)} output_name: {_quoted(spec.output)}"
+        yield f'  state {{ {names} {form} initial_state {{ name: "at export" {form} {data} }} }}'
+
+
+def _initial_files(manifest: Manifest) -> dict[str, bytes]:
+    return {
+        f"initial_state/state{number}": spec.initial_value(tensor).astype(_held_as(manifest, tensor)).tobytes()
+        for number, (spec, tensor) in enumerate(_state(manifest))
+        if spec.initial is not None
+    }
 
 
 def _notes(manifest: Manifest) -> list[str]:
@@ -114,18 +153,27 @@ def _notes(manifest: Manifest) -> list[str]:
         for axis, stride in space.multiples.items()
         if stride > 1
     ]
+    if _state(manifest):
+        notes.append("the server keeps the model's state for each sequence, so a client must send a sequence ID")
+    notes += [
+        f"the model changes its argument {spec.input}, whose new value a client gets as the output {spec.output}"
+        for spec in manifest.state
+        if spec.kind != "attribute"
+    ]
     if report.detector or any(spec.limit for spec in report.nms):
         notes.append("detections are padded, and a client must itself read the outputs that say if NMS hit a limit")
     return notes
 
 
-def _write(files: Files, model: Path, version: int, config: str) -> None:
-    stored, final = model / "config.pbtxt", model / str(version)
+def _write(files: Files, model: Path, version: int, shared: Mapping[str, bytes]) -> None:
+    """`shared` holds the files that all versions of the model have in common."""
+    final = model / str(version)
     try:
         if final.exists():
             raise ExportError(f"{final} exists.", remedy="Give another --version or --name, or delete it.")
-        if stored.exists() and stored.read_bytes() != config.encode():
-            raise ExportError(f"{stored} exists, and differs.", remedy="Give another --name, or delete that file.")
+        for name, content in shared.items():
+            if (stored := model / name).exists() and stored.read_bytes() != content:
+                raise ExportError(f"{stored} exists, and differs.", remedy="Give another --name, or delete that file.")
         model.parent.mkdir(parents=True, exist_ok=True)
         with scratch_folder(model.parent) as scratch:  # a server that polls sees the whole or nothing
             (new := scratch / "model" / final.name).mkdir(parents=True)
@@ -137,11 +185,15 @@ def _write(files: Files, model: Path, version: int, config: str) -> None:
                 shutil.copyfile(files.weights, new / "model.onnx" / files.weights.name)
             else:
                 shutil.copyfile(files.onnx, new / "model.onnx")
-            new.with_name(stored.name).write_bytes(config.encode())
+            for name, content in shared.items():
+                (new.parent / name).parent.mkdir(exist_ok=True)
+                (new.parent / name).write_bytes(content)
             if not model.exists():
                 os.rename(new.parent, model)
             else:
-                os.replace(new.with_name(stored.name), stored)
+                for name in shared:
+                    (model / name).parent.mkdir(exist_ok=True)
+                    os.replace(new.parent / name, model / name)
                 os.rename(new, final)
     except OSError as error:
         raise ExportError(

@@ -117,11 +117,15 @@ def _timing_cache(builder: Environment, options: BuildOptions) -> str | None:
 
 
 def run(
-    engine: Path, built: Environment, cases: Sequence[Inputs], options: BuildOptions
+    engine: Path,
+    built: Environment,
+    cases: Sequence[Inputs],
+    options: BuildOptions,
+    carried: Mapping[str, str] | None = None,
 ) -> list[dict[str, np.ndarray]]:
-    """The engine's outputs for each case."""
+    """The engine's outputs for each case. An input that a case lacks is the last output that `carried` maps to it."""
     with _engine_request("run", engine, built, cases) as request:
-        outputs = ask(request, options)["outputs"]
+        outputs = ask({**request, "carried": carried or {}}, options)["outputs"]
         runs = []
         for file in request["results"]:
             with np.load(file.path) as archive:
@@ -155,11 +159,10 @@ def time(
 
 @contextmanager
 def _engine_request(task: str, engine: Path, built: Environment, cases: Sequence[Inputs]) -> Iterator[dict[str, Any]]:
-    names = list(cases[0][1]) if cases else []
     with tempfile.TemporaryDirectory(prefix="torch2trtkit-") as folder:
         stored = [File(Path(folder, f"in{number}.npz")) for number in range(len(cases))]
         for file, (_, inputs) in zip(stored, cases):
-            np.savez(file.path, *(inputs[name] for name in names))
+            np.savez(file.path, *inputs.values())
         yield {
             "task": task,
             "package": built.package,
@@ -167,6 +170,6 @@ def _engine_request(task: str, engine: Path, built: Environment, cases: Sequence
             "engine": File(engine),
             "cases": stored,
             "results": [File(Path(folder, f"out{n}.npz"), read=False, written=True) for n in range(len(cases))],
-            "inputs": names,
+            "inputs": [list(inputs) for _, inputs in cases],
             "profiles": [profile for profile, _ in cases],
         }

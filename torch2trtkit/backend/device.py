@@ -22,17 +22,19 @@ def open_plan(request: Mapping[str, Any]) -> Plan:
 
 def stored_inputs(request: Mapping[str, Any], number: int) -> dict[str, np.ndarray]:
     with np.load(request["cases"][number]) as archive:
-        return {name: archive[f"arr_{index}"] for index, name in enumerate(request["inputs"])}
+        return {name: archive[f"arr_{index}"] for index, name in enumerate(request["inputs"][number])}
 
 
 def run(request: Mapping[str, Any]) -> dict[str, Any]:
     """Runs the request's stored inputs, and stores the outputs."""
     plan = open_plan(request)
     runner = Runner(plan)
+    state: dict[str, np.ndarray] = {}
     for number, profile in enumerate(request["profiles"]):
-        runner.load(profile, stored_inputs(request, number))
+        runner.load(profile, {**state, **stored_inputs(request, number)})
         runner.enqueue()
         outputs = runner.outputs()
+        state = {name: outputs[output] for output, name in request["carried"].items()}
         np.savez(request["results"][number], *(outputs[name] for name in plan.outputs))
     return {"outputs": plan.outputs}
 

@@ -102,6 +102,7 @@ class Context:
 
     def bind(self, buffers: Mapping[str, Any]) -> None:
         """Points inputs and outputs at objects with `data_ptr()`."""
+        self._log.clear()
         for name in (*self._plan.inputs, *self._plan.outputs):
             if name in buffers:
                 # An empty tensor has no address, but TensorRT wants one.
@@ -120,7 +121,9 @@ class Context:
 
     def _require(self, succeeded: bool, action: str) -> None:
         if not succeeded or self._log.errors:  # some failures are only logged
-            raise ExportError(f"TensorRT could not {action}.", *self._log.errors)
+            error = ExportError(f"TensorRT could not {action}.", *self._log.errors)
+            self._log.clear()
+            raise error
 
 
 def _output_allocator(trt: Any, allocate: Allocate) -> Any:

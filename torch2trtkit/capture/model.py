@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import copy
+import inspect
 import random
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from ..errors import ExportError
+from . import attributes
 
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
@@ -52,9 +53,10 @@ def borrowed(model: nn.Module, *, on_cpu: bool = False) -> Iterator[nn.Module]:
     deep-copied: many cannot be, and closures inside a copy would still point at the original.
     """
     with ExitStack() as stack:
-        for context in (random_state(), eval_mode(model), _scratch_state(model, on_cpu), _full_precision()):
+        for context in (random_state(), eval_mode(model), _full_precision()):
             stack.enter_context(context)
         with torch.inference_mode(False), torch.no_grad():
+            _use_scratch_tensors(model, on_cpu)
             yield model
 
 
@@ -72,53 +74,69 @@ def random_state() -> Iterator[None]:
 
 @contextmanager
 def eval_mode(model: nn.Module) -> Iterator[None]:
-    """A graph shares the model's weights, which some models change in eval(), so this lasts until it is saved."""
-    modes = {module: module.training for module in model.modules()}
-    try:
-        if any(modes.values()):
-            model.eval()
+    """Puts the model in eval mode, and afterwards restores all its attributes.
+
+    A graph shares the model's weights, which some models change in eval(), so this lasts until the graph is saved.
+    """
+    with attributes.restored(model):
+        if any(module.training for module in model.modules()):
+            _switch_to_eval(model)
         yield
-    finally:
-        # Through train(), since an override may have more to undo. Parents come first, as they set their children.
-        for module, training in modes.items():
-            if module.training != training:
-                module.train(training)
 
 
-@contextmanager
-def _scratch_state(model: nn.Module, on_cpu: bool) -> Iterator[None]:
-    """Gives each module a copy of its attributes to change. Parameters are shared unless they must move."""
-    stand_ins: dict[int, torch.Tensor] = {}
+def _switch_to_eval(model: nn.Module) -> None:
+    """Calls an override of train() only if it is a switch of modes, as one that merges a LoRA's weights is.
 
-    def stand_in(value: Any, depth: int) -> Any:
-        if type(value) in (list, dict, OrderedDict) and depth:
-            value = copy.copy(value)
-            for key in range(len(value)) if isinstance(value, list) else value:
-                value[key] = stand_in(value[key], depth - 1)
-        elif isinstance(value, torch.Tensor):
-            device = torch.device("cpu") if on_cpu else value.device
-            if isinstance(value, nn.Parameter) and value.device == device:
-                return value
-            if id(value) not in stand_ins:
-                moved = value.detach().to(device, copy=True)
-                stand_ins[id(value)] = nn.Parameter(moved, False) if isinstance(value, nn.Parameter) else moved
-            return stand_ins[id(value)]
-        return value
+    Other libraries give that name to the method that starts a training run.
+    """
+    overriding = [module for module in model.modules() if _overrides(module, "train")]
+    switches = [module for module in overriding if _is_mode_switch(module.train)]
+    own_eval = _overrides(model, "eval") and _is_mode_switch(model.eval)
+    # What an override does to the weights is not undone by calling it again, but by handing it copies.
+    changed = {id(tensor) for module in switches + [model] * own_eval for tensor in _weights(module)}
+    attributes.replace_tensors(model, lambda tensor: attributes.duplicate(tensor) if id(tensor) in changed else tensor)
+    for module in overriding:
+        if module not in switches:
+            vars(module)["train"] = partial(nn.Module.train, module)
+    if own_eval:
+        model.eval()
+    else:
+        model.train(False)
 
-    paths = {module: path for path, module in model.named_modules()}
-    saved = {module: dict(module.__dict__) for module in paths}
-    try:
-        for module, attributes in saved.items():
-            module.__dict__.update({name: stand_in(value, 2) for name, value in attributes.items()})
-            module.__dict__.pop("_compiled_call_impl", None)  # left by Module.compile()
-            for name, child in attributes["_modules"].items():
-                if child is not None:
-                    module._modules[name] = unwrap(child, paths[child])
-        yield
-    finally:
-        for module, attributes in saved.items():
-            module.__dict__.clear()
-            module.__dict__.update(attributes)
+
+def _weights(module: nn.Module) -> list[torch.Tensor]:
+    return [*module.parameters(), *module.buffers()]
+
+
+def _overrides(module: nn.Module, method: str) -> bool:
+    return getattr(getattr(module, method), "__func__", None) is not getattr(nn.Module, method)
+
+
+def _is_mode_switch(method: Any) -> bool:
+    """Whether it takes at most a flag, and passes that on or stores it."""
+    code = getattr(inspect.unwrap(method), "__code__", None)
+    if code is None or not {"train", "eval", "training"} & set(code.co_names):
+        return False
+    parameters = list(inspect.signature(method).parameters.values())
+    if method.__name__ == "eval":
+        return not parameters
+    return len(parameters) == 1 and (parameters[0].name == "mode" or parameters[0].default is True)
+
+
+def _use_scratch_tensors(model: nn.Module, on_cpu: bool) -> None:
+    """Gives the model copies of its tensors to change. Parameters are shared unless they must move."""
+
+    def stand_in(tensor: torch.Tensor) -> torch.Tensor:
+        device = torch.device("cpu") if on_cpu and not tensor.is_meta else tensor.device
+        shared = isinstance(tensor, nn.Parameter) and tensor.device == device
+        return tensor if shared else attributes.duplicate(tensor, device)
+
+    attributes.replace_tensors(model, stand_in)
+    for path, module in list(model.named_modules()):
+        vars(module).pop("_compiled_call_impl", None)  # left by Module.compile()
+        for name, child in list(module._modules.items()):
+            if child is not None:
+                module._modules[name] = unwrap(child, f"{path}.{name}" if path else name)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import io
 import logging
 import operator
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
@@ -23,7 +23,7 @@ from .. import nesting, source
 from ..errors import ExportError, summarize
 from ..rewrites.bounds import Bounds
 from ..rewrites.rules import Context
-from ..shapes import ShapeSpace, TensorSpec
+from ..shapes import Shapes, ShapeSpace, TensorSpec
 from ..signature import Signature
 from ..targets import Target
 from .baked import Doubt
@@ -47,6 +47,8 @@ class Trace:
     problems: list[str]
     """The lines that could not be translated, each with the reason."""
     notes: list[str]
+    traced_at: Sequence[Shapes] = ()
+    """The shapes of every trace of the model, those for the other sides of its branches too."""
 
 
 @dataclass(frozen=True)
@@ -78,11 +80,11 @@ class _Flat(nn.Module):
                 torch._check(inputs[name].shape[index] == inputs[other].shape[other_index])
         if self.result is None and is_fake(tensors[0]):
             with NodeLines(GuardLines.attach(tensors[0], self.on_forced)):
-                value = self.signature.call(self.model, inputs)
+                value, state = self.signature.run(self.model, inputs)
         else:  # a strict trace, in which Dynamo keeps whole stacks, or the run before it
-            value = self.signature.call(self.model, inputs)
-        result = self.result or nesting.describe(value, "output", set(self.names), root=True)
-        outputs = nesting.flatten(result, value, "output", {})
+            value, state = self.signature.run(self.model, inputs)
+        result = self.result or nesting.describe(value, "output", {*self.names, *state}, root=True)
+        outputs = nesting.flatten(result, value, "output", {}) | state
         if self.result is None:
             self.learn(result=result, dtypes={name: _output_dtype(name, tensor) for name, tensor in outputs.items()})
         return tuple(outputs.values())
@@ -102,9 +104,11 @@ class Tracer:
         self._model, self._signature, self._space, self._target, self._opset = model, signature, space, target, opset
         self._learned: dict[str, Any] = {}
         self._checks = Checks()
+        self._traced_at: list[Shapes] = []
         self.python_sizes = PythonSizes()
 
     def trace(self, inputs: Tensors, *, strict: bool) -> Trace:
+        self._traced_at.append({name: tuple(tensor.shape) for name, tensor in inputs.items()})
         if not strict:
             self._learned.clear()
         elif not self._learned:
@@ -124,7 +128,7 @@ class Tracer:
         )
         guards = read_guards(program, [node for node in rounding_nodes(decomposed) if node not in exact], self._space)
         notes = [*self._checks.notes, *context.notes]
-        return Trace(model, self._learned["result"], outputs, guards, context.problems, notes)
+        return Trace(model, self._learned["result"], outputs, guards, context.problems, notes, self._traced_at)
 
     def _flat(self) -> _Flat:
         return _Flat(self._model, self._signature, self._space, self._learned, self.python_sizes.suspect)

@@ -95,7 +95,7 @@ class Trial:
     def _run(self, session: onnx_file.Session, cases: Sequence[Case], done: Sequence[Case] = ()) -> list[Check]:
         for case in (case for case in cases if not any(case is other for other in done)):
             try:
-                case.outputs[ONNX_RUNTIME] = session.run(case.inputs)
+                case.outputs[ONNX_RUNTIME] = case.run(session.run)
             except Exception:  # a NaN can become an index. `record` reports it if it lasts
                 return [Check(self._pair, str(case), "", 0, None)]
         report = replace(self._report, checks=[])

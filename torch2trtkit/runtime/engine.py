@@ -87,7 +87,7 @@ def load_engine(
 
 class EngineModule(ExportedModule):
     def __init__(self, manifest: Manifest, launcher: Launcher, on_limit: OnLimit) -> None:
-        super().__init__(manifest, on_limit)
+        super().__init__(manifest, on_limit, launcher.device)
         self._launcher = launcher
 
     def _run(self, inputs: Tensors) -> Tensors:
@@ -96,6 +96,9 @@ class EngineModule(ExportedModule):
     def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
         run = self._on_its_gpu(self._launcher.bind, inputs, self._profile(inputs), self._dtypes)
         return partial(self._on_its_gpu, run)
+
+    def _after_the_last_run(self, action: Callable[[], None]) -> None:
+        self._on_its_gpu(self._launcher.in_order, action)
 
     def _on_its_gpu(self, function: Callable[..., Result], *args: Any) -> Result:
         if torch.cuda.current_device() != self._launcher.device.index:

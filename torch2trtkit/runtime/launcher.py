@@ -119,6 +119,12 @@ class Launcher:
         lane.keep(run, context, graph, inputs, read, written, outputs)
         return run
 
+    def in_order(self, action: Callable[[], None]) -> None:
+        """Does `action` on the current stream, after the last run and before the next."""
+        with self._lane.lock:
+            self._lane.enter()
+            action()
+
     def _launch(self, key: object, profile: int, inputs: Tensors) -> Tensors:
         if key != self._plain_key:
             self._plain_key = None

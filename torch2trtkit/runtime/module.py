@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, get_args
 
 import torch
@@ -14,6 +14,7 @@ from .. import nesting
 from ..errors import ExportError
 from ..manifest import Manifest
 from ..signature import Signature
+from .state import State
 
 Tensors = dict[str, torch.Tensor]
 OnLimit = Literal["raise", "warn", "ignore"]
@@ -22,7 +23,7 @@ OnLimit = Literal["raise", "warn", "ignore"]
 class ExportedModule(nn.Module, ABC):
     """Called like the model, and returns the same structure: on the CPU if every input is there, else on the GPU."""
 
-    def __init__(self, manifest: Manifest, on_limit: OnLimit) -> None:
+    def __init__(self, manifest: Manifest, on_limit: OnLimit, device: torch.device) -> None:
         super().__init__()
         if on_limit not in get_args(OnLimit):
             raise ExportError(f"`on_limit` is {on_limit!r}, but must be one of {get_args(OnLimit)}.")
@@ -30,11 +31,20 @@ class ExportedModule(nn.Module, ABC):
         self._limits = {spec.limit: spec for spec in manifest.report.nms if spec.limit and on_limit != "ignore"}
         self._signature, self._result, self._space = Signature(**manifest.signature), manifest.result, manifest.space
         self._dtypes = {spec.name: getattr(torch, spec.dtype) for spec in (*manifest.space.inputs, *manifest.outputs)}
+        self._state = State(manifest, self._signature, device) if manifest.state else None
         self.eval()
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        inputs = self._inputs(args, kwargs)
-        outputs = self._run(inputs)
+        arguments = self._signature.bind(args, kwargs)
+        inputs = self._inputs(arguments)
+        if (state := self._state) is None:
+            outputs = self._run(inputs)
+        else:
+            state.check(inputs)
+            with state.lock:
+                outputs = self._run(inputs | state.tensors)
+                state.write_back(inputs, outputs, arguments)
+            outputs = {name: tensor for name, tensor in outputs.items() if name not in state.outputs}
         if all(tensor.is_cpu for tensor in inputs.values()):
             outputs = {name: tensor.cpu() for name, tensor in outputs.items()}
         return self._finish(outputs, depth=6)
@@ -44,11 +54,34 @@ class ExportedModule(nn.Module, ABC):
 
         Each call overwrites the tensors that the one before it returned.
         """
-        run = self._bind(self._inputs(args, kwargs))
-        return lambda: self._finish(run(), depth=4)
+        inputs = self._inputs(self._signature.bind(args, kwargs))
+        if (state := self._state) is None:
+            run = self._bind(inputs)
+            return lambda: self._finish(run(), depth=4)
+        state.check(inputs, bound=True)
+        with state.lock:
+            run = self._bind(inputs | state.tensors)
 
-    def _inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensors:
-        inputs = self._signature.flatten(self._signature.bind(args, kwargs))
+        def step() -> Any:
+            with state.lock:
+                outputs = run()
+                state.write_back(inputs, outputs, {})
+            return self._finish(outputs, depth=4)
+
+        return step
+
+    def reset_state(self) -> None:
+        """Restores the tensors that the model carries between calls to their values at export."""
+        if self._state is not None:
+            with self._state.lock:
+                self._after_the_last_run(self._state.reset)
+
+    def _after_the_last_run(self, action: Callable[[], None]) -> None:
+        """Does `action` in order with the runs before and after it."""
+        action()
+
+    def _inputs(self, arguments: Mapping[str, Any]) -> Tensors:
+        inputs = self._signature.flatten(arguments)
         for name, tensor in inputs.items():
             if tensor.dtype != self._dtypes[name]:
                 raise ExportError(

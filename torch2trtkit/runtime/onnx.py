@@ -25,7 +25,7 @@ def load_onnx(path: PathLike, *, on_limit: OnLimit = "raise") -> nn.Module:
 
 class OnnxModule(ExportedModule):
     def __init__(self, path: Path, manifest: Manifest, on_limit: OnLimit) -> None:
-        super().__init__(manifest, on_limit)
+        super().__init__(manifest, on_limit, torch.device("cpu"))
         try:
             rounded = manifest.report.precision not in ("fp32", "fp16")  # ONNX Runtime lacks kernels for the others
             self._session = Session(path, manifest.outputs, manifest.report.nms, rounded=rounded)

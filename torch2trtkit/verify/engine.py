@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from numbers import Real
 from pathlib import Path
 
@@ -46,8 +47,11 @@ def run_engine(files: Files, manifest: Manifest, cases: Sequence[Case], options:
     assert manifest.built_with is not None
     report = manifest.report
     with report.timed("engine check"):
-        runs = client.run(files.main, manifest.built_with, [(case.profile, case.inputs) for case in cases], options)
-        for case, arrays in zip(cases, runs, strict=True):
+        calls = [(case.profile, inputs) for case in cases for inputs in case.calls]
+        carried = {output: name for case in cases for output, name in case.carried.items()}
+        runs = client.run(files.main, manifest.built_with, calls, options, carried)
+        for case, end in zip(cases, accumulate(len(case.calls) for case in cases)):
+            arrays = runs[end - 1]
             case.outputs[ENGINE] = {spec.name: arrays[spec.name].astype(spec.dtype) for spec in manifest.outputs}
         report.checks = [check for check in report.checks if ENGINE not in check.pair]
         for reference in (cases[0].reference, ONNX_RUNTIME):

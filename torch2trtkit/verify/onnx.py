@@ -50,7 +50,7 @@ def run_onnx(
 ) -> None:
     for case in cases:
         try:
-            case.outputs[runner] = session.run(case.inputs)
+            case.outputs[runner] = case.run(session.run)
         except Exception as error:
             baked = "" if case is cases[0] else case.clue
             raise _refusal(

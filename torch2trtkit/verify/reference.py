@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -14,12 +15,14 @@ from .. import nesting, source
 from ..capture import Captured
 from ..capture.examples import Examples, Tensors
 from ..capture.model import borrowed
+from ..capture.stateful import StatefulSignature
 from ..capture.swapped import Swapped
 from ..errors import ExportError, summarize
 from ..nms import NmsSpec
 from .inputs import InputMaker
 from .plan import Point, plan
 from .recorder import NmsRecorder
+from .steps import sequence_case
 from .vectors import PYTORCH, Arrays, Case
 
 
@@ -27,16 +30,29 @@ def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nm
     """The reference is the model without replacements, but for what only a call of NMS inside one of them can give."""
     model, space = swapped.original, captured.space
     maker = InputMaker(examples.inputs, space)
+    stateful = examples.signature if isinstance(examples.signature, StatefulSignature) else None
+    devices = {name: stateful.device if stateful else tensor.device for name, tensor in examples.inputs[0].items()}
+    cases: list[Case] = []
     points = plan(space, examples.shapes, captured.doubts)
 
     def placed(case: Case) -> Tensors:
-        return {name: torch.tensor(case.inputs[name], device=like.device) for name, like in examples.inputs[0].items()}
+        return {name: torch.tensor(array, device=devices[name]) for name, array in case.inputs.items()}
 
     def run(point: Point, inputs: Tensors) -> Case:
+        """With state, that which the case before has left: the state at export is often all zeros."""
+        if stateful is None:
+            return run_on(point, inputs)
+        with suppress(ExportError):
+            if cases:
+                left = {name: torch.from_numpy(cases[-1].expected[out]) for out, name in stateful.carried.items()}
+                return run_on(point, inputs | left)
+        return run_on(point, inputs | stateful.initial)
+
+    def run_on(point: Point, inputs: Tensors) -> Case:
         case = Case(point.name, point.profile, _arrays(inputs), clue=_clue(point, points[0], captured))
         try:
             with NmsRecorder(nms) if nms else nullcontext() as recorder:
-                value = examples.signature.call(model, placed(case))
+                value, state = examples.signature.run(model, placed(case))
         except Exception as error:
             raise ExportError(
                 f"the model fails in PyTorch on {case}.",
@@ -47,7 +63,7 @@ def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nm
                 "or state a stride with Axis(..., multiple_of=n).",
             ) from error
         try:
-            case.outputs[PYTORCH] = _arrays(nesting.flatten(captured.trace.result, value, "output", {}))
+            case.outputs[PYTORCH] = _arrays(nesting.flatten(captured.trace.result, value, "output", {}) | state)
         except ExportError as error:
             raise ExportError(f"the model's result changes its form on {case}.", str(error), case.clue) from None
         if recorder is not None and recorder.complete:
@@ -62,8 +78,13 @@ def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nm
                 return run(point, maker.filled(space.shapes(point.sizes), number))
             raise
 
-    cases = []
-    with borrowed(model), ordered_ties():
+    def step(number: int) -> Tensors:
+        return (
+            maker.varied(examples.shapes[0], number) if varies and number else maker.resized(examples.shapes[0], number)
+        )
+
+    varies = True
+    with borrowed(model, on_cpu=bool(stateful and stateful.on_cpu)), ordered_ties():
         for number, point in enumerate(points):
             if point.example is not None:
                 cases.append(run(point, examples.inputs[point.example]))
@@ -76,6 +97,10 @@ def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nm
             # The values may have had a structure that varying them broke.
             valid = case is not None and not any(np.isnan(array).any() for array in case.outputs[PYTORCH].values())
             cases.append(case if case and valid else run_unvaried(point, number))
+            varies &= valid
+    if stateful and stateful.carried:
+        with ordered_ties():
+            cases.append(sequence_case(model, stateful, step, partial(run_on, points[0])))
     for case in cases:
         if nms and not case.candidates:
             with swapped.applied() as root, NmsRecorder(nms) as recorder:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,8 +12,8 @@ import numpy as np
 from ..errors import ExportError
 from ..redact import redacted
 
-FORMAT = 4
-"""Format 1 has no `candidates`, format 2 none of a detector, and format 3 no reference but PyTorch."""
+FORMAT = 5
+"""Format 1 has no `candidates`, 2 none of a detector, 3 no reference but PyTorch, and 4 no `earlier` calls."""
 PYTORCH, ONNX_RUNTIME, ENGINE = "PyTorch", "ONNX Runtime", "engine"
 SOURCE = "the source file"
 """ONNX Runtime on the file that `build_engine` was given."""
@@ -30,6 +31,24 @@ class Case:
     """What sets this case apart from the example, to show if only it fails."""
     candidates: Arrays = field(default_factory=dict)
     """What PyTorch gave to each call of NMS, or chose from at each stage of a detector. See docs/files.md."""
+    earlier: list[Arrays] = field(default_factory=list)
+    """The inputs of the calls that lead up to this one. Only the first has state, while `inputs` has PyTorch's."""
+    carried: dict[str, str] = field(default_factory=dict)
+    """For each output that is state for the next of those calls, its input."""
+
+    @property
+    def calls(self) -> list[Arrays]:
+        """The inputs of each call. From the second on they lack the state, which is each runner's own."""
+        state = self.carried.values() if self.earlier else ()
+        return [*self.earlier, {name: array for name, array in self.inputs.items() if name not in state}]
+
+    def run(self, call: Callable[[Arrays], Arrays]) -> Arrays:
+        """A runner's outputs for the last call."""
+        state: Arrays = {}
+        for inputs in self.calls:
+            outputs = call(inputs | state)
+            state = {name: outputs[output] for output, name in self.carried.items()}
+        return outputs
 
     @property
     def reference(self) -> str:
@@ -59,6 +78,8 @@ def save_cases(path: Path, cases: list[Case]) -> None:
             "clue": redacted(case.clue),
             "inputs": store(case.inputs),
             "candidates": store(case.candidates),
+            "earlier": list(map(store, case.earlier)),
+            "carried": case.carried,
             "outputs": {runner: store(case.outputs[runner]) for runner in (case.reference, ONNX_RUNTIME)},
         }
         for case in cases
@@ -85,6 +106,8 @@ def load_cases(path: Path) -> list[Case]:
                 {runner: fetch(keys) for runner, keys in entry["outputs"].items()},
                 entry["clue"],
                 fetch(entry.get("candidates", {})),
+                list(map(fetch, entry.get("earlier", ()))),
+                entry.get("carried", {}),
             )
             for entry in index["cases"]
         ]
