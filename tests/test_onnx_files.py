@@ -152,7 +152,7 @@ def test_repair(name, onnx_path, engine_path, best_status):
         ),
         (ROWS + "{ y = Mystery(x) }", BATCH, "not standard ONNX"),
         (ROWS + "{ y = Relu<slope=0.1>(x) }", BATCH, "slope"),
-        ("(float[1, 6] x) => (float[1, 6] y) { y = Softmax<axis=0>(x) }", BATCH, "differs"),
+        ("(float[1, 6] x) => (float[1, 6] y) { y = Softmax<axis=0>(x) }", BATCH, "Softmax works across the rows"),
     ],
 )
 def test_refusals(graph, axes, message, onnx_path, engine_path, monkeypatch):

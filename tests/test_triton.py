@@ -2,8 +2,10 @@
 
 import importlib.metadata
 import runpy
+from pathlib import Path
 
 import pytest
+import small_models
 import torch
 from google.protobuf import text_format
 from helpers import BATCH, QUIET, Net, mlp, snapshot
@@ -11,7 +13,9 @@ from onnx_files import dense, edit
 from stand_in import StandIn
 
 from torch2trtkit import build_engine, export_engine, export_onnx
+from torch2trtkit.batching import batch_limit
 from torch2trtkit.cli import main
+from torch2trtkit.manifest import find_export
 
 X = torch.randn(2, 6)
 
@@ -51,14 +55,51 @@ def test_batches_and_profiles(served, schema, engine_path, tmp_path):
         (lambda m, x: x * 2, {"x": {0: (2, 4, 8)}}, [[-1, 6], [-1, 6]]),
         (lambda m, x: x.T * 2, BATCH, [[-1, 6], [6, -1]]),
         (lambda m, x: x - x.mean(0), BATCH, [[-1, 6], [-1, 6]]),
+        (lambda m, x: torch.where(x.max() > 99, x / 255, x), BATCH, [[-1, 6], [-1, 6]]),
+        (lambda m, x: x + (x > 99).cumsum(0), BATCH, [[-1, 6], [-1, 6]]),
+        (lambda m, x: x * (x.shape[0] // 7 + 1), BATCH, [[-1, 6], [-1, 6]]),
+        (lambda m, x: x * (torch.arange(x.shape[0]) != 5)[:, None], BATCH, [[-1, 6], [-1, 6]]),
     ],
-    ids=["static", "no batch of one", "batch moves", "items mix"],
+    ids=["static", "no batch of one", "batch moves", "items mix", "rare maximum", "rare sum", "size", "place"],
 )
 def test_requests_that_must_not_be_joined(function, axes, dims, served, engine_path):
     export_engine(Net(function), X, engine_path, dynamic_axes=axes, build=QUIET)
     config = served(engine_path)
     assert config.max_batch_size == 0 and not config.HasField("dynamic_batching")
     assert [config.input[0].dims, config.output[0].dims] == dims
+
+
+def test_the_note_names_the_operator_and_its_line(onnx_path):
+    export_onnx(Net(lambda m, x: x.softmax(0)), X, onnx_path, dynamic_axes=BATCH)
+    limit, reason = batch_limit(*find_export(onnx_path), [])
+    assert limit == 0 and "Softmax works across the rows" in reason and "test_triton.py:" in reason
+
+
+ROWS = {"x": {0: (1, 2, 4)}}
+SEQUENCES = {"x": {0: (1, 2, 4), 1: (2, 5, 9)}}
+IMAGES = {"x": {0: (1, 2, 4), 2: (12, 16, 24), 3: (12, 16, 24)}}
+
+
+@pytest.mark.parametrize(
+    ("name", "axes", "options"),
+    [
+        ("cnn", IMAGES, {"precision": "int8", "samples": list(torch.linspace(-2, 2, 6144).view(4, 2, 3, 16, 16))}),
+        ("vit", ROWS, {"precision": "fp16"}),
+        ("bert", small_models.TOKENS, {}),
+        ("attention", SEQUENCES, {"target": "7"}),
+        ("lstm", SEQUENCES, {}),
+        ("yolo", IMAGES, {}),
+        ("yolo", ROWS, {"target": "8.6"}),
+    ],
+)
+def test_ordinary_models_are_batched(name, axes, options, onnx_path):
+    export_onnx(*getattr(small_models, name)(), onnx_path, dynamic_axes=axes, **{"target": "rtx"} | options)
+    assert batch_limit(*find_export(onnx_path), []) == (4, None)
+
+
+def test_an_export_of_an_older_format_is_judged_by_its_graph():
+    limit, reason = batch_limit(*find_export(Path(__file__).with_name("data") / "format2" / "model.onnx"), [])
+    assert limit > 1 and reason is None
 
 
 def test_one_number_for_each_item(served, schema, onnx_path):

@@ -18,9 +18,13 @@ from .ranges import Declared
 
 @dataclass(frozen=True)
 class Batch:
+    """A batch size at which alone a file works."""
+
     size: int
     axes: dict[str, int]
     """The axis of each input that has one."""
+    space: ShapeSpace
+    """The shapes at which the file is to work."""
 
     def count(self, inputs: Arrays) -> int:
         name, axis = next(iter(self.axes.items()))
@@ -78,7 +82,7 @@ def stated_batch(declared: Declared, space: ShapeSpace) -> Batch | None:
     if first is None:
         return None
     more = {name: 0 for (name, index), own in ranges.items() if not index and own == ranges[first] and name not in axes}
-    return Batch(fixed[first], axes | more)
+    return Batch(fixed[first], axes | more, space)
 
 
 def hidden_batches(graph: ir.Graph, declared: Declared, space: ShapeSpace) -> Iterator[Batch]:
@@ -93,4 +97,4 @@ def hidden_batches(graph: ir.Graph, declared: Declared, space: ShapeSpace) -> It
     targets = [constant(node.inputs[1]) for node in graph if node.op_type == "Reshape"]
     sizes = Counter(int(target[0]) for target in targets if target is not None and target.size and 0 < target[0] <= 256)
     for size in dict.fromkeys([1, *(size for size, _ in sizes.most_common(3))]) if axes else ():
-        yield Batch(size, axes)
+        yield Batch(size, axes, space)

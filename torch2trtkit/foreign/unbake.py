@@ -1,7 +1,8 @@
 """Makes a graph that has a batch size baked in work at any.
 
 It is run node by node, on one batch and on that batch three times over. Where a node's data has grown and a size or a
-constant beside it has not, that is made to follow the batch. Verification then judges the result.
+constant beside it has not, that is made to follow the batch. No such change has an effect at the file's own batch size.
+The rows of the new graph must then be shown independent, so that each gets what the file would give it.
 """
 
 from __future__ import annotations
@@ -16,20 +17,23 @@ import onnx_ir as ir
 from .. import source
 from ..errors import ExportError, summarize
 from ..passes.edit import Builder, argument, attribute, constant, operand
-from ..verify.pieces import reads
+from ..rows import RowsMayMix, independent_rows
+from ..verify.pieces import from_inputs, reads
 from ..verify.vectors import Arrays
 from .batch import Batch
 from .interface import few
 from .session import FileSession
 
 _TIMES = 3
+_JOINING = ("Concat", "GatherElements")
 _STATES = {"GRU": (5,), "LSTM": (5, 6), "RNN": (5,)}
+_REMEDY = "Build it at that size, or export it again with a dynamic batch."
 Pair = tuple[np.ndarray, np.ndarray]
 """A value at the file's batch size, and at the larger one."""
 
 
 def unbake(model: ir.Model, batch: Batch, example: Arrays) -> tuple[list[int | None], str]:
-    """Returns the axis along which each output follows the batch, and a line for the report."""
+    """Frees the batch size in place. Returns the batch axis of each output, and a line for the report."""
     graph, one = model.graph, np.arange(batch.size)
     small, large = batch.pick(example, one), batch.pick(example, np.tile(one, _TIMES))
     walk = _Walk(model, batch)
@@ -45,7 +49,14 @@ def unbake(model: ir.Model, batch: Batch, example: Arrays) -> tuple[list[int | N
         for value in used:
             if not left[value] and not value.is_graph_output():
                 walk.known.pop(value, None)
-    axes = [_grown(walk.pair(value)) for value in graph.outputs]
+    try:
+        axes = [rows.axis if rows else None for rows in independent_rows(model, batch.tie(batch.space), batch.axes)]
+    except RowsMayMix as error:
+        raise ExportError(
+            f"the file works only at a batch size of {batch.size}, as the rows of a batch may affect each other.",
+            f"{error.place}: {error.problem}",
+            remedy=_REMEDY,
+        ) from error
     where = f"in {few(list(changed))}" if changed else "in the inputs"
     return axes, f"the batch size {batch.size} was baked {where}; the file is the reference {batch.size} at a time"
 
@@ -56,7 +67,9 @@ def _grown(pair: Pair) -> int | None:
 
 class _Walk:
     def __init__(self, model: ir.Model, batch: Batch) -> None:
-        self._model, self._batch = model, batch
+        self._model = model
+        self._batch = batch
+        self._from_inputs = from_inputs(model.graph)
         self.known: dict[ir.Value, Pair] = {}
 
     def pair(self, value: ir.Value) -> Pair:
@@ -79,7 +92,7 @@ class _Walk:
             raise ExportError(
                 f"the file works only at a batch size of {self._batch.size}, and that could not be repaired.",
                 f"{source.of_node(node)}: {summarize(error)}",
-                remedy="Build it at that size, or export it again with a dynamic batch.",
+                remedy=_REMEDY,
             ) from error
         self.known.update(zip([value for value in node.outputs if value.name], zip(small, large)))
         return mended
@@ -89,10 +102,14 @@ class _Walk:
         return FileSession.of_node(node, arrays, self._model).run(arrays)
 
     def _mend(self, node: ir.Node, result: np.ndarray) -> bool:
-        if node.op_type == "Concat" or node.op_type in _STATES:
+        if node.op_type in _JOINING or node.op_type in _STATES:
             return self._tile(node)
         if not node.inputs or node.inputs[0] is None or (axis := _grown(data := self.pair(operand(node)))) is None:
             return False
+        if node.op_type == "Gather":
+            return (
+                self._batch.size == 1 and axis == attribute(node, "axis", 0) % data[0].ndim and self._point(node, axis)
+            )
         if node.op_type == "Reshape":
             return self._scale(node, 1, _axis_after(data, axis, result.shape, self._batch.size), axis)
         if node.op_type == "Expand" and self._batch.size > 1 and len(self.pair(operand(node, 1))[0]) == data[0].ndim:
@@ -112,7 +129,7 @@ class _Walk:
             new = op.constant(np.where(at, 0 if (place, small[place]) == (axis, had) else -1, small))
             self.known[new] = (constant(new),) * 2  # type: ignore[assignment]
         else:
-            items = op("Mul", self._items(op), op.constant(np.where(at, small[place], 0)))
+            items = op("Mul", self._items(op), op("Mul", sizes, op.constant(at)))
             scaled = op("Div", items, op.constant(self._batch.size))
             new = op("Add", op("Mul", sizes, op.constant(~at)), scaled)
             self.known[new] = small, np.where(at, large * _TIMES, large)
@@ -120,25 +137,51 @@ class _Walk:
         node.replace_input_with(index, new)
         return True
 
+    def _point(self, node: ir.Node, axis: int) -> bool:
+        """Makes indices into the only row of the batch point into each row's own part, as for `mask[rows, columns]`."""
+        small, large = self.pair(operand(node, 1))
+        place = _grown((small, large)) or 0
+        if small.shape[place : place + 1] != (1,) or not np.array_equal(large, np.broadcast_to(small, large.shape)):
+            return False
+        op = Builder(node)
+        along = np.where(np.arange(small.ndim) == place, -1, 1)
+        rows = op("Reshape", op("Range", op.constant(0), self._items(op), op.constant(1)), op.constant(along))
+        length = op("Div", op("Gather", op("Shape", operand(node)), op.constant(axis)), self._items(op))
+        new = op("Add", op.cast(operand(node, 1), ir.DataType.INT64), op("Mul", rows, length))
+        new.name = f"{node.name}.indices"
+        starts = np.arange(_TIMES).reshape(along) * self.pair(operand(node))[0].shape[axis]
+        self.known[new] = small.astype(np.int64), large + starts
+        node.replace_input_with(1, new)
+        return True
+
     def _tile(self, node: ir.Node) -> bool:
         """Such as a class token, or the first state of a recurrent layer."""
         places = _STATES.get(node.op_type) or range(len(node.inputs))
         pairs = {index: self.pair(operand(node, index)) for index in places if argument(node, index) is not None}
-        if node.op_type == "Concat":
+        if node.op_type in _JOINING:
             axis = next((axis for axis in map(_grown, pairs.values()) if axis is not None), None)
-            if axis is None or axis == attribute(node, "axis") % pairs[0][0].ndim:
+            if axis is None or axis == attribute(node, "axis", 0) % pairs[0][0].ndim:
                 return False
         elif (axis := _grown(self.pair(operand(node)))) is None:
             return False
         behind = {index: pair for index, pair in pairs.items() if _grown(pair) is None}
         for index, (small, large) in behind.items():
-            op, length = Builder(node), small.shape[axis]
-            count = op("Div", op("Mul", self._items(op), op.constant(length)), op.constant(self._batch.size))
-            picks = op("Mod", op("Range", op.constant(0), count, op.constant(1)), op.constant(length))
-            new = op("Gather", operand(node, index), picks, axis=axis)
-            new.name, self.known[new] = f"{node.name}.{index}", (small, np.concatenate([large] * _TIMES, axis))
+            new = self._for_each_row(Builder(node), operand(node, index), small, axis)
+            new.name = f"{node.name}.{index}"
+            self.known[new] = small, np.concatenate([large] * _TIMES, axis)
             node.replace_input_with(index, new)
         return bool(behind)
+
+    def _for_each_row(self, op: Builder, value: ir.Value, array: np.ndarray, axis: int) -> ir.Value:
+        """Repeats the first row's part of `value`, which is `array` at the file's batch size, for the whole batch."""
+        first, *others = np.split(array, self._batch.size, axis)
+        if others:
+            if value in self._from_inputs or not all(np.array_equal(first, other) for other in others):
+                raise ValueError(f"{value.name} may differ from one row of the batch to the next")
+            value = op("Slice", value, *(op.constant([number]) for number in (0, first.shape[axis], axis)))
+        at = np.arange(array.ndim) == axis
+        counts = op("Add", op("Mul", self._items(op), op.constant(at)), op.constant(~at))
+        return op("Expand" if first.shape[axis] == 1 else "Tile", value, counts)
 
     def _items(self, op: Builder) -> ir.Value:
         name, axis = next(iter(self._batch.axes.items()))
