@@ -53,7 +53,7 @@ def swapped_outputs(graph):
 def baked_batch(graph):
     node = graph.outputs[1].producer()
     op = edit.Builder(node)
-    node.replace_input_with(0, op("Slice", node.inputs[0], op.constant([0]), op.constant([2])))
+    node.replace_input_with(0, op("Slice", node.inputs[0], op.constant([0]), op.constant([2]), op.constant([0])))
 
 
 def baked_reshape(graph):

@@ -30,6 +30,7 @@ from .report import Report
 from .targets import Target
 from .verify.halving import Halving
 from .verify.vectors import Arrays, Case
+from .wide_integers import inputs_read_as_numbers
 
 _READS_BACK = {"If", "Loop", "NonMaxSuppression", "NonZero"}
 """Operators that make the host wait for a value from the GPU, which a CUDA graph cannot do."""
@@ -109,6 +110,7 @@ def build_plan(
                 error.add(_first_unbuildable(graph, manifest, builder, options))
             raise ExportError(error.what, *error.evidence, remedy=error.remedy) from None
     manifest.status, manifest.built_with = "built", builder
+    manifest.checked_integers = tuple(inputs_read_as_numbers(graph))
     manifest.capturable = not waits_for_the_gpu(graph)
     report.notes += result["notes"]
     report.not_run, report.origin = result["cannot_run"], result["origin"]

@@ -58,6 +58,8 @@ class Manifest:
     written_by: str = __version__
     state: tuple[StateSpec, ...] = ()
     """The inputs that the model changes."""
+    checked_integers: tuple[str, ...] | None = None
+    """The int64 inputs that are more than indices or masks, and so must fit where TensorRT narrows them. None: all."""
 
     def seal(self, files: Files) -> None:
         """Records the size and checksum of each file, and writes the manifest."""

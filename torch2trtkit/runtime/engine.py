@@ -20,6 +20,7 @@ from ..errors import ExportError
 from ..files import Files, PathLike
 from ..manifest import Manifest
 from .detector import as_the_model
+from .integers import narrowed_inputs, require_int32
 from .launcher import Launcher
 from .module import ExportedModule, OnLimit, Tensors
 
@@ -89,13 +90,23 @@ class EngineModule(ExportedModule):
     def __init__(self, manifest: Manifest, launcher: Launcher, on_limit: OnLimit) -> None:
         super().__init__(manifest, on_limit, launcher.device)
         self._launcher = launcher
+        narrowed = narrowed_inputs(manifest)
+        state = self._state.tensors if self._state else {}
+        require_int32(state, [name for name in narrowed if name in state])
+        self._narrowed = [name for name in narrowed if name not in state]
 
     def _run(self, inputs: Tensors) -> Tensors:
+        require_int32(inputs, self._narrowed)
         return self._on_its_gpu(self._launcher.run, inputs, self._profile, self._dtypes)
 
     def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
         run = self._on_its_gpu(self._launcher.bind, inputs, self._profile(inputs), self._dtypes)
-        return partial(self._on_its_gpu, run)
+
+        def checked() -> Tensors:
+            require_int32(inputs, self._narrowed)
+            return self._on_its_gpu(run)
+
+        return checked
 
     def _after_the_last_run(self, action: Callable[[], None]) -> None:
         self._on_its_gpu(self._launcher.in_order, action)
