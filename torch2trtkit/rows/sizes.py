@@ -173,7 +173,10 @@ def floor_quotient(dividend: Size, divisor: Size) -> Size:
     low, high = (end if math.isinf(end) else end // divisor for end in bounds(dividend))
     if low == high:
         return int(low)
-    whole = _collect((monomial, n // divisor) for monomial, n in _terms(dividend).items())
+    # A small negative coefficient stays inside, as `-n // 4` has tighter bounds than `3 * n // 4 - n`.
+    whole = _collect(
+        (monomial, 0 if monomial and -divisor < n < 0 else n // divisor) for monomial, n in _terms(dividend).items()
+    )
     rest = dividend - whole * divisor
     if isinstance(rest, int):
         return whole
