@@ -30,7 +30,7 @@ def bert(attention="sdpa"):
 
 
 def cnn():
-    return convnet(), (torch.randn(2, 3, 16, 16),)
+    return Net(lambda m, x: m.body(nn.functional.pad(x, (1, 0, 2, 0))), body=convnet()), (torch.randn(2, 3, 16, 16),)
 
 
 def vit():

@@ -100,8 +100,11 @@ def fold(call: Call, results: list[Tensor]) -> list[Tensor] | None:
         parts = np.split(first, np.cumsum([shape[call.axis()] for shape in shapes[:-1]], dtype=int), call.axis())
     elif op == "Gather" and settled:
         parts = [first.take(arrays[1].astype(int), call.axis())]
-    elif op == "Slice" and settled and first.ndim == 1 and len(arrays) > 2:
-        parts = [first[arrays[1][0] : arrays[2][0] : arrays[-1][0] if call.get(4) else 1]]
+    elif op == "Slice" and settled and len(arrays) > 2:
+        steps = arrays[-1] if call.get(4) else [1] * len(arrays[1])
+        axes = call.axes(3, first.ndim) or range(len(steps))
+        cuts = dict(zip(axes, map(slice, arrays[1], arrays[2], steps)))
+        parts = [first[tuple(cuts.get(axis, slice(None)) for axis in range(first.ndim))]]
     elif op in _REDUCTIONS and first.size and np.prod(shapes[0]) == 1 and dtype.is_integer():
         parts = [reduce(_ELEMENTWISE[_REDUCTIONS[op]], first.flat)]
     else:
