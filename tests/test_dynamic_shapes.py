@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from helpers import BATCH, Net, Pair, assert_matches, convnet, line_of, nodes
 from torch import nn
 
-from torch2trtkit import Axis, ExportError, VerificationError, export_onnx, load_onnx
+from torch2trtkit import Axis, ExportError, export_onnx, load_onnx
 
 
 def refusal(model, args, path, **options):
@@ -86,15 +86,16 @@ def test_a_branch_that_holds_over_the_range_is_fine(onnx_path):
     assert_matches(load_onnx(onnx_path), Net(branches), torch.randn(6, 3))
 
 
-def test_a_branch_on_size_one_is_run_against_the_other_axes_extremes(onnx_path):
+def test_a_branch_on_size_one_is_traced_too(onnx_path):
     def forward(m, x):
         if x.shape[1] == 1 and x.shape[0] < 3 and x.shape[2] > 5:
             return -x
         return x * 2
 
     axes = {"x": {0: (2, 2, 2), 1: (1, 4, 8), 2: (2, 4, 8)}}
-    message = refusal(Net(forward), torch.randn(2, 4, 4), onnx_path, dynamic_axes=axes)
-    assert "axis 1 of x is 1" in message and line_of(forward, "== 1") in message
+    export_onnx(Net(forward), torch.randn(2, 4, 4), onnx_path, dynamic_axes=axes)
+    for shape in ((2, 1, 5), (2, 1, 6), (2, 2, 6)):
+        assert_matches(load_onnx(onnx_path), Net(forward), torch.randn(shape))
 
 
 def test_a_model_written_for_batch_one(onnx_path):
@@ -106,7 +107,7 @@ def test_a_model_written_for_batch_one(onnx_path):
 
 
 def test_squeeze_at_batch_one_is_caught(onnx_path):
-    with pytest.raises(VerificationError, match=r"shape \[1, 3\] instead of \[3\]"):
+    with pytest.raises(ExportError, match=r"(?s)squeeze\(\).*false at 1.*rank"):
         export_onnx(Net(lambda m, x: x.sin().squeeze()), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
 
 

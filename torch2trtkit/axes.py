@@ -106,7 +106,12 @@ def _range(axes: list[Axis], seen: list[int], multiple: int, label: str) -> Rang
     stated = _only({(axis.min, axis.opt, axis.max) for axis in axes if axis.min is not None}, label, "ranges")
     bounds = Range(*map(int, stated or (min(seen), seen[0], max(seen))))
     if not 1 <= bounds.min <= bounds.opt <= bounds.max:
-        raise ExportError(f"{label} has the range {tuple(bounds)}, but needs 1 <= min <= opt <= max.")
+        raise ExportError(
+            f"{label} has the range {tuple(bounds)}, but needs 1 <= min <= opt <= max.",
+            remedy=None
+            if bounds.min
+            else "An export takes no empty input. Start at 1, and handle 0 outside the model.",
+        )
     if any(size % multiple for size in bounds):
         raise ExportError(f"{label} must be a multiple of {multiple}, but its range is {tuple(bounds)}.")
     return bounds

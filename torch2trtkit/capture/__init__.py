@@ -13,13 +13,13 @@ from ..errors import ExportError, summarize
 from ..shapes import ShapeSpace, Sizes
 from ..targets import Target
 from ..verify.inputs import InputMaker
-from .baked import settle
-from .branches import alternatives
+from .baked import tie
+from .branches import every_side
 from .examples import Examples, Tensors
 from .model import borrowed, copies
 from .strides import stride_by_trial
 from .ties import tie_by_trial, twins
-from .trace import Captured, Trace, Tracer
+from .trace import Captured, Program, Tracer
 
 
 def capture(
@@ -58,14 +58,21 @@ def capture(
     traced = _sizes_to_trace(space, seen[0])
     tracer = Tracer(model, examples.signature, space, target, opset)
 
-    def trace_at(sizes: Sizes, strict: bool = False) -> Trace:
+    def trace_at(sizes: Sizes, strict: bool = False) -> Program:
         with borrowed(model, on_cpu=on_cpu):
             return tracer.trace(inputs_at(sizes), strict=strict)
 
-    def settled(trace: Trace) -> list[Captured]:
-        captured = Captured(trace, *settle(trace.guards, space, can_tie))
-        tied = tie_by_trial(captured.space, seen, partial(runs, within=captured.space)) if on_cpu else captured.space
-        return [Captured(trace, *settle(trace.guards, tied, can_tie)) if tied != captured.space else captured]
+    def settled(first: Program, strict: bool = False) -> list[Captured]:
+        guards = first.translated().guards
+        tied = tie(guards, space, can_tie)
+        if on_cpu:
+            tied = tie(guards, tie_by_trial(tied, seen, partial(runs, within=tied)), can_tie)
+
+        def trace_side(sizes: Sizes) -> Program:
+            return trace_at(space.locate(tied.shapes(sizes), "")[1], strict)
+
+        with borrowed(model):
+            return [every_side(first, tied, trace_side, traced, "If" not in target.missing)]
 
     def require_running() -> None:
         changed = [f"{space.describe(axis)} = {size}" for axis, size in traced.items() if size != seen[0][axis]]
@@ -81,16 +88,16 @@ def capture(
     while refusal is None or tracer.python_sizes.widen():
         first = None
         try:
-            return settled(first := trace_at(traced))
+            program = trace_at(traced)
+            first = program.translated()
+            return settled(program)
         except ExportError as failure:
             if refusal is None:
                 require_running()
             # A later trace got further, unless it raised, which may be the doing of a stand-in.
             refusal = failure if refusal is None or first else refusal
-        if first and (found := alternatives(first, space, can_tie, trace_at, traced, "If" not in target.missing)):
-            return found
     try:
-        return settled(trace_at(traced, strict=True))  # Dynamo reads the bytecode, and so follows more of Python
+        return settled(trace_at(traced, strict=True), strict=True)  # Dynamo reads the bytecode, so follows more Python
     except ExportError:
         raise refusal from refusal.__cause__
 

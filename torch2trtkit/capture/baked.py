@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 import itertools
-import math
-import random
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ..errors import ExportError
 from ..shapes import ShapeSpace, Sizes
+from .formulas import TRUE, Formula, Undecided, all_of, negation
+from .guard_log import Kind
 from .guards import Guard
+from .solver import find, is_possible
 
 CanTie = Callable[[str, str], bool]
-_GRID_LIMIT = 20_000
-"""A guard is evaluated at every combination of its axes' sizes up to this many, and at this many of them beyond."""
 
 
 @dataclass(frozen=True)
 class Doubt:
-    """A guard that fails at sizes where the graph is usually right all the same. Verification settles it."""
+    """Sizes to verify at, as a guard is false there. The graph is the same, but its operators meet an edge."""
 
     guard: Guard
     profile: int
     sizes: Sizes
-    """The smallest sizes at which it fails, for its own axes only."""
+    """For the guard's own axes only."""
+
+
+def is_baked(guard: Guard, space: ShapeSpace, within: Formula = TRUE) -> bool:
+    """Whether the graph may be wrong for lack of `guard`, at some sizes that meet `within`."""
+    if guard.kind in (Kind.LAYOUT, Kind.PROVEN):
+        return False
+    return is_possible(all_of([within, negation(guard.condition)]), space)
 
 
 def tie(guards: list[Guard], space: ShapeSpace, can_tie: CanTie) -> ShapeSpace:
+    """Ties the axes that the guards need equal."""
     for guard in guards:
         for kept, dropped in itertools.combinations(_axes(guard, space), 2):
             if {kept, dropped} <= set(space.axes) and can_tie(kept, dropped) and is_baked(guard, space):
@@ -37,69 +45,47 @@ def tie(guards: list[Guard], space: ShapeSpace, can_tie: CanTie) -> ShapeSpace:
     return space
 
 
-def settle(guards: list[Guard], space: ShapeSpace, can_tie: CanTie | None = None) -> tuple[ShapeSpace, list[Doubt]]:
-    """Ties the axes that the guards need equal, and raises for a size or a branch that is baked in.
-
-    Two kinds of failing guard are only doubts: an inequality inside one of torch's operators, which mostly picks a
-    kernel or a memory layout, and a test for size 1, which libraries use for shortcuts with the same result.
-    """
-    space, doubts = tie(guards, space, can_tie) if can_tie else space, []
+def settle(guards: list[Guard], space: ShapeSpace, within: Formula = TRUE) -> tuple[ShapeSpace, list[Doubt]]:
+    """Raises unless each guard that matters is proven for all sizes that meet `within`. The others give doubts."""
     for guard in guards:
-        if is_baked(guard, space):
-            raise _refusal(guard, space)
-        for profile in range(len(space.profiles)):
-            if sizes := next(failures(guard, space, profile), None):
-                doubts.append(Doubt(guard, profile, sizes))
-    return space, doubts
+        if is_baked(guard, space, within):
+            raise refusal(guard, space, within)
+    others = (guard for guard in guards if guard.kind in (Kind.LAYOUT, Kind.PROVEN))
+    return space, [doubt for guard in others for doubt in _doubts(guard, space, within)]
 
 
 def _axes(guard: Guard, space: ShapeSpace) -> list[str]:
     return [axis for axis in space.axes if set(space.places(axis)) & set(guard.places)]
 
 
-def failures(guard: Guard, space: ShapeSpace, profile: int) -> Iterator[Sizes]:
-    """The sizes of its own axes at which `guard` is false."""
-    axes = _axes(guard, space)
-    ranges = [space.values(axis, profile) for axis in axes]
-    points: Iterator[tuple[int, ...]] = itertools.product(*ranges)
-    if math.prod(map(len, ranges)) > _GRID_LIMIT:
-        rng = random.Random(0)
-        ends = itertools.product(*((values[0], values[-1]) for values in ranges))
-        points = itertools.chain(ends, (tuple(map(rng.choice, ranges)) for _ in range(_GRID_LIMIT)))
-    shapes = {name: list(shape) for name, shape in space.shapes(space.corner(profile, "min")).items()}
-    places = [space.places(axis) for axis in axes]
-    for point in points:
-        for size, occurrences in zip(point, places):
-            for name, index in occurrences:
-                shapes[name][index] = size
-        if not guard.holds(shapes):
-            yield dict(zip(axes, point))
-
-
-def _baked_at(guard: Guard, space: ShapeSpace) -> Sizes | None:
-    if not (guard.by_model or guard.equality):
-        return None
+def _doubts(guard: Guard, space: ShapeSpace, within: Formula) -> Iterator[Doubt]:
     for profile in range(len(space.profiles)):
-        for sizes in failures(guard, space, profile):
-            if guard.equality or 1 not in sizes.values():
-                return sizes
-    return None
+        try:
+            sizes = find(all_of([within, negation(guard.condition)]), space, profile)
+        except Undecided:  # such as a guard on a detector's resized image, whose size is no input's
+            axes, least = _axes(guard, space), space.corner(profile, "min")
+            ends = itertools.product(*(space.profiles[profile][axis][::2] for axis in axes))
+            corners = (dict(zip(axes, corner)) for corner in ends)
+            sizes = next((corner for corner in corners if not guard.holds(space.shapes(least | corner))), None)
+        if sizes:
+            yield Doubt(guard, profile, sizes)
 
 
-def is_baked(guard: Guard, space: ShapeSpace) -> bool:
-    return _baked_at(guard, space) is not None
-
-
-def _refusal(guard: Guard, space: ShapeSpace) -> ExportError:
-    sizes = _baked_at(guard, space) or {}
-    names = " and ".join(map(space.describe, sizes))
+def refusal(guard: Guard, space: ShapeSpace, within: Formula = TRUE) -> ExportError:
+    """The error for a guard that is baked in."""
+    axes = _axes(guard, space)
+    names = " and ".join(map(space.describe, axes))
+    verdict = "which could not be proven for every size in the range"
+    with suppress(Undecided):
+        if sizes := find(all_of([within, negation(guard.condition)]), space):
+            verdict = f"which is false at {' and '.join(str(sizes.get(axis, 'any size')) for axis in axes)}"
     remedy = "Use the size as x.shape[i], with no int(), len(), loop or branch on it; or narrow the axis's range."
-    if guard.equality and len(sizes) == 2 and "(" not in guard.text:
+    if guard.equality and len(axes) == 2 and "(" not in guard.text:
         remedy = "If these axes are always equal, give them one name and one range, as in Axis(1, 8, 32, name='batch')."
     elif "%" in guard.text or "//" in guard.text:
         remedy += " If it is always a multiple of a stride, say so, as in Axis(64, 224, 640, multiple_of=32)."
     return ExportError(
         f"{names} should be dynamic, but capture baked in a condition on the size.",
-        f"{guard}, which is false at {' and '.join(map(str, sizes.values()))}",
+        f"{guard}, {verdict}",
         remedy=remedy,
     )

@@ -1,148 +1,191 @@
-"""Branches on a dynamic size. Each side is traced, at sizes that take it.
+"""Branches on a dynamic size. Each side is traced, at sizes that take it, until every size is proven to be on one.
 
-Most such branches are shortcuts or caches, and one side gives the right result at every size. Where the sides differ in
-more than how they move data, no test could show that, and the graph gets them all under an `If`.
+Most such branches are shortcuts or caches, and one side's graph computes what the others do. Where its structure does
+not show that, the graph gets each side under an `If`.
 """
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-
-import onnx_ir as ir
-from onnx_ir.passes import common
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 from ..errors import ExportError
-from ..passes import edit
 from ..shapes import ShapeSpace, Sizes
-from .baked import CanTie, Doubt, failures, is_baked, settle, tie
+from .baked import Doubt, is_baked, refusal, settle
 from .dispatch import dispatch
+from .equivalence import serves
+from .formulas import Formula, Undecided, all_of, any_of, apply, negation, size
+from .guard_log import Kind
 from .guards import Guard
-from .trace import Captured, Trace
+from .solver import box_of, on_axes, search
+from .terms import read_terms
+from .trace import Captured, Program, Trace, tracing
 
+_MOST_TRACES = 16
 _MOST_SIDES = 8
-_MOVING = {"Concat", "Expand", "Gather", "Identity", "Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile"}
-_MOVING |= {"Transpose", "Unsqueeze", "AveragePool", "MaxPool", "Shape", "Size"}
 
 
-@dataclass(frozen=True)
+class _CannotJoin(Exception):
+    """Its text says why the sides cannot be made one graph."""
+
+
 class _Side:
-    trace: Trace
-    conditions: list[Guard]
+    """A program, and the conditions under which the model runs it."""
+
+    def __init__(self, program: Program, space: ShapeSpace) -> None:
+        self.program = program
+        self.conditions: list[Guard] = []
+        self._space = space
+        self._read: set[Guard] = set()
+        self._serves: dict[tuple[_Side, Formula], bool] = {}
+        self._narrow(program.guards)
+
+    def _narrow(self, guards: Sequence[Guard]) -> None:
+        """Takes the branches among `guards` as conditions, and raises for any other that fails on this side."""
+        new = [guard for guard in guards if guard not in self._read]
+        self._read.update(new)
+        for guard in new:
+            no_ones = all_of(apply(">", size(place), 1) for place in guard.places)
+            if guard.kind in (Kind.BRANCH, Kind.REQUIREMENT) and is_baked(guard, self._space, self.region):
+                may_broadcast = not is_baked(guard, self._space, all_of([self.region, no_ones]))
+                if guard.kind is Kind.BRANCH or may_broadcast:
+                    self.conditions.append(guard)
+        settle([guard for guard in new if guard.kind is not Kind.LAYOUT], self._space, self.region)
 
     @property
-    def region(self) -> Guard:
-        return _joined(self.conditions, all)
+    def region(self) -> Formula:
+        return all_of(guard.condition for guard in self.conditions)
+
+    def translate(self) -> Trace:
+        """The side's graph. Its decompositions may branch too, which narrows the side."""
+        trace = self.program.translated()
+        self._narrow(trace.guards)
+        return trace
+
+    @cached_property
+    def terms(self) -> list[Any]:
+        with tracing():
+            return read_terms(self.program.exported, self.program.places)
+
+    def serves(self, other: _Side) -> bool:
+        """Whether this side's graph is right on the other side too."""
+        if any(guard.equality for guard in self.conditions):  # torch has put one size for another throughout
+            return False
+        if (key := (other, other.region)) not in self._serves:
+            self._serves[key] = serves(self.terms, other.terms, other.region, self._space) and not any(
+                is_baked(guard, self._space, other.region)
+                for guard in self.translate().guards
+                if guard.kind is not Kind.BRANCH or guard not in self.program.guards
+            )
+        return self._serves[key]
 
 
-def _joined(guards: Sequence[Guard], combine: Callable[[Iterator[bool]], bool]) -> Guard:
-    places = tuple(dict.fromkeys(place for guard in guards for place in guard.places))
-    return replace(guards[0], places=places, holds=lambda shapes: combine(guard.holds(shapes) for guard in guards))
+_Groups = dict[_Side, list[_Side]]
+"""Each side whose graph is kept, and those that it stands for, itself among them."""
 
 
-def _outside(guard: Guard) -> Guard:
-    return replace(guard, holds=lambda shapes: not guard.holds(shapes))
+def every_side(
+    first: Program, space: ShapeSpace, trace_at: Callable[[Sizes], Program], example: Sizes, has_if: bool
+) -> Captured:
+    """A graph that is right at all sizes of `space`. Raises, naming the condition, if there is none."""
+    sides = [_Side(first, space)]
+    trace = sides[0].translate()
+    if not sides[0].conditions:
+        return Captured(trace, *settle(trace.guards, space))
+    try:
+        groups: _Groups = {}
+        while not groups or _uncovered(sides, space, example):
+            _explore(sides, space, trace_at, example)
+            groups = _grouped(sides)
+        return _joined(groups, space, has_if)
+    except (_CannotJoin, Undecided) as reason:
+        error = refusal(sides[0].conditions[0], space)
+        error.add(str(reason) or "it could not be proven that the traced sides cover the range")
+        raise error from None
 
 
-def alternatives(
-    first: Trace, space: ShapeSpace, can_tie: CanTie, trace_at: Callable[[Sizes], Trace], example: Sizes, has_if: bool
-) -> list[Captured]:
-    """The graphs to try, the best first. None if the conditions are not branches, or there are too many."""
-    declared, space = space, tie(first.guards, space, can_tie)
-
-    def untied(sizes: Sizes) -> Trace:
-        return trace_at(declared.locate(space.shapes(sizes), "")[1])
-
-    if not (sides := _explore(first, space, untied, example)):
-        return []
-    lines = dict.fromkeys((guard.line or guard.text).splitlines()[-1] for side in sides for guard in side.conditions)
-    found = []
-    if all(_arithmetic(side.trace.model) == _arithmetic(first.model) for side in sides):
-        notes = [f"one side of this branch on a size matched on every side, and serves all: {line}" for line in lines]
-        for side in sides:
-            others = [guard for guard in side.trace.guards if guard not in side.conditions]
-            if not any(guard.equality for guard in side.conditions) and not any(is_baked(g, space) for g in others):
-                doubts = [*settle(others, space)[1], *_probes([s for s in sides if s is not side], side, space)]
-                trace = replace(side.trace, model=side.trace.model.clone(), notes=[*side.trace.notes, *notes])
-                found.append(Captured(trace, space, doubts))
-    within = [
-        _joined([guard, _outside(side.region)], any)
-        for side in sides
-        for guard in side.trace.guards
-        if guard not in side.conditions
-    ]
-    if has_if and not any(is_baked(guard, space) for guard in within):
-        notes = [f"the engine holds each side of this branch on a size, in float32: {line}" for line in lines]
-        if joined := dispatch([(side.trace, _needed(side.conditions, space)) for side in sides], space):
-            doubts = [*settle(within, space)[1], *_probes(sides, sides[0], space)]
-            found.append(Captured(replace(joined, notes=[*joined.notes, *notes]), space, doubts))
-    return found
-
-
-def _needed(conditions: Sequence[Guard], space: ShapeSpace) -> list[Guard]:
-    """Without those that the earlier ones imply, which may have no ONNX form."""
-    kept = list(conditions[:1])
-    for guard in conditions[1:]:
-        implied = _joined([guard, _outside(_joined(kept, all))], any)
-        if any(next(failures(implied, space, profile), None) for profile in range(len(space.profiles))):
-            kept.append(guard)
-    return kept
-
-
-def _explore(trace: Trace, space: ShapeSpace, trace_at: Callable[[Sizes], Trace], example: Sizes) -> list[_Side]:
-    sides: list[_Side] = []
-    profiles = range(len(space.profiles))
-    while len(sides) < _MOST_SIDES:
-        tests = [guard for guard in trace.guards if guard.by_model]
-        conditions = [guard for guard in tests if any(next(failures(guard, space, p), None) for p in profiles)]
-        if not any(is_baked(guard, space) for guard in conditions) or any(guard.forced for guard in conditions):
-            return []
-        sides.append(_Side(trace, conditions))
-        covered = _joined([side.region for side in sides], any)
-        # torch takes a size of 1 for a constant, so those are left to verification.
-        left = (sizes for p in profiles for sizes in failures(covered, space, p) if 1 not in sizes.values())
-        if (sizes := next(left, None)) is None:
-            return sides
+def _explore(sides: list[_Side], space: ShapeSpace, trace_at: Callable[[Sizes], Program], example: Sizes) -> None:
+    while sizes := _uncovered(sides, space, example):
+        where = ", ".join(f"{space.describe(axis)} is {n}" for axis, n in sizes.items() if n != example[axis])
+        if len(sides) == _MOST_TRACES:
+            raise _CannotJoin(f"the model takes more than {_MOST_TRACES} paths over the range")
         try:
-            trace = trace_at(_completed(sizes, space, example))
-        except ExportError:
-            return []
-        if trace.result != sides[0].trace.result:
-            return []
-    return []
+            sides.append(side := _Side(trace_at(sizes), space))
+        except ExportError as error:
+            raise _CannotJoin("\n".join([f"where {where}, {error.what}", *error.evidence])) from error
+        if side.program.result != sides[0].program.result:
+            raise _CannotJoin(f"where {where}, the model's result has another form")
+        if not all(guard.holds(space.shapes(sizes)) for guard in side.conditions):
+            raise Undecided
 
 
-def _completed(sizes: Sizes, space: ShapeSpace, example: Sizes) -> Sizes:
-    """With the other axes, from a profile that holds these."""
+def _uncovered(sides: Sequence[_Side], space: ShapeSpace, example: Sizes) -> Sizes | None:
+    """Sizes that are on no side yet: the example's where possible, and else larger ones, as 1 is a special case."""
+    left = on_axes(negation(any_of(side.region for side in sides)), space)
     for profile in range(len(space.profiles)):
-        if all(size in space.values(axis, profile) for axis, size in sizes.items()):
-            values = {axis: space.values(axis, profile) for axis in space.axes}
-            return {axis: example[axis] if example[axis] in n else n[-1] for axis, n in values.items()} | sizes
-    raise AssertionError("the sizes come from a profile")
-
-
-def _probes(sides: Sequence[_Side], traced: _Side, space: ShapeSpace) -> Iterator[Doubt]:
-    """The smallest, a middle and the largest sizes on each side, and the smallest that none of them has."""
-    for profile in range(len(space.profiles)):
-        for side in sides:
-            if inside := sorted(failures(_outside(side.region), space, profile), key=lambda s: sorted(s.values())):
-                for sizes in (inside[0], inside[len(inside) // 2], inside[-1]):
-                    yield Doubt(side.region if side is traced else traced.region, profile, sizes)
-        if sizes := next(failures(_joined([side.region for side in (traced, *sides)], any), space, profile), {}):
-            yield Doubt(traced.region, profile, sizes)
-
-
-def _arithmetic(model: ir.Model) -> Counter[str]:
-    """What the graph does to its inputs' values, other than to move them."""
-    common.InlinePass()(model)
-    live, found = set(model.graph.inputs), Counter[str]()
-    for node in model.graph.all_nodes():
-        if live.isdisjoint(node.inputs) or node.op_type in ("Shape", "Size"):
+        box = box_of(space, profile)
+        if search(left, box) is None:
             continue
-        live.update(node.outputs)
-        if node.op_type not in _MOVING:
-            fixed = [edit.behind(value, ("Cast", "CastLike")) for value in node.inputs if value]
-            numbers = [a.item() for value in fixed if (a := edit.constant(value)) is not None and a.size == 1]
-            found[f"{node.op_type} {[a.value for a in node.attributes.values()]} {numbers}"] += 1
-    return found
+        for axis, sizes in box.items():
+            middle = max(0, example[axis] - sizes[0]) // sizes.step
+            for part in (sizes[middle : middle + 1], sizes[middle:], sizes[:middle][::-1]):
+                if part and (found := search(left, box | {axis: part})) is not None:
+                    box[axis] = range(chosen := found.get(axis, part[0]), chosen + 1)
+                    break
+        return {axis: sizes[0] for axis, sizes in box.items()}
+    return None
+
+
+def _grouped(sides: Sequence[_Side]) -> _Groups:
+    groups: _Groups = {}
+    for side in sides:
+        if server := next((kept for kept in groups if kept.serves(side)), None):
+            groups[server].append(side)
+            continue
+        served = [kept for kept, members in groups.items() if all(map(side.serves, members))]
+        groups[side] = [side, *(member for kept in served for member in groups.pop(kept))]
+    for kept in groups:
+        kept.translate()
+    return groups
+
+
+def _joined(groups: _Groups, space: ShapeSpace, has_if: bool) -> Captured:
+    sides = [side for members in groups.values() for side in members]
+    lines = dict.fromkeys(guard.line.splitlines()[-1] for side in sides for guard in side.conditions if guard.line)
+    choices = [(kept.translate(), _guard(members)) for kept, members in groups.items()]
+    doubts = [doubt for side in sides for doubt in _probes(side, sides, space)]
+    for trace, guard in choices:
+        doubts += settle([other for other in trace.guards if other.kind is Kind.LAYOUT], space, guard.condition)[1]
+    if len(choices) == 1:
+        joined = choices[0][0]
+        note = "one side of this branch on a size computes what the others do, and serves all"
+    elif not has_if:
+        raise _CannotJoin("the sides differ, and this target has no If")
+    elif len(choices) > _MOST_SIDES:
+        raise _CannotJoin(f"the model has more than {_MOST_SIDES} sides that differ")
+    elif not (joined := dispatch(choices, space)):
+        raise _CannotJoin("the sides differ in the rank or type of a result, or no If can hold them")
+    else:
+        note = "the engine holds each side of this branch on a size, in float32"
+    return Captured(replace(joined, notes=[*joined.notes, *(f"{note}: {line}" for line in lines)]), space, doubts)
+
+
+def _guard(sides: Sequence[_Side]) -> Guard:
+    """That the sizes are on one of `sides`."""
+    conditions = [guard for side in sides for guard in side.conditions]
+    named = next((guard for guard in conditions if guard.line), conditions[0])
+    return Guard.of(any_of(side.region for side in sides), named.text, named.line, Kind.PROVEN)
+
+
+def _probes(side: _Side, sides: Sequence[_Side], space: ShapeSpace) -> Iterator[Doubt]:
+    """The smallest and the largest sizes on a side."""
+    guard = _guard([next(other for other in sides if other is not side)])
+    for profile in range(len(space.profiles)):
+        for order in (1, -1):
+            box = {axis: sizes[::order] for axis, sizes in box_of(space, profile).items()}
+            with suppress(Undecided):
+                if sizes := search(on_axes(side.region, space), box):
+                    yield Doubt(guard, profile, sizes)

@@ -7,14 +7,13 @@ model is traced again with the next combination of answers. The engine has no su
 from __future__ import annotations
 
 import ast
-import linecache
-import re
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
+from types import FrameType
 from typing import Any
 from unittest import mock
 
@@ -22,8 +21,9 @@ from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .. import source
+from .handlers import catching_frame
+from .statements import UNKNOWN, always_raises, is_report, source_of, value_of
 
-_REPORTING = re.compile(r"print|(\w+\.)*(warn\w*|_?log(ger|ging)?\.(debug|info|error|critical))")
 _MOST_TESTS = 4
 """In one statement."""
 
@@ -31,43 +31,27 @@ _MOST_TESTS = 4
 def _only_reports(block: list[ast.stmt]) -> bool:
     return all(
         isinstance(statement, ast.Assert | ast.Pass)
-        or (isinstance(statement, ast.If) and all(_raises(b) or _only_reports(b) for b in _sides(statement)))
-        or (
-            isinstance(statement, ast.Expr)
-            and isinstance(statement.value, ast.Call)
-            and _REPORTING.fullmatch(ast.unparse(statement.value.func))
-        )
+        or (isinstance(statement, ast.If) and all(always_raises(b) or _only_reports(b) for b in _sides(statement)))
+        or (isinstance(statement, ast.Expr) and is_report(statement.value))
         for statement in block
     )
-
-
-def _raises(block: list[ast.stmt]) -> bool:
-    leaves = (ast.Break, ast.Continue, ast.Return)
-    has_way_out = any(isinstance(node, leaves) for statement in block for node in ast.walk(statement))
-    return bool(block) and isinstance(block[-1], ast.Raise) and not has_way_out
 
 
 def _sides(statement: ast.If) -> tuple[list[ast.stmt], list[ast.stmt]]:
     return statement.body, statement.orelse
 
 
-@lru_cache(maxsize=8)
-def _statements(text: str) -> list[ast.Assert | ast.If]:
-    """The checks in a file, but for those whose exception is caught there."""
-    try:
-        tree = ast.parse(text)
-    except SyntaxError:
-        return []
-    tried = (
-        statement for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers for statement in node.body
-    )
-    caught = {node for statement in tried for node in ast.walk(statement)}
-    return [
-        node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Assert | ast.If) and node not in caught
-        if _only_reports([node]) or (isinstance(node, ast.If) and any(map(_raises, _sides(node))))
-    ]
+def _is_check(node: ast.Assert | ast.If) -> bool:
+    return _only_reports([node]) or (isinstance(node, ast.If) and any(map(always_raises, _sides(node))))
+
+
+def _raised(statement: ast.stmt, frame: FrameType) -> Iterator[Any]:
+    """The types of the exceptions that a check may raise."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Assert):
+            yield AssertionError
+        elif isinstance(node, ast.Raise):
+            yield value_of(getattr(node.exc, "func", node.exc), frame) if node.exc else UNKNOWN
 
 
 @dataclass
@@ -121,8 +105,10 @@ class Checks:
             return None
         frame, line = frames[depth]
         file = frame.f_code.co_filename
-        for statement in _statements("".join(linecache.getlines(file, frame.f_globals))):
-            if statement.lineno <= line <= (statement.test.end_lineno or 0):
+        for statement in source_of(frame).at(line):
+            if isinstance(statement, ast.Assert | ast.If) and line <= (statement.test.end_lineno or 0):
+                if not _is_check(statement) or any(map(catching_frame, _raised(statement, frame))):
+                    continue
                 where = str(source.Frame(file, statement.lineno, frame.f_code.co_name))
                 check = self._checks.setdefault((file, statement.lineno), _Check(statement, file, where))
                 return check.answer(frame.f_lasti)

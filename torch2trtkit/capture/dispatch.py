@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -15,20 +14,20 @@ from .. import source
 from ..passes.edit import Builder
 from ..passes.sizes import floor_divide, floor_modulo
 from ..shapes import ShapeSpace, TensorSpec
+from .formulas import Formula
 from .guards import Guard
 from .trace import Trace
 
-_FOLDED = {"Add": "Add", "And": "And", "Max": "Max", "Min": "Min", "Mul": "Mul", "Or": "Or", "Equality": "Equal"}
-_FOLDED |= {"GreaterThan": "GreaterOrEqual", "LessThan": "LessOrEqual"}
-_FOLDED |= {"StrictGreaterThan": "Greater", "StrictLessThan": "Less"}
-_DIVISIONS = {"CleanDiv": floor_divide, "FloorDiv": floor_divide, "Mod": floor_modulo, "PythonMod": floor_modulo}
+_FOLDED = {"+": "Add", "*": "Mul", "max": "Max", "min": "Min", "and": "And", "or": "Or", "==": "Equal"}
+_FOLDED |= {">=": "GreaterOrEqual", "<=": "LessOrEqual", ">": "Greater", "<": "Less"}
+_DIVISIONS = {"//": floor_divide, "%": floor_modulo}
 
 
 class _NoOnnxForm(Exception):
     pass
 
 
-def dispatch(sides: Sequence[tuple[Trace, Sequence[Guard]]], space: ShapeSpace) -> Trace | None:
+def dispatch(sides: Sequence[tuple[Trace, Guard]], space: ShapeSpace) -> Trace | None:
     """The last side takes what the others' conditions leave. None if they cannot be joined."""
     traces = [trace for trace, _ in sides]
     models = [common.InlinePass()(trace.model).model for trace in traces]
@@ -47,13 +46,13 @@ def dispatch(sides: Sequence[tuple[Trace, Sequence[Guard]]], space: ShapeSpace) 
     pairs = [bodies] if len(bodies) == 2 else [[body, _zeros(body, outputs)] for body in bodies]
     taken: list[ir.Value] = []
     results = []
-    for (body, other), (_, conditions) in zip(pairs, sides):
+    for (body, other), (_, guard) in zip(pairs, sides):
         results.append([ir.val(f"{value.name}.chosen", type=value.type) for value in body.outputs])
         graph.append(choice := ir.node("If", [None], {"then_branch": body, "else_branch": other}, outputs=results[-1]))
-        choice.metadata_props[source.LINE] = conditions[0].line or conditions[0].text
+        choice.metadata_props[source.LINE] = guard.line or guard.text
         op = Builder(choice)
         try:
-            tests = [_write(op, guard.expression, guard, named) for guard in conditions if body is not bodies[-1]]
+            tests = [] if body is bodies[-1] else [_write(op, guard.condition, named)]
         except _NoOnnxForm:
             return None
         taken.append(reduce(partial(op, "And"), [*tests, *(op("Not", earlier) for earlier in taken)]))
@@ -110,17 +109,19 @@ def _equal(first: ir.Value, second: ir.Value) -> bool:
     return first.dtype == second.dtype and np.array_equal(first.const_value.numpy(), second.const_value.numpy())
 
 
-def _write(op: Builder, expression: Any, guard: Guard, inputs: dict[str, ir.Value]) -> ir.Value:
-    if expression.is_Integer:
-        return op.constant(int(expression))
-    if expression.is_Symbol:
-        name, axis = guard.symbols[expression]
+def _write(op: Builder, formula: Formula, inputs: dict[str, ir.Value]) -> ir.Value:
+    if formula.op == "number" and type(formula.value) is int:
+        return op.constant(formula.value)
+    if formula.op == "size":
+        name, axis = formula.value
         return op.size(inputs[name], axis)
-    kind, parts = type(expression).__name__, [_write(op, part, guard, inputs) for part in expression.args]
-    if kind in _FOLDED:
-        return reduce(lambda a, b: op(_FOLDED[kind], a, b), parts)
-    if kind in _DIVISIONS:
-        return _DIVISIONS[kind](op, parts[0], parts[1], ir.DataType.INT64)
-    if kind in ("Not", "Unequality"):
-        return op("Not", parts[0] if kind == "Not" else op("Equal", *parts))
+    parts = [_write(op, part, inputs) for part in formula.args]
+    if formula.op in _FOLDED:
+        return reduce(partial(op, _FOLDED[formula.op]), parts)
+    if formula.op in _DIVISIONS:
+        return _DIVISIONS[formula.op](op, parts[0], parts[1], ir.DataType.INT64)
+    if formula.op == "**" and formula.args[1].value in (2, 3, 4):
+        return reduce(partial(op, "Mul"), parts[:1] * formula.args[1].value)
+    if formula.op == "not":
+        return op("Not", parts[0])
     raise _NoOnnxForm

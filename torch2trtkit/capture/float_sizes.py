@@ -7,7 +7,7 @@ other, it is written in integers: a ratio, and a correction at each size where P
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -18,8 +18,10 @@ from torch.fx import Node
 
 from ..passes import edit
 from ..rewrites.bounds import Bounds
+from .formulas import Formula, apply, number
 
 _MOST_SIZES, _MOST_CORRECTIONS, _LARGEST_DENOMINATOR = 100_000, 64, 10_000
+_OPERATIONS = {"add": "+", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "int": "trunc"}
 
 
 def is_float(node: Any) -> bool:
@@ -30,6 +32,24 @@ def rounding_nodes(program: ExportedProgram) -> Iterator[Node]:
     for node in program.graph.nodes:
         if isinstance(node.meta.get("val"), torch.SymInt) and any(map(is_float, node.args)):
             yield node
+
+
+def rounded_formula(node: Any, convert: Callable[[Any], Formula], precision: str) -> Formula:
+    """The size that a rounding node gives if each step towards it has `precision`, "float" or "float32"."""
+
+    def step(part: Any, is_last: bool = False) -> Formula:
+        if not isinstance(part, Node):
+            return apply(precision, part) if isinstance(part, float) else number(part)
+        if not (is_last or is_float(part)):
+            return convert(part.meta["val"].node.expr)
+        name = getattr(part.target, "__name__", "").removeprefix("_").removeprefix("sym_")
+        args = [step(arg) for arg in part.args if arg is not None]
+        if name in ("neg", "sub"):
+            name, args = "+", [*args[:-1], apply("*", -1, args[-1])]
+        result = apply(_OPERATIONS.get(name, name), *args)
+        return result if is_last else apply(precision, result)
+
+    return step(node, is_last=True)
 
 
 def write_in_integers(model: ir.Model, program: ExportedProgram, bounds: Bounds) -> set[Node]:

@@ -1,84 +1,62 @@
-"""Notes the model line behind each graph node and each guard while torch.export traces.
+"""Notes the model line behind each graph node while torch.export traces, and watches the model's calls of torch.
 
-Left to itself torch keeps only frames called `forward` for a node, and only its own innermost frame for a guard.
+Left to itself torch keeps only frames called `forward` for a node.
 """
 
 from __future__ import annotations
 
-import traceback
-from collections.abc import Callable, Iterable
-from types import FrameType
+from collections.abc import Callable
 from typing import Any
 
-import sympy
 import torch
-from torch.fx import traceback as fx_traceback
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.overrides import TorchFunctionMode
 
 from .. import source
-
-OnForced = Callable[[Iterable[FrameType]], None]
-_VIEW_OR_COPY = ("contiguous", "flatten", "ravel", "reshape", "reshape_as")
+from .guard_log import GuardLog
+from .handlers import Caught, traced_by
 
 
 class NodeLines(TorchFunctionMode):
-    def __init__(self, guards: GuardLines) -> None:
+    """The mode that sees each of the model's calls first."""
+
+    def __init__(self, guards: GuardLog, caught: Caught) -> None:
         super().__init__()
         self._guards = guards
+        self._caught = caught
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():  # inside torch.cond and the like
-            return func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "") in _VIEW_OR_COPY and args and isinstance(args[0], torch.Tensor):
-            self._guards.note_layout(args[0])
-        mode = get_proxy_mode()
-        nodes: Any = mode.tracer.graph.nodes if mode else ()
-        before = len(nodes)
-        result = func(*args, **(kwargs or {}))
-        if len(nodes) > before and (frames := source.model_stack()):
-            for _, node in zip(range(len(nodes) - before), reversed(nodes)):
-                node.meta["stack_trace"] = source.format_trace(frames)
+            return func(*args, **kwargs)
+        name = getattr(func, "__name__", "")
+        with traced_by(None):  # `Caught` would slow torch down
+            self._caught.note_call(name, args)
+            for size in squeezed_sizes(*args, **kwargs) if name in ("squeeze", "squeeze_") else ():
+                if size.node.hint == 1:
+                    bool(size == 1)  # without the guard, torch would keep the axis
+            mode = get_proxy_mode()
+            nodes: Any = mode.tracer.graph.nodes if mode else ()
+            before = len(nodes)
+            try:
+                with self._guards.in_operator(name, args[0] if args else None):
+                    result = func(*args, **kwargs)
+            except Exception:  # if the model goes on, the graph must not keep the call
+                for node in list(nodes)[before:]:
+                    if not node.users and node.op == "call_function" and "val" not in node.meta:
+                        node.graph.erase_node(node)
+                raise
+            if len(nodes) > before and (frames := source.model_stack()):
+                for _, node in zip(range(len(nodes) - before), reversed(nodes)):
+                    node.meta["stack_trace"] = source.format_trace(frames)
         return result
 
 
-class GuardLines(list[Any]):
-    """Takes the place of torch's list of guards."""
-
-    def __init__(self, guards: list[Any], on_forced: OnForced) -> None:
-        super().__init__(guards)
-        self._on_forced = on_forced
-        self.lines: dict[sympy.Basic, str | None] = {}
-        self.forced: set[sympy.Basic] = set()
-        """The guards by which a size became a Python number."""
-        self.layouts: set[frozenset[sympy.Basic]] = set()
-        """The two sides of each equality by which an operator may choose between a view and a copy."""
-
-    @classmethod
-    def attach(cls, fake: Any, on_forced: OnForced) -> GuardLines:
-        environment = fake.fake_mode.shape_env
-        environment.guards = guards = cls(environment.guards, on_forced)
-        return guards
-
-    def note_layout(self, tensor: torch.Tensor) -> None:
-        if tensor.layout == torch.strided and not tensor.is_nested:
-            sizes, strides = (list(map(_expression, numbers)) for numbers in (tensor.shape, tensor.stride()))
-            for axis, stride in enumerate(strides):
-                self.layouts.add(frozenset((stride, sympy.Mul(*sizes[axis + 1 :]))))
-
-    def append(self, guard: Any) -> None:
-        mode, meta = get_proxy_mode(), fx_traceback.get_current_meta()
-        if frames := source.model_stack():
-            module = source.innermost_module(getattr(mode and mode.tracer, "module_stack", None))
-            line = source.in_module(source.describe(frames), module)
-        else:  # the captured program is being decomposed
-            line = source.of_meta(meta) if meta.get("stack_trace") else None
-        self.lines.setdefault(guard.expr, line)
-        stack = [frame for frame, _ in traceback.walk_stack(None)]
-        if any(frame.f_code.co_name in ("guard_int", "guard_float") for frame in stack):
-            self.forced.add(guard.expr)
-            self._on_forced(stack if frames else ())
-        super().append(guard)
+def squeezed_sizes(input: torch.Tensor, dim: Any = None, axis: Any = None) -> list[Any]:
+    """The dynamic sizes of the axes that a call of `squeeze` drops if they are 1."""
+    dim = axis if dim is None else dim
+    axes = range(input.ndim) if dim is None or not input.ndim else [dim] if isinstance(dim, int) else dim
+    return [input.shape[index] for index in axes if isinstance(input.shape[index], torch.SymInt)]
 
 
 def line_behind(tensor: torch.Tensor) -> str | None:
@@ -86,7 +64,3 @@ def line_behind(tensor: torch.Tensor) -> str | None:
     mode: Any = get_proxy_mode()
     traced = mode and get_proxy_slot(tensor, mode.tracer, None)
     return source.of_meta(traced.proxy.node.meta) if traced else None
-
-
-def _expression(number: Any) -> sympy.Basic:
-    return number.node.expr if isinstance(number, torch.SymInt) else sympy.Integer(number)

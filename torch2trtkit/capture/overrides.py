@@ -15,9 +15,12 @@ from torch import Tensor, nn
 from torch.nn.modules import transformer
 from torch.nn.utils import rnn
 
+from .. import source
+from ..errors import ExportError
 from ..rewrites.spectral import istft
 from . import recurrent
 from .calls import Calls
+from .handlers import catching_frame
 
 
 def _batched_nms(original: Any, boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
@@ -43,14 +46,24 @@ def _encode(
     return x if self.norm is None else self.norm(x)
 
 
+def _recur(original: Any, self: nn.RNNBase, *args: Any, **kwargs: Any) -> Any:
+    if self.training and self.dropout and self.num_layers > 1:
+        raise ExportError(
+            "the dropout between a recurrent network's layers gives random values in eval mode, and an engine cannot.",
+            source.describe(source.model_stack()),
+            remedy="Let eval() reach that module, or set its dropout to 0.",
+        )
+    return recurrent.forward(original, self, *args, **kwargs)
+
+
 def _assert(original: Any, condition: Any, message: str) -> None:
-    """An engine cannot raise, so a check on values is dropped."""
-    if not isinstance(condition, Tensor):
+    """An engine cannot raise, so a check on values is dropped, unless the model would catch its error."""
+    if not isinstance(condition, Tensor) or catching_frame(AssertionError):
         original(condition, message)
 
 
 _OVERRIDES: dict[Any, Callable[..., Any]] = {
-    **dict.fromkeys((nn.GRU.forward, nn.LSTM.forward, nn.RNN.forward), recurrent.forward),
+    **dict.fromkeys((nn.GRU.forward, nn.LSTM.forward, nn.RNN.forward), _recur),
     nn.TransformerEncoder.forward: _encode,
     transformer._detect_is_causal_mask: lambda original, mask, is_causal=None, size=None: is_causal is True,
     torch._assert: _assert,

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import builtins
 import math
-import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -141,18 +140,6 @@ def _keeping_lengths(method: str) -> AbstractContextManager[Any]:
     return mock.patch.object(FakeTensor, method, convert)
 
 
-def _hashing_sizes() -> AbstractContextManager[Any]:
-    """A cache with sizes in its keys then misses, and the model computes what it would have held."""
-    original, keys = torch.SymInt.__hash__, {}
-
-    def hash_of(size: torch.SymInt) -> int:
-        if source.is_model_code(sys._getframe(1).f_code.co_filename):
-            keys[id(size)] = size  # torch reads the model's dicts afterwards
-        return hash((id(size.node.shape_env), size.node.expr)) if id(size) in keys else original(size)
-
-    return mock.patch.object(torch.SymInt, "__hash__", hash_of)
-
-
 @contextmanager
 def _shadowed(namespace: dict[str, Any]) -> Iterator[None]:
     visible = _BUILTINS | namespace
@@ -196,6 +183,6 @@ class PythonSizes:
                 stack.enter_context(_shadowed(namespace))
             if self._active:
                 stack.enter_context(_RangesAsIndices())
-                for patch in (_hashing_sizes(), _keeping_lengths("numpy"), _keeping_lengths("tolist")):
+                for patch in (_keeping_lengths("numpy"), _keeping_lengths("tolist")):
                     stack.enter_context(patch)
             yield

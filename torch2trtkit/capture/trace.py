@@ -7,13 +7,15 @@ import io
 import logging
 import operator
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 from unittest import mock
 
 import onnx_ir as ir
 import torch
+import torch._dynamo.config as dynamo_config
 import torch.fx.experimental._config as shape_config
 from torch import nn
 from torch._subclasses.fake_tensor import is_fake
@@ -30,11 +32,15 @@ from .baked import Doubt
 from .checks import Checks
 from .examples import Tensors, dtype_name
 from .float_sizes import rounding_nodes, write_in_integers
-from .guards import Guard, read_guards
-from .lines import GuardLines, NodeLines, OnForced, line_behind
+from .guard_log import GuardLog, OnForced
+from .guards import Guard, GuardReader, Places
+from .handlers import Caught
+from .lines import NodeLines, line_behind
 from .model import borrowed, copies
 from .overrides import overridden
 from .python_sizes import PythonSizes
+from .randomness import Generators, random_operators
+from .size_keys import SizeKeys
 from .translate import translate
 
 
@@ -49,6 +55,17 @@ class Trace:
     notes: list[str]
     traced_at: Sequence[Shapes] = ()
     """The shapes of every trace of the model, those for the other sides of its branches too."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """What torch.export made of the model at some sizes. Translating it takes longer, and may add guards."""
+
+    exported: torch.export.ExportedProgram
+    result: nesting.Layout
+    places: Places
+    guards: list[Guard]
+    translated: Callable[[], Trace]
 
 
 @dataclass(frozen=True)
@@ -79,7 +96,8 @@ class _Flat(nn.Module):
             for other, other_index in others:
                 torch._check(inputs[name].shape[index] == inputs[other].shape[other_index])
         if self.result is None and is_fake(tensors[0]):
-            with NodeLines(GuardLines.attach(tensors[0], self.on_forced)):
+            self.learn(caught=(caught := Caught()))
+            with NodeLines(GuardLog(tensors, self.on_forced), caught), caught.watching():
                 value, state = self.signature.run(self.model, inputs)
         else:  # a strict trace, in which Dynamo keeps whole stacks, or the run before it
             value, state = self.signature.run(self.model, inputs)
@@ -105,43 +123,83 @@ class Tracer:
         self._learned: dict[str, Any] = {}
         self._checks = Checks()
         self._traced_at: list[Shapes] = []
+        self._size_keys = SizeKeys()
+        self._generators = Generators()
         self.python_sizes = PythonSizes()
 
-    def trace(self, inputs: Tensors, *, strict: bool) -> Trace:
+    def trace(self, inputs: Tensors, *, strict: bool) -> Program:
+        """Runs torch.export on `inputs`. An axis of size 1 is a constant of the program."""
         self._traced_at.append({name: tuple(tensor.shape) for name, tensor in inputs.items()})
         if not strict:
             self._learned.clear()
         elif not self._learned:
             with borrowed(self._model):
                 self._flat()(*copies(inputs, None).values())
-        # Without backed_size_oblivious torch assumes that no size is 1, and records no guard for a test of that.
-        with _quiet(), _floored_pooling(), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        self._generators.refuse_draws(partial(self._run, inputs))
+        with tracing():
             program = self._export(inputs, strict)
-            if not self._learned["dtypes"]:
-                raise ExportError("the model returns no tensor.", remedy="Return the tensors that the engine is for.")
-            context = Context(self._target, self._opset, Bounds(program, self._space))
+        if caught := self._learned.get("caught"):
+            self._refuse_caught(caught, inputs, strict)
+        if not self._learned["dtypes"]:
+            raise ExportError("the model returns no tensor.", remedy="Return the tensors that the engine is for.")
+        reader = GuardReader(program, self._space)
+        translated = cache(partial(self._translate, program, dict(self._learned), reader))
+        return Program(program, self._learned["result"], reader.places, reader.guards(), translated)
+
+    def _translate(self, program: torch.export.ExportedProgram, learned: dict[str, Any], reader: GuardReader) -> Trace:
+        with borrowed(self._model), tracing():
+            context = Context(self._target, self._opset, Bounds(program, self._space), random_operators(program))
             model, decomposed = translate(program, context)
             exact = write_in_integers(model, decomposed, context.bounds)
         outputs = tuple(
             TensorSpec(name, dtype, tuple(size if isinstance(size, int) else None for size in value.shape or ()))
-            for (name, dtype), value in zip(self._learned["dtypes"].items(), model.graph.outputs, strict=True)
+            for (name, dtype), value in zip(learned["dtypes"].items(), model.graph.outputs, strict=True)
         )
-        guards = read_guards(program, [node for node in rounding_nodes(decomposed) if node not in exact], self._space)
+        rounded = reader.rounding_guards(node for node in rounding_nodes(decomposed) if node not in exact)
         notes = [*self._checks.notes, *context.notes]
-        return Trace(model, self._learned["result"], outputs, guards, context.problems, notes, self._traced_at)
+        guards = [*reader.guards(), *rounded]
+        return Trace(model, learned["result"], outputs, guards, context.problems, notes, self._traced_at)
+
+    def _run(self, inputs: Tensors, watching: contextlib.AbstractContextManager[None]) -> None:
+        """Calls the model in PyTorch. If it fails, so does the trace."""
+        with borrowed(self._model), watching, contextlib.suppress(Exception):
+            self._signature.call(self._model, copies(inputs, None))
+
+    def _refuse_caught(self, caught: Caught, inputs: Tensors, strict: bool) -> None:
+        """Raises if the model has caught an exception that PyTorch itself does not raise, or would for other values."""
+        if caught.on_values:
+            raise ExportError(
+                "the model catches an error that depends on a tensor's values, and an engine cannot follow that.",
+                caught.on_values[0],
+                remedy="Remove the try, or test the values and choose with torch.where.",
+            )
+        if caught.errors and not strict:
+            self._run(inputs, (usual := Caught()).watching())
+            if error := next((error for place, error in caught.errors.items() if place not in usual.errors), None):
+                self.python_sizes.suspect_cause(error)
+                refusal = _capture_error(error, self._model)
+                refusal.add("The model catches the error that tracing raises there, and so took a path of its own.")
+                raise refusal from error
 
     def _flat(self) -> _Flat:
         return _Flat(self._model, self._signature, self._space, self._learned, self.python_sizes.suspect)
 
     def _export(self, inputs: Tensors, strict: bool) -> torch.export.ExportedProgram:
         dynamic = tuple(
-            {index: torch.export.Dim.AUTO for index, size in enumerate(spec.shape) if isinstance(size, str)}
-            for spec in self._space.inputs
+            {i: torch.export.Dim.AUTO for i, axis in enumerate(spec.shape) if isinstance(axis, str) and given[i] > 1}
+            for spec, given in zip(self._space.inputs, (tensor.shape for tensor in inputs.values()))
         )
         while True:
             with contextlib.ExitStack() as stack:
-                helps = borrowed(self._model), overridden(), self._checks.answered(), self.python_sizes.followed()
-                for context in () if strict else helps:
+                helps = (
+                    borrowed(self._model),
+                    overridden(),
+                    self._checks.answered(),
+                    self.python_sizes.followed(),
+                    self._size_keys.followed(),
+                )
+                # Dynamo would drop an assert on values, even one whose error the model catches.
+                for context in [dynamo_config.patch(rewrite_assert_with_torch_assert=False)] if strict else helps:
                     stack.enter_context(context)
                 try:
                     tensors = tuple(inputs.values())
@@ -152,6 +210,14 @@ class Tracer:
                     if strict or not self._checks.reconsider(error):
                         self.python_sizes.suspect_cause(error)
                         raise _capture_error(error, self._model) from error
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """The settings under which torch traces a model, or a program again."""
+    # Without backed_size_oblivious torch assumes that no size is 1, and records no guard for a test of that.
+    with _quiet(), _floored_pooling(), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        yield
 
 
 @contextlib.contextmanager

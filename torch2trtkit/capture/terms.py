@@ -1,0 +1,113 @@
+"""A captured program as terms: what each result is computed from, with sizes as formulas on the inputs' axes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+from .formulas import Formula, apply, from_sympy, number
+from .guards import Places
+
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_ARITHMETIC = {
+    operator.add: "+",
+    operator.mul: "*",
+    operator.floordiv: "//",
+    operator.mod: "%",
+    torch.sym_max: "max",
+    torch.sym_min: "min",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """An operator's result, or an "input", a "weight" or a "graph" that an operator such as `cond` runs."""
+
+    op: Any
+    args: dict[str, Any]
+    """Terms, formulas, constants and lists of them. An operator's go by the names in its schema."""
+    shape: tuple[Formula, ...] | None = None
+    """None for what is not one tensor. A size that comes from the data is a variable of no axis."""
+    dtype: torch.dtype | None = None
+    varies: bool = True
+    """Whether it depends on the values of the inputs, and not just on their sizes."""
+    value: Any = None
+    """A weight's tensor, or a graph's module."""
+
+    @property
+    def name(self) -> str:
+        """The operator's name without its overload, if it is torch's own."""
+        return self.op.overloadpacket.__name__ if getattr(self.op, "namespace", "") == "aten" else ""
+
+    def operands(self) -> Iterator[Any]:
+        """The arguments, with lists opened."""
+        return iter(tree_leaves(self.args))
+
+
+def read_terms(program: ExportedProgram, places: Places) -> list[Any]:
+    """A term or a constant for each of the program's results."""
+    modules = (module for module in program.graph_module.modules() if isinstance(module, GraphModule))
+    schemas = (getattr(node.target, "_schema", None) for module in modules for node in module.graph.nodes)
+    if any(schema.is_mutable for schema in schemas if schema):
+        program = program.run_decompositions({})  # which makes it functional
+
+    def convert(size: Any) -> Formula:
+        return from_sympy(size.node.expr, places) if isinstance(size, _SYMBOLIC) else number(size)
+
+    stored = {**program.state_dict, **program.constants}
+    weights = [stored.get(spec.target or "") for spec in program.graph_signature.input_specs]
+    return _read(program.graph_module, weights, convert, places)
+
+
+def _read(module: GraphModule, weights: Sequence[Any], convert: Callable[[Any], Formula], places: Places) -> list[Any]:
+    terms: dict[Node, Any] = {}
+    inputs = 0
+    for position, node in enumerate(module.graph.nodes):
+        result = node.meta.get("val")
+        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), terms.__getitem__)
+        is_tensor = isinstance(result, torch.Tensor)
+        form: Any = (tuple(map(convert, result.shape)), result.dtype) if is_tensor else ()
+        if node.op == "output":
+            return tree_leaves(args)
+        if isinstance(result, _SYMBOLIC) and result.node.expr.free_symbols <= places.keys():
+            terms[node] = _size(node, args) or convert(result)
+        elif node.op == "placeholder" and position < len(weights) and weights[position] is not None:
+            terms[node] = Term("weight", {}, *form, varies=False, value=weights[position])
+        elif node.op == "placeholder":
+            terms[node] = Term("input", {"position": inputs}, *form)
+        elif node.op == "get_attr":
+            inner = operator.attrgetter(node.target)(module)
+            if isinstance(inner, GraphModule):
+                terms[node] = Term("graph", {"results": _read(inner, (), convert, places)}, varies=False, value=inner)
+            else:
+                terms[node] = Term("weight", {}, *form, varies=False, value=inner)
+        else:
+            named = _by_name(node.target, args, kwargs)
+            varies = any(isinstance(part, Term) and part.varies for part in tree_leaves(named))
+            terms[node] = Term(node.target, named, *form, varies=varies)
+        inputs += node.op == "placeholder" and (position >= len(weights) or weights[position] is None)
+    raise AssertionError("a graph ends with its output")
+
+
+def _size(node: Node, args: Any) -> Formula | None:
+    """What the graph computes. torch's own account is simplified by guards, and may hold only where they do."""
+    if not isinstance(node.meta["val"], torch.SymInt) or not all(isinstance(arg, Formula | int) for arg in args):
+        return None
+    if node.target is operator.sub:
+        return apply("+", args[0], apply("*", -1, args[1]))
+    return apply(_ARITHMETIC[node.target], *args) if node.target in _ARITHMETIC else None
+
+
+def _by_name(op: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    if not hasattr(op, "_schema"):
+        return {"args": list(args), "kwargs": dict(kwargs)}
+    declared = op._schema.arguments
+    defaults = {argument.name: argument.default_value for argument in declared}
+    return defaults | dict(zip((argument.name for argument in declared), args)) | kwargs
