@@ -115,6 +115,8 @@ def _explore(sides: list[_Side], space: ShapeSpace, trace_at: Callable[[Sizes], 
         try:
             sides.append(side := _Side(trace_at(sizes), space))
         except ExportError as error:
+            if error.__cause__ is None:  # a refusal of that side's own, and no failure to run or trace it
+                raise
             raise _CannotJoin("\n".join([f"where {where}, {error.what}", *error.evidence])) from error
         if side.program.result != sides[0].program.result:
             raise _CannotJoin(f"where {where}, the model's result has another form")
@@ -159,6 +161,7 @@ def _joined(groups: _Groups, space: ShapeSpace, has_if: bool) -> Captured:
     doubts = [doubt for side in sides for doubt in _probes(side, sides, space)]
     for trace, guard in choices:
         doubts += settle([other for other in trace.guards if other.kind is Kind.LAYOUT], space, guard.condition)[1]
+    joined: Trace | None
     if len(choices) == 1:
         joined = choices[0][0]
         note = "one side of this branch on a size computes what the others do, and serves all"

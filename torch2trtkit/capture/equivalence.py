@@ -213,5 +213,8 @@ def _run(term: Term, values: dict[Any, Any]) -> Any:
     with torch.no_grad():
         if not hasattr(term.op, "_schema"):
             return term.op(*args["args"], **args["kwargs"])
+        if term.op._schema.is_mutable:
+            written = next(iter(args))
+            args[written] = args[written].clone()
         named = {argument.name for argument in term.op._schema.arguments if argument.kwarg_only}
         return term.op(*(args[name] for name in args if name not in named), **{name: args[name] for name in named})

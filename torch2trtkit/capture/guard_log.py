@@ -7,6 +7,7 @@ and records nothing when the model tests what an operator has already asked.
 from __future__ import annotations
 
 import enum
+import itertools
 import re
 import sys
 import traceback
@@ -28,6 +29,8 @@ _ABOUT_STRIDES = re.compile(
     r"contiguous|stride|memory_format|channels_last|dense|_perm|reshape|view|should_fold|backend"
 )
 """Parts of the names of the functions in which torch chooses a layout or a kernel."""
+_FORMULAS = re.compile(r"\b(_decomp|rewrites)\b")
+"""The folders in which operators are written in terms of others."""
 
 
 class Kind(enum.Enum):
@@ -140,10 +143,13 @@ class GuardLog:
         return any(source.is_model_code(file) and not file.startswith("<") for file in files)
 
     def _is_about_strides(self, expression: sympy.Basic, stack: list[FrameType]) -> bool:
-        # To an operator a size of 1 means only more freedom in its strides. Its decomposition may compute otherwise.
-        is_about_one = isinstance(expression, sympy.Ne | sympy.Gt) and expression.rhs == 1
-        if self._operator is not None and (is_about_one or self._operator in _VIEW_OR_COPY):
+        if self._operator in _VIEW_OR_COPY:
             return True
+        # To an operator a size of 1 means only more freedom in its strides. A formula that stands for one may differ.
+        if isinstance(expression, sympy.Ne | sympy.Gt) and expression.rhs == 1:
+            asking = (caller for frame, caller in itertools.pairwise(stack) if frame.f_code.co_name == "__bool__")
+            if self._operator or not any(_FORMULAS.search(frame.f_code.co_filename) for frame in asking):
+                return True
         return any(_ABOUT_STRIDES.search(frame.f_code.co_name) for frame in _inside_operator(stack))
 
 

@@ -84,6 +84,8 @@ def _error_on_values(name: str, args: Any) -> type | None:
 def catching_frame(kind: Any) -> FrameType | None:
     """The running frame of the model that would go on after an exception of type `kind`, which may be `UNKNOWN`."""
     for frame in model_frames():
+        if getattr(frame.f_code, "co_exceptiontable", None) == b"":  # which saves parsing its file
+            continue
         file = source_of(frame)
         statements = [node for node in file.at(frame.f_lineno) if isinstance(node, ast.stmt)]
         for node, child in file.around(statements[-1]) if statements else ():
@@ -112,7 +114,7 @@ def _suppresses(manager: ast.expr, kind: Any, frame: FrameType) -> bool:
         return any(_covers(caught, kind, frame) for caught in manager.args)
     if isinstance(maker, contextlib.suppress):
         return True
-    function = inspect.unwrap(getattr(maker, "__exit__", maker)) if maker is not UNKNOWN else None
+    function: Any = inspect.unwrap(getattr(maker, "__exit__", maker)) if maker is not UNKNOWN else None
     if not hasattr(function, "__code__") or not source.is_model_code(function.__code__.co_filename):
         return False
     try:

@@ -77,7 +77,7 @@ class Generators:
     def refuse_draws(self, run: Run) -> None:
         """Raises if the result of the model that `run` calls may depend on chance."""
         before = {key: _state(one) for key, one in self._all.items()}
-        used = []
+        used: list[Any] = []
 
         @contextmanager
         def noting_use() -> Iterator[None]:

@@ -54,8 +54,7 @@ class Term:
 def read_terms(program: ExportedProgram, places: Places) -> list[Any]:
     """A term or a constant for each of the program's results."""
     modules = (module for module in program.graph_module.modules() if isinstance(module, GraphModule))
-    schemas = (getattr(node.target, "_schema", None) for module in modules for node in module.graph.nodes)
-    if any(schema.is_mutable for schema in schemas if schema):
+    if not all(map(_writes_are_plain, modules)):
         program = program.run_decompositions({})  # which makes it functional
 
     def convert(size: Any) -> Formula:
@@ -66,32 +65,54 @@ def read_terms(program: ExportedProgram, places: Places) -> list[Any]:
     return _read(program.graph_module, weights, convert, places)
 
 
+def _writes_are_plain(module: GraphModule) -> bool:
+    """Whether each operator that works in place changes a whole new tensor, which is then read only as its result."""
+    order = {node: position for position, node in enumerate(module.graph.nodes)}
+    sharing: dict[Node, list[Node]] = {}
+    whole: set[Node] = set()
+    for node in order:
+        schema = getattr(node.target, "_schema", None)
+        first = node.args[0] if node.args and isinstance(node.args[0], Node) else None
+        if schema and schema.is_mutable:
+            written = [bool(arg.alias_info and arg.alias_info.is_write) for arg in schema.arguments]
+            if first is None or first not in whole or any(written[1:]):
+                return False
+            if any(order[user] > order[node] for alias in sharing[first] for user in alias.users):
+                return False
+        is_view = schema is None or any(result.alias_info for result in schema.returns)
+        sharing[node] = sharing[first] if is_view and first else []
+        sharing[node].append(node)
+        if schema and (schema.is_mutable or not is_view):
+            whole.add(node)
+    return True
+
+
 def _read(module: GraphModule, weights: Sequence[Any], convert: Callable[[Any], Formula], places: Places) -> list[Any]:
     terms: dict[Node, Any] = {}
     inputs = 0
     for position, node in enumerate(module.graph.nodes):
-        result = node.meta.get("val")
+        result: Any = node.meta.get("val")
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), terms.__getitem__)
         is_tensor = isinstance(result, torch.Tensor)
-        form: Any = (tuple(map(convert, result.shape)), result.dtype) if is_tensor else ()
+        form: dict[str, Any] = {"shape": tuple(map(convert, result.shape)), "dtype": result.dtype} if is_tensor else {}
         if node.op == "output":
             return tree_leaves(args)
         if isinstance(result, _SYMBOLIC) and result.node.expr.free_symbols <= places.keys():
             terms[node] = _size(node, args) or convert(result)
         elif node.op == "placeholder" and position < len(weights) and weights[position] is not None:
-            terms[node] = Term("weight", {}, *form, varies=False, value=weights[position])
+            terms[node] = Term("weight", {}, **form, varies=False, value=weights[position])
         elif node.op == "placeholder":
-            terms[node] = Term("input", {"position": inputs}, *form)
+            terms[node] = Term("input", {"position": inputs}, **form)
         elif node.op == "get_attr":
             inner = operator.attrgetter(node.target)(module)
             if isinstance(inner, GraphModule):
                 terms[node] = Term("graph", {"results": _read(inner, (), convert, places)}, varies=False, value=inner)
             else:
-                terms[node] = Term("weight", {}, *form, varies=False, value=inner)
+                terms[node] = Term("weight", {}, **form, varies=False, value=inner)
         else:
             named = _by_name(node.target, args, kwargs)
             varies = any(isinstance(part, Term) and part.varies for part in tree_leaves(named))
-            terms[node] = Term(node.target, named, *form, varies=varies)
+            terms[node] = Term(node.target, named, **form, varies=varies)
         inputs += node.op == "placeholder" and (position >= len(weights) or weights[position] is None)
     raise AssertionError("a graph ends with its output")
 

@@ -238,7 +238,7 @@ def _floored_pooling() -> contextlib.AbstractContextManager[Any]:
     return mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv, create=True)
 
 
-def _capture_error(error: Exception, model: nn.Module) -> ExportError:
+def _capture_error(error: BaseException, model: nn.Module) -> ExportError:
     if isinstance(error, GuardOnDataDependentSymNode):
         return ExportError(
             "the model uses a tensor's value in Python, to branch or as a size, and an engine cannot follow that.",
