@@ -57,6 +57,8 @@ def idle(m, x):
     other = torch.rand([])
     if m.training and (chance < 0.5 or other < 0.5):
         return x
+    if np.random.rand() < 0.5 and m.training:
+        return -x
     return F.dropout(F.dropout(x, 0.0), 0.5, m.training)
 
 

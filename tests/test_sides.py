@@ -72,7 +72,7 @@ def missing_key(m, x):
 
 def sizes_as_each_others_keys(m, x):
     found = {}
-    found[x.shape[0] + 9] = 2.0
+    found.setdefault(x.shape[0] + 9, 2.0)
     return x * found.get(x.shape[1], 3.0)
 
 
@@ -196,13 +196,25 @@ def set_of_sizes(m, x):
     return x * len({x.shape[1], 11})
 
 
+def stored_under_a_size(m, x):
+    found = {}
+    found[x.shape[1]] = 2.0
+    return x * found.get(11, 3.0)
+
+
 def rank_from_a_size(m, x):
     return x.new_ones(x.shape[1] % 11 + 1, 2).squeeze(0)
 
 
 @pytest.mark.parametrize(
     ("forward", "text"),
-    [(name_from_a_size, "getattr"), (text_from_a_size, "str("), (set_of_sizes, "len("), (rank_from_a_size, "squeeze")],
+    [
+        (name_from_a_size, "getattr"),
+        (text_from_a_size, "str("),
+        (set_of_sizes, "len("),
+        (stored_under_a_size, "= 2.0"),
+        (rank_from_a_size, "squeeze"),
+    ],
 )
 def test_what_no_graph_can_hold_is_refused_by_line(forward, text, onnx_path):
     with pytest.raises(ExportError) as error:

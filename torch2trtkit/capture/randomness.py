@@ -164,7 +164,7 @@ def _is_in_numpy(frame: FrameType) -> bool:
 
 
 def _is_for_training(frame: FrameType, line: int) -> bool:
-    """Whether a line sets a variable that counts only if some module's `training` is true, which it is not."""
+    """Whether what a line draws counts only if some module's `training` is true, which it is not."""
     file = source_of(frame)
 
     def is_off(test: ast.AST) -> bool:
@@ -180,8 +180,9 @@ def _is_for_training(frame: FrameType, line: int) -> bool:
             for node, child in file.around(use)
         )
 
-    uses = file.uses(file.at(line)[-1]) if file.at(line) else None
-    return uses is not None and all(map(is_idle, uses))
+    if not (calls := [node for node in file.at(line) if isinstance(node, ast.Call)]):
+        return False
+    return all(map(is_idle, calls)) or ((uses := file.uses(calls[-1])) is not None and all(map(is_idle, uses)))
 
 
 @contextmanager

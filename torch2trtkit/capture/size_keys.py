@@ -53,7 +53,10 @@ class SizeKeys:
     def _current_keys(self) -> dict[Any, Any]:
         return {(place, id(key)): key for place, container in self._containers.items() for key in container}
 
-    def _keys_of(self, container: Any) -> list[Any]:
+    def _keys_of(self, container: Any, is_store: bool) -> list[Any] | None:
+        """None for a store that no lookup came before, as a cache's does. A later lookup of a number would miss it."""
+        if is_store and id(container) not in self._containers:
+            return None
         self._containers[id(container)] = container
         return [key for key in container if (id(container), id(key)) not in self._from_trials]
 
@@ -64,7 +67,7 @@ class SizeKeys:
             if equal is UNKNOWN and _only_checks(frame):
                 equal = size
             if equal is UNKNOWN:
-                raise TypeError("a dynamic size is hashed, and the keys that it may be equal to are not known")
+                raise TypeError("a dynamic size can be a key only in a lookup, or in a cache")
             if not isinstance(equal, torch.SymInt):
                 return hash(equal)
             self._hashed[id(size)] = size  # torch reads the model's dicts afterwards
@@ -124,7 +127,13 @@ def _lookup(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
     return None
 
 
-def _equal_key(size: torch.SymInt, frame: FrameType, keys_of: Callable[[Any], list[Any]]) -> Any:
+def _is_store(lookup: ast.AST) -> bool:
+    if isinstance(lookup, ast.Subscript):
+        return isinstance(lookup.ctx, ast.Store)
+    return isinstance(lookup, ast.Call) and getattr(lookup.func, "attr", "") == "add"
+
+
+def _equal_key(size: torch.SymInt, frame: FrameType, keys_of: Callable[[Any, bool], list[Any] | None]) -> Any:
     """Compares the keys of a line's lookups with those of their containers, which gives guards.
 
     Returns what stands for `size` in a key that is equal, `size` if there is none, and `UNKNOWN` if that is not clear.
@@ -141,10 +150,10 @@ def _equal_key(size: torch.SymInt, frame: FrameType, keys_of: Callable[[Any], li
         key = value_of(lookup[1], frame)
         if key is not UNKNOWN and not any(isinstance(part, torch.SymInt) for part in _parts(key)):
             continue
-        if key is UNKNOWN or container is UNKNOWN:
+        if key is UNKNOWN or container is UNKNOWN or (others := keys_of(container, _is_store(node))) is None:
             return UNKNOWN
         result = size if result is UNKNOWN else result
-        for other in keys_of(container):
+        for other in others:
             if (pairs := _paired(key, other)) and all(own == its for own, its in pairs):
                 result = next((its for own, its in pairs if own.node.expr == size.node.expr), result)
                 break

@@ -16,7 +16,21 @@ from .. import source
 
 UNKNOWN: Any = object()
 _REPORTING = re.compile(r"print|(\w+\.)*(warn\w*|_?log(ger|ging)?\.(debug|info|error|critical))")
-_HARMLESS_CALLS = ("dict", "float", "frozenset", "int", "len", "list", "set", "size", "tuple")
+_HARMLESS_CALLS = (
+    "dict",
+    "float",
+    "frozenset",
+    "int",
+    "keys",
+    "len",
+    "list",
+    "max",
+    "min",
+    "set",
+    "size",
+    "str",
+    "tuple",
+)
 
 
 class Source:
