@@ -59,6 +59,14 @@ def member_of_a_set(m, x):
     return x * (2 if tuple(x.shape) in {(2, 11), (1, 5)} else 3)
 
 
+def both_at_once(m, x):
+    return x * (2 if (x.shape[0] == 3) & (x.shape[1] == 11) else 3)
+
+
+def decomposed_otherwise_at_one(m, x):
+    return F.interpolate(x[:, None], size=x.shape[1] % 11 + 1, mode="linear", align_corners=True)
+
+
 def member_of_a_tuple(m, x):
     return x * (2 if x.shape[1] in (5, 11) else 3)
 
@@ -146,7 +154,8 @@ def assert_right_everywhere(path, forward):
 DIFFERENT = [
     one_and_a_residue, one_after_an_operator_has_asked, derived_sizes_of_zero_and_one, broadcasts_at_one,
     squeezes_in_the_middle_of_the_range, moves_data_otherwise, pads_otherwise, stale_table, key_of_a_dict,
-    member_of_a_set, member_of_a_tuple, missing_key, sizes_as_each_others_keys,
+    member_of_a_set, member_of_a_tuple, missing_key, sizes_as_each_others_keys, both_at_once,
+    decomposed_otherwise_at_one,
 ]  # fmt: skip
 ALIKE = [
     skips_padding, skips_an_expand, causal_unless_alone, rebuilt_grid, cached_by_size, cached_by_name, cached_function,

@@ -29,6 +29,8 @@ _ABOUT_STRIDES = re.compile(
     r"contiguous|stride|memory_format|channels_last|dense|_perm|reshape|view|should_fold|backend"
 )
 """Parts of the names of the functions in which torch chooses a layout or a kernel."""
+_RECHECKING = ("<string>", "_")
+"""The file and the name of the function in which a program that is traced again tests all its guards."""
 _FORMULAS = re.compile(r"\b(_decomp|rewrites)\b")
 """The folders in which operators are written in terms of others."""
 
@@ -54,6 +56,8 @@ class Entry(NamedTuple):
     expression: sympy.Basic
     kind: Kind
     line: str | None
+    decomposing: bool = False
+    """Whether it was asked after the model had run, for an operator that is written in terms of others."""
 
 
 class GuardLog:
@@ -66,7 +70,7 @@ class GuardLog:
         self._environment = inputs[0].fake_mode.shape_env
         self._evaluate = self._environment.evaluate_expr
         self._on_forced = on_forced
-        self._seen: set[tuple[sympy.Basic, Kind]] = set()
+        self._seen: set[tuple[sympy.Basic, Kind, bool]] = set()
         self._layouts: set[frozenset[sympy.Basic]] = set()
         """The two sides of each equality by which an operator may choose between a view and a copy."""
         self._operator: str | None = None
@@ -100,11 +104,16 @@ class GuardLog:
         stack = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
         if isinstance(hint, bool):
             stated = expression if hint else sympy.Not(expression)
+            if any((frame.f_code.co_filename, frame.f_code.co_name) == _RECHECKING for frame in stack):
+                return sympy.sympify(hint)
             if self._is_by_model(stack):
                 self._add(stated, Kind.BRANCH)
-            elif not isinstance(stated, sympy.Eq) and self._is_about_strides(stated, stack):
-                self._add(stated, Kind.LAYOUT)
-                return sympy.true if hint else sympy.false  # torch must not take it for a fact
+            elif not isinstance(stated, sympy.Eq):
+                if self._is_about_strides(stated, stack):
+                    self._add(stated, Kind.LAYOUT)
+                    return sympy.sympify(hint)  # torch must not take it for a fact
+                if self._operator is None:
+                    self._add(stated, Kind.BRANCH)
         guards = self._environment.guards
         start = len(guards)
         result = self._evaluate(expression, hint, *args, **kwargs)
@@ -115,16 +124,17 @@ class GuardLog:
         return result
 
     def _add(self, expression: sympy.Basic, kind: Kind) -> None:
-        if (expression, kind) in self._seen:
+        frames = source.model_stack()
+        if (key := (expression, kind, not frames)) in self._seen:
             return
-        self._seen.add((expression, kind))
+        self._seen.add(key)
         mode, meta = get_proxy_mode(), fx_traceback.get_current_meta()
-        if frames := source.model_stack():
+        if frames:
             module = source.innermost_module(getattr(mode and mode.tracer, "module_stack", None))
             line = source.in_module(source.describe(frames), module)
         else:  # the captured program is being decomposed
             line = source.of_meta(meta) if meta.get("stack_trace") else None
-        self.entries.append(Entry(expression, kind, line))
+        self.entries.append(Entry(expression, kind, line, decomposing=not frames))
 
     def _kind(self, expression: sympy.Basic, stack: list[FrameType]) -> Kind:
         if any(frame.f_code.co_name in ("guard_int", "guard_float") for frame in stack):
