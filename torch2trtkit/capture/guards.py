@@ -20,7 +20,7 @@ from ..shapes import Shapes, ShapeSpace
 from .float_sizes import rounded_formula
 from .formulas import Formula, Undecided, apply, conjuncts, evaluate, from_sympy
 from .guard_log import Entry, GuardLog, Kind, symbols_of
-from .lines import squeezed_sizes
+from .lines import squeezed_axes
 
 Places = Mapping[sympy.Symbol, tuple[str, int]]
 """The input and the position of each of torch's symbols."""
@@ -133,10 +133,8 @@ def _squeezes(program: ExportedProgram) -> Iterator[Entry]:
     for module in program.graph_module.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
             if str(node.target).startswith(("aten.squeeze.", "aten.squeeze_.", "aten.squeeze_copy.")):
-                tensor = node.args[0].meta["val"]
-                for size in squeezed_sizes(tensor, *node.args[1:], **node.kwargs):
-                    if size.node.hint != 1 or node.meta["val"].ndim == tensor.ndim:
-                        yield Entry(sympy.Ne(size.node.expr, 1), Kind.BRANCH, source.of_meta(node.meta))
+                for _, size in squeezed_axes(node.args[0].meta["val"], *node.args[1:], **node.kwargs):
+                    yield Entry(sympy.Ne(size.node.expr, 1), Kind.BRANCH, source.of_meta(node.meta))
 
 
 def _kind(expression: sympy.Basic) -> Kind:

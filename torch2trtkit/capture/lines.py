@@ -32,12 +32,11 @@ class NodeLines(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         with traced_by(None):  # `Caught` would slow torch down
             self._caught.note_call(name, args)
-            for size in squeezed_sizes(*args, **kwargs) if name in ("squeeze", "squeeze_") else ():
-                if size.node.hint == 1:
-                    bool(size == 1)  # without the guard, torch would keep the axis
             mode = get_proxy_mode()
             nodes: Any = mode.tracer.graph.nodes if mode else ()
             before = len(nodes)
+            if name == "squeeze" and args:
+                args = (_with_fixed_ones(*args, **kwargs), *args[1:])
             try:
                 with self._guards.in_operator(name, args[0] if args else None):
                     result = func(*args, **kwargs)
@@ -52,11 +51,19 @@ class NodeLines(TorchFunctionMode):
         return result
 
 
-def squeezed_sizes(input: torch.Tensor, dim: Any = None, axis: Any = None) -> list[Any]:
-    """The dynamic sizes of the axes that a call of `squeeze` drops if they are 1."""
+def squeezed_axes(input: torch.Tensor, dim: Any = None, axis: Any = None) -> list[tuple[int, Any]]:
+    """The dynamic axes that a call of `squeeze` drops if they are 1, each with its size."""
     dim = axis if dim is None else dim
     axes = range(input.ndim) if dim is None or not input.ndim else [dim] if isinstance(dim, int) else dim
-    return [input.shape[index] for index in axes if isinstance(input.shape[index], torch.SymInt)]
+    return [(index, input.shape[index]) for index in axes if isinstance(input.shape[index], torch.SymInt)]
+
+
+def _with_fixed_ones(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """Makes a constant of each size to squeeze that is 1 in this trace, under a guard. torch would keep that axis."""
+    for axis, size in squeezed_axes(tensor, *args, **kwargs):
+        if size.node.hint == 1 and size == 1:
+            tensor = tensor.select(axis, 0).unsqueeze(axis)
+    return tensor
 
 
 def line_behind(tensor: torch.Tensor) -> str | None:
