@@ -148,7 +148,7 @@ class Tracer:
 
     def _translate(self, program: torch.export.ExportedProgram, learned: dict[str, Any], reader: GuardReader) -> Trace:
         with borrowed(self._model), tracing():
-            context = Context(self._target, self._opset, Bounds(program, self._space), random_operators(program))
+            context = Context(self._target, self._opset, Bounds(program, self._space))
             model, decomposed = translate(program, context)
             exact = write_in_integers(model, decomposed, context.bounds)
         outputs = tuple(
@@ -158,7 +158,8 @@ class Tracer:
         rounded = reader.rounding_guards(node for node in rounding_nodes(decomposed) if node not in exact)
         notes = [*self._checks.notes, *context.notes]
         guards = [*reader.guards(), *rounded]
-        return Trace(model, learned["result"], outputs, guards, context.problems, notes, self._traced_at)
+        problems = [*random_operators(program), *context.problems]
+        return Trace(model, learned["result"], outputs, guards, problems, notes, self._traced_at)
 
     def _run(self, inputs: Tensors, watching: contextlib.AbstractContextManager[None]) -> None:
         """Calls the model in PyTorch. If it fails, so does the trace."""
