@@ -13,6 +13,8 @@ from PIL import Image
 
 from torch2trtkit import BuildOptions, Export, export_engine, load_engine, load_onnx
 
+from .common.command import user_path
+
 SCIKIT_IMAGE_PHOTOS = (
     "astronaut.png camera.png chelsea.png coffee.png coins.png motorcycle_left.png motorcycle_right.png rocket.jpg"
 )
@@ -26,8 +28,8 @@ def default_photos() -> list[Path]:
 
 def parse_arguments(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("photos", nargs="*", type=Path, help="the default is eight that ship with scikit-image")
-    parser.add_argument("--engine", type=Path, default=Path("out/resnet18.engine"))
+    parser.add_argument("photos", nargs="*", type=user_path, help="the default is eight that ship with scikit-image")
+    parser.add_argument("--engine", type=user_path, default=Path("out/resnet18.engine"))
     arguments = parser.parse_args()
     arguments.photos = arguments.photos or default_photos()
     return arguments

@@ -87,6 +87,13 @@ def test_layouts(listing, image, tmp_path):
     assert folder.names[folder.train[0].objects[0].category] == "café"
 
 
+@pytest.mark.parametrize(("listed", "image"), [("a.jpg", "valid/A.JPG"), ("val/a.jpg", "Valid/a.jpg")])
+def test_an_image_spelled_otherwise_is_not_taken_from_another_split(listed, image, tmp_path):
+    files = {"train.json": coco("a.jpg"), "train/a.jpg": "", "val.json": coco(listed), image: ""}
+    folder = read_folder(write(tmp_path, files))
+    assert paths(tmp_path, folder.train + folder.held_out) == ["train/a.jpg", image]
+
+
 def test_one_file_holds_out_a_tenth(tmp_path):
     names = [f"{number}.jpg" for number in range(20)]
     folder = read_folder(write(tmp_path, {"result.json": coco(*names)} | {f"images/{name}": "" for name in names}))

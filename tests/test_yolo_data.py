@@ -10,6 +10,7 @@ from examples.yolov4tiny.errors import InputError
 from examples.yolov4tiny.folder import Sample, read_folder
 from examples.yolov4tiny.images import Augmented, letterbox, open_image
 from examples.yolov4tiny.labels import read_labels
+from examples.yolov4tiny.train import train
 
 TEXT = "0 0.5 0.5 0.5 0.25\n1 0.25 0.75 0.5 0.5\n"
 LABELS = [(0, 0.25, 0.375, 0.75, 0.625), (1, 0, 0.5, 0.5, 1)]
@@ -78,6 +79,52 @@ def test_layouts(image, label, names, tmp_path):
     folder = read_folder(write(tmp_path, files | names))
     assert folder.names == ["café", "no"]
     assert (counts(folder.train), counts(folder.held_out)) == ({"a.v1.JPG": 2, "bare.png": 0}, {"b.jpg": 1})
+
+
+@pytest.mark.parametrize(
+    ("image", "label"),
+    [
+        ("images/val/b.jpg", "labels/valid/b.txt"),
+        ("Images/Validation/b.jpg", "LABELS/val/b.txt"),
+        ("valid/images/b.jpg", "val/labels/b.txt"),
+        ("images/val/IMG_b.JPG", "labels/val/img_B.TXT"),
+        ("images/val/cafe\u0301.jpg", "labels/val/caf\xe9.txt"),
+    ],
+)
+def test_labels_whose_path_is_spelled_otherwise(image, label, tmp_path):
+    folder = read_folder(
+        write(tmp_path, {"images/train/a.jpg": "", "labels/train/a.txt": TEXT, image: "", label: TEXT})
+    )
+    assert [sample.labels for sample in (*folder.train, *folder.held_out)] == [LABELS, LABELS]
+
+
+def test_a_label_file_goes_to_the_image_of_its_very_name(tmp_path):
+    files = {"a.jpg": "", "A.jpg": "", "A.txt": TEXT, "notes.txt": "by Ann", "val/c.jpg": "", "val/c.txt": TEXT}
+    if len(list(write(tmp_path, files).glob("*.jpg"))) < 2:
+        pytest.skip("needs a file system that tells letter case apart")
+    assert counts(read_folder(tmp_path).train) == {"a.jpg": 0, "A.jpg": 2}
+
+
+@pytest.mark.parametrize(
+    ("image", "labels", "message"),
+    [
+        ("images/day/b.jpg", ["labels/night/b.txt"], r"b\.jpg has no label file, and .*night.b\.txt has no image"),
+        ("images/train/b.jpg", ["labels/train/b.jpg.txt"], r"b\.jpg has no label file, and .*b\.jpg\.txt"),
+        ("images/day/b.jpg", ["labels/day/b_1.txt"], "no image in .*day has a label file, and none in .*day an image"),
+        ("images/val/b.jpg", ["labels/valid/b.txt", "labels/validation/b.txt"], "may be .* or "),
+        ("images/val/b.jpg", [], "none of the held-out images in .*val has labels"),
+    ],
+)
+def test_labels_that_cannot_be_matched_are_not_taken_for_empty_pictures(image, labels, message, tmp_path):
+    files = {"images/train/a.jpg": "", "labels/train/a.txt": TEXT, image: "", **dict.fromkeys(labels, TEXT)}
+    with pytest.raises(InputError, match=message):
+        read_folder(write(tmp_path, files))
+
+
+def test_training_replaces_only_its_own_weights(tmp_path):
+    torch.save({"model": torch.ones(1)}, best := tmp_path / "best.pt")
+    with pytest.raises(InputError, match=r"would replace .*best\.pt"):
+        train(read_folder(write(tmp_path, {"a.jpg": "", "a.txt": TEXT})), best)
 
 
 def test_a_flat_folder_holds_out_a_tenth(tmp_path):

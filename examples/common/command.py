@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,14 +16,19 @@ def make_parser(out: Path, data: str, description: str | None, *options: str) ->
     """`options` are among "weights", "data" and "runner". `data` names the format of the data sets."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     if "weights" in options:
-        parser.add_argument("--weights", type=Path, default=out / "weights.pth", help="default: %(default)s")
+        parser.add_argument("--weights", type=user_path, default=out / "weights.pth", help="default: %(default)s")
     if "data" in options:
-        parser.add_argument("--data", type=Path, help=f"a folder in {data}; default: generated shapes")
+        parser.add_argument("--data", type=user_path, help=f"a folder in {data}; default: generated shapes")
     if "runner" in options:
         runner = parser.add_mutually_exclusive_group()
-        runner.add_argument("--engine", type=Path, help="run this engine instead of PyTorch")
-        runner.add_argument("--onnx", type=Path, help="run the ONNX file of this export instead of PyTorch")
+        runner.add_argument("--engine", type=user_path, help="run this engine instead of PyTorch")
+        runner.add_argument("--onnx", type=user_path, help="run the ONNX file of this export instead of PyTorch")
     return parser
+
+
+def user_path(text: str) -> Path:
+    """Reads a path argument. A shell leaves the ~ in `--data=~/set` alone."""
+    return Path(os.path.expanduser(text))
 
 
 def positive(text: str) -> int:

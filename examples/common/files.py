@@ -3,6 +3,7 @@
 import codecs
 import math
 import os
+import unicodedata
 import zlib
 from collections.abc import Collection
 from pathlib import Path
@@ -30,6 +31,11 @@ def visible_files(root: Path) -> list[Path]:
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         found += [Path(folder, name) for name in names if not name.startswith(".")]
     return sorted(found)
+
+
+def folded(name: str) -> str:
+    """Returns a name as the file systems of Windows and macOS compare it: in one letter case, with composed accents."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def a_tenth(images: Collection[Path]) -> list[Path]:

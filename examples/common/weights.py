@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,16 @@ import torch
 from torch import nn
 
 from .errors import InputError
+
+
+def require_replaceable(path: Path) -> None:
+    """Raises if training would replace a file that no example wrote, such as a checkpoint meant as its start."""
+    if not path.exists():
+        return
+    with suppress(Exception):
+        if {"format", "state_dict"} <= torch.load(path, map_location="cpu", weights_only=True).keys():
+            return
+    raise InputError(f"training would replace {path}, which this example did not write. Give it another path.")
 
 
 def write_weights(model: nn.Module, path: Path, version: int, **settings: Any) -> None:

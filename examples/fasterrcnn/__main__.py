@@ -6,7 +6,7 @@ python -m examples.fasterrcnn [--quick] [--data FOLDER] [--start coco|detr|image
 import sys
 from pathlib import Path
 
-from ..common.command import run
+from ..common.command import run, user_path
 from ..common.metrics import LARGEST_GAP
 from . import command
 from .detect import choose_runner, detect
@@ -21,7 +21,7 @@ from .train import add_start, train
 def main() -> None:
     parser = command.new_parser(__doc__, "data")
     parser.add_argument("--quick", action="store_true", help="a small model on small images, for a CPU")
-    parser.add_argument("--out", type=Path, help=f"default: {command.OUT}, or {command.OUT}-quick")
+    parser.add_argument("--out", type=user_path, help=f"default: {command.OUT}, or {command.OUT}-quick")
     add_start(parser)
     arguments = parser.parse_args()
     out = arguments.out or Path(f"{command.OUT}{'-quick' * arguments.quick}")

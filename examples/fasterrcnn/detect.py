@@ -13,7 +13,7 @@ from torchvision.transforms.functional import to_tensor
 
 import torch2trtkit
 
-from ..common.command import run
+from ..common.command import run, user_path
 from ..common.pictures import Found, draw_detections
 from . import command
 from .model import DEVICE, Trained, load_weights
@@ -38,8 +38,8 @@ def detect(runner: nn.Module, names: Sequence[str], source: Path, output: Path, 
 
 def main() -> None:
     parser = command.new_parser(__doc__, "weights", "runner")
-    parser.add_argument("image", type=Path)
-    parser.add_argument("--output", type=Path, default=command.OUT / "detections.png", help="default: %(default)s")
+    parser.add_argument("image", type=user_path)
+    parser.add_argument("--output", type=user_path, default=command.OUT / "detections.png", help="default: %(default)s")
     parser.add_argument("--score", type=float, default=0.5, help="the lowest to draw; default: %(default)s")
     arguments = parser.parse_args()
     trained = load_weights(arguments.weights)

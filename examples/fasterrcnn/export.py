@@ -11,7 +11,7 @@ from torchvision.transforms.functional import to_tensor
 
 from torch2trtkit import Export, VerificationError, export_engine, export_onnx
 
-from ..common.command import run
+from ..common.command import run, user_path
 from . import command
 from .folder import Folder
 from .model import Trained
@@ -55,7 +55,7 @@ def export(trained: Trained, folder: Folder, path: Path, precision: str = "fp16"
 def main() -> None:
     parser = command.new_parser(__doc__, "data", "weights")
     parser.add_argument(
-        "--engine", type=Path, help="default: model.engine beside the weights; .onnx stops at that file"
+        "--engine", type=user_path, help="default: model.engine beside the weights; .onnx stops at that file"
     )
     parser.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
     parser.add_argument("--target", help="such as 10.3 or jetpack-5.1; default: the installed TensorRT")

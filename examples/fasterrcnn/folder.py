@@ -9,7 +9,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from ..common.errors import InputError
-from ..common.files import a_tenth, visible_files
+from ..common.files import a_tenth, folded, visible_files
 from ..common.metrics import Annotation
 from ..common.pictures import open_image
 from .annotations import read_annotations
@@ -38,7 +38,7 @@ class Folder(NamedTuple):
 def read_folder(root: Path, names: Sequence[str] | None = None) -> Folder:
     """`names` are the classes of the weights that the folder is read for, if there are any yet."""
     files = visible_files(root)
-    lists = [path for path in files if path.suffix.lower() == ".json" and "keypoints" not in path.name]
+    lists = [path for path in files if path.suffix.lower() == ".json" and "keypoints" not in folded(path.name)]
     read = {path: found for path in lists if (found := read_annotations(path))}
     if not read:
         raise InputError(f"{root} has no JSON file with COCO's images, annotations and categories.")
@@ -49,11 +49,11 @@ def read_folder(root: Path, names: Sequence[str] | None = None) -> Folder:
 
     by_name = defaultdict(list)
     for path in files:
-        by_name[path.name].append(path)
+        by_name[folded(path.name)].append(path)
     splits: dict[str, dict[Path, Sample]] = {split: {} for split in _SPLITS.values()}
     for path, annotations in read.items():
         for file_name, size, boxes in annotations.entries:
-            image = _find_image(root, path, file_name, by_name[PurePosixPath(file_name).name])
+            image = _find_image(root, path, file_name, by_name[folded(PurePosixPath(file_name).name)])
             if image in splits[_split(root, path)]:
                 raise InputError(f"{path} lists {image} again. Keep one set of annotations for each image.")
             objects = [Annotation(names.index(name), corners, is_crowd) for name, corners, is_crowd in boxes]
@@ -72,12 +72,18 @@ def _split(root: Path, path: Path) -> str:
 
 
 def _find_image(root: Path, listing: Path, file_name: str, options: list[Path]) -> Path:
-    """Among files of that name: the one whose path ends most like it, beside the listing, or in the listing's split."""
+    """Among files of that name: the one whose path ends most like it, beside the listing, or in the listing's split.
+
+    Letter case only breaks a tie, as another split may have an image of the very name.
+    """
     wanted = PurePosixPath(file_name).parts
 
-    def fit(path: Path) -> tuple[int, bool, bool]:
-        shared = max(count for count in range(1, len(wanted) + 1) if path.parts[-count:] == wanted[-count:])
-        return shared, path == listing.parent / file_name, _split(root, path.parent) == _split(root, listing)
+    def fit(path: Path) -> tuple[int, bool, bool, bool]:
+        ends = range(1, len(wanted) + 1)
+        shared = max(count for count in ends if _loosely(path.parts[-count:]) == _loosely(wanted[-count:]))
+        beside = _loosely(path.parts) == _loosely((listing.parent / file_name).parts)
+        in_split = _split(root, path.parent) == _split(root, listing)
+        return shared, beside, in_split, path.parts[-shared:] == wanted[-shared:]
 
     ranked = sorted(options, key=fit, reverse=True)
     if not ranked:
@@ -85,3 +91,7 @@ def _find_image(root: Path, listing: Path, file_name: str, options: list[Path]) 
     if len(ranked) > 1 and fit(ranked[0]) == fit(ranked[1]):
         raise InputError(f"{listing} lists {file_name}, which may be {ranked[0]} or {ranked[1]}.")
     return ranked[0]
+
+
+def _loosely(parts: Sequence[str]) -> list[str]:
+    return [_SPLITS.get(part, part) for part in map(folded, parts)]

@@ -1,5 +1,6 @@
 """Builds torchvision's model, with nothing of torch2trtkit in it, and saves and loads its weights."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,7 +63,7 @@ def load_start(model: detection.FasterRCNN, backbone: str, start: str) -> None:
             state = timm.models.load_state_dict_from_hf(_DETR)
             state = {key.removeprefix(_IN_DETR): value for key, value in state.items() if key.startswith(_IN_DETR)}
         else:
-            state = timm.models.load_state_dict(start)
+            state = timm.models.load_state_dict(os.path.expanduser(start))
         model.backbone.body.load_state_dict({key: value for key, value in state.items() if not key.startswith("fc.")})
     except Exception as error:
         raise InputError(f"cannot start a {backbone} from {start!r}: {error!r:.300}") from error

@@ -17,6 +17,7 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from ..common.command import positive, run
 from ..common.errors import InputError
+from ..common.weights import require_replaceable
 from . import command
 from .folder import Folder, Sample, read_folder
 from .generate import find_data
@@ -57,6 +58,7 @@ def train(
     rate: float = RATE,
     classes: int | None = None,
 ) -> Trained:
+    require_replaceable(weights)
     if not any(sample.objects for sample in folder.train):
         raise InputError("no labelled image is left to train on once some are held out.")
     if classes is not None and classes <= len(folder.names):

@@ -6,6 +6,7 @@ python -m examples.yolov4tiny [--quick] [--data FOLDER] [--nms plugin plain]
 import sys
 from pathlib import Path
 
+from ..common.command import user_path
 from ..common.metrics import LARGEST_GAP
 from . import command
 from .detect import detect
@@ -24,7 +25,7 @@ def main() -> None:
     parser = command.new_parser(__doc__, "data")
     parser.add_argument("--quick", action="store_true", help="small images and few steps, for a CPU")
     parser.add_argument("--nms", choices=FORMS, nargs="+", default=["auto"], help="an engine is made for each")
-    parser.add_argument("--out", type=Path, help=f"default: {command.OUT}, or {command.OUT}-quick")
+    parser.add_argument("--out", type=user_path, help=f"default: {command.OUT}, or {command.OUT}-quick")
     arguments = parser.parse_args()
     size, steps, batch = _QUICK if arguments.quick else (SIZE, STEPS, BATCH)
     out = arguments.out or Path(f"{command.OUT}{'-quick' * arguments.quick}")

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from PIL import Image
 
+from ..common.command import user_path
 from ..common.pictures import Found, draw_detections
 from . import command
 from .images import as_input, letterbox
@@ -33,8 +34,8 @@ def detect(runner: Runner, network: YoloV4Tiny, source: Path, output: Path, lowe
 
 def main() -> None:
     parser = command.new_parser(__doc__, "weights", "runner")
-    parser.add_argument("image", type=Path)
-    parser.add_argument("--output", type=Path, default=command.OUT / "detections.png", help="default: %(default)s")
+    parser.add_argument("image", type=user_path)
+    parser.add_argument("--output", type=user_path, default=command.OUT / "detections.png", help="default: %(default)s")
     parser.add_argument("--score", type=float, default=0.25, help="the lowest to draw; default: %(default)s")
     arguments = parser.parse_args()
     network = load_weights(arguments.weights)

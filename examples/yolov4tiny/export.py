@@ -11,6 +11,7 @@ import torch
 from torch2trtkit import Export, ExportError, export_engine, export_onnx
 from torch2trtkit.modules import NMS
 
+from ..common.command import user_path
 from . import command
 from .errors import InputError
 from .folder import Folder
@@ -51,7 +52,9 @@ def require_plugin() -> None:
 
 def main() -> None:
     parser = command.new_parser(__doc__, "data", "weights")
-    parser.add_argument("--engine", type=Path, help="default: NMS.engine beside the weights; .onnx stops at that file")
+    parser.add_argument(
+        "--engine", type=user_path, help="default: NMS.engine beside the weights; .onnx stops at that file"
+    )
     parser.add_argument("--nms", choices=FORMS, default="auto", help="default: %(default)s")
     parser.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
     parser.add_argument("--target", help="such as 10.3 or jetpack-4.6; default: the installed TensorRT")

@@ -1,6 +1,5 @@
 """Finds the images, labels and class names in a folder, and which images are held out."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,9 +7,10 @@ from typing import NamedTuple
 from ..common.files import a_tenth, read_text, visible_files
 from .errors import InputError
 from .labels import Label, read_labels
+from .matching import VALIDATION, WHERE, match_labels
 
 _IMAGES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-_HELD_OUT = (("val", "valid", "validation", "val2014", "val2017"), ("test",))
+_HELD_OUT = ((*VALIDATION, "val2014", "val2017"), ("test",))
 
 
 class Sample(NamedTuple):
@@ -35,29 +35,12 @@ def read_folder(root: Path, names: Sequence[str] | None = None) -> Folder:
         raise InputError(f"the classes of {root} are {listed}, but those of the weights are {list(names)}.")
     names = list(names or listed)
 
-    texts = {_key(path): path for path in files if path.suffix.lower() == ".txt"}
-    paths = {image: _label_file(root, image, texts) for image in images}
+    paths = match_labels(root, images, [path for path in files if path.suffix.lower() == ".txt"])
     samples = [Sample(image, read_labels(path, len(names) or None) if path else []) for image, path in paths.items()]
     if not any(sample.labels for sample in samples):
-        raise InputError(f"no image in {root} has labels. Those of a.jpg go in a.txt, beside it or under labels/.")
-    used = set(filter(None, paths.values()))
-    folders = {path.parent for path in used} - {root}
-    strays = [path for path in texts.values() if path.parent in folders and path not in used]
-    if strays := [path for path in strays if path.name.lower() != "classes.txt"]:
-        warnings.warn(f"{len(strays)} label files have no image, such as {strays[0]}", stacklevel=2)
+        raise InputError(f"no image in {root} has labels. {WHERE}")
     highest = max(label.category for sample in samples for label in sample.labels)
     return Folder(names or [str(number) for number in range(highest + 1)], *_split(root, samples))
-
-
-def _key(path: Path) -> tuple[str, str]:
-    return str(path.parent).lower(), path.stem
-
-
-def _label_file(root: Path, image: Path, texts: dict[tuple[str, str], Path]) -> Path | None:
-    parts = image.relative_to(root).parts
-    places = [index for index, part in enumerate(parts[:-1]) if part.lower() in ("images", "jpegimages")]
-    options = [*(root.joinpath(*parts[:index], "labels", *parts[index + 1 :]) for index in reversed(places)), image]
-    return next((texts[_key(path)] for path in options if _key(path) in texts), None)
 
 
 def _names(files: list[Path]) -> list[str]:
@@ -91,6 +74,8 @@ def _split(root: Path, samples: list[Sample]) -> tuple[list[Sample], list[Sample
         return [s for s in samples if any(part.lower() in names for part in s.image.relative_to(root).parts[:-1])]
 
     validation, test = map(under, _HELD_OUT)
+    if (own := validation or test) and not any(sample.labels for sample in own):
+        raise InputError(f"none of the held-out images in {own[0].image.parent} has labels. {WHERE}")
     by_image = {sample.image: sample for sample in samples}
     held_out = validation or test or [by_image[image] for image in a_tenth(by_image)]
     unseen = {sample.image for sample in (*held_out, *test)}

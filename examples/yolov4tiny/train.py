@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from ..common.weights import require_replaceable
 from . import command
 from .errors import InputError
 from .folder import Folder, read_folder
@@ -24,6 +25,7 @@ STEPS, BATCH = 600, 32
 
 
 def train(folder: Folder, weights: Path, size: int = SIZE, steps: int = STEPS, batch: int = BATCH) -> YoloV4Tiny:
+    require_replaceable(weights)
     if not any(sample.labels for sample in folder.train):
         raise InputError("no labelled image is left to train on once some are held out.")
     torch.manual_seed(0)
