@@ -6,7 +6,7 @@ import dataclasses
 import sys
 import weakref
 from collections import OrderedDict, defaultdict, namedtuple
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from inspect import ismemberdescriptor
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -21,6 +21,8 @@ dataclass, which is any object with attributes. Containers have "items", and may
 """
 
 CONSTANTS = (type(None), bool, int, float, str)
+_DEEPEST = 64
+_MOST_PARTS = 100_000
 _SYMBOLIC = {torch.SymInt: "int64", torch.SymFloat: "float32", torch.SymBool: "bool"}
 _classes_seen: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
@@ -41,11 +43,41 @@ def describe(value: Any, path: str, taken: set[str], *, root: bool = False) -> L
     """The layout of `value`. Its tensors are named after their path, and the names are added to `taken`.
 
     The fields of a `root` value are named without its path, so a result {"logits": ...} has the output "logits".
+    Raises if it holds itself, or is too deep or too large to be an interface.
     """
+    return _describe(value, path, _Walk(path, taken), root=root)
+
+
+@dataclasses.dataclass
+class _Walk:
+    top: str
+    taken: set[str]
+    inside: dict[int, str] = dataclasses.field(default_factory=dict)
+    """The path of each container that is being described, by its id."""
+    parts: int = 0
+
+    def visit(self, value: Any, path: str) -> None:
+        self.parts += 1
+        if id(value) in self.inside:
+            problem = f"{path} is {self.inside[id(value)]} again, so {self.top} holds itself"
+        elif len(self.inside) > _DEEPEST:
+            problem = f"{self.top} is nested more than {_DEEPEST} levels deep"
+        elif self.parts > _MOST_PARTS:
+            problem = f"{self.top} has over {_MOST_PARTS:,} parts"
+        else:
+            return
+        raise ExportError(
+            f"{problem}, and an engine takes and returns a fixed list of tensors.",
+            remedy="Pass and return only the tensors that are needed, in plain lists, tuples or dicts.",
+        )
+
+
+def _describe(value: Any, path: str, walk: _Walk, *, root: bool = False) -> Layout:
+    walk.visit(value, path)
     if isinstance(value, (torch.Tensor, *_SYMBOLIC)):
-        while path in taken:
+        while path in walk.taken:
             path += "_"
-        taken.add(path)
+        walk.taken.add(path)
         if isinstance(value, torch.Tensor):
             return {"kind": "tensor", "name": path}
         return {"kind": "number", "name": path, "dtype": _SYMBOLIC[type(value)]}
@@ -72,10 +104,12 @@ def describe(value: Any, path: str, taken: set[str], *, root: bool = False) -> L
     if "keys" in layout and type(value) not in (dict, defaultdict):
         layout["class"] = f"{type(value).__module__}:{type(value).__qualname__}"
         _classes_seen[layout["class"]] = type(value)
+    walk.inside[id(value)] = path
     layout["items"] = [
-        describe(item, key if root and key and isinstance(key, str) else f"{path}.{key}", taken)
+        _describe(item, key if root and key and isinstance(key, str) else f"{path}.{key}", walk)
         for key, item in zip(layout.get("keys") or range(sys.maxsize), _items(layout, value, path))
     ]
+    del walk.inside[id(value)]
     return layout
 
 
@@ -88,12 +122,19 @@ def _attributes(value: Any) -> list[str]:
     return names if not callable(value) and _holds_tensors([getattr(value, name) for name in names], 4) else []
 
 
-def _holds_tensors(value: Any, depth: int) -> bool:
-    if isinstance(value, torch.Tensor) or not depth:
-        return isinstance(value, torch.Tensor)
-    if not isinstance(value, list | tuple):
-        value = (value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).values()
-    return any(_holds_tensors(item, depth - 1) for item in value)
+def _holds_tensors(values: list[Any], depth: int) -> bool:
+    """Looks level by level, and at each object once in a level, as objects may refer to each other."""
+    for _ in range(depth):
+        if any(isinstance(value, torch.Tensor) for value in values):
+            return True
+        values = list({id(item): item for value in values for item in _contents(value)}.values())
+    return False
+
+
+def _contents(value: Any) -> Iterable[Any]:
+    if isinstance(value, list | tuple):
+        return value
+    return (value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).values()
 
 
 def flatten(layout: Layout, value: Any, path: str, into: dict[str, Any]) -> dict[str, Any]:
