@@ -14,6 +14,7 @@ from .files import Files
 from .nms import NmsSpec
 from .passes.nms.twin import replace_plugins
 from .precision.rounding import spell_out_rounding
+from .redact import redacted_model
 from .shapes import TensorSpec
 
 _HELD_AS = {"float64": "float32", "int8": "int32", "int16": "int32"}
@@ -22,10 +23,12 @@ _INLINE_LIMIT = 1_500_000_000
 
 
 def save(model: ir.Model, files: Files) -> None:
+    """Writes the model without the user's code and paths. Large weights go to a file of their own."""
     size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value is not None)
     files.weights.unlink(missing_ok=True)
     external = files.weights.name if size > _INLINE_LIMIT else None
-    ir.save(model, files.onnx, format="protobuf", external_data=external, size_threshold_bytes=4096)
+    with redacted_model(model):
+        ir.save(model, files.onnx, format="protobuf", external_data=external, size_threshold_bytes=4096)
 
 
 def session_options() -> ort.SessionOptions:

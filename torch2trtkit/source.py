@@ -115,6 +115,11 @@ def of_trace(text: str | None) -> str | None:
     return describe(Frame(file, int(line), function) for file, line, function in found)
 
 
+def line_of_trace(text: str) -> str | None:
+    """As `of_trace`, but also takes what a saved file has in the place of a trace, such as "net.py:41"."""
+    return text if re.fullmatch(r"[^\n/\\]+:\d+(\n[^\n/\\]+:\d+)?", text) else of_trace(text)
+
+
 def modules_of(node: ir.Node) -> list[str]:
     """The paths of the modules whose calls an ONNX node is in, outermost first. The model's own is empty."""
     scopes = ast.literal_eval(node.metadata_props.get(NAME_SCOPES, "[]"))
@@ -124,7 +129,7 @@ def modules_of(node: ir.Node) -> list[str]:
 
 def of_node(node: ir.Node, default: str | None = None) -> str:
     """The model line and module that an ONNX node came from, or else `default` or its name."""
-    line = of_trace(node.metadata_props.get(STACK_TRACE)) or node.metadata_props.get(LINE)
+    line = line_of_trace(node.metadata_props.get(STACK_TRACE, "")) or node.metadata_props.get(LINE)
     return in_module(line, modules_of(node)[-1]) or default or f"node {node.name}"
 
 
