@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import onnx
 import pytest
 import torch
 from helpers import QUIET, edit_manifest
@@ -26,6 +27,20 @@ STORED = {1: "model.engine", 2: "model.onnx", 3: "model.onnx", 4: "model.onnx", 
 HERE = Environment("tensorrt_rtx", "1.7.1.116", "Linux x86_64", None, None)
 VALUES = [None, True, -1, 0, 1, 3, 2**70, 0.5, float("nan"), "", "x", "int64", "tuple", [], [None], [1, 2, 3], {}]
 VALUES += [{"kind": "tensor", "name": "x"}, "\ud800"]
+MIXED = """
+<ir_version: 7, opset_import: ["" : 13]>
+mixed (float[1, 1, 4, 4] x) => (float[1, 8] y, int64[1, 1] best)
+<float[2, 1, 1, 1] w = {1, -2}, int64[2] flat = {1, -1}, float zero = {0}> {
+    c = Conv <kernel_shape = [1, 1], strides = [1, 1]> (x, w)
+    p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (c)
+    r = Reshape(p, flat)
+    total = ReduceSum <keepdims = 0> (r)
+    positive = Greater(total, zero)
+    y = If <then_branch = a () => (float[1, 8] t) { t = Softmax <axis = 1> (r) },
+            else_branch = b () => (float[1, 8] e) { e = Neg(r) }> (positive)
+    best = ArgMax <axis = 1> (y)
+}
+"""
 
 
 def stored_export(number, folder):
@@ -139,18 +154,22 @@ def test_altered_manifests(number, count, tmp_path, monkeypatch, no_worker):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("count", [40, pytest.param(1500, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", ["format1/model.engine.onnx", "format2/model.onnx", "format5/model.engine.onnx"])
+@pytest.mark.parametrize("name", ["format1/model.engine.onnx", "format2/model.onnx", "format5/model.engine.onnx", ""])
 def test_damaged_onnx_files(name, count, tmp_path, no_worker):
     path, draw, raw = tmp_path / "found.onnx", random.Random(name), []
+    original = (DATA / name).read_bytes() if name else onnx.parser.parse_model(MIXED).SerializeToString()
     shapes = {"format1": {"batch.a": {0: (2, 4, 8)}, "batch.b": {0: (2, 4, 8)}}, "format5": {"x": {0: (1, 2, 4)}}}
-    axes = shapes.get(name[:7], {"boxes": {0: (1, 1, 2)}, "scores": {0: (1, 1, 2)}})
+    axes = (shapes | {"format2": {"boxes": {0: (1, 1, 2)}, "scores": {0: (1, 1, 2)}}}).get(name[:7])
     calls = [
         lambda: str(build_engine(path, tmp_path / "built.engine", dynamic_axes=axes, build=QUIET)),
         lambda: json.dumps([found := inspect_file(path, QUIET), as_table(found)]),
         lambda: load_onnx(path),
     ]
+    path.write_bytes(original)
+    if "format2" not in name:  # whose plugin this TensorRT lacks
+        calls[0]()
     for _ in range(count):
-        blob, what = damaged((DATA / name).read_bytes(), draw)
+        blob, what = damaged(original, draw)
         path.write_bytes(blob)
         raw += raw_exceptions(calls, what)
     assert not raw, "\n".join(raw)

@@ -1,5 +1,7 @@
 """How an export replaces the previous one, when it fails, is killed or has company."""
 
+import hashlib
+import json
 import multiprocessing
 import os
 import shutil
@@ -21,10 +23,21 @@ KILLED = 9
 forks = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 
 
+def contents(text, roles):
+    """By role. The manifest vouches for the others."""
+    checksum = {"bytes": len(text), "sha256": hashlib.sha256(text.encode()).hexdigest()}
+    manifest = json.dumps({"format": 1, "written_by": text, "files": {"onnx": checksum}})
+    return {role: (manifest if role == "manifest" else text).encode() for role in roles}
+
+
 def write(files, text, roles):
     with staged(files) as scratch:
-        for role in roles:
-            getattr(scratch, role).write_text(text)
+        for role, data in contents(text, roles).items():
+            getattr(scratch, role).write_bytes(data)
+
+
+def whole_set(files, text, roles):
+    return {getattr(files, role).name: data for role, data in contents(text, roles).items()}
 
 
 def visible(folder):
@@ -62,12 +75,15 @@ def killed_at(step, work):
 def test_a_kill_at_any_step_of_replacing_leaves_one_whole_set(tmp_path):
     old, new = ("main", "onnx", "weights", "manifest"), ("main", "onnx", "vectors", "manifest")
     files, outcomes = Files(tmp_path / "model.engine", has_engine=True), []
-    sets = [{getattr(files, role).name: text for role in roles} for text, roles in ((b"old", old), (b"new", new))]
+    sets = [whole_set(files, "old", old), whole_set(files, "new", new)]
     for step in range(1000):
         write(files, "old", old)
         if not killed_at(step, lambda: write(files, "new", new)):
             break
-        assert all(getattr(files, role).read_text() in ("old", "new") for role in ("main", "onnx", "manifest"))
+        assert all(
+            path.read_bytes() in (sets[0][path.name], sets[1][path.name])
+            for path in (files.main, files.onnx, files.manifest)
+        )
         killed_at(step % 12, lambda: recover(files))
         recover(files)
         outcomes.append(sets.index(visible(tmp_path)))
@@ -122,7 +138,7 @@ def test_exports_to_one_path_do_not_mix(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         for _ in range(15):
             list(pool.map(lambda text: write(files, text, roles), "abcd"))
-            assert len(snapshot(tmp_path)) == 4 and len(set(snapshot(tmp_path).values())) == 1
+            assert snapshot(tmp_path) in [whole_set(files, text, roles) for text in "abcd"]
 
 
 @pytest.mark.parametrize("meanwhile", ["removed", "half removed", "killed while replacing"])

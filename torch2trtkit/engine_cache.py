@@ -28,8 +28,10 @@ from .backend.library import Environment
 from .backend.options import BuildOptions, cache_home
 from .backend.process import TimedOut, Unreachable
 from .errors import ExportError
+from .files import user_path
 from .fingerprint import fingerprint
 from .manifest import sha256
+from .ownership import require_build_files
 
 FORMAT = 1
 _ENTRY = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}\.cached(\w+\.partial)?")
@@ -40,12 +42,15 @@ class EngineCache:
     """Serves the builds of one export in one precision."""
 
     def __init__(self, builder: Environment, options: BuildOptions) -> None:
-        self._builder, self._limit, self._refits = builder, options.cache_limit, options.refittable
+        require_build_files(options)
+        self._builder = builder
+        self._limit = options.cache_limit
+        self._refits = options.refittable
         given = options.cache
         if given is True:
             given = os.environ.get("TORCH2TRTKIT_CACHE") or os.path.join(cache_home(), "engines")
         # A plugin on another machine could have changed unseen.
-        self._folder = None if given is False or (options.plugins and options.python) else Path(given)
+        self._folder = None if given is False or (options.plugins and options.python) else user_path(given)
         self._used: list[Path] = []
         self._unproven: tuple[Path, Path] | None = None
 

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 from .errors import ExportError
+from .plan_header import read_header
 
 AGAIN = "Download or copy it again."
 TORCH_LEGACY = bytes.fromhex("6cfc9c46f9206aa85019")
+IR_VERSION_FIELD = b"\x08"
+"""The first byte of an ONNX file."""
+ENGINE = "engine"
+ONNX = "ONNX"
+CHECKPOINT = "checkpoint"
+_SUFFIXES = {ENGINE: (".engine", ".plan", ".trt"), ONNX: (".onnx",), CHECKPOINT: (".ckpt", ".pt", ".pth")}
 
 
 def head_of(path: Path, wanted: str) -> bytes:
@@ -34,3 +43,34 @@ def checkpoint_kind(head: bytes) -> str | None:
     if TORCH_LEGACY in head:
         return "a PyTorch checkpoint"
     return "a safetensors checkpoint" if head[4:10] == b'\0\0\0\0{"' else None
+
+
+def kind_by_content(path: Path) -> str | None:
+    """Returns ENGINE, ONNX or CHECKPOINT if the file's bytes show it to be one."""
+    with path.open("rb") as file:
+        head = file.read(64)
+    if read_header(path):
+        return ENGINE
+    if checkpoint_kind(head) and (not zipfile.is_zipfile(path) or _holds_a_pickle(path)):
+        return CHECKPOINT
+    return ONNX if head.startswith(IR_VERSION_FIELD) and _is_onnx(path) else None
+
+
+def kind_by_name(path: Path) -> str | None:
+    """Returns ENGINE, ONNX or CHECKPOINT if the file's suffix is usual for one."""
+    return next((kind for kind, suffixes in _SUFFIXES.items() if path.suffix.lower() in suffixes), None)
+
+
+def _holds_a_pickle(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/data.pkl") for name in archive.namelist())
+    return False
+
+
+def _is_onnx(path: Path) -> bool:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    with suppress(DecodeError):
+        return path.stat().st_size < 2**31 and bool(onnx.ModelProto.FromString(path.read_bytes()).graph.output)
+    return False

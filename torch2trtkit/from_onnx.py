@@ -16,6 +16,7 @@ from .foreign.read import read_onnx
 from .foreign.repair import adopt, repairing
 from .foreign.request import FileRequest
 from .foreign.unchecked import build_unchecked, plugin_node
+from .ownership import require_build_files
 from .precision.options import Metric
 from .result import Export
 from .staging import staged
@@ -49,7 +50,9 @@ def build_engine(
     Raises:
         ExportError: With the cause and a remedy. The files of an earlier export are left as they were.
     """
-    files, options = Files(Path(path), has_engine=True), BuildOptions() if build is None else build
+    files = Files(Path(path), has_engine=True)
+    options = BuildOptions() if build is None else build
+    require_build_files(options)
     file = read_onnx(Path(onnx_path))
     files.require_apart(file.parts)
     request = FileRequest.read(file, files, samples, dynamic_axes, precision, tolerance)

@@ -13,7 +13,7 @@ from .backend.library import CLASSIC, RTX, RTX_GPUS, Environment
 from .backend.options import BuildOptions
 from .backend.process import Unreachable
 from .errors import ExportError
-from .file_kinds import AGAIN, head_of
+from .file_kinds import AGAIN, ENGINE, head_of, kind_by_name
 from .files import Files
 from .manifest import Manifest, export_of
 from .plan_header import PlanHeader, read_header
@@ -29,7 +29,7 @@ def inspect_file(path: Path, options: BuildOptions) -> dict[str, Any]:
     header = read_header(path)
     if header or (export and export[0].engine == path):
         found = _engine(path, export, header, options)
-    elif path.suffix in (".engine", ".plan", ".trt"):
+    elif kind_by_name(path) == ENGINE:
         raise ExportError(f"{path} is not a TensorRT engine.")
     else:
         found = _onnx(path, export, options)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
@@ -148,9 +149,7 @@ class _Versioned:
     format: int
 
 
-@cache
-def _schema(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_schema: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def has_manifest(files: Files) -> bool:

@@ -114,7 +114,7 @@ def _of_space(space: ShapeSpace) -> Iterator[str]:
     axes = {size for spec in space.inputs for size in spec.shape if not isinstance(size, int)}
     if not space.profiles:
         yield "there is no profile"
-    if any(set(listed) != axes for listed in (space.multiples, *space.profiles)):
+    if set(space.multiples) != axes or any(set(profile) != axes for profile in space.profiles):
         yield "the inputs, the profiles and the multiples do not have the same dynamic axes"
     for profile in space.profiles:
         for axis, (low, usual, high) in profile.items():

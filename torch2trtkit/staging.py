@@ -20,6 +20,7 @@ from filelock import FileLock
 
 from .errors import ExportError
 from .files import Files
+from .ownership import require_export_files
 
 _PREFIX = ".torch2trtkit-scratch-"
 _WAIT = 60
@@ -28,13 +29,13 @@ _WAIT = 60
 
 @contextmanager
 def staged(final: Files) -> Iterator[Files]:
-    """Yields the same names in a scratch folder. They replace `final` if the block succeeds; else nothing changes."""
-    for path in final.paths():
-        if path.is_dir():
-            raise ExportError(f"{path} is a folder.", remedy="Give the path of the file to write.")
-    try:
+    """Yields the same names in a scratch folder. They replace `final` if the block succeeds; else nothing changes.
+
+    Raises, before the block and again after it, if that would replace a file that is not an export's to replace.
+    """
+    check_destination(final)
+    with _writing(final):
         final.main.parent.mkdir(parents=True, exist_ok=True)
-        recover(final)
         with scratch_folder(final.main.parent) as folder:
             for part in ("new", "previous"):
                 (folder / part).mkdir()
@@ -42,6 +43,26 @@ def staged(final: Files) -> Iterator[Files]:
                 (folder / "has-engine").touch()
             yield _within(folder / "new", final)
             _publish(final, folder)
+
+
+def check_destination(final: Files) -> None:
+    """Raises if an export to `final` would replace or delete a file that it may not."""
+    with _writing(final):
+        for path in final.paths():
+            if path.is_dir():
+                raise ExportError(f"{path} is a folder.", remedy="Give the path of the file to write.")
+        recover(final)
+        try:
+            require_export_files(final)
+        except (ExportError, FileNotFoundError):  # another export may have been moving them just then
+            with scratch_folder(final.main.parent) as folder, _marked(final, folder):
+                require_export_files(final)
+
+
+@contextmanager
+def _writing(final: Files) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise ExportError(
             f"could not write {final.main}: {error}.", remedy="Check the folder's permissions and free space."
@@ -50,7 +71,7 @@ def staged(final: Files) -> Iterator[Files]:
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
-    """Also removes those that killed processes have left in `parent`."""
+    """Yields a hidden folder in `parent`, and removes those that killed processes have left there."""
     for marker in parent.glob(f"{_PREFIX}*/marker"):
         with suppress(OSError, NotImplementedError):
             with FileLock(marker.with_name("lock"), timeout=0):  # which makes anew a folder that was just removed
@@ -111,8 +132,8 @@ def _publish(final: Files, folder: Path) -> None:
     for path in filter(Path.exists, new.paths()):
         with path.open("r+b") as file:
             os.fsync(file.fileno())
-    try:
-        _mark(final, folder)
+    with _marked(final, folder):
+        require_export_files(final)
         for path, backup in zip(final.paths(), previous.paths()):
             if os.path.lexists(path):
                 _back_up(path, backup)
@@ -122,6 +143,13 @@ def _publish(final: Files, folder: Path) -> None:
                 os.replace(source, path)
             else:
                 path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _marked(final: Files, folder: Path) -> Iterator[None]:
+    try:
+        _mark(final, folder)
+        yield
     finally:
         if not (folder / "marker").exists():
             _settle(final, folder)

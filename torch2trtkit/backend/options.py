@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..errors import ExportError
 
@@ -72,27 +73,41 @@ class BuildOptions:
             raise ExportError(f"`bisect` is {self.bisect!r}, but must be a number of builds, 0 or more.")
         plugin_paths(self.plugins)
         python_words(self.python)
+        for name in ("timing_cache", "cache", "log", "reproducer"):
+            object.__setattr__(self, name, _expanded(getattr(self, name)))
+        if self.python is None:  # else they may be another machine's
+            plugins = list(map(_expanded, self.plugins))
+            object.__setattr__(self, "plugins", plugins if isinstance(self.plugins, list) else tuple(plugins))
+
+
+def _expanded(value: Any) -> Any:
+    """A path with its leading `~` expanded. Any other value stays as it is."""
+    starts_at_home = isinstance(value, (str, os.PathLike)) and os.fspath(value)[:1] == "~"
+    return os.path.expanduser(value) if starts_at_home else value
 
 
 def cache_home() -> str:
-    home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/.cache")
-    return os.path.join(home, "torch2trtkit")
+    home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
+    return os.path.join(os.path.expanduser(home), "torch2trtkit")
 
 
 def python_words(python: str | os.PathLike[str] | Sequence[str] | None) -> list[str]:
-    """A string is split as a shell would split it, unless it is the path of a file."""
+    """Returns the words that start a Python. A string is split as a shell would, unless it is the path of a file."""
     python = python or sys.executable
     try:
-        if isinstance(python, os.PathLike) or (isinstance(python, str) and os.path.isfile(python)):
-            return [os.fspath(python)]
-        if isinstance(python, str):
-            return shlex.split(python.replace("\\", "\\\\") if os.name == "nt" else python) or [python]
-        return [os.fspath(word) for word in python]
+        if isinstance(python, os.PathLike) or (isinstance(python, str) and os.path.isfile(_expanded(python))):
+            words = [os.fspath(python)]
+        elif isinstance(python, str):
+            words = shlex.split(python.replace("\\", "\\\\") if os.name == "nt" else python) or [python]
+        else:
+            words = [os.fspath(word) for word in python]
+        return [_expanded(words[0]), *words[1:]]  # the others may be for another machine
     except (TypeError, ValueError) as error:
         raise ExportError(f"`python` is {python!r}, which is no path or command: {error}.") from None
 
 
 def plugin_paths(plugins: Sequence[str | os.PathLike[str]]) -> list[str]:
+    """Returns the absolute paths of plugin libraries on this machine."""
     if not isinstance(plugins, (list, tuple)) or not all(isinstance(path, (str, os.PathLike)) for path in plugins):
         raise ExportError(f"`plugins` is {plugins!r}, but must be a list of paths.")
-    return [os.path.abspath(path) for path in plugins]
+    return [os.path.abspath(_expanded(path)) for path in plugins]

@@ -8,10 +8,18 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+_OWN_SUFFIX = ".timings"
+"""That of the default files, in the user's cache folder."""
+
 
 class TimingCache:
+    """Gives a builder's config the timings in a file, and writes them back after the build."""
+
     def __init__(self, path: str, config: Any, log: Any, notes: list[str]) -> None:
-        self._path, self._config, self._log, self._notes = Path(path), config, log, notes
+        self._path = Path(path)
+        self._config = config
+        self._log = log
+        self._notes = notes
         self._attached: list[Any] = []  # a config does not keep its cache alive
         try:
             blob = self._path.read_bytes()
@@ -20,6 +28,14 @@ class TimingCache:
         if problem := self._attach(blob, config):
             notes.append(f"the timing cache {path} could not be used, so the build started without it: {problem}")
             self._attach(b"", config)
+        self._replaceable = not blob or self._path.suffix == _OWN_SUFFIX or self._starts_like_a_cache(blob)
+
+    def _starts_like_a_cache(self, blob: bytes) -> bool:
+        """The format is not documented, so the file is compared with the cache that the config has now."""
+        try:
+            return bytes(self._config.get_timing_cache().serialize())[:4] == blob[:4]
+        except Exception:
+            return False
 
     def _attach(self, blob: bytes, config: Any) -> str | None:
         """Gives `config` the cache in `blob`. Returns TensorRT's complaint, if it has one."""
@@ -35,6 +51,9 @@ class TimingCache:
 
     def save(self, spare_config: Any) -> None:
         """Replaces the file only with a cache that loads: 8.5 can write one that it cannot read."""
+        if not self._replaceable:
+            self._notes.append(f"this build's timings were not kept, as {self._path} is not a timing cache")
+            return
         partial = Path(f"{self._path}.{uuid.uuid4().hex[:8]}.partial")
         try:
             blob = bytes(self._config.get_timing_cache().serialize())

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ..errors import ExportError, summarize
-from ..files import PathLike
+from ..files import PathLike, user_path
+from ..ownership import require_checkpoint
+from ..staging import scratch_folder
 from .compare import first_difference
 from .legacy import for_old_torch
 from .prefixes import strip_wrappers
@@ -25,7 +26,8 @@ def resave_checkpoint(
 
     Args:
         source: A file from torch.save, in either format, or a safetensors file.
-        destination: It is replaced only after the result has been read back and compared. It may be `source`.
+        destination: A new file, or a checkpoint, which may be `source`. It is replaced only after the result has been
+            read back and compared.
         legacy: Whether to write the format that torch 1.4 reads, or else the zip format of 1.6 and later.
         strip_prefixes: Whether to take DataParallel's `module.` and torch.compile's `_orig_mod.` out of the keys.
         trusted: Whether the file may hold any Python object. Loading one can run any code.
@@ -36,14 +38,18 @@ def resave_checkpoint(
     Raises:
         ExportError: If the file cannot be read, or holds what cannot be written without loss. No file is changed.
     """
-    source, destination = Path(source), Path(destination)
+    source = user_path(source)
+    destination = user_path(destination)
     if destination.is_dir():
         raise ExportError(f"{destination} is a folder.", remedy="Give the path of the file to write.")
     if destination.suffix == ".safetensors":
         raise ExportError(f"{destination} would not be a safetensors file.", remedy="Give it a name that ends in .pth.")
+    in_place = destination.exists() and source.exists() and destination.samefile(source)
+    if not in_place:
+        require_checkpoint(destination)
     checkpoint, metadata = read_checkpoint(source, trusted)
     notes = [f"left out the safetensors metadata: {', '.join(metadata)}"] if metadata else []
-    if metadata and destination.exists() and destination.samefile(source):
+    if metadata and in_place:
         raise ExportError(f"{source} has safetensors metadata, which would be lost.", remedy="Write to another file.")
     if strip_prefixes:
         notes += strip_wrappers(checkpoint)
@@ -61,8 +67,8 @@ def resave_checkpoint(
 
 def _replace(destination: Path, checkpoint: Any, legacy: bool, trusted: bool) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".torch2trtkit-", dir=destination.parent) as folder:
-        scratch = Path(folder, destination.name)
+    with scratch_folder(destination.parent) as folder:
+        scratch = folder / "checkpoint"
         with scratch.open("wb") as file:
             torch.save(checkpoint, file, pickle_protocol=2, _use_new_zipfile_serialization=not legacy)
             file.flush()

@@ -21,9 +21,11 @@ from ..capture.model import unwrap
 from ..errors import ExportError
 from ..export import export_engine, export_onnx
 from ..files import Files
+from ..ownership import require_build_files
 from ..result import Export
 from ..shapes import DTYPES
 from ..size_limits import check_inputs
+from ..staging import check_destination
 from ..verify.made_up import MADE_UP, made_up_inputs
 from . import flags
 from .factory import make_model
@@ -35,7 +37,11 @@ from .weights import load_weights
 def run(arguments: argparse.Namespace) -> Export:
     precision, options = flags.precision(arguments) or "fp32", flags.build_options(arguments)
     given = [arguments.checkpoint, Path(arguments.factory.rpartition(":")[0]), *arguments.samples]
-    Files(arguments.output, arguments.output.suffix != ".onnx").require_apart(filter(None, given))
+    files = Files(arguments.output, has_engine=arguments.output.suffix != ".onnx")
+    files.require_apart(filter(None, given))
+    check_destination(files)
+    if files.has_engine:
+        require_build_files(options)
     model, example = make_model(arguments.factory, arguments.arg)
     if arguments.checkpoint:
         load_weights(model, arguments.checkpoint, arguments.checkpoint_key, arguments.trusted)

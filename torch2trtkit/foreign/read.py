@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,14 +14,13 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
 from ..errors import ExportError, summarize
-from ..file_kinds import AGAIN, checkpoint_kind, head_of
+from ..file_kinds import AGAIN, IR_VERSION_FIELD, checkpoint_kind, head_of
 from ..files import user_path
 from ..plan_header import read_header
 
 _LARGEST_FILE = 2**31 - 1
 _SMALL = 2**24
 """A map holds its file open, and a model can have a file for each tensor. So those up to this size are read."""
-_IR_VERSION_FIELD = b"\x08"
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def read_onnx(path: Path) -> OnnxFile:
     except DecodeError:
         proto = onnx.ModelProto()
     if not (proto.graph.output and proto.opset_import):
-        if head.startswith(_IR_VERSION_FIELD):
+        if head.startswith(IR_VERSION_FIELD):
             raise ExportError(f"{path} is cut short or damaged, at {path.stat().st_size} bytes.", remedy=AGAIN)
         raise ExportError(f"{path} is not an ONNX file.")
     if proto.graph.sparse_initializer:
@@ -86,7 +86,8 @@ def _require_text(path: Path, message: Message) -> None:
     for field, value in fields:
         if field.type not in (field.TYPE_MESSAGE, field.TYPE_STRING):
             continue
-        for item in [value] if isinstance(value, Message | str | bytes) else list(value):
+        items: list[Any] = [value] if isinstance(value, Message | str | bytes) else list(value)
+        for item in items:
             if field.name == "metadata_props" and bytes in (type(item.key), type(item.value)):
                 value.remove(item)
             elif isinstance(item, Message):

@@ -18,6 +18,7 @@ import onnx_ir as ir
 from .. import onnx_file, source
 from ..errors import ExportError, VerificationError, summarize
 from ..files import Files
+from ..ownership import record_reproducer, require_reproducer_files
 from ..report import Check
 from . import pieces
 from .compare import difference
@@ -100,13 +101,15 @@ class _Search:
 
     def _write(self, part: ir.Model, inputs: Mapping[str, np.ndarray], folder: Path, remark: str) -> str:
         expected = self._expected(part, inputs)
-        for node in part.graph.all_nodes():  # which hold the paths and the code of the user's files
+        for node in part.graph.all_nodes():  # it is for others to see, so not even the names of files stay
             for key in (source.STACK_TRACE, source.LINE):
                 node.metadata_props.pop(key, None)
+        require_reproducer_files(folder)
         folder.mkdir(parents=True, exist_ok=True)
         onnx_file.save(part, Files(folder / "piece.onnx", has_engine=False))
         _save(folder / "inputs.npz", inputs)
         _save(folder / "expected.npz", expected)
+        record_reproducer(folder)
         return f"{folder} has piece.onnx, with its inputs.npz and expected.npz. It has {len(part.graph)} nodes{remark}."
 
 
