@@ -177,9 +177,11 @@ def test_the_timing_cache_is_never_fatal(builder, engine_path, tmp_path):
         assert export.status == "verified"
         return " ".join(export.report.notes)
 
-    cache.write_bytes(b"not a timing cache" * 20)
-    assert "could not be used" in notes(cache)
-    assert notes(cache) == ""
+    cache.write_bytes(junk := bytes(range(256)))
+    assert "is not a timing cache" in notes(cache) and cache.read_bytes() == junk
+    own = cache.rename(cache.with_suffix(".timings"))
+    assert "could not be used" in notes(own) and own.read_bytes() != junk
+    assert "could not be used" not in notes(own)
     assert "could not be written" in notes(cache / "below a file")
 
 

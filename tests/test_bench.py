@@ -5,7 +5,7 @@ import torch
 from helpers import BATCH, QUIET, mlp
 from stand_in import StandIn
 
-from torch2trtkit import export_engine
+from torch2trtkit import BuildOptions, export_engine
 from torch2trtkit.cli import main
 
 
@@ -39,7 +39,7 @@ def test_plugins_reach_the_worker(command, task, engine_path, monkeypatch):
     export(engine_path)
 
     def spy(*args, **kwargs):
-        seen.append(args[-1].plugins)
+        seen.extend(arg.plugins for arg in args if isinstance(arg, BuildOptions))
         return getattr(stand_in, task)(*args, **kwargs)
 
     monkeypatch.setattr(f"torch2trtkit.backend.client.{task}", spy)

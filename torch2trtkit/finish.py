@@ -15,6 +15,7 @@ from .engine_cache import EngineCache
 from .errors import ExportError, VerificationError
 from .files import Files
 from .manifest import Manifest
+from .ownership import require_build_files
 from .prepared import Prepared
 from .targets import Target
 from .variant import Variant
@@ -29,6 +30,7 @@ _BUILDS = 3
 
 def require_possible(precision: str, builder: Environment, target: Target, options: BuildOptions) -> None:
     """Before any slow work."""
+    require_build_files(options)
     if precision == "best":
         best.require_gpu(builder.conflict(builder))
     else:

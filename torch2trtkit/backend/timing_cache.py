@@ -28,6 +28,7 @@ class TimingCache:
         if problem := self._attach(blob, config):
             notes.append(f"the timing cache {path} could not be used, so the build started without it: {problem}")
             self._attach(b"", config)
+        self._usable = bool(blob) and not problem
         self._replaceable = not blob or self._path.suffix == _OWN_SUFFIX or self._starts_like_a_cache(blob)
 
     def _starts_like_a_cache(self, blob: bytes) -> bool:
@@ -50,7 +51,10 @@ class TimingCache:
         return next(iter(complaints), None if accepted else "TensorRT gave no reason")
 
     def save(self, spare_config: Any) -> None:
-        """Replaces the file only with a cache that loads: 8.5 can write one that it cannot read."""
+        """Replaces the file only with a cache that loads: 8.5 can write one that it cannot read.
+
+        A damaged file then gives way to an empty cache, or every later build would complain of it.
+        """
         if not self._replaceable:
             self._notes.append(f"this build's timings were not kept, as {self._path} is not a timing cache")
             return
@@ -59,7 +63,9 @@ class TimingCache:
             blob = bytes(self._config.get_timing_cache().serialize())
             if problem := self._attach(blob, spare_config):
                 self._notes.append(f"this build's timings were not kept, as TensorRT cannot read them back: {problem}")
-                return
+                if self._usable:
+                    return
+                blob = bytes(spare_config.create_timing_cache(b"").serialize())
             self._path.parent.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(blob)
             os.replace(partial, self._path)

@@ -43,7 +43,7 @@ def _do(request: Mapping[str, Any], loaded: library.Library, link: Link) -> Any:
         return asdict(loaded.environment())
     if request.get("log"):
         loaded.logger.file = link
-    loaded.load_plugins(map(os.path.abspath, request["plugins"]))
+    loaded.load_plugins(os.path.abspath(os.path.expanduser(path)) for path in request["plugins"])
     if request["task"] == "build":
         return build(loaded, request, lambda *step: link.wire.send(progress=step))
     if request["task"] == "refit":
