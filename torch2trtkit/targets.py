@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from .errors import ExportError
+from .flaws import Flaw
 from .shapes import TensorSpec
 
 EXPORTER_OPSET = 18
@@ -29,11 +30,13 @@ def _operators(names: str) -> frozenset[str]:
 
 
 _NOWHERE = _operators("""
-    AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Col2Im Compress ConcatFromSequence
-    ConvInteger Det DynamicQuantizeLinear MatMulInteger MaxRoiPool MaxUnpool Multinomial Optional OptionalGetElement
-    OptionalHasElement QLinearConv QLinearMatMul SequenceAt SequenceConstruct SequenceEmpty SequenceErase
-    SequenceInsert SequenceLength SequenceMap SplitToSequence Unique
+    AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im Compress
+    ConcatFromSequence ConvInteger Det DynamicQuantizeLinear MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix
+    Multinomial NegativeLogLikelihoodLoss Optional OptionalGetElement OptionalHasElement QLinearConv QLinearMatMul
+    SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap
+    SoftmaxCrossEntropyLoss SplitToSequence Unique
 """)
+_WINDOWS = _operators("BlackmanWindow HammingWindow HannWindow")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,10 @@ class Target:
     """Operators whose newer attributes the parser ignores with no error."""
     restricted: frozenset[str] = frozenset()
     """Operators of which the parser takes only some forms."""
+    flaws: frozenset[Flaw] = frozenset()
+    """Valid forms that it gets wrong or refuses."""
+    only_fp32: frozenset[str] = frozenset()
+    """Operators that it gets wrong or refuses in 16 bits."""
     scatter_reductions: frozenset[str] = frozenset()
     """Scatter operators whose `reduction` is honoured."""
     rtx: bool = False
@@ -139,7 +146,11 @@ _8_5 = Target(
     max_opset=17,
     opset=16,
     opset_reason="it lacks opset 17's LayerNormalization, so the graph is converted down to 16",
-    missing=_NOWHERE | _operators("DeformConv DFT STFT"),
+    missing=_NOWHERE | _WINDOWS | _operators("DeformConv DFT Hardmax STFT"),
+    flaws=frozenset(
+        {Flaw.LOG_SUM_EXP, Flaw.INTEGER_BASE, Flaw.INTEGER_EXPONENT, Flaw.INTEGER_RELU}
+        | {Flaw.EINSUM_CAPITALS, Flaw.EINSUM_DIAGONAL, Flaw.INTEGER_EINSUM}
+    ),
     # InstanceNormalization is a plugin that needs cuDNN before TensorRT 10. Trilu failed to parse on dynamic sizes.
     decomposed=_operators("CastLike HardSwish InstanceNormalization IsInf LayerNormalization Trilu"),
     restricted=_operators("Equal"),
@@ -155,7 +166,7 @@ _8_4 = replace(
     _8_5,
     opset=13,
     opset_reason="it lacks most of what later opsets add, so the graph is converted down to 13",
-    missing=_8_5.missing | _operators("GridSample Hardmax NonMaxSuppression NonZero OneHot RoiAlign"),
+    missing=_8_5.missing | _operators("GridSample NonMaxSuppression NonZero OneHot RoiAlign"),
     decomposed=_8_5.decomposed | _operators("Mod Reciprocal"),
     restricted=_8_5.restricted | {"Clip"},
     buildable=False,
@@ -211,17 +222,25 @@ _10_0 = Target(
     max_opset=20,
     opset=EXPORTER_OPSET,
     opset_reason="18 needs no conversion, and from 20 on most parsers misread GridSample",
-    missing=_NOWHERE | _operators("DeformConv DFT"),
+    missing=_NOWHERE | _WINDOWS | _operators("DeformConv DFT STFT"),
+    flaws=frozenset(Flaw),
+    only_fp32=_operators("GRU MeanVarianceNormalization Shrink STFT"),
     scatter_reductions=_operators("ScatterElements"),
     fp8_convolutions=False,
 )
 _10_1 = replace(_10_0, missing=_10_0.missing - {"DeformConv"})
 _10_3 = replace(_10_1, fp8_convolutions=True)
-_10_15 = replace(_10_3, max_opset=24)
-_11_2 = replace(_10_15, missing=_NOWHERE, grid_sample_5d=True, nms_plugin_confirmed=False)
+_10_4 = replace(_10_3, missing=_10_3.missing - _WINDOWS, only_fp32=_10_3.only_fp32 - {"GRU"})
+_10_5 = replace(_10_4, missing=_10_4.missing - {"STFT"})
+_10_8 = replace(_10_5, flaws=_10_5.flaws - {Flaw.INTEGER_EXPONENT})
+_10_12 = replace(_10_8, flaws=_10_8.flaws - {Flaw.INTEGER_BASE, Flaw.EINSUM_DIAGONAL})
+_10_15 = replace(_10_12, max_opset=24)
+_10_16 = replace(_10_15, flaws=_10_15.flaws - {Flaw.LSTM_STATE}, only_fp32=_10_15.only_fp32 - {"Shrink"})
+_11_0 = replace(_10_16, flaws=_10_16.flaws - {Flaw.GEMM_FACTORS})
+_11_2 = replace(_11_0, missing=_NOWHERE, grid_sample_5d=True, nms_plugin_confirmed=False)
 _11_5 = replace(_11_2, max_opset=25)
 _RTX = replace(
-    _10_15,
+    _10_16,  # whose flaws RTX 1.4 has
     name="rtx",
     rtx=True,
     missing=_NOWHERE | _operators("DeformConv DFT NonMaxSuppression NonZero"),
@@ -243,7 +262,13 @@ _CLASSIC = {
     (10, 0): _10_0,
     (10, 1): _10_1,
     (10, 3): _10_3,
+    (10, 4): _10_4,
+    (10, 5): _10_5,
+    (10, 8): _10_8,
+    (10, 12): _10_12,
     (10, 15): _10_15,
+    (10, 16): _10_16,
+    (11, 0): _11_0,
     (11, 2): _11_2,
     (11, 5): _11_5,
 }
@@ -257,11 +282,14 @@ _JETPACK = {
     "6.0": "8.6",
     "6.1": "10.3",
     "6.2": "10.3",
+    "7.0": "10.13",
+    "7.1": "10.13",
+    "7.2": "10.16",
 }
 
 
 def find(name: str) -> Target:
-    """The target called "8.5", "10.3", "rtx", "jetpack-4.6" and so on. A bare major version means its first release."""
+    """The target called "8.5", "10.3", "rtx", "jetpack-4.6" and so on. A bare major version suits all its releases."""
     if isinstance(name, str):
         if name.lower() == "rtx":
             return _RTX
@@ -270,8 +298,11 @@ def find(name: str) -> Target:
         if match := re.fullmatch(r"(\d+)(?:\.x|\.(\d+)(?:\.\w+)*)?", name):
             major, minor = int(match[1]), int(match[2] or 0)
             rows = [row for first, row in _CLASSIC.items() if first <= (major, minor)]
-            if rows and major in _MAJORS:
-                return replace(rows[-1], name=f"{major}.{minor}" if match[2] else str(major))
+            if rows and major in _MAJORS and match[2]:
+                return replace(rows[-1], name=f"{major}.{minor}")
+            if rows and major in _MAJORS:  # the plugin is all that a later release may have lost
+                confirmed = all(row.nms_plugin_confirmed for first, row in _CLASSIC.items() if first[0] == major)
+                return replace(rows[-1], name=str(major), nms_plugin_confirmed=confirmed)
     raise ExportError(
         f"{name!r} is not a supported TensorRT target.",
         remedy='Use a string: a version of TensorRT 7, 8, 10 or 11 such as "8.2" or "11", "rtx", '
@@ -284,7 +315,10 @@ def installed(name: str, version: str) -> Target:
     target = find(name)
     if not target.rtx:
         return target
-    return replace(target, int8_convolutions=_numbers(version) >= (1, 7), grid_sample_5d=_numbers(version) >= (1, 6))
+    if _numbers(version) < (1, 7):
+        return replace(target, int8_convolutions=False, grid_sample_5d=_numbers(version) >= (1, 6))
+    mended = {Flaw.GRU_STATE, Flaw.GEMM_FACTORS, Flaw.LOG_SUM_EXP}
+    return replace(target, flaws=target.flaws - mended, only_fp32=target.only_fp32 - {"STFT"})
 
 
 def gpu_problem(target: Target, capability: str | None) -> str | None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import onnx
 import onnx.version_converter
 import onnx_ir as ir
-from onnx_ir.passes import common
 
-from .. import source
 from ..errors import ExportError, summarize
 from ..passes import edit
+from ..passes.definitions import inline_definitions
 from ..passes.downgrade import fit_schema
 from ..passes.edit import Builder, argument, attribute, constant
 from ..targets import EXPORTER_OPSET, ir_version
@@ -18,7 +17,6 @@ from .interface import infer
 
 _ASIDE = "torch2trtkit.aside"
 _SMALL = 1024
-_FUNCTION_DEPTH = 4
 
 
 def to_exporter_opset(model: ir.Model) -> ir.Model:
@@ -72,14 +70,7 @@ def _is_large(tensor: ir.TensorProtocol | None) -> bool:
 
 
 def _down(model: ir.Model, opset: int) -> None:
-    for _ in range(_FUNCTION_DEPTH):
-        if not (new := [node for node in model.graph.all_nodes() if _is_new(node)]):
-            break
-        for number, node in enumerate(new):
-            _call_definition(model, node, opset, f"{node.op_type}{number}")
-        common.InlinePass()(model)
-        model.opset_imports.pop(_ASIDE, None)
-        infer(model)
+    inline_definitions(model, _is_new, infer)
     edit.apply(model, {"GridSample": _grid_sample} if opset >= 20 else {})
     for node in model.graph.all_nodes():
         if node.op_type == "DFT" and opset >= 20:
@@ -90,37 +81,6 @@ def _down(model: ir.Model, opset: int) -> None:
 def _is_new(node: ir.Node) -> bool:
     """GroupNormalization of opset 18 was withdrawn, and means something else."""
     return not onnx.defs.has(node.op_type, EXPORTER_OPSET) or node.op_type == "GroupNormalization"
-
-
-def _call_definition(model: ir.Model, node: ir.Node, opset: int, name: str) -> None:
-    """Makes the node a call of the function by which ONNX defines its operator."""
-    schema = onnx.defs.get_schema(node.op_type, opset)
-    for key, formal in schema.attributes.items():
-        if key not in node.attributes and formal.default_value.name:
-            node.attributes[key] = ir.serde.deserialize_attribute(formal.default_value)
-    try:
-        if schema.has_context_dependent_function:  # type: ignore[attr-defined]
-            types = [ir.serde.serialize_value(value).type if value else onnx.TypeProto() for value in node.inputs]
-            body = schema.get_context_dependent_function(  # type: ignore[attr-defined]
-                ir.serde.serialize_node(node).SerializeToString(), [kind.SerializeToString() for kind in types]
-            )
-            proto = onnx.FunctionProto.FromString(body)
-        else:
-            proto = schema.function_body
-    except Exception:
-        proto = onnx.FunctionProto()
-    if not proto.node:
-        raise ExportError(
-            f"{node.op_type} of opset {opset} cannot be written in opset {EXPORTER_OPSET}.",
-            source.of_node(node),
-            remedy=f"Export the file again at opset {EXPORTER_OPSET}.",
-        )
-    proto.domain, proto.name = node.domain, node.op_type = _ASIDE, name
-    del proto.output[len(node.outputs) :], proto.opset_import[:]
-    function = ir.serde.deserialize_function(proto)
-    for inner in function.all_nodes():
-        inner.metadata_props.update(node.metadata_props)
-    model.functions[function.identifier()], model.opset_imports[_ASIDE] = function, 1
 
 
 def _grid_sample(node: ir.Node, op: Builder) -> None:

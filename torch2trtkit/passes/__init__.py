@@ -22,6 +22,7 @@ from .nonzero import spell_out_nonzero
 from .old_parsers import narrow_constants, restrict
 from .simplify import simplify, tidy
 from .small_integers import SMALL, widen_integers
+from .workarounds import avoid_flaws, supply_missing
 
 
 def lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str] = ()) -> None:
@@ -58,6 +59,8 @@ def quiet() -> Iterator[None]:
 def _lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str]) -> None:
     sizes.floor_size_divisions(model)
     simplify(model)
+    if supply_missing(model, target):
+        _settle(model)
     if "NonZero" in target.missing and target.sizes_from_data:
         spell_out_nonzero(model)
     refuse([*problems, *beyond_limits(plugins.for_tensorrt(model), target, opset)], target)
@@ -66,6 +69,10 @@ def _lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str])
     ):
         _settle(model)
         widen_integers(model)
+    if any(value.dtype is None for node in model.graph.all_nodes() for value in node.inputs if value):
+        _settle(model)
+    if avoid_flaws(model, target.flaws):
+        _settle(model)
     sizes.spell_out_size_arithmetic(model)
     if target.sizes_from_data:
         sizes.keep_inputs_on_the_gpu(model)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from .. import source
 from ..errors import ExportError
+from ..targets import EXPORTER_OPSET
 
 KEEP_FP32 = "pkg.torch2trtkit.keep_fp32"
 """Node metadata: why the fp16 pass must leave the node alone."""
@@ -23,8 +24,9 @@ INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 class Builder:
     """Adds nodes just before `origin`. They inherit its source line."""
 
-    def __init__(self, origin: ir.Node) -> None:
+    def __init__(self, origin: ir.Node, opset: int = EXPORTER_OPSET) -> None:
         self.origin = origin
+        self.opset = opset
         self.metadata = dict(origin.metadata_props)
 
     def node(
@@ -57,6 +59,17 @@ class Builder:
             return self.constant(value.shape[axis])
         return self("Gather", self("Shape", value), self.constant(axis))
 
+    def places(self, count: ir.Value, trailing: int = 0) -> ir.Value:
+        """0 to `count` - 1, along an axis that has `trailing` axes of size 1 after it."""
+        places = self("Range", self.constant(0), count, self.constant(1))
+        return self("Reshape", places, self.constant([-1] + [1] * trailing)) if trailing else places
+
+    def reduce(self, op_type: str, value: ir.Value, axes: Sequence[int] | None, keepdims: int = 1) -> ir.Value:
+        """A reduction as the graph's opset writes it. No axes stand for all."""
+        if axes and self.opset >= (13 if op_type == "ReduceSum" else 18):
+            return self(op_type, value, self.constant(axes), keepdims=keepdims)
+        return self(op_type, value, axes=axes or None, keepdims=keepdims)
+
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         output = self("Cast", value, to=int(dtype))
         output.dtype, output.shape = dtype, value.shape
@@ -71,7 +84,7 @@ def apply(model: ir.Model, rules: Mapping[str, Rule]) -> None:
     """Runs the rule for each node's operator, in subgraphs too. The nodes that rules add are not visited."""
     for node in list(model.graph.all_nodes()):
         if node.domain == "" and node.op_type in rules:
-            values = rules[node.op_type](node, Builder(node))
+            values = rules[node.op_type](node, Builder(node, model.opset_imports[""]))
             if values is not None:
                 replace(node, [values] if isinstance(values, ir.Value) else values)
 

@@ -54,6 +54,8 @@ def _problem(node: ir.Node, target: Target, opset: int) -> str | None:
     op = node.op_type
     if op in target.missing:
         return "is not supported"
+    if op in target.only_fp32 and operand(node).dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16):
+        return "is refused or wrong in 16 bits"
     if not target.int64 and op in ("Add", "Div", "Equal", "Mod", "Mul", "Sub") and any(map(_needs_int64, node.inputs)):
         return "has a constant that needs more than 32 bits"
     if op.startswith("Random"):

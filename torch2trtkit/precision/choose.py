@@ -36,6 +36,8 @@ def first_scheme(prepared: Prepared, writer: Writer, files: Files, report: Repor
     for node in model.graph:
         if precision == "bf16" and node.op_type in prepared.target.without_bf16:
             kept.setdefault(str(node.name), f"{prepared.target} has no {node.op_type} in bf16")
+        elif node.op_type in prepared.target.only_fp32:
+            kept.setdefault(str(node.name), f"{prepared.target} has no sound {node.op_type} in {writer.half}")
         elif node.name not in kept and can_narrow(node, writer.dtype, model.opset_imports[""]):
             nodes.append(node)
         elif node.op_type in HEAVY and precision == "bf16":

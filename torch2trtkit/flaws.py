@@ -1,0 +1,24 @@
+"""The valid ONNX forms that some TensorRT gets wrong or refuses. `targets` says which, and `passes` avoids them."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+
+class Flaw(Enum):
+    """A form to avoid, with what TensorRT makes of it."""
+
+    GRU_STATE = "a GRU or RNN with no initial state gets float32 zeros, whatever its own type"
+    LSTM_STATE = "an LSTM with no initial state gets float32 zeros, whatever its own type"
+    GEMM_FACTORS = "alpha and beta of Gemm are float32, whatever its own type"
+    LOG_SUM_EXP = "ReduceLogSumExp overflows, and up to 10.13 it reduces every axis if they are an input"
+    LOG_SOFTMAX = "LogSoftmax is the logarithm of a softmax, which may underflow"
+    SCATTER_INDICES = "a reducing ScatterElements misplaces negative indices, and those narrower than the data"
+    INTEGER_EXPONENT = "Pow takes no integer exponent"
+    INTEGER_BASE = "Pow takes no integer base"
+    INTEGER_RELU = "Relu takes no integers"
+    INT64_NEG = "Neg of int64 goes to a layer that is meant for floats"
+    EINSUM_DIAGONAL = "Einsum takes no letter twice in one operand"
+    EINSUM_CAPITALS = "Einsum takes no capital letters"
+    INTEGER_EINSUM = "Einsum takes no integers"
+    STFT_INPUTS = "STFT takes only a real signal, with a constant step and window"

@@ -1,0 +1,54 @@
+"""Writes the forms that a target gets wrong or refuses in others that compute the same."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from ..flaws import Flaw
+from ..targets import Target
+from . import edit, einsum, exponentials, half_forms, integer_forms
+from .definitions import inline_definitions
+from .flat_scatter import flatten_scatter
+from .hardmax import spell_out_hardmax
+from .stft import spell_out_stft, spell_out_unusual_stft
+
+_DEFINED = {"BlackmanWindow", "HammingWindow", "HannWindow"}
+_DEFINED |= {"CenterCropPad", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}
+"""ONNX defines these in terms of operators that TensorRT has."""
+_LACKED: dict[str, edit.Rule] = {"Hardmax": spell_out_hardmax, "STFT": spell_out_stft}
+_RULES: dict[Flaw, dict[str, edit.Rule]] = {  # in the order in which they run
+    Flaw.GRU_STATE: dict.fromkeys(("GRU", "RNN"), half_forms.state_zeros),
+    Flaw.LSTM_STATE: {"LSTM": half_forms.state_zeros},
+    Flaw.GEMM_FACTORS: {"Gemm": half_forms.separate_factors},
+    Flaw.LOG_SUM_EXP: {"ReduceLogSumExp": exponentials.log_sum_exp},
+    Flaw.LOG_SOFTMAX: {"LogSoftmax": exponentials.log_softmax},
+    Flaw.SCATTER_INDICES: {"ScatterElements": flatten_scatter},
+    Flaw.INTEGER_BASE: {"Pow": integer_forms.multiply_out},
+    Flaw.INTEGER_EXPONENT: {"Pow": integer_forms.cast_exponent},
+    Flaw.INTEGER_RELU: {"Relu": integer_forms.relu},
+    Flaw.INT64_NEG: {"Neg": integer_forms.negate},
+    Flaw.INTEGER_EINSUM: {"Einsum": einsum.multiply_and_sum},
+    Flaw.EINSUM_DIAGONAL: {"Einsum": einsum.take_diagonals},
+    Flaw.EINSUM_CAPITALS: {"Einsum": einsum.lower_case},
+    Flaw.STFT_INPUTS: {"STFT": spell_out_unusual_stft},
+}
+
+
+def supply_missing(model: ir.Model, target: Target) -> bool:
+    """Spells out those of the operators that `target` lacks which can be. Returns whether there were any."""
+    found = {node.op_type for node in model.graph.all_nodes() if not node.domain} & target.missing
+    if defined := found & _DEFINED:
+        inline_definitions(model, lambda node: node.op_type in _DEFINED & target.missing)
+    edit.apply(model, {op_type: rule for op_type, rule in _LACKED.items() if op_type in found})
+    return bool(defined or found & _LACKED.keys())
+
+
+def avoid_flaws(model: ir.Model, flaws: Collection[Flaw]) -> bool:
+    """Rewrites each node that would meet one of `flaws`. Returns whether there was any, which a second call denies."""
+    before = set(model.graph.all_nodes())
+    for flaw, rules in _RULES.items():
+        if flaw in flaws:
+            edit.apply(model, rules)
+    return set(model.graph.all_nodes()) != before
