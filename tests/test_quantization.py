@@ -307,23 +307,6 @@ def test_a_metric_that_cannot_hold_is_refused(metric, error, message, onnx_path)
     assert not onnx_path.exists()
 
 
-@pytest.mark.parametrize(
-    ("offset", "options", "expected"),
-    [
-        (-10, {"precision": "int8"}, ["20%"]),
-        (-10, {"precision": "int8", "tolerance": 0.05}, ["50%"]),
-        (-2, {"precision": "int8"}, []),
-        (-10, {"precision": "fp16"}, []),
-        (-10, {"precision": "int8", "tolerance": Metric(lambda a, b: (a - b).abs().max(), at_most=1)}, []),
-    ],
-)
-def test_an_offset_that_widens_the_tolerance_is_noted(offset, options, expected, onnx_path):
-    model = Net(lambda m, x: m.norm(m.a(x)) + offset, a=nn.Linear(16, 16), norm=nn.LayerNorm(16))
-    samples = batches(16)
-    export = export_onnx(model, samples[0], onnx_path, samples=samples, target="10", **options)
-    assert re.findall(r"output is mostly an offset, so the tolerance allows (\S+)", str(export)) == expected
-
-
 @pytest.mark.parametrize(("samples", "message"), [([], "no `samples`"), ([torch.zeros(4, 6)], "constant")])
 def test_int8_needs_real_samples(samples, message, onnx_path):
     with pytest.raises(ExportError, match=message):

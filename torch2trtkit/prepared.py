@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,13 +12,14 @@ import onnx_ir as ir
 from .files import Files
 from .manifest import Manifest
 from .precision.masks import shrink_masks
+from .precision.probes import has_real_samples, probes
 from .precision.ranges import Ranges
 from .report import Report
 from .settings import Settings
 from .shapes import TensorSpec
 from .targets import Target
 from .verify.metric import Scorer
-from .verify.onnx import check_onnx
+from .verify.onnx import check_onnx, open_onnx
 from .verify.vectors import ONNX_RUNTIME, Case
 
 
@@ -56,6 +58,12 @@ def check_graph(
     else:  # a reduced precision's tolerance could hide a small fault, and its search would try to mend one
         with ranges:
             check(request.tolerance_for(own), runner := f"{ONNX_RUNTIME} (fp32 graph)", ranges.observe)
+            # torchvision's detectors are defined on pictures from 0 to 1.
+            if request.precision != "bf16" and not (has_real_samples(cases) or report.detector):
+                session = open_onnx(graph, files, outputs, report)
+                for inputs in probes(cases):
+                    with suppress(Exception):  # the model need not take them: a float may become an index
+                        ranges.observe_probe(session.run(inputs))
         for case in cases:
             case.outputs[ONNX_RUNTIME] = case.outputs.pop(runner)
     if request.precision not in ("fp32", "bf16"):

@@ -23,7 +23,6 @@ from .precision.tuner import Tuner
 from .precision.writer import Writer
 from .prepared import Prepared
 from .report import Report
-from .verify.caveats import offset_outputs
 from .verify.onnx import open_onnx, run_onnx
 from .verify.vectors import ENGINE, ONNX_RUNTIME, save_cases
 
@@ -122,8 +121,6 @@ class Variant:
         report.not_quantized = [f"{place}: {why}" for place, why in self._places(tuner.fell_back)]
         if count := len(self._writer.equalized(tuner.scheme)):
             report.notes.append(f"the channels of {count} activations were scaled closer in range, for accuracy")
-        if report.layers.keys() & QUANTIZED and not self.prepared.request.metric:  # 8 bits use up the tolerance
-            report.notes += offset_outputs(self.prepared.cases, report)
         return self._writer.write(tuner.scheme)
 
     def _places(self, reasons: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import numpy as np
 import onnx_ir as ir
@@ -11,7 +11,8 @@ import onnx_ir as ir
 from ..passes import edit
 from .ranges import Ranges
 
-LARGEST = float(np.finfo(np.float16).max) / 4
+OVERFLOW = float(np.finfo(np.float16).max)
+LARGEST = OVERFLOW / 4
 """A quarter of fp16's range, to leave room for inputs that were not measured."""
 SMALLEST = float(np.finfo(np.float16).tiny)
 
@@ -35,9 +36,12 @@ def nodes_to_keep(graph: ir.Graph, ranges: Ranges | None, exact: Collection[str]
     for node in _of_boxes(graph, [value for value in graph.outputs if value.name in exact]):
         kept.setdefault(node, "boxes and their scores")
     for node in graph:
-        for peak in _peaks(node, ranges) if ranges else ():
+        for peak in _peaks(node, ranges.peak) if ranges else ():
             if not _fits(peak):
                 kept.setdefault(node, f"values of magnitude {peak:.3g}")
+        for peak in _peaks(node, ranges.probed) if ranges else ():
+            if peak > OVERFLOW:  # with no room to spare, as the probes reach the end of their scale
+                kept.setdefault(node, f"values of magnitude {peak:.3g} on a probe, for want of real samples")
         if node.op_type == "CumSum":
             kept.setdefault(node, "a running sum")
         if node.op_type in RECURRENT and edit.argument(node, 4) is not None:
@@ -53,11 +57,11 @@ def floats(values: Iterable[ir.Value | None]) -> list[ir.Value]:
     return [value for value in values if value is not None and value.dtype == ir.DataType.FLOAT]
 
 
-def _peaks(node: ir.Node, ranges: Ranges) -> Iterator[float]:
+def _peaks(node: ir.Node, peak_of: Callable[[ir.Value], float]) -> Iterator[float]:
     """Also of the sum inside a norm, which TensorRT holds in the node's type."""
-    yield from map(ranges.peak, floats((*node.inputs, *node.outputs)))
+    yield from map(peak_of, floats((*node.inputs, *node.outputs)))
     if node.op_type in ("ReduceL2", "ReduceLogSumExp") and floats(node.outputs):
-        peak = ranges.peak(node.outputs[0])
+        peak = peak_of(node.outputs[0])
         yield peak * peak if node.op_type == "ReduceL2" else math.exp(min(peak, 100))
 
 

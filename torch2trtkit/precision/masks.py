@@ -42,7 +42,8 @@ def _shrunk_peaks(mask: ir.Value, ranges: Ranges) -> dict[ir.Value, float] | Non
                 continue
             if user.op_type != "Add" or [node.op_type for node in user.successors()] != ["Softmax"]:
                 return None
-            if (score := ranges.peak(edit.operand(user, 1 - index))) > _LARGEST_SCORE:
+            scores = edit.operand(user, 1 - index)
+            if (score := max(ranges.peak(scores), ranges.probed(scores) / 4)) > _LARGEST_SCORE:
                 return None
             peaks[result] = score - _SMALL_MASK
     return peaks

@@ -23,6 +23,7 @@ class Ranges:
     def __init__(self, model: ir.Model) -> None:
         self._graph = model.graph
         self._peaks: dict[ir.Value, float] = {}
+        self._probed: dict[ir.Value, float] = {}
         self._probes: dict[str, ir.Node] = {}
 
     def __enter__(self) -> Ranges:
@@ -51,9 +52,21 @@ class Ranges:
             value = edit.operand(probe)
             self._peaks[value] = max(self._peaks.get(value, 0.0), _magnitude(outputs[name]))
 
+    def observe_probe(self, outputs: Mapping[str, np.ndarray]) -> None:
+        """Notes a run on inputs that the model may never get. A NaN there only shows that it does not take them."""
+        for name, probe in self._probes.items():
+            if not np.isnan(outputs[name]):
+                value = edit.operand(probe)
+                self._probed[value] = max(self._probed.get(value, 0.0), _magnitude(outputs[name]))
+
     def update(self, peaks: Mapping[ir.Value, float]) -> None:
         """After a change to the graph whose effect is known."""
         self._peaks.update(peaks)
+        self._probed = {value: peak for value, peak in self._probed.items() if value not in peaks}
+
+    def probed(self, value: ir.Value) -> float:
+        """The largest magnitude on the inputs of `observe_probe`, or 0 if there were none."""
+        return self._probed.get(edit.behind(value, _REARRANGING), 0.0)
 
     def peak(self, value: ir.Value) -> float:
         value = edit.behind(value, _REARRANGING)

@@ -10,7 +10,7 @@ from .. import onnx_file
 from ..files import Files
 from ..prepared import Prepared
 from ..report import Check, Report
-from ..verify.compare import compare, require_match
+from ..verify.compare import compare, output_spreads, require_match
 from ..verify.onnx import open_onnx, run_onnx
 from ..verify.vectors import ONNX_RUNTIME, Case
 from .writer import Scheme, Writer
@@ -36,6 +36,7 @@ class Trial:
         self._prepared, self._writer, self._files, self._report = prepared, writer, files, report
         self._cases = [replace(case, outputs={case.reference: case.expected}) for case in prepared.cases]
         self._pair = prepared.cases[0].reference, ONNX_RUNTIME
+        self._spreads = output_spreads(prepared.cases, report)
         self._outcomes: dict[Scheme, Outcome] = {}
         self._hardest: Case | None = None
 
@@ -83,7 +84,7 @@ class Trial:
             report.scores |= {ONNX_RUNTIME: outcome.score} if outcome.score is not None else {}
             return
         run_onnx(self._open(scheme), self._writer.graph, self._cases, report)
-        compare(self._cases, self._pair, tolerance, report)
+        compare(self._cases, self._pair, tolerance, report, spreads=self._spreads)
         require_match(self._cases, report)
         if scorer:
             scorer.require(self._cases, ONNX_RUNTIME, report)
@@ -99,7 +100,7 @@ class Trial:
             except Exception:  # a NaN can become an index. `record` reports it if it lasts
                 return [Check(self._pair, str(case), "", 0, None)]
         report = replace(self._report, checks=[])
-        compare(cases, self._pair, 0, report, among=self._cases)
+        compare(cases, self._pair, 0, report, among=self._cases, spreads=self._spreads)
         return report.checks
 
     def _finish(self, scheme: Scheme, session: onnx_file.Session, done: Sequence[Case] = ()) -> None:

@@ -3,32 +3,46 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ..report import Check, Report
 from . import detections
-from .measure import overall
+from .measure import FILL, overall
+from .spread import Spread
 from .stages import compare_stages
-from .vectors import Case
+from .vectors import ENGINE, Case
 
 TOLERANCES = {"fp32": 5e-5, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2, "int8": 2e-2, "fp8": 1e-1}
-_FILL = 1e4
-"""From this magnitude on, an output's extreme value is taken for a mask such as -1e9 and does not set the scale."""
+_SPREADS = {"fp32": 10, "fp16": 10, "bf16": 2, "int8": 3, "fp8": 1}
+"""By the export's precision, how many times the tolerance the error may be as a share of the output's spread.
+
+For fp16 it is no less because a sound ResNet-50 errs by 6% of what its logits move between pictures of noise.
+"""
 _SLICE = 16
 """The fewest elements from which a scale can be told."""
 
 
 def compare(
-    cases: Sequence[Case], pair: tuple[str, str], tolerance: float, report: Report, among: Sequence[Case] = ()
+    cases: Sequence[Case],
+    pair: tuple[str, str],
+    tolerance: float,
+    report: Report,
+    among: Sequence[Case] = (),
+    spreads: Mapping[str, Spread] | None = None,
 ) -> None:
     """Adds a check to `report` for each output of each case. The first of `pair` is the reference.
 
-    If these are only some of the cases, `among` has all, which set the usual size of an output.
+    If these are only some of the cases, `among` has all, which set the usual size of an output. An output with one of
+    `spreads` is judged against that too. An engine always is, unless it is held to float32's own tolerance.
     """
     if report.detector:
         return compare_stages(cases, pair, tolerance, report)
+    is_engine = pair[1] == ENGINE
+    if spreads is None:
+        spreads = output_spreads(cases, report) if is_engine and tolerance > TOLERANCES["fp32"] else {}
+    slack = TOLERANCES["fp32"] if is_engine else 0  # only on the CPU is float32's rounding measured
     matches = {spec.name: detections.match(spec, cases, pair) for spec in report.nms}
     for spec in report.nms:
         report.checks += [
@@ -44,12 +58,23 @@ def compare(
             floor = usual if expected.size < _SLICE else usual / 10
             sources = [matches[spec.name][number] for spec in report.nms if output in spec.dependents]
             actual, comparable = detections.align(expected, case.outputs[pair[1]][output], sources)
-            found = difference(expected, actual, floor, by_share=report.metric is not None)
-            checks.append(Check(pair, str(case), output, tolerance, *found))
+            error, detail = difference(expected, actual, floor, by_share=report.metric is not None)
+            if error and output in spreads:
+                share = spreads[output].error(expected, actual, slack)
+                if (weighted := share / _SPREADS[report.precision]) > error:
+                    error = weighted
+                    detail += f"; the differences are {share:.2g} times its spread across inputs"
+            checks.append(Check(pair, str(case), output, tolerance, error, detail))
             if not (comparable or checks[-1].passed):
                 excused.append(checks[-1])
         # A result such as the best box follows any accepted difference in the detections. It must match somewhere.
         report.checks += [check for check in checks if check not in excused] or checks
+
+
+def output_spreads(cases: Sequence[Case], report: Report) -> dict[str, Spread]:
+    """The spread of each output that has one. Those that follow from NMS have no fixed order, and so none."""
+    names = [name for name in ordinary_outputs(cases, report) if not any(name in nms.dependents for nms in report.nms)]
+    return {name: spread for name in names if (spread := Spread.of(cases, name))}
 
 
 def ordinary_outputs(cases: Sequence[Case], report: Report) -> list[str]:
@@ -92,7 +117,7 @@ def _magnitudes(array: np.ndarray) -> np.ndarray:
     """Absolute values, with zeros in the place of masks."""
     magnitudes = np.nan_to_num(np.abs(array.astype(np.float32)), nan=0, posinf=0)
     peak = magnitudes.max(initial=0)
-    return np.where(magnitudes == peak, 0, magnitudes) if peak >= _FILL else magnitudes
+    return np.where(magnitudes == peak, 0, magnitudes) if peak >= FILL else magnitudes
 
 
 def _rms(magnitudes: np.ndarray) -> float:

@@ -9,7 +9,7 @@ import torch
 
 from ..shapes import Shapes
 
-MADE_UP = "it was checked on made-up inputs, with floats from 0 to 1; real samples prove more, above all for fp16"
+MADE_UP = "it was checked on made-up inputs, with floats from 0 to 1; real samples prove more"
 
 
 def made_up_inputs(

@@ -1,0 +1,61 @@
+"""Inputs at the scales that data usually has, to find what overflows in fp16 when there are no real samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..verify.spread import is_sample
+from ..verify.vectors import Arrays, Case
+
+_SCALES: dict[str, Callable[[np.random.Generator, tuple[int, ...]], Any]] = {
+    "0 to 1": lambda generator, shape: generator.random(shape),
+    "unit normal": lambda generator, shape: generator.standard_normal(shape),
+    "pixels": lambda generator, shape: generator.uniform(0, 255, shape),
+    "pixels less their mean": lambda generator, shape: generator.uniform(-128, 128, shape),
+    "white": lambda generator, shape: np.full(shape, 255.0),
+}
+_APART = 4
+"""Up to this many inputs are also probed one at a time, as a large value in one may cancel that in another."""
+
+
+def has_real_samples(cases: Sequence[Case]) -> bool:
+    """Whether there is a sample that is no placeholder such as zeros."""
+    arrays = (array for case in cases if is_sample(case) for array in case.inputs.values())
+    return any(array.size and array.min() < array.max() for array in arrays) or _samples_differ(cases)
+
+
+def _samples_differ(cases: Sequence[Case]) -> bool:
+    firsts = {tuple(a.flat[0] for a in case.inputs.values() if a.size) for case in cases if is_sample(case)}
+    return len(firsts) > 1
+
+
+def probes(cases: Sequence[Case]) -> Iterator[Arrays]:
+    """The largest input of each profile, with other values in its signals. Masks and indices stay as they are."""
+    generator = np.random.default_rng(0)
+    for profile in sorted({case.profile for case in cases}):
+        inputs = max((case.inputs for case in cases if case.profile == profile), key=_size)
+        signals = [name for name, array in inputs.items() if _is_signal(name, array)]
+        for scale in _SCALES if signals else ():
+            yield inputs | {name: _drawn(scale, inputs[name], generator) for name in signals}
+        for name in signals if 1 < len(signals) <= _APART else ():
+            yield inputs | {name: _drawn("pixels", inputs[name], generator)}
+
+
+def _size(inputs: Arrays) -> int:
+    return sum(array.size for array in inputs.values())
+
+
+def _is_signal(name: str, array: np.ndarray) -> bool:
+    """Integers of 8 or 16 bits are pixels or sound. Wider ones tend to be indices."""
+    return "mask" not in name.lower() and (array.dtype.kind == "f" or array.dtype.name in ("uint8", "int8", "int16"))
+
+
+def _drawn(scale: str, like: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    values = np.asarray(_SCALES[scale](generator, like.shape))
+    if like.dtype.kind != "f":  # 0 to 255 stands for the type's whole range
+        limits = np.iinfo(like.dtype)
+        values = limits.min + np.abs(values).clip(max=255) / 255 * (limits.max - limits.min)
+    return np.asarray(values, like.dtype)
