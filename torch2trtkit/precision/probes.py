@@ -23,21 +23,20 @@ _APART = 4
 
 def has_real_samples(cases: Sequence[Case]) -> bool:
     """Whether there is a sample that is no placeholder such as zeros."""
-    arrays = (array for case in cases if is_sample(case) for array in case.inputs.values())
-    return any(array.size and array.min() < array.max() for array in arrays) or _samples_differ(cases)
-
-
-def _samples_differ(cases: Sequence[Case]) -> bool:
-    firsts = {tuple(a.flat[0] for a in case.inputs.values() if a.size) for case in cases if is_sample(case)}
-    return len(firsts) > 1
+    samples = [case.inputs for case in cases if is_sample(case)]
+    for name in _signals(cases):
+        arrays = [inputs[name] for inputs in samples if inputs[name].size]
+        if any((array != arrays[0].flat[0]).any() for array in arrays):
+            return True
+    return False
 
 
 def probes(cases: Sequence[Case]) -> Iterator[Arrays]:
-    """The largest input of each profile, with other values in its signals. Masks and indices stay as they are."""
+    """The largest input of each profile, with other values in its signals. Masks, indices and state stay as they are."""
     generator = np.random.default_rng(0)
+    signals = _signals(cases)
     for profile in sorted({case.profile for case in cases}):
         inputs = max((case.inputs for case in cases if case.profile == profile), key=_size)
-        signals = [name for name, array in inputs.items() if _is_signal(name, array)]
         for scale in _SCALES if signals else ():
             yield inputs | {name: _drawn(scale, inputs[name], generator) for name in signals}
         for name in signals if 1 < len(signals) <= _APART else ():
@@ -48,9 +47,15 @@ def _size(inputs: Arrays) -> int:
     return sum(array.size for array in inputs.values())
 
 
-def _is_signal(name: str, array: np.ndarray) -> bool:
-    """Integers of 8 or 16 bits are pixels or sound. Wider ones tend to be indices."""
-    return "mask" not in name.lower() and (array.dtype.kind == "f" or array.dtype.name in ("uint8", "int8", "int16"))
+def _signals(cases: Sequence[Case]) -> list[str]:
+    """The inputs to probe. Integers of 8 or 16 bits are pixels or sound, while wider ones tend to be indices."""
+    state = {name for case in cases for name in case.carried.values()}
+    return [
+        name
+        for name, array in cases[0].inputs.items()
+        if (array.dtype.kind == "f" or array.dtype.name in ("uint8", "int8", "int16"))
+        and not ("mask" in name.lower() or name in state)
+    ]
 
 
 def _drawn(scale: str, like: np.ndarray, generator: np.random.Generator) -> np.ndarray:
