@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from ..rewrites.basics import places
+from ..rewrites.basics import places, scalar
 from ..rewrites.resample import affine_grid
 from ..rewrites.rules import Size, is_fixed, same
 from ..rewrites.triangles import triangle, unravel
@@ -27,10 +27,15 @@ def listed(setting: Any) -> list[Size]:
 
 
 def _linspace(start: Any, end: Any, steps: Size, *, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
+    """Counts from the nearer end, as PyTorch does. A model may cut the result to integers, so the rounding matters."""
     if not is_symbolic(start, end, steps) or (dtype and not dtype.is_floating_point):
         return None
-    step, last = torch.arange(steps, device=device), torch.sym_max(steps - 1, 1)
-    return (step / last * end + (last - step) / last * start).to(dtype or torch.get_default_dtype())
+    place = torch.arange(steps, device=device)
+    first, last = (n.float() if isinstance(n, Tensor) else scalar(n, place, torch.float32) for n in (start, end))
+    step = (last - first) / scalar(torch.sym_max(steps - 1, 1), place).float()
+    is_early = place < torch.sym_max(steps // 2, 1)
+    result = torch.where(is_early, first, last) + step * torch.where(is_early, place, place - (steps - 1)).float()
+    return result.to(dtype or torch.get_default_dtype())
 
 
 def _tensor_split(input: Tensor, sections: Any = None, dim: int = 0, **other_forms: Any) -> Any:

@@ -16,6 +16,7 @@ from ..passes import plugins
 from . import recurrent
 from .attention import attention
 
+_LOWEST_SCORE = -3.4e38
 _KINDS = OpSchema.AttrType
 _SETTINGS = {
     "iou_threshold": _KINDS.STRING,  # as text, since a float attribute has only 32 bits
@@ -88,10 +89,14 @@ def _suppress(
 
 
 def _torchvision_nms(boxes: onnxscript.FLOAT, scores: onnxscript.FLOAT, iou_threshold: float) -> Any:
-    """A box whose corners are swapped overlaps nothing in torchvision, but ONNX would swap them back."""
+    """A box whose corners are swapped overlaps nothing in torchvision, but ONNX would swap them back.
+
+    ONNX also drops a box whose score is -inf, as that is above no threshold.
+    """
     op: Any = onnxscript.opset18
     starts, ends = (op.Slice(boxes, [first], [first + 2], [1]) for first in (0, 2))
     boxes = op.Unsqueeze(op.Concat(starts, op.Max(starts, ends), axis=1), [0])
+    scores = op.Max(scores, op.CastLike(op.Constant(value_float=_LOWEST_SCORE), scores))
     chosen = op.NonMaxSuppression(boxes, op.Unsqueeze(scores, [0, 1]), [2**31 - 1], [float(iou_threshold)])
     return op.Gather(chosen, op.Constant(value_int=2), axis=1)
 
@@ -147,12 +152,9 @@ def _joined(parts: Sequence[onnxscript.FLOAT], length: int) -> Any:
     return op.Reshape(op.Concat(*parts, zeros, axis=1), shape(whole))
 
 
-def _of_size(operator: str) -> Callable[..., Any]:
-    def function(x: onnxscript.FLOAT) -> Any:
-        op: Any = onnxscript.opset18
-        return getattr(op, operator)(op.Cast(x, to=onnxscript.FLOAT.dtype))
-
-    return function
+def _root(x: onnxscript.FLOAT) -> Any:
+    op: Any = onnxscript.opset18
+    return op.Sqrt(op.Cast(x, to=onnxscript.FLOAT.dtype))
 
 
 def _rounded(x: onnxscript.FLOAT, digits: None = None) -> Any:
@@ -160,11 +162,8 @@ def _rounded(x: onnxscript.FLOAT, digits: None = None) -> Any:
     return op.Cast(op.Round(x), to=onnxscript.INT64.dtype)
 
 
-_MATH = ("Acos", "Asin", "Atan", "Cos", "Cosh", "Sin", "Sinh", "Sqrt", "Tan", "Tanh")
-"""What a model may ask of the `math` module about a size."""
-
 TRANSLATIONS: dict[Callable[..., Any], Any] = {
-    **{getattr(torch, f"_sym_{name.lower()}"): _of_size(name) for name in _MATH},
+    torch.sym_sqrt: _root,
     round: _rounded,
     torch.ops.aten.fake_quantize_per_channel_affine.default: _per_channel,
     torch.ops.aten.fake_quantize_per_tensor_affine.default: _per_tensor_numbers,

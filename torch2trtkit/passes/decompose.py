@@ -9,11 +9,14 @@ import onnx
 import onnx_ir as ir
 
 from . import edit
-from .edit import INTEGERS, Builder, argument, attribute, operand
+from .edit import Builder, argument, attribute, operand
+from .modulo import float_modulo
 from .sizes import floor_modulo
 
 
 def decompose(model: ir.Model, opset: int, always: Collection[str]) -> None:
+    """Spells out the operators in `always`, those that `opset` lacks, and the inexact forms of Clip and Mod."""
+    edit.apply(model, {"Clip": _open_clip, "Mod": float_modulo})
     edit.apply(model, {op: rule for op, rule in _RULES.items() if op in always or not onnx.defs.has(op, opset)})
 
 
@@ -91,6 +94,12 @@ def spell_out_clip(node: ir.Node, op: Builder) -> ir.Value:
     return op("Identity", x)
 
 
+def _open_clip(node: ir.Node, op: Builder) -> ir.Value | None:
+    """An omitted bound is the largest float, which would make inf finite."""
+    is_open = argument(node, 1) is None or argument(node, 2) is None
+    return spell_out_clip(node, op) if is_open and operand(node).dtype == ir.DataType.FLOAT else None
+
+
 def _or_equal(node: ir.Node, op: Builder) -> ir.Value:
     return op("Or", op(node.op_type.removesuffix("OrEqual"), *node.inputs), op("Equal", *node.inputs))
 
@@ -118,12 +127,11 @@ def _sign(node: ir.Node, op: Builder) -> ir.Value:
 
 def _mod(node: ir.Node, op: Builder) -> ir.Value:
     a, b, dtype = operand(node), operand(node, 1), node.outputs[0].dtype
-    if dtype in INTEGERS and not attribute(node, "fmod", 0):
+    if not attribute(node, "fmod", 0):
         return floor_modulo(op, a, b, dtype)
     signs = [_signum(op, x, dtype) for x in (a, b)]
     a, b = op("Mul", a, signs[0]), op("Mul", b, signs[1])
-    quotient = op("Div", a, b) if dtype in INTEGERS else op("Floor", op("Div", a, b))
-    return op("Mul", op("Sub", a, op("Mul", quotient, b)), signs[0])
+    return op("Mul", op("Sub", a, op("Mul", op("Div", a, b), b)), signs[0])
 
 
 def _gather_nd(node: ir.Node, op: Builder) -> ir.Value:

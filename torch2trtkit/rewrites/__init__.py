@@ -19,10 +19,14 @@ from . import (  # noqa: F401  (each registers its rules)
     bits,
     convolution,
     distances,
+    division,
     linalg,
     masks,
+    nans,
     plain,
     pooling,
+    ranges,
+    reductions,
     regions,
     resample,
     scans,
@@ -45,6 +49,7 @@ Table = dict[Any, Callable[..., Any]]
 
 def decompositions(program: ExportedProgram, context: Context, torchs: Table, more: Mapping[Any, Rule]) -> Table:
     """torch's table with the rules on top, and `more` on top of those."""
+    context.before_nan_tests = nans.before_tests(program)
     rules = dict(RULES)
     if is_complex([node.meta.get("val") for node in program.graph.nodes]):
         rules |= {op: partial(_by_type, rule, RULES.get(op)) for op, rule in COMPLEX_RULES.items()}
@@ -59,7 +64,7 @@ def _by_type(for_complex: Rule, for_real: Rule | None, context: Context, /, *arg
 
 def _apply(rule: Rule, context: Context, op: Any, fallback: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
-        result = rule(context, *args, **kwargs)
+        result = None if op in context.left_alone else rule(context, *args, **kwargs)
     except Refusal as refusal:
         context.refuse(op, str(refusal))
         return NotImplemented

@@ -1,4 +1,4 @@
-"""Integer division and products, and the angle and distance of a point. torch's are inexact, wrong or missing."""
+"""Mixed types, integer products, and the angle and distance of a point. torch's are inexact or missing."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .basics import quotient, scalar
+from .basics import scalar
 from .rules import RULES, Context, aten, rewrite
 
 
@@ -21,55 +21,31 @@ def as_tensors(first: Any, second: Any) -> tuple[Tensor, Tensor]:
     return a, b
 
 
-def _are_integers(*operands: Any) -> bool:
+def are_integers(*operands: Any) -> bool:
+    """Whether none of these tensors and numbers is a float or complex."""
     return not any(
         x.is_floating_point() or x.is_complex() if isinstance(x, Tensor) else isinstance(x, float | torch.SymFloat)
         for x in operands
     )
 
 
-def _promoted(op: Any, context: Context, x: Any, y: Any, **options: Any) -> Tensor | None:
-    """torch's exporter cannot promote integers by a float that comes first, as in 1.0 - mask, or is symbolic."""
+def promoted(op: Any, context: Context, x: Any, y: Any, **options: Any) -> Tensor | None:
+    """`op` on operands of one type, or None if torch's exporter can see to that.
+
+    It cannot promote integers by a float that comes first, as in 1.0 - mask, or is symbolic.
+    """
     is_awkward = isinstance(x, float | torch.SymFloat) or isinstance(y, torch.SymFloat)
-    has_integers = any(isinstance(part, Tensor) and _are_integers(part) for part in (x, y))
+    has_integers = any(isinstance(part, Tensor) and are_integers(part) for part in (x, y))
     return op(*as_tensors(x, y), **options) if is_awkward and has_integers else None
 
 
-RULES |= {op: partial(_promoted, op) for op in (aten.add.Tensor, aten.div.Tensor, aten.mul.Tensor, aten.sub.Tensor)}
-
-
-@rewrite(aten.div.Tensor_mode, aten.div.Scalar_mode, aten.floor_divide.default)
-def divide(context: Context, x: Any, y: Any, *, rounding_mode: str | None = "floor") -> Tensor | None:
-    """Divides nothing negative, so it does not matter which way the runtime's Div rounds."""
-    if rounding_mode is None or not _are_integers(x, y):
-        return _promoted(torch.div, context, x, y, rounding_mode=rounding_mode)
-    a, b = as_tensors(x, y)
-    if a.dtype == torch.uint8:
-        return quotient(a, b)
-    unlike, a, b = (a < 0) != (b < 0), a.abs(), b.abs()
-    whole = quotient(a, b)
-    below = torch.where(whole * b == a, -whole, -1 - whole) if rounding_mode == "floor" else -whole
-    return torch.where(unlike, below, whole)
-
-
-@rewrite(aten.remainder.Tensor, aten.remainder.Scalar)
-def remainder(context: Context, x: Any, y: Any, rounding_mode: str = "floor") -> Tensor | None:
-    whole = divide(context, x, y, rounding_mode=rounding_mode) if _are_integers(x, y) else None
-    if whole is None:
-        return None
-    a, b = as_tensors(x, y)
-    return a - whole * b
-
-
-@rewrite(aten.fmod.Tensor, aten.fmod.Scalar)
-def fmod(context: Context, x: Any, y: Any) -> Tensor | None:
-    return remainder(context, x, y, "trunc")
+RULES |= {op: partial(promoted, op) for op in (aten.add.Tensor, aten.div.Tensor, aten.mul.Tensor, aten.sub.Tensor)}
 
 
 @rewrite(aten.matmul.default, aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
 def integer_product(context: Context, x: Tensor, y: Tensor) -> Tensor | None:
     """TensorRT multiplies only matrices of floats."""
-    if not _are_integers(x, y):
+    if not are_integers(x, y):
         return None
     if y.ndim == 1:
         return (x * y).sum(-1).to(x.dtype)
@@ -99,7 +75,8 @@ def atan2(context: Context, y: Tensor, x: Tensor) -> Tensor:
 def hypotenuse(context: Context, x: Tensor, y: Tensor) -> Tensor:
     high = x.abs().maximum(y.abs())
     scale = torch.where(high > 0, high, 1)  # so that no square overflows
-    return high * ((x / scale).square() + (y / scale).square()).sqrt()
+    length = high * ((x / scale).square() + (y / scale).square()).sqrt()
+    return torch.where(x.isinf() | y.isinf(), math.inf, length)
 
 
 @rewrite(aten.angle.default)

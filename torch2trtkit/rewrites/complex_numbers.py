@@ -69,7 +69,8 @@ def _einsum(context: Context, equation: str, operands: list[Tensor], **options: 
 
 def _reciprocal(context: Context, z: Tensor) -> Tensor:
     a, b = _parts(z)
-    return _joined(a / (a * a + b * b), -b / (a * a + b * b))
+    radius = a.hypot(b)
+    return _joined(*(torch.where(radius == torch.inf, 0, part / radius / radius) for part in (a, -b)))
 
 
 def _divide(context: Context, x: Any, y: Any) -> Tensor:
@@ -96,7 +97,8 @@ def _magnitude(context: Context, z: Tensor) -> Tensor:
 
 def _exp(context: Context, z: Tensor) -> Tensor:
     a, b = _parts(z)
-    return _joined(a.exp() * b.cos(), a.exp() * b.sin())
+    radius = a.exp()
+    return _joined(*(torch.where(radius == 0, 0, radius * turn) for turn in (b.cos(), b.sin())))
 
 
 def _polar(z: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,13 +11,16 @@ from torch import Tensor
 from .rules import MOST_ELEMENTS, Context, aten, rewrite
 from .triangles import triangle
 
+_NO_PRODUCT = 2
+"""The `compute_mode` with which PyTorch takes the differences however many points there are."""
+
 
 @rewrite(aten.cdist.default, aten._cdist_forward.default)
 def distances(context: Context, x: Tensor, y: Tensor, p: float = 2, compute_mode: Any = None) -> Tensor:
     """From the differences while they fit. The product that PyTorch takes for many points cancels badly in TF32."""
     batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     elements = math.prod(batch) * x.shape[-2] * y.shape[-2] * x.shape[-1]
-    if p == 2 and (context.bounds.most(elements) or math.inf) > MOST_ELEMENTS // 4:
+    if p == 2 and compute_mode != _NO_PRODUCT and (context.bounds.most(elements) or math.inf) > MOST_ELEMENTS // 4:
         squares = (x * x).sum(-1)[..., None] + (y * y).sum(-1)[..., None, :] - 2 * x @ y.mT
         return squares.relu().sqrt()
     context.require_room(elements, "the differences of all pairs")

@@ -33,7 +33,9 @@ def _eliminate(matrix: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
         # A singular matrix keeps its determinant of 0, and so no column of the matrix may become NaN.
         pivot = pivot[..., 1:] / torch.where(lead == 0, 1, lead)
         rows = torch.where(place == step, pivot, rows[..., 1:] - rows[..., :1] * pivot)
-    return rows, torch.cat(factors, -1)[..., 0, :]
+    pivots = torch.cat(factors, -1)
+    singular = (pivots == 0).sum(-1, keepdim=True) > 0  # PyTorch raises, and an engine cannot
+    return torch.where(singular, torch.nan, rows), pivots[..., 0, :]
 
 
 def _identity(matrix: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .basics import along, take
+from .basics import along, scalar, take
 from .rules import Context, aten, rewrite, same
 
 
@@ -13,6 +13,7 @@ def _spread(values: Tensor, axis: int, mask: Tensor) -> Tensor:
     """The slices of `values` along `axis`, in order, at the places where `mask` is true."""
     spare = values.new_zeros(*values.shape[:axis], 1, *values.shape[axis + 1 :])  # there may be none
     counts = mask.reshape(mask.numel()).long().cumsum(0).reshape(mask.shape)
+    counts = counts.minimum(scalar(values.shape[axis], counts))  # a single slice goes to every place
     return take(torch.cat([spare, values], axis), axis, counts)
 
 

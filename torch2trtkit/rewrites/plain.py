@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from .arithmetic import as_tensors
 from .basics import inside, places
-from .rules import RULES, Context, Size, aten, rewrite
+from .rules import RULES, Context, Refusal, Size, aten, rewrite, same
 
 
 def _at_least(rank: int, context: Context, parts: Sequence[Tensor]) -> list[Tensor]:
@@ -26,14 +27,24 @@ RULES[aten.vstack.default] = lambda c, parts: torch.cat(_at_least(2, c, parts), 
 RULES[aten.dstack.default] = lambda c, parts: torch.cat(_at_least(3, c, parts), 2)
 
 
-@rewrite(aten.squeeze.dim)
-def squeeze(context: Context, x: Tensor, dim: int) -> Tensor | None:
-    """PyTorch leaves an axis that is not 1, and ONNX raises."""
-    return x if x.ndim and context.bounds.between(x.shape[dim])[0] > 1 else None
-
-
-def _over_all(op: Any, context: Context, x: Tensor, dim: Sequence[int] = (), keepdim: bool = False) -> Tensor | None:
-    return None if dim else op(x, list(range(x.ndim)), keepdim) if x.ndim else x
+@rewrite(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
+def squeeze(context: Context, x: Tensor, dim: int | Sequence[int] | None = None) -> Tensor | None:
+    """Drops the listed axes that are 1. A tensor in an engine has one rank, so the data may not decide that."""
+    if isinstance(dim, int) and x.ndim and same(x.shape[dim], 1):
+        return None
+    listed = range(x.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
+    for axis in sorted({axis % x.ndim for axis in listed} if x.ndim else (), reverse=True):
+        size = x.shape[axis]
+        if same(size, 1):
+            x = x.squeeze(axis)
+        elif context.may_be(size, 1) and free_unbacked_symbols(size):
+            raise Refusal(
+                f"drops axis {axis} only when the data leaves one element on it, and an engine has one rank; "
+                "name the axis that is always 1, as in nonzero().squeeze(1)"
+            )
+        elif context.may_be(size, 1) and size == 1:  # the comparison records a guard
+            x = x.select(axis, 0)
+    return x
 
 
 def _whole(context: Context, x: Tensor) -> Tensor | None:
@@ -49,7 +60,6 @@ def _extreme_number(extreme: Any, context: Context, x: Tensor, y: Tensor) -> Ten
     return torch.where(x == x, torch.where(y == y, extreme(x, y), x), y)
 
 
-RULES |= {op: partial(_over_all, op) for op in (aten.amax.default, aten.amin.default)}
 RULES |= dict.fromkeys((aten.ceil.default, aten.floor.default, aten.round.default, aten.trunc.default), _whole)
 RULES[aten.isnan.default] = partial(_never_special, False)
 RULES[aten.isfinite.default] = partial(_never_special, True)

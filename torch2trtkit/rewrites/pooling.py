@@ -44,7 +44,7 @@ def means(x: Tensor, windows: Sequence[Windows]) -> Tensor:
 
 
 def maxima(x: Tensor, windows: Sequence[Windows], lowest: Any) -> tuple[Tensor, Tensor]:
-    """Of equal maxima, PyTorch names the first."""
+    """Of equal maxima, PyTorch names the first, and of NaNs the last."""
     plane = x.shape[-len(windows) :]
     count = math.prod(plane)
     indices = places(count, x).reshape(plane).expand(x.shape)
@@ -52,8 +52,12 @@ def maxima(x: Tensor, windows: Sequence[Windows], lowest: Any) -> tuple[Tensor, 
         axis, used = x.ndim - after - 1, along(used, after)
         taps = torch.where(used, take(x, axis, index), lowest)
         x = taps.amax(axis + 1)
+        named = take(indices, axis, index)
         best = used & (taps == x.unsqueeze(axis + 1))
-        indices = torch.where(best, take(indices, axis, index), indices.new_full((), count)).amin(axis + 1)
+        indices = torch.where(best, named, indices.new_full((), count)).amin(axis + 1)
+        if x.is_floating_point():
+            last_nan = torch.where(taps == taps, -1, named).amax(axis + 1)
+            indices = torch.where(last_nan < 0, indices, last_nan)
     return x, indices
 
 
@@ -73,7 +77,8 @@ def _max_pool(
     dilation: Sequence[int] = (1,),
     ceil_mode: bool = False,
 ) -> Any:
-    if x.is_floating_point() and not with_indices and max(dilation) == 1 and is_fixed(*kernel, *stride):
+    is_plain = not with_indices and max(dilation) == 1 and is_fixed(*kernel, *stride)
+    if is_plain and x.is_floating_point() and not context.keeps_nan(x):
         return None
     result = maxima(x, windows(x, rank, kernel, stride, padding, dilation, ceil_mode=ceil_mode), _lowest(context, x))
     return result if with_indices else result[0]

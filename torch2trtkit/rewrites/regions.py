@@ -12,6 +12,8 @@ from .rules import MOST_ELEMENTS, Context, Size, rewrite
 _vision = torch.ops.torchvision
 _NEAR = 6
 """Adaptive samples are over half a pixel apart, so this many in a row include all that reach one pixel."""
+_LEAST_WEIGHT = 2.0**-40
+"""A pixel's share of a bin is 0 or more than this."""
 
 
 def _sampled(start: Tensor, extent: Tensor, bins: int, size: Size, ratio: int) -> Tensor:
@@ -38,6 +40,17 @@ def _covered(start: Tensor, extent: Tensor, bins: int, size: Size, last: Size) -
 
 
 def _weighed(context: Context, x: Tensor, images: Tensor, rows: Tensor, columns: Tensor, by_place: bool) -> Tensor:
+    """The bins, with NaN in those that hold a feature that is not finite.
+
+    A product gives every pixel a weight, and 0 times inf is NaN. So the largest float stands in for such a feature.
+    """
+    largest, wide = torch.finfo(torch.float32).max, x.float()
+    finite = torch.where(wide.abs() < largest, wide, largest)
+    bins = _products(context, finite, images, rows.float(), columns.float(), by_place)
+    return torch.where(bins < largest * _LEAST_WEIGHT, bins, torch.nan).to(x.dtype)
+
+
+def _products(context: Context, x: Tensor, images: Tensor, rows: Tensor, columns: Tensor, by_place: bool) -> Tensor:
     """With `by_place`, each bin has channels of its own."""
     (batch, channels, height, width), (count, down), across = x.shape, rows.shape[:2], columns.shape[1]
     context.require_room(count * (1 if by_place else down) * channels * width, "its regions' rows")
@@ -117,4 +130,5 @@ def roi_pool(context: Context, x: Tensor, rois: Tensor, scale: float, down: int,
     features = x.index_select(0, rois[:, 0].long())[:, :, None]
     strips = torch.where(rows[:, None, :, :, None], features, -torch.inf).amax(3)
     bins = torch.where(columns[:, None, None], strips[:, :, :, None], -torch.inf).amax(4)
-    return _with_mapping(torch.where(bins > -torch.inf, bins, 0))
+    filled = (rows.sum(2)[:, None, :, None] > 0) & (columns.sum(2)[:, None, None] > 0)
+    return _with_mapping(torch.where(filled, bins.clamp(min=torch.finfo(torch.float32).min), 0))

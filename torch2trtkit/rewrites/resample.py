@@ -83,7 +83,7 @@ def _antialiased(
         distance = ((index - centre + 0.5) / stretch).abs()
         index, used = inside(index.long(), old)
         weights = torch.where(used, (1 - distance).relu() if radius == 1 else _cubic(distance, -0.5), 0)
-        x = sum_of_taps(x, axis, index, used, weights / weights.sum(1, keepdim=True))
+        x = sum_of_taps(x, axis, index, weights != 0, weights / weights.sum(1, keepdim=True))
     return (x if dtype.is_floating_point else x.round().clamp(0, 255)).to(dtype)
 
 

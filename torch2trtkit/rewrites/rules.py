@@ -54,6 +54,27 @@ class Context:
     bounds: Bounds
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    left_alone: list[Any] = field(default_factory=list)
+    """The operators whose rules do not apply for the moment."""
+    before_nan_tests: set[str | None] = field(default_factory=set)
+    """The stack traces of the operators whose results the model tests for NaN."""
+
+    def unchanged(self, operator: Any, *args: Any, **options: Any) -> Any:
+        """Calls `operator` without its rule, so that the rule can build on torch's translation."""
+        self.left_alone.append(operator)
+        try:
+            return operator(*args, **options)
+        finally:
+            self.left_alone.pop()
+
+    def keeps_nan(self, x: torch.Tensor) -> bool:
+        """Whether the node that is being rewritten has to pass on a NaN in `x`, as the model tests for one later."""
+        return x.is_floating_point() and traceback.get_current_meta().get("stack_trace") in self.before_nan_tests
+
+    def may_be(self, size: Size, value: int) -> bool:
+        """Whether `value` lies within the bounds of `size`."""
+        low, high = self.bounds.between(size)
+        return low <= value <= high
 
     def lacks(self, operator: str) -> bool:
         return operator in self.target.missing
@@ -74,11 +95,6 @@ class Context:
     def require_room(self, elements: Size, what: str) -> None:
         if (most := self.most(elements)) > MOST_ELEMENTS:
             raise Refusal(f"would need {most:,} elements for {what}, and the limit is {MOST_ELEMENTS:,}")
-
-    def note(self, text: str) -> None:
-        """For the report, about the node that is being rewritten."""
-        note = f"{text}: {source.of_meta(traceback.get_current_meta()).splitlines()[0]}"
-        self.notes += [] if note in self.notes else [note]
 
     def refuse(self, operator: Any, problem: str) -> None:
         """Records a problem with the node that is being rewritten."""

@@ -55,6 +55,7 @@ def running_log_sum(context: Context, x: Tensor, dim: int) -> Tensor:
 def _running_extreme(beats: Callable[..., Tensor], context: Context, x: Tensor, dim: int) -> Tensors:
     def combine(earlier: Tensors, later: Tensors) -> Tensors:
         wins = beats(later[0], earlier[0])
+        wins = wins | (later[0] != later[0]) if x.is_floating_point() else wins
         return [torch.where(wins, second, first) for first, second in zip(earlier, later)]
 
     index = along(places(x.shape[dim], x), x.ndim - dim % x.ndim - 1).expand(x.shape)

@@ -86,10 +86,16 @@ def _scatter(context: Context, x: Tensor, dim: int, index: Tensor, source: Tenso
 @rewrite(aten.scatter_reduce.two)
 def scatter_reduce(
     context: Context, x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
-) -> Tensor | None:
-    fits = all(map(same, index.shape, source.shape)) and x.dtype != torch.bool
+) -> Tensor:
+    """TensorRT's own misplaces writes unless the indices are int64, not negative, and as wide as `x` off the axis."""
+    if not x.ndim:
+        return x[None].scatter_reduce(0, index.reshape(-1), source.reshape(-1), reduce, include_self=include_self)[0]
+    as_wide = all(axis == dim % x.ndim or same(size, x.shape[axis]) for axis, size in enumerate(index.shape))
+    fits = as_wide and all(map(same, index.shape, source.shape)) and x.dtype != torch.bool
     if reduce != "mean" and include_self and fits and _is_native(context, reduce):
-        return None
+        index = index.long()
+        index = index - index.clamp(-1, 0) * x.shape[dim]  # with no comparison, as the data may set its length
+        return context.unchanged(aten.scatter_reduce.two, x, dim, index, source, reduce)
     return _scatter(context, x, dim, index, source, reduce, include_self)
 
 

@@ -16,12 +16,15 @@ Pair = tuple[Tensor, Tensor]
 
 
 def _has_top_k(context: Context, x: Tensor, k: Size) -> bool:
-    """TensorRT orders ties as it likes, and integers are full of them."""
+    """TensorRT orders ties as it likes, and integers are full of them. It has no place for NaN either."""
     fits = not context.exceeds(k, context.target.max_top_k) and (is_fixed(k) or context.target.dynamic_top_k)
-    return not x.ndim or (fits and (x.is_floating_point() or not context.is_bounded(x.numel())))
+    suits = x.is_floating_point() and not context.keeps_nan(x)
+    return not x.ndim or (fits and (suits or not context.is_bounded(x.numel())))
 
 
 def sorted_along(context: Context, x: Tensor, dim: int, descending: bool = False, k: Size | None = None) -> Pair:
+    if not x.ndim:
+        return x, x.new_zeros((), dtype=torch.int64)
     x = x.transpose(dim, -1)
     order = argsort(context, x, descending=descending)
     if k is not None:
@@ -68,6 +71,18 @@ def bucketize(context: Context, x: Tensor, boundaries: Tensor, **options: Any) -
     return search_sorted(context, boundaries, x, **options)
 
 
+@rewrite(aten.isin.Tensor_Tensor)
+def is_among(context: Context, x: Tensor, others: Tensor, *, invert: bool = False, **options: Any) -> Tensor | None:
+    """By a search, where `others` may be empty. torch's own would read its first element."""
+    if not (context.may_be(others.numel(), 0) and context.is_bounded(others.numel())):
+        return None
+    dtype = torch.result_type(x, others)
+    x, others = (part.to(torch.int32 if dtype == torch.bool else dtype) for part in (x, others))
+    ordered = sorted_along(context, others.reshape(others.numel()), 0)[0]
+    found = (search_sorted(context, ordered, x, right=True) > search_sorted(context, ordered, x)) & (x == x)
+    return ~found if invert else found
+
+
 @rewrite(aten.repeat_interleave.Tensor)
 def repeated_places(context: Context, counts: Tensor, *, output_size: Size | None = None) -> Tensor | None:
     """By a search, where torch's translation compares each place with each count."""
@@ -81,10 +96,11 @@ def repeated_places(context: Context, counts: Tensor, *, output_size: Size | Non
 def _first_extreme(largest: bool, context: Context, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """TensorRT has no ArgMax of a vector, and none of integers before version 10, nor any that says which tie wins."""
     rows = x.reshape(x.numel()) if dim is None else x.movedim(dim, -1)
-    if not x.ndim or x.dtype == torch.bool or (x.is_floating_point() and rows.ndim > 1):
+    if not x.ndim or x.dtype == torch.bool or (x.is_floating_point() and rows.ndim > 1 and not context.keeps_nan(x)):
         return None
     best = (rows.amax if largest else rows.amin)(-1, keepdim=True)
-    index = torch.where(rows == best, places(rows.shape[-1], x), scalar(rows.shape[-1] - 1, x)).amin(-1)
+    is_best = (rows == best) | (rows != rows) if context.keeps_nan(x) else rows == best
+    index = torch.where(is_best, places(rows.shape[-1], x), scalar(rows.shape[-1] - 1, x)).amin(-1)
     kept = [1 if dim is None or axis == dim % x.ndim else size for axis, size in enumerate(x.shape)]
     return tuple(part.reshape(kept if keepdim else rows.shape[:-1]) for part in (best, index))
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import torch
 import torchvision  # noqa: F401  (registers its operators)
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from .basics import padded, places
 from .ordering import argsort
-from .rules import Context, rewrite
+from .rules import Context, Refusal, rewrite
 
 torch.library.define("torch2trtkit::greedy", "(Tensor hits, Tensor valid) -> Tensor")
 torch.library.register_fake("torch2trtkit::greedy", lambda hits, valid: valid.new_empty(valid.shape))
@@ -18,14 +17,16 @@ torch.library.register_fake("torch2trtkit::greedy", lambda hits, valid: valid.ne
 @rewrite(torch.ops.torchvision.nms.default)
 def nms(context: Context, boxes: Tensor, scores: Tensor, threshold: float) -> Tensor | None:
     count, limit = boxes.shape[0], context.target.max_nms_candidates
-    if not context.lacks("NonMaxSuppression"):
-        if context.is_bounded(count) and not context.exceeds(count, limit):
-            return None
-        if free_unbacked_symbols(count):  # what a threshold leaves is seldom near its bound
-            context.note(f"if more than {limit} boxes get here, the engine looks only at the best {limit}")
-            return None
-    most = context.most(count)  # a loop's tensors have one shape
-    context.require_room(most * most, f"the overlaps of {most} boxes")
+    if not context.lacks("NonMaxSuppression") and context.is_bounded(count) and not context.exceeds(count, limit):
+        return None
+    try:
+        most = context.most(count)  # a loop's tensors have one shape
+        context.require_room(most * most, f"the overlaps of {most} boxes")
+    except Refusal as refusal:
+        raise Refusal(
+            f"{refusal}; keep the best boxes first, as in scores.argsort(descending=True)[:{limit}], "
+            "or use torch2trtkit.modules.NMS"
+        ) from None
     order = argsort(context, padded(scores, most, -torch.inf), descending=True)
     x1, y1, x2, y2 = padded(boxes.T, most, 0).index_select(1, order).unbind(0)
     width, height = (

@@ -54,6 +54,18 @@ def triangle(upper: bool, row: Size, col: Size, offset: int = 0, *, dtype: Any =
     return torch.stack(unravel(flat, (row, col))).to(dtype or torch.int64)
 
 
+@rewrite(aten.diagonal.default, aten.diagonal_copy.default)
+def diagonal(context: Context, x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor | None:
+    """A gather. torch's translation multiplies by a mask, which makes NaN of an inf off the diagonal."""
+    if not x.is_floating_point():
+        return None
+    moved = x.movedim((first, second), (-2, -1))
+    *lead, rows, columns = moved.shape
+    top, left = max(-offset, 0), max(offset, 0)
+    step = places(torch.sym_max(torch.sym_min(rows - top, columns - left), 0), x)
+    return moved.reshape(*lead, rows * columns).index_select(-1, (step + top) * columns + step + left)
+
+
 @rewrite(aten.diagonal_scatter.default)
 def diagonal_scatter(
     context: Context, x: Tensor, source: Tensor, offset: int = 0, first: int = 0, second: int = 1
