@@ -99,13 +99,19 @@ def test_a_mask_that_keeps_nothing_or_everything(target, onnx_path):
         assert_matches(load_onnx(onnx_path), model, x)
 
 
-def test_nms_after_a_threshold_stays_tensorrts_own_and_the_report_gives_its_limit(onnx_path):
+def test_nms_after_a_threshold_is_tensorrts_own_only_if_that_looks_at_every_box(onnx_path):
     def forward(m, x):
         return suppressed(m, x[x[:, 4] > 0.998])
 
-    export = export_onnx(Net(forward), torch.rand(25_200, 5), onnx_path, target="10")
+    def capped(m, x):
+        x = x[x[:, 4] > 0.998]
+        return suppressed(m, x[x[:, 4].argsort(descending=True)[:5000]])
+
+    with pytest.raises(ExportError, match=r"overlaps of 25200 boxes.*keep the best boxes first") as error:
+        export_onnx(Net(forward), torch.rand(25_200, 5), onnx_path, target="10")
+    assert line_of(suppressed, "nms") in str(error.value)
+    export_onnx(Net(capped), torch.rand(25_200, 5), onnx_path, target="10")
     assert nodes(onnx_path, "NonMaxSuppression")
-    assert any("only at the best 5000" in note and line_of(suppressed, "nms") in note for note in export.report.notes)
 
 
 @pytest.mark.builds

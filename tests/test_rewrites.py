@@ -15,7 +15,9 @@ from torch2trtkit.rewrites import embeddings, pooling, resample, spectral, trian
 from torch2trtkit.rewrites.rules import RULES, Context, aten
 
 vision = torch.ops.torchvision
-CONTEXT = Context(targets.find("rtx"), 20, SimpleNamespace(most=int, each=lambda sizes: None))
+CONTEXT = Context(
+    targets.find("rtx"), 20, SimpleNamespace(most=int, between=lambda size: (size, size), each=lambda sizes: None)
+)
 seeds, flags = st.integers(0, 2**16), st.booleans()
 
 
