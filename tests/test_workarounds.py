@@ -10,6 +10,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import QUIET, Net, Pair, assert_matches, nodes
+from onnx_files import write
+from stand_in import StandIn
 from torch import nn
 
 from torch2trtkit import ExportError, build_engine, export_engine, export_onnx, load_onnx, targets
@@ -267,6 +269,27 @@ def test_a_model_gets_the_workarounds(onnx_path):
     assert not gone & {node.op_type for node in nodes(onnx_path)}
     assert all(node.inputs[0].dtype == ir.DataType.FLOAT for op in ("Neg", "Pow") for node in nodes(onnx_path, op))
     assert_matches(load_onnx(onnx_path), model, torch.randn(4, 5) * 100, torch.tensor([3, 3, 0, 2]), tolerance=1e-3)
+
+
+@pytest.mark.parametrize(("target", "is_kept"), [("10.12", False), ("10.3", True)])
+def test_an_export_for_a_later_release_is_rewritten(target, is_kept, onnx_path, engine_path, monkeypatch):
+    model = Pair(lambda m, x, y: (x**y).scatter_add(0, y, x.long()))
+    export_onnx(model, (torch.arange(4), torch.tensor([2, 0, 1, 1])), onnx_path, target=target)
+    StandIn(monkeypatch)
+    export = build_engine(onnx_path, engine_path, build=QUIET)
+    assert not nodes(export.onnx_path, "Pow") and ("as exported" in export.report.opset_reason) == is_kept
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_a_file_with_a_plugin_gets_the_workarounds(opset, tmp_path, engine_path, monkeypatch):
+    StandIn(monkeypatch)
+    graph = "(float[2, 3] x) => (float[2, 1] y) { s = ReduceLogSumExp<axes = [1]>(x) y = Scale_TRT(s) }"
+    export = build_engine(write(tmp_path / "file.onnx", graph, opset), engine_path, build=QUIET)
+    model = ir.load(export.onnx_path)
+    assert not nodes(export.onnx_path, "ReduceLogSumExp")
+    model.graph[-1].op_type = "Identity"
+    x = normal(2, 3) * 100
+    np.testing.assert_allclose(Form("", {"x": x}, "").run(model), torch.tensor(x).logsumexp(1, True), rtol=1e-6)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from ..files import Files
 from ..manifest import Manifest, export_of
 from ..passes import plugins
 from ..passes.limits import beyond_limits
+from ..passes.workarounds import avoid_flaws
 from ..report import Report
 from ..shapes import Range, Shapes, ShapeSpace
 from ..targets import Target
@@ -68,7 +69,7 @@ def fits(model: ir.Model, manifest: Manifest, target: Target) -> bool:
     for node in graph.graph.all_nodes():
         if node.op_type in target.decomposed or (node.op_type in target.outdated and node.attributes):
             return False
-    return not any(beyond_limits(graph, target, opset))
+    return not (any(beyond_limits(graph, target, opset)) or avoid_flaws(graph, target.flaws))
 
 
 def own_precision(manifest: Manifest) -> str:

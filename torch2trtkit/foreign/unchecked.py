@@ -13,8 +13,10 @@ from ..errors import ExportError
 from ..files import Files
 from ..manifest import Manifest
 from ..passes.limits import beyond_limits, refuse
+from ..passes.simplify import tidy
+from ..passes.workarounds import avoid_flaws
 from ..shapes import TensorSpec
-from ..targets import Target
+from ..targets import LOWEST_OPSET, Target
 from .batch import stated_batch
 from .calling import manifest_for
 from .interface import declared_shape, dtype_of, infer, mend_interface
@@ -50,6 +52,9 @@ def build_unchecked(
         value.shape = ir.Shape(spec.shape)
     infer(graph)
     refuse(list(beyond_limits(graph, target, report.opset)), target)
+    if report.opset >= LOWEST_OPSET and avoid_flaws(graph, target.flaws):
+        tidy(graph)
+        report.repairs.append(f"the forms that {target} gets wrong are written in others")
     outputs = tuple(
         TensorSpec(str(v.name), dtype_of(v), tuple(s if isinstance(s, int) else None for s in declared_shape(v) or ()))
         for v in graph.graph.outputs
