@@ -85,3 +85,19 @@ def test_format_5():
         torch.testing.assert_close(
             loaded(x=torch.from_numpy(case.inputs["x"])), torch.from_numpy(case.outputs[SOURCE]["y"])
         )
+
+
+def test_format_6():
+    files = Files(DATA / "format6" / "model.engine", has_engine=True)
+    manifest = Manifest.read(files)
+    manifest.check(files, "onnx", "weights", "vectors")
+    assert [(spec.input, spec.kind) for spec in manifest.state] == [("state.total", "attribute"), ("calls", "written")]
+    assert manifest.checked_integers == ("calls",)
+    loaded = load_onnx(files.onnx)
+    calls = torch.zeros(1, dtype=torch.long)
+    assert [loaded(torch.ones(2), calls).tolist() for _ in range(2)] == [[4, 6], [6, 8]] and calls == 2
+    loaded.reset_state()
+    sequence = load_cases(files.vectors)[-1]
+    results = [loaded(torch.from_numpy(inputs["x"]), calls) for inputs in sequence.calls]
+    assert len(results) == 16
+    torch.testing.assert_close(results[-1], torch.from_numpy(sequence.expected["output"]))

@@ -335,10 +335,12 @@ def test_an_error_that_adds_up_over_the_steps_is_caught(monkeypatch, engine_path
     assert all(check.case.startswith("step 16") for check in error.value.report.failures)
 
 
-def test_state_survives_a_build_from_the_onnx_file(monkeypatch, onnx_path, engine_path):
+@pytest.mark.parametrize("fits", [True, False], ids=["as it is", "rewritten"])
+def test_state_survives_a_build_from_the_onnx_file(fits, monkeypatch, onnx_path, engine_path):
     model, x = streaming(), torch.randn(1, 4, 5)
-    export_onnx(model, x, onnx_path, target="8.5")
+    export_onnx(model, x, onnx_path, target="10.3")
     StandIn(monkeypatch)
+    monkeypatch.setattr("torch2trtkit.foreign.prepare.fits", lambda *_: fits)
     build_engine(onnx_path, engine_path, precision="fp16", build=QUIET)
     assert any(check.case.startswith("step 16") for check in verify_engine(engine_path).report.checks)
     loaded = load_onnx(engine_path)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from .. import targets
+from ..capture.stateful import keep_state_exact
 from ..errors import ExportError
 from ..files import Files
 from ..manifest import Manifest
@@ -71,7 +72,8 @@ def prepare_file(request: FileRequest, target: Target, files: Files) -> Prepared
         report.repairs.insert(0, f"{before} are converted to {report.opset} and {report.ir_version}")
     manifest = manifest_for(space, outputs, report)
     if request.earlier:
-        manifest = replace(manifest, signature=request.earlier[1].signature, result=request.earlier[1].result)
+        stored = request.earlier[1]
+        manifest = replace(manifest, signature=stored.signature, result=stored.result, state=stored.state)
         own = max(own, own_precision(request.earlier[1]), key=TOLERANCES.__getitem__)
     return _checked(request, target, graph, manifest, cases, own, files)
 
@@ -86,6 +88,7 @@ def _checked(
     files: Files,
 ) -> Prepared:
     report = manifest.report
+    keep_state_exact(graph.graph, manifest.state)
     request.require_calibration(carries_its_own=is_quantized(graph))
     with report.timed("ONNX check"):
         ranges = check_graph(request, own, graph, files, manifest.outputs, cases, report)
