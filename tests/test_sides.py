@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import QUIET, Net, assert_matches, line_of, nodes
+from torch import nn
 
 from torch2trtkit import ExportError, export_engine, export_onnx, load_onnx
 
@@ -109,6 +110,22 @@ def rebuilt_grid(m, x):
     return y
 
 
+def rebuilt_for_another_batch(m, x):
+    if m.made_for != x.shape:
+        m.grid = torch.arange(x.shape[1]).float()
+        m.made_for = x.shape
+    y = x[:, None].repeat(1, 3, 1)
+    y[:, :2] = y[:, :2] + m.grid
+    return y
+
+
+def windows(m, x):
+    extra = -x.shape[1] % 7
+    y = F.pad(x, (0, extra)) if extra > 0 else x
+    y = y.reshape(x.shape[0], (x.shape[1] + extra) // 7, 7).softmax(2).flatten(1)
+    return y[:, : x.shape[1]].contiguous() if extra > 0 else y
+
+
 def cached_by_size(m, x):
     key = (x.shape[1], x.dtype)
     if key not in GRIDS:
@@ -141,7 +158,7 @@ def sizes_in_messages(m, x):
 
 def net(forward):
     stale = torch.arange(12.0).index_fill(0, torch.tensor([11]), 0)
-    return Net(forward, grid=torch.arange(8.0), stale=stale, grids={})
+    return Net(forward, grid=torch.arange(8.0), stale=stale, grids={}, made_for=(1, 8))
 
 
 def assert_right_everywhere(path, forward):
@@ -159,7 +176,7 @@ DIFFERENT = [
 ]  # fmt: skip
 ALIKE = [
     skips_padding, skips_an_expand, causal_unless_alone, rebuilt_grid, cached_by_size, cached_by_name, cached_function,
-    sizes_in_messages,
+    sizes_in_messages, rebuilt_for_another_batch, windows,
 ]  # fmt: skip
 
 
@@ -243,3 +260,14 @@ def test_a_size_that_float32_rounds_otherwise_is_refused_though_the_result_hardl
 def test_an_empty_input_is_refused(onnx_path):
     with pytest.raises(ExportError, match=r"(?s)axis 0 of x.*no empty input"):
         export_onnx(Net(lambda m, x: x * 2), torch.randn(2, 8), onnx_path, dynamic_axes={"x": {0: (0, 2, 4)}})
+
+
+def test_an_operators_choice_of_kernel_is_no_branch(onnx_path):
+    def forward(m, x):
+        y = m.body(x)
+        y[:, :2] = y[:, 2:] * 2
+        return torch.cdist(y.flatten(2).mT, y.flatten(2).mT[:, :1] + 1), F.adaptive_avg_pool2d(y.mT, 1)
+
+    model = Net(forward, body=nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Conv2d(4, 4, 1)))
+    axes = {"x": {0: (1, 2, 40), 2: (4, 16, 64), 3: (4, 16, 64)}}
+    assert not export_onnx(model, torch.randn(2, 3, 16, 16), onnx_path, dynamic_axes=axes).report.notes

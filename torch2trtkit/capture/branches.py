@@ -49,9 +49,11 @@ class _Side:
         self._read.update(new)
         for guard in new:
             no_ones = all_of(apply(">", size(place), 1) for place in guard.places)
-            if guard.kind in (Kind.BRANCH, Kind.REQUIREMENT) and is_baked(guard, self._space, self.region):
+            if guard.kind in (Kind.BRANCH, Kind.OPERATOR, Kind.REQUIREMENT) and is_baked(
+                guard, self._space, self.region
+            ):
                 may_broadcast = not is_baked(guard, self._space, all_of([self.region, no_ones]))
-                if guard.kind is Kind.BRANCH or may_broadcast:
+                if guard.kind is not Kind.REQUIREMENT or may_broadcast:
                     self.conditions.append(guard)
         settle([guard for guard in new if guard.kind is not Kind.LAYOUT], self._space, self.region)
 

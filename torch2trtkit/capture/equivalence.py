@@ -112,9 +112,17 @@ class _Comparison:
         if term.name == "cat":
             parts = [part for part in args["tensors"] if not self._equal(apply("*", 1, *part.shape), 0)]
             return parts[0] if len(parts) == 1 and parts[0].dtype == term.dtype else None
+        if term.name == "slice_scatter":
+            return args["src"] if self._is_whole(args, term.shape or ()) and args["src"].dtype == term.dtype else None
         if not (term.name and isinstance(inner, Term) and inner.shape is not None and inner.dtype == term.dtype):
             return None
         return inner if term.name in (*_KEEPING_ORDER, *_CASTS) or self._does_nothing(term, inner.shape) else None
+
+    def _is_whole(self, args: dict[str, Any], shape: tuple[Formula, ...]) -> bool:
+        """Whether the arguments of a slice take all of its axis."""
+        if isinstance(end := args["end"], Term) or args["step"] != 1 or not self._equal(args["start"] or 0, 0):
+            return False
+        return end is None or self._always(apply(">=", end, shape[args["dim"]]))
 
     def _does_nothing(self, term: Term, shape: tuple[Formula, ...]) -> bool:
         name, args = term.name, term.args
@@ -133,9 +141,8 @@ class _Comparison:
             return all_are(args["repeats"], 1)
         if name == "expand":
             return has_shape(args["size"])
-        if name == "slice" and not isinstance(end := args["end"], Term):
-            reaches = end is None or self._always(apply(">=", end, shape[args["dim"]]))
-            return reaches and all_are([args["start"] or 0], 0) and args["step"] == 1
+        if name == "slice":
+            return self._is_whole(args, shape)
         if name in ("transpose", "permute"):
             order = [axis % len(shape) for axis in args["dims"]] if name == "permute" else list(range(len(shape)))
             if name == "transpose" and order:

@@ -29,6 +29,10 @@ _ABOUT_STRIDES = re.compile(
     r"contiguous|stride|memory_format|channels_last|dense|_perm|reshape|view|should_fold|backend"
 )
 """Parts of the names of the functions in which torch chooses a layout or a kernel."""
+_SIZING = re.compile(r"item__|chunk|diag|fft|interpolate|narrow|pad|pool|range|roll|select|slice|split|stft|unfold")
+"""Parts of the names of the operators whose C++ tests a size to shape its result. Others do so to choose a kernel."""
+_METAS = re.compile(r"_meta_registrations|fake_impls")
+"""The files that size results in Python, and call C++ only about layouts and kernels."""
 _RECHECKING = ("<string>", "_")
 """The file and the name of the function in which a program that is traced again tests all its guards."""
 _FORMULAS = re.compile(r"\b(_decomp|rewrites)\b")
@@ -39,7 +43,9 @@ class Kind(enum.Enum):
     """What it means that a guard is false at some sizes."""
 
     BRANCH = enum.auto()
-    """Another trace, at those sizes, gives the graph for them."""
+    """The model takes another path. Another trace, at those sizes, gives the graph for them."""
+    OPERATOR = enum.auto()
+    """The same for an operator, which sizes or computes its result otherwise."""
     REQUIREMENT = enum.auto()
     """An operator needs it, and fails at those sizes unless it can broadcast."""
     BAKED = enum.auto()
@@ -56,8 +62,6 @@ class Entry(NamedTuple):
     expression: sympy.Basic
     kind: Kind
     line: str | None
-    decomposing: bool = False
-    """Whether it was asked after the model had run, for an operator that is written in terms of others."""
 
 
 class GuardLog:
@@ -70,7 +74,7 @@ class GuardLog:
         self._environment = inputs[0].fake_mode.shape_env
         self._evaluate = self._environment.evaluate_expr
         self._on_forced = on_forced
-        self._seen: set[tuple[sympy.Basic, Kind, bool]] = set()
+        self._seen: set[tuple[sympy.Basic, Kind]] = set()
         self._layouts: set[frozenset[sympy.Basic]] = set()
         """The two sides of each equality by which an operator may choose between a view and a copy."""
         self._operator: str | None = None
@@ -112,8 +116,8 @@ class GuardLog:
                 if self._is_about_strides(stated, stack):
                     self._add(stated, Kind.LAYOUT)
                     return sympy.sympify(hint)  # torch must not take it for a fact
-                if self._operator is None:
-                    self._add(stated, Kind.BRANCH)
+                if self._operator is None and _FORMULAS.search(_asking_file(stack)):
+                    self._add(stated, Kind.OPERATOR)
         guards = self._environment.guards
         start = len(guards)
         result = self._evaluate(expression, hint, *args, **kwargs)
@@ -124,26 +128,27 @@ class GuardLog:
         return result
 
     def _add(self, expression: sympy.Basic, kind: Kind) -> None:
-        frames = source.model_stack()
-        if (key := (expression, kind, not frames)) in self._seen:
+        if (expression, kind) in self._seen:
             return
-        self._seen.add(key)
+        self._seen.add((expression, kind))
         mode, meta = get_proxy_mode(), fx_traceback.get_current_meta()
-        if frames:
+        if frames := source.model_stack():
             module = source.innermost_module(getattr(mode and mode.tracer, "module_stack", None))
             line = source.in_module(source.describe(frames), module)
         else:  # the captured program is being decomposed
             line = source.of_meta(meta) if meta.get("stack_trace") else None
-        self.entries.append(Entry(expression, kind, line, decomposing=not frames))
+        self.entries.append(Entry(expression, kind, line))
 
     def _kind(self, expression: sympy.Basic, stack: list[FrameType]) -> Kind:
         if any(frame.f_code.co_name in ("guard_int", "guard_float") for frame in stack):
             return Kind.BAKED
-        if self._is_by_model(stack) or not isinstance(expression, sympy.Eq) or 1 in expression.args:
+        if self._is_by_model(stack):
             return Kind.BRANCH
+        if not isinstance(expression, sympy.Eq) or 1 in expression.args:
+            return Kind.OPERATOR
         if frozenset(expression.args) in self._layouts:
             is_replaced = not expression.free_symbols.isdisjoint(self._environment.replacements)
-            return Kind.BRANCH if is_replaced else Kind.LAYOUT
+            return Kind.OPERATOR if is_replaced else Kind.LAYOUT
         return Kind.REQUIREMENT
 
     def _is_by_model(self, stack: list[FrameType]) -> bool:
@@ -153,13 +158,17 @@ class GuardLog:
         return any(source.is_model_code(file) and not file.startswith("<") for file in files)
 
     def _is_about_strides(self, expression: sympy.Basic, stack: list[FrameType]) -> bool:
+        asking = _asking_file(stack)
         if self._operator in _VIEW_OR_COPY:
             return True
-        # To an operator a size of 1 means only more freedom in its strides. A formula that stands for one may differ.
-        if isinstance(expression, sympy.Ne | sympy.Gt) and expression.rhs == 1:
-            asking = (caller for frame, caller in itertools.pairwise(stack) if frame.f_code.co_name == "__bool__")
-            if self._operator or not any(_FORMULAS.search(frame.f_code.co_filename) for frame in asking):
+        if not (asking or any(frame.f_code.co_name == "expect_true" for frame in stack)):
+            # What C++ asks for another reason while it decomposes an operator, it has asked when the model called that.
+            is_helper = _METAS.search(_asking_file(stack, "guard_bool"))
+            if is_helper or not _SIZING.search(self._operator or ""):
                 return True
+        # To an operator a size of 1 means only more freedom in its strides. A formula that stands for one may differ.
+        if _is_over_one(expression) and (self._operator or not _FORMULAS.search(asking)):
+            return True
         return any(_ABOUT_STRIDES.search(frame.f_code.co_name) for frame in _inside_operator(stack))
 
 
@@ -167,6 +176,19 @@ def symbols_of(tensor: torch.Tensor) -> list[Any]:
     """The symbol or the number of each axis of an input."""
     # `_expr` is the axis's own symbol; `expr` would be whatever a guard has replaced it with.
     return [size.node._expr if isinstance(size, torch.SymInt) else sympy.Integer(size) for size in tensor.shape]
+
+
+def _is_over_one(expression: Any) -> bool:
+    if not expression.is_Relational:
+        return False
+    test = expression.reversed if expression.lhs.is_number else expression
+    return (test.rel_op, test.rhs) in (("!=", 1), (">", 1), (">=", 2))
+
+
+def _asking_file(stack: list[FrameType], through: str = "__bool__") -> str:
+    """That of the Python code which wants a truth value. Empty if C++ does."""
+    pairs = itertools.pairwise(stack)
+    return next((caller.f_code.co_filename for frame, caller in pairs if frame.f_code.co_name == through), "")
 
 
 def _inside_operator(stack: list[FrameType]) -> Iterator[FrameType]:

@@ -71,7 +71,7 @@ class GuardReader:
         fakes = [node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
         self.places: dict[sympy.Symbol, tuple[str, int]] = {}
         self._environment = fakes[0].fake_mode.shape_env
-        self._read: dict[tuple[sympy.Basic, Kind, bool], Guard] = {}
+        self._read: dict[tuple[sympy.Basic, Kind], Guard] = {}
         log = self._environment.evaluate_expr
         self._logged = log.entries if isinstance(log, GuardLog) else []
         shapes = log.shapes if isinstance(log, GuardLog) else map(symbols_of, fakes)
@@ -94,13 +94,13 @@ class GuardReader:
         logged = {entry.expression for entry in self._logged}
         others = (guard for guard in self._environment.guards if guard.expr not in logged)
         checks = (check for checks in self._environment.deferred_runtime_asserts.values() for check in checks)
-        for expression, kind, line, decomposing in (
+        for expression, kind, line in (
             *(Entry(guard.expr, _kind(guard.expr), None) for guard in others),
             *self._logged,
             *self._unrecorded,
             *(Entry(check.expr, Kind.REQUIREMENT, None) for check in checks),
         ):
-            if self._on_inputs(expression) and (key := (expression, kind, decomposing)) not in self._read:
+            if self._on_inputs(expression) and (key := (expression, kind)) not in self._read:
                 condition = from_sympy(expression, self.places)
                 self._read[key] = Guard.of(condition, self._text(expression), line, kind)
         return list(self._read.values())
