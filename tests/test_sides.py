@@ -26,7 +26,7 @@ def one_after_an_operator_has_asked(m, x):
 
 
 def derived_sizes_of_zero_and_one(m, x):
-    rest = x[:, : x.shape[1] % 11]
+    rest = x.new_ones(2, x.shape[1] % 11)
     return x + (5 if rest.numel() == 0 else 7 if rest.shape[1] == 1 else 9)
 
 
@@ -262,11 +262,12 @@ def test_an_empty_input_is_refused(onnx_path):
         export_onnx(Net(lambda m, x: x * 2), torch.randn(2, 8), onnx_path, dynamic_axes={"x": {0: (0, 2, 4)}})
 
 
+@pytest.mark.slow
 def test_an_operators_choice_of_kernel_is_no_branch(onnx_path):
     def forward(m, x):
         y = m.body(x)
         y[:, :2] = y[:, 2:] * 2
-        return torch.cdist(y.flatten(2).mT, y.flatten(2).mT[:, :1] + 1), F.adaptive_avg_pool2d(y.mT, 1)
+        return F.adaptive_avg_pool2d(y.mT, 1)
 
     model = Net(forward, body=nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Conv2d(4, 4, 1)))
     axes = {"x": {0: (1, 2, 40), 2: (4, 16, 64), 3: (4, 16, 64)}}

@@ -106,10 +106,11 @@ _FROM_SYMPY = {
 
 
 def from_sympy(expression: Any, names: Mapping[sympy.Symbol, Any]) -> Formula:
-    """Converts one of torch's expressions. A symbol that is not in `names` goes by its own name."""
+    """Converts one of torch's expressions. `names` gives a symbol another name, or a formula."""
     expression = sympy.sympify(expression)
     if expression.is_Symbol:
-        return size(names.get(expression, expression.name))
+        known = names.get(expression, expression.name)
+        return known if isinstance(known, Formula) else size(known)
     if isinstance(expression, sympy.logic.boolalg.BooleanAtom):
         return number(bool(expression))
     if expression.is_Number:

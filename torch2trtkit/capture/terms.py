@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,12 +57,9 @@ def read_terms(program: ExportedProgram, places: Places) -> list[Any]:
     if not all(map(_writes_are_plain, modules)):
         program = program.run_decompositions({})  # which makes it functional
 
-    def convert(size: Any) -> Formula:
-        return from_sympy(size.node.expr, places) if isinstance(size, _SYMBOLIC) else number(size)
-
     stored = {**program.state_dict, **program.constants}
     weights = [stored.get(spec.target or "") for spec in program.graph_signature.input_specs]
-    return _read(program.graph_module, weights, convert, places)
+    return _read(program.graph_module, weights, dict(places))
 
 
 def _writes_are_plain(module: GraphModule) -> bool:
@@ -87,17 +84,22 @@ def _writes_are_plain(module: GraphModule) -> bool:
     return True
 
 
-def _read(module: GraphModule, weights: Sequence[Any], convert: Callable[[Any], Formula], places: Places) -> list[Any]:
+def _read(module: GraphModule, weights: Sequence[Any], known: dict[Any, Any]) -> list[Any]:
+    def convert(size: Any) -> Formula:
+        return from_sympy(size.node.expr, known) if isinstance(size, _SYMBOLIC) else number(size)
+
     terms: dict[Node, Any] = {}
     inputs = 0
     for position, node in enumerate(module.graph.nodes):
         result: Any = node.meta.get("val")
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), terms.__getitem__)
+        if node.target is torch.ops.aten.slice.Tensor:
+            _note_length(result, _by_name(node.target, args, kwargs), known)
         is_tensor = isinstance(result, torch.Tensor)
         form: dict[str, Any] = {"shape": tuple(map(convert, result.shape)), "dtype": result.dtype} if is_tensor else {}
         if node.op == "output":
             return tree_leaves(args)
-        if isinstance(result, _SYMBOLIC) and result.node.expr.free_symbols <= places.keys():
+        if isinstance(result, _SYMBOLIC) and result.node.expr.free_symbols <= known.keys():
             terms[node] = _size(node, args) or convert(result)
         elif node.op == "placeholder" and position < len(weights) and weights[position] is not None:
             terms[node] = Term("weight", {}, **form, varies=False, value=weights[position])
@@ -106,7 +108,7 @@ def _read(module: GraphModule, weights: Sequence[Any], convert: Callable[[Any], 
         elif node.op == "get_attr":
             inner = operator.attrgetter(node.target)(module)
             if isinstance(inner, GraphModule):
-                terms[node] = Term("graph", {"results": _read(inner, (), convert, places)}, varies=False, value=inner)
+                terms[node] = Term("graph", {"results": _read(inner, (), known)}, varies=False, value=inner)
             else:
                 terms[node] = Term("weight", {}, **form, varies=False, value=inner)
         else:
@@ -115,6 +117,21 @@ def _read(module: GraphModule, weights: Sequence[Any], convert: Callable[[Any], 
             terms[node] = Term(node.target, named, **form, varies=varies)
         inputs += node.op == "placeholder" and (position >= len(weights) or weights[position] is None)
     raise AssertionError("a graph ends with its output")
+
+
+def _note_length(result: Any, args: dict[str, Any], known: dict[Any, Any]) -> None:
+    """torch 2.11 gives a slice of a dynamic axis a new symbol, as if the data set its length."""
+    symbol = getattr(getattr(result.shape[args["dim"]], "node", None), "expr", None)
+    if symbol is None or not symbol.is_Symbol or symbol in known or args["step"] != 1:
+        return
+    whole = args["self"].shape[args["dim"]]
+    ends = (args["start"] or 0, whole if args["end"] is None else args["end"])
+    if not any(isinstance(end, Term) for end in ends):
+        start, end = (
+            apply("where", apply("<", n, 0), apply("max", apply("+", n, whole), 0), apply("min", n, whole))
+            for n in ends
+        )
+        known[symbol] = apply("max", apply("+", end, apply("*", -1, start)), 0)
 
 
 def _size(node: Node, args: Any) -> Formula | None:
