@@ -181,7 +181,8 @@ class RandomGraph:
         return self.op("Resize", x, "", np.where(np.arange(len(shape)) == axis, 2, 1).astype(np.float32))
 
     def step_recurrent(self, x, shape, axis):
-        if len(shape) != 3:
+        may_be_empty = any(node.op_type in ("Slice", "Split") for node in self.nodes)  # ONNX Runtime would abort
+        if len(shape) != 3 or may_be_empty:
             return self.op("Tanh", x)
         return self.op("GRU", x, self.weights(1, 6, shape[2]), self.weights(1, 6, 2), hidden_size=2, outputs=2)
 

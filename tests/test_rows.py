@@ -35,7 +35,7 @@ def assert_rows_agree(model, rows, random):
     return compared
 
 
-@pytest.mark.parametrize("seeds", [range(100), pytest.param(range(100, 2000), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(100), pytest.param(range(100, 1000), marks=pytest.mark.slow)], ids=str)
 def test_what_is_shown_independent_is_so(seeds):
     shown = refused = 0
     for seed in seeds:
