@@ -113,6 +113,15 @@ def test_a_regressor_keeps_its_signal(precision, offset, onnx_path):
     assert share_of_spread(export, model(x), x) < 0.12
 
 
+def test_one_large_feature_of_a_lone_example_adds_no_spread(onnx_path):
+    model, rows = regressor(300)
+    export = export_onnx(model, rows(1), onnx_path, precision="fp16", target="10")
+    x = rows(50)
+    session = Session(export.onnx_path, (), (), rounded=True)
+    actual = np.concatenate([session.run({"input": row[None].numpy()})["output"] for row in x])
+    assert np.corrcoef(actual[:, 0], model(x)[:, 0])[0, 1] > 0.99
+
+
 def test_only_the_addition_of_an_offset_stays_in_fp32(onnx_path):
     model = Net(lambda m, x: m.fc(x) + 3000, fc=nn.Linear(8, 1))
     export = export_onnx(model, torch.randn(1, 8), onnx_path, precision="fp16", target="10")

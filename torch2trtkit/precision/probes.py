@@ -32,7 +32,7 @@ def has_real_samples(cases: Sequence[Case]) -> bool:
 
 
 def probes(cases: Sequence[Case]) -> Iterator[Arrays]:
-    """The largest input of each profile, with other values in its signals. Masks, indices and state stay as they are."""
+    """The largest input of each profile, with other values in all but its masks, indices and state."""
     generator = np.random.default_rng(0)
     signals = _signals(cases)
     for profile in sorted({case.profile for case in cases}):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
 from ..shapes import Shapes, ShapeSpace
@@ -55,7 +56,7 @@ class InputMaker:
         whole = tensor == tensor.round()
         if whole.all():
             return drawn if seen.isfinite().all() and len(seen.unique()) > 2 else tensor
-        return torch.where(whole | (drawn == drawn.round()), tensor, 0.75 * tensor + 0.25 * drawn)
+        return torch.where(whole | (drawn == drawn.round()), tensor, _blend(tensor, drawn))
 
     def _bounding_axes(self, name: str, places: list[tuple[str, int]]) -> list[tuple[str, int, int]]:
         """The dynamic axes that an integer input may index (slack 1) or hold lengths along (slack 0)."""
@@ -79,6 +80,18 @@ class InputMaker:
         for other, index, slack in self._bounds[name]:
             tensor = tensor.clamp(max=shapes[other][index] - slack)
         return tensor
+
+
+def _blend(tensor: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
+    """Moves each value a quarter of the way to another, but no further than the middle half of all values spans.
+
+    One feature with an offset would otherwise make the inputs, and so the outputs, seem to vary far more than they do.
+    """
+    some = drawn.flatten()[: 2**16]
+    fractions = some[some.isfinite() & (some != some.round())].double().numpy()
+    reach = float(np.ptp(np.percentile(fractions, [25, 75]))) if fractions.size else 0
+    blended = 0.75 * tensor + 0.25 * drawn
+    return blended.clamp(tensor - reach, tensor + reach) if reach else blended
 
 
 def _resize(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
