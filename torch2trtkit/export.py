@@ -98,7 +98,7 @@ def export_onnx(
     with staged(files) as scratch, eval_mode(request.model):
         variant = Variant(prepare(request, chosen, scratch), request.precision, scratch)
         graph, manifest = variant.write()
-        variant.warn_unless_reduced(depth=3)
+        variant.warn_unless_reduced(depth=4)
         if not chosen.buildable:
             command = trtexec_command(graph, files, manifest, chosen, exact=variant.needs_exact_fp32)
             manifest.report.notes.append(f"build it there with: {command}")

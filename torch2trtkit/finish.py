@@ -49,7 +49,7 @@ def finish(prepared: Prepared, files: Files, builder: Environment, options: Buil
         manifest = best.fastest(prepared, files, builder, options, engine)
     else:
         manifest = engine(variant := Variant(prepared, prepared.request.precision, files, tf32=options.tf32))
-        variant.warn_unless_reduced(depth=4)
+        variant.warn_unless_reduced(depth=5)
     manifest.seal(files)
     return manifest
 

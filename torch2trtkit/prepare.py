@@ -6,6 +6,8 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import onnx_ir as ir
+
 from . import source, targets
 from .capture import capture
 from .capture.detector import (
@@ -34,6 +36,8 @@ from .prepared import Prepared, check_graph
 from .proposal_rounds import fit_proposal_rounds
 from .report import Report
 from .request import Request
+from .rows import RowsMayMix, independent_rows
+from .shapes import ShapeSpace
 from .targets import Target
 from .verify.by_module import naming_the_module
 from .verify.caveats import unproven_outputs
@@ -104,6 +108,20 @@ def _as_export_error() -> Iterator[None]:
         ) from error
 
 
+def _require_independent_images(graph: ir.Model, space: ShapeSpace) -> None:
+    """A loaded detector regroups the images of a call into batches, which must not change their results."""
+    if all(corners["images"][-1][0] == 1 for corners in space.corners()):
+        return
+    try:
+        independent_rows(graph, space, {"images": 0})
+    except RowsMayMix as error:
+        raise ExportError(
+            f"the images of a batch may affect each other's detections: {error.problem}.",
+            error.place,
+            remedy="Make that line work on each image apart, or export with one image and no range on axis 0.",
+        ) from None
+
+
 def _checked(
     request: Request, target: Target, swapped: Swapped, captured: Captured, files: Files, report: Report
 ) -> Prepared:
@@ -122,6 +140,8 @@ def _checked(
         report.nms, outputs = lower_nms(graph, target, space.inputs, outputs)
         lower(graph, target, report.opset, captured.trace.problems)
         name_interface(graph, space, outputs)
+        if report.detector:
+            _require_independent_images(graph, space)
         state = examples.signature.specs if isinstance(examples.signature, StatefulSignature) else ()
         keep_state_exact(graph.graph, state)
     request.require_calibration(carries_its_own=is_quantized(graph))

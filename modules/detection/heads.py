@@ -61,5 +61,6 @@ class Heads(Part):
     def padded_masks(self, canvas: Canvas, features: Mapping[str, Tensor], found: Selected) -> Tensor:
         """[B, M, 28, 28] with the stock head: each detection's mask over its own box."""
         logits = self.mask_predictor(self.mask_head(self.mask_roi_pool.padded(features, found.boxes, canvas)))
-        masks = pick(logits.flatten(2), found.classes.view(-1, 1)).sigmoid()
+        # The clamp changes no value. It shows in the graph that each region reads only its own masks.
+        masks = pick(logits.flatten(2), found.classes.view(-1, 1).clamp(0, logits.shape[1] - 1)).sigmoid()
         return torch.where(found.used[..., None, None], masks.view(-1, found.used.shape[1], *logits.shape[2:]), 0)
