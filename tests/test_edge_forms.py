@@ -74,6 +74,12 @@ def test_a_single_value_from_a_selection_goes_to_every_place(onnx_path):
     assert_matches(load_onnx(onnx_path), model, values, -values)
 
 
+def test_a_window_that_is_masked_throughout_keeps_its_minus_infinity(onnx_path):
+    model = Net(lambda m, x: torch.max_pool1d(x.masked_fill(x < -9, -torch.inf), 2))
+    export_onnx(model, torch.randn(1, 2, 4), onnx_path, target="rtx")
+    assert_matches(load_onnx(onnx_path), model, torch.tensor([[[-10.0, -11, 1, -12], [3, 4, -20, -20]]]))
+
+
 def test_a_singular_matrix_gives_nan(onnx_path):
     export_onnx(Net(lambda m, x: x.inverse()), torch.eye(2).repeat(2, 1, 1), onnx_path, target="rtx")
     singular, regular = load_onnx(onnx_path)(torch.tensor([[[1.0, 2], [2, 4]], [[2, 0], [0, 4]]]))
@@ -102,6 +108,6 @@ def test_a_scatter_that_reduces_has_the_only_form_that_tensorrt_10_places_rightl
     assert len(scatters) >= 4
     for node in scatters:
         data, index, _ = node.inputs
-        axis = node.attributes["axis"].value % len(data.shape)
+        axis = node.attributes.get_int("axis", 0) % len(data.shape)
         assert index.dtype == ir.DataType.INT64
         assert all(own == other for place, (own, other) in enumerate(zip(index.shape, data.shape)) if place != axis)

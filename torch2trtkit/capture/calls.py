@@ -34,7 +34,8 @@ def _covariance(input: Tensor, *, correction: int = 1, fweights: Any = None, awe
     if fweights is not None or aweights is not None or input.ndim != 2 or not input.is_floating_point():
         return None
     centred = input - input.mean(1, keepdim=True)
-    return torch.div(centred @ centred.T, torch.sym_max(input.shape[1] - correction, 0)).squeeze()
+    freedom: Any = torch.sym_max(input.shape[1] - correction, 0)
+    return (centred @ centred.T / freedom).squeeze()
 
 
 def _correlation(input: Tensor) -> Tensor | None:

@@ -49,7 +49,7 @@ Table = dict[Any, Callable[..., Any]]
 
 def decompositions(program: ExportedProgram, context: Context, torchs: Table, more: Mapping[Any, Rule]) -> Table:
     """torch's table with the rules on top, and `more` on top of those."""
-    context.before_nan_tests = nans.before_tests(program)
+    context.beyond_finite = nans.before_tests(program) | nans.masked_pools(program)
     rules = dict(RULES)
     if is_complex([node.meta.get("val") for node in program.graph.nodes]):
         rules |= {op: partial(_by_type, rule, RULES.get(op)) for op, rule in COMPLEX_RULES.items()}

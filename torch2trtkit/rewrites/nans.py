@@ -38,6 +38,19 @@ def before_tests(program: ExportedProgram) -> set[str | None]:
     return {node.meta.get("stack_trace") for node in reaching if node.op == "call_function"}
 
 
+def masked_pools(program: ExportedProgram) -> set[str | None]:
+    """The stack traces of the max pools that read a -inf which the model wrote, with no layer of weights between.
+
+    ONNX Runtime's MaxPool gives the lowest finite float for a window that holds nothing else.
+    """
+    masked: set[Node] = set()
+    for node in program.graph.nodes:
+        writes = any(isinstance(arg, float) and arg == -math.inf for arg in (*node.args, *node.kwargs.values()))
+        if writes or not (masked.isdisjoint(node.all_input_nodes) or _name(node).startswith((*_LAYERS, "softmax"))):
+            masked.add(node)
+    return {node.meta.get("stack_trace") for node in masked if _name(node).startswith("max_pool")}
+
+
 def _nan_if_any(result: Tensor, x: Tensor, axes: Sequence[int], keepdim: bool) -> Tensor:
     """`result`, which reduces `x` over `axes`, with NaN where one went into it."""
     return result + torch.where(x == x, 0, x).sum(list(axes), keepdim)

@@ -56,8 +56,8 @@ class Context:
     notes: list[str] = field(default_factory=list)
     left_alone: list[Any] = field(default_factory=list)
     """The operators whose rules do not apply for the moment."""
-    before_nan_tests: set[str | None] = field(default_factory=set)
-    """The stack traces of the operators whose results the model tests for NaN."""
+    beyond_finite: set[str | None] = field(default_factory=set)
+    """The stack traces of the operators that have to be right for NaN and inf."""
 
     def unchanged(self, operator: Any, *args: Any, **options: Any) -> Any:
         """Calls `operator` without its rule, so that the rule can build on torch's translation."""
@@ -68,8 +68,8 @@ class Context:
             self.left_alone.pop()
 
     def keeps_nan(self, x: torch.Tensor) -> bool:
-        """Whether the node that is being rewritten has to pass on a NaN in `x`, as the model tests for one later."""
-        return x.is_floating_point() and traceback.get_current_meta().get("stack_trace") in self.before_nan_tests
+        """Whether the node that is being rewritten has to pass on a NaN or an inf in `x` as PyTorch does."""
+        return x.is_floating_point() and traceback.get_current_meta().get("stack_trace") in self.beyond_finite
 
     def may_be(self, size: Size, value: int) -> bool:
         """Whether `value` lies within the bounds of `size`."""
