@@ -21,7 +21,9 @@ class Crops(torch.utils.data.Dataset):
     """The same `seed` gives the same crops."""
 
     def __init__(self, photos: Sequence[Path], count: int, seed: int) -> None:
-        self._photos, self._count, self._seed = [Image.open(path).convert("RGB") for path in photos], count, seed
+        self._photos = [Image.open(path).convert("RGB") for path in photos]
+        self._count = count
+        self._seed = seed
 
     def __len__(self) -> int:
         return self._count

@@ -31,7 +31,8 @@ def main() -> None:
     images = [to_tensor(sample.open().resize((1216, 800))).cuda() for sample in busiest]
 
     before = memory_in_use()
-    engine, model = load_engine(arguments.engine), trained.model
+    engine = load_engine(arguments.engine)
+    model = trained.model
     for batch in (1, 4, 8):
         for _ in range(3):  # the second call captures a CUDA graph
             engine(images[:batch])
@@ -39,7 +40,8 @@ def main() -> None:
 
     with torch.inference_mode():
         found = [len(runner(images[:1])[0]["boxes"]) for runner in (engine, model)]
-    classes, proposals = model.roi_heads.box_predictor.cls_score.out_features, model.rpn.post_nms_top_n()
+    classes = model.roi_heads.box_predictor.cls_score.out_features
+    proposals = model.rpn.post_nms_top_n()
     print(f"{classes} classes, {proposals} proposals; the engine finds {found[0]} objects, and PyTorch {found[1]}")
     for batch in (1, 4):
         print(f"batch {batch}")

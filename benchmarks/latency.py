@@ -13,9 +13,12 @@ from torch2trtkit import load_engine
 def main() -> None:
     arguments = resnet18.parse_arguments(__doc__)
     model, images = resnet18.load(arguments.photos)
-    model, x = model.cuda(), images[:1].cuda()
-    half, x_half = copy.deepcopy(model).half(), x.half()
-    engine, plain = load_engine(arguments.engine), load_engine(arguments.engine, max_graphs=0)
+    model = model.cuda()
+    x = images[:1].cuda()
+    half = copy.deepcopy(model).half()
+    x_half = x.half()
+    engine = load_engine(arguments.engine)
+    plain = load_engine(arguments.engine, max_graphs=0)
     race(
         {"eager fp32": lambda: model(x), "eager fp16": lambda: half(x_half)},
         {"engine, max_graphs=0": lambda: plain(x), "engine": lambda: engine(x)},

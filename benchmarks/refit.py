@@ -23,15 +23,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--python", help="the Python that has TensorRT; default: this one")
     parser.add_argument("--depth", type=int, choices=[18, 50], default=50)
-    arguments, images = parser.parse_args(), torch.randn(1, 3, 224, 224)
+    arguments = parser.parse_args()
+    images = torch.randn(1, 3, 224, 224)
     with tempfile.TemporaryDirectory() as folder:
         options = BuildOptions(
             python=arguments.python, refittable=True, cache=Path(folder, "cache"), timing_cache=False
         )
         for seed in (0, 1, 1):
-            model, start = resnet(arguments.depth, seed), time.perf_counter()
+            model = resnet(arguments.depth, seed)
+            start = time.perf_counter()
             export = export_engine(model, images, Path(folder, "model.engine"), precision="fp16", build=options)
-            whole, report = time.perf_counter() - start, export.report
+            whole = time.perf_counter() - start
+            report = export.report
             print(f"{report.origin}: {report.seconds['build']:.1f} s, the whole export {whole:.1f} s, {export.status}")
 
 

@@ -15,7 +15,9 @@ import torch
 from examples import resnet18
 from torch2trtkit import load_engine
 
-THREADS, ROUNDS, CALLS = 4, 10, 250
+THREADS = 4
+ROUNDS = 10
+CALLS = 250
 TOLERANCE = 1e-2
 """For the root mean square error of each row of logits, relative to the row's own."""
 SLACK_MIB = 64
@@ -35,7 +37,8 @@ def main() -> int:
     model, images = resnet18.load(arguments.photos)
     images = torch.cat([images, images.flip(3), images.flip(2), images.flip(2, 3)])
     with torch.no_grad():
-        expected, images = model(images).cuda(), images.cuda()
+        expected = model(images).cuda()
+        images = images.cuda()
     engine = load_engine(arguments.engine)
     streams = [torch.cuda.default_stream(), *(torch.cuda.Stream() for _ in range(THREADS - 1))]
 
@@ -52,7 +55,8 @@ def main() -> int:
                 errors.append((difference.norm(dim=1) / expected[rows].norm(dim=1)).max())
             return float(torch.stack(errors).nan_to_num(torch.inf).max())
 
-    worst, memory = 0.0, []
+    worst = 0.0
+    memory = []
     with ThreadPoolExecutor(THREADS) as pool:
         for number in range(ROUNDS):
             start = time.perf_counter()

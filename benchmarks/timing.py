@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-ROUNDS, CALLS = 10, 200
+ROUNDS = 10
+CALLS = 200
 Call = Callable[[], object]
 
 
@@ -36,6 +37,7 @@ def race(baselines: Mapping[str, Call], others: Mapping[str, Call], count: int =
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {ROUNDS * count} calls each")
     fastest = min(baselines, key=lambda name: statistics.median(times[name]))
     for name, values in times.items():
-        median, p99 = statistics.median(values), statistics.quantiles(values, n=100)[98]
+        median = statistics.median(values)
+        p99 = statistics.quantiles(values, n=100)[98]
         ratio = statistics.median(times[fastest]) / median
         print(f"{name:32} median {median:.3f} ms  p99 {p99:.3f} ms  {ratio:.1f}x {fastest}", flush=True)

@@ -18,7 +18,9 @@ from torch2trtkit import export_engine, load_engine
 class Neck(nn.Module):
     def __init__(self, as_resize: bool) -> None:
         super().__init__()
-        self.before, self.after, self.as_resize = nn.Conv2d(16, 128, 1), nn.Conv2d(128, 16, 1), as_resize
+        self.before = nn.Conv2d(16, 128, 1)
+        self.after = nn.Conv2d(128, 16, 1)
+        self.as_resize = as_resize
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = self.before(x)
@@ -28,7 +30,8 @@ class Neck(nn.Module):
 
 
 def main() -> None:
-    x, calls = torch.randn(8, 16, 52, 52, device="cuda"), {}
+    x = torch.randn(8, 16, 52, 52, device="cuda")
+    calls = {}
     with tempfile.TemporaryDirectory() as folder:
         for name in ("expand", "Resize"):
             export_engine(Neck(name == "Resize").cuda(), x, Path(folder, name), precision="fp16")

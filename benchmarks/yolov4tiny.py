@@ -18,10 +18,12 @@ from torch2trtkit import load_engine
 
 
 def eager(detector: Detector, image: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    network, nms = detector.network, detector.nms
+    network = detector.network
+    nms = detector.nms
     boxes, scores = (part[0] for part in network.decode(network(image)))
     index, classes = torch.where(scores > nms.score_threshold)
-    boxes, scores = box_convert(boxes[index].float(), "cxcywh", "xyxy"), scores[index, classes].float()
+    boxes = box_convert(boxes[index].float(), "cxcywh", "xyxy")
+    scores = scores[index, classes].float()
     kept = batched_nms(boxes, scores, classes, nms.iou_threshold)[: nms.max_detections]
     return boxes[kept], scores[kept], classes[kept]
 

@@ -55,11 +55,13 @@ def main() -> int:
     print(result, end="\n\n")
 
     runner, loaded = ("engine", load_engine) if result.status == "verified" else ("ONNX Runtime", load_onnx)
-    exported, labels = loaded(arguments.engine), timm.data.ImageNetInfo()
+    exported = loaded(arguments.engine)
+    labels = timm.data.ImageNetInfo()
     agreed = 0
     for photo, image in zip(arguments.photos, images.split(1)):
         with torch.no_grad():
-            expected, found = int(model(image).argmax()), int(exported(image).argmax())
+            expected = int(model(image).argmax())
+            found = int(exported(image).argmax())
         agreed += expected == found
         print(f"{photo.name:22} PyTorch {expected:3}  {runner} {found:3}  {labels.index_to_description(found)}")
     print(f"Same top-1 class on {agreed} of {len(images)} photographs.")

@@ -69,9 +69,15 @@ class NMS(nn.Module):
         max_rounds: int = 16,
     ) -> None:
         super().__init__()
-        self.iou_threshold, self.score_threshold, self.max_detections = iou_threshold, score_threshold, max_detections
-        self.class_agnostic, self.box_format, self.return_indices = class_agnostic, box_format, return_indices
-        self.form, self.max_candidates, self.max_rounds = form, max_candidates, max_rounds
+        self.iou_threshold = iou_threshold
+        self.score_threshold = score_threshold
+        self.max_detections = max_detections
+        self.class_agnostic = class_agnostic
+        self.box_format = box_format
+        self.return_indices = return_indices
+        self.form = form
+        self.max_candidates = max_candidates
+        self.max_rounds = max_rounds
         self._check_settings()
 
     def forward(self, boxes: Tensor, scores: Tensor) -> Detections | IndexedDetections:
@@ -88,7 +94,8 @@ class NMS(nn.Module):
         if not (boxes.is_floating_point() and scores.is_floating_point()):
             raise ValueError(f"NMS takes floating-point boxes and scores, not {boxes.dtype} and {scores.dtype}.")
         if self.box_format == "cxcywh":
-            centres, halves = boxes[..., :2], boxes[..., 2:] * 0.5
+            centres = boxes[..., :2]
+            halves = boxes[..., 2:] * 0.5
             boxes = torch.cat([centres - halves, centres + halves], -1)
         result = torch.ops.torch2trtkit.nms.default(
             boxes,
@@ -140,7 +147,8 @@ def _nms(
     for image, table in enumerate(scores.to(dtype)):
         index, label = torch.where(table > score_threshold)
         score, order = table[index, label].sort(descending=True, stable=True)
-        index, label = index[order], label[order]
+        index = index[order]
+        label = label[order]
         box = (boxes[image, index, label] if boxes.ndim == 4 else boxes[image, index]).to(dtype)
         ordered = torch.cat([box[:, :2].minimum(box[:, 2:]), box[:, :2].maximum(box[:, 2:])], 1)
         # Class by class: batched_nms moves the classes apart, which rounds coordinates and fails for negative ones.
@@ -171,7 +179,8 @@ def _unused_rows(
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.shapes, ctx.settings = (inputs[0].shape, inputs[1].shape), len(inputs) - 2
+    ctx.shapes = (inputs[0].shape, inputs[1].shape)
+    ctx.settings = len(inputs) - 2
     ctx.save_for_backward(*(output[position].clone() for position in (0, 3, 4)))
 
 

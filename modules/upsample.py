@@ -36,7 +36,8 @@ class Upsample(nn.Upsample):
         if target_size is not None:
             if len(target_size) not in (spatial, x.ndim):
                 raise ValueError(f"`target_size` has {len(target_size)} items, but must have {spatial} or {x.ndim}.")
-            size, scale = tuple(target_size)[-spatial:], None
+            size = tuple(target_size)[-spatial:]
+            scale = None
         recompute = self.recompute_scale_factor if target_size is None else None
 
         nearest = self.mode == "nearest" or (self.mode == "nearest-exact" and size is None)

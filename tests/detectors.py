@@ -68,7 +68,8 @@ class Pyramid(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.first, self.second = nn.Conv2d(3, 8, 8, 8), nn.Conv2d(8, 8, 3, 2, 1)
+        self.first = nn.Conv2d(3, 8, 8, 8)
+        self.second = nn.Conv2d(8, 8, 3, 2, 1)
         self.fpn = FeaturePyramidNetwork([8, 8], 32)
 
     def forward(self, x):

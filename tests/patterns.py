@@ -84,7 +84,8 @@ def case_pad_to_multiple():
 
         def forward(self, x):
             h, w = x.shape[-2:]
-            ph, pw = -(-h // 4) * 4 - h, -w % 4
+            ph = -(-h // 4) * 4 - h
+            pw = -w % 4
             y = F.pixel_shuffle(self.down(F.pad(x, (0, pw, 0, ph), mode="reflect")), 4)
             return x + y[..., :h, :w]
 
@@ -642,7 +643,8 @@ def case_custom_object_output():
 
     class Result:
         def __init__(self, boxes, scores):
-            self.boxes, self.scores = boxes, scores
+            self.boxes = boxes
+            self.scores = scores
 
     class Net(nn.Module):
         def __init__(self):
@@ -676,7 +678,8 @@ def case_cached_grid():
             return y.flatten(1, 2)
 
     torch.manual_seed(0)
-    net, x = Net().eval(), torch.randn(2, 3, 8, 12)
+    net = Net().eval()
+    x = torch.randn(2, 3, 8, 12)
     with torch.no_grad():
         net(x)
     return net, (x,), (torch.randn(2, 3, 14, 16),)
@@ -712,7 +715,8 @@ def case_fp16_overflow_norm():
     class Net(nn.Module):
         def __init__(self):
             super().__init__()
-            self.inner, self.outer = nn.Linear(8, 8), nn.Linear(8, 4)
+            self.inner = nn.Linear(8, 8)
+            self.outer = nn.Linear(8, 4)
 
         def forward(self, x, keep):
             y = self.inner(x) * 1000

@@ -7,12 +7,13 @@ import onnx
 import onnxruntime as ort
 from onnx import helper
 
-from torch2trtkit.onnx_file import session_options
+from torch2trtkit.simulate.session import session_options
 
 BATCH, LENGTH = 3, 2
 """The sizes at which a graph is drawn. The other axes have such sizes too, so that the wrong axes often fit."""
 END = 2**63 - 1
-INT64, FLOAT = onnx.TensorProto.INT64, onnx.TensorProto.FLOAT
+INT64 = onnx.TensorProto.INT64
+FLOAT = onnx.TensorProto.FLOAT
 
 
 def run(model, x):
@@ -33,7 +34,8 @@ class RandomGraph:
 
     def grow(self):
         """The model up to a new value, or None if the step that was drawn does not run."""
-        count, x = len(self.nodes), list(self.shapes)[-1]
+        count = len(self.nodes)
+        x = list(self.shapes)[-1]
         step = self.pick([name for name in dir(self) if name.startswith("step_")] + ["step_reshape"] * 4)
         value = getattr(self, step)(x, self.shapes[x], int(self.random.integers(len(self.shapes[x]))))
         inputs = [helper.make_tensor_value_info("x", FLOAT, ["batch", "length", 6])]
@@ -190,7 +192,8 @@ class RandomGraph:
         """The nodes of a step, taken out of the graph, and its result."""
         count = len(self.nodes)
         value = self.op("Identity", step(x, shape, axis))
-        nodes, self.nodes[count:] = self.nodes[count:], []
+        nodes = self.nodes[count:]
+        self.nodes[count:] = []
         self.nodes += [helper.make_node("Identity", ["x"], [f"unused{count + n}"]) for n in range(len(nodes))]
         return nodes, helper.make_tensor_value_info(value, FLOAT, None)
 

@@ -11,7 +11,9 @@ import tensorrt_rtx as trt
 class Creator(trt.IPluginCreatorV3One):
     def __init__(self):
         super().__init__()
-        self.name, self.plugin_version, self.plugin_namespace = "Scale", "1", ""
+        self.name = "Scale"
+        self.plugin_version = "1"
+        self.plugin_namespace = ""
         factor = trt.PluginField("factor", np.zeros(0, np.float32), trt.PluginFieldType.FLOAT32)
         self.field_names = trt.PluginFieldCollection([factor])
 

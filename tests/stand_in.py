@@ -6,14 +6,17 @@ import onnx_ir as ir
 
 from torch2trtkit.backend import client
 from torch2trtkit.backend.library import CLASSIC, Environment
-from torch2trtkit.onnx_file import Session
+from torch2trtkit.simulate.session import Session
 
 
 class StandIn:
     """Its engines are copies of the ONNX file, run with rounding. `fault` and `ms` are functions of their graphs."""
 
     def __init__(self, monkeypatch, *, capability="8.6", fault=lambda graph: 0, ms=lambda graph: 1):
-        self.builds, self.timed, self._fault, self._ms = [], [], fault, ms
+        self.builds = []
+        self.timed = []
+        self._fault = fault
+        self._ms = ms
         monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, "10.3.0", "Linux", "Stand-in", capability))
         for name in ("build", "refit", "run", "time"):
             monkeypatch.setattr(client, name, getattr(self, name))
@@ -28,8 +31,10 @@ class StandIn:
         return {"notes": [], "cannot_run": None}
 
     def run(self, engine, built, cases, options, carried=None):
-        session, gain = Session(engine, (), (), rounded=True), 1 + self._fault(graph_of(engine))
-        runs, state = [], {}
+        session = Session(engine, (), (), rounded=True)
+        gain = 1 + self._fault(graph_of(engine))
+        runs = []
+        state = {}
         for _, inputs in cases:
             runs.append({name: array * gain for name, array in session.run(state | inputs).items()})
             state = {name: runs[-1][output] for output, name in (carried or {}).items()}

@@ -49,7 +49,7 @@ def test_exporting():
 
 def test_extending(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("torch2trtkit.extend._rules", {})
+    monkeypatch.setattr("torch2trtkit.operators.extend._rules", {})
     assert run_examples("docs/extending.md")["export"].status == "onnx"
 
 

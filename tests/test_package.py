@@ -77,7 +77,8 @@ def test_the_worker_imports_only_numpy():
 def test_an_installed_copy_exports(origin, tmp_path, best_status):
     if python("-m", "pip", "--version").returncode or not shutil.which("git"):
         pytest.skip("needs pip and git")
-    source, site = tmp_path / "source", tmp_path / "site"
+    source = tmp_path / "source"
+    site = tmp_path / "site"
     copy_source(source)
     for name in ("setup.cfg", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)

@@ -11,33 +11,33 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from .axes import Axis
+    from .artifact.result import Export
     from .backend.options import BuildOptions
     from .checkpoint import resave_checkpoint
     from .errors import ExportError, VerificationError
-    from .export import export_engine, export_onnx
-    from .extend import register_translation
-    from .from_onnx import build_engine
-    from .precision.options import Metric, Precision
-    from .result import Export
+    from .operators.extend import register_translation
+    from .pipeline.export import export_engine, export_onnx
+    from .pipeline.from_onnx import build_engine
     from .runtime.engine import load_engine
     from .runtime.onnx import load_onnx
+    from .spec.axes import Axis
+    from .spec.options import Metric, Precision
     from .verify.engine import verify_engine
 
 _HOMES = {
-    "Axis": ".axes",
+    "Axis": ".spec.axes",
     "BuildOptions": ".backend.options",
-    "Export": ".result",
+    "Export": ".artifact.result",
     "ExportError": ".errors",
-    "Metric": ".precision.options",
-    "Precision": ".precision.options",
+    "Metric": ".spec.options",
+    "Precision": ".spec.options",
     "VerificationError": ".errors",
-    "build_engine": ".from_onnx",
-    "export_engine": ".export",
-    "export_onnx": ".export",
+    "build_engine": ".pipeline.from_onnx",
+    "export_engine": ".pipeline.export",
+    "export_onnx": ".pipeline.export",
     "load_engine": ".runtime.engine",
     "load_onnx": ".runtime.onnx",
-    "register_translation": ".extend",
+    "register_translation": ".operators.extend",
     "resave_checkpoint": ".checkpoint",
     "verify_engine": ".verify.engine",
 }

@@ -5,14 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .report import Report
+    from .artifact.report import Report
 
 
 class ExportError(Exception):
     """A refusal: what went wrong, the evidence indented below it, then what to do."""
 
     def __init__(self, what: str, *evidence: str | None, remedy: str | None = None) -> None:
-        self.what, self.evidence, self.remedy = what, [item for item in evidence if item], remedy
+        self.what = what
+        self.evidence = [item for item in evidence if item]
+        self.remedy = remedy
         indented = [f"  {line}" for item in self.evidence for line in item.splitlines()]
         super().__init__("\n".join(map(printable, [what, *indented, *(remedy or "").splitlines()])))
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from torch2trtkit.verify.compare import difference
+from torch2trtkit.compare.outputs import difference
 
 from .subject import Outputs, Run
 
@@ -18,7 +18,8 @@ SAME_OBJECT = 0.5
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """Matrix products are exact by default; convolutions are not."""
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    before = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = False
     try:
         yield
     finally:
@@ -37,10 +38,12 @@ def detection_error(expected: Outputs, actual: Outputs) -> tuple[float | None, i
     sides = [[part.float().cpu() for part in side] for side in (expected, actual)]
     (boxes, scores, classes), (other_boxes, other_scores, other_classes) = sides
     overlaps = box_iou(boxes, other_boxes).nan_to_num() * (classes[:, None] == other_classes)
-    rows, columns = [], []
+    rows = []
+    columns = []
     while overlaps.numel() and overlaps.max() > SAME_OBJECT:
         row, column = divmod(int(overlaps.argmax()), len(other_boxes))
-        overlaps[row], overlaps[:, column] = 0, 0
+        overlaps[row] = 0
+        overlaps[:, column] = 0
         rows.append(row)
         columns.append(column)
     found = error((boxes[rows], scores[rows]), (other_boxes[columns], other_scores[columns])) if rows else None

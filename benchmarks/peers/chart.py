@@ -5,12 +5,17 @@ from html import escape
 from .results import Row
 from .table import environments, error_text
 
-_WIDTH, _LEFT, _LONGEST, _LINE = 760, 110, 440, 20
-_OURS, _PEER = "#2a7ab9", "#a9b1ba"
+_WIDTH = 760
+_LEFT = 110
+_LONGEST = 440
+_LINE = 20
+_OURS = "#2a7ab9"
+_PEER = "#a9b1ba"
 
 
 def svg(rows: list[Row]) -> str:
-    parts, y = [_text(10, _LINE, "Median time of a call; shorter is better")], _LINE
+    parts = [_text(10, _LINE, "Median time of a call; shorter is better")]
+    y = _LINE
     for model in dict.fromkeys(row.model for row in rows):
         panel = [row for row in rows if row.model == model]
         slowest = max(row.median_ms or 0 for row in panel)
@@ -22,7 +27,8 @@ def svg(rows: list[Row]) -> str:
             if not row.median_ms:
                 parts.append(_text(_LEFT, y, row.status))
                 continue
-            length, colour = _LONGEST * row.median_ms / slowest, _OURS if row.route.startswith("ours") else _PEER
+            length = _LONGEST * row.median_ms / slowest
+            colour = _OURS if row.route.startswith("ours") else _PEER
             parts.append(f'<rect x="{_LEFT}" y="{y - 12}" width="{length:.1f}" height="15" fill="{colour}"/>')
             parts.append(_text(_LEFT + length + 6, y, f"{row.median_ms:.3f} ms, error {error_text(row)}"))
     parts.append(f'<g font-size="10">{_text(10, y + 2 * _LINE, environments(rows))}</g>')

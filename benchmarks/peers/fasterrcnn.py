@@ -29,7 +29,9 @@ class _Converted(nn.Module):
 
     def __init__(self, run: Run, levels: list[str], dtype: torch.dtype) -> None:
         super().__init__()
-        self._run, self._levels, self._dtype = run, levels, dtype
+        self._run = run
+        self._levels = levels
+        self._dtype = dtype
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         return dict(zip(self._levels, self._run(images.to(self._dtype))))
@@ -42,7 +44,8 @@ def read(results: list[dict[str, Tensor]]) -> Outputs:
 def load(folder: Path) -> Subject:
     weights = assets.trained(folder, "fasterrcnn", "--classes", "91")
     trained, data = command.load(argparse.Namespace(weights=weights, data=None))
-    model, size = trained.model, (trained.size * 38 // 25, trained.size)
+    model = trained.model
+    size = (trained.size * 38 // 25, trained.size)
     busiest = sorted(data.held_out, key=lambda sample: -len(sample.objects))[:2]
     image, other = (to_tensor(sample.open().resize(size)).to(DEVICE) for sample in busiest)
     with torch.no_grad():

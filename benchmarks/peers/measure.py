@@ -16,7 +16,8 @@ class Reference:
     """What the model gives in exact fp32."""
 
     def __init__(self, subject: Subject) -> None:
-        self.detects, self.held_out = subject.detects, [*subject.held_out, *subject.new_crops]
+        self.detects = subject.detects
+        self.held_out = [*subject.held_out, *subject.new_crops]
         with torch.no_grad(), accuracy.without_tf32():
             self.outputs = subject.read(subject.model(*subject.args))
             self.classes = accuracy.top1(subject.core, self.held_out) if self.held_out else None
@@ -27,7 +28,8 @@ def measure(row: Row, runner: Runner, reference: Reference, calls: int) -> Row:
     """The error is taken after the timing, so it is that of the CUDA graph wherever a graph was timed."""
     timings(runner.call, calls)  # warm-up
     times = timings(runner.call, ROUNDS * calls)
-    median, p99 = statistics.median(times), statistics.quantiles(times, n=100, method="inclusive")[98]
+    median = statistics.median(times)
+    p99 = statistics.quantiles(times, n=100, method="inclusive")[98]
     row = replace(row, status="measured", note=runner.note, calls=len(times), median_ms=median, p99_ms=p99)
 
     outputs = runner.read(runner.call())

@@ -14,7 +14,8 @@ ENGINE = "plain.engine"
 
 def launches(subject: Subject, work: Path, *, graph: bool = False) -> Runner:
     trt, polygraphy = libraries()
-    path, recipe = work / ENGINE, work / "plain.txt"
+    path = work / ENGINE
+    recipe = work / "plain.txt"
     if not path.exists():
         network, how = _parse(trt, polygraphy, subject, work / "plain.onnx")
         recipe.write_text(how, encoding="utf-8")

@@ -17,8 +17,10 @@ class PlainEngine:
     """
 
     def __init__(self, engine: Any, examples: Outputs, graph: bool) -> None:
-        self._engine, self._context = engine, engine.create_execution_context()
-        self._device, self._stream = examples[0].device, torch.cuda.current_stream().cuda_stream
+        self._engine = engine
+        self._context = engine.create_execution_context()
+        self._device = examples[0].device
+        self._stream = torch.cuda.current_stream().cuda_stream
         self._inputs = [self._bind(f"input_{place}") for place in range(len(examples))]
         self._outputs = [self._bind(f"output_{place}") for place in range(engine.num_io_tensors - len(examples))]
         self._held: list[Tensor | None] = [None] * len(examples)
@@ -41,7 +43,8 @@ class PlainEngine:
         return self._outputs
 
     def _bind(self, name: str) -> Tensor:
-        shape, dtype = tuple(self._engine.get_tensor_shape(name)), _DTYPES[self._engine.get_tensor_dtype(name).name]
+        shape = tuple(self._engine.get_tensor_shape(name))
+        dtype = _DTYPES[self._engine.get_tensor_dtype(name).name]
         buffer = torch.empty(shape, dtype=dtype, device=self._device)
         if not self._context.set_tensor_address(name, buffer.data_ptr()):
             raise RuntimeError(f"TensorRT refused the buffer for {name}")

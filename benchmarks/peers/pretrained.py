@@ -15,8 +15,10 @@ from torch2trtkit import Metric
 from . import assets
 from .subject import DEVICE, Subject, whole
 
-CALIBRATION_CROPS, HELD_OUT_CROPS = 256, 1024
-PASSAGES, TOKENS = 8, 128
+CALIBRATION_CROPS = 256
+HELD_OUT_CROPS = 1024
+PASSAGES = 8
+TOKENS = 128
 
 
 class Classifier(nn.Module):
@@ -47,7 +49,8 @@ def resnet50(folder: Path, batch: int, name: str = "resnet50") -> Subject:
     network = timm.create_model(assets.RESNETS[name])
     network.load_state_dict(load_file(assets.resnet50(folder, name)))
     photos = assets.photos(folder)
-    seen, unseen = photos[: len(photos) // 2], photos[len(photos) // 2 :]
+    seen = photos[: len(photos) // 2]
+    unseen = photos[len(photos) // 2 :]
 
     def batches(sources: list[Path], count: int, seed: int) -> DataLoader[Tensor]:
         return DataLoader(Crops(sources, count, seed), batch, collate_fn=lambda crops: torch.stack(crops).to(DEVICE))

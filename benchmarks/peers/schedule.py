@@ -26,7 +26,8 @@ def run_model(path: Path, assets: Path, calls: int, model: str, routes: list[str
             ending = f"its process ended with status {subprocess.run(command, env=variables).returncode}"
         except OSError as error:
             ending = f"its process did not start: {error}"
-        rows, left = results.read(path), [route for route in pending() if route in batch]
+        rows = results.read(path)
+        left = [route for route in pending() if route in batch]
         if not left:
             continue
         last = rows[-1] if left != batch else None

@@ -25,7 +25,9 @@ class Types(NamedTuple):
     autocast: bool
 
 
-FLOAT, HALF, HALF_INSIDE = Types(torch.float32, False), Types(torch.float16, True), Types(torch.float32, True)
+FLOAT = Types(torch.float32, False)
+HALF = Types(torch.float16, True)
+HALF_INSIDE = Types(torch.float32, True)
 
 
 class NotAvailable(Exception):

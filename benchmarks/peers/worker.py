@@ -43,12 +43,15 @@ def work(path: Path, assets: Path, calls: int, model: str, routes: list[str]) ->
             results.add(path, Row(model, route, note=reason))
         return
     for route in routes:
-        row, machine = Row(model, route), environment()  # asked now, as CUDA may not answer after a failure
+        # asked now, as CUDA may not answer after a failure
+        row = Row(model, route)
+        machine = environment()
         try:
             row = measure(row, ROUTES[route].prepare(subject, folder), reference, calls)
             machine = environment()
         except NotAvailable as error:
-            row.status, row.note = "not available", str(error)
+            row.status = "not available"
+            row.note = str(error)
         except Exception as error:
             row.note = _reason(error)
         results.add(path, replace(row, environment=machine))

@@ -25,7 +25,8 @@ def _require_match(model: nn.Module, args: tuple[Tensor, ...], result: Any) -> N
 
 
 def ours(model: nn.Module, calls: Calls, folder: Path) -> None:
-    path, build = folder / "model.engine", torch2trtkit.BuildOptions(progress=False, cache=False)
+    path = folder / "model.engine"
+    build = torch2trtkit.BuildOptions(progress=False, cache=False)
     torch2trtkit.export_engine(model, calls[0], path, samples=calls[1:], target="rtx", build=build)
     loaded = torch2trtkit.load_onnx(path)
     for args in calls:
@@ -50,7 +51,8 @@ def _build(path: str, shapes: dict[str, torch.Size]) -> None:
 
     logger = trt.Logger(trt.Logger.ERROR)
     builder = trt.Builder(logger)
-    network, config = builder.create_network(0), builder.create_builder_config()
+    network = builder.create_network(0)
+    config = builder.create_builder_config()
     parser = trt.OnnxParser(network, logger)
     if not parser.parse_from_file(path):
         raise RuntimeError(f"the parser refused it: {parser.get_error(0)}")

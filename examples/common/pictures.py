@@ -35,9 +35,11 @@ def draw_detections(
     if output.suffix.lower() not in Image.registered_extensions():
         raise InputError(f"{output} must end in an image format, such as .jpg or .png.")
     objects = [one for one in find(image) if one.score >= lowest]
-    draw, line = ImageDraw.Draw(image), max(1, max(image.size) // 300)
+    draw = ImageDraw.Draw(image)
+    line = max(1, max(image.size) // 300)
     for category, score, box in objects:
-        colour, text = f"hsv({category * 137 % 360}, 100%, 100%)", f"{names[category]} {score:.2f}"
+        colour = f"hsv({category * 137 % 360}, 100%, 100%)"
+        text = f"{names[category]} {score:.2f}"
         draw.rectangle(box, outline=colour, width=line)
         draw.text((box[0], max(0, box[1] - 12 * line)), text, colour, font_size=10 * line)
         print(f"{text} at {[round(value) for value in box]}")

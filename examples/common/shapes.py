@@ -44,10 +44,14 @@ def scene(rng: random.Random, size: int) -> tuple[Image.Image, list[tuple[int, B
 
     shapes: list[tuple[int, Box]] = []
     for _ in range(rng.randint(0, 7)):
-        side, stretch = size * rng.uniform(0.1, 0.35), rng.uniform(0.75, 1.33)
-        w, h = round(side * stretch), round(side / stretch)
-        x, y = rng.randint(0, width - w), rng.randint(0, height - h)
-        box, category = (x, y, x + w, y + h), rng.randrange(len(NAMES))
+        side = size * rng.uniform(0.1, 0.35)
+        stretch = rng.uniform(0.75, 1.33)
+        w = round(side * stretch)
+        h = round(side / stretch)
+        x = rng.randint(0, width - w)
+        y = rng.randint(0, height - h)
+        box = (x, y, x + w, y + h)
+        category = rng.randrange(len(NAMES))
         if all(_covered(box, other) < 0.2 for _, other in shapes):
             shapes.append((category, box))
             _draw(draw, NAMES[category], box, rng)
@@ -65,7 +69,11 @@ def _covered(a: Box, b: Box) -> float:
 
 
 def _draw(draw: ImageDraw.ImageDraw, name: str, box: Box, rng: random.Random) -> None:
-    x1, y1, x2, y2 = box[0], box[1], box[2] - 1, box[3] - 1  # Pillow's boxes include their last pixel
+    # Pillow's boxes include their last pixel
+    x1 = box[0]
+    y1 = box[1]
+    x2 = box[2] - 1
+    y2 = box[3] - 1
     colour = _colour(rng)
     if name == "ellipse":
         draw.ellipse((x1, y1, x2, y2), colour)
@@ -74,6 +82,7 @@ def _draw(draw: ImageDraw.ImageDraw, name: str, box: Box, rng: random.Random) ->
     elif name == "triangle":
         draw.polygon([(x1, y2), (x2, y2), (rng.randint(x1, x2), y1)], colour)
     else:
-        across, down = (x2 - x1) * 0.36, (y2 - y1) * 0.36
+        across = (x2 - x1) * 0.36
+        down = (y2 - y1) * 0.36
         draw.rectangle((x1 + across, y1, x2 - across, y2), colour)
         draw.rectangle((x1, y1 + down, x2, y2 - down), colour)

@@ -27,7 +27,8 @@ def main() -> None:
     out = arguments.out or Path(f"{command.OUT}{'-quick' * arguments.quick}")
 
     folder = read_folder(find_data(arguments.data, out, 128 if arguments.quick else 800))
-    weights, path = out / "weights.pth", out / "model.engine"
+    weights = out / "weights.pth"
+    path = out / "model.engine"
     if arguments.quick:
         trained = train(folder, weights, arguments.start, SMALL, steps=120, batch=2, rate=1e-3)
     else:

@@ -38,7 +38,8 @@ def read_annotations(path: Path) -> Annotations | None:
         return None
     names: dict[str, str] = {}
     entries: dict[str, Entry] = {}
-    empty, place = 0, ""
+    empty = 0
+    place = ""
     try:
         for section in ("categories", "images", "annotations"):
             place = section

@@ -28,8 +28,10 @@ def export(trained: Trained, folder: Folder, path: Path, precision: str = "fp16"
     images = [to_tensor(sample.open()) for sample in busiest]
     # From half the model's short side to its long one, and wider if the data needs it. 800 x 1216 with the stock model.
     sides = [side for sample in folder.held_out for side in sample.size or sample.open().size]
-    low, high = min(trained.size // 2, *sides), max(trained.model.transform.max_size, *sides)
-    height, width = trained.size, min(trained.size * 38 // 25, high)
+    low = min(trained.size // 2, *sides)
+    high = max(trained.model.transform.max_size, *sides)
+    height = trained.size
+    width = min(trained.size * 38 // 25, high)
     attempt = partial(
         export_onnx if path.suffix == ".onnx" else export_engine,
         trained.model,

@@ -17,7 +17,8 @@ def generate(root: Path, size: int, train: int = 1000, held_out: int = 200) -> N
             categories = [{"id": number, "name": name} for number, name in enumerate(NAMES, 1)]
             data: dict[str, list[Any]] = {"images": [], "annotations": [], "categories": categories}
             for number in range(count):
-                rng, name = random.Random(f"{split} {number}"), f"{number:05}.jpg"
+                rng = random.Random(f"{split} {number}")
+                name = f"{number:05}.jpg"
                 image, shapes = scene(rng, round(size * rng.uniform(0.7, 1.1)))
                 image.save(scratch / split / name, quality=90)
                 data["images"].append({"id": number, "file_name": name, "width": image.width, "height": image.height})

@@ -13,9 +13,11 @@ from ..common.errors import InputError
 from ..common.weights import opened_weights, write_weights
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-STOCK, SMALL = "resnet50", "resnet18"
+STOCK = "resnet50"
+SMALL = "resnet18"
 _FORMAT = 1
-_DETR, _IN_DETR = "facebook/detr-resnet-50", "model.backbone.conv_encoder.model."
+_DETR = "facebook/detr-resnet-50"
+_IN_DETR = "model.backbone.conv_encoder.model."
 
 
 class Trained(NamedTuple):

@@ -23,14 +23,17 @@ from .folder import Folder, Sample, read_folder
 from .generate import find_data
 from .model import DEVICE, STOCK, Trained, build, load_start, load_weights, save_weights
 
-STEPS, BATCH, RATE = 400, 4, 3e-4
+STEPS = 400
+BATCH = 4
+RATE = 3e-4
 
 
 class Draws(torch.utils.data.Dataset[tuple[Tensor, dict[str, Tensor]]]):
     """`length` draws of the samples, half of them mirrored. A draw depends on its index alone."""
 
     def __init__(self, samples: Sequence[Sample], length: int) -> None:
-        self.samples, self.length = samples, length
+        self.samples = samples
+        self.length = length
 
     def __len__(self) -> int:
         return self.length
@@ -38,7 +41,8 @@ class Draws(torch.utils.data.Dataset[tuple[Tensor, dict[str, Tensor]]]):
     def __getitem__(self, index: int) -> tuple[Tensor, dict[str, Tensor]]:
         rng = random.Random(index)
         sample = rng.choice(self.samples)
-        pixels, objects = pil_to_tensor(sample.open()), [one for one in sample.objects if not one.is_crowd]
+        pixels = pil_to_tensor(sample.open())
+        objects = [one for one in sample.objects if not one.is_crowd]
         boxes = clip_boxes_to_image(torch.tensor([one.box for one in objects]).view(-1, 4), pixels.shape[1:])
         labels = torch.tensor([one.category + 1 for one in objects], dtype=torch.int64)
         if rng.random() < 0.5:
@@ -64,7 +68,8 @@ def train(
     if classes is not None and classes <= len(folder.names):
         raise InputError(f"--classes is {classes}, but the data has {len(folder.names)} and the background.")
     torch.manual_seed(0)
-    model, on_gpu = build(backbone, classes or len(folder.names) + 1), DEVICE.type == "cuda"
+    model = build(backbone, classes or len(folder.names) + 1)
+    on_gpu = DEVICE.type == "cuda"
     load_start(model, backbone, start or ("detr" if backbone == STOCK else "imagenet"))
     model.to(DEVICE).train()
     for module in model.modules():

@@ -13,7 +13,8 @@ from .runner import Runner, choose_runner
 
 
 def evaluate(runner: Runner, folder: Folder, size: int) -> Precision:
-    truth, found = [], []
+    truth = []
+    found = []
     for start in range(0, len(folder.held_out), BATCH[2]):
         samples = folder.held_out[start : start + BATCH[2]]
         images = [open_image(sample.image) for sample in samples]

@@ -28,7 +28,8 @@ class Placed(NamedTuple):
 def letterbox(image: Image.Image, size: int, zoom: float = 1, place: Sequence[float] = (0.5, 0.5)) -> Placed:
     """Keeps the aspect ratio, and fills the rest with grey."""
     width, height = (max(1, round(side * zoom * size / max(image.size))) for side in image.size)
-    left, top = round((size - width) * place[0]), round((size - height) * place[1])
+    left = round((size - width) * place[0])
+    top = round((size - height) * place[1])
     square = Image.new("RGB", (size, size), (114, 114, 114))
     square.paste(image.resize((width, height), Image.Resampling.BILINEAR), (left, top))
     return Placed(pil_to_tensor(square), torch.tensor([width, height] * 2), torch.tensor([left, top] * 2))
@@ -42,7 +43,9 @@ class Augmented(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
     """`length` draws of the samples, each zoomed, moved and maybe mirrored. A draw depends on its index alone."""
 
     def __init__(self, samples: Sequence[Sample], size: int, length: int) -> None:
-        self.samples, self.size, self.length = samples, size, length
+        self.samples = samples
+        self.size = size
+        self.length = length
         self.rows = max(1, *(len(sample.labels) for sample in samples))
 
     def __len__(self) -> int:
@@ -53,7 +56,8 @@ class Augmented(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         rng = random.Random(index)
         sample = rng.choice(self.samples)
         placed = letterbox(open_image(sample.image), self.size, rng.uniform(0.75, 1.2), (rng.random(), rng.random()))
-        pixels, labels = placed.pixels, torch.tensor(sample.labels).view(-1, 5)
+        pixels = placed.pixels
+        labels = torch.tensor(sample.labels).view(-1, 5)
         whole = labels[:, 1:] * placed.scale + placed.offset
         if rng.random() < 0.5:
             pixels = pixels.flip(2)

@@ -31,7 +31,8 @@ def yolo_loss(network: YoloV4Tiny, logits: Tensor, targets: Tensor) -> Tensor:
 def assign(network: YoloV4Tiny, boxes: Tensor) -> tuple[Tensor, ...]:
     """The image, the target and the prediction of each pair that is trained."""
     centres, sizes = box_convert(boxes, "xyxy", "cxcywh")[:, :, None].split(2, 3)
-    options, first = [], 0
+    options = []
+    first = 0
     for stride in STRIDES:
         cells = network.size // stride
         column, row = (centres / stride).long().clamp(0, cells - 1).unbind(3)

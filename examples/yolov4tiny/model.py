@@ -30,7 +30,8 @@ class CspBlock(nn.Module):
         super().__init__()
         self.split = channels // 2
         self.entry = convolution(channels, channels)
-        self.first, self.second = convolution(self.split, self.split), convolution(self.split, self.split)
+        self.first = convolution(self.split, self.split)
+        self.second = convolution(self.split, self.split)
         self.merge = convolution(channels, channels, 1)
         self.pool = nn.MaxPool2d(2)
 
@@ -51,12 +52,14 @@ class YoloV4Tiny(nn.Module):
 
     def __init__(self, names: Sequence[str], size: int = SIZE) -> None:
         super().__init__()
-        self.names, self.size = list(names), size
+        self.names = list(names)
+        self.size = size
         self.width = 5 + len(names)
         self.stem = nn.Sequential(convolution(3, 32, stride=2), convolution(32, 64, stride=2))
         self.blocks = nn.ModuleList(CspBlock(channels) for channels in (64, 128, 256))
         self.neck = nn.Sequential(convolution(512, 512), convolution(512, 256, 1))
-        self.lateral, self.upsample = convolution(256, 128, 1), Upsample(scale_factor=2)
+        self.lateral = convolution(256, 128, 1)
+        self.upsample = Upsample(scale_factor=2)
         self.coarse, self.fine = self._head(256, 512), self._head(384, 256)
 
         rows = [

@@ -21,7 +21,8 @@ from .model import SIZE, STRIDES, YoloV4Tiny
 from .runner import DEVICE
 from .weights import load_weights, save_weights
 
-STEPS, BATCH = 600, 32
+STEPS = 600
+BATCH = 32
 
 
 def train(folder: Folder, weights: Path, size: int = SIZE, steps: int = STEPS, batch: int = BATCH) -> YoloV4Tiny:
@@ -29,7 +30,8 @@ def train(folder: Folder, weights: Path, size: int = SIZE, steps: int = STEPS, b
     if not any(sample.labels for sample in folder.train):
         raise InputError("no labelled image is left to train on once some are held out.")
     torch.manual_seed(0)
-    device, on_gpu = DEVICE, DEVICE.type == "cuda"
+    device = DEVICE
+    on_gpu = DEVICE.type == "cuda"
     network = YoloV4Tiny(folder.names, size).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=steps + 20, pct_start=0.15)

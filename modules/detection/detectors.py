@@ -123,10 +123,12 @@ class RetinaNetDetector(_OneStageDetector):
     def _detect(
         self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None
     ) -> tuple[Selected, Tensor | int, Padded]:
-        levels, k = list(features.values()), self.topk_candidates
+        levels = list(features.values())
+        k = self.topk_candidates
         bounds = self.anchor_generator.bounds(canvas)
         outputs = {name: joined([rows], bounds) for name, rows in self.head(levels).items()}
-        logits, classes = outputs["cls_logits"], outputs["cls_logits"].shape[2]
+        logits = outputs["cls_logits"]
+        classes = outputs["cls_logits"].shape[2]
         weights = outputs["bbox_ctrness"].sigmoid() if self.stock is FCOS else None
 
         def scored(values: Tensor, weights: Tensor | None) -> Tensor:
@@ -144,8 +146,10 @@ class RetinaNetDetector(_OneStageDetector):
         total = k * len(levels)
         scores, order = best(scores, min(total, candidates or total))
         pairs = pick(pairs, order)
-        rows, valid = quotient(pairs, classes), scores > self.score_thresh
-        boxes, labels = pick(boxes, rows), pairs - rows * classes
+        rows = quotient(pairs, classes)
+        valid = scores > self.score_thresh
+        boxes = pick(boxes, rows)
+        labels = pairs - rows * classes
         found = select(boxes, scores, valid, labels, self.nms_thresh, self.detections_per_img, self.max_rounds)
         cut = (scores[:, scores.shape[1] - 1] > (self.score_thresh if scores.shape[1] < total else 1)) & found.has_room
         return found, _flag(cut, CANDIDATES_HIT), {}
@@ -162,7 +166,8 @@ class SSDDetector(_OneStageDetector):
     def _detect(
         self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None
     ) -> tuple[Selected, Tensor | int, Padded]:
-        levels, pixels = list(features.values()), canvas.pixels
+        levels = list(features.values())
+        pixels = canvas.pixels
         outputs = self.head(levels)
         anchors = self.anchor_generator(ImageList(pixels, [tuple(pixels.shape[2:])]), levels)[0]
         deltas = outputs["bbox_regression"]

@@ -40,7 +40,8 @@ class Heads(Part):
         """The detections, and [B] whether some beyond the best `candidates` may be missing."""
         pooled = self.box_roi_pool.padded(features, proposals.boxes, canvas)
         logits, deltas = self.box_predictor(self.box_head(pooled))
-        regions, classes = proposals.used.shape[1], logits.shape[1] - 1
+        regions = proposals.used.shape[1]
+        classes = logits.shape[1] - 1
         scores = logits.softmax(1)[:, 1:].reshape(-1, regions, classes)
         scores = torch.where(proposals.used[..., None], scores, -1)
         # A region's scores add up to 1, so only so many can be above the threshold.

@@ -29,7 +29,8 @@ class Proposals(Part):
 
     def padded(self, canvas: Canvas, features: Sequence[Tensor], rounds: int) -> Selected:
         """The scores are logits, and the classes are levels."""
-        lengths, bounds = self.anchor_generator.lengths(features), self.anchor_generator.bounds(canvas)
+        lengths = self.anchor_generator.lengths(features)
+        bounds = self.anchor_generator.bounds(canvas)
         logits, deltas = (
             [level.permute(0, 2, 3, 1).flatten(1) for level in maps] for maps in self.head(list(features))
         )

@@ -32,7 +32,8 @@ def trimmed(
     padded: Mapping[str, Tensor], keys: Sequence[str], size: Sequence[int], limits: list[int] | None = None
 ) -> list[dict[str, Tensor]]:
     """torchvision's result for each image of a batch whose height and width are `size`. Fills `limits` with `limit`."""
-    results, rows = [], {key: padded[key].unbind() for key in keys}
+    results = []
+    rows = {key: padded[key].unbind() for key in keys}
     # This waits for the GPU, so it comes once and as late as it can.
     for image, (count, limit) in enumerate(torch.cat([padded["count"], padded["limit"][:, None]], 1).tolist()):
         result = {key: values[image][:count] for key, values in rows.items()}

@@ -35,7 +35,8 @@ class RoIAlign(Part):
 
     def padded(self, features: Mapping[str, Tensor], boxes: Tensor, canvas: Canvas) -> Tensor:
         """[B * R, C, *output_size] for `boxes` [B, R, 4] on the canvas."""
-        names, height = [name for name in features if name in self.featmap_names], _now(canvas.pixels.shape[2])
+        names = [name for name in features if name in self.featmap_names]
+        height = _now(canvas.pixels.shape[2])
         scales = self.scales or [2.0 ** round(math.log2(_now(features[name].shape[2]) / height)) for name in names]
         bounds = level_areas(self, scales)
         names = names[: len(bounds) + 1]  # the MobileNet models list two of one size, and use the first
@@ -71,7 +72,8 @@ class RoIAlign(Part):
 
     def _taps(self, start: Tensor, end: Tensor, size: Tensor, bins: int) -> tuple[Tensor, Tensor]:
         """The pixels along one axis that each bin averages, and their weights: [B, R, bins, 2 * sampling_ratio]."""
-        count, size = self.sampling_ratio, size.float()
+        count = self.sampling_ratio
+        size = size.float()
         step = (end - start).clamp(min=1) / bins
         position = start + start.new_tensor([(number + 0.5) / count for number in range(bins * count)]) * step
         weight = torch.where((position >= -1) & (position <= size), 1 / count, 0.0)

@@ -6,7 +6,8 @@ class Family(nn.Module):
 
     def __init__(self, inputs, members, **parts):
         super().__init__()
-        self.inputs, self.members = inputs, members
+        self.inputs = inputs
+        self.members = members
         for name, part in parts.items():
             setattr(self, name, part)
         self.eval()

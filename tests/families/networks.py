@@ -9,8 +9,10 @@ from .family import Family
 
 
 def layers():
-    bag, limited = nn.EmbeddingBag(20, 4, padding_idx=0), nn.Embedding(20, 4, max_norm=1.5)
-    up, dilated = nn.ConvTranspose1d(4, 2, 3, 2, 1), nn.ConvTranspose1d(4, 2, 3, 2, dilation=2)
+    bag = nn.EmbeddingBag(20, 4, padding_idx=0)
+    limited = nn.Embedding(20, 4, max_norm=1.5)
+    up = nn.ConvTranspose1d(4, 2, 3, 2, 1)
+    dilated = nn.ConvTranspose1d(4, 2, 3, 2, dilation=2)
     transformer = nn.Transformer(4, 2, 1, 1, 8, batch_first=True)
     basis = torch.randn(6, 4)
 
@@ -38,7 +40,8 @@ def layers():
 
 
 def recurrent():
-    gru, rnn = nn.GRU(3, 4, 2, bidirectional=True), nn.RNN(3, 4, nonlinearity="relu", bias=False, batch_first=True)
+    gru = nn.GRU(3, 4, 2, bidirectional=True)
+    rnn = nn.RNN(3, 4, nonlinearity="relu", bias=False, batch_first=True)
     lstm = nn.LSTM(3, 4, 2, batch_first=True)
     projected = nn.LSTM(3, 4, batch_first=True, bidirectional=True, proj_size=2)
 

@@ -119,7 +119,8 @@ def grid_samples():
 
 
 def convolutions():
-    weight, bias = torch.randn(6, 2, 3, 2), torch.randn(6)
+    weight = torch.randn(6, 2, 3, 2)
+    bias = torch.randn(6)
 
     def deformed(x, k):
         offsets = F.avg_pool2d(x, (3, 2), 2).repeat(1, 6, 1, 1) * 2

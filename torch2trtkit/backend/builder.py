@@ -35,13 +35,15 @@ class Parsed(NamedTuple):
 
 
 def parse(library: Library, job: Mapping[str, Any]) -> Parsed:
-    trt, log = library.trt, library.log
+    trt = library.trt
+    log = library.log
     log.clear()
     builder = trt.Builder(library.logger)
     # Members are looked up by name: their numbers differ between versions.
     flag = "STRONGLY_TYPED" if job["strongly_typed"] else "EXPLICIT_BATCH"
     network = builder.create_network(1 << int(getattr(trt.NetworkDefinitionCreationFlag, flag)))
-    parser, path = trt.OnnxParser(network, library.logger), job["onnx"]
+    parser = trt.OnnxParser(network, library.logger)
+    path = job["onnx"]
     # On Windows, TensorRT opens a path in the system's code page.
     if not (parser.parse_from_file(path) if path.isascii() else parser.parse(Path(path).read_bytes(), path)):
         evidence = [str(parser.get_error(index)) for index in range(parser.num_errors)]
@@ -57,7 +59,9 @@ def write_plan(plan: Any, path: str) -> None:
 
 
 def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
-    trt, log, here = library.trt, library.log, library.environment()
+    trt = library.trt
+    log = library.log
+    here = library.environment()
     notes: list[str] = []
     if here.gpu:
         cuda.activate(0)

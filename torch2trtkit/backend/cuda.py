@@ -12,7 +12,8 @@ from typing import Any, Callable
 
 from ..errors import ExportError
 
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_CAPABILITY_MAJOR = 75
+_CAPABILITY_MINOR = 76
 _NON_BLOCKING = 1
 _CAPTURE_THREAD_LOCAL = 1
 
@@ -47,7 +48,9 @@ def describe(index: int) -> tuple[str, str] | tuple[None, None]:
         device = _device(index)
     except (OSError, CudaError):
         return None, None
-    name, major, minor = ctypes.create_string_buffer(256), c_int(), c_int()
+    name = ctypes.create_string_buffer(256)
+    major = c_int()
+    minor = c_int()
     _call("cuDeviceGetName", name, len(name), device)
     _call("cuDeviceGetAttribute", byref(major), _CAPABILITY_MAJOR, device)
     _call("cuDeviceGetAttribute", byref(minor), _CAPABILITY_MINOR, device)
@@ -60,7 +63,8 @@ def driver() -> dict[str, str | None]:
         _call("cuDriverGetVersion", byref(number := c_int()))
     except (OSError, CudaError):
         return {"driver": None, "driver_cuda": None, "driver_problem": None}
-    version, problem = ctypes.create_string_buffer(80), None
+    version = ctypes.create_string_buffer(80)
+    problem = None
     with suppress(OSError):
         nvml = ctypes.CDLL("nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1")
         nvml.nvmlInit_v2()
@@ -87,7 +91,8 @@ def activate(index: int) -> None:
 
 def free_memory(index: int) -> int:
     """In bytes, on the whole GPU."""
-    free, total = c_size_t(), c_size_t()
+    free = c_size_t()
+    total = c_size_t()
     activate(index)
     _call("cuMemGetInfo_v2", byref(free), byref(total))
     return free.value
@@ -122,7 +127,8 @@ class Memory:
         return self._address.value
 
     def upload(self, array: Any, stream: Stream) -> None:
-        host, size = c_void_p(array.ctypes.data), c_size_t(array.nbytes)
+        host = c_void_p(array.ctypes.data)
+        size = c_size_t(array.nbytes)
         _call("cuMemcpyHtoDAsync_v2", self._address, host, size, c_void_p(stream.handle))
         stream.synchronize()
 
@@ -137,7 +143,8 @@ class Graph:
     """
 
     def __init__(self, stream: Stream, enqueue: Callable[[], object]) -> None:
-        graph, self._executable = c_void_p(), c_void_p()
+        graph = c_void_p()
+        self._executable = c_void_p()
         _call("cuStreamBeginCapture_v2", c_void_p(stream.handle), _CAPTURE_THREAD_LOCAL)
         try:
             try:

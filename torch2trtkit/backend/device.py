@@ -13,7 +13,8 @@ from .plan import Allocate, Context, Plan
 
 
 def open_plan(request: Mapping[str, Any]) -> Plan:
-    path, built = Path(request["engine"]), library.Environment(**request["built"])
+    path = Path(request["engine"])
+    built = library.Environment(**request["built"])
     blob = path.read_bytes()
     library.require_runnable(built, blob, path.name)
     cuda.activate(0)
@@ -52,7 +53,8 @@ def describe(request: Mapping[str, Any]) -> dict[str, Any]:
 
 class Runner:
     def __init__(self, plan: Plan, allocate: Allocate = cuda.Memory, *, replays: bool = False) -> None:
-        self._plan, self.stream = plan, cuda.Stream()
+        self._plan = plan
+        self.stream = cuda.Stream()
         self.context = Context(plan, cuda.Memory(plan.scratch_bytes), allocate, replays=replays)
         self._buffers: dict[str, cuda.Memory] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
@@ -71,7 +73,8 @@ class Runner:
 
     def enqueue(self) -> None:
         for name, (memory, shape) in self.context.enqueue(self.stream.handle).items():
-            self._buffers[name], self._shapes[name] = memory, shape
+            self._buffers[name] = memory
+            self._shapes[name] = shape
 
     def outputs(self) -> dict[str, np.ndarray]:
         self.stream.synchronize()

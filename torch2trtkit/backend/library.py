@@ -18,7 +18,8 @@ from typing import Any
 from ..errors import ExportError, summarize
 from . import cuda
 
-CLASSIC, RTX = "tensorrt", "tensorrt_rtx"
+CLASSIC = "tensorrt"
+RTX = "tensorrt_rtx"
 RTX_GPUS = ("7.5", "8.6", "8.9", "12.0", "12.1")
 """The compute capabilities that TensorRT-RTX runs on."""
 INSTALL = "Install torch2trtkit's extra [tensorrt] where there is an NVIDIA GPU, or [rtx], which builds without one."
@@ -173,10 +174,12 @@ def require_runnable(built: Environment, plan: bytes, name: str, device: int = 0
     try:
         library = load(built.package)
     except ExportError as error:
-        problem, here = str(error), f"no {built.package} on {system()}, {cuda.describe(device)[0] or 'no GPU'}"
+        problem = str(error)
+        here = f"no {built.package} on {system()}, {cuda.describe(device)[0] or 'no GPU'}"
     else:
         environment = library.environment(device)
-        problem, here = built.conflict(environment) or library.rejection(plan, environment), str(environment)
+        problem = built.conflict(environment) or library.rejection(plan, environment)
+        here = str(environment)
     if problem:
         raise ExportError(f"{name} cannot run here: {problem}.", f"built for: {built}", f"here: {here}", remedy=REBUILD)
 

@@ -21,8 +21,10 @@ class Plan:
     """An engine that `library.require_runnable` has accepted, on the current GPU."""
 
     def __init__(self, blob: bytes, built: Environment, name: str, device: int = 0) -> None:
-        self.library, self.rtx = load(built.package), built.rtx
-        trt, log = self.library.trt, self.library.log
+        self.library = load(built.package)
+        self.rtx = built.rtx
+        trt = self.library.trt
+        log = self.library.log
         log.clear()
         self._runtime = trt.Runtime(self.library.logger)
         self.engine = engine = self._runtime.deserialize_cuda_engine(blob)
@@ -58,8 +60,12 @@ class Context:
 
     def __init__(self, plan: Plan, scratch: Any, allocate: Allocate, *, replays: bool = False) -> None:
         """With `replays`, RTX is told to capture and replay its own CUDA graphs."""
-        self._plan, self._scratch, self._allocate = plan, scratch, allocate
-        self._log, trt, engine = plan.library.log, plan.library.trt, plan.engine
+        self._plan = plan
+        self._scratch = scratch
+        self._allocate = allocate
+        self._log = plan.library.log
+        trt = plan.library.trt
+        engine = plan.engine
         self._log.clear()
         if plan.rtx:
             self._config = engine.create_runtime_config()
@@ -142,7 +148,8 @@ def _output_allocator(trt: Any, allocate: Allocate) -> Any:
             self.shape = tuple(shape)
 
         def take(self) -> tuple[Any, tuple[int, ...]]:
-            memory, self.memory = self.memory, None
+            memory = self.memory
+            self.memory = None
             return (allocate(0) if memory is None else memory), self.shape
 
     return Allocator()

@@ -73,10 +73,15 @@ class _Talk:
         self, process: subprocess.Popen[bytes], transfer: Transfer, log: IO[bytes], patience: float | None
     ) -> None:
         assert process.stdin is not None and process.stdout is not None
-        self._process, self._stdin, self._stdout = process, process.stdin, process.stdout
-        self._transfer, self._log, self._patience = transfer, log, patience
+        self._process = process
+        self._stdin = process.stdin
+        self._stdout = process.stdout
+        self._transfer = transfer
+        self._log = log
+        self._patience = patience
         self._wire = wire.Wire(process.stdout, process.stdin)
-        self.started, self._over = threading.Event(), threading.Event()
+        self.started = threading.Event()
+        self._over = threading.Event()
         self._messages: queue.Queue[tuple[dict[str, Any], bytes] | Exception | None] = queue.Queue(64)
         self._writer = threading.Thread(target=self._write, daemon=True)
 

@@ -23,7 +23,9 @@ _HOLDERS = {
 
 
 def refit(library: Library, job: Mapping[str, Any]) -> dict[str, Any]:
-    trt, log, here = library.trt, library.log, library.environment()
+    trt = library.trt
+    log = library.log
+    here = library.environment()
     cuda.activate(0)
     plan = Plan(Path(job["previous"]).read_bytes(), here, "the cached engine")
     refitter = trt.Refitter(plan.engine, library.logger)

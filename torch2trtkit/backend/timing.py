@@ -17,7 +17,8 @@ from . import cuda
 from .device import Runner, open_plan, stored_inputs
 from .plan import Plan
 
-_FEWEST_RUNS, _PROFILED_RUNS = 20, 20
+_FEWEST_RUNS = 20
+_PROFILED_RUNS = 20
 
 
 def measure(request: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,7 +27,8 @@ def measure(request: Mapping[str, Any]) -> dict[str, Any]:
     plan = open_plan(request)
     _require_plain_tensors(plan)
     if request["inputs"]:
-        profile, inputs = request["profiles"][0], stored_inputs(request, 0)
+        profile = request["profiles"][0]
+        inputs = stored_inputs(request, 0)
     else:
         profile, shapes = _choose_shapes(plan, request["shapes"])
         inputs = {name: _made_up(shape, plan.dtypes[name]) for name, shape in shapes.items()}
@@ -39,7 +41,8 @@ def measure(request: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _require_plain_tensors(plan: Plan) -> None:
-    engine, linear = plan.engine, plan.library.trt.TensorFormat.LINEAR
+    engine = plan.engine
+    linear = plan.library.trt.TensorFormat.LINEAR
     for name, dtype in plan.dtypes.items():
         if dtype not in np.sctypeDict or engine.is_shape_inference_io(name) or engine.get_tensor_format(name) != linear:
             raise ExportError(
@@ -78,10 +81,12 @@ def _time(
     runner.load(profile, inputs)
     runner.enqueue()
     runner.stream.synchronize()
-    launch, graphed = runner.enqueue, capturable and plan.rtx
+    launch = runner.enqueue
+    graphed = capturable and plan.rtx
     if capturable and not plan.rtx:
         with contextlib.suppress(ExportError):
-            launch, graphed = partial(cuda.Graph(runner.stream, runner.enqueue).launch, runner.stream.handle), True
+            launch = partial(cuda.Graph(runner.stream, runner.enqueue).launch, runner.stream.handle)
+            graphed = True
 
     _latencies(launch, runner.stream, seconds / 2)  # until the clocks are up, and RTX has specialized its kernels
     times = _latencies(launch, runner.stream, seconds)
@@ -112,7 +117,9 @@ def _latencies(launch: Callable[[], None], stream: cuda.Stream, seconds: float) 
 
 def _layers(plan: Plan, profile: int, inputs: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
     """Each layer's mean time over plain launches, and what TensorRT knows of its origin."""
-    trt, totals = plan.library.trt, defaultdict(float)  # type: ignore[var-annotated]
+    # type: ignore[var-annotated]
+    trt = plan.library.trt
+    totals = defaultdict(float)
 
     class Profiler(trt.IProfiler):  # type: ignore[name-defined]
         def report_layer_time(self, name: str, ms: float) -> None:

@@ -18,8 +18,11 @@ class Wire:
     """Any thread may send. One receives."""
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
-        self._incoming, self._outgoing, self._lock = incoming, outgoing, threading.Lock()
-        self._heard, self._unanswered = False, 0
+        self._incoming = incoming
+        self._outgoing = outgoing
+        self._lock = threading.Lock()
+        self._heard = False
+        self._unanswered = 0
 
     def send_raw(self, data: bytes) -> None:
         with self._lock:

@@ -8,17 +8,17 @@ from functools import partial
 import torch
 from torch import nn
 
-from .. import source
 from ..errors import ExportError, summarize
-from ..shapes import ShapeSpace, Sizes
-from ..targets import Target
-from ..verify.inputs import InputMaker
-from .baked import tie
-from .branches import every_side
-from .examples import Examples, Tensors
+from ..inputs.examples import Examples, Tensors
+from ..inputs.maker import InputMaker
+from ..inputs.strides import stride_by_trial
+from ..inputs.ties import always_equal, tie_by_trial
+from ..provenance import source
+from ..spec.shapes import ShapeSpace, Sizes
+from ..spec.targets import Target
 from .model import borrowed, copies
-from .strides import stride_by_trial
-from .ties import tie_by_trial, twins
+from .sizes.baked import tie
+from .sizes.branches import every_side
 from .trace import Captured, Program, Tracer
 
 
@@ -48,7 +48,7 @@ def capture(
     def can_tie(first: str, second: str) -> bool:
         # Two axes of one input, such as height and width, are tied only if no range was stated beyond the samples.
         apart = {name for name, _ in space.places(first)}.isdisjoint(name for name, _ in space.places(second))
-        return twins(space, seen, first, second) and (apart or len({sizes[first] for sizes in seen}) > 1)
+        return always_equal(space, seen, first, second) and (apart or len({sizes[first] for sizes in seen}) > 1)
 
     def runs(sizes: Sizes, within: ShapeSpace = space) -> bool:
         return _failure(model, examples, maker.varied(within.shapes(sizes)), on_cpu) is None

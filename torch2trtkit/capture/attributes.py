@@ -95,7 +95,8 @@ def get(path: Path) -> Any:
 
 def put(path: Path, value: Any) -> None:
     """Stores `value` at `path`. A tuple on the way is replaced by a new one."""
-    holder, key = get(path[:-1]), path[-1]
+    holder = get(path[:-1])
+    key = path[-1]
     if isinstance(holder, tuple):
         changed = [value if index == key else item for index, item in enumerate(holder)]
         put(path[:-1], getattr(type(holder), "_make", type(holder))(changed))

@@ -20,7 +20,7 @@ from unittest import mock
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from .. import source
+from ..provenance import source
 from .handlers import catching_frame
 from .statements import UNKNOWN, always_raises, is_report, source_of, value_of
 

@@ -23,7 +23,8 @@ class FixedQuantize(nn.Module):
         self.training = False
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        scale, zero_point = self.get_buffer("scale"), self.get_buffer("zero_point")
+        scale = self.get_buffer("scale")
+        zero_point = self.get_buffer("zero_point")
         if self.axis is None:
             return torch.fake_quantize_per_tensor_affine(x, scale, zero_point, *self.codes)
         return torch.fake_quantize_per_channel_affine(x, scale, zero_point, self.axis, *self.codes)

@@ -43,5 +43,6 @@ def _constant(tensor: torch.Tensor) -> ir.Node:
     tensor = tensor.detach().resolve_conj()
     array = ir.tensor((torch.view_as_real(tensor) if tensor.is_complex() else tensor).cpu().contiguous().numpy())
     node = ir.node("Constant", [], {"value": array})
-    node.outputs[0].dtype, node.outputs[0].shape = array.dtype, ir.Shape(array.numpy().shape)
+    node.outputs[0].dtype = array.dtype
+    node.outputs[0].shape = ir.Shape(array.numpy().shape)
     return node

@@ -12,9 +12,9 @@ import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.overrides import TorchFunctionMode
 
-from .. import source
-from .guard_log import GuardLog
+from ..provenance import source
 from .handlers import Caught, traced_by
+from .sizes.guard_log import GuardLog
 
 
 class NodeLines(TorchFunctionMode):

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import inspect
-import random
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from ..errors import ExportError
+from ..inputs.random_state import random_state
 from . import attributes
 
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
@@ -58,18 +57,6 @@ def borrowed(model: nn.Module, *, on_cpu: bool = False) -> Iterator[nn.Module]:
         with torch.inference_mode(False), torch.no_grad():
             _use_scratch_tensors(model, on_cpu)
             yield model
-
-
-@contextmanager
-def random_state() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    try:
-        with torch.random.fork_rng(devices):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
 
 
 @contextmanager

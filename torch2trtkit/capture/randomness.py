@@ -18,8 +18,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from .. import source
 from ..errors import ExportError
+from ..provenance import source
 from .handlers import traced_by
 from .statements import line_of, model_frames, source_of, value_of
 

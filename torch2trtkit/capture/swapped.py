@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 from torch import nn
 
-from .. import source
 from ..errors import ExportError, summarize
 from ..modules import Upsample, swap
-from ..targets import Target
+from ..provenance import source
+from ..spec.targets import Target
 from .model import borrowed
 
 
@@ -19,7 +19,9 @@ class Swapped:
 
     def __init__(self, model: nn.Module, target: Target, made: swap.Replacements | None = None) -> None:
         """`made` holds replacements beyond the registered ones."""
-        self.original, self._target, self._made = model, target, made or {}
+        self.original = model
+        self._target = target
+        self._made = made or {}
         self.lines: list[str] = []
         """What was swapped, once `applied` has been entered."""
 

@@ -21,26 +21,27 @@ from torch import nn
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from .. import nesting, source
 from ..errors import ExportError, summarize
-from ..rewrites.bounds import Bounds
-from ..rewrites.rules import Context
-from ..shapes import Shapes, ShapeSpace, TensorSpec
-from ..signature import Signature
-from ..targets import Target
-from .baked import Doubt
+from ..inputs.examples import Tensors, dtype_name
+from ..operators.calls.overrides import overridden
+from ..operators.rewrites.bounds import Bounds
+from ..operators.rewrites.rules import Context
+from ..provenance import source
+from ..spec import nesting
+from ..spec.shapes import Shapes, ShapeSpace, TensorSpec
+from ..spec.signature import Signature
+from ..spec.targets import Target
 from .checks import Checks
-from .examples import Tensors, dtype_name
-from .float_sizes import rounding_nodes, write_in_integers
-from .guard_log import GuardLog, OnForced
-from .guards import Guard, GuardReader, Places
 from .handlers import Caught
 from .lines import NodeLines, line_behind
 from .model import borrowed, copies
-from .overrides import overridden
-from .python_sizes import PythonSizes
 from .randomness import Generators, random_operators
-from .size_keys import SizeKeys
+from .sizes.baked import FailingGuard
+from .sizes.float_sizes import rounding_nodes, write_in_integers
+from .sizes.guard_log import GuardLog, OnForced
+from .sizes.guards import Guard, GuardReader, Places
+from .sizes.python_sizes import PythonSizes
+from .sizes.size_keys import SizeKeys
 from .translate import translate
 
 
@@ -73,7 +74,7 @@ class Captured:
     trace: Trace
     space: ShapeSpace
     """The space that was asked for, with the ties and the strides that the model needs."""
-    doubts: list[Doubt]
+    failing_guards: list[FailingGuard]
 
 
 class _Flat(nn.Module):
@@ -83,7 +84,9 @@ class _Flat(nn.Module):
         self, model: nn.Module, signature: Signature, space: ShapeSpace, learned: dict[str, Any], on_forced: OnForced
     ) -> None:
         super().__init__()
-        self.model, self.signature, self.on_forced = model, signature, on_forced
+        self.model = model
+        self.signature = signature
+        self.on_forced = on_forced
         self.names = [spec.name for spec in space.inputs]
         self.ties = [space.places(axis) for axis in space.axes]
         self.result = learned.get("result")
@@ -119,7 +122,11 @@ class Tracer:
     """Captures one model. A strict trace reuses what an earlier, non-strict one learned about the result."""
 
     def __init__(self, model: nn.Module, signature: Signature, space: ShapeSpace, target: Target, opset: int) -> None:
-        self._model, self._signature, self._space, self._target, self._opset = model, signature, space, target, opset
+        self._model = model
+        self._signature = signature
+        self._space = space
+        self._target = target
+        self._opset = opset
         self._learned: dict[str, Any] = {}
         self._checks = Checks()
         self._traced_at: list[Shapes] = []

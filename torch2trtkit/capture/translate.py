@@ -15,13 +15,14 @@ import torch
 from torch.export import ExportedProgram
 from torch.onnx._internal.exporter import _core, _decomp, _errors, _registration
 
-from .. import extend, source
 from ..errors import ExportError, summarize
-from ..rewrites import decompositions
-from ..rewrites.rules import Context
-from ..targets import EXPORTER_OPSET
+from ..operators import extend
+from ..operators.rewrites import decompositions
+from ..operators.rewrites.rules import Context
+from ..operators.translations import TRANSLATIONS
+from ..provenance import source
+from ..spec.targets import EXPORTER_OPSET
 from .folding import fold
-from .translations import TRANSLATIONS
 
 _GAP = "torch2trtkit.untranslated"
 
@@ -84,7 +85,8 @@ def _with_gaps(program: ExportedProgram, problems: list[str]) -> Iterator[None]:
             if (folded := fold(node, program, options["graph_like"])) is not None:
                 values[node.name] = folded
                 return
-            where, absent = source.of_meta(node.meta), isinstance(error, _errors.DispatchError)
+            where = source.of_meta(node.meta)
+            absent = isinstance(error, _errors.DispatchError)
             if not any(problem.startswith(f"{where}\n") for problem in problems):
                 why = "has no ONNX form" if absent else f"cannot be translated: {summarize(_cause(error))}"
                 problems.append(f"{where}\n  {getattr(node.target, 'overloadpacket', node.target)} {why}")

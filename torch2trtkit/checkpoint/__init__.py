@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
+from ..artifact.files import PathLike, user_path
+from ..artifact.ownership import require_checkpoint
+from ..artifact.staging import scratch_folder
 from ..errors import ExportError, summarize
-from ..files import PathLike, user_path
-from ..ownership import require_checkpoint
-from ..staging import scratch_folder
 from .compare import first_difference
 from .legacy import for_old_torch
 from .prefixes import strip_wrappers

@@ -18,7 +18,8 @@ def first_difference(expected: Any, actual: Any) -> str | None:
         if (id(first), id(second)) in seen:
             continue
         seen[id(first), id(second)] = first, second
-        ours, theirs = children(first), children(second)
+        ours = children(first)
+        theirs = children(second)
         if type(first) is not type(second) or len(ours) != len(theirs) or not _same(first, second):
             return f"{key} differs"
         if dict(ours).keys() != dict(theirs).keys() and not isinstance(first, dict):  # whose keys are children

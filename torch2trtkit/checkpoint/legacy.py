@@ -32,7 +32,8 @@ def for_old_torch(checkpoint: Any) -> tuple[Any, list[str]]:
     replacements: dict[int, Any] = {}
     tied: dict[Any, torch.Tensor] = {}
     changes: dict[str, list[str]] = defaultdict(list)
-    refusals, classes = [], set()
+    refusals = []
+    classes = set()
     visited = list(walk(checkpoint))  # held, so that the ids stay valid
     for key, value in visited:
         try:

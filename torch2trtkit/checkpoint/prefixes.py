@@ -7,7 +7,8 @@ from typing import Any
 from ..errors import ExportError
 from .walk import walk
 
-_PARALLEL, _COMPILED = "module", "_orig_mod"
+_PARALLEL = "module"
+_COMPILED = "_orig_mod"
 
 
 def strip_wrappers(checkpoint: Any) -> list[str]:

@@ -14,8 +14,8 @@ from typing import Any
 import safetensors
 import torch
 
+from ..artifact.file_kinds import AGAIN, TORCH_LEGACY, head_of
 from ..errors import ExportError, summarize
-from ..file_kinds import AGAIN, TORCH_LEGACY, head_of
 
 _LEGACY_PICKLES = 5
 """The magic number, the format's version, the system, the object and the keys of its storages."""

@@ -18,20 +18,22 @@ def export(arguments: Namespace) -> Outcome:
 
 def build(arguments: Namespace) -> Outcome:
     trtexec.check_others(arguments)
-    precision, options = flags.precision(arguments), flags.build_options(arguments)
+    precision = flags.precision(arguments)
+    options = flags.build_options(arguments)
 
-    from ..files import Files
+    from ..artifact.files import Files
     from ..foreign.interface import true_inputs
     from ..foreign.read import read_onnx
     from .samples import read_samples
 
     inputs = true_inputs(read_onnx(arguments.onnx).model.graph)
     ranks = {str(value.name): None if value.shape is None else len(value.shape) for value in inputs}
-    axes, samples = profiles(arguments.given_shapes, ranks), read_samples(arguments.samples, list(ranks))
+    axes = profiles(arguments.given_shapes, ranks)
+    samples = read_samples(arguments.samples, list(ranks))
     del inputs
     Files(arguments.engine, has_engine=True).require_apart(arguments.samples)
 
-    from ..from_onnx import build_engine
+    from ..pipeline.from_onnx import build_engine
 
     settings = {"precision": precision, "target": arguments.target, "tolerance": arguments.tolerance, "build": options}
     return Outcome.of(build_engine(arguments.onnx, arguments.engine, samples=samples, dynamic_axes=axes, **settings))
@@ -46,14 +48,14 @@ def verify(arguments: Namespace) -> Outcome:
 
 
 def inspect(arguments: Namespace) -> Outcome:
-    from ..inspection import as_table, inspect_file
+    from ..tools.inspection import as_table, inspect_file
 
     found = inspect_file(arguments.file, flags.run_options(arguments))
     return Outcome(as_table(found), found)
 
 
 def bench(arguments: Namespace) -> Outcome:
-    from ..bench import as_table, bench
+    from ..tools.bench import as_table, bench
 
     if not 0 < arguments.seconds <= 600 or arguments.layers < 0:
         raise ExportError("--seconds must be over 0 and at most 600, and --layers 0 or more.")
@@ -71,7 +73,7 @@ def resave(arguments: Namespace) -> Outcome:
 
 
 def triton(arguments: Namespace) -> Outcome:
-    from ..triton import write_repository
+    from ..tools.triton import write_repository
 
     settings = arguments.name, arguments.version, arguments.max_queue_delay
     found = write_repository(arguments.export, arguments.repository, *settings)
@@ -80,7 +82,7 @@ def triton(arguments: Namespace) -> Outcome:
 
 
 def doctor(arguments: Namespace) -> Outcome:
-    from ..doctor import as_table, examine
+    from ..tools.doctor import as_table, examine
 
     facts = examine(flags.run_options(arguments))
     return Outcome(as_table(facts), facts, MISMATCH if facts["mismatches"] else 0)

@@ -13,20 +13,20 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..axes import Axis
+from ..artifact.files import Files
+from ..artifact.ownership import require_build_files
+from ..artifact.result import Export
+from ..artifact.staging import check_destination
 from ..backend import client
 from ..backend.library import CLASSIC, RTX
 from ..backend.options import BuildOptions
 from ..capture.model import unwrap
 from ..errors import ExportError
-from ..export import export_engine, export_onnx
-from ..files import Files
-from ..ownership import require_build_files
-from ..result import Export
-from ..shapes import DTYPES
-from ..size_limits import check_inputs
-from ..staging import check_destination
-from ..verify.made_up import MADE_UP, made_up_inputs
+from ..inputs.made_up import MADE_UP, made_up_inputs
+from ..pipeline.export import export_engine, export_onnx
+from ..spec.axes import Axis
+from ..spec.shapes import DTYPES
+from ..spec.size_limits import check_inputs
 from . import flags
 from .factory import make_model
 from .samples import read_samples
@@ -35,7 +35,8 @@ from .weights import load_weights
 
 
 def run(arguments: argparse.Namespace) -> Export:
-    precision, options = flags.precision(arguments) or "fp32", flags.build_options(arguments)
+    precision = flags.precision(arguments) or "fp32"
+    options = flags.build_options(arguments)
     given = [arguments.checkpoint, Path(arguments.factory.rpartition(":")[0]), *arguments.samples]
     files = Files(arguments.output, has_engine=arguments.output.suffix != ".onnx")
     files.require_apart(filter(None, given))

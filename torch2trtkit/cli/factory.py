@@ -16,8 +16,8 @@ from typing import Any
 
 from torch import nn
 
-from .. import source
 from ..errors import ExportError, summarize
+from ..provenance import source
 
 
 def make_model(name: str, settings: Sequence[str]) -> tuple[nn.Module, Any]:

@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from ..result import Export
+    from ..artifact.result import Export
 
-MISMATCH, REFUSED, FAULT, INTERRUPTED = 1, 2, 70, 130
+MISMATCH = 1
+REFUSED = 2
+FAULT = 70
+INTERRUPTED = 130
 
 
 class Outcome(NamedTuple):

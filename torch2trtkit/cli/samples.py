@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ..artifact.file_kinds import head_of
 from ..errors import ExportError, summarize
-from ..file_kinds import head_of
 
 
 def read_samples(paths: Sequence[Path], names: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import ExportError
-from ..shapes import unknown_input
+from ..spec.shapes import unknown_input
 
 CORNERS = ("min", "opt", "max")
 Shape = tuple[int, ...]

@@ -59,7 +59,8 @@ def _pools(text: str) -> int | None:
 
 def check_others(arguments: argparse.Namespace) -> None:
     """The words that are none of our flags."""
-    harmless, ignored = [f"--{name}" for name in _HARMLESS.split()], list[str]()
+    harmless = [f"--{name}" for name in _HARMLESS.split()]
+    ignored = list[str]()
     for before, word in zip(["", *arguments.others], arguments.others):
         flag = word.partition("=")[0]
         if flag in harmless or re.fullmatch(_DEFAULTS, word):

@@ -16,7 +16,8 @@ from ..errors import ExportError
 
 
 def load_weights(model: nn.Module, path: Path, key: str | None, trusted: bool) -> None:
-    model, found = unwrap(model), dict(_state_dicts(read_checkpoint(path, trusted)[0], "", 3))
+    model = unwrap(model)
+    found = dict(_state_dicts(read_checkpoint(path, trusted)[0], "", 3))
     if not found or (key is not None and key not in found):
         places = f"It has them in: {', '.join(map(repr, found))}." if found else None
         raise ExportError(f"{path} holds no weights{'' if key is None else f' at {key!r}'}.", remedy=places)

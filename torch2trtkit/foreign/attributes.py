@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from .. import source
 from ..errors import ExportError
-from ..passes import edit
-from ..passes.edit import Builder, argument, attribute, constant
+from ..graph import edit
+from ..graph.edit import Builder, argument, attribute, constant
+from ..provenance import source
 from .interface import few
 
 _INPUT_NAMES = {"k": "K", "value": "constant_value"}
@@ -22,10 +22,12 @@ OLD_RESIZE = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "f
 
 
 def mend_attributes(model: ir.Model) -> list[str]:
-    opset, mended = model.opset_imports[""], []
+    opset = model.opset_imports[""]
+    mended = []
     for node in list(model.graph.all_nodes()):
         if node.domain == "" and onnx.defs.has(node.op_type, opset):
-            op_type, schema = node.op_type, onnx.defs.get_schema(node.op_type, opset)
+            op_type = node.op_type
+            schema = onnx.defs.get_schema(node.op_type, opset)
             if op_type == "Upsample" and schema.deprecated:
                 _upsample(node, opset)
                 mended.append("Upsample")
@@ -45,7 +47,8 @@ def _attributes(node: ir.Node, schema: onnx.defs.OpSchema) -> Iterator[str]:
     """Each that this opset lacks becomes the input of that name, or goes if it says nothing."""
     formals = [formal.name for formal in schema.inputs]
     for name in [name for name in node.attributes if name not in schema.attributes]:
-        value, formal = node.attributes.pop(name).value, _INPUT_NAMES.get(name, name)
+        value = node.attributes.pop(name).value
+        formal = _INPUT_NAMES.get(name, name)
         if formal in formals and argument(node, index := formals.index(formal)) is None:
             if name in ("min", "max", "value"):
                 dtype = edit.operand(node).dtype or ir.DataType.FLOAT
@@ -92,7 +95,8 @@ def _inputs(node: ir.Node, schema: onnx.defs.OpSchema) -> Iterator[str]:
 
 
 def _upsample(node: ir.Node, opset: int) -> None:
-    op, mode = Builder(node), attribute(node, "mode", "nearest").replace("bilinear", "linear")
+    op = Builder(node)
+    mode = attribute(node, "mode", "nearest").replace("bilinear", "linear")
     scales = argument(node, 1) or op.number(attribute(node, "scales"))
     if opset == 10:
         edit.replace(node, [op("Resize", edit.operand(node), scales, mode=mode)])

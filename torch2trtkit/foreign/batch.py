@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from ..artifact.vectors import Arrays
 from ..errors import ExportError
-from ..passes.edit import constant
-from ..shapes import ShapeSpace
-from ..verify.vectors import Arrays
+from ..graph.edit import constant
+from ..spec.shapes import ShapeSpace
 from .ranges import Declared
 
 
@@ -70,7 +70,8 @@ def stated_batch(declared: Declared, space: ShapeSpace) -> Batch | None:
         (n, i): size for n, shape in declared.items() for i, size in enumerate(shape or ()) if isinstance(size, int)
     }
     changed = [p for p, size in fixed.items() if any(set(bounds[1:]) != {size} for bounds in ranges[p])]
-    first, axes = next((place for place in changed if place[1] == 0), None), {}
+    first = next((place for place in changed if place[1] == 0), None)
+    axes = {}
     for name, index in changed:
         alike = first and (fixed[name, index], ranges[name, index]) == (fixed[first], ranges[first])
         if not alike or name in axes:

@@ -7,12 +7,12 @@ from dataclasses import asdict
 
 import onnx_ir as ir
 
-from ..build import waits_for_the_gpu
-from ..manifest import Manifest
-from ..report import Report
-from ..shapes import ShapeSpace, TensorSpec
-from ..signature import Signature
-from ..verify.vectors import Case
+from ..artifact.manifest import Manifest
+from ..artifact.report import Report
+from ..artifact.vectors import Case
+from ..engine.build import waits_for_the_gpu
+from ..spec.shapes import ShapeSpace, TensorSpec
+from ..spec.signature import Signature
 
 
 def manifest_for(space: ShapeSpace, outputs: tuple[TensorSpec, ...], report: Report) -> Manifest:
@@ -25,7 +25,8 @@ def manifest_for(space: ShapeSpace, outputs: tuple[TensorSpec, ...], report: Rep
 
 def output_specs(model: ir.Model, dtypes: dict[str, str], cases: Sequence[Case]) -> tuple[TensorSpec, ...]:
     """A size is fixed if it was in every case, unless sizes can follow the data."""
-    from_data, specs = waits_for_the_gpu(model), []
+    from_data = waits_for_the_gpu(model)
+    specs = []
     for value, (name, dtype) in zip(model.graph.outputs, dtypes.items(), strict=True):
         seen = [set(sizes) for sizes in zip(*(case.expected[name].shape for case in cases))]
         inferred = value.shape if value.shape is not None and len(value.shape) == len(seen) else [None] * len(seen)

@@ -8,14 +8,14 @@ from tempfile import TemporaryDirectory
 import onnx_ir as ir
 import torch
 
-from ..capture.strides import stride_notes
-from ..capture.ties import tie_notes
-from ..files import Files
-from ..report import Report
-from ..shapes import ShapeSpace
-from ..verify.inputs import InputMaker
-from ..verify.made_up import MADE_UP
-from ..verify.vectors import SOURCE, Case, load_cases
+from ..artifact.files import Files
+from ..artifact.report import Report
+from ..artifact.vectors import SOURCE, Case, load_cases
+from ..inputs.made_up import MADE_UP
+from ..inputs.maker import InputMaker
+from ..inputs.strides import stride_notes
+from ..inputs.ties import tie_notes
+from ..spec.shapes import ShapeSpace
 from .batch import hidden_batches, stated_batch
 from .reference import open_reference, run_reference
 from .request import FileRequest
@@ -27,7 +27,8 @@ def file_cases(
     request: FileRequest, valid: ir.Model, graph: ir.Model, dtypes: dict[str, str], files: Files, report: Report
 ) -> tuple[ShapeSpace, list[Case]]:
     """Also frees `graph` of a batch size at which alone the file works."""
-    space, examples = request.space, request.samples
+    space = request.space
+    examples = request.samples
     usual = space.shapes(space.corner(0, "opt"))
     if request.earlier:
         stored = load_cases(request.earlier[0].vectors)

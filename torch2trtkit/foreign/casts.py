@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ..passes.edit import attribute, operand
+from ..graph.edit import attribute, operand
 
 _PLAIN = {
     ir.DataType[name] for name in ("BOOL", "UINT8", "INT8", "INT16", "INT32", "INT64", "FLOAT16", "FLOAT", "DOUBLE")
@@ -17,7 +17,8 @@ def drop_needless_casts(model: ir.Model) -> int:
     """A cast to the type that a value has, or back from a type that holds all its values."""
     before = _casts(model)
     for node in before:
-        x, to = operand(node), attribute(node, "to")
+        x = operand(node)
+        to = attribute(node, "to")
         inner = x.producer()
         if inner is not None and inner.op_type == "Cast" and operand(inner).dtype == to and _keeps(to, x.dtype):
             x = operand(inner)

@@ -10,17 +10,17 @@ from pathlib import Path
 import onnx_ir as ir
 
 from .. import __version__
+from ..artifact.files import Files
+from ..artifact.manifest import Manifest, export_of
+from ..artifact.report import Report
+from ..artifact.vectors import ENGINE
+from ..compare.outputs import TOLERANCES
 from ..errors import ExportError
-from ..files import Files
-from ..manifest import Manifest, export_of
 from ..passes import plugins
 from ..passes.limits import beyond_limits
 from ..passes.workarounds import avoid_flaws
-from ..report import Report
-from ..shapes import Range, Shapes, ShapeSpace
-from ..targets import Target
-from ..verify.compare import TOLERANCES
-from ..verify.vectors import ENGINE
+from ..spec.shapes import Range, Shapes, ShapeSpace
+from ..spec.targets import Target
 from .interface import infer
 
 
@@ -41,7 +41,8 @@ def earlier_export(path: Path) -> tuple[Files, Manifest] | None:
 
 def space_within(manifest: Manifest, asked: ShapeSpace | None, samples: Sequence[Shapes]) -> ShapeSpace:
     """The export's space with the ranges of `asked`. Beyond its own, the graph may part from the model unseen."""
-    space, remedy = manifest.space, "Leave the shapes out to get those of the export, or export the model again."
+    space = manifest.space
+    remedy = "Leave the shapes out to get those of the export, or export the model again."
     if asked is not None:
         profiles = []
         for number in range(len(asked.profiles)):
@@ -60,7 +61,8 @@ def space_within(manifest: Manifest, asked: ShapeSpace | None, samples: Sequence
 
 def fits(model: ir.Model, manifest: Manifest, target: Target) -> bool:
     """Whether `target` reads the graph as it is, though it may have been written for another."""
-    graph, opset = plugins.for_tensorrt(model).clone(), model.opset_imports[""]
+    graph = plugins.for_tensorrt(model).clone()
+    opset = model.opset_imports[""]
     infer(graph)
     if opset > target.max_opset or (
         not target.nms_plugin and any(spec.form == "plugin" for spec in manifest.report.nms)
@@ -80,13 +82,19 @@ def own_precision(manifest: Manifest) -> str:
 
 def carried_over(manifest: Manifest, new: Report) -> Manifest:
     """For a new engine: without what was said of an earlier one, or of the graph in another precision."""
-    report, same = copy.deepcopy(manifest.report), new.precision == manifest.report.precision
+    report = copy.deepcopy(manifest.report)
+    same = new.precision == manifest.report.precision
     report.opset_reason = f"as exported for {report.target}"
-    report.target, report.source, report.precision, report.seconds = new.target, new.source, new.precision, {}
+    report.target = new.target
+    report.source = new.source
+    report.precision = new.precision
+    report.seconds = {}
     report.checks = [check for check in report.checks if same and ENGINE not in check.pair]
     report.notes = [note for note in report.notes if not note.startswith("build it there")]
-    report.not_run, report.candidates = None, []
+    report.not_run = None
+    report.candidates = []
     report.scores.pop(ENGINE, None)
     if new.metric or not same:
-        report.metric, report.scores = new.metric, {}
+        report.metric = new.metric
+        report.scores = {}
     return replace(manifest, status="onnx", report=report, built_with=None, files={}, written_by=__version__)

@@ -9,10 +9,10 @@ from dataclasses import replace
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from .. import source
 from ..errors import ExportError
-from ..shapes import DTYPES, ShapeSpace, TensorSpec
-from ..size_limits import MOST_ELEMENTS, SMALLER
+from ..provenance import source
+from ..spec.shapes import DTYPES, ShapeSpace, TensorSpec
+from ..spec.size_limits import MOST_ELEMENTS, SMALLER
 
 
 def few(names: list[str | None]) -> str:
@@ -47,7 +47,8 @@ def dtype_of(value: ir.Value) -> str:
 
 
 def mend_interface(model: ir.Model) -> list[str]:
-    graph, repairs = model.graph, []
+    graph = model.graph
+    repairs = []
     inputs = true_inputs(graph)
     if listed := [value for value in graph.inputs if value not in inputs]:
         repairs.append(f"weights that were also listed as inputs are constants: {few([v.name for v in listed])}")
@@ -111,7 +112,8 @@ def set_inputs(model: ir.Model, inputs: tuple[TensorSpec, ...]) -> None:
 
 def check_sizes(model: ir.Model, space: ShapeSpace) -> None:
     for profile in range(len(space.profiles)):
-        shapes, largest = space.shapes(space.corner(profile, "max")), model.clone()
+        shapes = space.shapes(space.corner(profile, "max"))
+        largest = model.clone()
         set_inputs(largest, tuple(replace(spec, shape=shapes[spec.name]) for spec in space.inputs))
         for node in largest.graph.all_nodes():
             for shape in (value.shape for value in node.outputs if value.shape is not None):

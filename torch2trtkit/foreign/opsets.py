@@ -7,11 +7,11 @@ import onnx.version_converter
 import onnx_ir as ir
 
 from ..errors import ExportError, summarize
-from ..passes import edit
+from ..graph import edit
+from ..graph.edit import Builder, argument, attribute, constant
 from ..passes.definitions import inline_definitions
 from ..passes.downgrade import fit_schema
-from ..passes.edit import Builder, argument, attribute, constant
-from ..targets import EXPORTER_OPSET, ir_version
+from ..spec.targets import EXPORTER_OPSET, ir_version
 from .attributes import OLD_RESIZE
 from .interface import infer
 
@@ -26,7 +26,8 @@ def to_exporter_opset(model: ir.Model) -> ir.Model:
         model = _up(model, opset)
     elif opset > EXPORTER_OPSET:
         _down(model, opset)
-    model.opset_imports[""], model.ir_version = EXPORTER_OPSET, ir_version(EXPORTER_OPSET)
+    model.opset_imports[""] = EXPORTER_OPSET
+    model.ir_version = ir_version(EXPORTER_OPSET)
     for node in model.graph.all_nodes():
         node.version = None
     return model
@@ -41,7 +42,8 @@ def _up(model: ir.Model, opset: int) -> ir.Model:
         graph.inputs.append(graph.initializers.pop(name))
     for node in graph.all_nodes():
         if not onnx.defs.has(node.op_type, opset):  # some exporters use operators ahead of their opset
-            node.domain, model.opset_imports[_ASIDE] = _ASIDE, 1
+            node.domain = _ASIDE
+            model.opset_imports[_ASIDE] = 1
     model.ir_version = ir_version(EXPORTER_OPSET)
     try:
         model = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), EXPORTER_OPSET))

@@ -8,10 +8,10 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..axes import Axis, DynamicAxes, read_axes, read_profiles
 from ..errors import ExportError
-from ..shapes import Shapes, ShapeSpace, unknown_input
-from ..size_limits import check_inputs
+from ..spec.axes import Axis, DynamicAxes, read_axes, read_profiles
+from ..spec.shapes import Shapes, ShapeSpace, unknown_input
+from ..spec.size_limits import check_inputs
 
 Declared = Mapping[str, tuple[int | str | None, ...] | None]
 """The shape that the file states for each input."""

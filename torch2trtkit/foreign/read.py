@@ -13,10 +13,10 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
+from ..artifact.file_kinds import AGAIN, IR_VERSION_FIELD, checkpoint_kind, head_of
+from ..artifact.files import user_path
+from ..artifact.plan_header import read_header
 from ..errors import ExportError, summarize
-from ..file_kinds import AGAIN, IR_VERSION_FIELD, checkpoint_kind, head_of
-from ..files import user_path
-from ..plan_header import read_header
 
 _LARGEST_FILE = 2**31 - 1
 _SMALL = 2**24
@@ -140,7 +140,9 @@ def _load_tensors(path: Path, model: ir.Model) -> set[Path]:
 
 def _data_file(path: Path, location: str) -> Path:
     """A hub's cache makes both files links into one other folder, which is the model's folder too."""
-    data, written = path.parent / location, PureWindowsPath(location)  # which knows both kinds of slash
+    # which knows both kinds of slash
+    data = path.parent / location
+    written = PureWindowsPath(location)
     homes = path.parent.resolve(), path.resolve().parent
     if written.anchor or ".." in written.parts or not any(map(data.resolve().is_relative_to, homes)):
         raise ExportError(
@@ -153,12 +155,14 @@ def _data_file(path: Path, location: str) -> Path:
 
 
 def _mapped(data: Path, tensor: ir.ExternalTensor, maps: dict[Path, np.ndarray]) -> ir.TensorProtocol:
-    shape, start = tensor.shape.numpy(), tensor.offset or 0
+    shape = tensor.shape.numpy()
+    start = tensor.offset or 0
     if tensor.dtype.bitwidth < 8:
         raise ExportError(f"{tensor.name!r} is {tensor.dtype.name}, and weights of under 8 bits are not supported.")
     if not math.prod(shape):
         return ir.Tensor(np.zeros(shape, tensor.dtype.numpy()), tensor.dtype, name=tensor.name)
-    size, end = data.stat().st_size, start + math.prod(shape) * tensor.dtype.bitwidth // 8
+    size = data.stat().st_size
+    end = start + math.prod(shape) * tensor.dtype.bitwidth // 8
     if size < 1024:
         head_of(data, "the model's weights")
     if start < 0 or end > size:

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from .. import onnx_file
+from ..artifact.files import Files
+from ..artifact.vectors import SOURCE, Case
 from ..errors import ExportError, summarize
-from ..files import Files
-from ..shapes import ShapeSpace
-from ..verify.inputs import InputMaker, Tensors
-from ..verify.plan import Point, plan
-from ..verify.vectors import SOURCE, Case
+from ..graph.onnx_file import save_onnx
+from ..inputs.maker import InputMaker, Tensors
+from ..inputs.plan import Point, plan
+from ..spec.shapes import ShapeSpace
 from .batch import Batch
 from .ranges import narrower_spaces
 from .session import FileSession
@@ -30,7 +30,7 @@ def open_reference(path: Path, copies: Mapping[str, ir.Model], folder: Path) -> 
     except Exception as error:
         reason = summarize(error)
     for kind, model in copies.items():
-        onnx_file.save(model, files := Files(folder / "reference.onnx", has_engine=False))
+        save_onnx(model, files := Files(folder / "reference.onnx", has_engine=False))
         with suppress(Exception):
             note = f"ONNX Runtime refuses the file, so the reference is a copy {kind}. It said: {reason}"
             return FileSession(str(files.onnx)), [note]

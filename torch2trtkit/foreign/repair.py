@@ -9,11 +9,11 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from .. import source
 from ..errors import ExportError, summarize
 from ..passes import quiet
-from ..precision.widen import widen
-from ..targets import ir_version
+from ..passes.widen import widen
+from ..provenance import source
+from ..spec.targets import ir_version
 from .attributes import mend_attributes
 from .casts import drop_needless_casts
 from .interface import infer, renew_shapes

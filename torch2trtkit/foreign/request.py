@@ -8,15 +8,15 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from ..capture.model import random_state
+from ..artifact.files import Files
+from ..artifact.manifest import Manifest
+from ..compare.outputs import TOLERANCES
 from ..errors import ExportError
-from ..files import Files
-from ..manifest import Manifest
-from ..precision.options import Precision
-from ..settings import Settings, read_tolerance, spool_for
-from ..shapes import ShapeSpace
-from ..verify.compare import TOLERANCES
-from ..verify.inputs import Tensors
+from ..inputs.maker import Tensors
+from ..inputs.random_state import random_state
+from ..inputs.settings import Settings, read_tolerance, store_for
+from ..spec.options import Precision
+from ..spec.shapes import ShapeSpace
 from .earlier import earlier_export, space_within
 from .interface import declared_shape, dtype_of, true_inputs
 from .ranges import Declared, read_space
@@ -41,7 +41,8 @@ class FileRequest(Settings):
     @classmethod
     def read(cls, file: OnnxFile, files: Files, samples: Any, axes: Any, precision: Any, tolerance: Any) -> FileRequest:
         tolerance, metric = read_tolerance(tolerance)
-        earlier, inputs = earlier_export(file.path), true_inputs(file.model.graph)
+        earlier = earlier_export(file.path)
+        inputs = true_inputs(file.model.graph)
         own = earlier[1].report.precision if earlier else "fp16" if _has_half(file.model) else "fp32"
         chosen = precision if isinstance(precision, Precision) else Precision(own if precision is None else precision)
         if chosen.keep_fp32:
@@ -53,19 +54,20 @@ class FileRequest(Settings):
         dtypes = {str(value.name): dtype_of(value) for value in inputs}
         if earlier:
             dtypes = {spec.name: spec.dtype for spec in earlier[1].space.inputs}
-        spool, held = spool_for(chosen.name, metric, files.main), []
+        store = store_for(chosen.name, metric, files.main)
+        held = []
         with random_state():  # a DataLoader draws a seed
             for sample in read_samples(samples, dtypes):
-                spool.add(sample) if spool is not None else held.append(sample)
+                store.add(sample) if store is not None else held.append(sample)
         shapes = [{name: tuple(tensor.shape) for name, tensor in sample.items()} for sample in held]
-        if spool:
-            held = [{name: torch.from_numpy(array) for name, array in spool[n].items()} for n in spool.held()]
-            shapes = spool.shapes
+        if store:
+            held = [{name: torch.from_numpy(array) for name, array in store[n].items()} for n in store.held()]
+            shapes = store.shapes
         if earlier:
             space = space_within(earlier[1], read_space(declared, dtypes, axes, shapes) if axes else None, shapes)
         else:
             space = read_space(declared, dtypes, axes, shapes)
-        return cls(chosen.name, {}, None, tolerance, metric, spool, file, own, declared, space, held, earlier)
+        return cls(chosen.name, {}, None, tolerance, metric, store, file, own, declared, space, held, earlier)
 
 
 def _has_half(model: ir.Model) -> bool:

@@ -11,10 +11,10 @@ import torch
 from torch.utils.data import DataLoader
 
 from ..errors import ExportError
-from ..passes.edit import attribute, constant
-from ..shapes import Shapes, unknown_input
-from ..verify.inputs import Tensors
-from ..verify.made_up import made_up_inputs
+from ..graph.edit import attribute, constant
+from ..inputs.made_up import made_up_inputs
+from ..inputs.maker import Tensors
+from ..spec.shapes import Shapes, unknown_input
 
 _VIEWS = ("Cast", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 

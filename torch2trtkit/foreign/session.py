@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
-from ..onnx_file import session_options
+from ..simulate.session import session_options
 
 
 class FileSession:

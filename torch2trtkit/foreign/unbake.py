@@ -14,12 +14,12 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from .. import source
+from ..artifact.vectors import Arrays
 from ..errors import ExportError, summarize
-from ..passes.edit import Builder, argument, attribute, constant, operand
-from ..rows import RowsMayMix, independent_rows
-from ..verify.pieces import from_inputs, reads
-from ..verify.vectors import Arrays
+from ..graph.edit import Builder, argument, attribute, constant, operand
+from ..graph.rows import RowsMayMix, independent_rows
+from ..provenance import source
+from ..simulate.pieces import from_inputs, reads
 from .batch import Batch
 from .interface import few
 from .session import FileSession
@@ -34,12 +34,15 @@ Pair = tuple[np.ndarray, np.ndarray]
 
 def unbake(model: ir.Model, batch: Batch, example: Arrays) -> tuple[list[int | None], str]:
     """Frees the batch size in place. Returns the batch axis of each output, and a line for the report."""
-    graph, one = model.graph, np.arange(batch.size)
-    small, large = batch.pick(example, one), batch.pick(example, np.tile(one, _TIMES))
+    graph = model.graph
+    one = np.arange(batch.size)
+    small = batch.pick(example, one)
+    large = batch.pick(example, np.tile(one, _TIMES))
     walk = _Walk(model, batch)
     for value, a, b in zip(graph.inputs, small.values(), large.values()):
         walk.known[value] = (a.astype(np.float32), b.astype(np.float32)) if a.dtype == np.float64 else (a, b)
-    nodes, changed = list(graph), []
+    nodes = list(graph)
+    changed = []
     left = Counter(value for node in nodes for value in reads(node))
     for node in nodes:
         used = reads(node)
@@ -123,7 +126,9 @@ class _Walk:
         small, large = self.pair(sizes)
         if not len(small) or small[place] != large[place] or small[place] <= 0:
             return False
-        op, at, had = Builder(node), np.arange(len(small)) == place, self.pair(operand(node))[0].shape[axis]
+        op = Builder(node)
+        at = np.arange(len(small)) == place
+        had = self.pair(operand(node))[0].shape[axis]
         plain = node.op_type == "Reshape" and constant(sizes) is not None and not attribute(node, "allowzero", 0)
         if plain and ((place, small[place]) == (axis, had) or -1 not in small):
             new = op.constant(np.where(at, 0 if (place, small[place]) == (axis, had) else -1, small))
@@ -192,7 +197,8 @@ class _Walk:
 def _axis_after(data: Pair, axis: int, shape: tuple[int, ...], size: int) -> int:
     """The axis of a reshaped tensor that holds the batch."""
     small, large = data
-    ahead, length = math.prod(small.shape[:axis]), small.shape[axis]
+    ahead = math.prod(small.shape[:axis])
+    length = small.shape[axis]
     # The batch may be the inner part of its axis. Its repeats show how many elements lie outside it.
     outside = next(
         (

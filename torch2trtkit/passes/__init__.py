@@ -10,9 +10,9 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxscript import optimizer
 
-from .. import source
 from ..errors import ExportError, summarize
-from ..targets import EXPORTER_OPSET, Target, ir_version
+from ..provenance import source
+from ..spec.targets import EXPORTER_OPSET, Target, ir_version
 from . import plugins, sizes
 from .decompose import decompose
 from .defaults import state_defaults

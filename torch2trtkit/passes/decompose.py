@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from . import edit
-from .edit import Builder, argument, attribute, operand
+from ..graph import edit
+from ..graph.edit import Builder, argument, attribute, operand
 from .modulo import float_modulo
 from .sizes import floor_modulo
 
@@ -23,7 +23,8 @@ def decompose(model: ir.Model, opset: int, always: Collection[str]) -> None:
 def _standardize(node: ir.Node, op: Builder, axes: list[int]) -> ir.Value:
     # TensorRT's own normalization layers accumulate in fp32 too. In fp16 a deviation over 256 overflows when squared.
     op.metadata[edit.KEEP_FP32] = "normalization statistics"
-    x, over = operand(node), op.constant(axes)
+    x = operand(node)
+    over = op.constant(axes)
     centred = op("Sub", x, op("ReduceMean", x, over))
     variance = op("ReduceMean", op("Mul", centred, centred), over)
     epsilon = op.constant(attribute(node, "epsilon", 1e-5), ir.DataType.FLOAT)
@@ -74,7 +75,8 @@ def _is_inf(node: ir.Node, op: Builder) -> ir.Value:
 
 
 def _trilu(node: ir.Node, op: Builder) -> ir.Value:
-    x, shape = operand(node), op("Shape", operand(node))
+    x = operand(node)
+    shape = op("Shape", operand(node))
     rows, columns = (
         op("Range", op.constant(0), op("Gather", shape, op.constant(axis)), op.constant(1))
         for axis in (edit.rank(node) - 2, edit.rank(node) - 1)
@@ -126,24 +128,29 @@ def _sign(node: ir.Node, op: Builder) -> ir.Value:
 
 
 def _mod(node: ir.Node, op: Builder) -> ir.Value:
-    a, b, dtype = operand(node), operand(node, 1), node.outputs[0].dtype
+    a = operand(node)
+    b = operand(node, 1)
+    dtype = node.outputs[0].dtype
     if not attribute(node, "fmod", 0):
         return floor_modulo(op, a, b, dtype)
     signs = [_signum(op, x, dtype) for x in (a, b)]
-    a, b = op("Mul", a, signs[0]), op("Mul", b, signs[1])
+    a = op("Mul", a, signs[0])
+    b = op("Mul", b, signs[1])
     return op("Mul", op("Sub", a, op("Mul", op("Div", a, b), b)), signs[0])
 
 
 def _gather_nd(node: ir.Node, op: Builder) -> ir.Value:
     """One Gather, with the indexed axes made one."""
-    x, indices = operand(node), operand(node, 1)
+    x = operand(node)
+    indices = operand(node, 1)
     depth = indices.shape[-1] if indices.shape is not None else None
     if not isinstance(depth, int) or attribute(node, "batch_dims", 0):
         raise edit.refusal(node, "has batch axes, or indexes an unknown number of axes")
     assert indices.shape is not None
     zero = flat = op.constant(0)
     for axis in range(depth):
-        index, size = op("Gather", indices, op.constant(axis), axis=len(indices.shape) - 1), op.size(x, axis)
+        index = op("Gather", indices, op.constant(axis), axis=len(indices.shape) - 1)
+        size = op.size(x, axis)
         flat = op("Add", op("Mul", flat, size), op("Where", op("Less", index, zero), op("Add", index, size), index))
     rest = [op("Reshape", op.size(x, axis), op.constant([1])) for axis in range(depth, edit.rank(node))]
     return op("Gather", op("Reshape", x, op("Concat", op.constant([-1]), *rest, axis=0)), flat, axis=0)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from . import edit
+from ..graph import edit
+from ..graph.edit import INTEGERS, Builder, argument, attribute, operand
 from .decompose import spell_out_clip
-from .edit import INTEGERS, Builder, argument, attribute, operand
 
 
 def state_defaults(model: ir.Model) -> None:

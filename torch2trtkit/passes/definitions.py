@@ -8,9 +8,9 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from .. import source
 from ..errors import ExportError
-from ..targets import EXPORTER_OPSET
+from ..provenance import source
+from ..spec.targets import EXPORTER_OPSET
 
 _ASIDE = "torch2trtkit.aside"
 _FUNCTION_DEPTH = 4
@@ -59,4 +59,5 @@ def _call_definition(model: ir.Model, node: ir.Node, opset: int, name: str) -> N
     function = ir.serde.deserialize_function(proto)
     for inner in function.all_nodes():
         inner.metadata_props.update(node.metadata_props)
-    model.functions[function.identifier()], model.opset_imports[_ASIDE] = function, 1
+    model.functions[function.identifier()] = function
+    model.opset_imports[_ASIDE] = 1

@@ -13,9 +13,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from . import edit
+from ..graph import edit
+from ..graph.edit import INTEGERS, Builder, argument, attribute, constant, operand
 from .decompose import spell_out_clip
-from .edit import INTEGERS, Builder, argument, attribute, constant, operand
 from .sizes import spell_out_integer_extremes
 
 _NO_END = 2**31 - 1
@@ -37,7 +37,8 @@ def fit_schema(node: ir.Node, source: int, opset: int) -> None:
     """Drops attributes that `opset` lacks if they have their default value, which is the older behaviour."""
     if not onnx.defs.has(node.op_type, opset):
         raise edit.refusal(node, f"is not in opset {opset}")
-    old, new = onnx.defs.get_schema(node.op_type, opset), onnx.defs.get_schema(node.op_type, source)
+    old = onnx.defs.get_schema(node.op_type, opset)
+    new = onnx.defs.get_schema(node.op_type, source)
     for name in [name for name in node.attributes if name not in old.attributes]:
         default = new.attributes[name].default_value if name in new.attributes else onnx.AttributeProto()
         if not default.name or attribute(node, name) != ir.serde.deserialize_attribute(default).value:
@@ -75,7 +76,8 @@ def _split(node: ir.Node, op: Builder) -> Sequence[ir.Value] | None:
     count = attribute(node, "num_outputs")
     if count is None:
         return None
-    x, axis = operand(node), attribute(node, "axis", 0)
+    x = operand(node)
+    axis = attribute(node, "axis", 0)
     size = x.shape[axis] if x.shape is not None else None
     if isinstance(size, int):
         part = -(-size // count)
@@ -133,7 +135,8 @@ def _shape(node: ir.Node, op: Builder) -> ir.Value | None:
     """Shape gave every axis."""
     if not node.attributes:
         return None
-    start, end = op.constant([attribute(node, "start", 0)]), op.constant([attribute(node, "end", _NO_END)])
+    start = op.constant([attribute(node, "start", 0)])
+    end = op.constant([attribute(node, "end", _NO_END)])
     return op("Slice", op("Shape", operand(node)), start, end)
 
 
@@ -146,13 +149,15 @@ def _reshape(node: ir.Node, op: Builder) -> None:
 
 def _list_as_attribute(node: ir.Node, op: Builder) -> Sequence[ir.Value] | None:
     """The axes of Squeeze and Unsqueeze, and the parts of Split, were attributes."""
-    x, listed = operand(node), constant(argument(node, 1))
+    x = operand(node)
+    listed = constant(argument(node, 1))
     if listed is not None:
         edit.set_attribute(node, "split" if node.op_type == "Split" else "axes", listed.reshape(-1).tolist())
     elif argument(node, 1) is not None:
         if node.op_type != "Split":
             raise edit.refusal(node, "has axes that are computed at run time")
-        bounds, axis = [op.constant([0])], op.constant([attribute(node, "axis", 0)])
+        bounds = [op.constant([0])]
+        axis = op.constant([attribute(node, "axis", 0)])
         for number in range(len(node.outputs)):
             bounds.append(op("Add", bounds[-1], op("Gather", operand(node, 1), op.constant([number]))))
         return [op("Slice", x, start, end, axis) for start, end in itertools.pairwise(bounds)]
@@ -163,10 +168,12 @@ def _list_as_attribute(node: ir.Node, op: Builder) -> Sequence[ir.Value] | None:
 def _softmax(node: ir.Node, op: Builder) -> ir.Value:
     """It covered all axes from `axis` on."""
     last = edit.rank(node) - 1
-    axis, order = attribute(node, "axis", -1) % (last + 1), list(range(last + 1))
+    axis = attribute(node, "axis", -1) % (last + 1)
+    order = list(range(last + 1))
     if axis == last:
         return op(node.op_type, operand(node), axis=last)
-    order[axis], order[last] = last, axis
+    order[axis] = last
+    order[last] = axis
     return op("Transpose", op(node.op_type, op("Transpose", operand(node), perm=order), axis=last), perm=order)
 
 

@@ -9,8 +9,8 @@ from functools import reduce
 
 import onnx_ir as ir
 
-from . import edit
-from .edit import INTEGERS, Builder, attribute, operand
+from ..graph import edit
+from ..graph.edit import INTEGERS, Builder, attribute, operand
 
 Term = list[str]
 """The labels of one operand or of the result. Each is a letter or the ellipsis."""

@@ -5,15 +5,16 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from . import edit
-from .edit import INTEGERS, Builder, argument, attribute, constant, operand
+from ..graph import edit
+from ..graph.edit import INTEGERS, Builder, argument, attribute, constant, operand
 
 _WHY = "a sum of exponentials"
 
 
 def log_sum_exp(node: ir.Node, op: Builder) -> ir.Value | None:
     """Spells out ReduceLogSumExp. An infinite maximum is taken as the largest float, or it would leave NaN."""
-    x, keepdims = operand(node), attribute(node, "keepdims", 1)
+    x = operand(node)
+    keepdims = attribute(node, "keepdims", 1)
     if x.dtype in INTEGERS:
         return None
     axes = attribute(node, "axes")
@@ -34,7 +35,8 @@ def log_sum_exp(node: ir.Node, op: Builder) -> ir.Value | None:
 def log_softmax(node: ir.Node, op: Builder) -> ir.Value:
     """Spells out LogSoftmax."""
     op.metadata[edit.KEEP_FP32] = _WHY
-    x, axes = operand(node), [attribute(node, "axis", -1)]
+    x = operand(node)
+    axes = [attribute(node, "axis", -1)]
     if op.opset < 13:  # it covered all axes from `axis` on
         axes = list(range(attribute(node, "axis", 1) % edit.rank(node), edit.rank(node)))
     below = op("Sub", x, op.reduce("ReduceMax", x, axes))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from . import edit
-from .edit import Builder, attribute, constant, operand
+from ..graph import edit
+from ..graph.edit import Builder, attribute, constant, operand
 
 _INT64 = ir.DataType.INT64
 
@@ -16,7 +16,8 @@ def flatten_scatter(node: ir.Node, op: Builder) -> ir.Value | None:
     if attribute(node, "reduction", "none") == "none" or _is_flat(indices):
         return None
     rank = edit.rank(node)
-    axis, zero = attribute(node, "axis", 0) % rank, op.constant(0)
+    axis = attribute(node, "axis", 0) % rank
+    zero = op.constant(0)
     along = op.cast(indices, _INT64)
     along = op("Where", op("Less", along, zero), op("Add", along, op.size(data, axis)), along)
     place = None

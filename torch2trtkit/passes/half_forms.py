@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from .edit import Builder, argument, attribute, operand
+from ..graph.edit import Builder, argument, attribute, operand
 
-_HIDDEN, _CELL = 5, 6
+_HIDDEN = 5
+_CELL = 6
 
 
 def state_zeros(node: ir.Node, op: Builder) -> None:
@@ -15,8 +16,11 @@ def state_zeros(node: ir.Node, op: Builder) -> None:
     absent = [index for index in states if argument(node, index) is None]
     if not absent:
         return
-    x, weights, batch_first = operand(node), operand(node, 2), attribute(node, "layout", 0)
-    batch, directions = op.size(x, 0 if batch_first else 1), op.size(weights, 0)
+    x = operand(node)
+    weights = operand(node, 2)
+    batch_first = attribute(node, "layout", 0)
+    batch = op.size(x, 0 if batch_first else 1)
+    directions = op.size(weights, 0)
     sizes = [*((batch, directions) if batch_first else (directions, batch)), op.size(weights, 2)]
     shape = op("Concat", *(op("Reshape", size, op.constant([1])) for size in sizes), axis=0)
     zeros = op("Expand", op.constant([[[0]]], x.dtype or weights.dtype), shape)
@@ -27,7 +31,9 @@ def state_zeros(node: ir.Node, op: Builder) -> None:
 
 def separate_factors(node: ir.Node, op: Builder) -> ir.Value | None:
     """Writes alpha and beta of Gemm as multiplications."""
-    alpha, beta, bias = attribute(node, "alpha", 1), attribute(node, "beta", 1), argument(node, 2)
+    alpha = attribute(node, "alpha", 1)
+    beta = attribute(node, "beta", 1)
+    bias = argument(node, 2)
     if alpha == 1 and beta == 1:
         return None
     dtype = operand(node).dtype or operand(node, 1).dtype

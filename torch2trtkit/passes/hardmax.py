@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from . import edit
-from .edit import Builder, attribute, operand
+from ..graph import edit
+from ..graph.edit import Builder, attribute, operand
 
 
 def spell_out_hardmax(node: ir.Node, op: Builder) -> ir.Value:
     """1 at the first largest element along the axis, and 0 elsewhere."""
-    x, rank = operand(node), edit.rank(node)
+    x = operand(node)
+    rank = edit.rank(node)
     axis = attribute(node, "axis", -1) % rank
     return op.indicator(op("Equal", op("ArgMax", x, axis=axis), op.places(op.size(x, axis), rank - 1 - axis)))

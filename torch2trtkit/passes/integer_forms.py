@@ -6,8 +6,8 @@ from functools import reduce
 
 import onnx_ir as ir
 
-from . import edit
-from .edit import INTEGERS, Builder, constant, operand
+from ..graph import edit
+from ..graph.edit import INTEGERS, Builder, constant, operand
 
 
 def relu(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -23,7 +23,8 @@ def negate(node: ir.Node, op: Builder) -> ir.Value | None:
 
 def cast_exponent(node: ir.Node, op: Builder) -> ir.Value | None:
     """Gives an integer exponent the type of its float base."""
-    base, exponent = operand(node), operand(node, 1)
+    base = operand(node)
+    exponent = operand(node, 1)
     if base.dtype is None or base.dtype in INTEGERS or exponent.dtype not in INTEGERS:
         return None
     return op("Pow", base, op.cast(exponent, base.dtype))
@@ -31,7 +32,8 @@ def cast_exponent(node: ir.Node, op: Builder) -> ir.Value | None:
 
 def multiply_out(node: ir.Node, op: Builder) -> ir.Value | None:
     """Writes a power of integers as a product of repeated squares, as float32 would round it from 2**24 on."""
-    base, exponent = operand(node), operand(node, 1)
+    base = operand(node)
+    exponent = operand(node, 1)
     if base.dtype is None or base.dtype not in INTEGERS:
         return None
     known = constant(exponent)

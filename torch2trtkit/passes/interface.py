@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ..shapes import ShapeSpace, TensorSpec
+from ..spec.shapes import ShapeSpace, TensorSpec
 
 
 def name_interface(model: ir.Model, space: ShapeSpace, outputs: Sequence[TensorSpec]) -> None:

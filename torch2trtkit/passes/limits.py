@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from .. import source
 from ..errors import ExportError
-from ..targets import Target
-from . import edit
-from .edit import attribute, constant, operand
+from ..graph import edit
+from ..graph.edit import attribute, constant, operand
+from ..provenance import source
+from ..spec.targets import Target
 from .sizes import beyond_integer_arithmetic
 
 _LISTED = 20

@@ -10,8 +10,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from . import edit
-from .edit import Builder, constant, operand
+from ..graph import edit
+from ..graph.edit import Builder, constant, operand
 
 _PRECISION, _EXPONENTS = 24, 128
 """float32's bits, and the bits of the largest quotient that it can hold."""

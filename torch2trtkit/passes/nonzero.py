@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from . import edit
-from .edit import Builder, operand
+from ..graph import edit
+from ..graph.edit import Builder, operand
 
 _INT64 = ir.DataType.INT64
 
@@ -16,13 +16,16 @@ def spell_out_nonzero(model: ir.Model) -> None:
 
 def _nonzero(node: ir.Node, op: Builder) -> ir.Value:
     """A running count gives each element its place in an order that has the true ones first."""
-    x, rank = operand(node), edit.rank(node)
-    zero, one = op.constant(0), op.constant(1)
+    x = operand(node)
+    rank = edit.rank(node)
+    zero = op.constant(0)
+    one = op.constant(1)
     if x.dtype != ir.DataType.BOOL:
         x = op("Not", op("Equal", x, op.constant(0, x.dtype)))
     # One more element, so that the axis is never empty.
     flags = op("Concat", op("Reshape", op.cast(x, _INT64), op.constant([-1])), op.constant([0]), axis=0)
-    before, count = op("Sub", op("CumSum", flags, zero), flags), op("ReduceSum", flags, op.constant([0]))
+    before = op("Sub", op("CumSum", flags, zero), flags)
+    count = op("ReduceSum", flags, op.constant([0]))
     place = op("Range", zero, op("Gather", op("Shape", flags), zero), one)
     target = op("Where", op("Greater", flags, zero), before, op("Add", count, op("Sub", place, before)))
     flat = op("Slice", op("ScatterElements", place, target, place), op.constant([0]), count)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from . import edit
-from .edit import Builder, argument, operand
+from ..graph import edit
+from ..graph.edit import Builder, argument, operand
 
 
 def shorten_normalize(model: ir.Model) -> None:
@@ -14,7 +14,8 @@ def shorten_normalize(model: ir.Model) -> None:
 
 def _by_norm(node: ir.Node, op: Builder) -> ir.Value | None:
     """x / expand(clip(norm(x), floor)) is x / max(norm(x), floor), if the expansion is to the shape of x."""
-    x, divisor = operand(node), operand(node, 1)
+    x = operand(node)
+    divisor = operand(node, 1)
     expand = divisor.producer()
     clip = operand(expand).producer() if expand is not None and expand.op_type == "Expand" else None
     if clip is None or clip.op_type != "Clip" or argument(clip, 1) is None or argument(clip, 2) is not None:
@@ -25,5 +26,6 @@ def _by_norm(node: ir.Node, op: Builder) -> ir.Value | None:
     if any(not isinstance(size, int) and size.value is None for size in x.shape):
         return None
     floored = op("Max", operand(clip), operand(clip, 1))
-    floored.type, floored.shape = clip.outputs[0].type, clip.outputs[0].shape
+    floored.type = clip.outputs[0].type
+    floored.shape = clip.outputs[0].shape
     return op("Div", x, floored)

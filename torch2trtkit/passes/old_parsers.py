@@ -7,9 +7,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from . import edit
+from ..graph import edit
+from ..graph.edit import INTEGERS, Builder, argument, attribute, constant, operand
 from .decompose import spell_out_clip
-from .edit import INTEGERS, Builder, argument, attribute, constant, operand
 from .resample import spell_out_pad, spell_out_resize
 
 
@@ -19,7 +19,9 @@ def restrict(model: ir.Model, operators: Collection[str]) -> None:
 
 def _clip(node: ir.Node, op: Builder) -> ir.Value | None:
     """Both bounds must be given, as constant floats."""
-    x, low, high = operand(node), argument(node, 1), argument(node, 2)
+    x = operand(node)
+    low = argument(node, 1)
+    high = argument(node, 2)
     if x.dtype == ir.DataType.FLOAT and constant(low) is not None and constant(high) is not None:
         return None
     return spell_out_clip(node, op)
@@ -46,7 +48,8 @@ def _range(node: ir.Node, op: Builder) -> ir.Value | None:
         return None
     bounds = []
     for index in range(3):
-        array, cast = constant(operand(node, index)), operand(node, index).producer()
+        array = constant(operand(node, index))
+        cast = operand(node, index).producer()
         if array is not None and array == np.round(array):
             bounds.append(op.constant(array))
         elif cast is not None and cast.op_type == "Cast" and operand(cast).dtype == ir.DataType.INT64:

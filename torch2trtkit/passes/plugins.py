@@ -10,7 +10,7 @@ import json
 
 import onnx_ir as ir
 
-from . import edit
+from ..graph import edit
 from .simplify import tidy
 
 DOMAIN = "torch2trtkit.plugins"
@@ -41,9 +41,11 @@ def for_tensorrt(model: ir.Model) -> ir.Model:
     model = model.clone()
     for node in _calls(model):
         call = json.loads(edit.attribute(node, "call"))
-        name, fields = call.pop("name"), call.pop("fields")
+        name = call.pop("name")
+        fields = call.pop("fields")
         plugin = edit.Builder(node).node(name, node.inputs[: -len(node.outputs)], fields | call, len(node.outputs))
-        plugin.domain, plugin.name = "TRT", node.name
+        plugin.domain = "TRT"
+        plugin.name = node.name
         edit.replace(node, plugin.outputs)
     model.opset_imports["TRT"] = 1
     tidy(model)

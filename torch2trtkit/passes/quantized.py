@@ -8,14 +8,15 @@ import numpy as np
 import onnx_ir as ir
 from onnxscript import optimizer
 
-from .. import source
 from ..errors import ExportError
-from ..nms import DOMAIN
-from ..targets import Target
-from . import edit
-from .edit import Builder, argument, attribute, constant, operand
+from ..graph import edit
+from ..graph.edit import Builder, argument, attribute, constant, operand
+from ..provenance import source
+from ..spec.nms import DOMAIN
+from ..spec.targets import Target
 
-QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+QUANTIZE = "QuantizeLinear"
+DEQUANTIZE = "DequantizeLinear"
 _FAKE = "FakeQuantize"
 
 
@@ -28,7 +29,8 @@ def pair(op: Builder, x: ir.Value, scale: np.ndarray, axis: int | None, code: ir
     settings = op.number(scale), op.constant(np.zeros(np.shape(scale)), code)
     codes = op(QUANTIZE, x, *settings, axis=axis or 0)
     result = op(DEQUANTIZE, codes, *settings, axis=axis or 0)
-    codes.dtype, result.dtype = code, ir.DataType.FLOAT
+    codes.dtype = code
+    result.dtype = ir.DataType.FLOAT
     return result
 
 
@@ -40,14 +42,16 @@ def lower_quantization(model: ir.Model, target: Target) -> list[str]:
         if (node.domain, node.op_type) not in ((DOMAIN, _FAKE), ("", DEQUANTIZE)):
             continue
         op = Builder(node)
-        scale, zero = constant(operand(node, 1)), constant(argument(node, 2) or op.constant(0))
+        scale = constant(operand(node, 1))
+        zero = constant(argument(node, 2) or op.constant(0))
         if scale is None or zero is None:
             raise _refusal(node, "computes its scale at run time")
         axis = attribute(node, "axis", 1) % edit.rank(node) if scale.size > 1 else None
         shape = [] if axis is None else [-1] + [1] * (edit.rank(node) - axis - 1)
         scale, zero = (np.broadcast_to(array.ravel(), scale.size).reshape(shape) for array in (scale, zero))
         x, low, high = _unquantized(node, op, scale, zero.astype(np.float32))
-        low, high = low - zero.astype(np.float32), high - zero.astype(np.float32)
+        low = low - zero.astype(np.float32)
+        high = high - zero.astype(np.float32)
         if (weight := constant(x)) is not None:  # a channel's largest weight is often a tie, which torch rounds so
             x = op.number(np.rint(weight * (1 / scale)).clip(low, high) * scale)
         per_tensor_or_weights = axis is None or _is_weight(x)
@@ -80,7 +84,9 @@ def _unquantized(node: ir.Node, op: Builder, scale: np.ndarray, zero: np.ndarray
     high: Any = bounds and bounds.max
     maker = codes.producer()
     if maker is not None and maker.op_type == "Clip":
-        low, high, maker = constant(argument(maker, 1)), constant(argument(maker, 2)), operand(maker).producer()
+        low = constant(argument(maker, 1))
+        high = constant(argument(maker, 2))
+        maker = operand(maker).producer()
     if maker is not None and maker.op_type == QUANTIZE and low is not None and high is not None:
         ours, theirs = ([constant(argument(end, index)) for index in (1, 2)] for end in (node, maker))
         if all(np.array_equal(*both) for both in zip(ours, theirs)):  # type: ignore[arg-type]
@@ -108,3 +114,7 @@ def _refusal(node: ir.Node, problem: str) -> ExportError:
         source.of_node(node),
         remedy='Export the model while it is fake-quantized, or the float model with precision="int8".',
     )
+
+
+HALF_SCALES = 19
+"""From here on Q/DQ takes half scales, and fp8."""

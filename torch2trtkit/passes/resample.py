@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from . import edit
-from .edit import Builder, argument, attribute, constant, operand
+from ..graph import edit
+from ..graph.edit import Builder, argument, attribute, constant, operand
 
 FLOAT = ir.DataType.FLOAT
 
 
 def spell_out_resize(node: ir.Node, op: Builder) -> ir.Value | None:
     """TensorRT 7 knows only the "asymmetric" coordinates, which PyTorch uses only for mode="nearest"."""
-    x, rank = operand(node), edit.rank(node)
-    mode, coordinates = attribute(node, "mode", "nearest"), attribute(node, "coordinate_transformation_mode")
+    x = operand(node)
+    rank = edit.rank(node)
+    mode = attribute(node, "mode", "nearest")
+    coordinates = attribute(node, "coordinate_transformation_mode")
     rounding = attribute(node, "nearest_mode", "round_prefer_floor")
     if (mode, coordinates, rounding) == ("nearest", "asymmetric", "floor"):
         return None
-    sizes, scales = argument(node, 3), constant(argument(node, 2))
+    sizes = argument(node, 3)
+    scales = constant(argument(node, 2))
     if sizes is None and scales is None:
         raise edit.refusal(node, "has scales that are computed at run time")
     if mode == "cubic" or coordinates not in (None, "align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel"):
@@ -27,14 +30,16 @@ def spell_out_resize(node: ir.Node, op: Builder) -> ir.Value | None:
         axis %= rank
         old = op.size(operand(node), axis)
         if sizes is not None:
-            new, step = op("Gather", sizes, op.constant(number)), None
+            new = op("Gather", sizes, op.constant(number))
+            step = None
             if _keeps_size(node, axis):
                 continue
         else:
             assert scales is not None
             if scales[number] == 1:
                 continue
-            new, step = _scaled(node, op, axis, old, float(scales[number])), op.number(1 / float(scales[number]))
+            new = _scaled(node, op, axis, old, float(scales[number]))
+            step = op.number(1 / float(scales[number]))
         positions = op("Range", op.constant(0), new, op.constant(1))
         source, last = _source(op, positions, old, new, step, coordinates)
         if mode == "nearest":
@@ -43,14 +48,16 @@ def spell_out_resize(node: ir.Node, op: Builder) -> ir.Value | None:
             x = _take(op, x, op(direction, op("Add", source, shift)), axis)
             continue
         below = op("Floor", source)
-        first, second = _take(op, x, below, axis), _take(op, x, op("Min", op("Add", below, op.number(1)), last), axis)
+        first = _take(op, x, below, axis)
+        second = _take(op, x, op("Min", op("Add", below, op.number(1)), last), axis)
         weight = op("Reshape", op("Sub", source, below), op.constant([-1] + [1] * (rank - 1 - axis)))
         x = op("Add", op("Mul", first, op("Sub", op.number(1), weight)), op("Mul", second, weight))
     return op("Identity", x)
 
 
 def _keeps_size(node: ir.Node, axis: int) -> bool:
-    before, after = operand(node).shape, node.outputs[0].shape
+    before = operand(node).shape
+    after = node.outputs[0].shape
     if before is None or after is None:
         return False
     return before[axis] == after[axis] and getattr(before[axis], "value", 0) is not None
@@ -70,7 +77,9 @@ def _source(
     op: Builder, positions: ir.Value, old: ir.Value, new: ir.Value, step: ir.Value | None, coordinates: str | None
 ) -> tuple[ir.Value, ir.Value]:
     """Where in the input each position of the output lies, and the input's last position."""
-    zeros, half, one = op("Mul", positions, op.constant(0)), op.number(0.5), op.number(1)
+    zeros = op("Mul", positions, op.constant(0))
+    half = op.number(0.5)
+    one = op.number(1)
     # A size may become a float only once it is spread over a tensor.
     at, old, new = (op.cast(value, FLOAT) for value in (positions, op("Add", zeros, old), op("Add", zeros, new)))
     last = op("Sub", old, one)
@@ -90,8 +99,11 @@ def _take(op: Builder, x: ir.Value, positions: ir.Value, axis: int) -> ir.Value:
 
 def spell_out_pad(node: ir.Node, op: Builder) -> ir.Value | None:
     """Before 8.2, TensorRT adds only fixed numbers of zeros to the last two axes of four."""
-    x, rank, mode = operand(node), edit.rank(node), attribute(node, "mode", "constant")
-    pads, fill = constant(operand(node, 1)), argument(node, 2)
+    x = operand(node)
+    rank = edit.rank(node)
+    mode = attribute(node, "mode", "constant")
+    pads = constant(operand(node, 1))
+    fill = argument(node, 2)
     if argument(node, 3) is not None or mode == "wrap":
         raise edit.refusal(node, "wraps around or names its axes")
     zeros = mode == "constant" and (fill is None or ((value := constant(fill)) is not None and not value.any()))
@@ -103,7 +115,8 @@ def spell_out_pad(node: ir.Node, op: Builder) -> ir.Value | None:
             continue
         before, after = (op("Gather", operand(node, 1), op.constant(index)) for index in (axis, rank + axis))
         size = op.size(operand(node), axis)
-        last, count = op("Sub", size, op.constant(1)), op("Add", op("Add", size, before), after)
+        last = op("Sub", size, op.constant(1))
+        count = op("Add", op("Add", size, before), after)
         wanted = op("Sub", op("Range", zero, count, op.constant(1)), before)
         if mode == "reflect":
             wanted = op("Max", wanted, op("Sub", zero, wanted))

@@ -14,7 +14,7 @@ from onnx_ir.passes import common
 from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules import common as rules
 
-from ..source import NAME_SCOPES, STACK_TRACE
+from ..provenance.source import NAME_SCOPES, STACK_TRACE
 from .normalize import shorten_normalize
 from .weights import fold_into_weights
 

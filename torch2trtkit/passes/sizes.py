@@ -12,8 +12,8 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
-from . import edit
-from .edit import INTEGERS, Builder, attribute, constant, operand
+from ..graph import edit
+from ..graph.edit import INTEGERS, Builder, attribute, constant, operand
 
 _FX_NODE = "pkg.torch.onnx.fx_node"
 _OFFSET = 2**30
@@ -50,10 +50,12 @@ def floor_size_divisions(model: ir.Model) -> None:
 
 def floor_divide(op: Builder, a: ir.Value, b: ir.Value, dtype: ir.DataType | None) -> ir.Value:
     """Divides nothing negative, so it does not matter which way the runtime's Div rounds."""
-    zero, one = op.constant(0, dtype), op.constant(1, dtype)
+    zero = op.constant(0, dtype)
+    one = op.constant(1, dtype)
     if not _never_negative(b):
         sign = op("Max", op("Min", b, one), op.constant(-1, dtype))
-        a, b = op("Mul", a, sign), op("Mul", b, sign)
+        a = op("Mul", a, sign)
+        b = op("Mul", b, sign)
     elif _never_negative(a):
         return op("Div", a, b)
     below = op("Add", op("Max", op("Sub", zero, a), zero), op("Sub", b, one))
@@ -95,7 +97,8 @@ def spell_out_size_arithmetic(model: ir.Model) -> None:
     sizes = _from_sizes(model)
 
     def rule(node: ir.Node, op: Builder) -> ir.Value | None:
-        x, dtype = operand(node), node.outputs[0].dtype
+        x = operand(node)
+        dtype = node.outputs[0].dtype
         if node.outputs[0] not in sizes or dtype not in INTEGERS or attribute(node, "fmod", 0):
             return None
         if node.op_type == "Mod":
@@ -114,7 +117,8 @@ def spell_out_integer_extremes(model: ir.Model) -> None:
     sizes = _from_sizes(model)
 
     def rule(node: ir.Node, op: Builder) -> ir.Value | None:
-        dtype, is_size = node.outputs[0].dtype, node.outputs[0] in sizes
+        dtype = node.outputs[0].dtype
+        is_size = node.outputs[0] in sizes
         if dtype not in INTEGERS:
             return None
 
@@ -148,7 +152,8 @@ def _flag(op: Builder, condition: ir.Value, dtype: ir.DataType | None) -> ir.Val
     """A condition on sizes as 1 or 0, or None if it is of an unknown kind."""
     if (array := constant(condition)) is not None:
         return op.constant(array, dtype)
-    node, one = condition.producer(), op.constant(1, dtype)
+    node = condition.producer()
+    one = op.constant(1, dtype)
     if node is None or node.op_type not in _LOGIC:
         return None
     if node.op_type in ("And", "Not", "Or"):
@@ -158,7 +163,8 @@ def _flag(op: Builder, condition: ir.Value, dtype: ir.DataType | None) -> ir.Val
         if node.op_type == "Not":
             return op("Sub", one, first)
         return op("Mul" if node.op_type == "And" else "Max", first, second)
-    a, b = operand(node), operand(node, 1)
+    a = operand(node)
+    b = operand(node, 1)
     if a.dtype != dtype:
         return None
     if node.op_type == "Equal":
@@ -182,7 +188,8 @@ def has_sizes_from_data(model: ir.Model) -> bool:
 
 def keep_inputs_on_the_gpu(model: ir.Model) -> None:
     """TensorRT takes a small, fixed input whose values reach a size for a shape. Behind a scatter it is just data."""
-    pending, seen = [value for value in _used_as_sizes(model) if value], set()
+    pending = [value for value in _used_as_sizes(model) if value]
+    seen = set()
     while pending:
         if (value := pending.pop()) not in seen:
             seen.add(value)
@@ -192,14 +199,16 @@ def keep_inputs_on_the_gpu(model: ir.Model) -> None:
         if value not in seen or value.dtype is None or value.shape is None or not value.shape.is_static():
             continue
         if 0 < math.prod(shape := value.shape.numpy()) <= _LARGEST_SHAPE_TENSOR:
-            uses, op = [use for use in value.uses() if use.node.op_type != "Shape"], Builder(model.graph[0])
+            uses = [use for use in value.uses() if use.node.op_type != "Shape"]
+            op = Builder(model.graph[0])
             # A scatter takes neither of these types. Only casts read uint8 by now.
             wide = ir.DataType.FLOAT if value.dtype in (ir.DataType.BOOL, ir.DataType.UINT8) else value.dtype
             flat = op("Reshape", value if wide == value.dtype else op.cast(value, ir.DataType.FLOAT), op.constant([-1]))
             first = op.constant([0])
             same = op("ScatterElements", flat, first, op("Gather", flat, first))
             same = op("Reshape", same, op.constant(list(shape))) if shape else op("Squeeze", same, first)
-            same.dtype, same.shape = wide, value.shape
+            same.dtype = wide
+            same.shape = value.shape
             same = op.cast(same, value.dtype) if value.dtype == ir.DataType.BOOL else same
             for node, index in uses:
                 node.replace_input_with(index, same)
@@ -207,7 +216,8 @@ def keep_inputs_on_the_gpu(model: ir.Model) -> None:
 
 def beyond_integer_arithmetic(model: ir.Model) -> Iterator[ir.Node]:
     """The nodes that help to compute a size with anything but integers and the basic operators."""
-    pending, seen = _used_as_sizes(model), set()
+    pending = _used_as_sizes(model)
+    seen = set()
     while pending:
         value = pending.pop()
         node = value.producer() if value is not None else None

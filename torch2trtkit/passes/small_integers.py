@@ -8,12 +8,14 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from . import edit
-from .edit import Builder, operand
+from ..graph import edit
+from ..graph.edit import Builder, operand
 from .quantized import DEQUANTIZE, QUANTIZE
 from .sizes import floor_modulo
 
-_UINT8, _INT32, _FLOAT = ir.DataType.UINT8, ir.DataType.INT32, ir.DataType.FLOAT
+_UINT8 = ir.DataType.UINT8
+_INT32 = ir.DataType.INT32
+_FLOAT = ir.DataType.FLOAT
 SMALL = (_UINT8, ir.DataType.INT8, ir.DataType.INT16)
 _MAY_OVERFLOW = {"Abs", "Add", "Cast", "CumSum", "MatMul", "Mul", "Neg", "Pow", "ReduceProd", "ReduceSum", "Sub"}
 
@@ -67,9 +69,11 @@ def _wrap(node: ir.Node, dtype: ir.DataType) -> None:
     """Keeps the low bits of the result, as the small type would."""
     if node.op_type == "Cast" and operand(node).dtype == ir.DataType.BOOL:
         return
-    op, low = Builder(node), int(dtype.min)
+    op = Builder(node)
+    low = int(dtype.min)
     result = op(node.op_type, *node.inputs, **node.attributes)
-    result.dtype, result.shape = _INT32, node.outputs[0].shape
+    result.dtype = _INT32
+    result.shape = node.outputs[0].shape
     above = op("Sub", result, op.constant(low, _INT32)) if low else result
     wrapped = floor_modulo(op, above, op.constant(2**dtype.bitwidth, _INT32), _INT32)
     edit.replace(node, [op("Add", wrapped, op.constant(low, _INT32)) if low else wrapped])

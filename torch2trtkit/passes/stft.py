@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from . import edit
-from .edit import Builder, argument, attribute, constant, operand
+from ..graph import edit
+from ..graph.edit import Builder, argument, attribute, constant, operand
 
 
 def spell_out_unusual_stft(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -17,8 +17,11 @@ def spell_out_unusual_stft(node: ir.Node, op: Builder) -> ir.Value | None:
 
 def spell_out_stft(node: ir.Node, op: Builder) -> ir.Value:
     """Takes real and complex signals, and any step and window. The length of a frame must be fixed."""
-    signal, window, dtype = operand(node), argument(node, 2), operand(node).dtype
-    length, parts = _frame_length(node), _parts(node)
+    signal = operand(node)
+    window = argument(node, 2)
+    dtype = operand(node).dtype
+    length = _frame_length(node)
+    parts = _parts(node)
     step = op("Reshape", op.cast(operand(node, 1), ir.DataType.INT64), op.constant([]))
     count = op("Add", op("Div", op("Sub", op.size(signal, 1), op.constant(length)), step), op.constant(1))
     places = op("Add", op("Mul", op.places(count, 1), step), op.constant(np.arange(length)))

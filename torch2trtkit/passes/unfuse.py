@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from . import edit
-from .edit import Builder, argument, attribute, constant, operand
+from ..graph import edit
+from ..graph.edit import Builder, argument, attribute, constant, operand
 from .simplify import tidy
 
 
@@ -30,7 +30,8 @@ def _on_pixels(node: ir.Node, op: Builder, images: dict[ir.Value, ir.Value]) -> 
     if node.op_type == "Relu" and operand(node) in images:
         result = op("Relu", images[operand(node)])
     elif node.op_type == "Gemm" and _is_linear(node):
-        x, weight = operand(node), constant(operand(node, 1))
+        x = operand(node)
+        weight = constant(operand(node, 1))
         assert weight is not None
         weight = weight if attribute(node, "transB", 0) else weight.T
         if x not in images:
@@ -44,7 +45,8 @@ def _on_pixels(node: ir.Node, op: Builder, images: dict[ir.Value, ir.Value]) -> 
 
 
 def _is_linear(node: ir.Node) -> bool:
-    weight, bias = constant(operand(node, 1)), constant(argument(node, 2))
+    weight = constant(operand(node, 1))
+    bias = constant(argument(node, 2))
     settings = attribute(node, "alpha", 1), attribute(node, "beta", 1), attribute(node, "transA", 0)
     if weight is None or settings != (1, 1, 0):
         return False

@@ -7,8 +7,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from . import edit
-from .edit import Builder, argument, attribute, constant, operand
+from ..graph import edit
+from ..graph.edit import Builder, argument, attribute, constant, operand
 
 
 def fold_into_weights(model: ir.Model) -> None:
@@ -17,11 +17,13 @@ def fold_into_weights(model: ir.Model) -> None:
 
 def _affine(node: ir.Node, op: Builder) -> ir.Value | None:
     """A factor or a shift for each channel after a convolution, as FrozenBatchNorm2d has."""
-    x, values = operand(node), constant(operand(node, 1))
+    x = operand(node)
+    values = constant(operand(node, 1))
     conv = x.producer()
     if conv is None or conv.op_type != "Conv" or len(x.uses()) > 1 or x.is_graph_output():
         return None
-    weight, given = constant(operand(conv, 1)), argument(conv, 2)
+    weight = constant(operand(conv, 1))
+    given = argument(conv, 2)
     if weight is None or values is None or values.shape != (1, len(weight), *[1] * (weight.ndim - 2)):
         return None
     if (bias := np.zeros(len(weight), weight.dtype) if given is None else constant(given)) is None:
@@ -39,11 +41,14 @@ def _transpose(node: ir.Node, op: Builder) -> None:
 
     It applies where the first axis stays first and the others have fixed sizes, as after RoIAlign.
     """
-    reshape, weight = operand(node).producer(), constant(operand(node, 1))
+    reshape = operand(node).producer()
+    weight = constant(operand(node, 1))
     transpose = operand(reshape).producer() if reshape is not None and reshape.op_type == "Reshape" else None
     if transpose is None or transpose.op_type != "Transpose" or weight is None or attribute(node, "transA", 0):
         return
-    order, shape, axis = attribute(transpose, "perm"), operand(transpose).shape, attribute(node, "transB", 0)
+    order = attribute(transpose, "perm")
+    shape = operand(transpose).shape
+    axis = attribute(node, "transB", 0)
     if not order or order[0] != 0 or shape is None:
         return
     sizes = [size for size in shape[1:] if isinstance(size, int)]

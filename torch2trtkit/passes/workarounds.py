@@ -6,9 +6,10 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from ..flaws import Flaw
-from ..targets import Target
-from . import edit, einsum, exponentials, half_forms, integer_forms
+from ..graph import edit
+from ..spec.flaws import Flaw
+from ..spec.targets import Target
+from . import einsum, exponentials, half_forms, integer_forms
 from .definitions import inline_definitions
 from .flat_scatter import flatten_scatter
 from .hardmax import spell_out_hardmax

@@ -10,7 +10,7 @@ import math
 
 import onnx_ir as ir
 
-from ..passes.edit import attribute, constant, operand
+from ..graph.edit import attribute, constant, operand
 from .qdq import AFTER_ADD, pools, skips
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from ..passes import edit
+from ..graph import edit
 from ..passes.simplify import tidy
 from .feedback import Patches, has_small_patches, window
 
@@ -38,7 +38,9 @@ class Calibration:
         """For a graph in which those activations' channels are multiplied by `gains`."""
         peaks, means = ({name: known[name] * gains[name] for name in gains} for known in (self.peaks, self.means))
         limits = {name: float(array.max()) for name, array in peaks.items()}
-        limits, peaks, means = {**self.limits, **limits}, {**self.peaks, **peaks}, {**self.means, **means}
+        limits = {**self.limits, **limits}
+        peaks = {**self.peaks, **peaks}
+        means = {**self.means, **means}
         return replace(self, limits=limits, peaks=peaks, means=means, gains=gains)
 
 
@@ -62,16 +64,19 @@ class Histograms:
             flat = op("Reshape", values[name], op.constant([-1]))
             flat = op("Abs", op("Concat", flat, op.number([0]), axis=0))  # never empty
             outputs.append(size := op("Size", flat))
-            size.name, size.dtype = f"{name}.size", ir.DataType.INT64
+            size.name = f"{name}.size"
+            size.dtype = ir.DataType.INT64
             drawn = op("Gather", flat, op("Mod", places, size))
             outputs.append(op("Concat", op("ReduceMax", flat), drawn, axis=0))
-            outputs[-1].name, outputs[-1].dtype = f"{name}.drawn", ir.DataType.FLOAT
+            outputs[-1].name = f"{name}.drawn"
+            outputs[-1].dtype = ir.DataType.FLOAT
             outputs += _by_channel(op, values[name])
         layers = {node.name: node for node in model.graph if node.name in int8_layers and has_small_patches(node)}
         self._patches = Patches(layers.values())
         for node in [node for node in graph if node.name in layers]:
             outputs.append(window(node))
-            outputs[-1].name, outputs[-1].dtype = f"{node.name}.window", ir.DataType.FLOAT
+            outputs[-1].name = f"{node.name}.window"
+            outputs[-1].dtype = ir.DataType.FLOAT
         graph.outputs.clear()
         graph.outputs.extend(outputs)
         tidy(self.probed)
@@ -107,7 +112,8 @@ class Histograms:
         if not self.peaks[name]:
             return 0.0
         used = np.flatnonzero(self._counts[name])
-        values, counts = _CENTRES[used].astype(np.float64), self._counts[name][used]
+        values = _CENTRES[used].astype(np.float64)
+        counts = self._counts[name][used]
         limits = self.peaks[name] * np.geomspace(1, 1 / 32, 81)[:, None]
         # Within the range the error is that of uniform noise, except that a small value is off by at most itself.
         errors = np.where(values > limits, (values - limits) ** 2, np.minimum(values**2, (limits / 127) ** 2 / 12))
@@ -118,11 +124,14 @@ def _by_channel(op: edit.Builder, value: ir.Value) -> list[ir.Value]:
     """Each row's mean and largest magnitude in each channel, where a layer says that axis 1 holds the channels."""
     readers = [user for user, index in value.uses() if index == 0]
     if any(user.op_type == "Conv" for user in readers):
-        means, peaks = op("GlobalAveragePool", value), op("GlobalMaxPool", op("Abs", value))
+        means = op("GlobalAveragePool", value)
+        peaks = op("GlobalMaxPool", op("Abs", value))
     elif any(user.op_type == "Gemm" and not edit.attribute(user, "transA", 0) for user in readers):
-        means, peaks = op("Identity", value), op("Abs", value)
+        means = op("Identity", value)
+        peaks = op("Abs", value)
     else:
         return []
     for result, kind in ((means, "means"), (peaks, "peaks")):
-        result.name, result.dtype = f"{value.name}.{kind}", ir.DataType.FLOAT
+        result.name = f"{value.name}.{kind}"
+        result.dtype = ir.DataType.FLOAT
     return [means, peaks]

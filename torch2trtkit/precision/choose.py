@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from .. import source
-from ..detector import EXACT_OUTPUTS
+from ..artifact.files import Files
+from ..artifact.report import Report
 from ..errors import ExportError, summarize
-from ..files import Files
-from ..passes.edit import attribute, constant, operand
+from ..graph.edit import HEAVY, attribute, constant, operand
+from ..passes.narrow import can_narrow
 from ..passes.quantized import is_quantized
-from ..prepared import Prepared
-from ..report import Report
+from ..pipeline.prepared import Prepared
+from ..provenance import source
+from ..spec.detector import EXACT_OUTPUTS
 from ..verify.onnx import open_onnx
 from . import QUANTIZED, qdq
 from .calibrate import Calibration, Histograms
-from .keep import HEAVY, nodes_to_keep
-from .narrow import can_narrow
+from .keep import nodes_to_keep
 from .pins import pinned_nodes
 from .writer import Scheme, Writer
 
@@ -25,8 +25,10 @@ PINNED = "named in keep_fp32"
 
 def first_scheme(prepared: Prepared, writer: Writer, files: Files, report: Report) -> tuple[Scheme, dict[str, str]]:
     """Also returns the nodes kept in float32, with reasons. Calibrates `writer` if the scheme needs it."""
-    model, precision = writer.graph, writer.precision
-    ranges, exact = None if precision == "bf16" else prepared.ranges, EXACT_OUTPUTS if report.detector else ()
+    model = writer.graph
+    precision = writer.precision
+    ranges = None if precision == "bf16" else prepared.ranges
+    exact = EXACT_OUTPUTS if report.detector else ()
     kept = {str(node.name): why for node, why in nodes_to_keep(prepared.graph.graph, ranges, exact).items()}
     pinned, notes = pinned_nodes(model.graph, prepared.request.pins, "detector." if report.detector else "")
     report.notes += notes
@@ -74,7 +76,7 @@ def _calibrate(prepared: Prepared, layers: frozenset[str], precision: str, files
     graph = prepared.graph.graph
     histograms = Histograms(prepared.graph, qdq.activations(graph, layers), layers if precision == "int8" else ())
     session = open_onnx(histograms.probed, files, (), report)
-    for number, inputs in enumerate(prepared.request.spool or ()):
+    for number, inputs in enumerate(prepared.request.store or ()):
         try:
             outputs = session.run(inputs)
         except Exception as error:

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from ..passes.edit import Builder, argument, constant, operand
+from ..graph.edit import Builder, argument, constant, operand
 from .layers import along_inputs
 
 _SCALE_FREE = ("LeakyRelu", "MaxPool", "Relu")
@@ -45,7 +45,8 @@ def gains(peaks: np.ndarray) -> np.ndarray:
 def equalize(graph: ir.Graph, by_value: Mapping[str, np.ndarray]) -> None:
     """Multiplies the channels of each named value by its gains."""
     for value in [value for node in graph for value in node.outputs if value.name in by_value]:
-        gain, source = by_value[str(value.name)], maker(value)
+        gain = by_value[str(value.name)]
+        source = maker(value)
         assert source is not None
         for index in (1, 2):
             if (array := constant(argument(source, index))) is not None:

@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..passes.edit import Builder, attribute, constant, operand
+from ..graph.edit import Builder, attribute, constant, operand
 
 _LARGEST_PATCH = 640
 """In elements. The work grows with its cube, and the errors of a larger patch mostly cancel by themselves."""
@@ -30,9 +30,13 @@ def has_small_patches(node: ir.Node) -> bool:
 
 def window(layer: ir.Node) -> ir.Value:
     """The part of a convolution's input that `Patches.observe` takes."""
-    op, value, weight = Builder(layer), operand(layer), constant(operand(layer, 1))
+    op = Builder(layer)
+    value = operand(layer)
+    weight = constant(operand(layer, 1))
     assert weight is not None
-    shape, side, axes = op("Shape", value), op.constant([_SIDE]), op.constant(list(range(2, weight.ndim)))
+    shape = op("Shape", value)
+    side = op.constant([_SIDE])
+    axes = op.constant(list(range(2, weight.ndim)))
     starts = op("Div", op("Sub", op("Gather", shape, axes), side), op.constant([2]))
     starts = op("Div", op("Add", starts, op("Abs", starts)), op.constant([2]))  # opset 11 has no Max for integers
     rows = op("Slice", value, op.constant([0]), op.constant([_ROWS]))
@@ -50,7 +54,8 @@ class Patches:
     def observe(self, windows: Mapping[str, np.ndarray]) -> None:
         """`windows` holds each layer's, as "NAME.window"."""
         for name, node in self._layers.items():
-            weight, array = constant(operand(node, 1)), windows[f"{name}.window"]
+            weight = constant(operand(node, 1))
+            array = windows[f"{name}.window"]
             assert weight is not None
             steps = attribute(node, "dilations", [1] * (weight.ndim - 2))
             spans = [(size - 1) * step + 1 for size, step in zip(weight.shape[2:], steps)]
@@ -98,7 +103,8 @@ def _codes(exact: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         shares = np.linalg.cholesky(np.linalg.inv(damped)).swapaxes(1, 2)
     except np.linalg.LinAlgError:  # a mean so large that the covariance is only its rounding error
         return _nearest(exact).astype(np.int8)
-    left, errors = exact.astype(np.float64), np.zeros(exact.shape)
+    left = exact.astype(np.float64)
+    errors = np.zeros(exact.shape)
     for place in range(exact.shape[2]):
         wanted = left[..., place] - (errors[..., :place] @ shares[:, :place, place, None])[..., 0]
         left[..., place] = _nearest(wanted)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 import numpy as np
 import onnx_ir as ir
 
-from ..passes import edit
+from ..graph import edit
+from ..graph.edit import HEAVY, RECURRENT, floats
 from .ranges import Ranges
 
 OVERFLOW = float(np.finfo(np.float16).max)
@@ -16,8 +17,6 @@ LARGEST = OVERFLOW / 4
 """A quarter of fp16's range, to leave room for inputs that were not measured."""
 SMALLEST = float(np.finfo(np.float16).tiny)
 
-RECURRENT = ("GRU", "LSTM", "RNN")
-HEAVY = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", *RECURRENT}
 # The inputs that hold sizes or coordinates. fp16 cannot count past 2048.
 _COORDINATES = {"GridSample": (1,), "NonMaxSuppression": (0,), "Range": (0, 1, 2), "Resize": (1, 2), "RoiAlign": (1,)}
 # An epsilon or a mask keeps its meaning through the first set of operators, and matters at the second.
@@ -53,10 +52,6 @@ def nodes_to_keep(graph: ir.Graph, ranges: Ranges | None, exact: Collection[str]
     return kept
 
 
-def floats(values: Iterable[ir.Value | None]) -> list[ir.Value]:
-    return [value for value in values if value is not None and value.dtype == ir.DataType.FLOAT]
-
-
 def _peaks(node: ir.Node, peak_of: Callable[[ir.Value], float]) -> Iterator[float]:
     """Also of the sum inside a norm, which TensorRT holds in the node's type."""
     yield from map(peak_of, floats((*node.inputs, *node.outputs)))
@@ -71,7 +66,8 @@ def _fits(peak: float) -> bool:
 
 def _upstream(start: Iterable[ir.Value], within: set[ir.Node]) -> set[ir.Node]:
     """The nodes of `within` that lead to `start` without leaving it."""
-    found, pending = set(), list(start)
+    found = set()
+    pending = list(start)
     while pending:
         node = pending.pop().producer()
         if node in within and node not in found:
@@ -120,7 +116,8 @@ def _has_weights(node: ir.Node) -> bool:
 
 def _to_coordinates(graph: ir.Graph) -> set[ir.Node]:
     """Float arithmetic that ends as an integer, a size or a coordinate, back to the last heavy layer."""
-    ends, values = set(), []
+    ends = set()
+    values = []
     for node in graph:
         rounds = node.op_type in ("Ceil", "Floor", "Round") or (
             node.op_type == "Cast" and node.outputs[0].dtype in edit.INTEGERS

@@ -7,7 +7,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ..passes.edit import Builder, argument, attribute, constant
+from ..graph.edit import Builder, argument, attribute, constant
 
 _PRODUCTS_PER_MOVE = 256
 """A GPU's tensor cores do roughly so many multiplications while its memory moves one half element."""
@@ -30,7 +30,8 @@ def work(layer: ir.Node, axis: int, read: int) -> float:
     """About how long a layer takes on `read` elements, in elements moved. `axis` has the weights' output channels."""
     weight = constant(argument(layer, 1))
     assert weight is not None
-    stride, groups = math.prod(attribute(layer, "strides", ())), attribute(layer, "group", 1)
+    stride = math.prod(attribute(layer, "strides", ()))
+    groups = attribute(layer, "group", 1)
     places = read / (weight.shape[1 - axis] * groups) / (stride if layer.op_type == "Conv" else 1)
     written = places * weight.shape[axis] * (stride if layer.op_type == "ConvTranspose" else 1)
     return read + written + places * weight.size / _PRODUCTS_PER_MOVE

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..passes import edit
+from ..graph import edit
 from .keep import LARGEST
 from .ranges import Ranges
 
@@ -23,7 +23,8 @@ def shrink_masks(graph: ir.Graph, ranges: Ranges) -> None:
     for value in graph.initializers.values():
         if value.dtype != ir.DataType.FLOAT or ranges.peak(value) != -edit.MASKED:
             continue
-        array, peaks = edit.constant(value), _shrunk_peaks(value, ranges)
+        array = edit.constant(value)
+        peaks = _shrunk_peaks(value, ranges)
         if array is not None and peaks and np.isin(array, (0, edit.MASKED)).all():
             value.const_value = ir.tensor(np.where(array, _SMALL_MASK, 0).astype(np.float32), name=value.name)
             ranges.update(peaks)
@@ -31,7 +32,8 @@ def shrink_masks(graph: ir.Graph, ranges: Ranges) -> None:
 
 def _shrunk_peaks(mask: ir.Value, ranges: Ranges) -> dict[ir.Value, float] | None:
     """What the values from `mask` to each softmax would reach. None if it has another use, or a score is too large."""
-    peaks, pending = {mask: -_SMALL_MASK}, [mask]
+    peaks = {mask: -_SMALL_MASK}
+    pending = [mask]
     while pending:
         value = pending.pop()
         for user, index in value.uses():

@@ -5,10 +5,9 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from ..errors import ExportError
-from ..targets import Target, ir_version
+from ..passes.quantized import HALF_SCALES
+from ..spec.targets import Target, ir_version
 
-HALF_SCALES = 19
-"""From here on Q/DQ takes half scales, and fp8."""
 _BF16_CONVOLUTIONS = 22
 _CHANGED = ("DFT", "GridSample", "GroupNormalization")
 """All else that opset 18 has means the same up to 22."""
@@ -16,9 +15,12 @@ _CHANGED = ("DFT", "GridSample", "GroupNormalization")
 
 def raise_opset(model: ir.Model, target: Target, precision: str, quantized: bool, requested: bool) -> str | None:
     """Returns the reason if it did. An opset that the user `requested` stays."""
-    opset, wanted, reason = model.opset_imports[""], 0, ""
+    opset = model.opset_imports[""]
+    wanted = 0
+    reason = ""
     if quantized and precision != "fp32" and target.strongly_typed:
-        wanted, reason = HALF_SCALES, "Q/DQ with half scales needs 19"
+        wanted = HALF_SCALES
+        reason = "Q/DQ with half scales needs 19"
         if requested and opset < wanted:
             raise ExportError(
                 f"opset {opset} cannot hold this {precision} graph: {reason}.", remedy="Leave `opset` out."
@@ -26,8 +28,10 @@ def raise_opset(model: ir.Model, target: Target, precision: str, quantized: bool
     operators = {node.op_type for node in model.graph.all_nodes()}
     fits = target.max_opset >= _BF16_CONVOLUTIONS and operators.isdisjoint(_CHANGED)
     if precision == "bf16" and fits and not operators.isdisjoint(("Conv", "ConvTranspose")):
-        wanted, reason = _BF16_CONVOLUTIONS, "convolutions in bf16 need 22"
+        wanted = _BF16_CONVOLUTIONS
+        reason = "convolutions in bf16 need 22"
     if requested or opset >= wanted:
         return None
-    model.opset_imports[""], model.ir_version = wanted, ir_version(wanted)
+    model.opset_imports[""] = wanted
+    model.ir_version = ir_version(wanted)
     return f"{target} reads up to opset {target.max_opset}; {reason}"

@@ -10,8 +10,8 @@ from typing import Any
 import onnx_ir as ir
 from torch import nn
 
-from .. import source
 from ..errors import ExportError
+from ..provenance import source
 
 Pins = dict[str, list[str]]
 """The paths of the modules that each entry of `keep_fp32` stands for, by the entry's name."""
@@ -23,9 +23,11 @@ def read_pins(model: nn.Module, entries: Sequence[Any]) -> Pins:
     for entry in entries:
         if isinstance(entry, str):
             pattern = ".*".join(map(re.escape, entry.split("*")))
-            name, paths = repr(entry), [path for path in modules if re.fullmatch(pattern, path)]
+            name = repr(entry)
+            paths = [path for path in modules if re.fullmatch(pattern, path)]
         elif isinstance(entry, type):
-            name, paths = entry.__name__, [path for path, module in modules.items() if isinstance(module, entry)]
+            name = entry.__name__
+            paths = [path for path, module in modules.items() if isinstance(module, entry)]
         elif isinstance(entry, nn.Module):
             paths = [path for path, module in modules.items() if module is entry]
             name = repr(paths[0]) if paths else f"a {type(entry).__name__}"
@@ -44,7 +46,8 @@ def read_pins(model: nn.Module, entries: Sequence[Any]) -> Pins:
 def pinned_nodes(graph: ir.Graph, pins: Pins, root: str) -> tuple[set[str], list[str]]:
     """The names of their nodes, and a note for each entry that has none. `root` is the model's path in the graph."""
     scopes = {node.name: {path.removeprefix(root) for path in source.modules_of(node)} for node in graph if node.name}
-    found, notes = set[str](), []
+    found = set[str]()
+    notes = []
     for name, paths in pins.items():
         # A container such as ModuleList is never called, so only its children show.
         inside = tuple(f"{path}." if path else "" for path in paths)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..verify.spread import is_sample
-from ..verify.vectors import Arrays, Case
+from ..artifact.vectors import Arrays, Case
+from ..compare.spread import is_sample
 
 _SCALES: dict[str, Callable[[np.random.Generator, tuple[int, ...]], Any]] = {
     "0 to 1": lambda generator, shape: generator.random(shape),

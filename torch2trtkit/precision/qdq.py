@@ -12,8 +12,8 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from ..passes import edit
-from ..passes.edit import Builder, argument, attribute, constant, operand
+from ..graph import edit
+from ..graph.edit import Builder, argument, attribute, constant, operand
 from ..passes.quantized import pair
 from .calibrate import Calibration
 from .layers import as_scale, correct_bias
@@ -97,7 +97,9 @@ def quantize(
 ) -> list[ir.Node]:
     """Returns the new pairs' nodes. Only `narrow` additions fuse."""
     (code, largest), limits, additions = CODES[precision], measured.limits, skips(model.graph, layers)
-    averages, pairs, added = pools(additions, model.graph), dict[ir.Value, ir.Value](), list[ir.Node]()
+    averages = pools(additions, model.graph)
+    pairs = dict[ir.Value, ir.Value]()
+    added = list[ir.Node]()
 
     def through_pair(node: ir.Node, index: int, limit: float | np.ndarray, axis: int | None) -> None:
         value = operand(node, index)
@@ -112,7 +114,8 @@ def quantize(
 
     for node in list(model.graph):
         if node.name in layers:
-            weight, axis = constant(operand(node, 1)), weight_axis(node)
+            weight = constant(operand(node, 1))
+            axis = weight_axis(node)
             assert weight is not None and axis is not None
             name = str(operand(node).name)
             through_pair(node, 0, limits[name], None)

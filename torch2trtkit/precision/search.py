@@ -43,9 +43,11 @@ def rank(parts: Parts, error_of: Callable[[Parts], float], floor: float, goal: f
 
 def fewest(ranked: Parts, passes: Callable[[Parts], bool]) -> list[str]:
     """The first few of `ranked`, such that `passes` holds without them. It fails with all, and holds with none."""
-    low, high = 0, 1
+    low = 0
+    high = 1
     while high < len(ranked) and not passes(ranked[:high]):
-        low, high = high, 2 * high
+        low = high
+        high = 2 * high
     high = min(high, len(ranked))
     while high - low > 1:
         middle = (low + high) // 2

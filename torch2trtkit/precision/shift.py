@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from ..passes.edit import Builder, argument, attribute, behind, constant, operand
+from ..graph.edit import Builder, argument, attribute, behind, constant, operand
 from ..passes.quantized import DEQUANTIZE, QUANTIZE
 from .layers import add_to_bias, as_scale
 
@@ -20,14 +20,16 @@ def shift(pairs: Iterable[ir.Node]) -> None:
     """`pairs` are the nodes of int8 pairs, whose weights are multiples of their scales already."""
     for quantize in (node for node in pairs if node.op_type == QUANTIZE):
         (dequantize,) = quantize.successors()
-        relu, uses = _behind(operand(quantize), "Relu"), dequantize.outputs[0].uses()
+        relu = _behind(operand(quantize), "Relu")
+        uses = dequantize.outputs[0].uses()
         maker = _convolution(operand(relu)) if relu else None
         if relu is None or maker is None or not all(_reader(user, index) for user, index in uses):
             continue
         old = constant(operand(quantize, 1))
         assert old is not None
         step = as_scale(old * (127 / 255))
-        scale, offset = Builder(quantize).number(step), 128 * float(step)
+        scale = Builder(quantize).number(step)
+        offset = 128 * float(step)
         for node in (quantize, dequantize):
             node.replace_input_with(1, scale)
         relu.outputs[0].replace_all_uses_with(operand(relu))

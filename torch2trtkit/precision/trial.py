@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from .. import onnx_file
-from ..files import Files
-from ..prepared import Prepared
-from ..report import Check, Report
-from ..verify.compare import compare, output_spreads, require_match
+from ..artifact.files import Files
+from ..artifact.report import Check, Report
+from ..artifact.vectors import ONNX_RUNTIME, Case
+from ..compare.outputs import compare, output_spreads, require_match
+from ..pipeline.prepared import Prepared
+from ..simulate.session import Session
 from ..verify.onnx import open_onnx, run_onnx
-from ..verify.vectors import ONNX_RUNTIME, Case
 from .writer import Scheme, Writer
 
 
@@ -33,7 +33,10 @@ def worst_error(checks: Sequence[Check]) -> float:
 
 class Trial:
     def __init__(self, prepared: Prepared, writer: Writer, files: Files, report: Report) -> None:
-        self._prepared, self._writer, self._files, self._report = prepared, writer, files, report
+        self._prepared = prepared
+        self._writer = writer
+        self._files = files
+        self._report = report
         self._cases = [replace(case, outputs={case.reference: case.expected}) for case in prepared.cases]
         self._pair = prepared.cases[0].reference, ONNX_RUNTIME
         self._spreads = output_spreads(prepared.cases, report)
@@ -53,7 +56,8 @@ class Trial:
             if first and goal < worst_error(self._run(session, first)):
                 return False
             self._finish(scheme, session, done=first)
-        outcome, metric = self._outcomes[scheme], self._prepared.request.metric
+        outcome = self._outcomes[scheme]
+        metric = self._prepared.request.metric
         holds = metric is None or (outcome.score is not None and metric.accepts(outcome.score))
         return holds and outcome.error <= goal and outcome.error < math.inf
 
@@ -65,7 +69,8 @@ class Trial:
 
         One item of a batch would be cheaper, but its errors are too noisy to rank by: MiniLM then loses nine products.
         """
-        outcome, scorer = self.outcome(scheme), self._prepared.scorer
+        outcome = self.outcome(scheme)
+        scorer = self._prepared.scorer
         cases = self._cases[scorer.real] if scorer and outcome.error < math.inf else self._cases
         errors = [worst_error([check for check in outcome.checks if check.case == str(case)]) for case in cases]
         worst = max(errors)
@@ -78,7 +83,8 @@ class Trial:
 
     def record(self, scheme: Scheme, report: Report, tolerance: float) -> None:
         """Adds the scheme's checks to `report`. Raises if one fails."""
-        outcome, scorer = self.outcome(scheme), self._prepared.scorer
+        outcome = self.outcome(scheme)
+        scorer = self._prepared.scorer
         if outcome.error <= tolerance and self.passes(scheme, tolerance):
             report.checks += [replace(check, tolerance=tolerance) for check in outcome.checks]
             report.scores |= {ONNX_RUNTIME: outcome.score} if outcome.score is not None else {}
@@ -89,11 +95,11 @@ class Trial:
         if scorer:
             scorer.require(self._cases, ONNX_RUNTIME, report)
 
-    def _open(self, scheme: Scheme) -> onnx_file.Session:
+    def _open(self, scheme: Scheme) -> Session:
         manifest = self._prepared.manifest
         return open_onnx(self._writer.write(scheme), self._files, manifest.outputs, self._report, rounded=True)
 
-    def _run(self, session: onnx_file.Session, cases: Sequence[Case], done: Sequence[Case] = ()) -> list[Check]:
+    def _run(self, session: Session, cases: Sequence[Case], done: Sequence[Case] = ()) -> list[Check]:
         for case in (case for case in cases if not any(case is other for other in done)):
             try:
                 case.outputs[ONNX_RUNTIME] = case.run(session.run)
@@ -103,7 +109,8 @@ class Trial:
         compare(cases, self._pair, 0, report, among=self._cases, spreads=self._spreads)
         return report.checks
 
-    def _finish(self, scheme: Scheme, session: onnx_file.Session, done: Sequence[Case] = ()) -> None:
-        checks, scorer = self._run(session, self._cases, done), self._prepared.scorer
+    def _finish(self, scheme: Scheme, session: Session, done: Sequence[Case] = ()) -> None:
+        checks = self._run(session, self._cases, done)
+        scorer = self._prepared.scorer
         score = scorer.score(self._cases, ONNX_RUNTIME) if scorer and worst_error(checks) < math.inf else None
         self._outcomes[scheme] = Outcome(checks, score)

@@ -7,8 +7,8 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import replace
 
+from ..graph.edit import HEAVY
 from .borders import stranded
-from .keep import HEAVY
 from .search import fewest, rank
 from .trial import Trial
 from .writer import Scheme, Writer
@@ -29,7 +29,10 @@ _STRANDED = "a layer after it fell back, so it would write floats, which is slow
 class Tuner:
     def __init__(self, writer: Writer, trial: Trial, scheme: Scheme, tolerance: float) -> None:
         """`tolerance` is infinite where a metric decides."""
-        self._writer, self._graph, self._trial, self._tolerance = writer, writer.graph.graph, trial, tolerance
+        self._writer = writer
+        self._graph = writer.graph.graph
+        self._trial = trial
+        self._tolerance = tolerance
         self._measured: dict[tuple[Scheme, str], float] = {}
         self._may_shift = writer.precision == "int8" and any(node.op_type == "Relu" for node in self._graph)
         self.scheme = scheme
@@ -44,11 +47,13 @@ class Tuner:
 
     def tighten(self, engine_error: float, tolerance: float, *, last: bool) -> bool:
         """After an engine missed `tolerance` or the metric, and the CPU did not. Returns whether anything changed."""
-        before, error = self.scheme, self._trial.outcome(self.scheme).error
+        before = self.scheme
+        error = self._trial.outcome(self.scheme).error
         if engine_error <= _EXPLAINED * error:
             self._repair(error * _AIM * min(tolerance / engine_error if engine_error else 1, _AIM))
         if self.scheme.shifted and (self.scheme == before or last):  # it counts on how the engine saturates
-            self.scheme, self._may_shift = replace(self.scheme, shifted=False), False
+            self.scheme = replace(self.scheme, shifted=False)
+            self._may_shift = False
         if self.scheme == before or last:
             light = [node for node in self._graph if node.name in self.scheme.narrow and node.op_type not in HEAVY]
             compound = [node for node in light if any(part in node.op_type for part in _COMPOUND)]
@@ -79,7 +84,8 @@ class Tuner:
             self.scheme = scheme
 
     def _equalize(self, goal: float) -> None:
-        trial, before = self._trial, self.scheme
+        trial = self._trial
+        before = self.scheme
         if before.equalized or not self._writer.can_equalize(before.quantized) or trial.passes(before, goal):
             return
         errors, _ = self._rank(before, "quantized", goal)
@@ -96,7 +102,8 @@ class Tuner:
 
     def _shed(self, scheme: Scheme, field: str, goal: float) -> dict[str, str]:
         """The fewest nodes to take out of one of the scheme's sets, worst first, each with the reason."""
-        trial, parts = self._trial, getattr(scheme, field)
+        trial = self._trial
+        parts = getattr(scheme, field)
 
         def only(nodes: Iterable[str]) -> Scheme:
             return _with(scheme, field, nodes)
@@ -117,7 +124,8 @@ class Tuner:
             return stranded(self._graph, parts, parts.difference(nodes)) if field == "quantized" else frozenset()
 
         dropped = fewest(order, lambda nodes: trial.passes(only(parts.difference(nodes, followers(nodes))), goal))
-        reasons, more = {name: _reason(errors[name], case) for name in errors if name in dropped}, followers(dropped)
+        reasons = {name: _reason(errors[name], case) for name in errors if name in dropped}
+        more = followers(dropped)
         return reasons | {name: _STRANDED for name in errors if name in more}
 
     def _rank(self, scheme: Scheme, field: str, goal: float) -> tuple[dict[str, float], str]:
@@ -134,7 +142,8 @@ class Tuner:
             return self._measured[key]
 
         parts = [str(node.name) for node in self._graph if node.name in getattr(scheme, field)]
-        floor, aim = error(()), goal * share if goal < math.inf else 0
+        floor = error(())
+        aim = goal * share if goal < math.inf else 0
         return rank(parts, error, floor if floor < math.inf else 0, aim), case.name
 
 

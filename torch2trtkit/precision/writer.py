@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from ..passes import edit
+from ..graph import edit
+from ..graph.edit import HEAVY, RECURRENT
+from ..passes.narrow import allow_half, to_narrow
 from ..passes.quantized import DEQUANTIZE
 from ..passes.simplify import tidy
 from .calibrate import Calibration
 from .equalize import equalize, gains, maker
-from .keep import HEAVY, RECURRENT
 from .layers import work
-from .narrow import allow_half, to_narrow
 from .qdq import quantize, weight_axis
 from .shift import shift
 
@@ -53,7 +53,8 @@ class Writer:
         return ir.DataType.BFLOAT16 if self.precision == "bf16" else ir.DataType.FLOAT16
 
     def write(self, scheme: Scheme) -> ir.Model:
-        model, narrow = self.graph.clone(), self.narrow(scheme)
+        model = self.graph.clone()
+        narrow = self.narrow(scheme)
         layers = scheme.quantized.intersection(narrow)
         factors = {name: gains(self.calibration.peaks[name]) for name in self.equalized(scheme)}
         equalize(model.graph, factors)
@@ -70,7 +71,8 @@ class Writer:
 
     def work(self, layers: Collection[str]) -> dict[str, float]:
         """How much speed each of these quantized layers has to lose, on one scale."""
-        nodes, sizes = (node for node in self.graph.graph if node.name in layers), self.calibration.sizes
+        nodes = (node for node in self.graph.graph if node.name in layers)
+        sizes = self.calibration.sizes
         return {str(n.name): work(n, weight_axis(n) or 0, sizes[str(edit.operand(n).name)]) for n in nodes}
 
     def can_equalize(self, layers: Collection[str]) -> frozenset[str]:

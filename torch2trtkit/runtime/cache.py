@@ -19,7 +19,8 @@ class GraphCache(Generic[Entry]):
     """
 
     def __init__(self, capacity: int, uses: int = 2) -> None:
-        self.capacity, self._uses = capacity, uses
+        self.capacity = capacity
+        self._uses = uses
         self.entries: dict[Hashable, Entry] = {}
         self._counts: Counter[Hashable] = Counter()
         self._calls = 0

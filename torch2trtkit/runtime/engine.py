@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from .. import targets
+from ..artifact.files import Files, PathLike
+from ..artifact.manifest import Manifest
 from ..backend import cuda
 from ..backend.library import load, require_runnable
 from ..backend.options import plugin_paths
 from ..backend.plan import Plan
+from ..detection.module import as_the_model
 from ..errors import ExportError
-from ..files import Files, PathLike
-from ..manifest import Manifest
-from .detector import as_the_model
+from ..spec import targets
 from .integers import narrowed_inputs, require_int32
 from .launcher import Launcher
 from .module import ExportedModule, OnLimit, Tensors

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from .. import targets
+from ..artifact.manifest import Manifest
 from ..errors import ExportError
-from ..manifest import Manifest
+from ..spec import targets
 
 _INT32 = torch.iinfo(torch.int32)
 

@@ -14,8 +14,8 @@ from ..backend import cuda
 from ..backend.plan import Context, Plan
 from ..errors import ExportError
 from .cache import GraphCache
-from .lane import Lane
 from .module import Tensors
+from .run_queue import RunQueue
 
 _ALIGNMENT = 256
 _CAPTURE_ATTEMPTS = 3
@@ -41,7 +41,10 @@ class Launcher:
     def __init__(
         self, plan: Plan, plan_for_graph: Callable[[], Plan], device: torch.device, max_graphs: int, capturable: bool
     ) -> None:
-        self._plan, self._plan_for_graph, self.device, self._capturable = plan, plan_for_graph, device, capturable
+        self._plan = plan
+        self._plan_for_graph = plan_for_graph
+        self.device = device
+        self._capturable = capturable
         self._dtypes = {name: getattr(torch, dtype) for name, dtype in plan.dtypes.items()}
         self._allocate = partial(_bytes, device)
         self._scratch = self._allocate(plan.scratch_bytes)
@@ -50,14 +53,15 @@ class Launcher:
         self._plain_shapes: dict[str, tuple[int, ...]] = {}
         self._failed_captures = 0
         self.cache: GraphCache[_Replay] = GraphCache(max_graphs if capturable else 0)
-        self._lane = Lane(device)
-        self._lane.keep(self, self._scratch, self._plain, self.cache)
+        self._queue = RunQueue(device)
+        self._queue.keep(self, self._scratch, self._plain, self.cache)
 
     def run(self, inputs: Tensors, locate: Callable[[Tensors], int], dtypes: Mapping[str, torch.dtype]) -> Tensors:
         """New output tensors of `dtypes`. `locate` gives the inputs' profile or raises. The device must be current."""
-        key, lane = tuple([tensor.shape for tensor in inputs.values()]), self._lane
-        with lane.lock:
-            lane.enter()
+        key = tuple([tensor.shape for tensor in inputs.values()])
+        queue = self._queue
+        with queue.lock:
+            queue.enter()
             replay = self.cache.get(key)
             if replay is None:
                 profile = locate(inputs)
@@ -71,9 +75,9 @@ class Launcher:
                 for name, buffer in replay.inputs.items():
                     buffer.copy_(inputs[name])
             if graph is None:
-                lane.enqueue(replay.context)
+                queue.enqueue(replay.context)
             else:
-                graph.launch(lane.handle)
+                graph.launch(queue.handle)
             return {name: buffer.to(dtypes[name], copy=True) for name, buffer in replay.outputs.items()}
 
     def bind(self, inputs: Tensors, profile: int, dtypes: Mapping[str, torch.dtype]) -> Callable[[], Tensors]:
@@ -81,13 +85,14 @@ class Launcher:
 
         Only a tensor whose dtype TensorRT has narrowed is copied.
         """
-        lane, graph = self._lane, None
+        queue = self._queue
+        graph = None
         for name in self._plan.inputs:
             _require_in_place(name, inputs[name], self.device)
-        with lane.lock, torch.inference_mode(False):
-            lane.enter()
+        with queue.lock, torch.inference_mode(False):
+            queue.enter()
             context = Context(self._plan_for_graph(), self._scratch, self._allocate, replays=self._capturable)
-            shapes = lane.reshape(context, profile, inputs)
+            shapes = queue.reshape(context, profile, inputs)
             if unknown := [name for name in self._plan.outputs if name not in shapes]:
                 raise ExportError(
                     f"the size of {unknown[0]} depends on the data, so it cannot have a fixed buffer.",
@@ -101,47 +106,47 @@ class Launcher:
             after = [(outputs[name], buffer) for name, buffer in written.items() if buffer is not outputs[name]]
             if self._capturable and not self._plan.rtx:
                 with suppress(ExportError):  # plain launches give the same result
-                    graph = lane.capture(context, before, after)
+                    graph = queue.capture(context, before, after)
 
         def run() -> Tensors:
-            with self._lane.lock:
-                lane.enter()
+            with self._queue.lock:
+                queue.enter()
                 if graph is not None:
-                    graph.launch(lane.handle)
+                    graph.launch(queue.handle)
                     return outputs
                 for destination, source in before:
                     destination.copy_(source)
-                lane.enqueue(context)
+                queue.enqueue(context)
                 for destination, source in after:
                     destination.copy_(source)
             return outputs
 
-        lane.keep(run, context, graph, inputs, read, written, outputs)
+        queue.keep(run, context, graph, inputs, read, written, outputs)
         return run
 
     def in_order(self, action: Callable[[], None]) -> None:
         """Does `action` on the current stream, after the last run and before the next."""
-        with self._lane.lock:
-            self._lane.enter()
+        with self._queue.lock:
+            self._queue.enter()
             action()
 
     def _launch(self, key: object, profile: int, inputs: Tensors) -> Tensors:
         if key != self._plain_key:
             self._plain_key = None
-            self._plain_shapes = self._lane.reshape(self._plain, profile, inputs)
+            self._plain_shapes = self._queue.reshape(self._plain, profile, inputs)
             self._plain_key = key
         ready = {name: inputs[name].to(self.device, self._dtypes[name]).contiguous() for name in self._plan.inputs}
         ready = {name: t.clone() if t.data_ptr() % _ALIGNMENT else t for name, t in ready.items()}
         outputs = self._empty(self._plain_shapes)
         self._plain.bind(ready | outputs)
-        for name, (memory, shape) in self._lane.enqueue(self._plain).items():
+        for name, (memory, shape) in self._queue.enqueue(self._plain).items():
             size = math.prod(shape) * self._dtypes[name].itemsize
             outputs[name] = memory[:size].view(self._dtypes[name]).view(shape)
         return outputs
 
     def _capture(self, key: object, profile: int, inputs: Tensors) -> _Replay | None:
         """Adds a graph for these shapes to the cache, or returns None if that is not possible."""
-        self._lane.stream.synchronize()  # the evicted graph may still be running
+        self._queue.stream.synchronize()  # the evicted graph may still be running
         evicted = self.cache.make_room()
         try:
             if evicted:
@@ -149,12 +154,12 @@ class Launcher:
             else:
                 context = Context(self._plan_for_graph(), self._scratch, self._allocate, replays=True)
             with torch.inference_mode(False):  # the buffers are written to in every mode
-                outputs = self._empty(self._lane.reshape(context, profile, inputs))
+                outputs = self._empty(self._queue.reshape(context, profile, inputs))
                 buffers = self._empty({name: tuple(inputs[name].shape) for name in self._plan.inputs})
             context.bind(buffers | outputs)
             for name, buffer in buffers.items():
                 buffer.copy_(inputs[name])
-            graph = None if self._plan.rtx else self._lane.capture(context)
+            graph = None if self._plan.rtx else self._queue.capture(context)
         except (ExportError, torch.OutOfMemoryError):
             self._failed_captures += 1
             return None
@@ -170,7 +175,7 @@ class Launcher:
         if any(tensor.device != self.device or tensor.is_neg() for tensor in inputs.values()):
             return None
         try:
-            graph = self._lane.capture(replay.context, [(t, inputs[name]) for name, t in replay.inputs.items()])
+            graph = self._queue.capture(replay.context, [(t, inputs[name]) for name, t in replay.inputs.items()])
         except ExportError:
             self._failed_captures += 1
             return None

@@ -10,10 +10,10 @@ from typing import Any, Literal, get_args
 import torch
 from torch import nn
 
-from .. import nesting
+from ..artifact.manifest import Manifest
 from ..errors import ExportError
-from ..manifest import Manifest
-from ..signature import Signature
+from ..spec import nesting
+from ..spec.signature import Signature
 from .state import State
 
 Tensors = dict[str, torch.Tensor]
@@ -29,7 +29,9 @@ class ExportedModule(nn.Module, ABC):
             raise ExportError(f"`on_limit` is {on_limit!r}, but must be one of {get_args(OnLimit)}.")
         self._on_limit = on_limit
         self._limits = {spec.limit: spec for spec in manifest.report.nms if spec.limit and on_limit != "ignore"}
-        self._signature, self._result, self._space = Signature(**manifest.signature), manifest.result, manifest.space
+        self._signature = Signature(**manifest.signature)
+        self._result = manifest.result
+        self._space = manifest.space
         self._dtypes = {spec.name: getattr(torch, spec.dtype) for spec in (*manifest.space.inputs, *manifest.outputs)}
         self._state = State(manifest, self._signature, device) if manifest.state else None
         self.eval()

@@ -8,11 +8,11 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from ..artifact.files import PathLike
+from ..artifact.manifest import Manifest, find_export
+from ..detection.module import as_the_model
 from ..errors import ExportError, summarize
-from ..files import PathLike
-from ..manifest import Manifest, find_export
-from ..onnx_file import Session
-from .detector import as_the_model
+from ..simulate.session import Session
 from .module import ExportedModule, OnLimit, Tensors
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from ..artifact.manifest import Manifest
 from ..errors import ExportError
-from ..manifest import Manifest
-from ..signature import Signature
+from ..spec.signature import Signature
 
 Tensors = dict[str, torch.Tensor]
 
@@ -66,7 +66,8 @@ def _with_item(holder: Any, keys: Sequence[Any], value: Any) -> Any:
     """`holder` with `value` under `keys`: itself, unless it is a tuple."""
     if not keys:
         return value
-    key, indexed = keys[0], isinstance(holder, Mapping | list | tuple)
+    key = keys[0]
+    indexed = isinstance(holder, Mapping | list | tuple)
     old = holder[key] if indexed else getattr(holder, key)
     if (new := _with_item(old, keys[1:], value)) is old:
         return holder

@@ -15,15 +15,16 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from .. import onnx_file, source
+from ..artifact.files import Files
+from ..artifact.ownership import record_reproducer, require_reproducer_files
+from ..artifact.report import Check
+from ..artifact.vectors import Arrays, Case
+from ..compare.outputs import difference
 from ..errors import ExportError, VerificationError, summarize
-from ..files import Files
-from ..ownership import record_reproducer, require_reproducer_files
-from ..report import Check
-from . import pieces
-from .compare import difference
-from .halving import Halving
-from .vectors import Arrays, Case
+from ..graph.onnx_file import save_onnx
+from ..provenance import source
+from ..simulate import pieces
+from .bisection import Bisection
 
 RunEngine = Callable[[ir.Model, Case, bool, Path], Arrays]
 """Builds a graph in a folder, and runs it on a case. The flag says whether its inputs are the model's own."""
@@ -53,15 +54,19 @@ def name_the_node(
 
 class _Search:
     def __init__(self, model: ir.Model, case: Case, check: Check, run_engine: RunEngine, folder: Path) -> None:
-        self._model, self._case, self._tolerance = model, case, check.tolerance
-        self._run_engine, self._folder = run_engine, folder
-        self._halving = Halving(model, [value for value in model.graph.outputs if value.name == check.output])
+        self._model = model
+        self._case = case
+        self._tolerance = check.tolerance
+        self._run_engine = run_engine
+        self._folder = folder
+        self._bisection = Bisection(model, [value for value in model.graph.outputs if value.name == check.output])
 
     def _expected(self, part: ir.Model, inputs: Mapping[str, np.ndarray]) -> Arrays:
         """Also gives the outputs their types."""
         arrays = dict(zip(part.graph.outputs, pieces.run(part, inputs, self._folder)))
         for value, array in arrays.items():
-            value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape([None] * array.ndim)
+            value.dtype = ir.DataType.from_numpy(array.dtype)
+            value.shape = ir.Shape([None] * array.ndim)
         return {str(value.name): array for value, array in arrays.items()}
 
     def _misses(self, part: ir.Model, case: Case, *, whole_inputs: bool) -> bool:
@@ -76,11 +81,13 @@ class _Search:
                 return self._misses(part, self._case, whole_inputs=True)
             return None
 
-        return f"On {self._case.name}, the engine first parts from ONNX Runtime {self._halving.narrow(misses, builds)}"
+        return (
+            f"On {self._case.name}, the engine first parts from ONNX Runtime {self._bisection.narrow(misses, builds)}"
+        )
 
     def write_smallest(self, builds: int, folder: Path) -> str:
         """The fault may need the nodes that fuse with the bad one, so the piece grows backwards until it shows."""
-        found = self._halving
+        found = self._bisection
         outputs = found.crossing(found.bad)
         fresh = [value for value in outputs if value.producer() in found.nodes[found.good :]]
         starts = dict.fromkeys(max(found.good + 1 - 2**power, 0) for power in range(builds))
@@ -106,7 +113,7 @@ class _Search:
                 node.metadata_props.pop(key, None)
         require_reproducer_files(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        onnx_file.save(part, Files(folder / "piece.onnx", has_engine=False))
+        save_onnx(part, Files(folder / "piece.onnx", has_engine=False))
         _save(folder / "inputs.npz", inputs)
         _save(folder / "expected.npz", expected)
         record_reproducer(folder)

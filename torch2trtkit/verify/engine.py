@@ -8,14 +8,14 @@ from itertools import accumulate
 from numbers import Real
 from pathlib import Path
 
+from ..artifact.files import Files, PathLike
+from ..artifact.manifest import Manifest
+from ..artifact.result import Export
+from ..artifact.vectors import ENGINE, ONNX_RUNTIME, Case, load_cases
 from ..backend import client
 from ..backend.options import BuildOptions
+from ..compare.outputs import compare, require_match
 from ..errors import ExportError
-from ..files import Files, PathLike
-from ..manifest import Manifest
-from ..result import Export
-from .compare import compare, require_match
-from .vectors import ENGINE, ONNX_RUNTIME, Case, load_cases
 
 
 def verify_engine(path: PathLike, *, tolerance: float | None = None, build: BuildOptions | None = None) -> Export:

@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from .. import onnx_file, source
+from ..artifact.files import Files
+from ..artifact.report import Report
+from ..artifact.vectors import ONNX_RUNTIME, Arrays, Case
+from ..compare.outputs import compare, require_match
 from ..errors import VerificationError, summarize
-from ..files import Files
-from ..report import Report
-from ..shapes import TensorSpec
-from .compare import compare, require_match
-from .vectors import ONNX_RUNTIME, Arrays, Case
+from ..graph.onnx_file import save_onnx
+from ..provenance import source
+from ..simulate.session import Session
+from ..spec.shapes import TensorSpec
 
 
 def check_onnx(
@@ -36,17 +38,17 @@ def check_onnx(
 
 def open_onnx(
     model: ir.Model, files: Files, outputs: Sequence[TensorSpec], report: Report, *, rounded: bool = False
-) -> onnx_file.Session:
+) -> Session:
     """Saves `model`, and loads the file."""
-    onnx_file.save(model, files)
+    save_onnx(model, files)
     try:
-        return onnx_file.Session(files.onnx, outputs, report.nms, rounded=rounded)
+        return Session(files.onnx, outputs, report.nms, rounded=rounded)
     except Exception as error:
         raise _refusal("ONNX Runtime cannot load the graph.", model, error, report) from error
 
 
 def run_onnx(
-    session: onnx_file.Session, model: ir.Model, cases: Sequence[Case], report: Report, runner: str = ONNX_RUNTIME
+    session: Session, model: ir.Model, cases: Sequence[Case], report: Report, runner: str = ONNX_RUNTIME
 ) -> None:
     for case in cases:
         try:

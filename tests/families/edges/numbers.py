@@ -141,7 +141,8 @@ def ranges():
 
 
 def quantized():
-    scales, zeros = torch.full((6,), 0.5), torch.zeros(6).int()
+    scales = torch.full((6,), 0.5)
+    zeros = torch.zeros(6).int()
     return Edge(
         pair,
         {

@@ -96,7 +96,8 @@ def matrices():
 
 
 def layers():
-    table, lstm = torch.randn(19, 3), nn.LSTM(4, 2)
+    table = torch.randn(19, 3)
+    lstm = nn.LSTM(4, 2)
 
     def bags(x, mode):
         return F.embedding_bag(whole(x[:, 0]) + 9, table, torch.tensor([0, 0, 1]), mode=mode, padding_idx=9)

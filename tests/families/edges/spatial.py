@@ -60,7 +60,8 @@ def resampling():
 
 
 def convolutions():
-    weight, offsets = torch.randn(2, 1, 1, 2), torch.randn(1, 4, 1, 4)
+    weight = torch.randn(2, 1, 1, 2)
+    offsets = torch.randn(1, 4, 1, 4)
 
     def for_each_row(convolve, rank):
         def member(x):
@@ -112,7 +113,8 @@ def regions():
 
 
 def detections():
-    nms, own = NMS(max_detections=4), torch.ops.torch2trtkit
+    nms = NMS(max_detections=4)
+    own = torch.ops.torch2trtkit
 
     def boxes(x):
         corners = x[None, :, :2].clamp(-3, 3)

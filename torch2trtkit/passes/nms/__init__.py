@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ... import source
 from ...errors import ExportError
-from ...nms import DOMAIN, ROLES, NmsSpec
-from ...shapes import TensorSpec
-from ...targets import Target
-from .. import edit
+from ...graph import edit
+from ...provenance import source
+from ...spec.nms import DOMAIN, ROLES, NmsSpec
+from ...spec.shapes import TensorSpec
+from ...spec.targets import Target
 from . import greedy, loop, plain, plugin
 from .call import Call
 
@@ -25,7 +25,9 @@ def lower_nms(
     Each call adds an output that reports its limits. Parts of its result that the model changes or drops become outputs
     too: detections can be matched only as NMS gave them.
     """
-    graph, specs, all_outputs = model.graph, [], list(outputs)
+    graph = model.graph
+    specs = []
+    all_outputs = list(outputs)
     greedy.write_placeholders(model)
     loop.write_loops(model)
     nodes = [node for node in graph.all_nodes() if node.domain == DOMAIN]
@@ -51,7 +53,9 @@ def lower_nms(
     for number, node in enumerate(nodes):
         if node.graph is not graph:
             raise edit.refusal(node, "is inside a branch or loop, from which it cannot report its limits")
-        call, name, line = Call.of(node), f"nms{number or ''}", source.of_node(node)
+        call = Call.of(node)
+        name = f"nms{number or ''}"
+        line = source.of_node(node)
         form, reason = _choose_form(node, call, target)
         roles = ROLES if call.returns_indices else ROLES[:4]
         names = {role: expose(value, f"{name}.{role}") for role, value in zip(roles, node.outputs)}
@@ -60,14 +64,17 @@ def lower_nms(
         op.metadata.update({edit.KEEP_FP32: "boxes and scores of NMS", edit.COORDINATES: "1"})
         if form == "plugin":
             model.opset_imports[plugin.DOMAIN] = 1
-            candidates, rounds = target.max_nms_candidates, None
+            candidates = target.max_nms_candidates
+            rounds = None
             results, limit = plugin.write(op, call, candidates)
         else:
-            candidates, rounds = max(call.max_candidates, call.max_detections), call.max_rounds
+            candidates = max(call.max_candidates, call.max_detections)
+            rounds = call.max_rounds
             results, limit = plain.write(op, call, _candidates(node, call, target))
         limit_name = None
         if limit is not None:
-            limit.dtype, limit.shape = ir.DataType.INT32, ir.Shape([call.dimensions[0]])
+            limit.dtype = ir.DataType.INT32
+            limit.shape = ir.Shape([call.dimensions[0]])
             limit_name = expose(limit, f"{name}.limit")
         edit.replace(node, results)
 
@@ -108,7 +115,8 @@ def _candidates(node: ir.Node, call: Call, target: Target) -> int:
 
 
 def _reached(start: ir.Node) -> set[ir.Value]:
-    found, pending = set(), [start]
+    found = set()
+    pending = [start]
     while pending:
         for value in pending.pop().outputs:
             if value not in found:

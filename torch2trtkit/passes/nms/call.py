@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from .. import edit
+from ...graph import edit
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class Call:
         settings = {name: attribute.value for name, attribute in node.attributes.items()}
         settings["iou_threshold"] = iou_threshold(node)
         settings["class_agnostic"] = bool(settings["class_agnostic"])
-        scores, indices = edit.operand(node, 1), node.outputs[4]
+        scores = edit.operand(node, 1)
+        indices = node.outputs[4]
         assert scores.shape is not None
         return cls(
             edit.operand(node), scores, scores.shape, bool(indices.uses()) or indices.is_graph_output(), **settings

@@ -12,9 +12,9 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ...nms import DOMAIN
-from .. import edit
-from ..edit import Builder, attribute
+from ...graph import edit
+from ...graph.edit import Builder, attribute
+from ...spec.nms import DOMAIN
 from .call import iou_threshold
 
 
@@ -92,7 +92,9 @@ def write_placeholders(model: ir.Model) -> None:
         boxes, classes, valid = (edit.operand(node, index) for index in range(3))
         k = valid.shape and valid.shape[1]
         assert isinstance(k, int)
-        op, single, exact = Builder(node), Builder(node), Builder(node)
+        op = Builder(node)
+        single = Builder(node)
+        exact = Builder(node)
         single.metadata[edit.KEEP_FP32] = "boxes and scores of NMS"
         exact.metadata = {**single.metadata, edit.COORDINATES: "1"}
         groups = [classes] if attribute(node, "by_class") else []

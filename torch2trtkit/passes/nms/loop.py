@@ -7,18 +7,20 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ...nms import DOMAIN
-from .. import edit
-from ..edit import Builder, operand
+from ...graph import edit
+from ...graph.edit import Builder, operand
+from ...spec.nms import DOMAIN
 
 
 def write_loops(model: ir.Model) -> None:
     for node in [node for node in model.graph.all_nodes() if (node.domain, node.op_type) == (DOMAIN, "Greedy")]:
-        op, valid = Builder(node), operand(node, 1)
+        op = Builder(node)
+        valid = operand(node, 1)
         op.metadata.update({edit.KEEP_FP32: "boxes and scores of NMS", edit.COORDINATES: "1"})
         assert valid.shape is not None
         count = valid.shape[0]
-        matrix, start = op.indicator(operand(node)), op("Unsqueeze", op.indicator(valid), op.constant([0]))
+        matrix = op.indicator(operand(node))
+        start = op("Unsqueeze", op.indicator(valid), op.constant([0]))
 
         names = (f"{node.name}.{role}" for role in ("round", "more", "kept", "changed", "next"))
         dtypes = (ir.DataType.INT64, *(ir.DataType.BOOL, ir.DataType.FLOAT) * 2)
@@ -34,5 +36,6 @@ def write_loops(model: ir.Model) -> None:
         ends[1].replace_input_with(0, survivors)
 
         last = op("Loop", op.constant(count), op.constant(True, ir.DataType.BOOL), start, body=body)
-        last.dtype, last.shape = ir.DataType.FLOAT, ir.Shape([1, count])
+        last.dtype = ir.DataType.FLOAT
+        last.shape = ir.Shape([1, count])
         edit.replace(node, [op("Greater", op("Squeeze", last, op.constant([0])), op.number(0.5))])

@@ -9,17 +9,19 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ...nms import CANDIDATES_HIT, ROUNDS_HIT
-from ..edit import Builder
+from ...graph.edit import Builder
+from ...spec.nms import CANDIDATES_HIT, ROUNDS_HIT
 from . import greedy
 from .call import Call
 
-FLOAT, INT32 = ir.DataType.FLOAT, ir.DataType.INT32
+FLOAT = ir.DataType.FLOAT
+INT32 = ir.DataType.INT32
 
 
 def write(op: Builder, call: Call, k: int) -> tuple[list[ir.Value], ir.Value]:
     """The five results, and the limits that each image hit."""
-    zero, threshold = op.number(0), op.number(call.score_threshold)
+    zero = op.number(0)
+    threshold = op.number(call.score_threshold)
     batch, boxes_each, classes = (op.size(call.scores, axis) for axis in range(3))
     images = op("Reshape", op("Range", op.constant(0), batch, op.constant(1)), op.constant([-1, 1]))
 
@@ -53,7 +55,8 @@ def write(op: Builder, call: Call, k: int) -> tuple[list[ir.Value], ir.Value]:
         return op("Mul", op("Reshape", flags, op.constant([-1, k])), op.number([np.arange(k, 0, -1)]))
 
     weights, rows = op.node("TopK", [weighted(kept), op.constant([call.max_detections])], {"axis": 1}, 2).outputs
-    used, each = op("Greater", weights, zero), op.constant(k)
+    used = op("Greater", weights, zero)
+    each = op.constant(k)
     used_boxes = op("Greater", op("Unsqueeze", weights, op.constant([2])), zero)
     results = [
         op.cast(op("ReduceSum", op.indicator(used), op.constant([1]), keepdims=1), INT32),

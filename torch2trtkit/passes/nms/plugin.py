@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ...nms import CANDIDATES_HIT
-from ...targets import Target
-from ..edit import Builder
+from ...graph.edit import Builder
+from ...spec.nms import CANDIDATES_HIT
+from ...spec.targets import Target
 from .call import Call
 
-DOMAIN, OPERATOR = "TRT", "EfficientNMS_TRT"
+DOMAIN = "TRT"
+OPERATOR = "EfficientNMS_TRT"
 _LOWEST_THRESHOLD = 0.007
 """Below this the plugin keeps rejected candidates in its list, from where they can reach the result."""
 

@@ -1,0 +1,110 @@
+"""Exports stored by earlier releases still open whole."""
+
+import torch
+from helpers import ROOT
+
+from torch2trtkit import load_onnx
+from torch2trtkit.artifact.files import Files
+from torch2trtkit.artifact.manifest import Manifest
+from torch2trtkit.artifact.vectors import ONNX_RUNTIME, PYTORCH, SOURCE, load_cases
+from torch2trtkit.compare.outputs import compare
+from torch2trtkit.modules import NMS
+
+DATA = ROOT / "tests" / "data"
+
+
+def test_format_1():
+    files = Files(DATA / "format1" / "model.engine", has_engine=True)
+    manifest = Manifest.read(files)
+    manifest.check(files, "onnx", "weights", "vectors")
+    assert (manifest.status, manifest.built_with.package, manifest.report.tolerance) == ("built", "tensorrt_rtx", 0.01)
+    assert manifest.space.summary() == ["batch.a [2..8 by 2, 3], batch.b [2..8 by 2, 3]"]
+    assert manifest.report.checks and not manifest.report.failures
+
+    loaded = load_onnx(files.onnx)
+    cases = load_cases(files.vectors)
+    assert [case.name for case in cases] == ["example", "min", "opt", "max", "between"]
+    for case in cases:
+        a, b = (torch.from_numpy(case.inputs[name]) for name in ("batch.a", "batch.b"))
+        result = loaded({"a": a, "b": b}, gain=2.0)
+        assert torch.equal(torch.from_numpy(case.outputs["PyTorch"]["sum"]), (a + b) * 2)
+        torch.testing.assert_close(result["sum"], (a + b) * 2, rtol=1e-2, atol=1e-2)
+        assert result["more"] == (None, len(a))
+
+
+def test_format_2():
+    files = Files(DATA / "format2" / "model.onnx", has_engine=False)
+    manifest = Manifest.read(files)
+    manifest.check(files, "onnx", "weights", "vectors")
+    report = manifest.report
+    loaded = load_onnx(files.onnx)
+    cases = load_cases(files.vectors)
+    assert [spec.form for spec in report.nms] == ["plugin"] and len(cases) == len(report.checks) == 3
+    for case in cases:
+        inputs = [torch.from_numpy(case.inputs[name]) for name in ("boxes", "scores")]
+        torch.testing.assert_close(loaded(*inputs), NMS(max_detections=4)(*inputs))
+
+    cases[0].outputs[ONNX_RUNTIME][report.nms[0].outputs["boxes"]] += 1
+    compare(cases, (PYTORCH, ONNX_RUNTIME), report.tolerance, report)
+    assert [check.case for check in report.failures] == [str(cases[0])]
+
+
+def test_format_3():
+    files = Files(DATA / "format3" / "model.onnx", has_engine=False)
+    manifest = Manifest.read(files)
+    manifest.check(files, "onnx", "weights", "vectors")
+    report = manifest.report
+    loaded = load_onnx(files.onnx)
+    cases = load_cases(files.vectors)
+    assert (report.detector.keys, report.detector.max_rounds) == (["boxes", "labels", "scores", "masks"], 4)
+    for case in cases:
+        (result,) = loaded(list(torch.from_numpy(case.inputs["images"])))
+        torch.testing.assert_close(result["boxes"], torch.from_numpy(case.outputs[PYTORCH]["boxes"][0]))
+        assert result["masks"].shape == (4, 1, 20, 24)
+
+    cases[0].outputs[ONNX_RUNTIME]["boxes"] += 1
+    compare(cases, (PYTORCH, ONNX_RUNTIME), report.tolerance, report)
+    assert [(check.case, check.output) for check in report.failures] == [(str(cases[0]), "detections")]
+
+
+def test_format_4():
+    files = Files(DATA / "format4" / "model.onnx", has_engine=False)
+    manifest = Manifest.read(files)
+    manifest.check(files, "onnx", "weights", "vectors")
+    report = manifest.report
+    loaded = load_onnx(files.onnx)
+    assert (report.layers, report.metric) == ({"int8": 2, "fp16": 1}, "cosine, at least 0.999")
+    assert "(module b)" in report.not_quantized[0] and report.scores[ONNX_RUNTIME] >= 0.999
+    for case in load_cases(files.vectors):
+        result = loaded(torch.from_numpy(case.inputs["x"]))
+        expected = case.outputs[PYTORCH]["output"]
+        torch.testing.assert_close(result, torch.from_numpy(expected), rtol=0.02, atol=0.02)
+
+
+def test_format_5():
+    files = Files(DATA / "format5" / "model.engine", has_engine=True)
+    manifest = Manifest.read(files)
+    manifest.check(files, "onnx", "weights", "vectors")
+    report = manifest.report
+    loaded = load_onnx(files.onnx)
+    assert report.origin == "build" and report.source.startswith("found.onnx") and "opset 13" in report.repairs[0]
+    for case in load_cases(files.vectors):
+        torch.testing.assert_close(
+            loaded(x=torch.from_numpy(case.inputs["x"])), torch.from_numpy(case.outputs[SOURCE]["y"])
+        )
+
+
+def test_format_6():
+    files = Files(DATA / "format6" / "model.engine", has_engine=True)
+    manifest = Manifest.read(files)
+    manifest.check(files, "onnx", "weights", "vectors")
+    assert [(spec.input, spec.kind) for spec in manifest.state] == [("state.total", "attribute"), ("calls", "written")]
+    assert manifest.checked_integers == ("calls",)
+    loaded = load_onnx(files.onnx)
+    calls = torch.zeros(1, dtype=torch.long)
+    assert [loaded(torch.ones(2), calls).tolist() for _ in range(2)] == [[4, 6], [6, 8]] and calls == 2
+    loaded.reset_state()
+    sequence = load_cases(files.vectors)[-1]
+    results = [loaded(torch.from_numpy(inputs["x"]), calls) for inputs in sequence.calls]
+    assert len(results) == 16
+    torch.testing.assert_close(results[-1], torch.from_numpy(sequence.expected["output"]))

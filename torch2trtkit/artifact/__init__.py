@@ -1,0 +1,1 @@
+"""What an export stores, and how it replaces what was there."""

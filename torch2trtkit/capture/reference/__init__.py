@@ -1,0 +1,1 @@
+"""Runs the user's own model, whose results an export must match."""

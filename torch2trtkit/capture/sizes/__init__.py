@@ -1,0 +1,1 @@
+"""Proves that a captured graph holds at every size of its profiles."""

@@ -1,0 +1,204 @@
+"""Notes the line behind each guard while torch traces, and why the size was looked at.
+
+Left to itself torch keeps only its own innermost frame for a guard. It also takes each guard for a fact from then on,
+and records nothing when the model tests what an operator has already asked.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch.fx import traceback as fx_traceback
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+from ...provenance import source
+
+OnForced = Callable[[Iterable[FrameType]], None]
+_VIEW_OR_COPY = ("contiguous", "flatten", "ravel", "reshape", "reshape_as")
+_ABOUT_STRIDES = re.compile(
+    r"contiguous|stride|memory_format|channels_last|dense|_perm|reshape|view|should_fold|backend"
+)
+"""Parts of the names of the functions in which torch chooses a layout or a kernel."""
+_SIZING = re.compile(r"item__|chunk|diag|fft|interpolate|narrow|pad|pool|range|roll|select|slice|split|stft|unfold")
+"""Parts of the names of the operators whose C++ tests a size to shape its result. Others do so to choose a kernel."""
+_METAS = re.compile(r"_meta_registrations|fake_impls")
+"""The files that size results in Python, and call C++ only about layouts and kernels."""
+_RECHECKING = ("<string>", "_")
+"""The file and the name of the function in which a program that is traced again tests all its guards."""
+_FORMULAS = re.compile(r"\b(_decomp|rewrites)\b")
+"""The folders in which operators are written in terms of others."""
+
+
+class Kind(enum.Enum):
+    """What it means that a guard is false at some sizes."""
+
+    BRANCH = enum.auto()
+    """The model takes another path. Another trace, at those sizes, gives the graph for them."""
+    OPERATOR = enum.auto()
+    """The same for an operator, which sizes or computes its result otherwise."""
+    REQUIREMENT = enum.auto()
+    """An operator needs it, and fails at those sizes unless it can broadcast."""
+    BAKED = enum.auto()
+    """A size became a Python number, or the graph rounds it differently."""
+    LAYOUT = enum.auto()
+    """An operator would choose other strides or another kernel, for the same result."""
+    PROVEN = enum.auto()
+    """A branch whose other sides the graph is known to serve."""
+
+
+class Entry(NamedTuple):
+    """A guard as torch states it."""
+
+    expression: sympy.Basic
+    kind: Kind
+    line: str | None
+
+
+class GuardLog:
+    """Stands between a trace and the shape environment of its `inputs`, which are fake tensors."""
+
+    def __init__(self, inputs: Sequence[Any], on_forced: OnForced) -> None:
+        self.entries: list[Entry] = []
+        self.shapes = [symbols_of(tensor) for tensor in inputs]
+        """Of the inputs, before a guard has put a number in place of a symbol."""
+        self._environment = inputs[0].fake_mode.shape_env
+        self._evaluate = self._environment.evaluate_expr
+        self._on_forced = on_forced
+        self._seen: set[tuple[sympy.Basic, Kind]] = set()
+        self._layouts: set[frozenset[sympy.Basic]] = set()
+        """The two sides of each equality by which an operator may choose between a view and a copy."""
+        self._operator: str | None = None
+        self._environment.evaluate_expr = self
+
+    @contextmanager
+    def in_operator(self, name: str, first: Any) -> Iterator[None]:
+        """For the time in which the model's call of a torch function runs. `first` is its first argument."""
+        if name in _VIEW_OR_COPY and isinstance(first, torch.Tensor):
+            self._note_layout(first)
+        outer = self._operator
+        self._operator = name
+        start = len(self.entries)
+        try:
+            yield
+        except Exception:  # if the model catches this, the guards have chosen its path
+            self.entries[start:] = [entry._replace(kind=Kind.BRANCH) for entry in self.entries[start:]]
+            raise
+        finally:
+            self._operator = outer
+
+    def _note_layout(self, tensor: torch.Tensor) -> None:
+        if tensor.layout == torch.strided and not tensor.is_nested:
+            sizes, strides = (list(map(_expression, numbers)) for numbers in (tensor.shape, tensor.stride()))
+            for axis, stride in enumerate(strides):
+                self._layouts.add(frozenset((stride, sympy.Mul(*sizes[axis + 1 :]))))
+
+    def __call__(self, expression: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Takes the place of torch's `evaluate_expr`. `hint` is the value at the traced sizes."""
+        if not expression.free_symbols or self._environment._suppress_guards_tls():
+            return self._evaluate(expression, hint, *args, **kwargs)
+        stack = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+        if isinstance(hint, bool):
+            stated = expression if hint else sympy.Not(expression)
+            if any((frame.f_code.co_filename, frame.f_code.co_name) == _RECHECKING for frame in stack):
+                return sympy.sympify(hint)
+            if self._is_by_model(stack):
+                self._add(stated, Kind.BRANCH)
+            elif not isinstance(stated, sympy.Eq):
+                if self._is_about_strides(stated, stack):
+                    self._add(stated, Kind.LAYOUT)
+                    return sympy.sympify(hint)  # torch must not take it for a fact
+                if self._operator is None and _FORMULAS.search(_asking_file(stack)):
+                    self._add(stated, Kind.OPERATOR)
+        guards = self._environment.guards
+        start = len(guards)
+        result = self._evaluate(expression, hint, *args, **kwargs)
+        for guard in guards[start:]:
+            self._add(guard.expr, kind := self._kind(guard.expr, stack))
+            if kind is Kind.BAKED and source.model_stack():
+                self._on_forced(stack)
+        return result
+
+    def _add(self, expression: sympy.Basic, kind: Kind) -> None:
+        if (expression, kind) in self._seen:
+            return
+        self._seen.add((expression, kind))
+        mode = get_proxy_mode()
+        meta = fx_traceback.get_current_meta()
+        if frames := source.model_stack():
+            module = source.innermost_module(getattr(mode and mode.tracer, "module_stack", None))
+            line = source.in_module(source.describe(frames), module)
+        else:  # the captured program is being decomposed
+            line = source.of_meta(meta) if meta.get("stack_trace") else None
+        self.entries.append(Entry(expression, kind, line))
+
+    def _kind(self, expression: sympy.Basic, stack: list[FrameType]) -> Kind:
+        if any(frame.f_code.co_name in ("guard_int", "guard_float") for frame in stack):
+            return Kind.BAKED
+        if self._is_by_model(stack):
+            return Kind.BRANCH
+        if not isinstance(expression, sympy.Eq) or 1 in expression.args:
+            return Kind.OPERATOR
+        if frozenset(expression.args) in self._layouts:
+            is_replaced = not expression.free_symbols.isdisjoint(self._environment.replacements)
+            return Kind.OPERATOR if is_replaced else Kind.LAYOUT
+        return Kind.REQUIREMENT
+
+    def _is_by_model(self, stack: list[FrameType]) -> bool:
+        if self._operator is None:
+            return bool(source.model_stack())
+        files = (frame.f_code.co_filename for frame in _inside_operator(stack))
+        return any(source.is_model_code(file) and not file.startswith("<") for file in files)
+
+    def _is_about_strides(self, expression: sympy.Basic, stack: list[FrameType]) -> bool:
+        asking = _asking_file(stack)
+        if self._operator in _VIEW_OR_COPY:
+            return True
+        if not (asking or any(frame.f_code.co_name == "expect_true" for frame in stack)):
+            # What C++ asks for another reason while it decomposes an operator, it has asked when the model called that.
+            is_helper = _METAS.search(_asking_file(stack, "guard_bool"))
+            if is_helper or not _SIZING.search(self._operator or ""):
+                return True
+        # To an operator a size of 1 means only more freedom in its strides. A formula that stands for one may differ.
+        if _is_over_one(expression) and (self._operator or not _FORMULAS.search(asking)):
+            return True
+        return any(_ABOUT_STRIDES.search(frame.f_code.co_name) for frame in _inside_operator(stack))
+
+
+def symbols_of(tensor: torch.Tensor) -> list[Any]:
+    """The symbol or the number of each axis of an input."""
+    # `_expr` is the axis's own symbol; `expr` would be whatever a guard has replaced it with.
+    return [size.node._expr if isinstance(size, torch.SymInt) else sympy.Integer(size) for size in tensor.shape]
+
+
+def _is_over_one(expression: Any) -> bool:
+    if not expression.is_Relational:
+        return False
+    test = expression.reversed if expression.lhs.is_number else expression
+    return (test.rel_op, test.rhs) in (("!=", 1), (">", 1), (">=", 2))
+
+
+def _asking_file(stack: list[FrameType], through: str = "__bool__") -> str:
+    """That of the Python code which wants a truth value. Empty if C++ does."""
+    pairs = itertools.pairwise(stack)
+    return next((caller.f_code.co_filename for frame, caller in pairs if frame.f_code.co_name == through), "")
+
+
+def _inside_operator(stack: list[FrameType]) -> Iterator[FrameType]:
+    for frame in stack:
+        if frame.f_code.co_name in ("__torch_function__", "run_node", "_export"):
+            return
+        yield frame
+
+
+def _expression(number: Any) -> sympy.Basic:
+    return number.node.expr if isinstance(number, torch.SymInt) else sympy.Integer(number)

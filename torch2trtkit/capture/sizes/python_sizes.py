@@ -1,0 +1,188 @@
+"""Lets a dynamic size pass through `int`, `len`, NumPy and the like, which would make it a constant or raise.
+
+Python gives a symbolic size no say in these. So in a file where a trace stumbled, the next trace finds stand-ins under
+those names. They act as the originals on anything that is not symbolic.
+"""
+
+from __future__ import annotations
+
+import builtins
+import math
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial, reduce
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor, is_fake
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from ...operators.calls.sized import is_symbolic
+from ...provenance import source
+
+
+def _number(convert: Callable[[Any], Any], value: Any) -> Any:
+    return convert(value.item() if isinstance(value, Tensor) else value)
+
+
+def _root(value: Any) -> Any:
+    return torch.sym_sqrt(torch.sym_float(value))
+
+
+def _extreme(name: str, *values: Any) -> Any:
+    """The builtin is torch's during a trace, which takes tensors and whole sizes, but branches on floats."""
+    if len(values) < 2 or any(isinstance(value, Tensor) for value in values):
+        return getattr(builtins, name)(*values)
+    return reduce(getattr(torch, f"sym_{name}"), values)
+
+
+class _Range:
+    """Stays symbolic as an index, as in x[range(len(x)), i]. No `Sequence`, since torch would iterate that."""
+
+    def __init__(self, *ends: Any) -> None:
+        self.ends = ends
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(*self.ends))
+
+    def __reversed__(self) -> Iterator[int]:
+        return reversed(range(*self.ends))
+
+    def __len__(self) -> int:
+        return len(range(*self.ends))
+
+
+class _RangesAsIndices(TorchFunctionMode):
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.__getitem__, Tensor.__setitem__):
+            args = tree_map_only(_Range, lambda steps: torch.arange(*steps.ends), args)
+        return func(*args, **(kwargs or {}))
+
+
+_BUILTINS = dict(vars(builtins))
+_OF_TENSORS_TOO: dict[Any, Callable[..., Any]] = {
+    int: partial(_number, torch.sym_int),
+    float: partial(_number, torch.sym_float),
+    len: lambda sized: sized.shape[0] if isinstance(sized, Tensor) else len(sized),
+    max: partial(_extreme, "max"),
+    min: partial(_extreme, "min"),
+}
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **_OF_TENSORS_TOO,
+    divmod: lambda dividend, divisor: (dividend // divisor, dividend % divisor),
+    range: _Range,
+    math.sqrt: _root,
+    np.ceil: math.ceil,
+    np.floor: math.floor,
+    np.maximum: torch.sym_max,
+    np.minimum: torch.sym_min,
+    np.prod: math.prod,
+    np.sqrt: _root,
+    **dict.fromkeys((np.around, np.rint, np.round), round),
+    **dict.fromkeys((Tensor, torch.FloatTensor), partial(torch.tensor, dtype=torch.float32)),
+    torch.IntTensor: partial(torch.tensor, dtype=torch.int32),
+    torch.LongTensor: partial(torch.tensor, dtype=torch.int64),
+}
+_INSTANCES = {int: (int, torch.SymInt), float: (float, torch.SymFloat)}
+
+
+class _StandIn:
+    """For a function, a type, or a module that holds such."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "dtype" and self._original in _INSTANCES:  # by which NumPy takes it as one
+            return np.dtype(self._original)
+        return _stand_in(getattr(self._original, name))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        of_tensor = self._original in _OF_TENSORS_TOO and any(isinstance(x, Tensor) and is_fake(x) for x in args)
+        # torch.Tensor(n) is n elements, not the number.
+        is_shape = "Tensor" in self._original.__name__ and not all(isinstance(x, list | tuple) for x in args)
+        follows = (of_tensor or is_symbolic(args)) and not (kwargs or is_shape)
+        return _FUNCTIONS[self._original](*args) if follows else self._original(*args, **kwargs)
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return isinstance(value, _INSTANCES.get(self._original, self._original))
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._original
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+
+_STAND_INS = {id(original): _StandIn(original) for original in (*_FUNCTIONS, math, np, torch)}
+
+
+def _stand_in(value: Any) -> Any:
+    return _STAND_INS.get(id(value), value)
+
+
+def _keeping_lengths(method: str) -> AbstractContextManager[Any]:
+    """A vector of integers stays a tensor where the model makes a list or an array of it, as for a packed sequence."""
+    original = getattr(FakeTensor, method)
+
+    def convert(tensor: Tensor, **options: Any) -> Any:
+        is_lengths = tensor.ndim == 1 and tensor.dtype in (torch.int32, torch.int64)
+        return (
+            tensor if is_lengths and (method == "numpy" or is_symbolic(*tensor.shape)) else original(tensor, **options)
+        )
+
+    return mock.patch.object(FakeTensor, method, convert)
+
+
+@contextmanager
+def _shadowed(namespace: dict[str, Any]) -> Iterator[None]:
+    visible = _BUILTINS | namespace
+    names = [name for name, value in visible.items() if id(value) in _STAND_INS]
+    own = {name: namespace[name] for name in names if name in namespace}
+    namespace.update({name: _stand_in(visible[name]) for name in names})
+    try:
+        yield
+    finally:
+        for name in names:
+            namespace.pop(name, None)
+        namespace.update(own)
+
+
+class PythonSizes:
+    def __init__(self) -> None:
+        self._active: dict[int, dict[str, Any]] = {}
+        self._suspected: dict[int, dict[str, Any]] = {}
+
+    def suspect(self, frames: Iterable[FrameType]) -> None:
+        """`frames` were running, from the innermost outward, when a size became a constant or a trace raised."""
+        for frame in frames:
+            in_numpy = str(frame.f_globals.get("__name__")).partition(".")[0] == "numpy"
+            if source.is_model_code(frame.f_code.co_filename) and not in_numpy:
+                self._suspected[id(frame.f_globals)] = frame.f_globals
+                return
+
+    def suspect_cause(self, error: BaseException) -> None:
+        self.suspect(reversed([frame for frame, _ in traceback.walk_tb(error.__traceback__)]))
+
+    def widen(self) -> bool:
+        """Gives stand-ins to the files suspected since the last call, and says whether there were any."""
+        grew = bool(self._suspected.keys() - self._active.keys())
+        self._active |= self._suspected
+        return grew
+
+    @contextmanager
+    def followed(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for namespace in self._active.values():
+                stack.enter_context(_shadowed(namespace))
+            if self._active:
+                stack.enter_context(_RangesAsIndices())
+                for patch in (_keeping_lengths("numpy"), _keeping_lengths("tolist")):
+                    stack.enter_context(patch)
+            yield

@@ -1,0 +1,1 @@
+"""Finds what a model carries from one call to the next."""

@@ -1,0 +1,278 @@
+"""Runs a model in PyTorch, and notes what each call changes in the model and in its arguments."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...inputs.examples import Tensors
+from ...inputs.random_state import random_state
+from ...provenance import source
+from ...spec.signature import Signature
+from .. import attributes
+from ..attributes import Path
+from ..model import borrowed, copies
+from .dataflow import EARLIER_INPUT, INPUT, Dataflow, Sources, Step, memory
+
+_ANY_DEPTH = 100
+
+
+@dataclass(frozen=True)
+class Change:
+    """A tensor attribute that a call wrote into, replaced or created."""
+
+    value: Tensor
+    sources: Sources
+    in_place: bool
+    keeps_form: bool
+    """Whether a tensor of this shape and dtype was there before."""
+
+
+@dataclass
+class Call:
+    """What one call did."""
+
+    steps: list[Step]
+    reaching: Sources
+    """The sources of its results, of its writes to arguments, and of what it read out into Python."""
+    reads_out: bool
+    """Whether it made a Python number of a value from the inputs."""
+    leftover_line: str | None
+    tensors: dict[Path, Change] = field(default_factory=dict)
+    values: dict[Path, Any] = field(default_factory=dict)
+    """The other attributes that it changed."""
+    read: set[Path] = field(default_factory=set)
+    """The attributes of modules whose earlier value it read."""
+    lines: dict[Path, str | None] = field(default_factory=dict)
+    renormalized: list[Path] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)
+    """The input tensors that it wrote into."""
+    replaced: list[str] = field(default_factory=list)
+    """The input tensors in whose place it put another."""
+    edited: list[str] = field(default_factory=list)
+    """The other parts of its arguments that it changed."""
+    added: dict[Path, Any] = field(default_factory=dict)
+    """The entries that it added to its arguments."""
+
+
+class _Variables:
+    """The global and enclosing variables that a model's methods assign, as attributes."""
+
+    def __init__(self, model: nn.Module) -> None:
+        members = [vars(holder).values() for holder in attributes.holders(model)]
+        functions = {inspect.unwrap(value) for values in members for value in values if inspect.isfunction(value)}
+        self._scopes: dict[str, Any] = {}
+        for function in filter(inspect.isfunction, functions):
+            if source.is_model_code(function.__code__.co_filename):
+                cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+                for name, is_global in _assigned(function.__code__):
+                    if is_global or name in cells:
+                        self._scopes[name] = function.__globals__ if is_global else cells[name]
+
+    def values(self) -> dict[Path, Any]:
+        return {
+            (_Variables, name): scope.get(name) if isinstance(scope, dict) else scope.cell_contents
+            for name, scope in self._scopes.items()
+        }
+
+
+@lru_cache(maxsize=4096)
+def _assigned(code: CodeType) -> list[tuple[str, bool]]:
+    stores = (step for step in dis.get_instructions(code) if step.opname in ("STORE_GLOBAL", "STORE_DEREF"))
+    return [(step.argval, step.opname == "STORE_GLOBAL") for step in stores]
+
+
+class Observer:
+    """Runs sequences of calls, each from the model's present state, which it leaves as it is."""
+
+    def __init__(self, model: nn.Module, signature: Signature, *, on_cpu: bool) -> None:
+        self._model = model
+        self._signature = signature
+        self._on_cpu = on_cpu
+        self._bits: dict[Path, Sources] = {}
+        self._variables = _Variables(model)
+        self._names = {**attributes.holders(model), _Variables: ""}
+
+    def bit(self, path: Path) -> Sources:
+        """The bit of a tensor attribute among the sources of a value."""
+        return self._bits.setdefault(path, 2 * EARLIER_INPUT << len(self._bits))
+
+    def name(self, path: Path) -> str:
+        """An attribute's name in messages."""
+        return attributes.name_of(path, self._names)
+
+    def run(self, sequence: Sequence[Tensors], state: Collection[Path] = ()) -> list[Call]:
+        """Stops at a call that raises. The attributes in `state` count as inputs, and are reset for each call."""
+        calls: list[Call] = []
+        flow = Dataflow()
+        with borrowed(self._model, on_cpu=self._on_cpu):
+            attributes.replace_tensors(self._model, _own_parameter)
+            initial = {path: attributes.duplicate(attributes.get(path)) for path in state}
+            for inputs in sequence:
+                for path, tensor in initial.items():
+                    attributes.put(path, attributes.duplicate(tensor))
+                tensors = copies(inputs, "cpu" if self._on_cpu else None)
+                with random_state():
+                    call = self._call(flow, tensors, state, calls[-1].added if calls else {})
+                if call is None:
+                    break
+                calls.append(call)
+        return calls
+
+    def _attributes(self) -> dict[Path, Any]:
+        return attributes.walk(list(self._names)[:-1]) | self._variables.values()
+
+    def _call(
+        self, flow: Dataflow, tensors: Tensors, state: Collection[Path], added: Mapping[Path, Any]
+    ) -> Call | None:
+        arguments = _Arguments(self._signature.arguments_with(tensors))
+        for keys, value in added.items():
+            attributes.put((arguments, *keys), value)
+        given = attributes.walk([arguments], _ANY_DEPTH)
+        before = self._attributes()
+        held = {path: value for path, value in before.items() if isinstance(value, Tensor)}
+        forms = {path: _form(value) for path, value in (before | given).items()}
+        memories = {path: memory(value) for path, value in (held | given).items() if isinstance(value, Tensor)}
+        known = [(tensor, self.bit(path) | INPUT * (path in state)) for path, tensor in held.items()]
+        flow.begin([*known, *((tensor, INPUT) for tensor in tensors.values())])
+        with _watching(self._names) as (read, lines):
+            try:
+                with flow:
+                    result = self._signature.apply(self._model, vars(arguments))
+            except Exception:  # capture and verification say what is wrong
+                return None
+        results = list(attributes.walk([_Arguments({"result": result})], _ANY_DEPTH).values())
+        flow.note("return", [value for value in results if attributes.items(value) is None])
+        reaching = flow.sources(results) | flow.to_python | flow.tested
+        call = Call(flow.steps, reaching, bool(flow.to_python & INPUT), flow.leftover_line, read=read)
+        after = self._attributes()
+        for path, value in after.items():
+            if isinstance(value, Tensor):
+                in_place = path in held and flow.was_written(held[path])
+                if in_place or memory(value) is not memories.get(path) or _moved(value, held[path]):
+                    keeps_form = _form(value) == forms.get(path)
+                    call.tensors[path] = Change(value.detach().clone(), flow.sources(value), in_place, keeps_form)
+                    call.lines[path] = flow.line_of_write(value)
+                elif flow.was_renormalized(value):
+                    call.renormalized.append(path)
+            elif _form(value) != forms.get(path):
+                call.values[path] = value
+        call.values |= dict.fromkeys(before.keys() - after.keys())
+        for path in (*call.tensors, *call.values):
+            call.lines[path] = call.lines.get(path) or lines.get(_attribute(path)) or lines.get(("read", *path[:2]))
+        _note_arguments(call, flow, tensors, given, attributes.walk([arguments], _ANY_DEPTH), forms, added)
+        return call
+
+
+class _Arguments:
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        vars(self).update(arguments)
+
+
+def _note_arguments(
+    call: Call,
+    flow: Dataflow,
+    tensors: Tensors,
+    before: Mapping[Path, Any],
+    after: Mapping[Path, Any],
+    forms: Mapping[Path, Any],
+    added: Mapping[Path, Any],
+) -> None:
+    """An entry that a call removes is not noted: no later call can be made with what is left."""
+    names = {id(tensor): name for name, tensor in tensors.items()}
+    call.written = [name for name, tensor in tensors.items() if flow.was_written(tensor)]
+    call.reaching |= flow.sources([tensors[name] for name in call.written])
+    for path, value in after.items():
+        old = before.get(path)
+        parent = after.get(path[:-1])
+        if path not in before:
+            if isinstance(parent, list | tuple) and path[:-1] in before:
+                call.edited.append(".".join(map(str, path[1:-1])))
+            elif path[:-1] in before:
+                call.added[path[1:]] = value
+        elif id(old) in names and isinstance(value, Tensor):
+            if value is not old:
+                call.replaced.append(names[id(old)])
+                call.reaching |= flow.sources(value)
+        elif _form(value) != forms[path] and (attributes.items(value) is None or type(value) is not type(old)):
+            call.edited.append(".".join(map(str, path[1:])))
+    call.added |= added
+
+
+def _own_parameter(tensor: Tensor) -> Tensor:
+    return attributes.duplicate(tensor) if isinstance(tensor, nn.Parameter) else tensor
+
+
+def _moved(new: Tensor, old: Tensor) -> bool:
+    """Whether `new` is another view of the same memory."""
+    return new is not old and not (new.layout == torch.strided and new.is_set_to(old))
+
+
+def _form(value: Any) -> Any:
+    """What stands for a value when its changes are looked for. The contents of containers are looked at apart."""
+    if isinstance(value, Tensor):
+        return Tensor, None if value.is_nested else tuple(value.shape), value.dtype
+    if isinstance(value, bool | int | float | complex | str | bytes | np.generic | torch.dtype | type(None)):
+        return repr(value)
+    if attributes.is_small_array(value):
+        return value.shape, value.tobytes()
+    if isinstance(value, set | frozenset):
+        return frozenset(value)
+    return type(value).__name__, len(attributes.items(value) or ())
+
+
+def _attribute(path: Path) -> Path:
+    """The module and the name by which `path` is reached."""
+    return (path[0], path[2]) if path[1] in ("_buffers", "_parameters") and len(path) > 2 else path[:2]
+
+
+@contextmanager
+def _watching(modules: Collection[Any]) -> Iterator[tuple[set[Path], dict[Path, str | None]]]:
+    """Yields the attributes whose earlier value is read, and the line that assigns or reads each."""
+    known = {id(module) for module in modules}
+    read: set[Path] = set()
+    lines: dict[Path, str | None] = {}
+    assign = nn.Module.__setattr__
+
+    def on_read(module: nn.Module, name: str) -> Any:
+        value = object.__getattribute__(module, name)
+        if id(module) in known and (module, name) not in lines and (module, name) not in read:
+            frame = sys._getframe(1)
+            if source.is_model_code(frame.f_code.co_filename) and frame.f_lasti not in _appends(frame.f_code):
+                read.add((module, name))
+                lines["read", module, name] = str(
+                    source.Frame(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+                )
+        return value
+
+    def on_assign(module: nn.Module, name: str, value: Any) -> None:
+        if id(module) in known:
+            lines[module, name] = source.describe(source.model_stack())
+        assign(module, name, value)
+
+    with (
+        mock.patch.object(nn.Module, "__getattribute__", on_read),
+        mock.patch.object(nn.Module, "__setattr__", on_assign),
+    ):
+        yield read, lines
+
+
+@lru_cache(maxsize=4096)
+def _appends(code: CodeType) -> frozenset[int]:
+    """The places in the bytecode that fetch a list only to add to it, as for a log."""
+    steps = list(dis.get_instructions(code))
+    pairs = pairwise(steps)
+    return frozenset(at for a, b in pairs if b.argval in ("append", "extend") for at in range(a.offset, b.offset))

@@ -1,0 +1,1 @@
+"""How far one runner's outputs are from another's."""

@@ -1,0 +1,24 @@
+"""Notes on outputs whose match proves less than it seems to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..artifact.report import Report
+from ..artifact.vectors import Case
+from .outputs import ordinary_outputs
+
+
+def unproven_outputs(cases: Sequence[Case], report: Report) -> list[str]:
+    """A note for each output whose match says nothing."""
+    notes = []
+    for output in ordinary_outputs(cases, report):
+        first = cases[0].expected[output]
+        arrays = [array for case in cases if (array := case.expected[output]).size]
+        uniform = all((array == arrays[0].flat[0]).all() for array in arrays)
+        if uniform or all(np.array_equal(case.expected[output], first) for case in cases):
+            kind = "constant" if arrays else "empty"
+            notes.append(f"{output} was {kind} on every input, so its check proves nothing; pass real `samples`")
+    return notes

@@ -1,0 +1,102 @@
+"""Compares the results of `modules.NMS`, each against the candidates that PyTorch gave to it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..artifact.report import Report
+from ..artifact.vectors import PYTORCH, Arrays, Case
+from ..spec.nms import NmsSpec
+from .candidates import BOX, IMAGE, Finding, Judge, score_scale, worst
+
+
+@dataclass(frozen=True)
+class Match:
+    error: float | None
+    detail: str
+    rows: int
+    picks: list[tuple[list[int], list[int]]]
+    """For each image, the candidates that the reference kept and those that the other runner kept, in order."""
+
+
+def match(spec: NmsSpec, cases: Sequence[Case], pair: tuple[str, str]) -> list[Match]:
+    """One for each case."""
+    scale = score_scale([case.candidates[spec.name] for case in cases])
+    matches = []
+    for case in cases:
+        expected, actual = (case.outputs[runner] for runner in pair)
+        findings = list(_malformed(spec, expected, actual))
+        table = _full_table(spec, case.candidates[spec.name])
+        picks = []
+        for runner in () if findings else pair:
+            judge = Judge(spec.iou_threshold, spec.class_agnostic, scale)
+            kept = []
+            for image in range(len(expected[spec.outputs["count"]])):
+                result = {role: case.outputs[runner][name][image] for role, name in spec.outputs.items()}
+                kept.append(judge.examine(image, table[table[:, IMAGE] == image], result))
+            picks.append(kept)
+            findings += [(error, f"{runner}: {detail}") for error, detail in judge.findings]
+        rows = expected[spec.outputs["scores"]].shape[1]
+        matches.append(Match(*worst(findings), rows, list(zip(*picks))))
+    return matches
+
+
+def _full_table(spec: NmsSpec, stored: np.ndarray) -> np.ndarray:
+    """NMS has one threshold, and neither clips boxes nor drops small ones."""
+    table = stored.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        span = np.abs(table[:, BOX][:, 2:] - table[:, BOX][:, :2]).max(1)
+    return np.column_stack([table, *np.broadcast_arrays(spec.score_threshold, span, 1, np.inf, 1)])
+
+
+def _malformed(spec: NmsSpec, expected: Arrays, actual: Arrays) -> Iterator[Finding]:
+    for name in spec.own_outputs:
+        if actual[name].shape != expected[name].shape:
+            yield math.inf, f"{name} has shape {list(actual[name].shape)} instead of {list(expected[name].shape)}"
+        elif not (np.isfinite(actual[name]).all() and np.isfinite(expected[name]).all()):
+            yield math.inf, f"{name} holds NaN or an infinity"
+    if spec.limit and (problem := spec.limit_hit(actual[spec.limit].tolist())):
+        yield math.inf, problem
+
+
+def align(expected: np.ndarray, actual: np.ndarray, sources: Sequence[Match]) -> tuple[np.ndarray, bool]:
+    """Reorders an output that is computed from detections to follow the reference, if it has a row for each.
+
+    Also returns whether it must then match. Rows that only one runner has are taken from the reference.
+    """
+    if all(ours == theirs for source in sources for ours, theirs in source.picks):
+        return actual, True
+    last = sources[-1]
+    if actual.shape != expected.shape or actual.shape[:2] != (len(last.picks), last.rows):
+        return actual, False
+    aligned = actual.copy()
+    for image, (ours, theirs) in enumerate(last.picks):
+        aligned[image, : max(len(ours), len(theirs))] = expected[image, : max(len(ours), len(theirs))]
+        for row, candidate in enumerate(ours):
+            if candidate in theirs:
+                aligned[image, row] = actual[image, theirs.index(candidate)]
+    return aligned, True
+
+
+def require_detections(cases: Sequence[Case], report: Report) -> None:
+    counts = [(spec.outputs["count"], spec.line) for spec in report.nms] + [("count", "")] * bool(report.detector)
+    for count, line in counts:
+        if not any(case.outputs[PYTORCH][count].any() for case in cases):
+            raise report.error(
+                "nothing was compared: the model finds no detections on any input.",
+                line,
+                remedy="Load trained weights, and pass images with objects in them as `args` or `samples`.",
+            )
+
+
+def require_within_limits(cases: Sequence[Case], runner: str, report: Report) -> None:
+    for case in cases:
+        for spec in report.nms:
+            if spec.limit and (problem := spec.limit_hit(case.outputs[runner][spec.limit].tolist())):
+                raise report.error(f"NMS hits a limit on {case}: {problem}.", spec.line)
+        if report.detector and (problem := report.detector.limit_hit(case.outputs[runner]["limit"].tolist())):
+            raise report.error(f"NMS hits a limit on {case}: {problem}.")

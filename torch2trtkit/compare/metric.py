@@ -1,0 +1,69 @@
+"""Applies the user's own metric to a runner's results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..artifact.manifest import Manifest
+from ..artifact.report import Report
+from ..artifact.vectors import Case
+from ..errors import ExportError, summarize
+from ..modules.detection.results import trimmed
+from ..provenance import source
+from ..spec import nesting
+from ..spec.options import Metric
+
+
+@dataclass(frozen=True)
+class Scorer:
+    metric: Metric
+    real: slice
+    """The cases that are the user's samples, or the example if there are none."""
+    result: nesting.Layout
+    detector_keys: Sequence[str] | None
+
+    @classmethod
+    def of(cls, metric: Metric, given: int, manifest: Manifest) -> Scorer:
+        """The first `given` cases are the example and the samples."""
+        detector = manifest.report.detector
+        return cls(metric, slice(min(1, given - 1), given), manifest.result, detector.keys if detector else None)
+
+    def score(self, cases: Sequence[Case], runner: str) -> float:
+        """The mean over the real cases, each weighted by the length of its first input."""
+        weights = [(*next(iter(case.inputs.values())).shape, 1)[0] for case in cases[self.real]]
+        return float(np.average([self._of(case, runner) for case in cases[self.real]], weights=weights))
+
+    def require(self, cases: Sequence[Case], runner: str, report: Report) -> None:
+        """Records the score, or raises."""
+        if not self.metric.accepts(score := self.score(cases, runner)):
+            raise report.error(
+                f"{runner} misses the metric ({report.precision} export).",
+                f"{self.metric}: it is {score:.4g} on {len(cases[self.real])} inputs",
+                f"{cases[0].reference} against itself has {self.score(cases, cases[0].reference):.4g}",
+                remedy="Check the metric and its bound, or choose a higher precision.",
+            )
+        report.scores[runner] = score
+
+    def _of(self, case: Case, runner: str) -> float:
+        expected, actual = (self._restored(case, name) for name in (case.reference, runner))
+        try:
+            with torch.no_grad():
+                return float(self.metric.function(expected, actual))
+        except Exception as error:
+            raise ExportError(
+                f"the metric fails on {case}.",
+                source.of_exception(error),
+                summarize(error),
+                remedy="It must take two results of the model, PyTorch's and the export's, and return one number.",
+            ) from error
+
+    def _restored(self, case: Case, runner: str) -> Any:
+        tensors = {name: torch.tensor(array) for name, array in case.outputs[runner].items()}
+        if self.detector_keys is None:
+            return nesting.restore(self.result, tensors)
+        return trimmed(tensors, self.detector_keys, case.inputs["images"].shape[2:])

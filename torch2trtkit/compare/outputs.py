@@ -1,0 +1,171 @@
+"""Compares two runners' outputs. docs/verification.md explains the measure and the tolerances."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ..artifact.report import Check, Report
+from ..artifact.vectors import ENGINE, Case
+from ..detection.stages import compare_stages
+from . import detections
+from .measure import FILL, overall
+from .spread import Spread
+
+TOLERANCES = {"fp32": 5e-5, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2, "int8": 2e-2, "fp8": 1e-1}
+_SPREADS = {"fp32": 10, "fp16": 10, "bf16": 2, "int8": 3, "fp8": 1}
+"""By the export's precision, how many times the tolerance the error may be as a share of the output's spread.
+
+For fp16 it is no less because a sound ResNet-50 errs by 6% of what its logits move between pictures of noise.
+"""
+_SLICE = 16
+"""The fewest elements from which a scale can be told."""
+
+
+def compare(
+    cases: Sequence[Case],
+    pair: tuple[str, str],
+    tolerance: float,
+    report: Report,
+    among: Sequence[Case] = (),
+    spreads: Mapping[str, Spread] | None = None,
+) -> None:
+    """Adds a check to `report` for each output of each case. The first of `pair` is the reference.
+
+    If these are only some of the cases, `among` has all, which set the usual size of an output. An output with one of
+    `spreads` is judged against that too. An engine always is, unless it is held to float32's own tolerance.
+    """
+    if report.detector:
+        return compare_stages(cases, pair, tolerance, report)
+    is_engine = pair[1] == ENGINE
+    if spreads is None:
+        spreads = output_spreads(cases, report) if is_engine and tolerance > TOLERANCES["fp32"] else {}
+    slack = TOLERANCES["fp32"] if is_engine else 0  # only on the CPU is float32's rounding measured
+    matches = {spec.name: detections.match(spec, cases, pair) for spec in report.nms}
+    for spec in report.nms:
+        report.checks += [
+            Check(pair, str(case), f"{spec.name} detections", tolerance, match.error, match.detail)
+            for case, match in zip(cases, matches[spec.name])
+        ]
+    for output in ordinary_outputs(cases, report):
+        references = [case.outputs[pair[0]][output] for case in cases]
+        usual = float(np.median([_rms(_magnitudes(case.outputs[pair[0]][output])) for case in among or cases]))
+        checks = []
+        excused = []
+        for number, (case, expected) in enumerate(zip(cases, references)):
+            # An output that cancels to about zero, as a small one can by chance, keeps its usual rounding errors.
+            floor = usual if expected.size < _SLICE else usual / 10
+            sources = [matches[spec.name][number] for spec in report.nms if output in spec.dependents]
+            actual, comparable = detections.align(expected, case.outputs[pair[1]][output], sources)
+            error, detail = difference(expected, actual, floor, by_share=report.metric is not None)
+            if error and output in spreads:
+                share = spreads[output].error(expected, actual, slack)
+                if (weighted := share / _SPREADS[report.precision]) > error:
+                    error = weighted
+                    detail += f"; the differences are {share:.2g} times its spread across inputs"
+            checks.append(Check(pair, str(case), output, tolerance, error, detail))
+            if not (comparable or checks[-1].passed):
+                excused.append(checks[-1])
+        # A result such as the best box follows any accepted difference in the detections. It must match somewhere.
+        report.checks += [check for check in checks if check not in excused] or checks
+
+
+def output_spreads(cases: Sequence[Case], report: Report) -> dict[str, Spread]:
+    """The spread of each output that has one. Those that follow from NMS have no fixed order, and so none."""
+    names = [name for name in ordinary_outputs(cases, report) if not any(name in nms.dependents for nms in report.nms)]
+    return {name: spread for name in names if (spread := Spread.of(cases, name))}
+
+
+def ordinary_outputs(cases: Sequence[Case], report: Report) -> list[str]:
+    names = () if report.detector else cases[0].expected
+    return [name for name in names if not any(name in spec.own_outputs for spec in report.nms)]
+
+
+def difference(
+    expected: np.ndarray, actual: np.ndarray, floor: float = 0.0, *, by_share: bool = False
+) -> tuple[float | None, str]:
+    """The smallest tolerance that passes (None if none does), and where the arrays differ most.
+
+    With `by_share`, the error of integers and booleans is the share of them that differs.
+    """
+    if expected.shape != actual.shape:
+        return None, f"shape {list(actual.shape)} instead of {list(expected.shape)}"
+    if expected.dtype.kind != "f":
+        wrong = expected != actual
+    else:
+        wrong = np.isnan(expected) | np.isnan(actual) | ((np.isinf(expected) | np.isinf(actual)) & (expected != actual))
+    if wrong.any():
+        error = float(wrong.mean()) if by_share and expected.dtype.kind != "f" else None
+        return error, f"{_element(expected, actual, wrong)}; {wrong.sum()} of {wrong.size} elements are like this"
+    if expected.dtype.kind != "f" or not expected.size:
+        return 0.0, ""
+    reference, other = (np.where(np.isinf(expected), 0, array).astype(np.float32) for array in (expected, actual))
+    with np.errstate(over="ignore"):
+        errors = np.abs(other - reference) / np.maximum(np.abs(reference), _scale(reference, floor))
+        worst = overall(errors)
+    return (worst if math.isfinite(worst) else None), _element(expected, actual, errors) if worst else ""
+
+
+def _element(expected: np.ndarray, actual: np.ndarray, badness: np.ndarray) -> str:
+    index = np.unravel_index(badness.argmax(), badness.shape)
+    form = ".6g" if expected.dtype.kind == "f" else ""
+    return f"at {[int(i) for i in index]}, {actual[index].item():{form}} instead of {expected[index].item():{form}}"
+
+
+def _magnitudes(array: np.ndarray) -> np.ndarray:
+    """Absolute values, with zeros in the place of masks."""
+    magnitudes = np.nan_to_num(np.abs(array.astype(np.float32)), nan=0, posinf=0)
+    peak = magnitudes.max(initial=0)
+    return np.where(magnitudes == peak, 0, magnitudes) if peak >= FILL else magnitudes
+
+
+def _rms(magnitudes: np.ndarray) -> float:
+    return math.sqrt(np.square(magnitudes, dtype=np.float64).sum() / max(np.count_nonzero(magnitudes), 1))
+
+
+def _scale(expected: np.ndarray, floor: float) -> np.ndarray:
+    """The output's root mean square, lowered along any slice that stays below it, though not below 1.
+
+    That keeps the pixel coordinates in one column of a detector's output from hiding errors in the scores beside them.
+    """
+    magnitudes = _magnitudes(expected)
+    whole = max(_rms(magnitudes), floor) or 1.0
+    scale = np.asarray(whole, np.float32)
+    for axis, size in enumerate(expected.shape):
+        if whole > 1 and size > 1 and expected.size // size >= _SLICE:
+            others = tuple(other for other in range(expected.ndim) if other != axis)
+            scale = np.minimum(scale, np.maximum(magnitudes.max(others, keepdims=True), 1))
+    return scale
+
+
+def require_match(cases: Sequence[Case], report: Report) -> None:
+    """Raises a `VerificationError` about the first pair of runners that disagrees, if one does."""
+    if not report.failures:
+        return
+    pair = report.failures[0].pair
+    detections.require_within_limits(cases, pair[1], report)
+    failures = [check for check in report.failures if check.pair == pair]
+    lines = [
+        f"{check.output} on {check.case}: {check.detail}"
+        + (f"; error {check.error:.2g}, tolerance {check.tolerance:g}" if check.error is not None else "")
+        for check in failures[:5]
+    ]
+    if len(failures) > 5:
+        lines.append(f"and {len(failures) - 5} more, listed in the error's `report.failures`")
+    failed = [case for case in cases if str(case) in {check.case for check in failures}] or cases
+    if any(np.isnan(array).any() for array in failed[0].expected.values()):
+        lines.append(f"The model itself gives NaN in {failed[0].reference}.")
+    elif failed[0] is not cases[0] and failed[0].clue:
+        lines.append(f"The example matches, so a size may be baked in, or the values matter. On {failed[0].name}:")
+        lines.append(failed[0].clue)
+    errors = [check.error for check in report.failures if check.error is not None]
+    remedy = "No tolerance would pass: shapes, integers and infinities must be equal, and NaN always fails."
+    if len(errors) == len(report.failures):
+        digit = 10.0 ** (math.floor(math.log10(max(errors))) - 1)
+        enough = max((max(errors) // digit + 1) * digit, report.tolerance)  # it will apply to the later stages too
+        remedy = f"If that difference is acceptable, tolerance={enough:.2g} would pass."
+        if max(errors) > 0.1:
+            remedy += " One this large is a fault, though, not rounding."
+    raise report.error(f"{pair[1]} differs from {pair[0]} ({report.precision} export).", *lines, remedy=remedy)

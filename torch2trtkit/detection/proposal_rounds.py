@@ -1,0 +1,64 @@
+"""Gives the NMS among a detector's proposals the rounds that its weights need."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+import torch
+
+from ..artifact.report import Report
+from ..artifact.vectors import PYTORCH, Case
+from ..compare.candidates import BOX, CLASS, IMAGE, SCORE, SLACK, THRESHOLD
+from ..graph.edit import set_attribute
+from ..passes.nms.greedy import placeholders
+
+_HEADROOM = 4
+"""A rare image has chains several times as long as most, and so may these once a reduced precision makes scores tie."""
+_MOST = 160
+"""Every round costs time on every image, so more than this is for the user to ask for."""
+
+
+def fit_proposal_rounds(graph: ir.Model, cases: Sequence[Case], report: Report) -> None:
+    """Only ever raises them. NMS must still be a placeholder in `graph`."""
+    spec = report.detector
+    if spec is None or spec.proposal_iou_threshold is None:
+        return
+    needed = rounds_needed(cases, spec.proposal_iou_threshold)
+    if (rounds := min(_HEADROOM * needed, _MOST)) > spec.max_proposal_rounds:
+        set_attribute(placeholders(graph)[0], "rounds", rounds)  # the detections' own comes after it
+        report.detector = replace(spec, max_proposal_rounds=rounds)
+        report.notes.append(f"a test input needs {needed} rounds of NMS among proposals, so the limit is {rounds}")
+
+
+def rounds_needed(cases: Sequence[Case], iou_threshold: float) -> int:
+    """The fewest with which PyTorch's proposals hit no limit."""
+    return max((_rounds(boxes, iou_threshold) for case in cases for boxes in _contenders(case)), default=1)
+
+
+def _contenders(case: Case) -> Iterator[np.ndarray]:
+    """For each image and level, the boxes that score high enough to be proposals, best first."""
+    table = case.candidates["proposals"]
+    outputs = case.outputs[PYTORCH]
+    table = table[(table[:, SCORE] >= table[:, THRESHOLD]) & (table[:, SLACK] >= 0)]
+    for image, (count, scores) in enumerate(zip(outputs["proposals.count"][:, 0], outputs["proposals.scores"])):
+        lowest = scores[-1] if count == len(scores) else -math.inf
+        rows = table[(table[:, IMAGE] == image) & (table[:, SCORE] >= lowest)]
+        yield from (rows[rows[:, CLASS] == level, BOX] for level in np.unique(rows[:, CLASS]))
+
+
+def _rounds(boxes: np.ndarray, iou_threshold: float) -> int:
+    """Those of `passes.nms.greedy`, up to the first that changes nothing."""
+    from torchvision.ops import box_iou
+
+    corners = torch.from_numpy(boxes)
+    hits = np.triu((box_iou(corners, corners) > iou_threshold).numpy(), 1)
+    kept = np.ones(len(boxes), bool)
+    rounds = 1
+    while ((after := ~hits[kept].any(0)) != kept).any():
+        kept = after
+        rounds = rounds + 1
+    return rounds

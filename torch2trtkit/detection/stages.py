@@ -1,0 +1,141 @@
+"""Compares a detector's outputs with PyTorch's, stage by stage.
+
+A rounding error can change which proposals are kept, and each proposal leads to boxes of its own. So a runner's
+proposals are judged first, and then its detections against what PyTorch's heads make of just those proposals.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..artifact.report import Check, Report
+from ..artifact.vectors import PYTORCH, Arrays, Case
+from ..compare.candidates import (
+    BOX,
+    CLASS,
+    IMAGE,
+    INDEX,
+    SCORE,
+    SHARE,
+    SLACK,
+    SPAN,
+    THRESHOLD,
+    WEIGHT,
+    Finding,
+    Judge,
+    Result,
+    score_scale,
+    worst,
+)
+from ..compare.measure import overall
+from ..spec.detector import DetectorSpec
+
+FROM_AREA, TO_AREA = 13, 14
+"""More columns of the detections' candidates: the areas of its proposal at which a candidate holds."""
+
+_Verdict = tuple[dict[str, list[Finding]], list[list[int]]]
+"""The findings by stage, and for each image the candidates that were kept."""
+
+
+def compare_stages(cases: Sequence[Case], pair: tuple[str, str], tolerance: float, report: Report) -> None:
+    """Each runner is held against PyTorch's candidates, PyTorch's own result too."""
+    spec = report.detector
+    assert spec is not None
+    stages = ("detections",) if spec.proposal_iou_threshold is None else ("proposals", "detections")
+    scales = {stage: score_scale([case.candidates[stage] for case in cases]) for stage in stages}
+    masks_compared = False
+    for case in cases:
+        findings = {"detections": list(_malformed(spec, *(case.outputs[runner] for runner in pair)))}
+        if not findings["detections"]:
+            verdicts = [_judge(spec, case, case.outputs[runner], scales, tolerance) for runner in pair]
+            findings = {
+                stage: [
+                    (e, f"{runner}: {text}") for runner, (found, _) in zip(pair, verdicts) for e, text in found[stage]
+                ]
+                for stage in stages
+            }
+            if "masks" in spec.keys:
+                own = (
+                    verdicts[0] if pair[0] == PYTORCH else _judge(spec, case, case.outputs[PYTORCH], scales, tolerance)
+                )
+                findings["masks"] = _masks(case, case.outputs[pair[1]]["masks"], own[1], verdicts[1][1])
+                masks_compared |= bool(findings["masks"])
+        report.checks += [Check(pair, str(case), stage, tolerance, *worst(found)) for stage, found in findings.items()]
+    if "masks" in spec.keys and not masks_compared:
+        report.checks.append(
+            Check(pair, "any input", "masks", tolerance, None, "no detection is the same on both sides")
+        )
+
+
+def _malformed(spec: DetectorSpec, expected: Arrays, actual: Arrays) -> Iterator[Finding]:
+    for name in expected:
+        if actual[name].shape != expected[name].shape:
+            yield math.inf, f"{name} has shape {list(actual[name].shape)} instead of {list(expected[name].shape)}"
+        elif not (np.isfinite(actual[name]).all() and np.isfinite(expected[name]).all()):
+            yield math.inf, f"{name} holds NaN or an infinity"
+    if problem := spec.limit_hit(actual["limit"].tolist()):
+        yield math.inf, problem
+
+
+def _judge(spec: DetectorSpec, case: Case, outputs: Arrays, scales: dict[str, float], tolerance: float) -> _Verdict:
+    judges = {"detections": Judge(spec.iou_threshold, False, scales["detections"])}
+    if spec.proposal_iou_threshold is not None:
+        judges["proposals"] = Judge(spec.proposal_iou_threshold, False, scales["proposals"], proposals=True)
+    picks = []
+    for image in range(len(outputs["count"])):
+        tables = {
+            stage: (all_ := case.candidates[stage])[all_[:, IMAGE] == image].astype(np.float64) for stage in judges
+        }
+        table = tables["detections"]
+        rows = np.arange(len(table))
+        if "proposals" in judges:
+            result = _result(outputs, image, "proposals.")
+            floors = case.candidates["floors"][image]
+            known = _with_ties(judges["proposals"], tables["proposals"], result, floors, tolerance)
+            kept = np.array(judges["proposals"].examine(image, known, result), np.int64)
+            areas = np.full(len(known) + 1, np.nan)  # the last is for those that are no candidate
+            areas[kept] = (result["boxes"][: len(kept), 2:] - result["boxes"][: len(kept), :2]).prod(1)
+            area = areas[table[:, INDEX].astype(np.int64)]
+            rows = np.flatnonzero((table[:, FROM_AREA] <= area) & (area < table[:, TO_AREA]))
+        found = judges["detections"].examine(image, table[rows], _result(outputs, image, ""))
+        picks.append([int(rows[row]) if row >= 0 else -1 for row in found])
+    return {stage: judge.findings for stage, judge in judges.items()}, picks
+
+
+def _result(outputs: Arrays, image: int, prefix: str) -> Result:
+    names = {"count": "count", "boxes": "boxes", "scores": "scores", "classes": "labels"}
+    return {role: outputs[prefix + name][image] for role, name in names.items()}
+
+
+def _with_ties(judge: Judge, table: np.ndarray, result: Result, floors: np.ndarray, tolerance: float) -> np.ndarray:
+    """On a flat background thousands of anchors tie, and only some are stored.
+
+    A proposal that is none of those is taken for one of the rest, with the best score that they have on its level.
+    """
+    count = int(np.clip(result["count"][0], 0, len(result["scores"])))
+    _, moved, off = judge.identify(table, result, count)
+    levels = result["classes"][:count].clip(0, len(floors) - 1)
+    rows = np.flatnonzero((np.maximum(moved, off) > tolerance) & np.isfinite(floors[levels, 0]))
+    more = np.zeros((len(rows), table.shape[1]))
+    more[:, CLASS] = levels[rows]
+    more[:, BOX] = result["boxes"][rows]
+    more[:, SHARE] = 1
+    more[:, SLACK] = np.inf
+    more[:, WEIGHT] = 1
+    more[:, SCORE], more[:, THRESHOLD] = floors[levels[rows]].T
+    more[:, SPAN] = (result["boxes"][rows, 2:] - result["boxes"][rows, :2]).max(1)
+    return np.concatenate([table, more])
+
+
+def _masks(case: Case, actual: np.ndarray, ours: list[list[int]], theirs: list[list[int]]) -> list[Finding]:
+    """Those of the candidates that both kept. A box at the border of two levels may be pooled from either."""
+    errors = []
+    for image, (expected, found) in enumerate(zip(ours, theirs)):
+        for row, candidate in enumerate(expected):
+            if candidate >= 0 and candidate in found:
+                options = (case.outputs[PYTORCH]["masks"][image, row], case.candidates["masks"][image, row])
+                errors.append(min((np.abs(actual[image, found.index(candidate)] - one) for one in options), key=np.sum))
+    return [(overall(np.stack(errors)), f"masks are off by up to {np.max(errors):.3g}")] if errors else []

@@ -1,0 +1,194 @@
+"""Captures one of torchvision's detectors, with its list of images as one batch."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..capture import Captured, capture
+from ..capture.model import borrowed
+from ..capture.sizes.baked import settle
+from ..capture.sizes.guards import Guard
+from ..errors import ExportError
+from ..inputs.examples import Examples, read_examples
+from ..inputs.sample_store import SampleStore
+from ..modules import swap
+from ..modules.detection import is_detector
+from ..modules.detection.results import by_size, stacked
+from ..spec.axes import read_axes
+from ..spec.detector import DetectorSpec
+from ..spec.shapes import Shapes, ShapeSpace
+from ..spec.targets import Target
+from .resized import LARGEST_SIDE, compute_resized
+
+_LIMITS = ("max_candidates", "max_rounds", "max_proposal_rounds")
+_TRACED = (288, 352)
+"""A resized size that is quick to run, and leaves no feature map 1 wide, which torch would bake in."""
+_AXES = 'Write it like {"images": {0: (1, 4, 8), 2: (480, 800, 1333), 3: (480, 1216, 1333)}}: count, height and width.'
+
+
+class _Batched(nn.Module):
+    def __init__(self, detector: Any, most_cells: Mapping[str, int] | None = None) -> None:
+        super().__init__()
+        self.detector = detector
+        self.most_cells = most_cells
+        self.training = False
+
+    def forward(self, images: Tensor, resized: Tensor | None = None) -> Any:
+        # Trial runs may have a resized size that no image leads to, and which the bounds do not cover.
+        most_cells = self.most_cells if torch.compiler.is_exporting() else None
+        return self.detector.padded(images, None if resized is None else tuple(resized.shape), most_cells)
+
+
+def is_stock_detector(model: nn.Module) -> bool:
+    """False also for a subclass with a forward of its own, which is exported like any other model."""
+    if not is_detector(model):
+        return False
+    from ..modules.detection.replace import has_stock_forward
+
+    return has_stock_forward(model)
+
+
+def detector_replacements(model: nn.Module) -> swap.Replacements:
+    from ..modules.detection import mixing, replace
+
+    if problem := replace.obstacle(model):
+        raise ExportError(f"this {type(model).__name__} cannot be exported: {problem}.")
+    try:
+        return replace.replacements(model)
+    except mixing.Overridden as error:
+        raise ExportError(
+            "the detector has code of its own where the export puts its replacements.",
+            str(error),
+            remedy="Move that code before or after the model, or into its backbone or heads, which are exported whole.",
+        ) from None
+
+
+@contextmanager
+def naming_detectors(model: nn.Module) -> Iterator[None]:
+    """Says why a model that holds a detector, or extends one, could not be captured."""
+    try:
+        yield
+    except ExportError as error:
+        for path, module in model.named_modules():
+            if is_detector(module):
+                detector_replacements(module)
+                remedy = f"Export the detector itself, model.{path}, and do the rest before or after the engine."
+                raise ExportError(error.what, *error.evidence, remedy=remedy) from error.__cause__
+        raise
+
+
+def read_images(
+    model: nn.Module,
+    args: Any,
+    kwargs: Mapping[str, Any] | None,
+    samples: Iterable[Any],
+    store: SampleStore | None = None,
+) -> Examples:
+    """Each list of images becomes a batch for each size in it."""
+    if isinstance(samples, Tensor | Mapping) or not isinstance(samples, Iterable):
+        raise ExportError(f"`samples` is a {type(samples).__name__}.", remedy="Write samples=[([image],), ...].")
+    batches = _batches(itertools.chain([kwargs if kwargs and "images" in kwargs else args], samples))
+    first = next(batches)
+    if {tensor.dtype for tensor in (first, *model.parameters())} != {torch.float32}:
+        raise ExportError(
+            "a detector and its images must be float32, as boxes are not exact in half precision.",
+            remedy='Export model.float() with precision="fp16".',
+        )
+    return read_examples(_Batched(model), first, None, batches, store)
+
+
+def _batches(calls: Iterable[Any]) -> Iterator[Tensor]:
+    for number, call in enumerate(calls):
+        images = _images_of(call)
+        try:
+            if not (groups := by_size(images)):
+                raise ValueError("it holds no image.")
+        except ValueError as error:
+            raise ExportError(f"{f'sample {number - 1}' if number else 'the example'} does not fit: {error}") from None
+        yield from (stacked(images, places) for places in groups)
+
+
+def _images_of(call: Any) -> Any:
+    """Targets that come with them, as from a loader, are of no use in eval mode."""
+    if isinstance(call, Mapping):
+        return call.get("images")
+    if isinstance(call, Tensor):
+        return call[None] if call.ndim == 3 else call
+    is_arguments = isinstance(call, list | tuple) and call and not (isinstance(call[0], Tensor) and call[0].ndim < 4)
+    return call[0] if is_arguments else call
+
+
+def describe_detector(detector: Any) -> DetectorSpec:
+    for name in _LIMITS:
+        if not (isinstance(getattr(detector, name), Integral) and getattr(detector, name) > 0):
+            raise ExportError(f"model.{name} is {getattr(detector, name)!r}, but must be a positive whole number.")
+    rpn = getattr(detector, "rpn", None)
+    thresholds = float(getattr(detector, "roi_heads", detector).nms_thresh), rpn and float(rpn.nms_thresh)
+    return DetectorSpec(list(detector.keys), *thresholds, *(int(getattr(detector, name)) for name in _LIMITS))
+
+
+def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, target: Target, opset: int) -> Captured:
+    """`detector` has its replacements in place.
+
+    The resized size is traced as the shape of a second input, which a pass then computes from the first.
+    """
+    _, channels, height, width = space.inputs[0].shape
+    if not isinstance(channels, int):
+        raise ExportError(
+            "axis 1 of images is dynamic, but the list counts as axis 0, so it is the channels.", remedy=_AXES
+        )
+    transform = detector.transform
+    images = examples.inputs[0]["images"]
+    if transform.fixed_size is not None or (isinstance(height, int) and isinstance(width, int)):
+        return capture(_Batched(detector), examples, space, target, opset)[-1]
+
+    corners = [
+        space.shapes(space.corner(p, end))["images"] for p in range(len(space.profiles)) for end in ("min", "max")
+    ]
+    heights, widths = (
+        (min(shape[axis] for shape in corners), max(shape[axis] for shape in corners)) for axis in (2, 3)
+    )
+    sides = range(min(*heights, *widths), max(*heights, *widths) + 1)
+    if max(sides[-1], transform.min_size[-1], transform.max_size) > LARGEST_SIDE:
+        raise ExportError(f"a detector's images can be dynamic up to {LARGEST_SIDE} pixels a side.", remedy=_AXES)
+    tall = transform.resized_size(heights[1], widths[0])
+    wide = transform.resized_size(heights[0], widths[1])
+    # A pixel to spare at both ends, for torchvision's rounding.
+    ends = [(max(1, wide[0] - 1), tall[0] + 1), (max(1, tall[1] - 1), wide[1] + 1)]
+    ranges = {axis: (low, min(max(low, _TRACED[axis]), high), high) for axis, (low, high) in enumerate(ends)}
+    resized = images.new_zeros([size for _, size, _ in ranges.values()])
+    extra = read_axes({"resized": ranges}, {"resized": "float32"}, [{"resized": resized.shape}])
+    extended = ShapeSpace(
+        (*space.inputs, *extra.inputs),
+        tuple(profile | extra.profiles[0] for profile in space.profiles),
+        space.multiples | extra.multiples,
+    )
+    root = _Batched(detector, _most_cells(detector, images, max(tall[0], wide[1]) + 1))
+    captured = capture(root, read_examples(root, (images, resized), None, ()), extended, target, opset)[-1]
+    compute_resized(captured.trace.model, transform.min_size[-1], transform.max_size, sides)
+
+    def on_images(guard: Guard) -> Guard:
+        def holds(shapes: Shapes) -> bool:
+            return guard.holds({**shapes, "resized": transform.resized_size(*shapes["images"][2:])})
+
+        return replace(guard, places=(*guard.places, ("images", 2), ("images", 3)), holds=holds)
+
+    doubted = list(dict.fromkeys(failing.guard for failing in captured.failing_guards))
+    return Captured(captured.trace, *settle(list(map(on_images, doubted)), space))
+
+
+def _most_cells(detector: Any, like: Tensor, longest: int) -> dict[str, int]:
+    """The pixels of each feature map, at most, for any image whose resized sides are at most `longest`."""
+    transform = detector.transform
+    size: Sequence[int] = (min(transform.min_size[-1], transform.max_size), min(longest, transform.max_size))
+    with borrowed(detector):
+        wide, tall = (detector.features(transform.padded(like[:1], shape)) for shape in (size, size[::-1]))
+    return {name: max(maps[name].shape[2:].numel() for maps in (wide, tall)) for name in wide}

@@ -1,0 +1,1 @@
+"""Building an engine from a checked graph, and the cache of engines."""

@@ -1,0 +1,1 @@
+"""Editing and analysing ONNX graphs."""

@@ -1,0 +1,159 @@
+"""Small tools for rewriting a graph one node at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ..errors import ExportError
+from ..provenance import source
+from ..spec.targets import EXPORTER_OPSET
+
+KEEP_FP32 = "pkg.torch2trtkit.keep_fp32"
+"""Node metadata: why the fp16 pass must leave the node alone."""
+COORDINATES = "pkg.torch2trtkit.coordinates"
+"""Node metadata: the arithmetic that leads to the node's inputs must stay in float32 too."""
+MASKED = -(2.0**126)
+"""What attention adds to a score that it hides. No model is likely to use this very number."""
+INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
+
+
+class Builder:
+    """Adds nodes just before `origin`. They inherit its source line."""
+
+    def __init__(self, origin: ir.Node, opset: int = EXPORTER_OPSET) -> None:
+        self.origin = origin
+        self.opset = opset
+        self.metadata = dict(origin.metadata_props)
+
+    def node(
+        self, op_type: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], outputs: int
+    ) -> ir.Node:
+        node = ir.node(op_type, inputs, attributes, num_outputs=outputs, metadata_props=dict(self.metadata))
+        self.origin.prepend(node)
+        return node
+
+    def __call__(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+        return self.node(op_type, inputs, attributes, 1).outputs[0]
+
+    def constant(self, value: Any, dtype: ir.DataType | None = ir.DataType.INT64) -> ir.Value:
+        assert dtype is not None
+        tensor = ir.tensor(np.array(value, dtype.numpy()))
+        output = self("Constant", value=tensor)
+        output.dtype = dtype
+        output.shape = ir.Shape(np.shape(value))
+        output.const_value = tensor
+        return output
+
+    def number(self, value: Any) -> ir.Value:
+        return self.constant(value, ir.DataType.FLOAT)
+
+    def indicator(self, condition: ir.Value) -> ir.Value:
+        """1.0 or 0.0. TensorRT 7 cannot cast a boolean."""
+        return self("Where", condition, self.number(1), self.number(0))
+
+    def size(self, value: ir.Value, axis: int) -> ir.Value:
+        """The size of an axis, as a scalar."""
+        if value.shape is not None and isinstance(value.shape[axis], int):
+            return self.constant(value.shape[axis])
+        return self("Gather", self("Shape", value), self.constant(axis))
+
+    def places(self, count: ir.Value, trailing: int = 0) -> ir.Value:
+        """0 to `count` - 1, along an axis that has `trailing` axes of size 1 after it."""
+        places = self("Range", self.constant(0), count, self.constant(1))
+        return self("Reshape", places, self.constant([-1] + [1] * trailing)) if trailing else places
+
+    def reduce(self, op_type: str, value: ir.Value, axes: Sequence[int] | None, keepdims: int = 1) -> ir.Value:
+        """A reduction as the graph's opset writes it. No axes stand for all."""
+        if axes and self.opset >= (13 if op_type == "ReduceSum" else 18):
+            return self(op_type, value, self.constant(axes), keepdims=keepdims)
+        return self(op_type, value, axes=axes or None, keepdims=keepdims)
+
+    def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        output = self("Cast", value, to=int(dtype))
+        output.dtype = dtype
+        output.shape = value.shape
+        return output
+
+
+Rule = Callable[[ir.Node, Builder], ir.Value | Sequence[ir.Value] | None]
+"""Returns the values that replace the node's outputs, or None if it left the node or changed it in place."""
+
+
+def apply(model: ir.Model, rules: Mapping[str, Rule]) -> None:
+    """Runs the rule for each node's operator, in subgraphs too. The nodes that rules add are not visited."""
+    for node in list(model.graph.all_nodes()):
+        if node.domain == "" and node.op_type in rules:
+            values = rules[node.op_type](node, Builder(node, model.opset_imports[""]))
+            if values is not None:
+                replace(node, [values] if isinstance(values, ir.Value) else values)
+
+
+def replace(node: ir.Node, values: Sequence[ir.Value]) -> None:
+    """Removes `node`. The new values take over the names, types, shapes and uses of its outputs."""
+    assert node.graph is not None
+    for old, new in zip(node.outputs, values):
+        new.name = old.name
+        new.type = old.type
+        new.shape = old.shape
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+    node.graph.remove(node, safe=True)
+
+
+def argument(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def operand(node: ir.Node, index: int = 0) -> ir.Value:
+    """An input that the operator requires."""
+    value = node.inputs[index]
+    assert value is not None
+    return value
+
+
+def behind(value: ir.Value, operators: Collection[str]) -> ir.Value:
+    """The value from which only `operators` lead to `value`, each by its first input."""
+    node = value.producer()
+    return behind(operand(node), operators) if node is not None and node.op_type in operators else value
+
+
+def constant(value: ir.Value | None) -> np.ndarray | None:
+    tensor = ir.convenience.get_const_tensor(value) if value is not None else None
+    return None if tensor is None else tensor.numpy()
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    return node.attributes[name].value if name in node.attributes else default
+
+
+def set_attribute(node: ir.Node, name: str, value: Any) -> None:
+    node.attributes[name] = ir.convenience.convert_attribute(name, value)
+
+
+def rank(node: ir.Node) -> int:
+    """The rank of the node's first input."""
+    shape = operand(node).shape
+    if shape is None:
+        raise refusal(node, "has an input of unknown rank")
+    return len(shape)
+
+
+def refusal(node: ir.Node, problem: str) -> ExportError:
+    return ExportError(
+        f"{node.op_type} {problem}, so it cannot be written for this target.",
+        source.of_node(node),
+        remedy="Write that line with other operators, or choose a newer target or opset.",
+    )
+
+
+RECURRENT = ("GRU", "LSTM", "RNN")
+
+
+HEAVY = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", *RECURRENT}
+
+
+def floats(values: Iterable[ir.Value | None]) -> list[ir.Value]:
+    return [value for value in values if value is not None and value.dtype == ir.DataType.FLOAT]

@@ -1,0 +1,66 @@
+"""Chooses the shapes to verify at."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..capture.sizes.baked import FailingGuard
+from ..spec.shapes import Shapes, ShapeSpace, Sizes
+
+
+@dataclass(frozen=True)
+class Point:
+    name: str
+    profile: int
+    sizes: Sizes
+    example: int | None = None
+    """The index of the user's input to run, or None for made-up values."""
+
+
+def plan(space: ShapeSpace, examples: Sequence[Shapes], failing_guards: Sequence[FailingGuard]) -> list[Point]:
+    """The user's inputs; each profile's min, opt and max, sizes between, and extremes mixed; and where guards fail."""
+    given = [
+        Point(f"sample {number - 1}" if number else "example", *space.locate(shapes, ""), number)
+        for number, shapes in enumerate(examples)
+    ]
+    made: list[Point] = []
+
+    def add(name: str, profile: int, sizes: Sizes) -> None:
+        if not any((point.profile, point.sizes) == (profile, sizes) for point in made):
+            made.append(Point(f"{name} of profile {profile}" if len(space.profiles) > 1 else name, profile, sizes))
+
+    for profile in range(len(space.profiles)):
+        for name, sizes in _spread(space, profile):
+            add(name, profile, sizes)
+    for failing in failing_guards:
+        if failing.guard.by_model:  # the branch not taken may depend on the other axes too
+            for corner in ("min", "max"):
+                add(f"branch at {corner}", failing.profile, space.corner(failing.profile, corner) | failing.sizes)
+        elif all(failing.guard.holds(space.shapes(point.sizes)) for point in given + made):
+            add("guard", failing.profile, space.corner(failing.profile, "min") | failing.sizes)
+    return given + made
+
+
+def _spread(space: ShapeSpace, profile: int) -> Iterator[tuple[str, Sizes]]:
+    if not space.axes:
+        yield "other values", {}
+        return
+    for corner in ("min", "opt", "max"):
+        yield corner, space.corner(profile, corner)
+    between: Sizes = {}
+    for axis in space.axes:
+        between[axis] = _between(space.values(axis, profile), space.profiles[profile][axis].opt, set(between.values()))
+    yield "between", between
+    if len(space.axes) > 1:
+        ends = {axis: space.values(axis, profile)[-(number % 2)] for number, axis in enumerate(space.axes)}
+        yield "mixed", ends
+
+
+def _between(values: range, opt: int, taken: set[int]) -> int:
+    """An awkward size: odd in strides, unlike the other axes, and a third of the way up, which is cheap to run."""
+    start = len(values) // 3
+    inner = [size for size in values[max(1, start - 4) : min(start + 8, len(values) - 1)] if size != opt]
+    return min(
+        inner, key=lambda size: (size in taken, size // values.step % 2 == 0, abs(size - values[start])), default=opt
+    )

@@ -1,0 +1,67 @@
+"""The precision and the accuracy that are asked for, of a model or of an ONNX file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..artifact.vectors import Case
+from ..compare.outputs import TOLERANCES
+from ..errors import ExportError
+from ..precision import QUANTIZED
+from ..precision.pins import Pins
+from ..spec.options import Metric
+from ..verify.engine import check_tolerance
+from .sample_store import SampleStore
+
+_HELD, _HELD_FOR_METRIC = 16, 256
+"""The most samples that are verified, of those that are streamed."""
+
+
+def read_tolerance(tolerance: Any) -> tuple[float | None, Metric | None]:
+    if isinstance(tolerance, Metric):
+        return None, tolerance
+    if callable(tolerance):
+        raise ExportError("`tolerance` is a function.", remedy="Pass Metric(function, at_least=...), or at_most.")
+    check_tolerance(tolerance)
+    return tolerance, None
+
+
+def store_for(precision: str, metric: Metric | None, near: Path) -> SampleStore | None:
+    return SampleStore(near, _HELD_FOR_METRIC if metric else _HELD) if precision in (*QUANTIZED, "best") else None
+
+
+@dataclass(frozen=True)
+class Settings:
+    precision: str
+    pins: Pins
+    opset: int | None
+    tolerance: float | None
+    metric: Metric | None
+    store: SampleStore | None
+    """All the samples, where the precision may be calibrated. Only some of them are then verified."""
+
+    def tolerance_for(self, *precisions: str) -> float:
+        """The tolerance for a result that has been through all these precisions."""
+        return max(TOLERANCES[name] for name in precisions) if self.tolerance is None else float(self.tolerance)
+
+    @property
+    def can_calibrate(self) -> bool:
+        return self.store is not None and not self.store.all_constant
+
+    def require_calibration(self, *, carries_its_own: bool) -> None:
+        if carries_its_own and self.precision == "fp8":
+            raise ExportError("the model carries int8 quantization, which is kept.", remedy='Use precision="int8".')
+        if self.precision in QUANTIZED and not (carries_its_own or self.can_calibrate):
+            raise ExportError(
+                f"{self.precision} is calibrated on real inputs, and "
+                + ("every sample is constant." if self.store else "there are no `samples`."),
+                remedy="Pass a few hundred inputs like those that the engine will get, as a list or a DataLoader.",
+            )
+
+    def number_samples(self, cases: Sequence[Case]) -> None:
+        """Names the samples that were held by their places among all."""
+        for case, number in zip(cases[1:], self.store.held() if self.store else ()):
+            case.name = f"sample {number}"

@@ -1,0 +1,1 @@
+"""Replacements for the functions of torch that a trace cannot follow."""

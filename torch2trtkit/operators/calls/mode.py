@@ -1,0 +1,73 @@
+"""The mode that takes over calls of torch during a trace, and those that no other file has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ..rewrites.embeddings import embedding, embedding_bag
+from ..rewrites.unique import bin_count
+from . import pooling, sized, spectral
+
+
+def _equal(input: Tensor, other: Tensor) -> Any:
+    """A truth value that stays symbolic, as a check on values needs."""
+    return input.shape == other.shape and (input == other).all().item()
+
+
+def _batch_norm(input: Tensor, running_mean: Any, running_var: Any, **options: Any) -> Tensor | None:
+    """An engine keeps no running statistics, and in training the result does not depend on them."""
+    return F.batch_norm(input, None, None, **options) if options["training"] and running_mean is not None else None
+
+
+def _weighted_count(input: Tensor, weights: Tensor | None = None, minlength: Any = 0) -> Tensor | None:
+    """torch 2.11 traces the sums as integers."""
+    return None if weights is None else bin_count(input, weights, minlength)
+
+
+def _covariance(input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None) -> Tensor | None:
+    if fweights is not None or aweights is not None or input.ndim != 2 or not input.is_floating_point():
+        return None
+    centred = input - input.mean(1, keepdim=True)
+    freedom: Any = torch.sym_max(input.shape[1] - correction, 0)
+    return (centred @ centred.T / freedom).squeeze()
+
+
+def _correlation(input: Tensor) -> Tensor | None:
+    if (covariance := _covariance(input)) is None or not covariance.ndim:
+        return None
+    deviation = covariance.diagonal().sqrt()
+    return (covariance / deviation[:, None] / deviation).clamp(-1, 1)
+
+
+_CALLS: dict[Any, Callable[..., Any]] = {
+    **pooling.CALLS,
+    **sized.CALLS,
+    **spectral.CALLS,
+    F.batch_norm: _batch_norm,
+    F.embedding: embedding,
+    F.embedding_bag: embedding_bag,
+    Tensor.data.__get__: torch.detach,  # type: ignore[attr-defined]
+    **dict.fromkeys(
+        (torch.allclose, Tensor.allclose), lambda *args, **kwargs: torch.isclose(*args, **kwargs).all().item()
+    ),
+    **dict.fromkeys((torch.bincount, Tensor.bincount), _weighted_count),
+    **dict.fromkeys((torch.corrcoef, Tensor.corrcoef), _correlation),
+    **dict.fromkeys((torch.cov, Tensor.cov), _covariance),
+    **dict.fromkeys((torch.equal, Tensor.equal), _equal),
+}
+"""Functions that torch lets a mode take over. Each returns None to leave the call to torch."""
+
+
+class Calls(TorchFunctionMode):
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling() or func not in _CALLS or kwargs.get("out") is not None:
+            return func(*args, **kwargs)
+        result = _CALLS[func](*args, **kwargs)
+        return func(*args, **kwargs) if result is None else result

@@ -1,0 +1,74 @@
+"""Operators that a target lacks, or that torch translates wrongly, written in other torch operators.
+
+They run inside the exporter's own decomposition. So they see symbolic sizes, they apply to what other operators
+decompose into, and their nodes keep the model's line.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils._pytree import tree_map_only
+
+from . import (
+    arithmetic,
+    bits,
+    convolution,
+    distances,
+    division,
+    linalg,
+    masks,
+    nans,
+    plain,
+    pooling,
+    ranges,
+    reductions,
+    regions,
+    resample,
+    scans,
+    scatter,
+    selection,
+    spectral,
+    splits,
+    statistics,
+    suppression,
+    tails,
+    triangles,
+    unique,
+    windows,
+)
+from .complex_numbers import COMPLEX_RULES, is_complex
+from .rules import RULES, Context, Refusal, Rule
+
+Table = dict[Any, Callable[..., Any]]
+
+
+def decompositions(program: ExportedProgram, context: Context, torchs: Table, more: Mapping[Any, Rule]) -> Table:
+    """torch's table with the rules on top, and `more` on top of those."""
+    context.beyond_finite = nans.before_tests(program) | nans.masked_pools(program)
+    rules = dict(RULES)
+    if is_complex([node.meta.get("val") for node in program.graph.nodes]):
+        rules |= {op: partial(_by_type, rule, RULES.get(op)) for op, rule in COMPLEX_RULES.items()}
+    rules |= more
+    return torchs | {op: partial(_apply, rule, context, op, torchs.get(op)) for op, rule in rules.items()}
+
+
+def _by_type(for_complex: Rule, for_real: Rule | None, context: Context, /, *args: Any, **kwargs: Any) -> Any:
+    rule = for_complex if is_complex((args, kwargs)) else for_real
+    return rule and rule(context, *args, **kwargs)
+
+
+def _apply(rule: Rule, context: Context, op: Any, fallback: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        result = None if op in context.left_alone else rule(context, *args, **kwargs)
+    except Refusal as refusal:
+        context.refuse(op, str(refusal))
+        return NotImplemented
+    if result is None:
+        return NotImplemented if fallback is None else fallback(*args, **kwargs)
+    # The model may take a view of the result, and the operator's own result would be contiguous.
+    return tree_map_only(torch.Tensor, partial(torch.clone, memory_format=torch.contiguous_format), result)

@@ -1,0 +1,93 @@
+"""Building blocks that keep sizes symbolic, and use only operators that every target has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...modules.detection import operators  # noqa: F401  (registers `quotient`)
+from .rules import Context, Size
+
+
+def places(count: Size, like: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
+    return torch.arange(count, device=like.device).to(dtype)
+
+
+def scalar(number: Any, like: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
+    return torch.scalar_tensor(number, dtype=dtype, device=like.device)
+
+
+def quotient(dividend: Tensor, divisor: Tensor | Size) -> Tensor:
+    """For integers that are not negative."""
+    divisor = divisor if isinstance(divisor, Tensor) else scalar(divisor, dividend, dividend.dtype)
+    return torch.ops.torch2trtkit.quotient(dividend, divisor)
+
+
+def residue(dividend: Tensor, divisor: Tensor | Size) -> Tensor:
+    return dividend - quotient(dividend, divisor) * divisor
+
+
+def inside(index: Tensor, size: Size) -> tuple[Tensor, Tensor]:
+    """The nearest index that is valid on an axis of that size, and whether this one was."""
+    nearest = index.maximum(scalar(0, index, index.dtype)).minimum(scalar(size - 1, index, index.dtype))
+    return nearest, nearest == index
+
+
+def take(x: Tensor, axis: int, index: Tensor) -> Tensor:
+    """`axis`, which is not negative, becomes the axes of `index`."""
+    shape = (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
+    return x.index_select(axis, index.reshape(index.numel())).reshape(shape)
+
+
+def along(x: Tensor, after: int) -> Tensor:
+    """`x` with that many more axes of size 1, to broadcast over those."""
+    return x.reshape(*x.shape, *[1] * after) if after else x
+
+
+def sum_of_taps(x: Tensor, axis: int, index: Tensor, used: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Each row of `index` names the elements along `axis` that make one of the result's."""
+    after = x.ndim - axis - 1
+    taps = torch.where(along(used, after), take(x, axis, index), 0)
+    return (taps if weights is None else taps * along(weights, after)).sum(axis + 1)
+
+
+def overlap_add(x: Tensor, axis: int, size: Size, stride: int, padding: int = 0, dilation: int = 1) -> Tensor:
+    """`axis` holds the elements of a window and the next axis the windows. Both become one axis of `size`."""
+    width, count = x.shape[axis : axis + 2]
+    place = places(size, x)[:, None] + padding
+    if dilation == 1:  # only every `stride`th element of a window can land on one place
+        element = residue(place, stride) + places((width + stride - 1) // stride, x) * stride
+    else:
+        element = places(width, x)
+    start = place - element * dilation
+    window, _ = inside(quotient(start.maximum(scalar(0, x)), stride), count)
+    element, exists = inside(element, width)
+    flat = x.reshape(*x.shape[:axis], width * count, *x.shape[axis + 2 :])
+    return sum_of_taps(flat, axis, element * count + window, exists & (window * stride == start))
+
+
+def as_rows(x: Tensor) -> Tensor:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def padded(x: Tensor, length: int, filler: float) -> Tensor:
+    """The last axis filled up to `length`, which it does not exceed."""
+    if isinstance(x.shape[-1], int) and x.shape[-1] == length:
+        return x
+    return torch.cat([x, x.new_full((*x.shape[:-1], length), filler)], -1)[..., :length]
+
+
+def extremes(context: Context, dtype: torch.dtype) -> tuple[Any, Any]:
+    """The values that no other of that type is below, and above, on the target."""
+    if dtype.is_floating_point:
+        return -math.inf, math.inf
+    limits = torch.iinfo(torch.int32 if dtype == torch.int64 and not context.target.int64 else dtype)
+    return limits.min, limits.max
+
+
+def per_axis(setting: Sequence[Any], count: int) -> list[Any]:
+    return list(setting) * (count if len(setting) == 1 else 1)

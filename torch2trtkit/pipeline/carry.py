@@ -1,0 +1,70 @@
+"""The first stage for a model: finds what it carries between calls, and makes that inputs of the export."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from ..artifact.files import Files
+from ..capture.reference.steps import in_sequence
+from ..capture.state.find_state import State, find_state
+from ..capture.state.stateful import StatefulSignature, with_state
+from ..errors import ExportError
+from ..inputs.examples import Examples
+from ..inputs.maker import InputMaker
+from ..inputs.settings import store_for
+from ..spec.shapes import Shapes
+from .request import Request
+
+
+def require_no_state(request: Request) -> None:
+    """Raises if one of torchvision's detectors has been given a part with state."""
+    if state := find_state(request.model, request.examples, []):
+        raise ExportError(
+            f"the detector changes {', '.join([*state.attributes, *state.written])}, and an export of one of "
+            "torchvision's detectors has no state.",
+            remedy="Take that write out of the detector.",
+        )
+
+
+def first_probes(request: Request) -> list[Shapes]:
+    """Shapes unlike the example's on every dynamic axis, which show a state that follows a size."""
+    space = request.space
+    profile, sizes = space.locate(request.examples.shapes[0], "")
+    other = {axis: next((n for n in space.values(axis, profile) if n != size), size) for axis, size in sizes.items()}
+    return unprobed(request, [], [space.shapes(other)])
+
+
+def unprobed(request: Request, probed: Sequence[Shapes], candidates: Sequence[Shapes]) -> list[Shapes]:
+    """Those of `candidates` that are neither the example's shapes nor among `probed`."""
+    known: list[Shapes] = [request.examples.shapes[0], *probed]
+    for candidate in candidates:
+        if (shapes := {name: tuple(candidate[name]) for name in known[0]}) not in known:
+            known.append(shapes)
+    return known[1 + len(probed) :]
+
+
+def state_of(request: Request, probes: Sequence[Shapes]) -> State:
+    """The model's state, from calls on the example and at other shapes."""
+    maker = InputMaker(request.examples.inputs, request.space)
+    return find_state(request.model, request.examples, [maker.resized(shapes) for shapes in probes])
+
+
+def carrying(request: Request, state: State, files: Files) -> Request:
+    """The request with the state among its inputs. Samples to calibrate on are taken as calls in a row."""
+    if not state:
+        return request
+    examples, space = with_state(request.examples, request.space, state)
+    signature = examples.signature
+    store = request.store
+    assert isinstance(signature, StatefulSignature)
+    if request.store and signature.carried:
+        store = store_for(request.precision, request.metric, files.main.parent)
+        assert store is not None
+        for tensors in in_sequence(request.model, signature, request.store):
+            store.add(tensors)
+        held = [{name: torch.from_numpy(array) for name, array in store[number].items()} for number in store.held()]
+        examples = Examples(signature, [examples.inputs[0], *held])
+    return replace(request, examples=examples, space=space, store=store)

@@ -1,0 +1,106 @@
+"""The pipeline: capture, lower, precision, check on ONNX Runtime, build, check the engine, write."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ..artifact.files import Files, PathLike
+from ..artifact.result import Export
+from ..artifact.staging import staged
+from ..backend.options import BuildOptions
+from ..capture.model import eval_mode
+from ..engine.build import choose_builder, default_target, trtexec_command
+from ..errors import ExportError
+from ..spec import targets
+from ..spec.axes import DynamicAxes
+from ..spec.options import Metric, Precision
+from .finish import finish, require_possible
+from .prepare import prepare
+from .request import Request
+from .turns import one_at_a_time
+from .variant import Variant
+
+
+@one_at_a_time()
+def export_engine(
+    model: nn.Module,
+    args: Any,
+    path: PathLike,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    samples: Iterable[Any] = (),
+    dynamic_axes: DynamicAxes | None = None,
+    precision: str | Precision = "fp32",
+    target: str | None = None,
+    opset: int | None = None,
+    tolerance: float | Metric | None = None,
+    build: BuildOptions | None = None,
+) -> Export:
+    """Exports `model` to a TensorRT engine at `path`, verified against PyTorch and ONNX Runtime.
+
+    Args:
+        model: Exported as it runs in eval mode, and left as it was found.
+        args: An example input: a tuple of positional arguments, or one tensor.
+        path: The engine file. Its ONNX file, manifest and test vectors are written beside it.
+        kwargs: The example's keyword arguments.
+        samples: More real inputs, or a DataLoader, to verify and calibrate on. An axis whose size differs among them
+            becomes dynamic.
+        dynamic_axes: By argument name and axis, `(min, opt, max)`, a name or an `Axis`. A list makes several profiles.
+        precision: "fp32", "fp16", "bf16", "int8", "fp8", "best" or a `Precision`. Whatever would miss the tolerance
+            stays in a higher one. Inputs and outputs keep the model's dtypes.
+        target: Such as "8.5", "10.3", "rtx" or "jetpack-5.1". The default is the installed TensorRT.
+        opset: The default suits the target.
+        tolerance: The largest error allowed, relative to each output's scale, or a `Metric`. The default follows
+            the precision.
+        build: Options for TensorRT's builder.
+
+    Raises:
+        ExportError: With the cause and a remedy. The files of an earlier export are left as they were.
+    """
+    request = Request.read(model, args, Path(path), kwargs, samples, dynamic_axes, precision, opset, tolerance)
+    options = BuildOptions() if build is None else build
+    builder, chosen = choose_builder(target, options)
+    require_possible(request.precision, builder, chosen, options)
+    files = Files(Path(path), has_engine=True)
+    with staged(files) as scratch, eval_mode(request.model):
+        manifest = finish(prepare(request, chosen, scratch), scratch, builder, options)
+    return Export.of(files, manifest)
+
+
+@one_at_a_time()
+def export_onnx(
+    model: nn.Module,
+    args: Any,
+    path: PathLike,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    samples: Iterable[Any] = (),
+    dynamic_axes: DynamicAxes | None = None,
+    precision: str | Precision = "fp32",
+    target: str | None = None,
+    opset: int | None = None,
+    tolerance: float | Metric | None = None,
+) -> Export:
+    """Exports `model` to an ONNX file for `target`, verified against PyTorch. Needs no TensorRT and no GPU.
+
+    The arguments are those of `export_engine`. With no TensorRT installed, the default target is "10".
+    """
+    request = Request.read(model, args, Path(path), kwargs, samples, dynamic_axes, precision, opset, tolerance)
+    if request.precision == "best":
+        raise ExportError('precision="best" times engines.', remedy="Use export_engine, or name a precision.")
+    files = Files(Path(path), has_engine=False)
+    chosen = default_target() if target is None else targets.find(target)
+    chosen.require(request.precision)
+    with staged(files) as scratch, eval_mode(request.model):
+        variant = Variant(prepare(request, chosen, scratch), request.precision, scratch)
+        graph, manifest = variant.write()
+        variant.warn_unless_reduced(depth=4)
+        if not chosen.buildable:
+            command = trtexec_command(graph, files, manifest, chosen, exact=variant.needs_exact_fp32)
+            manifest.report.notes.append(f"build it there with: {command}")
+        manifest.seal(scratch)
+    return Export.of(files, manifest)

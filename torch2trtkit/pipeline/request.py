@@ -1,0 +1,54 @@
+"""The arguments of an export, read and checked before any slow work."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ..capture.model import unwrap
+from ..detection.trace import is_stock_detector, read_images
+from ..inputs.examples import Examples, read_examples
+from ..inputs.random_state import random_state
+from ..inputs.settings import Settings, read_tolerance, store_for
+from ..precision.pins import read_pins
+from ..spec.axes import read_axes, unstated_axes
+from ..spec.options import Precision
+from ..spec.shapes import ShapeSpace
+
+
+@dataclass(frozen=True)
+class Request(Settings):
+    model: nn.Module
+    examples: Examples
+    space: ShapeSpace
+    unstated: tuple[str, ...]
+    """The axes whose ranges come from the samples."""
+
+    @classmethod
+    def read(
+        cls,
+        model: nn.Module,
+        args: Any,
+        path: Path,
+        kwargs: Any,
+        samples: Any,
+        axes: Any,
+        precision: Any,
+        opset: Any,
+        tolerance: Any,
+    ) -> Request:
+        tolerance, metric = read_tolerance(tolerance)
+        chosen = precision if isinstance(precision, Precision) else Precision(precision)
+        model = unwrap(model)
+        pins = read_pins(model, chosen.keep_fp32)
+        store = store_for(chosen.name, metric, path)
+        with random_state():  # a DataLoader draws a seed
+            examples = (read_images if is_stock_detector(model) else read_examples)(model, args, kwargs, samples, store)
+        shapes = [examples.shapes[0], *store.shapes] if store else examples.shapes
+        space = read_axes(axes, examples.dtypes, shapes)
+        return cls(
+            chosen.name, pins, opset, tolerance, metric, store, model, examples, space, unstated_axes(axes, space)
+        )

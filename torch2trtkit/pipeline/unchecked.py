@@ -1,0 +1,74 @@
+"""A file with a TensorRT plugin in it. Nothing else can run it, so it is built as it is, and never called verified."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from ..artifact.files import Files
+from ..artifact.manifest import Manifest
+from ..backend.library import Environment
+from ..backend.options import BuildOptions
+from ..engine.build import build_plan
+from ..engine.cache import EngineCache
+from ..errors import ExportError
+from ..foreign.batch import stated_batch
+from ..foreign.calling import manifest_for
+from ..foreign.interface import declared_shape, dtype_of, infer, mend_interface
+from ..foreign.repair import unknown_nodes
+from ..foreign.request import FileRequest
+from ..graph.onnx_file import save_onnx
+from ..passes.limits import beyond_limits, refuse
+from ..passes.simplify import tidy
+from ..passes.workarounds import avoid_flaws
+from ..provenance import source
+from ..spec.shapes import TensorSpec
+from ..spec.targets import LOWEST_OPSET, Target
+from .prepare_file import new_report
+
+_OF_ONNX_RUNTIME = ("ai.onnx.", "com.microsoft")
+
+
+def plugin_node(model: ir.Model, options: BuildOptions) -> ir.Node | None:
+    """The first, if all the nodes that are not standard may be plugins."""
+    nodes = list(unknown_nodes(model))
+    given = options.plugins and not any(node.domain.startswith(_OF_ONNX_RUNTIME) for node in nodes)
+    return nodes[0] if nodes and (given or all(node.op_type.endswith("_TRT") for node in nodes)) else None
+
+
+def build_unchecked(
+    request: FileRequest, node: ir.Node, target: Target, files: Files, builder: Environment, options: BuildOptions
+) -> Manifest:
+    graph = request.file.model
+    report = new_report(request, target)
+    space = request.space
+    cause = f"ONNX Runtime cannot run the plugin {node.op_type}, so there is no reference"
+    report.opset = graph.opset_imports[""]
+    report.ir_version = graph.ir_version
+    report.opset_reason = "as in the file"
+    changed = request.precision != request.own_precision or stated_batch(request.declared, space)
+    if changed or report.opset > target.max_opset:
+        raise ExportError(
+            f"{cause}, and the file's precision, batch size and opset cannot be changed without one.",
+            source.of_node(node),
+            remedy="Build it with no precision and its own shapes, or export the model with export_engine.",
+        )
+    report.repairs = mend_interface(graph)
+    report.shapes = space.summary()
+    for value, spec in zip(graph.graph.inputs, space.inputs):
+        value.shape = ir.Shape(spec.shape)
+    infer(graph)
+    refuse(list(beyond_limits(graph, target, report.opset)), target)
+    if report.opset >= LOWEST_OPSET and avoid_flaws(graph, target.flaws):
+        tidy(graph)
+        report.repairs.append(f"the forms that {target} gets wrong are written in others")
+    outputs = tuple(
+        TensorSpec(str(v.name), dtype_of(v), tuple(s if isinstance(s, int) else None for s in declared_shape(v) or ()))
+        for v in graph.graph.outputs
+    )
+    save_onnx(graph, files)
+    manifest = manifest_for(space, outputs, report)
+    build_plan(graph, files, manifest, builder, options, EngineCache(builder, options))
+    report.not_run = f"{cause}: NOTHING WAS VERIFIED"
+    manifest.capturable = False
+    manifest.seal(files)
+    return manifest

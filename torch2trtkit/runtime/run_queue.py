@@ -1,0 +1,90 @@
+"""Orders the runs of one engine across threads and streams, and captures them."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Sequence
+
+import torch
+
+from ..backend import cuda
+from ..backend.plan import Context
+from ..errors import summarize
+from .capture_gate import device_synchronization_held
+from .module import Tensors
+
+Copies = Sequence[tuple[torch.Tensor, torch.Tensor]]
+"""Pairs of a destination and its source."""
+
+
+class RunQueue:
+    """An engine's contexts share one block of scratch memory, so each use takes `lock` and then calls `enter`."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.lock = threading.Lock()
+        self._index = device.index
+        self._own = cuda.Stream()
+        self._side = torch.cuda.ExternalStream(self._own.handle, device)
+        self.stream = torch.cuda.current_stream(device)
+        self.handle = self.stream.cuda_stream
+
+    def enter(self) -> None:
+        """Makes `stream` the current one, ordered after the last run."""
+        cuda.activate(self._index)
+        # `torch.cuda.current_stream` would cost several microseconds at every call.
+        if torch._C._cuda_getCurrentRawStream(self._index) != self.handle:
+            stream = torch.cuda.current_stream(self.device)
+            stream.wait_stream(self.stream)
+            self.stream = stream
+            self.handle = stream.cuda_stream
+
+    def keep(self, owner: object, *buffers: object) -> None:
+        """Lets `buffers` outlive `owner` until the last run has finished, which may still be queued."""
+        weakref.finalize(owner, self._drain, buffers).atexit = False
+
+    def _drain(self, buffers: object) -> None:
+        self.stream.synchronize()
+
+    def reshape(self, context: Context, profile: int, inputs: Tensors) -> dict[str, tuple[int, ...]]:
+        self.stream.synchronize()  # a context must not change while it runs
+        shapes = context.reshape(profile, {name: t.shape for name, t in inputs.items()}, self._own.handle)
+        self._own.synchronize()
+        return shapes
+
+    def enqueue(self, context: Context) -> dict[str, tuple[torch.Tensor, tuple[int, ...]]]:
+        if self.handle:
+            return context.enqueue(self.handle)
+        # On the default stream TensorRT would synchronize at every call.
+        self._side.wait_stream(self.stream)
+        try:
+            return context.enqueue(self._own.handle)
+        finally:
+            self.stream.wait_stream(self._side)
+
+    def capture(self, context: Context, before: Copies = (), after: Copies = ()) -> cuda.Graph:
+        """A graph of one run between those copies. Raises `ExportError` if there can be none."""
+
+        def record() -> None:
+            with torch.cuda.stream(self._side):
+                _copy_by_kernel(before)
+                context.enqueue(self._own.handle)
+                _copy_by_kernel(after)
+
+        with device_synchronization_held():
+            # A first run loads kernels, and sets a new shape up, in ways that cannot be captured.
+            _copy_by_kernel(before)
+            self.enqueue(context)
+            _copy_by_kernel(after)
+            self.stream.synchronize()
+            return cuda.Graph(self._own, record)
+
+
+def _copy_by_kernel(copies: Copies) -> None:
+    """A kernel holds only an address. `copy_` would become a node that is tied to the allocation which is there now."""
+    try:
+        for destination, source in copies:
+            torch.mul(source, True, out=destination)
+    except RuntimeError as error:  # a dtype with no such kernel, or a capture that another thread has spoiled
+        raise cuda.CudaError(summarize(error)) from error

@@ -1,0 +1,1 @@
+"""Running a graph on the CPU as its precision would."""

@@ -1,0 +1,96 @@
+"""Parts of a graph, as graphs of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from ..artifact.files import Files
+from ..artifact.report import Check, Report
+from ..artifact.vectors import Case
+from ..graph.onnx_file import save_onnx
+from ..passes.simplify import tidy
+from ..passes.widen import FLOAT, NARROW
+from .session import Session
+
+
+def smallest_failure(report: Report, cases: Sequence[Case]) -> tuple[Case, Check] | None:
+    failing = [(case, check) for check in report.failures for case in cases if str(case) == check.case]
+    return min(failing, key=lambda found: sum(array.size for array in found[0].inputs.values()), default=None)
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """Also what the bodies of an If or a Loop take from outside."""
+    bodies = [attribute.value for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH]
+    inner = [value for body in bodies for one in body.all_nodes() for value in one.inputs]
+    return [value for value in (*node.inputs, *inner) if value is not None and value.graph is node.graph]
+
+
+def ancestors(values: Iterable[ir.Value]) -> list[ir.Node]:
+    """The nodes that lead to `values`, in the graph's order."""
+    found = set()
+    pending = list(values)
+    graph = None
+    while pending:
+        if (node := pending.pop().producer()) is not None and node not in found:
+            found.add(node)
+            pending += reads(node)
+            graph = node.graph
+    return [node for node in graph or () if node in found]
+
+
+def from_inputs(graph: ir.Graph) -> set[ir.Value]:
+    """What depends on the inputs' values."""
+    live = set(graph.inputs)
+    for node in graph:
+        if node.op_type not in ("Shape", "Size") and not live.isdisjoint(reads(node)):
+            live.update(node.outputs)
+    return live
+
+
+def piece(model: ir.Model, outputs: Sequence[ir.Value], given: Mapping[ir.Value, np.ndarray] | None = None) -> ir.Model:
+    """What computes `outputs`, in their order.
+
+    With `given`, those values become the inputs, of fixed shapes, and keep their names. 16-bit floats at either end are
+    held in float32.
+    """
+    model = model.clone()
+    graph = model.graph
+    values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
+    graph.outputs.clear()
+    for number, value in enumerate(values[str(value.name)] for value in outputs):
+        narrow = value.dtype in NARROW
+        graph.outputs.append(end := ir.val(f"piece.output{number}", FLOAT if narrow else value.dtype))
+        graph.append(ir.node("Cast" if narrow else "Identity", [value], {"to": 1} if narrow else {}, outputs=[end]))
+    if given is not None:
+        graph.inputs.clear()
+        for original, array in given.items():
+            value = values[str(original.name)]
+            graph.inputs.append(start := ir.val(str(value.name), ir.DataType.from_numpy(array.dtype), array.shape))
+            value.name = f"{value.name}.cut"
+            dtype = value.dtype
+            if dtype in NARROW:
+                graph[0].prepend(cast := ir.node("Cast", [start], {"to": int(dtype)}))
+                start = cast.outputs[0]
+                start.dtype = dtype
+            value.replace_all_uses_with(start)
+    tidy(model)
+    for value in [value for value in graph.inputs if given is not None and not value.uses()]:
+        graph.inputs.remove(value)
+    return model
+
+
+def run(model: ir.Model, inputs: Mapping[str, np.ndarray], folder: Path) -> list[np.ndarray]:
+    """On ONNX Runtime, rounded as a GPU would."""
+    save_onnx(model, files := Files(folder / "reference.onnx", has_engine=False))
+    feed = {str(value.name): inputs[str(value.name)] for value in model.graph.inputs}
+    return list(Session(files.onnx, (), (), rounded=True).run(feed).values())
+
+
+def run_for(
+    model: ir.Model, values: Sequence[ir.Value], inputs: Mapping[str, np.ndarray], folder: Path
+) -> dict[ir.Value, np.ndarray]:
+    return dict(zip(values, run(piece(model, values), inputs, folder)))

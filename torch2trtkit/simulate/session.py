@@ -1,0 +1,58 @@
+"""Runs an export's ONNX file on ONNX Runtime."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime as ort
+
+from ..spec.nms import NmsSpec
+from ..spec.shapes import TensorSpec
+from .nms_plugin import replace_plugins
+from .rounding import spell_out_rounding
+
+_HELD_AS = {"float64": "float32", "int8": "int32", "int16": "int32"}
+
+
+def session_options() -> ort.SessionOptions:
+    """The graph is run much as it is written: in its own order, and without ONNX Runtime's approximate fusions."""
+    options = ort.SessionOptions()
+    options.log_severity_level = 4  # errors arrive as exceptions
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+    options.enable_mem_pattern = False
+    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():  # as torch does
+        options.intra_op_num_threads = int(threads)
+    return options
+
+
+class Session:
+    """Takes and returns arrays of the model's own dtypes."""
+
+    def __init__(
+        self, path: Path, outputs: Sequence[TensorSpec], nms: Sequence[NmsSpec], *, rounded: bool = False
+    ) -> None:
+        """With `rounded`, each 16-bit tensor is rounded as on a GPU."""
+        options = session_options()
+        runnable: str | bytes = str(path)
+        if (plugins := [spec for spec in nms if spec.form == "plugin"]) or rounded:
+            model = ir.load(path, format="protobuf")
+            if rounded:
+                spell_out_rounding(model)
+            if plugins:
+                replace_plugins(model, plugins[0].max_candidates)
+            runnable = ir.to_proto(model).SerializeToString()
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+        self._session = ort.InferenceSession(runnable, options, providers=["CPUExecutionProvider"])
+        self._names = [output.name for output in self._session.get_outputs()]
+        self._dtypes = {spec.name: spec.dtype for spec in outputs}
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        feed = {name: np.asarray(array, _HELD_AS.get(array.dtype.name)) for name, array in inputs.items()}
+        arrays = zip(self._names, self._session.run(None, feed))
+        # Copies: an array from ONNX Runtime would keep the session's whole memory arena alive.
+        return {name: np.array(array, self._dtypes.get(name)) for name, array in arrays}

@@ -1,0 +1,1 @@
+"""Targets, precisions, shapes and signatures, as plain data."""

@@ -1,0 +1,150 @@
+"""The input shapes that an export accepts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from ..errors import ExportError
+
+DTYPES = ("float32", "float16", "float64", "int64", "int32", "uint8", "bool")
+"""Those that an input or an output may have."""
+Sizes = dict[str, int]
+"""A size for each dynamic axis, by name."""
+Shapes = Mapping[str, Sequence[int]]
+"""A shape for each input, by name."""
+
+
+class Range(NamedTuple):
+    min: int
+    opt: int
+    max: int
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output. A string in `shape` names a dynamic axis; None is a size known only at run time."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...]
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> TensorSpec:
+        return cls(data["name"], data["dtype"], tuple(data["shape"]))
+
+
+@dataclass(frozen=True)
+class ShapeSpace:
+    """The inputs, and for each profile the range of every dynamic axis. Axes of one name are tied."""
+
+    inputs: tuple[TensorSpec, ...]
+    profiles: tuple[dict[str, Range], ...]
+    multiples: dict[str, int]
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> ShapeSpace:
+        profiles = tuple({axis: Range(*sizes) for axis, sizes in profile.items()} for profile in data["profiles"])
+        return cls(tuple(map(TensorSpec.from_json, data["inputs"])), profiles, data["multiples"])
+
+    @property
+    def axes(self) -> list[str]:
+        return list(self.multiples)
+
+    def places(self, axis: str) -> list[tuple[str, int]]:
+        """The (input, position) pairs at which `axis` occurs."""
+        return [(spec.name, index) for spec in self.inputs for index, size in enumerate(spec.shape) if size == axis]
+
+    def describe(self, axis: str) -> str:
+        places = self.places(axis)
+        text = " and ".join(
+            f"axis {index} of {', '.join(name for name, at in places if at == index)}"
+            for index in dict.fromkeys(index for _, index in places)
+        )
+        return text if axis in (default_axis_name(*place) for place in places) else f"{text} ({axis!r})"
+
+    def values(self, axis: str, profile: int) -> range:
+        """Every size that `axis` takes in a profile."""
+        bounds = self.profiles[profile][axis]
+        return range(bounds.min, bounds.max + 1, self.multiples[axis])
+
+    def corner(self, profile: int, which: str) -> Sizes:
+        """The sizes at a profile's "min", "opt" or "max"."""
+        return {axis: getattr(bounds, which) for axis, bounds in self.profiles[profile].items()}
+
+    def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
+        return {
+            spec.name: tuple(size if isinstance(size, int) else sizes[str(size)] for size in spec.shape)
+            for spec in self.inputs
+        }
+
+    def corners(self) -> list[dict[str, list[tuple[int, ...]]]]:
+        """For each profile, the least, the usual and the largest shape of every input."""
+        profiles = ([self.shapes(self.corner(n, which)) for which in Range._fields] for n in range(len(self.profiles)))
+        return [{spec.name: [shapes[spec.name] for shapes in corners] for spec in self.inputs} for corners in profiles]
+
+    def tie(self, kept: str, dropped: str) -> ShapeSpace:
+        """This space with two axes of equal range made one."""
+        inputs = tuple(
+            replace(spec, shape=tuple(kept if size == dropped else size for size in spec.shape)) for spec in self.inputs
+        )
+        profiles = tuple({axis: r for axis, r in profile.items() if axis != dropped} for profile in self.profiles)
+        return ShapeSpace(inputs, profiles, {axis: n for axis, n in self.multiples.items() if axis != dropped})
+
+    def locate(self, shapes: Shapes, remedy: str) -> tuple[int, Sizes]:
+        """The profile that suits `shapes` best, and the size of each axis. Raises if no profile holds them."""
+
+        def refusal(problem: str) -> ExportError:
+            given = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
+            accepted = [f"exported for: {line}" for line in self.summary()]
+            return ExportError(f"{problem}.", *accepted, f"given: {given}", remedy=remedy)
+
+        sizes: Sizes = {}
+        for spec in self.inputs:
+            shape = shapes[spec.name]
+            if len(shape) != len(spec.shape):
+                raise refusal(f"{spec.name} has {len(shape)} axes, not {len(spec.shape)}")
+            for index, (size, wanted) in enumerate(zip(shape, spec.shape)):
+                if not isinstance(wanted, str):
+                    if size != wanted:
+                        raise refusal(f"axis {index} of {spec.name} is {size}, but it is fixed at {wanted}")
+                elif sizes.setdefault(wanted, size) != size:
+                    raise refusal(f"{self.describe(wanted)} must be of one size, not {sizes[wanted]} and {size}")
+        for axis, size in sizes.items():
+            if size % self.multiples[axis]:
+                raise refusal(f"{self.describe(axis)} is {size}, which is not a multiple of {self.multiples[axis]}")
+            if not any(size in self.values(axis, profile) for profile in range(len(self.profiles))):
+                raise refusal(f"{self.describe(axis)} is {size}, which is outside its range")
+        distances = {
+            index: sum(abs(math.log(size / profile[axis].opt)) for axis, size in sizes.items())
+            for index, profile in enumerate(self.profiles)
+            if all(size in self.values(axis, index) for axis, size in sizes.items())
+        }
+        if not distances:
+            raise refusal("no single profile holds all these sizes")
+        return min(distances, key=distances.__getitem__), sizes
+
+    def summary(self) -> list[str]:
+        """A line for each profile, such as "x [1..32, 3, 224, 224]"."""
+
+        def text(size: int | str | None, profile: dict[str, Range]) -> str:
+            if not isinstance(size, str):
+                return str(size)
+            low, _, high = profile[size]
+            step = f" by {self.multiples[size]}" if self.multiples[size] > 1 else ""
+            return str(low) if low == high else f"{low}..{high}{step}"
+
+        return [
+            ", ".join(f"{spec.name} [{', '.join(text(size, profile) for size in spec.shape)}]" for spec in self.inputs)
+            for profile in self.profiles
+        ]
+
+
+def default_axis_name(tensor: str, index: int) -> str:
+    return f"{tensor}_axis{index}"
+
+
+def unknown_input(name: str, names: Sequence[str]) -> ExportError:
+    return ExportError(f"the model has no input {name!r}.", remedy=f"Its inputs are: {', '.join(map(repr, names))}.")

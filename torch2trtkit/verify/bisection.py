@@ -1,0 +1,47 @@
+"""Narrows a fault down to one node of a graph, by trying the graph up to that node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import onnx_ir as ir
+
+from ..passes.quantized import DEQUANTIZE, QUANTIZE
+from ..provenance import source
+from ..simulate import pieces
+
+
+class Bisection:
+    def __init__(self, model: ir.Model, ends: Sequence[ir.Value]) -> None:
+        self._model = model
+        self._ends = ends
+        live = pieces.from_inputs(model.graph)
+        self.nodes = [node for node in pieces.ancestors(ends) if live.intersection(node.outputs)]
+        self.good, self.bad = 0, len(self.nodes)
+        """So many nodes are known to be free of the fault, and so many to have it."""
+
+    def crossing(self, cut: int) -> list[ir.Value]:
+        """What the first `cut` nodes hand to the others."""
+        wanted = {*self._ends, *(value for node in self.nodes[cut:] for value in pieces.reads(node))}
+        return [value for node in self.nodes[:cut] for value in node.outputs if value in wanted]
+
+    def can_cut(self, cut: int) -> bool:
+        """A quantized value can be no output, and a layer is quantized only together with its pair."""
+        return self.nodes[cut - 1].op_type not in (QUANTIZE, DEQUANTIZE) and all(
+            value.dtype != ir.DataType.INT8 for value in self.crossing(cut)
+        )
+
+    def narrow(self, is_faulty: Callable[[ir.Model], bool | None], tries: int) -> str:
+        """Says where the fault is. `is_faulty` returns None for a piece that tells nothing."""
+        cuts = [cut for cut in range(1, self.bad) if self.can_cut(cut)]
+        made = 0
+        while made < tries and (left := [cut for cut in cuts if self.good < cut < self.bad]):
+            cut = left[len(left) // 2]
+            made = made + 1
+            if (faulty := is_faulty(pieces.piece(self._model, self.crossing(cut)))) is None:
+                cuts.remove(cut)
+            else:
+                self.good, self.bad = (self.good, cut) if faulty else (cut, self.bad)
+        suspects = self.nodes[self.good : self.bad]
+        first, last = (f"{n.op_type} node {n.name}: {source.of_node(n)}" for n in (suspects[0], suspects[-1]))
+        return f"at\n  {first}" if len(suspects) == 1 else f"in {len(suspects)} nodes\n  from {first}\n  to {last}"
