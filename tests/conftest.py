@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from torch2trtkit import ExportError
 from torch2trtkit.backend.library import RTX_GPUS
-from torch2trtkit.engine.build import choose_builder
+from torch2trtkit.engine.builder import choose_builder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -18,11 +18,10 @@ if TYPE_CHECKING:
     from .operators.extend import register_translation
     from .pipeline.export import export_engine, export_onnx
     from .pipeline.from_onnx import build_engine
-    from .runtime.engine import load_engine
-    from .runtime.onnx import load_onnx
+    from .pipeline.load import load_engine, load_onnx
+    from .pipeline.reverify import verify_engine
     from .spec.axes import Axis
     from .spec.options import Metric, Precision
-    from .verify.engine import verify_engine
 
 _HOMES = {
     "Axis": ".spec.axes",
@@ -35,11 +34,11 @@ _HOMES = {
     "build_engine": ".pipeline.from_onnx",
     "export_engine": ".pipeline.export",
     "export_onnx": ".pipeline.export",
-    "load_engine": ".runtime.engine",
-    "load_onnx": ".runtime.onnx",
+    "load_engine": ".pipeline.load",
+    "load_onnx": ".pipeline.load",
     "register_translation": ".operators.extend",
     "resave_checkpoint": ".checkpoint",
-    "verify_engine": ".verify.engine",
+    "verify_engine": ".pipeline.reverify",
 }
 
 __all__ = [

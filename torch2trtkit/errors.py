@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .artifact.report import Report
+    from collections.abc import Sequence
+
+    from .artifact.report import Check, Report
 
 
 class ExportError(Exception):
@@ -26,6 +28,13 @@ class VerificationError(ExportError):
     """Two of PyTorch, ONNX Runtime and the engine disagree. `report` holds every comparison made."""
 
     report: Report
+    checks: Sequence[Check] = ()
+    """Those of the stage that failed."""
+
+    def after(self, checks: Sequence[Check]) -> VerificationError:
+        """Records the checks that led to this error, and returns it."""
+        self.checks = checks
+        return self
 
 
 def printable(text: str) -> str:

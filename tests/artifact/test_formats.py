@@ -7,10 +7,17 @@ from torch2trtkit import load_onnx
 from torch2trtkit.artifact.files import Files
 from torch2trtkit.artifact.manifest import Manifest
 from torch2trtkit.artifact.vectors import ONNX_RUNTIME, PYTORCH, SOURCE, load_cases
+from torch2trtkit.compare.criteria import Criteria
 from torch2trtkit.compare.outputs import compare
 from torch2trtkit.modules import NMS
+from torch2trtkit.pipeline.family import judge_of
 
 DATA = ROOT / "tests" / "data"
+
+
+def failures(cases, report):
+    checks = compare(cases, (PYTORCH, ONNX_RUNTIME), report.tolerance, Criteria.of_report(report, judge_of(report)))
+    return [check for check in checks if not check.passed]
 
 
 def test_format_1():
@@ -45,8 +52,7 @@ def test_format_2():
         torch.testing.assert_close(loaded(*inputs), NMS(max_detections=4)(*inputs))
 
     cases[0].outputs[ONNX_RUNTIME][report.nms[0].outputs["boxes"]] += 1
-    compare(cases, (PYTORCH, ONNX_RUNTIME), report.tolerance, report)
-    assert [check.case for check in report.failures] == [str(cases[0])]
+    assert [check.case for check in failures(cases, report)] == [str(cases[0])]
 
 
 def test_format_3():
@@ -63,8 +69,7 @@ def test_format_3():
         assert result["masks"].shape == (4, 1, 20, 24)
 
     cases[0].outputs[ONNX_RUNTIME]["boxes"] += 1
-    compare(cases, (PYTORCH, ONNX_RUNTIME), report.tolerance, report)
-    assert [(check.case, check.output) for check in report.failures] == [(str(cases[0]), "detections")]
+    assert [(check.case, check.output) for check in failures(cases, report)] == [(str(cases[0]), "detections")]
 
 
 def test_format_4():

@@ -118,7 +118,7 @@ def test_a_killed_export_leaves_the_previous_one_usable(engine_path):
     before = snapshot(engine_path.parent)
     stages = [
         ("torch.export", "export", 0),
-        ("torch2trtkit.simulate.session", "save", 0),
+        ("torch2trtkit.verify.onnx", "save_onnx", 0),
         ("torch2trtkit.backend.client", "build", 0),
         ("torch2trtkit.pipeline.export", "finish", 0),
         ("os", "replace", 0),

@@ -6,9 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torch2trtkit.compare.outputs import TOLERANCES, difference
+from torch2trtkit.compare.outputs import difference
 from torch2trtkit.inputs.maker import InputMaker
 from torch2trtkit.spec.axes import read_axes
+from torch2trtkit.spec.precisions import FP16
 
 
 def normal(*shape):
@@ -19,8 +20,8 @@ def normal(*shape):
 def test_the_error_does_not_depend_on_the_outputs_scale(exponent):
     expected = normal(40, 50) * np.float32(10.0**exponent)
     assert difference(expected, expected.astype(np.float64).astype(np.float32))[0] == 0
-    assert difference(expected, expected * np.float32(1.001))[0] < TOLERANCES["fp16"]
-    assert difference(expected, expected * np.float32(1.03))[0] > TOLERANCES["fp16"]
+    assert difference(expected, expected * np.float32(1.001))[0] < FP16.tolerance
+    assert difference(expected, expected * np.float32(1.03))[0] > FP16.tolerance
 
 
 def test_one_wrong_element_among_a_million_fails():
@@ -28,20 +29,20 @@ def test_one_wrong_element_among_a_million_fails():
     actual = expected.copy()
     actual[3, 7] += 0.2
     error, detail = difference(expected, actual)
-    assert error > TOLERANCES["fp16"] and "at [3, 7]" in detail
+    assert error > FP16.tolerance and "at [3, 7]" in detail
 
 
 def test_large_columns_do_not_hide_small_ones():
     expected = np.abs(normal(100, 5)) * np.array([400, 400, 400, 400, 0.3], np.float32)
     actual = expected + np.array([0, 0, 0, 0, 0.2], np.float32)
-    assert difference(expected, actual)[0] > TOLERANCES["fp16"]
+    assert difference(expected, actual)[0] > FP16.tolerance
 
 
 @pytest.mark.parametrize("fill", [-1e9, -np.inf])
 def test_masked_elements_do_not_hide_the_others(fill):
     expected = np.where(normal(30, 30) > 1, np.float32(fill), normal(30, 30))
     assert difference(expected, expected.copy())[0] == 0
-    assert difference(expected, expected + np.float32(0.1))[0] > TOLERANCES["fp16"]
+    assert difference(expected, expected + np.float32(0.1))[0] > FP16.tolerance
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 from nms_cases import scene
 
 from torch2trtkit import VerificationError, export_onnx
-from torch2trtkit.artifact.report import Report
 from torch2trtkit.artifact.vectors import ENGINE, PYTORCH, Case
 from torch2trtkit.capture.reference.recorder import NmsRecorder
+from torch2trtkit.compare.criteria import Criteria
 from torch2trtkit.compare.outputs import compare
 from torch2trtkit.modules import NMS
 from torch2trtkit.passes.nms import plugin
 from torch2trtkit.spec.nms import ROLES, NmsSpec
+from torch2trtkit.spec.precisions import FP16
 
 SPEC = NmsSpec("nms", "", "plain", "", 0.5, 0.25, False, 1024, 16, {role: role for role in ROLES[:4]}, None, ["areas"])
 BOXES = [[0, 0, 100, 100], [10, 0, 110, 100], [200, 200, 300, 300], [400, 0, 420, 30]]
@@ -34,14 +35,13 @@ def arrays(result):
 def failures(ours, theirs=None, spoil=lambda result: None, rows=10):
     """The details of each failed check at fp16's tolerance, when the engine's NMS gets `theirs`."""
     nms = NMS(max_detections=rows)
-    report = Report("", "fp16", 18, 8, "", nms=[SPEC])
     with NmsRecorder([SPEC]) as recorder:
         case = Case("example", 0, {}, {PYTORCH: arrays(nms(*ours))})
     recorder.store(case)
     case.outputs[ENGINE] = arrays(nms(*(theirs or ours)))
     spoil(case.outputs[ENGINE])
-    compare([case], (PYTORCH, ENGINE), 1e-2, report)
-    return "\n".join(f"{check.output}: {check.detail}" for check in report.failures)
+    checks = compare([case], (PYTORCH, ENGINE), 1e-2, Criteria(FP16, 1e-2, [SPEC]))
+    return "\n".join(f"{check.output}: {check.detail}" for check in checks if not check.passed)
 
 
 def drop_last(result):

@@ -9,10 +9,11 @@ from stand_in import StandIn
 from torch import nn
 
 from torch2trtkit import VerificationError, build_engine, export_engine, export_onnx, verify_engine
-from torch2trtkit.artifact.report import Report
 from torch2trtkit.artifact.vectors import ENGINE, ONNX_RUNTIME, PYTORCH, Case
-from torch2trtkit.compare.outputs import TOLERANCES, compare
+from torch2trtkit.compare.criteria import Criteria
+from torch2trtkit.compare.outputs import compare
 from torch2trtkit.simulate.session import Session
+from torch2trtkit.spec.precisions import FORMATS
 
 pytestmark = pytest.mark.filterwarnings("ignore:no layer is in")
 
@@ -29,9 +30,8 @@ def passes(results, errors, precision="int8", names=None):
         name = f"sample {number}" if number else "example"
         outputs = {PYTORCH: exact, ONNX_RUNTIME: exact, ENGINE: {"y": np.float32(result + error)}}
         cases.append(Case(names[number] if names else name, 0, {}, outputs))
-    report = Report("", precision, 18, 8, "")
-    compare(cases, (PYTORCH, ENGINE), TOLERANCES[precision], report)
-    return not report.failures
+    criteria = Criteria(FORMATS[precision], FORMATS[precision].tolerance)
+    return all(check.passed for check in compare(cases, (PYTORCH, ENGINE), criteria.tolerance, criteria))
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16", "int8", "fp8"])

@@ -14,7 +14,10 @@ from torch2trtkit import VerificationError, export_onnx
 from torch2trtkit.artifact.files import Files
 from torch2trtkit.artifact.manifest import Manifest
 from torch2trtkit.artifact.vectors import ENGINE, ONNX_RUNTIME, PYTORCH, load_cases
-from torch2trtkit.compare.outputs import TOLERANCES, compare
+from torch2trtkit.compare.criteria import Criteria
+from torch2trtkit.compare.outputs import compare
+from torch2trtkit.pipeline.family import judge_of
+from torch2trtkit.spec.precisions import FP16
 
 EXAMPLE = ([picture(90, 130)],)
 
@@ -32,8 +35,8 @@ def failures(request, tmp_path_factory):
         for case in cases:
             case.outputs[ENGINE] = copy.deepcopy(case.outputs[ONNX_RUNTIME])
         fault(cases[0].outputs[ENGINE])
-        compare(cases, (PYTORCH, ENGINE), TOLERANCES["fp16"], report)
-        return {check.output for check in report.failures}
+        checks = compare(cases, (PYTORCH, ENGINE), FP16.tolerance, Criteria.of_report(report, judge_of(report)))
+        return {check.output for check in checks if not check.passed}
 
     return run
 

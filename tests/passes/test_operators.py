@@ -11,6 +11,7 @@ from torch import nn
 
 from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.spec import targets
+from torch2trtkit.spec.precisions import BF16
 
 
 def norms():
@@ -117,7 +118,7 @@ def test_a_layer_in_fp16(name, engine_path, best_status):
 @pytest.mark.builds
 @pytest.mark.parametrize("make", [norms, LAYERS["transposed conv"], LAYERS["lstm"]], ids=["norms", "deconv", "lstm"])
 def test_what_has_no_bf16_stays_in_fp32(make, builder, engine_path, best_status):
-    if "bf16" not in targets.find(builder.target).offers(builder.compute_capability):
+    if BF16 not in targets.find(builder.target).offers(builder.compute_capability):
         pytest.skip(f"{builder} has no bf16")
     model = Net(lambda m, x: m.layer(x), layer=make())
     x = torch.randn(2, 4, 6, 5)

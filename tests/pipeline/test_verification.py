@@ -1,6 +1,7 @@
 """Verification can fail: each fault is planted after lowering, or in the file that TensorRT builds from."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -141,7 +142,7 @@ def plant_in_engine(monkeypatch):
             fault(model.graph)
             ir.passes.common.NameFixPass()(model)
             ir.save(model, files.onnx)
-            build_plan(graph, files, *rest)
+            return build_plan(graph, files, *rest)
 
         monkeypatch.setattr(torch2trtkit.pipeline.finish, "build_plan", faulty)
 
@@ -170,9 +171,8 @@ def test_without_tf32_the_engine_meets_the_fp32_tolerance(engine_path):
 def test_verify_engine_finishes_a_built_export(engine_path, monkeypatch):
     build_plan = torch2trtkit.pipeline.finish.build_plan
 
-    def build_elsewhere(graph, files, manifest, *rest):
-        build_plan(graph, files, manifest, *rest)
-        manifest.report.not_run = "built on another machine"
+    def build_elsewhere(*args):
+        return replace(build_plan(*args), not_run="built on another machine")
 
     monkeypatch.setattr(torch2trtkit.pipeline.finish, "build_plan", build_elsewhere)
     assert export_engine(two_heads(), torch.randn(2, 6), engine_path, precision="fp16", build=QUIET).status == "built"

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from torch2trtkit import ExportError, Metric, Precision, VerificationError, export_engine, export_onnx, load_onnx
 from torch2trtkit.precision.borders import stranded
 from torch2trtkit.spec import targets
+from torch2trtkit.spec.precisions import FORMATS
 
 
 def residual():
@@ -381,7 +382,7 @@ def test_a_model_that_still_observes_is_refused(onnx_path):
 @pytest.mark.builds
 @pytest.mark.parametrize("precision", ["bf16", "int8", "fp8"])
 def test_built(precision, builder, engine_path, best_status):
-    if precision not in targets.find(builder.target).offers(builder.compute_capability):
+    if FORMATS[precision] not in targets.find(builder.target).offers(builder.compute_capability):
         pytest.skip(f"{builder} has no {precision}")
     model = nn.Sequential(residual(), nn.Flatten(), nn.Linear(576, 16))
     samples = batches(3, 8, 8)

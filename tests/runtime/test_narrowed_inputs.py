@@ -24,7 +24,7 @@ def test_only_inputs_read_as_numbers_are_checked_and_only_on_tensorrt_8(monkeypa
     export_engine(*timed_tokens(), engine_path, build=QUIET)
     manifest = Manifest.read(Files(engine_path, has_engine=True))
     assert narrowed_inputs(manifest) == []
-    manifest.built_with = replace(manifest.built_with, version="8.5.3.1")
+    manifest = replace(manifest, built_with=replace(manifest.built_with, version="8.5.3.1"))
     assert narrowed_inputs(manifest) == ["y"]
     assert narrowed_inputs(replace(manifest, checked_integers=None)) == ["x", "y"]
 

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -40,7 +40,7 @@ class Checksum:
     sha256: str
 
 
-@dataclass
+@dataclass(frozen=True)
 class Manifest:
     """An export's interface, report and files. The annotations are the schema by which it is read."""
 
@@ -62,12 +62,14 @@ class Manifest:
     checked_integers: tuple[str, ...] | None = None
     """The int64 inputs that are more than indices or masks, and so must fit where TensorRT narrows them. None: all."""
 
-    def seal(self, files: Files) -> None:
-        """Records the size and checksum of each file, and writes the manifest."""
-        self.files = {
-            role: Checksum(path.stat().st_size, sha256(path)) for role, path in files.by_role().items() if path.exists()
-        }
-        self.write(files)
+    def sealed(self, files: Files) -> Manifest:
+        """Writes and returns the manifest with the size and checksum of each file."""
+        found = {role: path for role, path in files.by_role().items() if path.exists()}
+        manifest = replace(
+            self, files={role: Checksum(path.stat().st_size, sha256(path)) for role, path in found.items()}
+        )
+        manifest.write(files)
+        return manifest
 
     def write(self, files: Files) -> None:
         """Writes the manifest in one step, without the code and the paths that the report quotes."""

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from ..backend.library import CLASSIC, RTX
 from ..spec.nms import ROLES
+from ..spec.precisions import FORMATS
 from ..spec.shapes import DTYPES, ShapeSpace, TensorSpec
 
 if TYPE_CHECKING:
@@ -73,6 +74,8 @@ def contradictions(manifest: Manifest) -> Iterator[str]:
     report = manifest.report
     if len({built is None, manifest.status == "onnx", "engine" not in manifest.files}) > 1:
         yield "`status`, `built_with` and `files` disagree on whether there is an engine"
+    if report.precision not in FORMATS:
+        yield f"{report.precision!r} is not a precision"
     if built and built.package not in (CLASSIC, RTX):
         yield f"{built.package!r} is not a TensorRT package"
     if not all(0 <= limit < math.inf for limit in (report.tolerance, *(check.tolerance for check in report.checks))):

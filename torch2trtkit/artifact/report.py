@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..errors import VerificationError, printable
 from ..spec.detector import DetectorSpec
 from ..spec.nms import NmsSpec
 
+NO_TF32 = "some layers are float32 for their accuracy, so the build must not use TF32"
+BUILD_THERE = "build it there with: "
+"""The stored formats have these two facts only as notes."""
 _REUSED = {"cache": "the engine is from the cache", "refit": "an engine from the cache was refitted to these weights"}
 
 
@@ -32,8 +31,10 @@ class Check:
         return self.error is not None and self.error <= self.tolerance
 
 
-@dataclass
+@dataclass(frozen=True)
 class Report:
+    """What an export did and measured. It is made once, from the results of the stages, and stored in the manifest."""
+
     target: str
     precision: str
     opset: int
@@ -72,22 +73,19 @@ class Report:
     repairs: list[str] = field(default_factory=list)
     """What was changed in that file's graph."""
 
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Report:
-        checks = [Check(**{**check, "pair": tuple(check["pair"])}) for check in data["checks"]]
-        nms = [NmsSpec(**spec) for spec in data.get("nms", ())]
-        detector = DetectorSpec(**data["detector"]) if data.get("detector") else None
-        return cls(**{**data, "checks": checks, "nms": nms, "detector": detector})
-
     @property
     def failures(self) -> list[Check]:
         return [check for check in self.checks if not check.passed]
 
-    @contextmanager
-    def timed(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[stage] = round(self.seconds.get(stage, 0) + time.perf_counter() - start, 2)
+    @property
+    def forbids_tf32(self) -> bool:
+        """Whether a new build of a stored export must not use TF32."""
+        return NO_TF32 in self.notes
+
+    @property
+    def lasting_notes(self) -> list[str]:
+        """The notes of a stored export that do not say how to build it."""
+        return [note for note in self.notes if note != NO_TF32 and not note.startswith(BUILD_THERE)]
 
     def error(self, what: str, *evidence: str | None, remedy: str | None = None) -> VerificationError:
         """A `VerificationError` that carries this report."""

@@ -117,9 +117,8 @@ def _latencies(launch: Callable[[], None], stream: cuda.Stream, seconds: float) 
 
 def _layers(plan: Plan, profile: int, inputs: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
     """Each layer's mean time over plain launches, and what TensorRT knows of its origin."""
-    # type: ignore[var-annotated]
     trt = plan.library.trt
-    totals = defaultdict(float)
+    totals: dict[str, float] = defaultdict(float)
 
     class Profiler(trt.IProfiler):  # type: ignore[name-defined]
         def report_layer_time(self, name: str, ms: float) -> None:

@@ -21,8 +21,8 @@ from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ..provenance import source
-from .handlers import catching_frame
-from .statements import UNKNOWN, always_raises, is_report, source_of, value_of
+from ..provenance.handlers import catching_frame
+from ..provenance.statements import UNKNOWN, always_raises, is_report, source_of, value_of
 
 _MOST_TESTS = 4
 """In one statement."""

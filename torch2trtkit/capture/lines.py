@@ -13,7 +13,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.overrides import TorchFunctionMode
 
 from ..provenance import source
-from .handlers import Caught, traced_by
+from ..provenance.handlers import Caught, traced_by
 from .sizes.guard_log import GuardLog
 
 

@@ -20,8 +20,8 @@ from torch.fx import GraphModule, Node
 
 from ..errors import ExportError
 from ..provenance import source
-from .handlers import traced_by
-from .statements import line_of, model_frames, source_of, value_of
+from ..provenance.handlers import traced_by
+from ..provenance.statements import line_of, model_frames, source_of, value_of
 
 Run = Callable[[AbstractContextManager[None]], None]
 """Calls the model inside the context that it is given."""

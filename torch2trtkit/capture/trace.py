@@ -23,16 +23,17 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ..errors import ExportError, summarize
 from ..inputs.examples import Tensors, dtype_name
+from ..inputs.plan import Edge
 from ..operators.calls.overrides import overridden
 from ..operators.rewrites.bounds import Bounds
 from ..operators.rewrites.rules import Context
 from ..provenance import source
+from ..provenance.handlers import Caught
 from ..spec import nesting
 from ..spec.shapes import Shapes, ShapeSpace, TensorSpec
 from ..spec.signature import Signature
 from ..spec.targets import Target
 from .checks import Checks
-from .handlers import Caught
 from .lines import NodeLines, line_behind
 from .model import borrowed, copies
 from .randomness import Generators, random_operators
@@ -75,6 +76,11 @@ class Captured:
     space: ShapeSpace
     """The space that was asked for, with the ties and the strides that the model needs."""
     failing_guards: list[FailingGuard]
+
+    @property
+    def edges(self) -> list[Edge]:
+        """The sizes at which those fail, to verify at."""
+        return [Edge(f.guard.holds, f.guard.by_model, f.profile, f.sizes) for f in self.failing_guards]
 
 
 class _Flat(nn.Module):

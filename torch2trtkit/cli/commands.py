@@ -40,7 +40,7 @@ def build(arguments: Namespace) -> Outcome:
 
 
 def verify(arguments: Namespace) -> Outcome:
-    from ..verify.engine import verify_engine
+    from ..pipeline.reverify import verify_engine
 
     return Outcome.of(
         verify_engine(arguments.engine, tolerance=arguments.tolerance, build=flags.run_options(arguments))

@@ -6,6 +6,7 @@ import argparse
 import inspect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from ..errors import ExportError
 from ..inputs.made_up import MADE_UP, made_up_inputs
 from ..pipeline.export import export_engine, export_onnx
 from ..spec.axes import Axis
+from ..spec.precisions import FP32
 from ..spec.shapes import DTYPES
 from ..spec.size_limits import check_inputs
 from . import flags
@@ -35,7 +37,7 @@ from .weights import load_weights
 
 
 def run(arguments: argparse.Namespace) -> Export:
-    precision = flags.precision(arguments) or "fp32"
+    precision = flags.precision(arguments) or FP32.name
     options = flags.build_options(arguments)
     given = [arguments.checkpoint, Path(arguments.factory.rpartition(":")[0]), *arguments.samples]
     files = Files(arguments.output, has_engine=arguments.output.suffix != ".onnx")
@@ -77,8 +79,7 @@ def run(arguments: argparse.Namespace) -> Export:
     else:
         target = arguments.target or (_installed_target(options) if options.python else None)
         export = export_onnx(model, args, arguments.output, target=target, **shared)
-    export.report.notes += [MADE_UP] if made_up else []
-    return export
+    return replace(export, report=replace(export.report, notes=[*export.report.notes, MADE_UP])) if made_up else export
 
 
 def _installed_target(options: BuildOptions) -> str:

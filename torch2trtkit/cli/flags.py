@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import ExportError, printable
+from ..spec.precisions import BEST, BF16, CHOICES, FP8, FP16, INT8
 from .shapes import CORNERS, AddShapes
 from .shapes import shapes as read_shapes
 
 if TYPE_CHECKING:
     from ..backend.options import BuildOptions
 
-_REDUCED = ("best", "fp8", "int8", "fp16", "bf16")
+_REDUCED = tuple(row.name for row in (BEST, FP8, INT8, FP16, BF16))
 """trtexec's flags only permit a precision, and are given together. The first of these is the one that is meant."""
 
 
@@ -66,7 +67,7 @@ def shapes(parser: argparse.ArgumentParser) -> None:
 
 def building(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("precision").add_argument
-    add("--precision", choices=("fp32", *reversed(_REDUCED)), help="or trtexec's --fp16, --bf16, --int8, --fp8, --best")
+    add("--precision", choices=tuple(CHOICES), help="or trtexec's --fp16, --bf16, --int8, --fp8, --best")
     for name in _REDUCED:
         add(f"--{name}", action="store_true", help=argparse.SUPPRESS)
     add("--noTF32", "--no-tf32", dest="tf32", action="store_false", help="keep float32 layers exact")

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..artifact.report import Report
 from ..artifact.vectors import Case
+from .criteria import Criteria
 from .outputs import ordinary_outputs
 
 
-def unproven_outputs(cases: Sequence[Case], report: Report) -> list[str]:
+def unproven_outputs(cases: Sequence[Case], criteria: Criteria) -> list[str]:
     """A note for each output whose match says nothing."""
     notes = []
-    for output in ordinary_outputs(cases, report):
+    for output in ordinary_outputs(cases, criteria):
         first = cases[0].expected[output]
         arrays = [array for case in cases if (array := case.expected[output]).size]
         uniform = all((array == arrays[0].flat[0]).all() for array in arrays)

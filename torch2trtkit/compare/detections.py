@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..artifact.report import Report
-from ..artifact.vectors import PYTORCH, Arrays, Case
+from ..artifact.vectors import Arrays, Case
+from ..errors import VerificationError
 from ..spec.nms import NmsSpec
 from .candidates import BOX, IMAGE, Finding, Judge, score_scale, worst
+from .criteria import Criteria
 
 
 @dataclass(frozen=True)
@@ -82,21 +83,25 @@ def align(expected: np.ndarray, actual: np.ndarray, sources: Sequence[Match]) ->
     return aligned, True
 
 
-def require_detections(cases: Sequence[Case], report: Report) -> None:
-    counts = [(spec.outputs["count"], spec.line) for spec in report.nms] + [("count", "")] * bool(report.detector)
-    for count, line in counts:
-        if not any(case.outputs[PYTORCH][count].any() for case in cases):
-            raise report.error(
-                "nothing was compared: the model finds no detections on any input.",
-                line,
-                remedy="Load trained weights, and pass images with objects in them as `args` or `samples`.",
-            )
+def require_detections(cases: Sequence[Case], criteria: Criteria) -> None:
+    """Raises if the reference finds nothing on any input, as then nothing would be compared."""
+    empty = [
+        spec.line for spec in criteria.nms if not any(case.expected[spec.outputs["count"]].any() for case in cases)
+    ]
+    if empty or (criteria.judge and not criteria.judge.has_evidence(cases)):
+        raise VerificationError(
+            "nothing was compared: the model finds no detections on any input.",
+            *empty[:1],
+            remedy="Load trained weights, and pass images with objects in them as `args` or `samples`.",
+        )
 
 
-def require_within_limits(cases: Sequence[Case], runner: str, report: Report) -> None:
+def limit_error(cases: Sequence[Case], runner: str, criteria: Criteria) -> VerificationError | None:
+    """The error for the first case on which the runner's NMS hit a limit, if there is one."""
     for case in cases:
-        for spec in report.nms:
+        for spec in criteria.nms:
             if spec.limit and (problem := spec.limit_hit(case.outputs[runner][spec.limit].tolist())):
-                raise report.error(f"NMS hits a limit on {case}: {problem}.", spec.line)
-        if report.detector and (problem := report.detector.limit_hit(case.outputs[runner]["limit"].tolist())):
-            raise report.error(f"NMS hits a limit on {case}: {problem}.")
+                return VerificationError(f"NMS hits a limit on {case}: {problem}.", spec.line)
+        if criteria.judge and (problem := criteria.judge.limit_hit(case.outputs[runner])):
+            return VerificationError(f"NMS hits a limit on {case}: {problem}.")
+    return None

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..artifact.manifest import Manifest
-from ..artifact.report import Report
+from ..artifact.report import Check
 from ..artifact.vectors import Case
-from ..errors import ExportError, summarize
-from ..modules.detection.results import trimmed
+from ..errors import ExportError, VerificationError, summarize
 from ..provenance import source
 from ..spec import nesting
 from ..spec.options import Metric
+from ..spec.precisions import NumberFormat
+from .criteria import FamilyJudge
 
 
 @dataclass(frozen=True)
@@ -25,29 +25,25 @@ class Scorer:
     real: slice
     """The cases that are the user's samples, or the example if there are none."""
     result: nesting.Layout
-    detector_keys: Sequence[str] | None
-
-    @classmethod
-    def of(cls, metric: Metric, given: int, manifest: Manifest) -> Scorer:
-        """The first `given` cases are the example and the samples."""
-        detector = manifest.report.detector
-        return cls(metric, slice(min(1, given - 1), given), manifest.result, detector.keys if detector else None)
+    judge: FamilyJudge | None
 
     def score(self, cases: Sequence[Case], runner: str) -> float:
         """The mean over the real cases, each weighted by the length of its first input."""
         weights = [(*next(iter(case.inputs.values())).shape, 1)[0] for case in cases[self.real]]
         return float(np.average([self._of(case, runner) for case in cases[self.real]], weights=weights))
 
-    def require(self, cases: Sequence[Case], runner: str, report: Report) -> None:
-        """Records the score, or raises."""
+    def require(
+        self, cases: Sequence[Case], runner: str, precision: NumberFormat, checks: Sequence[Check] = ()
+    ) -> float:
+        """Returns the score if it passes. Otherwise raises, with the runner's other `checks`."""
         if not self.metric.accepts(score := self.score(cases, runner)):
-            raise report.error(
-                f"{runner} misses the metric ({report.precision} export).",
+            raise VerificationError(
+                f"{runner} misses the metric ({precision} export).",
                 f"{self.metric}: it is {score:.4g} on {len(cases[self.real])} inputs",
                 f"{cases[0].reference} against itself has {self.score(cases, cases[0].reference):.4g}",
                 remedy="Check the metric and its bound, or choose a higher precision.",
-            )
-        report.scores[runner] = score
+            ).after(checks)
+        return score
 
     def _of(self, case: Case, runner: str) -> float:
         expected, actual = (self._restored(case, name) for name in (case.reference, runner))
@@ -64,6 +60,4 @@ class Scorer:
 
     def _restored(self, case: Case, runner: str) -> Any:
         tensors = {name: torch.tensor(array) for name, array in case.outputs[runner].items()}
-        if self.detector_keys is None:
-            return nesting.restore(self.result, tensors)
-        return trimmed(tensors, self.detector_keys, case.inputs["images"].shape[2:])
+        return self.judge.result_of(tensors, case.inputs) if self.judge else nesting.restore(self.result, tensors)

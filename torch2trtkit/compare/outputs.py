@@ -7,19 +7,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..artifact.report import Check, Report
+from ..artifact.report import Check
 from ..artifact.vectors import ENGINE, Case
-from ..detection.stages import compare_stages
+from ..errors import VerificationError
+from ..spec.precisions import FP32
 from . import detections
+from .criteria import Criteria
 from .measure import FILL, overall
 from .spread import Spread
 
-TOLERANCES = {"fp32": 5e-5, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2, "int8": 2e-2, "fp8": 1e-1}
-_SPREADS = {"fp32": 10, "fp16": 10, "bf16": 2, "int8": 3, "fp8": 1}
-"""By the export's precision, how many times the tolerance the error may be as a share of the output's spread.
-
-For fp16 it is no less because a sound ResNet-50 errs by 6% of what its logits move between pictures of noise.
-"""
 _SLICE = 16
 """The fewest elements from which a scale can be told."""
 
@@ -28,28 +24,29 @@ def compare(
     cases: Sequence[Case],
     pair: tuple[str, str],
     tolerance: float,
-    report: Report,
+    criteria: Criteria,
     among: Sequence[Case] = (),
     spreads: Mapping[str, Spread] | None = None,
-) -> None:
-    """Adds a check to `report` for each output of each case. The first of `pair` is the reference.
+) -> list[Check]:
+    """Returns a check for each output of each case. The first of `pair` is the reference.
 
     If these are only some of the cases, `among` has all, which set the usual size of an output. An output with one of
     `spreads` is judged against that too. An engine always is, unless it is held to float32's own tolerance.
     """
-    if report.detector:
-        return compare_stages(cases, pair, tolerance, report)
+    if criteria.judge:
+        return criteria.judge.compare(cases, pair, tolerance)
+    found: list[Check] = []
     is_engine = pair[1] == ENGINE
     if spreads is None:
-        spreads = output_spreads(cases, report) if is_engine and tolerance > TOLERANCES["fp32"] else {}
-    slack = TOLERANCES["fp32"] if is_engine else 0  # only on the CPU is float32's rounding measured
-    matches = {spec.name: detections.match(spec, cases, pair) for spec in report.nms}
-    for spec in report.nms:
-        report.checks += [
+        spreads = output_spreads(cases, criteria) if is_engine and tolerance > FP32.tolerance else {}
+    slack = FP32.tolerance if is_engine else 0  # only on the CPU is float32's rounding measured
+    matches = {spec.name: detections.match(spec, cases, pair) for spec in criteria.nms}
+    for spec in criteria.nms:
+        found += [
             Check(pair, str(case), f"{spec.name} detections", tolerance, match.error, match.detail)
             for case, match in zip(cases, matches[spec.name])
         ]
-    for output in ordinary_outputs(cases, report):
+    for output in ordinary_outputs(cases, criteria):
         references = [case.outputs[pair[0]][output] for case in cases]
         usual = float(np.median([_rms(_magnitudes(case.outputs[pair[0]][output])) for case in among or cases]))
         checks = []
@@ -57,30 +54,33 @@ def compare(
         for number, (case, expected) in enumerate(zip(cases, references)):
             # An output that cancels to about zero, as a small one can by chance, keeps its usual rounding errors.
             floor = usual if expected.size < _SLICE else usual / 10
-            sources = [matches[spec.name][number] for spec in report.nms if output in spec.dependents]
+            sources = [matches[spec.name][number] for spec in criteria.nms if output in spec.dependents]
             actual, comparable = detections.align(expected, case.outputs[pair[1]][output], sources)
-            error, detail = difference(expected, actual, floor, by_share=report.metric is not None)
+            error, detail = difference(expected, actual, floor, by_share=criteria.has_metric)
             if error and output in spreads:
                 share = spreads[output].error(expected, actual, slack)
-                if (weighted := share / _SPREADS[report.precision]) > error:
+                if (weighted := share / criteria.precision.spreads) > error:
                     error = weighted
                     detail += f"; the differences are {share:.2g} times its spread across inputs"
             checks.append(Check(pair, str(case), output, tolerance, error, detail))
             if not (comparable or checks[-1].passed):
                 excused.append(checks[-1])
         # A result such as the best box follows any accepted difference in the detections. It must match somewhere.
-        report.checks += [check for check in checks if check not in excused] or checks
+        found += [check for check in checks if check not in excused] or checks
+    return found
 
 
-def output_spreads(cases: Sequence[Case], report: Report) -> dict[str, Spread]:
+def output_spreads(cases: Sequence[Case], criteria: Criteria) -> dict[str, Spread]:
     """The spread of each output that has one. Those that follow from NMS have no fixed order, and so none."""
-    names = [name for name in ordinary_outputs(cases, report) if not any(name in nms.dependents for nms in report.nms)]
+    names = [
+        name for name in ordinary_outputs(cases, criteria) if not any(name in nms.dependents for nms in criteria.nms)
+    ]
     return {name: spread for name in names if (spread := Spread.of(cases, name))}
 
 
-def ordinary_outputs(cases: Sequence[Case], report: Report) -> list[str]:
-    names = () if report.detector else cases[0].expected
-    return [name for name in names if not any(name in spec.own_outputs for spec in report.nms)]
+def ordinary_outputs(cases: Sequence[Case], criteria: Criteria) -> list[str]:
+    names = () if criteria.judge else cases[0].expected
+    return [name for name in names if not any(name in spec.own_outputs for spec in criteria.nms)]
 
 
 def difference(
@@ -140,13 +140,14 @@ def _scale(expected: np.ndarray, floor: float) -> np.ndarray:
     return scale
 
 
-def require_match(cases: Sequence[Case], report: Report) -> None:
+def require_match(cases: Sequence[Case], checks: Sequence[Check], criteria: Criteria) -> None:
     """Raises a `VerificationError` about the first pair of runners that disagrees, if one does."""
-    if not report.failures:
+    if not (missed := [check for check in checks if not check.passed]):
         return
-    pair = report.failures[0].pair
-    detections.require_within_limits(cases, pair[1], report)
-    failures = [check for check in report.failures if check.pair == pair]
+    pair = missed[0].pair
+    if limit := detections.limit_error(cases, pair[1], criteria):
+        raise limit.after(checks)
+    failures = [check for check in missed if check.pair == pair]
     lines = [
         f"{check.output} on {check.case}: {check.detail}"
         + (f"; error {check.error:.2g}, tolerance {check.tolerance:g}" if check.error is not None else "")
@@ -160,12 +161,13 @@ def require_match(cases: Sequence[Case], report: Report) -> None:
     elif failed[0] is not cases[0] and failed[0].clue:
         lines.append(f"The example matches, so a size may be baked in, or the values matter. On {failed[0].name}:")
         lines.append(failed[0].clue)
-    errors = [check.error for check in report.failures if check.error is not None]
+    errors = [check.error for check in missed if check.error is not None]
     remedy = "No tolerance would pass: shapes, integers and infinities must be equal, and NaN always fails."
-    if len(errors) == len(report.failures):
+    if len(errors) == len(missed):
         digit = 10.0 ** (math.floor(math.log10(max(errors))) - 1)
-        enough = max((max(errors) // digit + 1) * digit, report.tolerance)  # it will apply to the later stages too
+        enough = max((max(errors) // digit + 1) * digit, criteria.tolerance)  # it will apply to the later stages too
         remedy = f"If that difference is acceptable, tolerance={enough:.2g} would pass."
         if max(errors) > 0.1:
             remedy += " One this large is a fault, though, not rounding."
-    raise report.error(f"{pair[1]} differs from {pair[0]} ({report.precision} export).", *lines, remedy=remedy)
+    what = f"{pair[1]} differs from {pair[0]} ({criteria.precision} export)."
+    raise VerificationError(what, *lines, remedy=remedy).after(checks)

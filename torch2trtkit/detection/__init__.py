@@ -1,1 +1,102 @@
-"""All that is particular to torchvision's detectors."""
+"""All that is particular to torchvision's detectors, behind `pipeline.family.Family`.
+
+Each method imports what it needs: verifying a stored engine needs no torch, and loading one no exporter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from .judge import DetectorJudge
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+    from torch import nn
+
+    from ..artifact.manifest import Manifest
+    from ..artifact.report import Report
+    from ..artifact.vectors import Case
+    from ..capture.swapped import Swapped
+    from ..capture.trace import Captured
+    from ..inputs.examples import Examples
+    from ..inputs.sample_store import SampleStore
+    from ..runtime.module import ExportedModule, OnLimit
+    from ..spec.shapes import ShapeSpace
+    from ..spec.targets import Target
+
+
+class Detectors:
+    """Faster R-CNN, Mask R-CNN, RetinaNet, FCOS and SSD, as torchvision ships them."""
+
+    def recognises(self, model: nn.Module) -> bool:
+        """Whether `model` is one, with torchvision's own forward."""
+        from .trace import is_stock_detector
+
+        return is_stock_detector(model)
+
+    def advice_for(self, model: nn.Module) -> str | None:
+        """The remedy for a model that holds a detector, or extends one."""
+        from .trace import advice_for_holder
+
+        return advice_for_holder(model)
+
+    def read_examples(
+        self,
+        model: nn.Module,
+        args: Any,
+        kwargs: Mapping[str, Any] | None,
+        samples: Iterable[Any],
+        store: SampleStore | None,
+    ) -> Examples:
+        """Reads lists of images as batches."""
+        from .trace import read_images
+
+        return read_images(model, args, kwargs, samples, store)
+
+    def replacements(self, model: nn.Module) -> dict[nn.Module, nn.Module]:
+        """The stages of the detector in forms of fixed shapes."""
+        from .trace import detector_replacements
+
+        return detector_replacements(model)
+
+    def capture(self, swapped: Swapped, examples: Examples, space: ShapeSpace, target: Target, opset: int) -> Captured:
+        """Captures the detector with its images as one batch."""
+        from .trace import capture_detector, describe_detector, require_no_state
+
+        require_no_state(swapped.original, examples)
+        with swapped.applied() as root:
+            describe_detector(root)  # which refuses a bad limit before the slow work
+            return capture_detector(root, examples, space, target, opset)
+
+    def test_cases(
+        self, swapped: Swapped, examples: Examples, captured: Captured
+    ) -> tuple[list[Case], DetectorJudge, list[str]]:
+        """Runs the detector on views of the user's images, and gives NMS the rounds that those need."""
+        from .cases import detector_cases
+        from .proposal_rounds import fit_proposal_rounds
+        from .trace import describe_detector
+
+        with swapped.applied() as root:
+            spec = describe_detector(root)
+        cases = detector_cases(swapped.original, examples, captured)
+        notes: list[str] = []
+        if "max_proposal_rounds" not in vars(swapped.original):
+            spec, notes = fit_proposal_rounds(captured.trace.model, cases, spec)
+        return cases, DetectorJudge(spec), notes
+
+    def check_graph(self, graph: ir.Model, space: ShapeSpace) -> None:
+        """Raises unless the images of a batch are independent, as a loaded detector regroups them."""
+        from .trace import require_independent_images
+
+        require_independent_images(graph, space)
+
+    def judge_of(self, report: Report) -> DetectorJudge | None:
+        """The judge of a stored export of a detector."""
+        return DetectorJudge(report.detector) if report.detector else None
+
+    def finish(self, module: ExportedModule, manifest: Manifest, on_limit: OnLimit) -> nn.Module:
+        """Wraps the export so that it takes a list of images, and returns a list of dicts."""
+        from .module import DetectorModule
+
+        return DetectorModule(module, manifest, on_limit)

@@ -30,7 +30,7 @@ def detector_cases(model: Any, examples: Examples, captured: Captured) -> list[C
     given = [image.detach() for example in examples.inputs for image in example["images"]]
     variants = itertools.count()
     cases = []
-    points = plan(space, examples.shapes, captured.failing_guards)
+    points = plan(space, examples.shapes, captured.edges)
     points += [p for p in _largest(model.transform, space) if all(p.sizes != other.sizes for other in points)]
     with borrowed(model):
         for point in points:

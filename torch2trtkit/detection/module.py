@@ -15,10 +15,6 @@ from ..runtime.module import ExportedModule, OnLimit, Tensors, report_limit
 from ..spec.shapes import ShapeSpace
 
 
-def as_the_model(module: ExportedModule, manifest: Manifest, on_limit: OnLimit) -> nn.Module:
-    return DetectorModule(module, manifest, on_limit) if manifest.report.detector else module
-
-
 class DetectorModule(nn.Module):
     """Images of one size share a run. So each gets the result that it would get alone, and a list may be any length."""
 

@@ -10,11 +10,11 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from ..artifact.report import Report
 from ..artifact.vectors import PYTORCH, Case
 from ..compare.candidates import BOX, CLASS, IMAGE, SCORE, SLACK, THRESHOLD
 from ..graph.edit import set_attribute
 from ..passes.nms.greedy import placeholders
+from ..spec.detector import DetectorSpec
 
 _HEADROOM = 4
 """A rare image has chains several times as long as most, and so may these once a reduced precision makes scores tie."""
@@ -22,16 +22,16 @@ _MOST = 160
 """Every round costs time on every image, so more than this is for the user to ask for."""
 
 
-def fit_proposal_rounds(graph: ir.Model, cases: Sequence[Case], report: Report) -> None:
-    """Only ever raises them. NMS must still be a placeholder in `graph`."""
-    spec = report.detector
-    if spec is None or spec.proposal_iou_threshold is None:
-        return
+def fit_proposal_rounds(graph: ir.Model, cases: Sequence[Case], spec: DetectorSpec) -> tuple[DetectorSpec, list[str]]:
+    """Raises the rounds of the graph's NMS placeholder if the cases need more. Returns the new spec, and a note."""
+    if spec.proposal_iou_threshold is None:
+        return spec, []
     needed = rounds_needed(cases, spec.proposal_iou_threshold)
-    if (rounds := min(_HEADROOM * needed, _MOST)) > spec.max_proposal_rounds:
-        set_attribute(placeholders(graph)[0], "rounds", rounds)  # the detections' own comes after it
-        report.detector = replace(spec, max_proposal_rounds=rounds)
-        report.notes.append(f"a test input needs {needed} rounds of NMS among proposals, so the limit is {rounds}")
+    if (rounds := min(_HEADROOM * needed, _MOST)) <= spec.max_proposal_rounds:
+        return spec, []
+    set_attribute(placeholders(graph)[0], "rounds", rounds)  # the detections' own comes after it
+    note = f"a test input needs {needed} rounds of NMS among proposals, so the limit is {rounds}"
+    return replace(spec, max_proposal_rounds=rounds), [note]
 
 
 def rounds_needed(cases: Sequence[Case], iou_threshold: float) -> int:

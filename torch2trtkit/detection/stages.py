@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..artifact.report import Check, Report
+from ..artifact.report import Check
 from ..artifact.vectors import PYTORCH, Arrays, Case
 from ..compare.candidates import (
     BOX,
@@ -40,10 +40,9 @@ _Verdict = tuple[dict[str, list[Finding]], list[list[int]]]
 """The findings by stage, and for each image the candidates that were kept."""
 
 
-def compare_stages(cases: Sequence[Case], pair: tuple[str, str], tolerance: float, report: Report) -> None:
+def compare_stages(cases: Sequence[Case], pair: tuple[str, str], tolerance: float, spec: DetectorSpec) -> list[Check]:
     """Each runner is held against PyTorch's candidates, PyTorch's own result too."""
-    spec = report.detector
-    assert spec is not None
+    checks: list[Check] = []
     stages = ("detections",) if spec.proposal_iou_threshold is None else ("proposals", "detections")
     scales = {stage: score_scale([case.candidates[stage] for case in cases]) for stage in stages}
     masks_compared = False
@@ -63,11 +62,10 @@ def compare_stages(cases: Sequence[Case], pair: tuple[str, str], tolerance: floa
                 )
                 findings["masks"] = _masks(case, case.outputs[pair[1]]["masks"], own[1], verdicts[1][1])
                 masks_compared |= bool(findings["masks"])
-        report.checks += [Check(pair, str(case), stage, tolerance, *worst(found)) for stage, found in findings.items()]
+        checks += [Check(pair, str(case), stage, tolerance, *worst(found)) for stage, found in findings.items()]
     if "masks" in spec.keys and not masks_compared:
-        report.checks.append(
-            Check(pair, "any input", "masks", tolerance, None, "no detection is the same on both sides")
-        )
+        checks.append(Check(pair, "any input", "masks", tolerance, None, "no detection is the same on both sides"))
+    return checks
 
 
 def _malformed(spec: DetectorSpec, expected: Arrays, actual: Arrays) -> Iterator[Finding]:

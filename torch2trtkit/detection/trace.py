@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
+import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +16,9 @@ from ..capture import Captured, capture
 from ..capture.model import borrowed
 from ..capture.sizes.baked import settle
 from ..capture.sizes.guards import Guard
+from ..capture.state.find_state import find_state
 from ..errors import ExportError
+from ..graph.rows import RowsMayMix, independent_rows
 from ..inputs.examples import Examples, read_examples
 from ..inputs.sample_store import SampleStore
 from ..modules import swap
@@ -71,18 +73,37 @@ def detector_replacements(model: nn.Module) -> swap.Replacements:
         ) from None
 
 
-@contextmanager
-def naming_detectors(model: nn.Module) -> Iterator[None]:
-    """Says why a model that holds a detector, or extends one, could not be captured."""
+def advice_for_holder(model: nn.Module) -> str | None:
+    """The remedy for a model that holds a detector. Raises if the detector itself could not be exported either."""
+    for path, module in model.named_modules():
+        if is_detector(module):
+            detector_replacements(module)
+            return f"Export the detector itself, model.{path}, and do the rest before or after the engine."
+    return None
+
+
+def require_no_state(model: nn.Module, examples: Examples) -> None:
+    """Raises if the detector has been given a part with state."""
+    if state := find_state(model, examples, []):
+        raise ExportError(
+            f"the detector changes {', '.join([*state.attributes, *state.written])}, and an export of one of "
+            "torchvision's detectors has no state.",
+            remedy="Take that write out of the detector.",
+        )
+
+
+def require_independent_images(graph: ir.Model, space: ShapeSpace) -> None:
+    """Raises unless regrouping the images of a call into batches leaves their results as they are."""
+    if all(corners["images"][-1][0] == 1 for corners in space.corners()):
+        return
     try:
-        yield
-    except ExportError as error:
-        for path, module in model.named_modules():
-            if is_detector(module):
-                detector_replacements(module)
-                remedy = f"Export the detector itself, model.{path}, and do the rest before or after the engine."
-                raise ExportError(error.what, *error.evidence, remedy=remedy) from error.__cause__
-        raise
+        independent_rows(graph, space, {"images": 0})
+    except RowsMayMix as error:
+        raise ExportError(
+            f"the images of a batch may affect each other's detections: {error.problem}.",
+            error.place,
+            remedy="Make that line work on each image apart, or export with one image and no range on axis 0.",
+        ) from None
 
 
 def read_images(

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from typing import Any
 
 import onnx_ir as ir
 
-from ..artifact.manifest import Manifest
-from ..artifact.report import Report
 from ..artifact.vectors import Case
-from ..engine.build import waits_for_the_gpu
+from ..passes.sizes import waits_for_the_gpu
 from ..spec.shapes import ShapeSpace, TensorSpec
 from ..spec.signature import Signature
 
 
-def manifest_for(space: ShapeSpace, outputs: tuple[TensorSpec, ...], report: Report) -> Manifest:
+def call_layout(space: ShapeSpace, outputs: tuple[TensorSpec, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The signature and the layout of the result, as the manifest stores them."""
     arguments = {spec.name: {"kind": "tensor", "name": spec.name} for spec in space.inputs}
     signature = Signature(list(arguments), None, len(arguments), {}, arguments)
     items = [{"kind": "tensor", "name": spec.name} for spec in outputs]
     several = {"kind": "mapping", "keys": [spec.name for spec in outputs], "items": items}
-    return Manifest("onnx", space, outputs, asdict(signature), several if items[1:] else items[0], report)
+    return signature.to_json(), several if items[1:] else items[0]
 
 
 def output_specs(model: ir.Model, dtypes: dict[str, str], cases: Sequence[Case]) -> tuple[TensorSpec, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,7 +10,6 @@ import onnx_ir as ir
 import torch
 
 from ..artifact.files import Files
-from ..artifact.report import Report
 from ..artifact.vectors import SOURCE, Case, load_cases
 from ..inputs.made_up import MADE_UP
 from ..inputs.maker import InputMaker
@@ -23,33 +23,45 @@ from .samples import made_up
 from .unbake import unbake
 
 
+@dataclass(frozen=True)
+class FileCases:
+    """The shapes at which a file works, its test cases, and what the report says of them."""
+
+    space: ShapeSpace
+    cases: list[Case]
+    notes: list[str]
+    repairs: list[str]
+
+
 def file_cases(
-    request: FileRequest, valid: ir.Model, graph: ir.Model, dtypes: dict[str, str], files: Files, report: Report
-) -> tuple[ShapeSpace, list[Case]]:
-    """Also frees `graph` of a batch size at which alone the file works."""
+    request: FileRequest, valid: ir.Model, graph: ir.Model, dtypes: dict[str, str], files: Files
+) -> FileCases:
+    """Runs the file at each planned point. Also frees `graph` of a batch size at which alone the file works."""
     space = request.space
     examples = request.samples
+    notes: list[str] = []
+    repairs: list[str] = []
     usual = space.shapes(space.corner(0, "opt"))
     if request.earlier:
         stored = load_cases(request.earlier[0].vectors)
         if space == request.earlier[1].space:
-            return space, stored
+            return FileCases(space, stored, notes, repairs)
         inputs = [{name: torch.from_numpy(array) for name, array in stored[0].inputs.items()}]
         examples = examples or [InputMaker(inputs, space).resized(usual)]
     elif not examples:
         examples = [made_up(valid.graph, request.dtypes, usual)]
-        report.notes.append(MADE_UP)
+        notes.append(MADE_UP)
     stated = stated_batch(request.declared, space)
     batches = [stated] if stated else [None, *hidden_batches(graph.graph, request.declared, space)]
     copies = {"with only its attributes and annotations mended": valid, "in float32 at opset 18": graph}
     with TemporaryDirectory(dir=files.main.parent, ignore_cleanup_errors=True) as folder:
-        session, notes = open_reference(request.file.path, copies, Path(folder))
+        session, more = open_reference(request.file.path, copies, Path(folder))
         found = run_reference(session, space, examples, batches, dtypes)
-    report.notes += [*notes, *tie_notes(space, found.space), *stride_notes(space, found.space, "ONNX Runtime")]
+    notes += [*more, *tie_notes(space, found.space), *stride_notes(space, found.space, "ONNX Runtime")]
     if batch := found.batch:
         axes, line = unbake(graph, batch, found.cases[0].inputs)
-        report.repairs.append(line)
+        repairs.append(line)
         for case in found.cases:
             count = batch.count(case.inputs)
             case.outputs[SOURCE] = {n: batch.join(a, axis, count) for (n, a), axis in zip(case.expected.items(), axes)}
-    return found.space, found.cases
+    return FileCases(found.space, found.cases, notes, repairs)

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
 
-from .. import __version__
 from ..artifact.files import Files
 from ..artifact.manifest import Manifest, export_of
-from ..artifact.report import Report
-from ..artifact.vectors import ENGINE
-from ..compare.outputs import TOLERANCES
 from ..errors import ExportError
 from ..passes import plugins
 from ..passes.limits import beyond_limits
 from ..passes.workarounds import avoid_flaws
+from ..spec.precisions import FORMATS, NumberFormat
 from ..spec.shapes import Range, Shapes, ShapeSpace
 from ..spec.targets import Target
 from .interface import infer
@@ -28,8 +24,6 @@ def earlier_export(path: Path) -> tuple[Files, Manifest] | None:
     if (export := export_of(path)) is None:
         return None
     files, manifest = export
-    if manifest.report.precision not in TOLERANCES:
-        raise ExportError(f"{files.manifest} has the precision {manifest.report.precision!r}.", remedy="Export again.")
     checked = "vectors" in manifest.files  # a file with a plugin has none
     try:
         manifest.check(files, "onnx", "weights", *(["vectors"] if checked else []))
@@ -74,27 +68,7 @@ def fits(model: ir.Model, manifest: Manifest, target: Target) -> bool:
     return not (any(beyond_limits(graph, target, opset)) or avoid_flaws(graph, target.flaws))
 
 
-def own_precision(manifest: Manifest) -> str:
+def own_precision(manifest: Manifest) -> NumberFormat:
     """The precision whose tolerance the export was held to. That of TF32 comes back only with TF32."""
-    held = [name for name, tolerance in TOLERANCES.items() if tolerance == manifest.report.tolerance and name != "tf32"]
-    return held[0] if held else manifest.report.precision
-
-
-def carried_over(manifest: Manifest, new: Report) -> Manifest:
-    """For a new engine: without what was said of an earlier one, or of the graph in another precision."""
-    report = copy.deepcopy(manifest.report)
-    same = new.precision == manifest.report.precision
-    report.opset_reason = f"as exported for {report.target}"
-    report.target = new.target
-    report.source = new.source
-    report.precision = new.precision
-    report.seconds = {}
-    report.checks = [check for check in report.checks if same and ENGINE not in check.pair]
-    report.notes = [note for note in report.notes if not note.startswith("build it there")]
-    report.not_run = None
-    report.candidates = []
-    report.scores.pop(ENGINE, None)
-    if new.metric or not same:
-        report.metric = new.metric
-        report.scores = {}
-    return replace(manifest, status="onnx", report=report, built_with=None, files={}, written_by=__version__)
+    report = manifest.report
+    return next((row for row in FORMATS.values() if row.tolerance == report.tolerance), FORMATS[report.precision])

@@ -10,12 +10,12 @@ import torch
 
 from ..artifact.files import Files
 from ..artifact.manifest import Manifest
-from ..compare.outputs import TOLERANCES
 from ..errors import ExportError
 from ..inputs.maker import Tensors
 from ..inputs.random_state import random_state
 from ..inputs.settings import Settings, read_tolerance, store_for
 from ..spec.options import Precision
+from ..spec.precisions import CHOICES, FORMATS, FP16, FP32, TF32, NumberFormat
 from ..spec.shapes import ShapeSpace
 from .earlier import earlier_export, space_within
 from .interface import declared_shape, dtype_of, true_inputs
@@ -27,7 +27,7 @@ from .samples import read_samples
 @dataclass(frozen=True)
 class FileRequest(Settings):
     file: OnnxFile
-    own_precision: str
+    own_precision: NumberFormat
     declared: Declared
     space: ShapeSpace
     samples: list[Tensors]
@@ -38,23 +38,30 @@ class FileRequest(Settings):
     def dtypes(self) -> dict[str, str]:
         return {spec.name: spec.dtype for spec in self.space.inputs}
 
+    @property
+    def source(self) -> str:
+        """The file's name and what wrote it, as the report gives them."""
+        return f"{self.file.path.name}, from {self.file.writer}"
+
     @classmethod
     def read(cls, file: OnnxFile, files: Files, samples: Any, axes: Any, precision: Any, tolerance: Any) -> FileRequest:
         tolerance, metric = read_tolerance(tolerance)
         earlier = earlier_export(file.path)
         inputs = true_inputs(file.model.graph)
-        own = earlier[1].report.precision if earlier else "fp16" if _has_half(file.model) else "fp32"
-        chosen = precision if isinstance(precision, Precision) else Precision(own if precision is None else precision)
+        own = FORMATS[earlier[1].report.precision] if earlier else FP16 if _has_half(file.model) else FP32
+        chosen = (
+            precision if isinstance(precision, Precision) else Precision(own.name if precision is None else precision)
+        )
         if chosen.keep_fp32:
             raise ExportError("`keep_fp32` names modules, and an ONNX file has none.", remedy="Lower `tolerance`.")
-        if earlier and tolerance is None and metric is None and chosen.name == earlier[1].report.precision:
+        if earlier and tolerance is None and metric is None and chosen.name == own.name:
             stored = earlier[1].report.tolerance
-            tolerance = None if stored in TOLERANCES.values() else stored
+            tolerance = None if any(stored == row.tolerance for row in (*FORMATS.values(), TF32)) else stored
         declared = {str(value.name): declared_shape(value) for value in inputs}
         dtypes = {str(value.name): dtype_of(value) for value in inputs}
         if earlier:
             dtypes = {spec.name: spec.dtype for spec in earlier[1].space.inputs}
-        store = store_for(chosen.name, metric, files.main)
+        store = store_for(CHOICES[chosen.name], metric, files.main)
         held = []
         with random_state():  # a DataLoader draws a seed
             for sample in read_samples(samples, dtypes):
@@ -67,7 +74,7 @@ class FileRequest(Settings):
             space = space_within(earlier[1], read_space(declared, dtypes, axes, shapes) if axes else None, shapes)
         else:
             space = read_space(declared, dtypes, axes, shapes)
-        return cls(chosen.name, {}, None, tolerance, metric, store, file, own, declared, space, held, earlier)
+        return cls(CHOICES[chosen.name], {}, None, tolerance, metric, store, file, own, declared, space, held, earlier)
 
 
 def _has_half(model: ir.Model) -> bool:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..capture.sizes.baked import FailingGuard
 from ..spec.shapes import Shapes, ShapeSpace, Sizes
 
 
@@ -18,7 +17,19 @@ class Point:
     """The index of the user's input to run, or None for made-up values."""
 
 
-def plan(space: ShapeSpace, examples: Sequence[Shapes], failing_guards: Sequence[FailingGuard]) -> list[Point]:
+@dataclass(frozen=True)
+class Edge:
+    """Sizes at which a condition that a trace met is false, and so worth a test."""
+
+    holds: Callable[[Shapes], bool]
+    is_branch: bool
+    """Whether the model's own code tests the condition."""
+    profile: int
+    sizes: Sizes
+    """For the condition's own axes only."""
+
+
+def plan(space: ShapeSpace, examples: Sequence[Shapes], edges: Sequence[Edge]) -> list[Point]:
     """The user's inputs; each profile's min, opt and max, sizes between, and extremes mixed; and where guards fail."""
     given = [
         Point(f"sample {number - 1}" if number else "example", *space.locate(shapes, ""), number)
@@ -33,12 +44,12 @@ def plan(space: ShapeSpace, examples: Sequence[Shapes], failing_guards: Sequence
     for profile in range(len(space.profiles)):
         for name, sizes in _spread(space, profile):
             add(name, profile, sizes)
-    for failing in failing_guards:
-        if failing.guard.by_model:  # the branch not taken may depend on the other axes too
+    for edge in edges:
+        if edge.is_branch:  # the branch not taken may depend on the other axes too
             for corner in ("min", "max"):
-                add(f"branch at {corner}", failing.profile, space.corner(failing.profile, corner) | failing.sizes)
-        elif all(failing.guard.holds(space.shapes(point.sizes)) for point in given + made):
-            add("guard", failing.profile, space.corner(failing.profile, "min") | failing.sizes)
+                add(f"branch at {corner}", edge.profile, space.corner(edge.profile, corner) | edge.sizes)
+        elif all(edge.holds(space.shapes(point.sizes)) for point in given + made):
+            add("guard", edge.profile, space.corner(edge.profile, "min") | edge.sizes)
     return given + made
 
 

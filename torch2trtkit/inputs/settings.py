@@ -8,12 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ..artifact.vectors import Case
-from ..compare.outputs import TOLERANCES
 from ..errors import ExportError
-from ..precision import QUANTIZED
-from ..precision.pins import Pins
-from ..spec.options import Metric
-from ..verify.engine import check_tolerance
+from ..spec.options import Metric, Pins, check_tolerance
+from ..spec.precisions import BEST, FP8, NumberFormat
 from .sample_store import SampleStore
 
 _HELD, _HELD_FOR_METRIC = 16, 256
@@ -29,13 +26,17 @@ def read_tolerance(tolerance: Any) -> tuple[float | None, Metric | None]:
     return tolerance, None
 
 
-def store_for(precision: str, metric: Metric | None, near: Path) -> SampleStore | None:
-    return SampleStore(near, _HELD_FOR_METRIC if metric else _HELD) if precision in (*QUANTIZED, "best") else None
+def store_for(precision: NumberFormat, metric: Metric | None, near: Path) -> SampleStore | None:
+    return (
+        SampleStore(near, _HELD_FOR_METRIC if metric else _HELD)
+        if precision.is_quantized or precision is BEST
+        else None
+    )
 
 
 @dataclass(frozen=True)
 class Settings:
-    precision: str
+    precision: NumberFormat
     pins: Pins
     opset: int | None
     tolerance: float | None
@@ -43,18 +44,23 @@ class Settings:
     store: SampleStore | None
     """All the samples, where the precision may be calibrated. Only some of them are then verified."""
 
-    def tolerance_for(self, *precisions: str) -> float:
+    def tolerance_for(self, *precisions: NumberFormat) -> float:
         """The tolerance for a result that has been through all these precisions."""
-        return max(TOLERANCES[name] for name in precisions) if self.tolerance is None else float(self.tolerance)
+        return max(row.tolerance for row in precisions) if self.tolerance is None else float(self.tolerance)
+
+    @property
+    def metric_name(self) -> str | None:
+        """The user's metric and its bound, as the report gives them."""
+        return str(self.metric) if self.metric else None
 
     @property
     def can_calibrate(self) -> bool:
         return self.store is not None and not self.store.all_constant
 
     def require_calibration(self, *, carries_its_own: bool) -> None:
-        if carries_its_own and self.precision == "fp8":
+        if carries_its_own and self.precision is FP8:
             raise ExportError("the model carries int8 quantization, which is kept.", remedy='Use precision="int8".')
-        if self.precision in QUANTIZED and not (carries_its_own or self.can_calibrate):
+        if self.precision.is_quantized and not (carries_its_own or self.can_calibrate):
             raise ExportError(
                 f"{self.precision} is calibrated on real inputs, and "
                 + ("every sample is constant." if self.store else "there are no `samples`."),

@@ -13,6 +13,7 @@ from ..graph import edit
 from ..graph.edit import Builder, argument, attribute, constant, operand
 from ..provenance import source
 from ..spec.nms import DOMAIN
+from ..spec.precisions import INT8
 from ..spec.targets import Target
 
 QUANTIZE = "QuantizeLinear"
@@ -55,7 +56,7 @@ def lower_quantization(model: ir.Model, target: Target) -> list[str]:
         if (weight := constant(x)) is not None:  # a channel's largest weight is often a tie, which torch rounds so
             x = op.number(np.rint(weight * (1 / scale)).clip(low, high) * scale)
         per_tensor_or_weights = axis is None or _is_weight(x)
-        if "int8" in target.precisions and per_tensor_or_weights and low.min() >= -128 and high.max() <= 127:
+        if INT8 in target.precisions and per_tensor_or_weights and low.min() >= -128 and high.max() <= 127:
             if low.max() > -128 or high.min() < 127:
                 x = _clipped(op, x, low * scale, high * scale)
             result = pair(op, x, scale if axis is None else scale.ravel(), axis, ir.DataType.INT8)

@@ -228,3 +228,9 @@ def beyond_integer_arithmetic(model: ir.Model) -> Iterator[ir.Node]:
             pending.extend(node.inputs)
         else:
             yield node
+
+
+def waits_for_the_gpu(model: ir.Model) -> bool:
+    """Whether a run makes the host wait for a value from the GPU, which a CUDA graph cannot do."""
+    reads_back = ("If", "Loop", "NonMaxSuppression", "NonZero")
+    return has_sizes_from_data(model) or any(node.op_type in reads_back for node in model.graph.all_nodes())

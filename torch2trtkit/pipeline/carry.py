@@ -11,22 +11,11 @@ from ..artifact.files import Files
 from ..capture.reference.steps import in_sequence
 from ..capture.state.find_state import State, find_state
 from ..capture.state.stateful import StatefulSignature, with_state
-from ..errors import ExportError
 from ..inputs.examples import Examples
 from ..inputs.maker import InputMaker
 from ..inputs.settings import store_for
 from ..spec.shapes import Shapes
 from .request import Request
-
-
-def require_no_state(request: Request) -> None:
-    """Raises if one of torchvision's detectors has been given a part with state."""
-    if state := find_state(request.model, request.examples, []):
-        raise ExportError(
-            f"the detector changes {', '.join([*state.attributes, *state.written])}, and an export of one of "
-            "torchvision's detectors has no state.",
-            remedy="Take that write out of the detector.",
-        )
 
 
 def first_probes(request: Request) -> list[Shapes]:

@@ -9,15 +9,18 @@ from typing import Any
 from torch import nn
 
 from ..artifact.files import Files, PathLike
+from ..artifact.report import BUILD_THERE
 from ..artifact.result import Export
 from ..artifact.staging import staged
 from ..backend.options import BuildOptions
 from ..capture.model import eval_mode
-from ..engine.build import choose_builder, default_target, trtexec_command
+from ..engine.builder import choose_builder, default_target
+from ..engine.trtexec import trtexec_command
 from ..errors import ExportError
 from ..spec import targets
 from ..spec.axes import DynamicAxes
 from ..spec.options import Metric, Precision
+from ..spec.precisions import BEST
 from .finish import finish, require_possible
 from .prepare import prepare
 from .request import Request
@@ -90,17 +93,20 @@ def export_onnx(
     The arguments are those of `export_engine`. With no TensorRT installed, the default target is "10".
     """
     request = Request.read(model, args, Path(path), kwargs, samples, dynamic_axes, precision, opset, tolerance)
-    if request.precision == "best":
+    if request.precision is BEST:
         raise ExportError('precision="best" times engines.', remedy="Use export_engine, or name a precision.")
     files = Files(Path(path), has_engine=False)
     chosen = default_target() if target is None else targets.find(target)
     chosen.require(request.precision)
     with staged(files) as scratch, eval_mode(request.model):
         variant = Variant(prepare(request, chosen, scratch), request.precision, scratch)
-        graph, manifest = variant.write()
+        results = variant.write()
         variant.warn_unless_reduced(depth=4)
         if not chosen.buildable:
-            command = trtexec_command(graph, files, manifest, chosen, exact=variant.needs_exact_fp32)
-            manifest.report.notes.append(f"build it there with: {command}")
-        manifest.seal(scratch)
+            assert results.tuned is not None
+            command = trtexec_command(
+                results.tuned.graph, files, results.manifest(), chosen, exact=results.tuned.exact_fp32
+            )
+            results = results.noting(BUILD_THERE + command)
+        manifest = results.manifest().sealed(scratch)
     return Export.of(files, manifest)

@@ -13,25 +13,27 @@ from ..artifact.vectors import ENGINE
 from ..backend.library import Environment
 from ..backend.options import BuildOptions
 from ..backend.progress import say
+from ..compare.criteria import Criteria
 from ..compare.outputs import require_match
-from ..engine.build import build_plan, run_piece
+from ..engine.build import BuildJob, build_plan, run_piece
 from ..engine.cache import EngineCache
 from ..errors import ExportError, VerificationError
+from ..spec.precisions import BEST, NumberFormat
 from ..spec.targets import Target
 from ..verify.by_node import name_the_node
-from ..verify.engine import run_engine
+from ..verify.engine import check_engine
 from . import best
-from .prepared import Prepared
+from .results import Results, Verdict
 from .variant import Variant
 
 _BUILDS = 3
 """The most engines that one precision gets."""
 
 
-def require_possible(precision: str, builder: Environment, target: Target, options: BuildOptions) -> None:
-    """Before any slow work."""
+def require_possible(precision: NumberFormat, builder: Environment, target: Target, options: BuildOptions) -> None:
+    """Raises, before any slow work, if this builder cannot make what is asked for."""
     require_build_files(options)
-    if precision == "best":
+    if precision is BEST:
         best.require_gpu(builder.conflict(builder))
     else:
         target.require(precision, builder.gpu, builder.compute_capability)
@@ -42,51 +44,67 @@ def require_possible(precision: str, builder: Environment, target: Target, optio
         )
 
 
-def finish(prepared: Prepared, files: Files, builder: Environment, options: BuildOptions) -> Manifest:
-    """Leaves all the files of the export in `files`."""
+def finish(results: Results, files: Files, builder: Environment, options: BuildOptions) -> Manifest:
+    """Makes the engine of a checked graph, and leaves all the files of the export in `files`."""
     engine = partial(_engine, builder=builder, options=options)
-    if prepared.request.precision == "best":
-        manifest = best.fastest(prepared, files, builder, options, engine)
+    if results.settings.precision is BEST:
+        results = best.fastest(results, files, builder, options, engine)
     else:
-        manifest = engine(variant := Variant(prepared, prepared.request.precision, files, tf32=options.tf32))
+        variant = Variant(results, results.settings.precision, files, tf32=options.tf32)
+        results = engine(variant)
         variant.warn_unless_reduced(depth=5)
-    manifest.seal(files)
-    return manifest
+    return results.manifest().sealed(files)
 
 
-def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Manifest:
+def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Results:
     """Builds the variant and, where it can run, checks it. After a miss it is built again with more kept exact."""
-    cases = variant.prepared.cases
-    scorer = variant.prepared.scorer
-    builds = 0
     cache = EngineCache(builder, options)
+    builds = 0
     while True:
-        graph, manifest = variant.write()
-        settings = replace(options, tf32=False) if variant.needs_exact_fp32 else options
-        build_plan(graph, variant.files, manifest, builder, settings, cache)
-        if manifest.report.not_run:
-            return manifest
+        results = variant.write()
+        converted, tuned = results.converted, results.tuned
+        assert tuned is not None
+        criteria = variant.criteria(tuned)
+        settings = replace(options, tf32=False) if tuned.exact_fp32 else options
+        job = BuildJob(converted.space.corners(), builder, settings, converted.nms, criteria.traits)
+        with results.stopwatch.timing("build"):
+            built = build_plan(tuned.graph, variant.files, job, cache)
+        results = replace(results, built=built)
+        if built.not_run:
+            return results
         try:
-            run_engine(variant.files, manifest, cases, options)
-            require_match(cases, manifest.report)
-            if scorer:
-                scorer.require(cases, ENGINE, manifest.report)
+            verdict = _verdict(results, variant.files, criteria, builder, options)
             cache.passed()
-            return manifest
+            return replace(results, verdict=verdict)
         except VerificationError as error:
-            if manifest.report.origin == "refit":
+            if built.origin == "refit":
                 cache.stop_refitting()
                 variant.note("the refitted engine missed its tolerance, so it was built anew")
                 continue
             builds += 1
             miss = ExportError(f"Build {builds} of at most {_BUILDS} failed its check: {error.what}", *error.evidence)
             say(str(miss), options.progress)
-            if builds == _BUILDS or not variant.tighten(manifest.report, last=builds == _BUILDS - 1):
+            if builds == _BUILDS or not variant.tighten(error.checks, tuned.tolerance, last=builds == _BUILDS - 1):
                 cache.forget()
-                if variant.prepared.request.precision != "best":  # which goes on to its next candidate
+                # "best" goes on to its next candidate.
+                if results.settings.precision is not BEST and not criteria.has_detections:
                     folder = None if options.reproducer is None else Path(options.reproducer)
-                    name_the_node(error, graph, cases, partial(run_piece, manifest, settings), options.bisect, folder)
+                    name_the_node(error, tuned.graph, converted.cases, partial(run_piece, job), options.bisect, folder)
                 raise
         except ExportError:
             cache.forget()
             raise
+
+
+def _verdict(
+    results: Results, files: Files, criteria: Criteria, builder: Environment, options: BuildOptions
+) -> Verdict:
+    """Raises unless the engine matches both other runners, and meets the user's metric."""
+    assert results.baseline is not None
+    cases = results.converted.cases
+    scorer = results.baseline.scorer
+    with results.stopwatch.timing("engine check"):
+        checks = check_engine(files.main, builder, results.converted.outputs, cases, criteria, options)
+    with results.reporting():
+        require_match(cases, checks, criteria)
+        return Verdict(checks, scorer.require(cases, ENGINE, criteria.precision, checks) if scorer else None)

@@ -11,7 +11,7 @@ from ..artifact.ownership import require_build_files
 from ..artifact.result import Export
 from ..artifact.staging import staged
 from ..backend.options import BuildOptions
-from ..engine.build import choose_builder
+from ..engine.builder import choose_builder
 from ..foreign.read import read_onnx
 from ..foreign.repair import adopt, repairing
 from ..foreign.request import FileRequest

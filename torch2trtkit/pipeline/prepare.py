@@ -1,16 +1,11 @@
-"""The stages before precision: capture, lowering, and the check of the float32 graph."""
+"""The first stages for a model: swap, capture, lower, and the reference's results."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
-import onnx_ir as ir
+from contextlib import contextmanager, nullcontext, suppress
 
 from ..artifact.files import Files
-from ..artifact.manifest import Manifest
-from ..artifact.report import Report
 from ..capture import capture
 from ..capture.fake_quantize import fake_quantize_replacements
 from ..capture.reference.by_module import naming_the_module
@@ -18,20 +13,7 @@ from ..capture.reference.cases import reference_cases
 from ..capture.state.stateful import StatefulSignature
 from ..capture.swapped import Swapped
 from ..capture.trace import Captured
-from ..compare.caveats import unproven_outputs
-from ..compare.detections import require_detections
-from ..compare.metric import Scorer
-from ..detection.cases import detector_cases
-from ..detection.proposal_rounds import fit_proposal_rounds
-from ..detection.trace import (
-    capture_detector,
-    describe_detector,
-    detector_replacements,
-    is_stock_detector,
-    naming_detectors,
-)
 from ..errors import ExportError, VerificationError, summarize
-from ..graph.rows import RowsMayMix, independent_rows
 from ..inputs.strides import stride_notes
 from ..inputs.ties import tie_notes
 from ..passes import lower
@@ -39,39 +21,43 @@ from ..passes.interface import name_interface
 from ..passes.nms import lower_nms
 from ..passes.quantized import is_quantized, lower_quantization
 from ..passes.widen import widen
-from ..precision.state import keep_state_exact
 from ..provenance import source
-from ..spec import targets
-from ..spec.shapes import ShapeSpace
-from ..spec.targets import Target
-from .carry import carrying, first_probes, require_no_state, state_of, unprobed
-from .prepared import Prepared, check_graph
+from ..spec.precisions import FP16, FP32, INT8
+from ..spec.targets import Target, ir_version
+from .carry import carrying, first_probes, state_of, unprobed
+from .check import check
+from .family import FAMILIES
 from .request import Request
+from .results import Converted, Opset, Results
+from .stopwatch import Stopwatch
 
 
-def prepare(request: Request, target: Target, files: Files) -> Prepared:
-    """Leaves the graph in `files`."""
-    opset, reason = target.choose_opset(request.opset)
-    report = Report(str(target), request.precision, opset, targets.ir_version(opset), reason)
-    report.metric = str(request.metric) if request.metric else None
+def prepare(request: Request, target: Target, files: Files) -> Results:
+    """Converts the model to a float32 graph that matches it on ONNX Runtime, and leaves that in `files`."""
+    number, reason = target.choose_opset(request.opset)
+    opset = Opset(number, ir_version(number), reason)
     model = request.model
-    is_detector = is_stock_detector(model)
-    made = fake_quantize_replacements(model) | (detector_replacements(model) if is_detector else {})
-    swapped = Swapped(model, target, made)
-    with report.timed("capture"), _as_export_error():
-        if is_detector:
-            require_no_state(request)
-            with swapped.applied() as root:
-                report.detector = describe_detector(root)
-                choices = [capture_detector(root, request.examples, request.space, target, opset)]
+    family = request.family
+    stopwatch = Stopwatch()
+    swapped = Swapped(model, target, fake_quantize_replacements(model) | (family.replacements(model) if family else {}))
+    with stopwatch.timing("capture"), _as_export_error():
+        if family:
+            choices = [family.capture(swapped, request.examples, request.space, target, number)]
         else:
-            request, choices = _capture_with_state(request, swapped, target, opset, files)
+            request, choices = _capture_with_state(request, swapped, target, number, files)
+
+    def checked(captured: Captured) -> Results:
+        converted = _convert(request, target, opset, swapped, captured, stopwatch)
+        by_module = naming_the_module(model, request.examples, converted.graph, converted.cases)
+        with nullcontext() if converted.nms or converted.judge else by_module:
+            return check(Results(request, target, stopwatch, converted), files)
+
     try:
-        return _checked(request, target, swapped, choices[0], files, copy.deepcopy(report))
+        return checked(choices[0])
     except VerificationError:  # the one to report, as this graph is the example's own
         for captured in choices[1:]:
             with suppress(VerificationError):
-                return _checked(request, target, swapped, captured, files, copy.deepcopy(report))
+                return checked(captured)
         raise
 
 
@@ -83,7 +69,7 @@ def _capture_with_state(
     state = state_of(request, probed)
     while True:
         extended = carrying(request, state, files)
-        with swapped.applied() as root, naming_detectors(request.model):
+        with swapped.applied() as root, _with_advice(request):
             choices = capture(root, extended.examples, extended.space, target, opset, request.unstated)
         sides = [shapes for choice in choices for shapes in choice.trace.traced_at]
         if not (new := unprobed(request, probed, sides)):
@@ -92,6 +78,17 @@ def _capture_with_state(
         if (more := state_of(request, probed)) == state:
             return extended, choices
         state = more
+
+
+@contextmanager
+def _with_advice(request: Request) -> Iterator[None]:
+    """Gives a refusal the remedy of a family whose member the model holds."""
+    try:
+        yield
+    except ExportError as error:
+        for remedy in filter(None, (family.advice_for(request.model) for family in FAMILIES)):
+            raise ExportError(error.what, *error.evidence, remedy=remedy) from error.__cause__
+        raise
 
 
 @contextmanager
@@ -110,65 +107,47 @@ def _as_export_error() -> Iterator[None]:
         ) from error
 
 
-def _require_independent_images(graph: ir.Model, space: ShapeSpace) -> None:
-    """A loaded detector regroups the images of a call into batches, which must not change their results."""
-    if all(corners["images"][-1][0] == 1 for corners in space.corners()):
-        return
-    try:
-        independent_rows(graph, space, {"images": 0})
-    except RowsMayMix as error:
-        raise ExportError(
-            f"the images of a batch may affect each other's detections: {error.problem}.",
-            error.place,
-            remedy="Make that line work on each image apart, or export with one image and no range on axis 0.",
-        ) from None
-
-
-def _checked(
-    request: Request, target: Target, swapped: Swapped, captured: Captured, files: Files, report: Report
-) -> Prepared:
-    model = request.model
+def _convert(
+    request: Request, target: Target, opset: Opset, swapped: Swapped, captured: Captured, stopwatch: Stopwatch
+) -> Converted:
     examples = request.examples
+    family = request.family
     graph = captured.trace.model
     space = captured.space
-    outputs = captured.trace.outputs
-    if report.detector:  # its cases come first, as they say how its NMS is written
-        with report.timed("ONNX check"):
-            cases = detector_cases(model, examples, captured)
-            if "max_proposal_rounds" not in vars(model):
-                fit_proposal_rounds(graph, cases, report)
-    with report.timed("lower"):
-        own = "fp16" if widen(graph) else "fp32"
+    judge = None
+    notes: list[str] = []
+    if family:  # its cases come first, as they may say how the graph is written
+        with stopwatch.timing("ONNX check"):
+            cases, judge, notes = family.test_cases(swapped, examples, captured)
+    with stopwatch.timing("lower"):
+        own = FP16 if widen(graph) else FP32
         if is_quantized(graph):
-            own = "int8"
-            report.notes += lower_quantization(graph, target)
-        report.nms, outputs = lower_nms(graph, target, space.inputs, outputs)
-        lower(graph, target, report.opset, captured.trace.problems)
+            own = INT8
+            notes += lower_quantization(graph, target)
+        nms, outputs = lower_nms(graph, target, space.inputs, captured.trace.outputs)
+        lower(graph, target, opset.number, captured.trace.problems)
         name_interface(graph, space, outputs)
-        if report.detector:
-            _require_independent_images(graph, space)
-        state = examples.signature.specs if isinstance(examples.signature, StatefulSignature) else ()
-        keep_state_exact(graph.graph, state)
+        if family:
+            family.check_graph(graph, space)
     request.require_calibration(carries_its_own=is_quantized(graph))
-    with report.timed("ONNX check"):
-        if not report.detector:
-            cases = reference_cases(swapped, examples, captured, report.nms)
-        request.number_samples(cases)
-        require_detections(cases, report)
-        with naming_the_module(model, examples, graph, cases):
-            ranges = check_graph(request, own, graph, files, outputs, cases, report)
-
-    report.shapes = space.summary()
-    report.swapped = swapped.lines
-    report.notes += [
-        *tie_notes(request.space, space),
-        *stride_notes(request.space, space),
-        *captured.trace.notes,
-        *target.narrowed((*space.inputs, *outputs)),
-        *unproven_outputs(cases, report),
-    ]
-    manifest = Manifest(
-        "onnx", space, outputs, examples.signature.to_json(), captured.trace.result, report, state=state
+    if not family:
+        with stopwatch.timing("ONNX check"):
+            cases = reference_cases(swapped, examples, captured, nms)
+    request.number_samples(cases)
+    signature = examples.signature
+    return Converted(
+        graph,
+        opset,
+        space,
+        outputs,
+        signature.to_json(),
+        captured.trace.result,
+        own,
+        cases,
+        real=slice(min(1, len(examples.inputs) - 1), len(examples.inputs)),
+        state=signature.specs if isinstance(signature, StatefulSignature) else (),
+        nms=nms,
+        judge=judge,
+        swapped=swapped.lines,
+        notes=[*notes, *tie_notes(request.space, space), *stride_notes(request.space, space), *captured.trace.notes],
     )
-    scorer = Scorer.of(request.metric, len(examples.inputs), manifest) if request.metric else None
-    return Prepared(request, target, graph, manifest, cases, own, ranges, scorer)

@@ -9,19 +9,21 @@ from typing import Any
 from torch import nn
 
 from ..capture.model import unwrap
-from ..detection.trace import is_stock_detector, read_images
 from ..inputs.examples import Examples, read_examples
 from ..inputs.random_state import random_state
 from ..inputs.settings import Settings, read_tolerance, store_for
 from ..precision.pins import read_pins
 from ..spec.axes import read_axes, unstated_axes
 from ..spec.options import Precision
+from ..spec.precisions import CHOICES
 from ..spec.shapes import ShapeSpace
+from .family import Family, family_of
 
 
 @dataclass(frozen=True)
 class Request(Settings):
     model: nn.Module
+    family: Family | None
     examples: Examples
     space: ShapeSpace
     unstated: tuple[str, ...]
@@ -44,11 +46,22 @@ class Request(Settings):
         chosen = precision if isinstance(precision, Precision) else Precision(precision)
         model = unwrap(model)
         pins = read_pins(model, chosen.keep_fp32)
-        store = store_for(chosen.name, metric, path)
+        store = store_for(CHOICES[chosen.name], metric, path)
+        family = family_of(model)
         with random_state():  # a DataLoader draws a seed
-            examples = (read_images if is_stock_detector(model) else read_examples)(model, args, kwargs, samples, store)
+            examples = (family.read_examples if family else read_examples)(model, args, kwargs, samples, store)
         shapes = [examples.shapes[0], *store.shapes] if store else examples.shapes
         space = read_axes(axes, examples.dtypes, shapes)
         return cls(
-            chosen.name, pins, opset, tolerance, metric, store, model, examples, space, unstated_axes(axes, space)
+            CHOICES[chosen.name],
+            pins,
+            opset,
+            tolerance,
+            metric,
+            store,
+            model,
+            family,
+            examples,
+            space,
+            unstated_axes(axes, space),
         )

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import onnx_ir as ir
 
 from ..artifact.files import Files
 from ..artifact.manifest import Manifest
 from ..backend.library import Environment
 from ..backend.options import BuildOptions
-from ..engine.build import build_plan
+from ..engine.build import BuildJob, build_plan
 from ..engine.cache import EngineCache
 from ..errors import ExportError
 from ..foreign.batch import stated_batch
-from ..foreign.calling import manifest_for
+from ..foreign.calling import call_layout
 from ..foreign.interface import declared_shape, dtype_of, infer, mend_interface
 from ..foreign.repair import unknown_nodes
 from ..foreign.request import FileRequest
@@ -23,7 +25,8 @@ from ..passes.workarounds import avoid_flaws
 from ..provenance import source
 from ..spec.shapes import TensorSpec
 from ..spec.targets import LOWEST_OPSET, Target
-from .prepare_file import new_report
+from .results import Converted, Opset, Results
+from .stopwatch import Stopwatch
 
 _OF_ONNX_RUNTIME = ("ai.onnx.", "com.microsoft")
 
@@ -38,37 +41,36 @@ def plugin_node(model: ir.Model, options: BuildOptions) -> ir.Node | None:
 def build_unchecked(
     request: FileRequest, node: ir.Node, target: Target, files: Files, builder: Environment, options: BuildOptions
 ) -> Manifest:
+    """Builds the file with only its interface mended, and leaves the files of the export in `files`."""
     graph = request.file.model
-    report = new_report(request, target)
     space = request.space
     cause = f"ONNX Runtime cannot run the plugin {node.op_type}, so there is no reference"
-    report.opset = graph.opset_imports[""]
-    report.ir_version = graph.ir_version
-    report.opset_reason = "as in the file"
+    opset = Opset(graph.opset_imports[""], graph.ir_version, "as in the file")
     changed = request.precision != request.own_precision or stated_batch(request.declared, space)
-    if changed or report.opset > target.max_opset:
+    if changed or opset.number > target.max_opset:
         raise ExportError(
             f"{cause}, and the file's precision, batch size and opset cannot be changed without one.",
             source.of_node(node),
             remedy="Build it with no precision and its own shapes, or export the model with export_engine.",
         )
-    report.repairs = mend_interface(graph)
-    report.shapes = space.summary()
+    repairs = mend_interface(graph)
     for value, spec in zip(graph.graph.inputs, space.inputs):
         value.shape = ir.Shape(spec.shape)
     infer(graph)
-    refuse(list(beyond_limits(graph, target, report.opset)), target)
-    if report.opset >= LOWEST_OPSET and avoid_flaws(graph, target.flaws):
+    refuse(list(beyond_limits(graph, target, opset.number)), target)
+    if opset.number >= LOWEST_OPSET and avoid_flaws(graph, target.flaws):
         tidy(graph)
-        report.repairs.append(f"the forms that {target} gets wrong are written in others")
+        repairs.append(f"the forms that {target} gets wrong are written in others")
     outputs = tuple(
         TensorSpec(str(v.name), dtype_of(v), tuple(s if isinstance(s, int) else None for s in declared_shape(v) or ()))
         for v in graph.graph.outputs
     )
     save_onnx(graph, files)
-    manifest = manifest_for(space, outputs, report)
-    build_plan(graph, files, manifest, builder, options, EngineCache(builder, options))
-    report.not_run = f"{cause}: NOTHING WAS VERIFIED"
-    manifest.capturable = False
-    manifest.seal(files)
-    return manifest
+    signature, result = call_layout(space, outputs)
+    own = request.own_precision
+    converted = Converted(graph, opset, space, outputs, signature, result, own, source=request.source, repairs=repairs)
+    stopwatch = Stopwatch()
+    with stopwatch.timing("build"):
+        built = build_plan(graph, files, BuildJob(space.corners(), builder, options), EngineCache(builder, options))
+    built = replace(built, not_run=f"{cause}: NOTHING WAS VERIFIED", capturable=False)
+    return Results(request, target, stopwatch, converted, built=built).manifest().sealed(files)

@@ -1,136 +1,157 @@
-"""A prepared export in one precision."""
+"""The stage that gives the checked graph one precision."""
 
 from __future__ import annotations
 
-import copy
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import onnx_ir as ir
-
 from ..artifact.files import Files
-from ..artifact.manifest import Manifest
-from ..artifact.report import Report
-from ..artifact.vectors import ENGINE, ONNX_RUNTIME, save_cases
+from ..artifact.report import Check
+from ..artifact.vectors import ONNX_RUNTIME, save_cases
+from ..compare.criteria import Criteria
 from ..graph.edit import HEAVY, floats
 from ..graph.onnx_file import save_onnx
 from ..passes.quantized import HALF_SCALES, is_quantized
-from ..precision import QUANTIZED
-from ..precision.choose import PINNED, first_scheme
+from ..precision.choose import calibrate, first_scheme
 from ..precision.opsets import raise_opset
 from ..precision.trial import Trial, worst_error
 from ..precision.tuner import Tuner
 from ..precision.writer import Writer
 from ..provenance import source
+from ..spec.precisions import BEST, FP16, FP32, TF32, NumberFormat
 from ..verify.onnx import open_onnx, run_onnx
-from .prepared import Prepared
+from .results import Opset, Results, Tuned
 
-NO_TF32 = "some layers are float32 for their accuracy, so the build must not use TF32"
 _METRIC_ROOM = 2
 """Under a metric, the engine's error may be this many times the one that passed on the CPU."""
 
 
 class Variant:
-    def __init__(self, prepared: Prepared, precision: str, files: Files, *, tf32: bool = False) -> None:
+    """A checked export in one precision, which can give up more of that precision after its engine fails."""
+
+    def __init__(self, results: Results, precision: NumberFormat, files: Files, *, tf32: bool = False) -> None:
         """Tunes the precision on the CPU. `tf32` says whether an engine will be built with it."""
-        self.prepared = prepared
+        assert results.baseline is not None
         self.files = files
-        request = prepared.request
-        target = prepared.target
-        graph = prepared.graph.clone()
-        self._report = report = copy.deepcopy(prepared.manifest.report)
-        report.precision = precision
-        # All of "best"'s candidates are held to one standard.
-        standard = "fp16" if request.precision == "best" else precision
-        report.tolerance = request.tolerance_for(prepared.own, standard, "tf32" if tf32 else "fp32")
-        quantized = precision in QUANTIZED or is_quantized(graph)
-        if not prepared.final and (reason := raise_opset(graph, target, precision, quantized, bool(request.opset))):
-            report.opset = graph.opset_imports[""]
-            report.ir_version = graph.ir_version
-            report.opset_reason = reason
-        self._writer = Writer(graph, precision, typed=not quantized or report.opset >= HALF_SCALES)
+        self._baseline = baseline = results.baseline
+        settings = results.settings
+        graph = baseline.graph.clone()
+        standard = BEST if settings.precision is BEST else precision
+        tolerance = settings.tolerance_for(baseline.own, standard, TF32 if tf32 else FP32)
+        opset = results.converted.opset
+        quantized = precision.is_quantized or is_quantized(graph)
+        if not results.stored and (
+            why := raise_opset(graph, results.target, precision, quantized, bool(settings.opset))
+        ):
+            opset = Opset(graph.opset_imports[""], graph.ir_version, why)
+        start = results.stored or Tuned(graph, precision, opset, tolerance, metric=settings.metric_name)
+        self._start = replace(start, graph=graph, tolerance=tolerance)
+        self._results = replace(results, tuned=self._start)
+        self._writer = Writer(graph, precision, typed=not quantized or opset.number >= HALF_SCALES)
         self._tuner: Tuner | None = None
-        self._has_tf32 = tf32 and not request.pins
-        self._missed = NO_TF32 in report.notes
-        if precision != "fp32" and not prepared.final:
-            scheme, self._kept = first_scheme(prepared, self._writer, files, report)
-            self._trial = Trial(prepared, self._writer, files, report)
-            self._tuner = Tuner(self._writer, self._trial, scheme, math.inf if request.metric else report.tolerance)
-            with report.timed("precision"):
-                self._tuner.fit()
+        self._notes: list[str] = []
+        self._has_tf32 = tf32 and not settings.pins
+        self._without_tf32 = start.exact_fp32
+        if precision is not FP32 and not results.stored:
+            with self._results.reporting():
+                self._tune()
+
+    def _tune(self) -> None:
+        baseline = self._baseline
+        stopwatch = self._results.stopwatch
+        self._first = first = first_scheme(baseline, self._writer)
+        self._notes += first.notes
+        if first.layers:
+            with stopwatch.timing("calibration"):
+                self._writer.calibration = calibrate(baseline, first.layers, self._writer.precision, self.files)
+        self._trial = Trial(baseline, self._writer, self.files, self.criteria(self._start))
+        goal = math.inf if baseline.settings.metric else self._start.tolerance
+        self._tuner = Tuner(self._writer, self._trial, first.scheme, goal)
+        with stopwatch.timing("precision"):
+            self._tuner.fit()
+
+    def criteria(self, tuned: Tuned) -> Criteria:
+        """What the graph of `tuned`, and its engine, are judged by."""
+        return replace(self._baseline.criteria, precision=tuned.precision, tolerance=tuned.tolerance)
 
     @property
     def is_reduced(self) -> bool:
         """Whether any layer has the precision that was asked for, or the graph has none that could."""
         counts = self._writer.count(self._tuner.scheme) if self._tuner else {}
-        return not counts or self._writer.precision in counts
+        return not counts or self._writer.precision.name in counts
 
-    @property
-    def needs_exact_fp32(self) -> bool:
-        """TF32 rounds as fp16 does, and so would undo keeping a layer in float32 for its accuracy."""
-        if self._tuner is None:
-            return bool(self.prepared.request.pins) or self._missed
-        held = {*self._tuner.held, *(name for name, why in self._kept.items() if why == PINNED)}
-        return any(node.op_type in HEAVY and node.name in held for node in self._writer.graph.graph)
-
-    def write(self) -> tuple[ir.Model, Manifest]:
-        """Writes the ONNX file and the test vectors."""
-        prepared = self.prepared
-        report = copy.deepcopy(self._report)
-        graph = self._writer.graph if self._tuner is None else self._reduced(self._tuner, report)
-        if self.needs_exact_fp32 and NO_TF32 not in report.notes:
-            report.notes.append(NO_TF32)
-        if report.precision == "fp16" and not prepared.final:  # as `load_onnx` runs it
-            session = open_onnx(graph, self.files, prepared.manifest.outputs, report)
-            run_onnx(session, graph, [replace(prepared.cases[0], outputs={})], report)
-        elif prepared.request.precision != "fp32" or prepared.final:
-            save_onnx(graph, self.files)
-        if prepared.scorer and self._tuner is None:
-            prepared.scorer.require(prepared.cases, ONNX_RUNTIME, report)
-        save_cases(self.files.vectors, prepared.cases)
-        return graph, replace(prepared.manifest, report=report)
+    def write(self) -> Results:
+        """Writes the ONNX file and the test vectors, and returns the results with this stage's added."""
+        baseline = self._baseline
+        is_stored = self._results.stored is not None
+        with self._results.reporting():
+            tuned = self._start if self._tuner is None else self._reduced(self._tuner)
+            if tuned.precision is FP16 and not is_stored:  # as `load_onnx` runs it
+                session = open_onnx(tuned.graph, self.files, baseline.outputs, baseline.criteria.nms)
+                run_onnx(session, tuned.graph, [replace(baseline.cases[0], outputs={})])
+            elif baseline.settings.precision is not FP32 or is_stored:
+                save_onnx(tuned.graph, self.files)
+            if baseline.scorer and self._tuner is None:
+                score = baseline.scorer.require(baseline.cases, ONNX_RUNTIME, tuned.precision)
+                tuned = replace(tuned, scores={ONNX_RUNTIME: score})
+        save_cases(self.files.vectors, baseline.cases)
+        tuned = replace(tuned, exact_fp32=self._needs_exact_fp32(), notes=[*self._notes, *tuned.notes])
+        return replace(self._results, tuned=tuned)
 
     def note(self, text: str) -> None:
-        self._report.notes.append(text)
+        """Adds a note to the results of each later `write`."""
+        self._notes.append(text)
 
-    def tighten(self, failed: Report, *, last: bool) -> bool:
-        """Gives up more of the precision after an engine failed. Returns False if there is no more to give."""
-        checks = [check for check in failed.checks if ENGINE in check.pair]
+    def tighten(self, checks: Sequence[Check], tolerance: float, *, last: bool) -> bool:
+        """Gives up more of the precision after an engine failed its `checks`. Returns False if there is no more."""
         error = worst_error(checks)
-        self._report.seconds = failed.seconds
         if self._tuner is None:  # all that float32 can give up is TF32
-            changed = self._has_tf32 and not self._missed
-            self._missed = True
+            changed = self._has_tf32 and not self._without_tf32
+            self._without_tf32 = True
         else:
-            with self._report.timed("precision"):
-                changed = self._tuner.tighten(error, failed.tolerance, last=last)
+            with self._results.reporting(), self._results.stopwatch.timing("precision"):
+                changed = self._tuner.tighten(error, tolerance, last=last)
         faults = [f"on {check.output} ({check.detail})" for check in checks if check.error is None]
         how = faults[0] if faults else f"with an error of {error:.2g}"
-        self._report.notes.append(f"an earlier engine failed {how}, so more was kept exact")
+        self.note(f"an earlier engine failed {how}, so more was kept exact")
         return changed
 
     def warn_unless_reduced(self, depth: int) -> None:
-        """Not where only rules keep an fp16 export's layers exact, as for the products inside NMS."""
-        by_rule = self._writer.precision == "fp16" and not (self._tuner and self._tuner.held)
+        """Warns if no layer has the precision, unless only rules keep an fp16 export's exact, as inside NMS."""
+        by_rule = self._writer.precision is FP16 and not (self._tuner and self._tuner.held)
         if not (self.is_reduced or by_rule):
             text = f"no layer is in {self._writer.precision}; the report's notes, kept_fp32 and not_quantized say why."
             warnings.warn(text, stacklevel=depth)
 
-    def _reduced(self, tuner: Tuner, report: Report) -> ir.Model:
-        if self.prepared.request.metric and (error := self._trial.outcome(tuner.scheme).error) < math.inf:
-            report.tolerance = max(report.tolerance, float(f"{_METRIC_ROOM * error:.2g}"))
-        self._trial.record(tuner.scheme, report, report.tolerance)
-        report.layers = self._writer.count(tuner.scheme)
+    def _needs_exact_fp32(self) -> bool:
+        """TF32 rounds as fp16 does, and so would undo keeping a layer in float32 for its accuracy."""
+        if self._tuner is None:
+            return bool(self._baseline.settings.pins) or self._without_tf32
+        held = {*self._tuner.held, *self._first.pinned}
+        return any(node.op_type in HEAVY and node.name in held for node in self._writer.graph.graph)
+
+    def _reduced(self, tuner: Tuner) -> Tuned:
+        tolerance = self._start.tolerance
+        if self._baseline.settings.metric and (error := self._trial.outcome(tuner.scheme).error) < math.inf:
+            tolerance = max(tolerance, float(f"{_METRIC_ROOM * error:.2g}"))
+        outcome = self._trial.require(tuner.scheme, tolerance)
         kept: dict[str, str] = {}
-        for place, why in self._places(tuner.held | self._kept):
+        for place, why in self._places(tuner.held | self._first.kept):
             kept.setdefault(place, why)
-        report.kept_fp32 = [f"{place}: {why}" for place, why in kept.items()]
-        report.not_quantized = [f"{place}: {why}" for place, why in self._places(tuner.fell_back)]
-        if count := len(self._writer.equalized(tuner.scheme)):
-            report.notes.append(f"the channels of {count} activations were scaled closer in range, for accuracy")
-        return self._writer.write(tuner.scheme)
+        count = len(self._writer.equalized(tuner.scheme))
+        return replace(
+            self._start,
+            graph=self._writer.write(tuner.scheme),
+            tolerance=tolerance,
+            checks=outcome.checks,
+            scores={} if outcome.score is None else {ONNX_RUNTIME: outcome.score},
+            layers=self._writer.count(tuner.scheme),
+            kept_fp32=[f"{place}: {why}" for place, why in kept.items()],
+            not_quantized=[f"{place}: {why}" for place, why in self._places(tuner.fell_back)],
+            notes=[f"the channels of {count} activations were scaled closer in range, for accuracy"] if count else [],
+        )
 
     def _places(self, reasons: Mapping[str, str]) -> list[tuple[str, str]]:
         nodes = {node.name: node for node in self._writer.graph.graph if floats(node.outputs)}

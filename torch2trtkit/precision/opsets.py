@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from ..errors import ExportError
 from ..passes.quantized import HALF_SCALES
+from ..spec.precisions import BF16, FP32, NumberFormat
 from ..spec.targets import Target, ir_version
 
 _BF16_CONVOLUTIONS = 22
@@ -13,12 +14,14 @@ _CHANGED = ("DFT", "GridSample", "GroupNormalization")
 """All else that opset 18 has means the same up to 22."""
 
 
-def raise_opset(model: ir.Model, target: Target, precision: str, quantized: bool, requested: bool) -> str | None:
+def raise_opset(
+    model: ir.Model, target: Target, precision: NumberFormat, quantized: bool, requested: bool
+) -> str | None:
     """Returns the reason if it did. An opset that the user `requested` stays."""
     opset = model.opset_imports[""]
     wanted = 0
     reason = ""
-    if quantized and precision != "fp32" and target.strongly_typed:
+    if quantized and precision is not FP32 and target.strongly_typed:
         wanted = HALF_SCALES
         reason = "Q/DQ with half scales needs 19"
         if requested and opset < wanted:
@@ -27,7 +30,7 @@ def raise_opset(model: ir.Model, target: Target, precision: str, quantized: bool
             )
     operators = {node.op_type for node in model.graph.all_nodes()}
     fits = target.max_opset >= _BF16_CONVOLUTIONS and operators.isdisjoint(_CHANGED)
-    if precision == "bf16" and fits and not operators.isdisjoint(("Conv", "ConvTranspose")):
+    if precision is BF16 and fits and not operators.isdisjoint(("Conv", "ConvTranspose")):
         wanted = _BF16_CONVOLUTIONS
         reason = "convolutions in bf16 need 22"
     if requested or opset >= wanted:

@@ -12,9 +12,7 @@ from torch import nn
 
 from ..errors import ExportError
 from ..provenance import source
-
-Pins = dict[str, list[str]]
-"""The paths of the modules that each entry of `keep_fp32` stands for, by the entry's name."""
+from ..spec.options import Pins
 
 
 def read_pins(model: nn.Module, entries: Sequence[Any]) -> Pins:

@@ -15,10 +15,10 @@ import onnx_ir as ir
 from ..graph import edit
 from ..graph.edit import Builder, argument, attribute, constant, operand
 from ..passes.quantized import pair
+from ..spec.precisions import FP8, NumberFormat
 from .calibrate import Calibration
 from .layers import as_scale, correct_bias
 
-CODES = {"int8": (ir.DataType.INT8, 127), "fp8": (ir.DataType.FLOAT8E4M3FN, 448)}
 """The type of the quantized values, and the largest of them."""
 AFTER_ADD = {"Clip", "LeakyRelu", "MaxPool", "Relu"}
 
@@ -93,10 +93,14 @@ def activations(graph: ir.Graph, layers: Collection[str]) -> list[str]:
 
 
 def quantize(
-    model: ir.Model, layers: Collection[str], narrow: Collection[str], measured: Calibration, precision: str
+    model: ir.Model, layers: Collection[str], narrow: Collection[str], measured: Calibration, precision: NumberFormat
 ) -> list[ir.Node]:
     """Returns the new pairs' nodes. Only `narrow` additions fuse."""
-    (code, largest), limits, additions = CODES[precision], measured.limits, skips(model.graph, layers)
+    code = ir.DataType[precision.onnx_type]
+    largest = precision.largest_code
+    assert largest is not None
+    limits = measured.limits
+    additions = skips(model.graph, layers)
     averages = pools(additions, model.graph)
     pairs = dict[ir.Value, ir.Value]()
     added = list[ir.Node]()
@@ -119,7 +123,7 @@ def quantize(
             assert weight is not None and axis is not None
             name = str(operand(node).name)
             through_pair(node, 0, limits[name], None)
-            if precision == "fp8":  # whose kernels take a scale for each channel only in late releases
+            if precision is FP8:  # whose kernels take a scale for each channel only in late releases
                 axis = None
             peaks = np.abs(weight).max(tuple(n for n in range(weight.ndim) if n != axis), keepdims=True)
             if name in measured.means:

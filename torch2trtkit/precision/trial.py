@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..artifact.files import Files
-from ..artifact.report import Check, Report
+from ..artifact.report import Check
 from ..artifact.vectors import ONNX_RUNTIME, Case
+from ..compare.criteria import Criteria
 from ..compare.outputs import compare, output_spreads, require_match
-from ..pipeline.prepared import Prepared
 from ..simulate.session import Session
 from ..verify.onnx import open_onnx, run_onnx
+from .baseline import Baseline
 from .writer import Scheme, Writer
 
 
@@ -32,14 +33,14 @@ def worst_error(checks: Sequence[Check]) -> float:
 
 
 class Trial:
-    def __init__(self, prepared: Prepared, writer: Writer, files: Files, report: Report) -> None:
-        self._prepared = prepared
+    def __init__(self, baseline: Baseline, writer: Writer, files: Files, criteria: Criteria) -> None:
+        self._baseline = baseline
         self._writer = writer
         self._files = files
-        self._report = report
-        self._cases = [replace(case, outputs={case.reference: case.expected}) for case in prepared.cases]
-        self._pair = prepared.cases[0].reference, ONNX_RUNTIME
-        self._spreads = output_spreads(prepared.cases, report)
+        self._criteria = criteria
+        self._cases = [replace(case, outputs={case.reference: case.expected}) for case in baseline.cases]
+        self._pair = baseline.cases[0].reference, ONNX_RUNTIME
+        self._spreads = output_spreads(baseline.cases, criteria)
         self._outcomes: dict[Scheme, Outcome] = {}
         self._hardest: Case | None = None
 
@@ -57,7 +58,7 @@ class Trial:
                 return False
             self._finish(scheme, session, done=first)
         outcome = self._outcomes[scheme]
-        metric = self._prepared.request.metric
+        metric = self._baseline.settings.metric
         holds = metric is None or (outcome.score is not None and metric.accepts(outcome.score))
         return holds and outcome.error <= goal and outcome.error < math.inf
 
@@ -70,7 +71,7 @@ class Trial:
         One item of a batch would be cheaper, but its errors are too noisy to rank by: MiniLM then loses nine products.
         """
         outcome = self.outcome(scheme)
-        scorer = self._prepared.scorer
+        scorer = self._baseline.scorer
         cases = self._cases[scorer.real] if scorer and outcome.error < math.inf else self._cases
         errors = [worst_error([check for check in outcome.checks if check.case == str(case)]) for case in cases]
         worst = max(errors)
@@ -81,36 +82,34 @@ class Trial:
         )
         return case, error / worst if 0 < worst < math.inf else 1
 
-    def record(self, scheme: Scheme, report: Report, tolerance: float) -> None:
-        """Adds the scheme's checks to `report`. Raises if one fails."""
+    def require(self, scheme: Scheme, tolerance: float) -> Outcome:
+        """Returns the scheme's outcome under `tolerance`. Raises if a check fails."""
         outcome = self.outcome(scheme)
-        scorer = self._prepared.scorer
         if outcome.error <= tolerance and self.passes(scheme, tolerance):
-            report.checks += [replace(check, tolerance=tolerance) for check in outcome.checks]
-            report.scores |= {ONNX_RUNTIME: outcome.score} if outcome.score is not None else {}
-            return
-        run_onnx(self._open(scheme), self._writer.graph, self._cases, report)
-        compare(self._cases, self._pair, tolerance, report, spreads=self._spreads)
-        require_match(self._cases, report)
-        if scorer:
-            scorer.require(self._cases, ONNX_RUNTIME, report)
+            return replace(outcome, checks=[replace(check, tolerance=tolerance) for check in outcome.checks])
+        criteria = replace(self._criteria, tolerance=tolerance)
+        run_onnx(self._open(scheme), self._writer.graph, self._cases)
+        checks = compare(self._cases, self._pair, tolerance, criteria, spreads=self._spreads)
+        require_match(self._cases, checks, criteria)
+        scorer = self._baseline.scorer
+        return Outcome(
+            checks, scorer.require(self._cases, ONNX_RUNTIME, criteria.precision, checks) if scorer else None
+        )
 
     def _open(self, scheme: Scheme) -> Session:
-        manifest = self._prepared.manifest
-        return open_onnx(self._writer.write(scheme), self._files, manifest.outputs, self._report, rounded=True)
+        graph = self._writer.write(scheme)
+        return open_onnx(graph, self._files, self._baseline.outputs, self._criteria.nms, rounded=True)
 
     def _run(self, session: Session, cases: Sequence[Case], done: Sequence[Case] = ()) -> list[Check]:
         for case in (case for case in cases if not any(case is other for other in done)):
             try:
                 case.outputs[ONNX_RUNTIME] = case.run(session.run)
-            except Exception:  # a NaN can become an index. `record` reports it if it lasts
+            except Exception:  # a NaN can become an index. `require` reports it if it lasts
                 return [Check(self._pair, str(case), "", 0, None)]
-        report = replace(self._report, checks=[])
-        compare(cases, self._pair, 0, report, among=self._cases, spreads=self._spreads)
-        return report.checks
+        return compare(cases, self._pair, 0, self._criteria, among=self._cases, spreads=self._spreads)
 
     def _finish(self, scheme: Scheme, session: Session, done: Sequence[Case] = ()) -> None:
         checks = self._run(session, self._cases, done)
-        scorer = self._prepared.scorer
+        scorer = self._baseline.scorer
         score = scorer.score(self._cases, ONNX_RUNTIME) if scorer and worst_error(checks) < math.inf else None
         self._outcomes[scheme] = Outcome(checks, score)

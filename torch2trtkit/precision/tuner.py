@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..graph.edit import HEAVY
+from ..spec.precisions import INT8
 from .borders import stranded
 from .search import fewest, rank
 from .trial import Trial
@@ -34,7 +35,7 @@ class Tuner:
         self._trial = trial
         self._tolerance = tolerance
         self._measured: dict[tuple[Scheme, str], float] = {}
-        self._may_shift = writer.precision == "int8" and any(node.op_type == "Relu" for node in self._graph)
+        self._may_shift = writer.precision is INT8 and any(node.op_type == "Relu" for node in self._graph)
         self.scheme = scheme
         self.held: dict[str, str] = {}
         """The nodes put back in float32, each with the reason."""

@@ -13,6 +13,7 @@ from ..graph.edit import HEAVY, RECURRENT
 from ..passes.narrow import allow_half, to_narrow
 from ..passes.quantized import DEQUANTIZE
 from ..passes.simplify import tidy
+from ..spec.precisions import FP32, INT8, NumberFormat
 from .calibrate import Calibration
 from .equalize import equalize, gains, maker
 from .layers import work
@@ -39,18 +40,14 @@ class Scheme:
 @dataclass
 class Writer:
     graph: ir.Model
-    precision: str
+    precision: NumberFormat
     typed: bool
     """False where Q/DQ cannot have half scales. The graph then stays float32, and its half nodes are only marked."""
     calibration: Calibration = field(default_factory=Calibration)
 
     @property
-    def half(self) -> str:
-        return "bf16" if self.precision == "bf16" else "fp16"
-
-    @property
     def dtype(self) -> ir.DataType:
-        return ir.DataType.BFLOAT16 if self.precision == "bf16" else ir.DataType.FLOAT16
+        return ir.DataType[self.precision.half.onnx_type]
 
     def write(self, scheme: Scheme) -> ir.Model:
         model = self.graph.clone()
@@ -106,14 +103,14 @@ class Writer:
         """The convolutions and matrix products in each precision."""
         narrow = self.narrow(scheme)
 
-        def precision(node: ir.Node) -> str:
+        def precision(node: ir.Node) -> NumberFormat:
             if node.name in scheme.quantized and node.name in narrow:
                 return self.precision
             if all(_dequantized(value) for value in node.inputs[:2]):
-                return "int8"
-            return self.half if node.name in narrow else "fp32"
+                return INT8
+            return self.precision.half if node.name in narrow else FP32
 
-        return dict(Counter(precision(node) for node in self.graph.graph if node.op_type in HEAVY).most_common())
+        return dict(Counter(precision(node).name for node in self.graph.graph if node.op_type in HEAVY).most_common())
 
 
 def _back_to_arithmetic(value: ir.Value) -> Iterator[str]:

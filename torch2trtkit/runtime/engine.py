@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from torch import nn
 
 from ..artifact.files import Files, PathLike
 from ..artifact.manifest import Manifest
@@ -17,7 +16,6 @@ from ..backend import cuda
 from ..backend.library import load, require_runnable
 from ..backend.options import plugin_paths
 from ..backend.plan import Plan
-from ..detection.module import as_the_model
 from ..errors import ExportError
 from ..spec import targets
 from .integers import narrowed_inputs, require_int32
@@ -30,24 +28,10 @@ _COPY_BUDGET = 512 * 2**20
 together may take this many bytes."""
 
 
-def load_engine(
-    path: PathLike,
-    *,
-    device: torch.device | str | int | None = None,
-    max_graphs: int = 8,
-    on_limit: OnLimit = "raise",
-    plugins: Sequence[PathLike] = (),
-) -> nn.Module:
-    """The engine at `path` as an nn.Module that is called like the model, from any thread, on the current stream.
-
-    Args:
-        path: An engine written by `export_engine`, with its manifest beside it.
-        device: The GPU to run on. The default is torch's current one.
-        max_graphs: How many input shapes may have a CUDA graph at one time. With 0, every call is a plain launch.
-        on_limit: What a call does when NMS hits a limit: "raise", "warn" or "ignore". Only the last lets it return
-            without waiting for the GPU.
-        plugins: The plugin libraries that the engine was built with. A manifest is never allowed to load code.
-    """
+def open_engine(
+    path: Path, device: torch.device | str | int | None, max_graphs: int, on_limit: OnLimit, plugins: Sequence[PathLike]
+) -> tuple[EngineModule, Manifest]:
+    """Loads an engine as a module that is called with the graph's own signature. See `load_engine`."""
     if not isinstance(max_graphs, int) or max_graphs < 0:
         raise ExportError(f"`max_graphs` is {max_graphs!r}, but must be a whole number, 0 or more.")
     gpu = torch.device("cuda", device) if isinstance(device, int) else torch.device(device or "cuda")
@@ -55,7 +39,7 @@ def load_engine(
         raise ExportError(f"an engine cannot run on {gpu}.", remedy="Use load_onnx for the CPU.")
     index = gpu.index if gpu.index is not None else torch.cuda.current_device() if torch.cuda.is_available() else 0
 
-    files = Files(Path(path), has_engine=True)
+    files = Files(path, has_engine=True)
     manifest = Manifest.read(files)
     manifest.check(files, "engine")
     if manifest.report.failures:
@@ -71,7 +55,7 @@ def load_engine(
     if not torch.cuda.is_available():
         raise ExportError(f"torch {torch.__version__} cannot use the GPU.", remedy="Install a CUDA build of torch.")
     if manifest.status != "verified":
-        warnings.warn(f"{files.main} has never been run; verify_engine checks it on this GPU.", stacklevel=2)
+        warnings.warn(f"{files.main} has never been run; verify_engine checks it on this GPU.", stacklevel=3)
 
     load(manifest.built_with.package).load_plugins(plugin_paths(plugins))
     open_plan = partial(Plan, blob, manifest.built_with, str(files.main), index)
@@ -83,7 +67,7 @@ def load_engine(
             max_graphs = min(max_graphs, _COPY_BUDGET // len(blob))
         plan_for_graph = (lambda: plan) if shared else open_plan
         launcher = Launcher(plan, plan_for_graph, torch.device("cuda", index), max_graphs, manifest.capturable)
-    return as_the_model(EngineModule(manifest, launcher, on_limit), manifest, on_limit)
+    return EngineModule(manifest, launcher, on_limit), manifest
 
 
 class EngineModule(ExportedModule):

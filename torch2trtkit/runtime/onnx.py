@@ -6,28 +6,26 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from torch import nn
 
-from ..artifact.files import PathLike
 from ..artifact.manifest import Manifest, find_export
-from ..detection.module import as_the_model
 from ..errors import ExportError, summarize
 from ..simulate.session import Session
+from ..spec.precisions import FORMATS
 from .module import ExportedModule, OnLimit, Tensors
 
 
-def load_onnx(path: PathLike, *, on_limit: OnLimit = "raise") -> nn.Module:
-    """The CPU twin of `load_engine`. `path` is an export's ONNX file, or its engine."""
-    files, manifest = find_export(Path(path))
+def open_export(path: Path, on_limit: OnLimit) -> tuple[OnnxModule, Manifest]:
+    """Loads an export's ONNX file as a module that is called with the graph's own signature. See `load_onnx`."""
+    files, manifest = find_export(path)
     manifest.check(files, "onnx", "weights")
-    return as_the_model(OnnxModule(files.onnx, manifest, on_limit), manifest, on_limit)
+    return OnnxModule(files.onnx, manifest, on_limit), manifest
 
 
 class OnnxModule(ExportedModule):
     def __init__(self, path: Path, manifest: Manifest, on_limit: OnLimit) -> None:
         super().__init__(manifest, on_limit, torch.device("cpu"))
         try:
-            rounded = manifest.report.precision not in ("fp32", "fp16")  # ONNX Runtime lacks kernels for the others
+            rounded = not FORMATS[manifest.report.precision].runs_on_the_cpu
             self._session = Session(path, manifest.outputs, manifest.report.nms, rounded=rounded)
         except Exception as error:
             raise ExportError(

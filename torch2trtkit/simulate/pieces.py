@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..artifact.files import Files
-from ..artifact.report import Check, Report
+from ..artifact.report import Check
 from ..artifact.vectors import Case
 from ..graph.onnx_file import save_onnx
 from ..passes.simplify import tidy
@@ -17,8 +17,8 @@ from ..passes.widen import FLOAT, NARROW
 from .session import Session
 
 
-def smallest_failure(report: Report, cases: Sequence[Case]) -> tuple[Case, Check] | None:
-    failing = [(case, check) for check in report.failures for case in cases if str(case) == check.case]
+def smallest_failure(checks: Sequence[Check], cases: Sequence[Case]) -> tuple[Case, Check] | None:
+    failing = [(case, check) for check in checks for case in cases if not check.passed and str(case) == check.case]
     return min(failing, key=lambda found: sum(array.size for array in found[0].inputs.values()), default=None)
 
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 
 from .nms import CANDIDATES_HIT, ROUNDS_HIT
 
-EXACT_OUTPUTS = ("boxes", "scores", "proposals.boxes", "proposals.scores")
-
 
 @dataclass(frozen=True)
 class DetectorSpec:

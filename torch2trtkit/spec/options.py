@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any
 
 from ..errors import ExportError
-from ..precision import PRECISIONS
+from .precisions import CHOICES
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Precision:
     keep_fp32: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
-        if self.name not in PRECISIONS:
-            raise ExportError(f"`precision` is {self.name!r}, but must be one of {PRECISIONS}.")
+        if self.name not in tuple(CHOICES):
+            raise ExportError(f"`precision` is {self.name!r}, but must be one of {tuple(CHOICES)}.")
         several = isinstance(self.keep_fp32, list | tuple | set)
         object.__setattr__(self, "keep_fp32", tuple(self.keep_fp32) if several else (self.keep_fp32,))
 
@@ -62,3 +62,13 @@ class Metric:
     def __str__(self) -> str:
         bound = f"at least {self.at_least:g}" if self.at_least is not None else f"at most {self.at_most:g}"
         return f"{getattr(self.function, '__name__', type(self.function).__name__)}, {bound}"
+
+
+Pins = dict[str, list[str]]
+"""The paths of the modules that each entry of `keep_fp32` stands for, by the entry's name."""
+
+
+def check_tolerance(tolerance: object) -> None:
+    """Raises unless `tolerance` is None, or a number that can be one."""
+    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf):
+        raise ExportError(f"`tolerance` is {tolerance!r}, but must be a finite number, 0 or more.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from ..errors import ExportError
 from .flaws import Flaw
+from .precisions import FORMATS, FP16, FP32, INT8, NumberFormat
 from .shapes import TensorSpec
 
 EXPORTER_OPSET = 18
@@ -18,7 +19,6 @@ DEFAULT = "10"
 """The target of `export_onnx` on a machine with no TensorRT."""
 
 _IR_VERSIONS = {11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13}  # keyed by the first opset that needs each
-_GPUS = {"int8": (6, 1), "bf16": (8, 0), "fp8": (8, 9)}  # the first compute capability that has each
 
 
 def _numbers(version: str) -> tuple[int, ...]:
@@ -62,7 +62,7 @@ class Target:
     rtx: bool = False
     buildable: bool = True
     """Whether it has the API that the backend uses."""
-    precisions: tuple[str, ...] = ("fp32", "fp16", "bf16", "int8", "fp8")
+    precisions: tuple[NumberFormat, ...] = tuple(FORMATS.values())
     without_bf16: frozenset[str] = _operators("ConvTranspose HardSwish Mish")
     """Operators that fail to build in bf16, though ONNX allows it. Seen on RTX, and assumed of the others."""
     fp8_convolutions: bool = True
@@ -104,23 +104,23 @@ class Target:
             )
         return requested, f"as requested; {self} reads up to opset {self.max_opset}"
 
-    def offers(self, capability: str | None) -> list[str]:
+    def offers(self, capability: str | None) -> list[NumberFormat]:
         """Its precisions on a GPU of that compute capability, or on the best that it supports."""
-        gpu = _numbers(capability) if capability else max(_GPUS.values())
-        return [name for name in self.precisions if gpu >= _GPUS.get(name, ())]
+        return [row for row in self.precisions if not capability or _numbers(capability) >= row.first_gpu]
 
-    def require(self, precision: str, gpu: str | None = None, capability: str | None = None) -> None:
+    def require(self, precision: NumberFormat, gpu: str | None = None, capability: str | None = None) -> None:
+        """Raises unless this TensorRT has the precision, on that GPU if one is given."""
         if precision in (offered := self.offers(capability)):
             return
-        remedy = f"{self}{f' on the {gpu}' if gpu else ''} offers {', '.join(offered)}."
-        if precision == "fp16" and not self.half_weights:
+        remedy = f"{self}{f' on the {gpu}' if gpu else ''} offers {', '.join(map(str, offered))}."
+        if precision is FP16 and not self.half_weights:
             raise ExportError(
                 f"{self} does not read fp16 weights reliably, so fp16 cannot be written into its graph.",
                 remedy=f"Export in fp32, and build with trtexec's --fp16. {remedy}",
             )
         if precision not in self.precisions:
             raise ExportError(f"{self} has no {precision}.", remedy=remedy)
-        needed = ".".join(map(str, _GPUS[precision]))
+        needed = ".".join(map(str, precision.first_gpu))
         raise ExportError(
             f"{precision} needs compute capability {needed}, and the GPU has {capability}.", remedy=remedy
         )
@@ -155,7 +155,7 @@ _8_5 = Target(
     decomposed=_operators("CastLike HardSwish InstanceNormalization IsInf LayerNormalization Trilu"),
     restricted=_operators("Equal"),
     outdated=_operators("Shape"),  # 8.5.3 gives every axis, whatever `start` and `end` say
-    precisions=("fp32", "fp16", "int8"),
+    precisions=(FP32, FP16, INT8),
     int64=False,
     strongly_typed=False,
     shared_profiles=False,
@@ -181,7 +181,7 @@ _8_2 = replace(
     missing=_8_4.missing | {"Shrink"},
     decomposed=_8_4.decomposed | {"Xor"},
     restricted=_8_4.restricted | {"Range"},
-    precisions=("fp32", "int8"),
+    precisions=(FP32, INT8),
     half_weights=False,
     max_top_k=1024,
     max_nms_candidates=2000,  # the figure for the Jetson Nano, TX1 and TX2, which stop at this version
@@ -200,7 +200,7 @@ _7_0 = replace(
     | _operators("Celu CumSum EyeLike GatherElements GlobalLpPool LpNormalization LpPool ReverseSequence"),
     decomposed=_8_0.decomposed | _operators("GreaterOrEqual LessOrEqual"),
     restricted=_8_0.restricted | {"Resize"},
-    precisions=("fp32",),
+    precisions=(FP32,),
     tf32=False,
     fast_resize=False,
     nms_plugin=False,

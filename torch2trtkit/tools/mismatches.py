@@ -12,10 +12,10 @@ from typing import Any
 from ..backend.library import CLASSIC, RTX, RTX_GPUS
 from ..errors import ExportError
 from ..spec import targets
+from ..spec.precisions import FORMATS, NumberFormat
 from ..spec.targets import Target
 
 Facts = Mapping[str, Any]
-_PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")
 _WHEELS = {"cublas": "cublas", "cublasLt": "cublas", "cudart": "cuda-runtime", "nvrtc": "cuda-nvrtc"}
 _DRIVER = "Install NVIDIA's driver. In a container, start it with --gpus all."
 
@@ -41,18 +41,18 @@ def precisions(facts: Facts) -> dict[str, str]:
     target = _builder(facts)
     capability = _capability(facts)
 
-    def verdict(name: str) -> str:
+    def verdict(precision: NumberFormat) -> str:
         if target is None:
             return "ONNX only, as no TensorRT here can build"
         try:
-            target.require(name, None, capability)
+            target.require(precision, None, capability)
         except ExportError as error:
             return f"no: {error.what.rstrip('.')}"
         runs = capability in RTX_GPUS if target.rtx else not targets.gpu_problem(target, capability)
         can = f"builds and runs with {target}" if runs else f"builds with {target}, but cannot run here"
-        return f"{can}; its convolutions stay fp16" if not getattr(target, f"{name}_convolutions", True) else can
+        return f"{can}; its convolutions stay fp16" if not getattr(target, f"{precision}_convolutions", True) else can
 
-    return {name: verdict(name) for name in _PRECISIONS}
+    return {name: verdict(row) for name, row in FORMATS.items()}
 
 
 def mismatches(facts: Facts) -> Iterator[dict[str, str]]:

@@ -15,7 +15,9 @@ from ..artifact.vectors import Case, load_cases
 from ..errors import ExportError
 from ..foreign.interface import declared_shape
 from ..foreign.read import read_onnx
+from ..pipeline.family import judge_of
 from ..spec import targets
+from ..spec.precisions import FORMATS
 from ..spec.shapes import TensorSpec
 from ..spec.state import StateSpec
 from .batching import batch_limit
@@ -52,7 +54,7 @@ def _require_servable(files: Files, manifest: Manifest) -> None:
     if report.failures:
         raise report.error(f"{files.main} failed its verification.", remedy="Export again.")
     if not files.has_engine and (
-        report.precision not in ("fp32", "fp16") or any(s.form == "plugin" for s in report.nms)
+        not FORMATS[report.precision].runs_on_the_cpu or any(s.form == "plugin" for s in report.nms)
     ):
         raise ExportError(
             f"only TensorRT runs the graph of {files.main} as it is meant.",
@@ -163,7 +165,7 @@ def _notes(manifest: Manifest) -> list[str]:
         for spec in manifest.state
         if spec.kind != "attribute"
     ]
-    if report.detector or any(spec.limit for spec in report.nms):
+    if judge_of(report) or any(spec.limit for spec in report.nms):
         notes.append("detections are padded, and a client must itself read the outputs that say if NMS hit a limit")
     return notes
 

@@ -39,8 +39,7 @@ def name_the_node(
     reproducer: Path | None,
 ) -> None:
     """Adds what it finds to `error`."""
-    report = error.report
-    if not builds or report.detector or report.nms or not (failure := pieces.smallest_failure(report, cases)):
+    if not builds or not (failure := pieces.smallest_failure(error.checks, cases)):
         return
     with tempfile.TemporaryDirectory(prefix="torch2trtkit-") as folder:
         try:

@@ -36,8 +36,7 @@ def naming_the_module(model: nn.Module, examples: Examples, graph: ir.Model, cas
     try:
         yield
     except VerificationError as error:
-        report = error.report
-        if (failure := smallest_failure(report, cases)) and not (report.detector or report.nms):
+        if failure := smallest_failure(error.checks, cases):
             case, check = failure
             try:
                 error.add(_locate(_record(model, examples, case), graph, case, check.output, check.tolerance))

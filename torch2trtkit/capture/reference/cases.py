@@ -35,7 +35,7 @@ def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nm
     stateful = examples.signature if isinstance(examples.signature, StatefulSignature) else None
     devices = {name: stateful.device if stateful else tensor.device for name, tensor in examples.inputs[0].items()}
     cases: list[Case] = []
-    points = plan(space, examples.shapes, captured.failing_guards)
+    points = plan(space, examples.shapes, captured.edges)
 
     def placed(case: Case) -> Tensors:
         return {name: torch.tensor(array, device=devices[name]) for name, array in case.inputs.items()}

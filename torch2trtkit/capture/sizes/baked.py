@@ -46,7 +46,7 @@ def tie(guards: list[Guard], space: ShapeSpace, can_tie: CanTie) -> ShapeSpace:
 
 
 def settle(guards: list[Guard], space: ShapeSpace, within: Formula = TRUE) -> tuple[ShapeSpace, list[FailingGuard]]:
-    """Raises unless each guard that matters is proven for all sizes that meet `within`. The others give failing_guards."""
+    """Raises unless each guard that matters is proven for all sizes that meet `within`. Returns those that fail."""
     for guard in guards:
         if is_baked(guard, space, within):
             raise refusal(guard, space, within)

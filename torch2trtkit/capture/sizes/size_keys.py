@@ -19,7 +19,7 @@ from unittest import mock
 import torch
 
 from ...provenance import source
-from ..statements import UNKNOWN, Source, always_raises, is_report, source_of, value_of
+from ...provenance.statements import UNKNOWN, Source, always_raises, is_report, source_of, value_of
 
 _BY_KEY = ("add", "discard", "get", "pop", "remove", "setdefault")
 _PASSING_TEXT_ON = (ast.Attribute, ast.BinOp, ast.FormattedValue, ast.IfExp, ast.List, ast.Tuple, ast.keyword)

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from torch.nn.modules import transformer
 from torch.nn.utils import rnn
 
-from ...capture.handlers import catching_frame
 from ...errors import ExportError
 from ...provenance import source
+from ...provenance.handlers import catching_frame
 from ..rewrites.spectral import istft
 from . import recurrent
 from .mode import Calls

@@ -14,7 +14,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_map_only
 
-from . import (
+from . import (  # noqa: F401  (each registers its rules)
     arithmetic,
     bits,
     convolution,

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from ..provenance import source
+from . import source
 from .statements import UNKNOWN, always_raises, model_frames, source_of, value_of
 
 Place = tuple[str, int, type]

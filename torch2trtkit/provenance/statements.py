@@ -12,7 +12,7 @@ from functools import lru_cache
 from types import FrameType
 from typing import Any
 
-from ..provenance import source
+from . import source
 
 UNKNOWN: Any = object()
 _REPORTING = re.compile(r"print|(\w+\.)*(warn\w*|_?log(ger|ging)?\.(debug|info|error|critical))")

@@ -1,0 +1,65 @@
+"""What an export's outputs are judged by, besides a tolerance."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ..artifact.report import Check, Report
+from ..artifact.vectors import Arrays, Case
+from ..spec.nms import NmsSpec
+from ..spec.precisions import FORMATS, NumberFormat
+from ..spec.traits import Traits
+
+
+class FamilyJudge(Protocol):
+    """Judges the outputs of one export of a family of models, in place of a comparison element by element."""
+
+    @property
+    def record(self) -> Any:
+        """What the report stores, from which the family makes this judge again."""
+
+    @property
+    def traits(self) -> Traits:
+        """What the later stages must know of the graph."""
+
+    def compare(self, cases: Sequence[Case], pair: tuple[str, str], tolerance: float) -> list[Check]:
+        """Compares two runners on every case."""
+
+    def has_evidence(self, cases: Sequence[Case]) -> bool:
+        """Whether the reference gave anything to compare."""
+
+    def limit_hit(self, outputs: Arrays) -> str | None:
+        """Says which of the graph's limits changed these outputs, if one did."""
+
+    def result_of(self, outputs: dict[str, Any], inputs: Arrays) -> Any:
+        """Turns the graph's output tensors into what the model returns."""
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """How the outputs of one export in one precision are compared."""
+
+    precision: NumberFormat
+    tolerance: float
+    """What the end result is held to. Earlier stages with less rounding are held to less."""
+    nms: Sequence[NmsSpec] = ()
+    judge: FamilyJudge | None = None
+    has_metric: bool = False
+    """Under a user's metric integers may differ, and their error is the share that does."""
+
+    @classmethod
+    def of_report(cls, report: Report, judge: FamilyJudge | None = None) -> Criteria:
+        """The criteria of a stored export."""
+        return cls(FORMATS[report.precision], report.tolerance, report.nms, judge, report.metric is not None)
+
+    @property
+    def traits(self) -> Traits:
+        """Those of the model's family, or the defaults."""
+        return self.judge.traits if self.judge else Traits()
+
+    @property
+    def has_detections(self) -> bool:
+        """Whether some outputs are choices among boxes, which cannot be compared node by node."""
+        return bool(self.nms or self.judge)

@@ -1,0 +1,44 @@
+"""Judges the outputs of a detector's export."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ..artifact.report import Check
+from ..artifact.vectors import Arrays, Case
+from ..spec.detector import DetectorSpec
+from ..spec.traits import Traits
+from .stages import compare_stages
+
+
+@dataclass(frozen=True)
+class DetectorJudge:
+    """The `FamilyJudge` of torchvision's detectors."""
+
+    record: DetectorSpec
+    traits: ClassVar[Traits] = Traits(
+        exact_outputs=("boxes", "scores", "proposals.boxes", "proposals.scores"),
+        module_prefix="detector.",
+        has_known_scale=True,  # pictures from 0 to 1
+        has_box_heads=True,
+    )
+
+    def compare(self, cases: Sequence[Case], pair: tuple[str, str], tolerance: float) -> list[Check]:
+        """Compares proposals, detections and masks."""
+        return compare_stages(cases, pair, tolerance, self.record)
+
+    def has_evidence(self, cases: Sequence[Case]) -> bool:
+        """Whether the detector found anything on any input."""
+        return any(case.expected["count"].any() for case in cases)
+
+    def limit_hit(self, outputs: Arrays) -> str | None:
+        """Says which limit of NMS an image hit."""
+        return self.record.limit_hit(outputs["limit"].tolist())
+
+    def result_of(self, outputs: dict[str, Any], inputs: Arrays) -> Any:
+        """Cuts the padded outputs to a dict for each image."""
+        from ..modules.detection.results import trimmed
+
+        return trimmed(outputs, self.record.keys, inputs["images"].shape[2:])

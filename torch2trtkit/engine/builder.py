@@ -1,0 +1,53 @@
+"""Chooses the installed TensorRT that builds."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from ..backend import client
+from ..backend.library import CLASSIC, INSTALL, RTX, Environment
+from ..backend.options import BuildOptions
+from ..backend.process import TimedOut, Unreachable
+from ..errors import ExportError
+from ..spec import targets
+from ..spec.targets import Target
+
+
+def choose_builder(name: str | None, options: BuildOptions) -> tuple[Environment, Target]:
+    """The installed TensorRT that builds for the target `name`. With no name, classic TensorRT comes before RTX."""
+    if not isinstance(options, BuildOptions):
+        raise ExportError(f"`build` is a {type(options).__name__}.", remedy="Pass torch2trtkit.BuildOptions(...).")
+    wanted = None if name is None else targets.find(name)
+    problems = []
+    for package in (CLASSIC, RTX):
+        try:
+            builder = client.probe(package, options)
+            target = targets.installed(builder.target, builder.version)
+        except (TimedOut, Unreachable):
+            raise
+        except ExportError as error:
+            problems.append("\n  ".join([error.what, *error.evidence]))
+            continue
+        if wanted and not wanted.admits(target):
+            problems.append(f"{builder.library} builds engines only for itself")
+        elif not target.buildable:
+            problems.append(f"{builder.library} is too old to build with; export_onnx writes a file for its trtexec")
+        elif builder.gpu is None and not target.rtx:
+            problems.append(f"{builder.library} needs an NVIDIA GPU to build, and there is none")
+        else:
+            return builder, target
+    raise ExportError(
+        f"no TensorRT {'in that Python' if options.python else 'here'} can build{f' for {wanted}' if wanted else ''}.",
+        *dict.fromkeys(problems),
+        remedy=f"{INSTALL} Or use export_onnx, which needs neither, and build on the target machine.",
+    )
+
+
+def default_target() -> Target:
+    """The TensorRT that would build here, or else one that is here but too old to."""
+    with suppress(ExportError):
+        return choose_builder(None, BuildOptions())[1]
+    with suppress(ExportError):
+        if not (installed := targets.find(client.probe(CLASSIC, BuildOptions()).target)).buildable:
+            return installed
+    return targets.find(targets.DEFAULT)

@@ -1,0 +1,77 @@
+"""The protocol for a family of models that needs more than the plain route, and the list of families."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ..detection import Detectors
+
+if TYPE_CHECKING:  # loading and verifying an export use a family too, and import no exporter
+    import onnx_ir as ir
+    from torch import nn
+
+    from ..artifact.manifest import Manifest
+    from ..artifact.report import Report
+    from ..artifact.vectors import Case
+    from ..capture.swapped import Swapped
+    from ..capture.trace import Captured
+    from ..compare.criteria import FamilyJudge
+    from ..inputs.examples import Examples
+    from ..inputs.sample_store import SampleStore
+    from ..runtime.module import ExportedModule, OnLimit
+    from ..spec.shapes import ShapeSpace
+    from ..spec.targets import Target
+
+
+class Family(Protocol):
+    """Models that are called, rewritten and judged in a way of their own. Methods are in the order of their use."""
+
+    def recognises(self, model: nn.Module) -> bool:
+        """Whether `model` is a member."""
+
+    def advice_for(self, model: nn.Module) -> str | None:
+        """The remedy for a model that could not be captured, if it holds a member."""
+
+    def read_examples(
+        self,
+        model: nn.Module,
+        args: Any,
+        kwargs: Mapping[str, Any] | None,
+        samples: Iterable[Any],
+        store: SampleStore | None,
+    ) -> Examples:
+        """Reads the user's inputs into flat, named tensors."""
+
+    def replacements(self, model: nn.Module) -> dict[nn.Module, nn.Module]:
+        """The modules to swap for the export."""
+
+    def capture(self, swapped: Swapped, examples: Examples, space: ShapeSpace, target: Target, opset: int) -> Captured:
+        """Captures the model with its replacements in place."""
+
+    def test_cases(
+        self, swapped: Swapped, examples: Examples, captured: Captured
+    ) -> tuple[list[Case], FamilyJudge, list[str]]:
+        """Makes the test inputs with the untouched model's results, their judge, and notes. May adjust the graph."""
+
+    def check_graph(self, graph: ir.Model, space: ShapeSpace) -> None:
+        """Raises if the lowered graph breaks what `finish` relies on."""
+
+    def judge_of(self, report: Report) -> FamilyJudge | None:
+        """The judge of a stored export, if that is of a member."""
+
+    def finish(self, module: ExportedModule, manifest: Manifest, on_limit: OnLimit) -> nn.Module:
+        """Wraps a loaded export so that it is called as the model was."""
+
+
+FAMILIES: tuple[Family, ...] = (Detectors(),)
+
+
+def family_of(model: nn.Module) -> Family | None:
+    """The family that `model` is a member of."""
+    return next((family for family in FAMILIES if family.recognises(model)), None)
+
+
+def judge_of(report: Report) -> FamilyJudge | None:
+    """The judge of a stored export, if its model was of a family."""
+    return next(filter(None, (family.judge_of(report) for family in FAMILIES)), None)

@@ -1,0 +1,168 @@
+"""What each stage of an export returns, and the manifest that is made from those at the end."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx_ir as ir
+
+from ..artifact.manifest import Manifest
+from ..artifact.report import NO_TF32, Check, Report
+from ..artifact.vectors import ENGINE, Case
+from ..compare.criteria import FamilyJudge
+from ..engine.build import Built
+from ..inputs.settings import Settings
+from ..precision.baseline import Baseline
+from ..spec.nms import NmsSpec
+from ..spec.precisions import NumberFormat
+from ..spec.shapes import ShapeSpace, TensorSpec
+from ..spec.state import StateSpec
+from ..spec.targets import Target
+from .stopwatch import Stopwatch, reporting
+
+
+@dataclass(frozen=True)
+class Opset:
+    """The opset that a graph is written at, and why."""
+
+    number: int
+    ir_version: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A model or an ONNX file as a graph for the target, with its interface and its test cases."""
+
+    graph: ir.Model
+    opset: Opset
+    space: ShapeSpace
+    outputs: tuple[TensorSpec, ...]
+    signature: dict[str, Any]
+    result: dict[str, Any]
+    own: NumberFormat
+    """The lowest precision in the model itself."""
+    cases: list[Case] = field(default_factory=list)
+    real: slice = field(default_factory=lambda: slice(0))
+    """The cases that a metric is applied to: the user's samples, or the example if there are none."""
+    state: tuple[StateSpec, ...] = ()
+    nms: Sequence[NmsSpec] = ()
+    judge: FamilyJudge | None = None
+    swapped: Sequence[str] = ()
+    source: str | None = None
+    repairs: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """The graph in one precision, as it passed on the CPU."""
+
+    graph: ir.Model
+    precision: NumberFormat
+    opset: Opset
+    tolerance: float
+    exact_fp32: bool = False
+    """Whether the build must not use TF32."""
+    metric: str | None = None
+    checks: Sequence[Check] = ()
+    scores: Mapping[str, float] = field(default_factory=dict)
+    layers: Mapping[str, int] = field(default_factory=dict)
+    kept_fp32: Sequence[str] = ()
+    not_quantized: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The engine's comparisons, and its score under the user's metric."""
+
+    checks: Sequence[Check]
+    score: float | None = None
+
+
+@dataclass(frozen=True)
+class Results:
+    """What the stages have returned so far. Each stage's caller makes a new one with its result added."""
+
+    settings: Settings
+    target: Target
+    stopwatch: Stopwatch
+    converted: Converted
+    baseline: Baseline | None = None
+    checks: Sequence[Check] = ()
+    """Those of the float32 graph."""
+    stored: Tuned | None = None
+    """Set where the graph has its precision already, as that of an earlier export does."""
+    tuned: Tuned | None = None
+    built: Built | None = None
+    verdict: Verdict | None = None
+    candidates: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    """Those on the export as a whole."""
+
+    def manifest(self) -> Manifest:
+        """The export's manifest, less the checksums of its files."""
+        converted, built = self.converted, self.built
+        return Manifest(
+            "verified" if self.verdict else "built" if built else "onnx",
+            converted.space,
+            converted.outputs,
+            converted.signature,
+            converted.result,
+            self.report(),
+            built_with=built.builder if built else None,
+            capturable=bool(built and built.capturable),
+            state=converted.state,
+            checked_integers=built.checked_integers if built else None,
+        )
+
+    def report(self, failed: Sequence[Check] = ()) -> Report:
+        """The report on the stages so far, and on the checks of one that `failed`."""
+        converted, settings = self.converted, self.settings
+        tuned = self.tuned or Tuned(
+            converted.graph,
+            settings.precision,
+            converted.opset,
+            settings.tolerance_for(converted.own, settings.precision),
+            metric=settings.metric_name,
+        )
+        verdict = self.verdict or Verdict(())
+        notes = [*converted.notes, *tuned.notes, *[NO_TF32] * tuned.exact_fp32]
+        notes += [*(self.built.notes if self.built else ()), *self.notes]
+        return Report(
+            target=str(self.target),
+            precision=tuned.precision.name,
+            opset=tuned.opset.number,
+            ir_version=tuned.opset.ir_version,
+            opset_reason=tuned.opset.reason,
+            tolerance=tuned.tolerance,
+            shapes=converted.space.summary(),
+            checks=[*self.checks, *tuned.checks, *verdict.checks, *failed],
+            kept_fp32=list(tuned.kept_fp32),
+            notes=list(dict.fromkeys(notes)),
+            not_run=self.built.not_run if self.built else None,
+            seconds=dict(self.stopwatch.seconds),
+            swapped=list(converted.swapped),
+            nms=list(converted.nms),
+            detector=converted.judge.record if converted.judge else None,
+            layers=dict(tuned.layers),
+            not_quantized=list(tuned.not_quantized),
+            metric=tuned.metric,
+            scores={**tuned.scores, **({} if verdict.score is None else {ENGINE: verdict.score})},
+            candidates=list(self.candidates),
+            origin=self.built.origin if self.built else None,
+            source=converted.source,
+            repairs=list(converted.repairs),
+        )
+
+    def reporting(self) -> AbstractContextManager[None]:
+        """Gives a `VerificationError` from the next stage its report."""
+        return reporting(self.report)
+
+    def noting(self, *notes: str) -> Results:
+        """These results with more notes."""
+        return replace(self, notes=[*self.notes, *notes])

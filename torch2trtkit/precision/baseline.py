@@ -1,0 +1,65 @@
+"""The float32 graph that every precision starts from, and its check on ONNX Runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from ..artifact.files import Files
+from ..artifact.report import Check
+from ..artifact.vectors import ONNX_RUNTIME, Case
+from ..compare.criteria import Criteria
+from ..compare.metric import Scorer
+from ..inputs.settings import Settings
+from ..spec.precisions import FP32, NumberFormat
+from ..spec.shapes import TensorSpec
+from ..spec.targets import Target
+from ..verify.onnx import check_onnx, open_onnx
+from .masks import shrink_masks
+from .probes import has_real_samples, probes
+from .ranges import Ranges
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A float32 graph for the target, with all that is needed to judge it in another precision."""
+
+    settings: Settings
+    target: Target
+    graph: ir.Model
+    outputs: Sequence[TensorSpec]
+    cases: list[Case]
+    criteria: Criteria
+    own: NumberFormat
+    """The lowest precision in the model itself, whose rounding errors the reference has."""
+    scorer: Scorer | None
+    ranges: Ranges
+    """Measured by `check_baseline`, unless the export is fp32."""
+
+
+def check_baseline(baseline: Baseline, files: Files) -> list[Check]:
+    """Checks the graph on ONNX Runtime, and measures its ranges. Leaves it in `files`, and raises on a mismatch."""
+    graph = baseline.graph
+    cases = baseline.cases
+    criteria = baseline.criteria
+    precision = baseline.settings.precision
+    # A reduced precision's tolerance could hide a small fault, and its search would try to mend one.
+    tolerance = baseline.settings.tolerance_for(baseline.own)
+    if precision is FP32:
+        return check_onnx(graph, files, baseline.outputs, cases, criteria, tolerance)
+    runner = f"{ONNX_RUNTIME} (fp32 graph)"
+    with baseline.ranges as ranges:
+        checks = check_onnx(graph, files, baseline.outputs, cases, criteria, tolerance, runner, ranges.observe)
+        if precision.can_overflow and not (has_real_samples(cases) or criteria.traits.has_known_scale):
+            session = open_onnx(graph, files, baseline.outputs, criteria.nms)
+            for inputs in probes(cases):
+                with suppress(Exception):  # the model need not take them: a float may become an index
+                    ranges.observe_probe(session.run(inputs))
+    for case in cases:
+        case.outputs[ONNX_RUNTIME] = case.outputs.pop(runner)
+    if precision.can_overflow:
+        shrink_masks(graph.graph, baseline.ranges)
+    return checks
