@@ -163,8 +163,9 @@ def test_a_model_that_overwrites_its_input(onnx_path):
     x = torch.randn(2, 3)
     before = x.clone()
     export_onnx(model, x, onnx_path, dynamic_axes=BATCH)
-    torch.testing.assert_close(load_onnx(onnx_path)(x), (before * 2).relu() + 1)
     assert torch.equal(x, before)
+    torch.testing.assert_close(load_onnx(onnx_path)(x), (before * 2).relu() + 1)
+    assert torch.equal(x, before * 2)
 
 
 def test_float64_keeps_its_dtype_and_is_reported(onnx_path):

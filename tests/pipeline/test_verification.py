@@ -10,8 +10,8 @@ import torch
 from helpers import BATCH, QUIET, Net, Pair, assert_matches, snapshot
 from torch import nn
 
+import torch2trtkit.passes.captured
 import torch2trtkit.pipeline.finish
-import torch2trtkit.pipeline.prepare
 from torch2trtkit import (
     BuildOptions,
     VerificationError,
@@ -66,9 +66,9 @@ def baked_reshape(graph):
 @pytest.fixture
 def plant(monkeypatch):
     def plant(fault):
-        lower = torch2trtkit.pipeline.prepare.lower
+        lower = torch2trtkit.passes.captured.lower
         monkeypatch.setattr(
-            torch2trtkit.pipeline.prepare, "lower", lambda model, *rest: (lower(model, *rest), fault(model.graph))
+            torch2trtkit.passes.captured, "lower", lambda model, *rest: (lower(model, *rest), fault(model.graph))
         )
 
     return plant

@@ -11,7 +11,7 @@ from helpers import BATCH, Net, line_of
 from stand_in import StandIn
 from torch import nn
 
-import torch2trtkit.pipeline.prepare
+import torch2trtkit.passes.captured
 from torch2trtkit import BuildOptions, ExportError, VerificationError, export_engine, export_onnx
 from torch2trtkit.provenance import source
 
@@ -55,9 +55,9 @@ def other_function(graph, block):
     ],
 )
 def test_a_fault_in_the_graph_is_traced_to_its_module(count, fault, block, line, onnx_path, monkeypatch):
-    lower = torch2trtkit.pipeline.prepare.lower
+    lower = torch2trtkit.passes.captured.lower
     monkeypatch.setattr(
-        torch2trtkit.pipeline.prepare, "lower", lambda m, *rest: (lower(m, *rest), fault(m.graph, block))
+        torch2trtkit.passes.captured, "lower", lambda m, *rest: (lower(m, *rest), fault(m.graph, block))
     )
     with pytest.raises(VerificationError) as error:
         export_onnx(deep(count), torch.randn(2, 4, 5, 5), onnx_path, dynamic_axes=BATCH)

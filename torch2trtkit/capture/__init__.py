@@ -24,8 +24,8 @@ from .trace import Captured, Program, Tracer
 
 def capture(
     model: nn.Module, examples: Examples, space: ShapeSpace, target: Target, opset: int, unstated: Collection[str] = ()
-) -> list[Captured]:
-    """The graphs that may be right, the best first. `unstated` are the axes whose ranges come from the samples.
+) -> Captured:
+    """Captures a graph that holds at every size. `unstated` are the axes whose ranges come from the samples.
 
     Captures on the CPU, so that the graph does not depend on the device, unless the model runs only on its own.
     """
@@ -62,7 +62,7 @@ def capture(
         with borrowed(model, on_cpu=on_cpu):
             return tracer.trace(inputs_at(sizes), strict=strict)
 
-    def settled(first: Program, strict: bool = False) -> list[Captured]:
+    def settled(first: Program, strict: bool = False) -> Captured:
         guards = first.translated().guards
         tied = tie(guards, space, can_tie)
         if on_cpu:
@@ -72,7 +72,7 @@ def capture(
             return trace_at(space.locate(tied.shapes(sizes), "")[1], strict)
 
         with borrowed(model):
-            return [every_side(first, tied, trace_side, traced, "If" not in target.missing)]
+            return every_side(first, tied, trace_side, traced, "If" not in target.missing)
 
     def require_running() -> None:
         changed = [f"{space.describe(axis)} = {size}" for axis, size in traced.items() if size != seen[0][axis]]

@@ -38,11 +38,12 @@ from .lines import NodeLines, line_behind
 from .model import borrowed, copies
 from .randomness import Generators, random_operators
 from .sizes.baked import FailingGuard
-from .sizes.float_sizes import rounding_nodes, write_in_integers
+from .sizes.float_sizes import inexact_counts, rounding_nodes, write_in_integers
 from .sizes.guard_log import GuardLog, OnForced
 from .sizes.guards import Guard, GuardReader, Places
 from .sizes.python_sizes import PythonSizes
 from .sizes.size_keys import SizeKeys
+from .sizes.size_types import sizes_as_ints
 from .translate import translate
 
 
@@ -171,7 +172,7 @@ class Tracer:
         rounded = reader.rounding_guards(node for node in rounding_nodes(decomposed) if node not in exact)
         notes = [*self._checks.notes, *context.notes]
         guards = [*reader.guards(), *rounded]
-        problems = [*random_operators(program), *context.problems]
+        problems = [*random_operators(program), *inexact_counts(decomposed, exact), *context.problems]
         return Trace(model, learned["result"], outputs, guards, problems, notes, self._traced_at)
 
     def _run(self, inputs: Tensors, watching: contextlib.AbstractContextManager[None]) -> None:
@@ -181,6 +182,12 @@ class Tracer:
 
     def _refuse_caught(self, caught: Caught, inputs: Tensors, strict: bool) -> None:
         """Raises if the model has caught an exception that PyTorch itself does not raise, or would for other values."""
+        if caught.on_types:
+            raise ExportError(
+                "the model tests the exact type of a dynamic size, and a trace would take the other side of that.",
+                caught.on_types[0],
+                remedy="Use isinstance(size, int).",
+            )
         if caught.on_values:
             raise ExportError(
                 "the model catches an error that depends on a tensor's values, and an engine cannot follow that.",
@@ -211,6 +218,7 @@ class Tracer:
                     self._checks.answered(),
                     self.python_sizes.followed(),
                     self._size_keys.followed(),
+                    sizes_as_ints(),
                 )
                 # Dynamo would drop an assert on values, even one whose error the model catches.
                 for context in [dynamo_config.patch(rewrite_assert_with_torch_assert=False)] if strict else helps:

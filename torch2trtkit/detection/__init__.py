@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from .judge import DetectorJudge
 
 if TYPE_CHECKING:
-    import onnx_ir as ir
     from torch import nn
 
     from ..artifact.manifest import Manifest
@@ -62,12 +61,15 @@ class Detectors:
 
     def capture(self, swapped: Swapped, examples: Examples, space: ShapeSpace, target: Target, opset: int) -> Captured:
         """Captures the detector with its images as one batch."""
+        from .batches import require_independent_images
         from .trace import capture_detector, describe_detector, require_no_state
 
         require_no_state(swapped.original, examples)
         with swapped.applied() as root:
             describe_detector(root)  # which refuses a bad limit before the slow work
-            return capture_detector(root, examples, space, target, opset)
+            captured = capture_detector(root, examples, space, target, opset)
+            require_independent_images(root, examples, captured, target, opset)
+        return captured
 
     def test_cases(
         self, swapped: Swapped, examples: Examples, captured: Captured
@@ -84,12 +86,6 @@ class Detectors:
         if "max_proposal_rounds" not in vars(swapped.original):
             spec, notes = fit_proposal_rounds(captured.trace.model, cases, spec)
         return cases, DetectorJudge(spec), notes
-
-    def check_graph(self, graph: ir.Model, space: ShapeSpace) -> None:
-        """Raises unless the images of a batch are independent, as a loaded detector regroups them."""
-        from .trace import require_independent_images
-
-        require_independent_images(graph, space)
 
     def judge_of(self, report: Report) -> DetectorJudge | None:
         """The judge of a stored export of a detector."""

@@ -8,7 +8,6 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +17,6 @@ from ..capture.sizes.baked import settle
 from ..capture.sizes.guards import Guard
 from ..capture.state.find_state import find_state
 from ..errors import ExportError
-from ..graph.rows import RowsMayMix, independent_rows
 from ..inputs.examples import Examples, read_examples
 from ..inputs.sample_store import SampleStore
 from ..modules import swap
@@ -92,20 +90,6 @@ def require_no_state(model: nn.Module, examples: Examples) -> None:
         )
 
 
-def require_independent_images(graph: ir.Model, space: ShapeSpace) -> None:
-    """Raises unless regrouping the images of a call into batches leaves their results as they are."""
-    if all(corners["images"][-1][0] == 1 for corners in space.corners()):
-        return
-    try:
-        independent_rows(graph, space, {"images": 0})
-    except RowsMayMix as error:
-        raise ExportError(
-            f"the images of a batch may affect each other's detections: {error.problem}.",
-            error.place,
-            remedy="Make that line work on each image apart, or export with one image and no range on axis 0.",
-        ) from None
-
-
 def read_images(
     model: nn.Module,
     args: Any,
@@ -169,7 +153,7 @@ def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, targe
     transform = detector.transform
     images = examples.inputs[0]["images"]
     if transform.fixed_size is not None or (isinstance(height, int) and isinstance(width, int)):
-        return capture(_Batched(detector), examples, space, target, opset)[-1]
+        return capture(_Batched(detector), examples, space, target, opset)
 
     corners = [
         space.shapes(space.corner(p, end))["images"] for p in range(len(space.profiles)) for end in ("min", "max")
@@ -193,7 +177,7 @@ def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, targe
         space.multiples | extra.multiples,
     )
     root = _Batched(detector, _most_cells(detector, images, max(tall[0], wide[1]) + 1))
-    captured = capture(root, read_examples(root, (images, resized), None, ()), extended, target, opset)[-1]
+    captured = capture(root, read_examples(root, (images, resized), None, ()), extended, target, opset)
     compute_resized(captured.trace.model, transform.min_size[-1], transform.max_size, sides)
 
     def on_images(guard: Guard) -> Guard:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 from ..detection import Detectors
 
 if TYPE_CHECKING:  # loading and verifying an export use a family too, and import no exporter
-    import onnx_ir as ir
     from torch import nn
 
     from ..artifact.manifest import Manifest
@@ -53,9 +52,6 @@ class Family(Protocol):
         self, swapped: Swapped, examples: Examples, captured: Captured
     ) -> tuple[list[Case], FamilyJudge, list[str]]:
         """Makes the test inputs with the untouched model's results, their judge, and notes. May adjust the graph."""
-
-    def check_graph(self, graph: ir.Model, space: ShapeSpace) -> None:
-        """Raises if the lowered graph breaks what `finish` relies on."""
 
     def judge_of(self, report: Report) -> FamilyJudge | None:
         """The judge of a stored export, if that is of a member."""

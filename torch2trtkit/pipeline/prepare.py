@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 
 from ..artifact.files import Files
 from ..capture import capture
@@ -13,16 +13,12 @@ from ..capture.reference.cases import reference_cases
 from ..capture.state.stateful import StatefulSignature
 from ..capture.swapped import Swapped
 from ..capture.trace import Captured
-from ..errors import ExportError, VerificationError, summarize
+from ..errors import ExportError, summarize
 from ..inputs.strides import stride_notes
 from ..inputs.ties import tie_notes
-from ..passes import lower
-from ..passes.interface import name_interface
-from ..passes.nms import lower_nms
-from ..passes.quantized import is_quantized, lower_quantization
-from ..passes.widen import widen
+from ..passes.captured import lower_captured
+from ..passes.quantized import is_quantized
 from ..provenance import source
-from ..spec.precisions import FP16, FP32, INT8
 from ..spec.targets import Target, ir_version
 from .carry import carrying, first_probes, state_of, unprobed
 from .check import check
@@ -42,41 +38,30 @@ def prepare(request: Request, target: Target, files: Files) -> Results:
     swapped = Swapped(model, target, fake_quantize_replacements(model) | (family.replacements(model) if family else {}))
     with stopwatch.timing("capture"), _as_export_error():
         if family:
-            choices = [family.capture(swapped, request.examples, request.space, target, number)]
+            captured = family.capture(swapped, request.examples, request.space, target, number)
         else:
-            request, choices = _capture_with_state(request, swapped, target, number, files)
-
-    def checked(captured: Captured) -> Results:
-        converted = _convert(request, target, opset, swapped, captured, stopwatch)
-        by_module = naming_the_module(model, request.examples, converted.graph, converted.cases)
-        with nullcontext() if converted.nms or converted.judge else by_module:
-            return check(Results(request, target, stopwatch, converted), files)
-
-    try:
-        return checked(choices[0])
-    except VerificationError:  # the one to report, as this graph is the example's own
-        for captured in choices[1:]:
-            with suppress(VerificationError):
-                return checked(captured)
-        raise
+            request, captured = _capture_with_state(request, swapped, target, number, files)
+    converted = _convert(request, target, opset, swapped, captured, stopwatch)
+    by_module = naming_the_module(model, request.examples, converted.graph, converted.cases)
+    with nullcontext() if converted.nms or converted.judge else by_module:
+        return check(Results(request, target, stopwatch, converted), files)
 
 
 def _capture_with_state(
     request: Request, swapped: Swapped, target: Target, opset: int, files: Files
-) -> tuple[Request, list[Captured]]:
+) -> tuple[Request, Captured]:
     """Captures the model, and again if a side of a branch on a size has state that the example's side lacks."""
     probed = first_probes(request)
     state = state_of(request, probed)
     while True:
         extended = carrying(request, state, files)
         with swapped.applied() as root, _with_advice(request):
-            choices = capture(root, extended.examples, extended.space, target, opset, request.unstated)
-        sides = [shapes for choice in choices for shapes in choice.trace.traced_at]
-        if not (new := unprobed(request, probed, sides)):
-            return extended, choices
+            captured = capture(root, extended.examples, extended.space, target, opset, request.unstated)
+        if not (new := unprobed(request, probed, captured.trace.traced_at)):
+            return extended, captured
         probed += new
         if (more := state_of(request, probed)) == state:
-            return extended, choices
+            return extended, captured
         state = more
 
 
@@ -120,33 +105,26 @@ def _convert(
         with stopwatch.timing("ONNX check"):
             cases, judge, notes = family.test_cases(swapped, examples, captured)
     with stopwatch.timing("lower"):
-        own = FP16 if widen(graph) else FP32
-        if is_quantized(graph):
-            own = INT8
-            notes += lower_quantization(graph, target)
-        nms, outputs = lower_nms(graph, target, space.inputs, captured.trace.outputs)
-        lower(graph, target, opset.number, captured.trace.problems)
-        name_interface(graph, space, outputs)
-        if family:
-            family.check_graph(graph, space)
+        lowered = lower_captured(graph, target, opset.number, space, captured.trace.outputs, captured.trace.problems)
+    notes += lowered.notes
     request.require_calibration(carries_its_own=is_quantized(graph))
     if not family:
         with stopwatch.timing("ONNX check"):
-            cases = reference_cases(swapped, examples, captured, nms)
+            cases = reference_cases(swapped, examples, captured, lowered.nms)
     request.number_samples(cases)
     signature = examples.signature
     return Converted(
         graph,
         opset,
         space,
-        outputs,
+        lowered.outputs,
         signature.to_json(),
         captured.trace.result,
-        own,
+        lowered.own,
         cases,
         real=slice(min(1, len(examples.inputs) - 1), len(examples.inputs)),
         state=signature.specs if isinstance(signature, StatefulSignature) else (),
-        nms=nms,
+        nms=lowered.nms,
         judge=judge,
         swapped=swapped.lines,
         notes=[*notes, *tie_notes(request.space, space), *stride_notes(request.space, space), *captured.trace.notes],

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from . import source
-from .statements import UNKNOWN, always_raises, model_frames, source_of, value_of
+from .statements import UNKNOWN, always_raises, line_of, model_frames, source_of, value_of
 
 Place = tuple[str, int, type]
 """The file and line at which the model met an exception, and its type."""
@@ -44,6 +44,8 @@ class Caught:
         """But for the kinds that are everyday Python, such as a cache's KeyError."""
         self.on_values: list[str] = []
         """The lines that raise for some values, where the model would go on."""
+        self.on_types: list[str] = []
+        """The lines that compare the exact type of a dynamic size, which in a trace is not `int`."""
 
     def watching(self) -> contextlib.AbstractContextManager[None]:
         """For the time of the call."""
@@ -52,10 +54,12 @@ class Caught:
     def _on_call(self, frame: FrameType, event: str, details: Any) -> Any:
         if not source.is_model_code(frame.f_code.co_filename):
             return None
-        frame.f_trace_lines = False
+        frame.f_trace_lines = {"type", "int"} <= {*frame.f_code.co_names}
         return self._on_event
 
     def _on_event(self, frame: FrameType, event: str, details: Any) -> Any:
+        if event == "line" and _compares_a_sizes_type(frame):
+            self.on_types.append(line_of(frame, frame.f_lineno))
         if event == "exception" and not any(details[1] is error for error in self.errors.values()):
             kind, error, trace = details
             is_traced = any(isinstance(text, str) and _TRACED_TYPES.search(text) for text in error.args)
@@ -67,6 +71,13 @@ class Caught:
         """The model is calling the torch function `name`."""
         if (kind := _error_on_values(name, args)) and catching_frame(kind):
             self.on_values.append(source.describe(source.model_stack()) or name)
+
+
+def _compares_a_sizes_type(frame: FrameType) -> bool:
+    tests = (node for node in source_of(frame).at(frame.f_lineno) if isinstance(node, ast.Compare))
+    calls = (side for test in tests for side in (test.left, *test.comparators) if isinstance(side, ast.Call))
+    values = (value_of(call.args[0], frame) for call in calls if ast.unparse(call.func) == "type" and call.args)
+    return any(type(value) is torch.SymInt for value in values)
 
 
 def _error_on_values(name: str, args: Any) -> type | None:

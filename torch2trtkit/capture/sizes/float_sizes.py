@@ -15,9 +15,11 @@ import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from ...graph import edit
 from ...operators.rewrites.bounds import Bounds
+from ...provenance import source
 from .formulas import Formula, apply, number
 
 _MOST_SIZES = 100_000
@@ -71,6 +73,15 @@ def write_in_integers(model: ir.Model, program: ExportedProgram, bounds: Bounds)
             edit.replace(last, [values[node.name]])
             done.add(node)
     return done
+
+
+def inexact_counts(program: ExportedProgram, exact: set[Node]) -> Iterator[str]:
+    """A problem for each size that is computed through floats from a count that the data sets, unless it is `exact`."""
+    for node in rounding_nodes(program):
+        counts = (origin.meta["val"] for origin in _origins(node))
+        if node not in exact and any(isinstance(n, torch.SymInt) and free_unbacked_symbols(n) for n in counts):
+            why = "a size that the data sets is scaled by a float, which the engine would round differently"
+            yield f"{source.of_meta(node.meta)}\n  {why}; use integer arithmetic, as in count * 7 // 10"
 
 
 def _origins(node: Node) -> set[Node]:
