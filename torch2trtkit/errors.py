@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 class ExportError(Exception):
-    """A refusal: what went wrong, the evidence indented below it, then what to do."""
+    """Raised when an export, a build or a load is refused.
+
+    The message says what went wrong, gives the evidence indented below that, and ends with what to do.
+    """
 
     def __init__(self, what: str, *evidence: str | None, remedy: str | None = None) -> None:
         self.what = what
@@ -21,15 +24,16 @@ class ExportError(Exception):
         super().__init__("\n".join(map(printable, [what, *indented, *(remedy or "").splitlines()])))
 
     def add(self, *evidence: str | None) -> None:
+        """Appends more evidence to the message."""
         ExportError.__init__(self, self.what, *self.evidence, *evidence, remedy=self.remedy)
 
 
 class VerificationError(ExportError):
-    """Two of PyTorch, ONNX Runtime and the engine disagree. `report` holds every comparison made."""
+    """Raised when two of PyTorch, ONNX Runtime and the engine disagree. `report` holds every comparison made."""
 
     report: Report
     checks: Sequence[Check] = ()
-    """Those of the stage that failed."""
+    """The checks of the stage that failed."""
 
     def after(self, checks: Sequence[Check]) -> VerificationError:
         """Records the checks that led to this error, and returns it."""
@@ -38,11 +42,14 @@ class VerificationError(ExportError):
 
 
 def printable(text: str) -> str:
-    """Names come from files, and must not be able to start a line or steer a terminal."""
+    """Returns `text` with its unprintable characters escaped, except for tabs.
+
+    Names come from files, and must not be able to start a line or steer a terminal.
+    """
     return "".join(char if char.isprintable() or char == "\t" else ascii(char)[1:-1] for char in text)
 
 
 def summarize(error: BaseException) -> str:
-    """Another library's exception on one line."""
+    """Returns an exception's type and the first line of its message."""
     first = next((line for line in str(error).splitlines() if line.strip()), "")
     return f"{type(error).__name__}: {first[:600]}"

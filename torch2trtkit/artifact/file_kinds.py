@@ -20,7 +20,10 @@ _SUFFIXES = {ENGINE: (".engine", ".plan", ".trt"), ONNX: (".onnx",), CHECKPOINT:
 
 
 def head_of(path: Path, wanted: str) -> bytes:
-    """Its first bytes. Refuses what a failed download or checkout leaves in the place of any file."""
+    """Returns the first 64 bytes of a file. `wanted` says what it should be, for the error.
+
+    Raises if it is missing, unreadable or empty, or is what a failed download or checkout leaves in its place.
+    """
     if not path.is_file():
         raise ExportError(f"{path} is a folder, not {wanted}." if path.is_dir() else f"there is no file {path}.")
     try:
@@ -38,6 +41,7 @@ def head_of(path: Path, wanted: str) -> bytes:
 
 
 def checkpoint_kind(head: bytes) -> str | None:
+    """Returns the words for the kind of checkpoint that starts with `head`, or None if none does."""
     if head.startswith(b"PK\x03\x04"):
         return "a PyTorch checkpoint or another zip archive"
     if TORCH_LEGACY in head:

@@ -19,7 +19,10 @@ def user_path(path: PathLike) -> Path:
 
 @dataclass(frozen=True)
 class Files:
-    """Companions extend the whole name of the main file, so they collide with no other export's, nor the user's."""
+    """The paths of one export: its main file, which is the engine or else the ONNX file, and those beside it.
+
+    The others extend the whole name of the main file, so they collide with no other export's, nor the user's.
+    """
 
     main: Path
     has_engine: bool
@@ -29,34 +32,40 @@ class Files:
 
     @property
     def engine(self) -> Path | None:
+        """The engine, or None if the export has none."""
         return self.main if self.has_engine else None
 
     @property
     def onnx(self) -> Path:
+        """The ONNX file."""
         return Path(f"{self.main}.onnx") if self.has_engine else self.main
 
     @property
     def weights(self) -> Path:
+        """The ONNX file's external data, which only a large model has."""
         return Path(f"{self.onnx}.data")
 
     @property
     def vectors(self) -> Path:
+        """The test vectors."""
         return Path(f"{self.main}.npz")
 
     @property
     def manifest(self) -> Path:
+        """The manifest."""
         return Path(f"{self.main}.json")
 
     def by_role(self) -> dict[str, Path]:
-        """Every file that the manifest can vouch for."""
+        """Returns the paths that the manifest can hold a checksum for, by their keys there."""
         engine = {"engine": self.main} if self.has_engine else {}
         return {"weights": self.weights, "onnx": self.onnx, "vectors": self.vectors, **engine}
 
     def paths(self) -> list[Path]:
-        """In the order in which they are replaced."""
+        """Returns all the paths in the order in which they are replaced, with the manifest last."""
         return [*self.by_role().values(), self.manifest]
 
     def require_apart(self, sources: Iterable[Path]) -> None:
+        """Raises if writing the export would replace one of the `sources` that it reads."""
         for source in filter(Path.is_file, sources):
             if any(map(source.samefile, filter(Path.exists, self.paths()))):
                 raise ExportError(
@@ -65,5 +74,5 @@ class Files:
 
     @property
     def marker(self) -> Path:
-        """Exists while they are being replaced."""
+        """The hidden folder that exists beside the files while they are being replaced."""
         return self.main.parent / f".{self.main.name}.replacing"

@@ -63,7 +63,7 @@ class Manifest:
     """The int64 inputs that are more than indices or masks, and so must fit where TensorRT narrows them. None: all."""
 
     def sealed(self, files: Files) -> Manifest:
-        """Writes and returns the manifest with the size and checksum of each file."""
+        """Adds the size and checksum of each file to the manifest, writes it, and returns it."""
         found = {role: path for role, path in files.by_role().items() if path.exists()}
         manifest = replace(
             self, files={role: Checksum(path.stat().st_size, sha256(path)) for role, path in found.items()}
@@ -175,7 +175,7 @@ def export_of(path: Path) -> tuple[Files, Manifest] | None:
 
 
 def find_export(path: Path) -> tuple[Files, Manifest]:
-    """As `export_of`, but raises if there is none."""
+    """Returns the files and the manifest of the export that `path` belongs to. Raises if there is none."""
     files = Files(path, has_engine=True)
     return export_of(path) or (files, Manifest.read(files))
 

@@ -35,7 +35,10 @@ class _Record(BaseModel):
 
 
 def require_export_files(files: Files) -> None:
-    """Raises unless each file that exists is one that an export wrote, or the engine or ONNX file named as `main`."""
+    """Raises if an export to `files` would replace a file that no export wrote.
+
+    `main` itself may also be any engine, or any ONNX file if that is what is exported.
+    """
     named = not files.main.exists() or _is_a(files.main, ENGINE if files.has_engine else ONNX)
     others = [path for path in reversed(files.by_role().values()) if not (named and path == files.main)]
     _require_recorded(others, files.manifest, f"the export to {files.main}")
@@ -96,12 +99,15 @@ def _is_among(path: Path, checksums: list[Checksum]) -> bool:
 
 
 def _is_a(path: Path, kind: str) -> bool:
-    """A damaged file is known by its name. An empty one, as `mkstemp` makes, has nothing to lose."""
+    """Returns whether the file is of that kind, and so may be replaced by another.
+
+    A damaged file is known by its name. An empty one, as `mkstemp` makes, has nothing to lose.
+    """
     return path.is_file() and (not path.stat().st_size or (kind_by_content(path) or kind_by_name(path)) == kind)
 
 
 def _head(path: Path) -> bytes:
-    """Nothing for a device such as /dev/null."""
+    """Returns the start of a file, or no bytes if it is missing or a device such as /dev/null."""
     if os.path.isdir(path):
         raise ExportError(f"{path} is a folder.", remedy="Give the path of the file to write.")
     if not os.path.isfile(path):

@@ -8,21 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _MARKS = {b"vtrt": True, b"ftrt": False, b"ptrt": False}
-"""Whether each is that of TensorRT-RTX."""
+"""The magic bytes that an engine starts with, and whether each means TensorRT-RTX."""
 _MAJORS = range(7, 20)
 
 
 @dataclass(frozen=True)
 class PlanHeader:
+    """What the first bytes of an engine say: which TensorRT wrote it, its size, and where it starts."""
+
     rtx: bool
     version: str | None
     size: int | None
-    """Of the whole plan, in bytes."""
+    """The size of the whole plan, in bytes. Only TensorRT-RTX states it."""
     offset: int
-    """Ultralytics writes a length and some JSON before the plan."""
+    """Where the plan starts in the file. Ultralytics writes a length and some JSON before it."""
 
 
 def read_header(path: Path) -> PlanHeader | None:
+    """Reads the header of an engine file. Returns None if the file does not start like one."""
     with path.open("rb") as file:
         head = file.read(32)
         offset = 0
@@ -43,6 +46,6 @@ def read_header(path: Path) -> PlanHeader | None:
 
 
 def is_whole_plan(path: Path) -> bool:
-    """False also where the header does not say."""
+    """Returns whether the file is an engine of just the size that its header states. False if it states none."""
     header = read_header(path)
     return header is not None and header.size == path.stat().st_size

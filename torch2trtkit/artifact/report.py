@@ -28,6 +28,7 @@ class Check:
 
     @property
     def passed(self) -> bool:
+        """Whether the error is within the tolerance."""
         return self.error is not None and self.error <= self.tolerance
 
 
@@ -75,6 +76,7 @@ class Report:
 
     @property
     def failures(self) -> list[Check]:
+        """The checks that did not pass."""
         return [check for check in self.checks if not check.passed]
 
     @property
@@ -88,12 +90,13 @@ class Report:
         return [note for note in self.notes if note != NO_TF32 and not note.startswith(BUILD_THERE)]
 
     def error(self, what: str, *evidence: str | None, remedy: str | None = None) -> VerificationError:
-        """A `VerificationError` that carries this report."""
+        """Returns a `VerificationError` that carries this report."""
         error = VerificationError(what, *evidence, remedy=remedy)
         error.report = self
         return error
 
     def rows(self) -> list[tuple[str, str]]:
+        """Returns the report as (label, text) rows for `table`."""
         rows = [
             *([("source", self.source)] if self.source else []),
             ("target", f"{self.target}, {self.precision}"),
@@ -133,5 +136,6 @@ class Report:
 
 
 def table(rows: list[tuple[str, str]]) -> str:
+    """Formats (label, text) rows as two aligned columns."""
     width = max(len(label) for label, _ in rows)
     return "\n".join(f"{label:{width}}  {printable(text)}" for label, text in rows)

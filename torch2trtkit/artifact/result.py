@@ -26,6 +26,7 @@ class Export:
 
     @classmethod
     def of(cls, files: Files, manifest: Manifest) -> Export:
+        """Makes the result of an export from its paths and its manifest."""
         return cls(files.engine, files.onnx, manifest.report.opset, manifest.status, manifest.report)
 
     def __repr__(self) -> str:

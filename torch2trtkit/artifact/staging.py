@@ -29,7 +29,7 @@ _WAIT = 60
 
 @contextmanager
 def staged(final: Files) -> Iterator[Files]:
-    """Yields the same names in a scratch folder. They replace `final` if the block succeeds; else nothing changes.
+    """Yields the paths of `final` in a scratch folder. Their files replace `final` only if the block succeeds.
 
     Raises, before the block and again after it, if that would replace a file that is not an export's to replace.
     """
@@ -96,7 +96,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 
 def _awaits_recovery(folder: Path) -> bool:
-    """Whether its marker is out beside an export's files."""
+    """Returns whether the scratch folder's marker still lies beside an export's files."""
     any_marker = Files(Path("*"), has_engine=False).marker.name
     return any(os.path.exists(marker / folder.name) for marker in folder.parent.glob(any_marker))
 
@@ -158,7 +158,10 @@ def _marked(final: Files, folder: Path) -> Iterator[None]:
 
 
 def _mark(final: Files, folder: Path) -> None:
-    """A folder cannot be renamed over one that holds a file, so one export at a time gets past this."""
+    """Moves the scratch folder's marker beside the export's files, after waiting for any other export's to go.
+
+    A folder cannot be renamed over one that holds a file, so one export at a time gets past this.
+    """
     deadline = time.monotonic() + _WAIT
     while True:
         try:

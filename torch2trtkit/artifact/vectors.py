@@ -24,11 +24,13 @@ Arrays = dict[str, np.ndarray]
 
 @dataclass
 class Case:
+    """One test input, with its optimization profile and the outputs that each runner gave for it."""
+
     name: str
     profile: int
     inputs: Arrays
     outputs: dict[str, Arrays] = field(default_factory=dict)
-    """By runner."""
+    """The outputs by runner, such as `PYTORCH` or `ENGINE`."""
     clue: str = ""
     """What sets this case apart from the example, to show if only it fails."""
     candidates: Arrays = field(default_factory=dict)
@@ -45,7 +47,7 @@ class Case:
         return [*self.earlier, {name: array for name, array in self.inputs.items() if name not in state}]
 
     def run(self, call: Callable[[Arrays], Arrays]) -> Arrays:
-        """A runner's outputs for the last call."""
+        """Makes the case's calls in order through `call`, passing the state on, and returns the last outputs."""
         state: Arrays = {}
         for inputs in self.calls:
             outputs = call(inputs | state)
@@ -59,6 +61,7 @@ class Case:
 
     @property
     def expected(self) -> Arrays:
+        """The outputs of the reference, by name."""
         return self.outputs[self.reference]
 
     def __str__(self) -> str:
@@ -66,6 +69,7 @@ class Case:
 
 
 def save_cases(path: Path, cases: list[Case]) -> None:
+    """Writes the cases to an .npz file, with the outputs of the reference and of ONNX Runtime."""
     arrays: Arrays = {}
 
     def store(group: Arrays) -> dict[str, str]:
@@ -92,6 +96,7 @@ def save_cases(path: Path, cases: list[Case]) -> None:
 
 
 def load_cases(path: Path) -> list[Case]:
+    """Reads the cases that `save_cases` wrote. Raises if their format is unknown."""
     with np.load(path, allow_pickle=False) as archive:
         index = json.loads(archive["index"].tobytes())
         if index["format"] not in range(1, FORMAT + 1):

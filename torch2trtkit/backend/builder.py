@@ -28,6 +28,8 @@ _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|insufficient (memory|workspace)|ba
 
 
 class Parsed(NamedTuple):
+    """A TensorRT network, with the builder and the ONNX parser that must stay alive while it is used."""
+
     builder: Any
     network: Any
     parser: Any
@@ -35,6 +37,7 @@ class Parsed(NamedTuple):
 
 
 def parse(library: Library, job: Mapping[str, Any]) -> Parsed:
+    """Parses `job["onnx"]` into a TensorRT network. Raises with the parser's errors if it cannot."""
     trt = library.trt
     log = library.log
     log.clear()
@@ -54,11 +57,16 @@ def parse(library: Library, job: Mapping[str, Any]) -> Parsed:
 
 
 def write_plan(plan: Any, path: str) -> None:
+    """Writes a serialized engine to `path`."""
     with open(path, "wb") as file:
         file.write(plan)
 
 
 def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
+    """Builds `job["onnx"]` and writes the engine to `job["engine"]`. Raises with TensorRT's errors if it cannot.
+
+    The result has "notes" for the report, and "cannot_run", the reason if the engine cannot run on this machine.
+    """
     trt = library.trt
     log = library.log
     here = library.environment()
@@ -149,7 +157,10 @@ def _has_two_dynamic_axes(profiles: list[dict[str, Any]]) -> bool:
 
 
 def _add_profiles(builder: Any, network: Any, config: Any, profiles: list[dict[str, Any]]) -> None:
-    """A static network gets one too: TensorRT 8 asks for it when a shape depends on the data."""
+    """Adds the optimization profiles to `config`.
+
+    A static network gets one too: TensorRT 8 asks for it when a shape depends on the data.
+    """
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
     for tensor in inputs:
         if tensor.is_shape_tensor:
@@ -166,7 +177,10 @@ def _add_profiles(builder: Any, network: Any, config: Any, profiles: list[dict[s
 
 
 def _monitor(trt: Any, progress: Progress) -> Any:
-    """Reports the outermost phase that has several steps; the ones within it come and go too fast to read."""
+    """Returns a progress monitor that reports the outermost phase that has several steps.
+
+    The phases within it come and go too fast to read.
+    """
     phases: dict[str, int] = {}
 
     def shown() -> str | None:

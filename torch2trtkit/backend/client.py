@@ -26,11 +26,15 @@ if TYPE_CHECKING:
 
 
 def probe(package: str, options: BuildOptions) -> Environment:
+    """Returns the TensorRT version, system and GPU that a worker finds. Raises if `package` cannot be imported."""
     return Environment(**ask({"task": "probe", "package": package}, options))
 
 
 def find(package: str, options: BuildOptions) -> Environment | ExportError:
-    """As `probe`, but returns why that TensorRT cannot be had. A worker that never answered says nothing of that."""
+    """Probes a TensorRT package, and returns the error if it is missing or broken.
+
+    Still raises if the worker timed out or could not be reached, as that says nothing about the package.
+    """
     try:
         return probe(package, options)
     except (TimedOut, Unreachable):
@@ -40,11 +44,12 @@ def find(package: str, options: BuildOptions) -> Environment | ExportError:
 
 
 def survey(package: str | None, options: BuildOptions) -> dict[str, Any]:
+    """Asks a worker for the facts that `doctor` shows: those of a TensorRT package, or with None of the machine."""
     return ask({"task": "survey", "package": package}, options)
 
 
 def refit(builder: Environment, previous: Path, job: Mapping[str, Any], options: BuildOptions) -> dict[str, Any]:
-    """As `build`, but starts from a refittable engine of the same graph."""
+    """Makes `job["engine"]` by refitting the engine `previous` to the job's weights. Returns what `build` does."""
     request = {**job, **_files(job), "task": "refit", "package": builder.package, "previous": File(previous)}
     with display(f"Refitting with {builder.library}", options.progress) as update:
         return ask(request, options, update)
@@ -56,7 +61,10 @@ def _files(job: Mapping[str, Any]) -> dict[str, File]:
 
 
 def build(builder: Environment, job: Mapping[str, Any], options: BuildOptions) -> dict[str, Any]:
-    """Builds `job["engine"]`. Returns "notes" for the report, and "cannot_run", the reason if it cannot run here."""
+    """Builds the ONNX file `job["onnx"]` into `job["engine"]` in a worker.
+
+    The result has "notes" for the report, and "cannot_run", the reason if the engine cannot run on that machine.
+    """
     with _log_file(options) as log:
         return _build(builder, {**job, "log": log}, options)
 
@@ -123,7 +131,10 @@ def run(
     options: BuildOptions,
     carried: Mapping[str, str] | None = None,
 ) -> list[dict[str, np.ndarray]]:
-    """The engine's outputs for each case. An input that a case lacks is the last output that `carried` maps to it."""
+    """Runs the engine on each case in a worker, and returns the outputs of each.
+
+    `carried` maps outputs to inputs. An input that a case lacks gets that output of the case before it.
+    """
     with _engine_request("run", engine, built, cases) as request:
         outputs = ask({**request, "carried": carried or {}}, options)["outputs"]
         runs = []
@@ -134,7 +145,7 @@ def run(
 
 
 def describe(engine: Path, here: Environment, options: BuildOptions) -> dict[str, Any]:
-    """The inputs, outputs and profiles of an engine that loads."""
+    """Loads an engine in a worker, and returns its inputs, outputs and optimization profiles."""
     with _engine_request("describe", engine, here, []) as request:
         return ask(request, options)
 
@@ -149,7 +160,10 @@ def time(
     seconds: float = 1,
     layers: bool = False,
 ) -> dict[str, Any]:
-    """Times the engine on one case, or on made-up values of some shapes."""
+    """Times the engine in a worker, on one case or on made-up values of the given shapes.
+
+    `capturable` allows a CUDA graph, and `layers` adds the time of each layer.
+    """
     cases, shapes = ([inputs], {}) if isinstance(inputs, tuple) else ([], inputs)
     with _engine_request("time", engine, built, cases) as request:
         return ask(

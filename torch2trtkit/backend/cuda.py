@@ -19,7 +19,7 @@ _CAPTURE_THREAD_LOCAL = 1
 
 
 class CudaError(ExportError):
-    pass
+    """Raised when a call of the CUDA driver fails."""
 
 
 @lru_cache(maxsize=None)
@@ -43,7 +43,7 @@ def _device(index: int) -> c_int:
 
 
 def describe(index: int) -> tuple[str, str] | tuple[None, None]:
-    """A GPU's name and compute capability, if there is a working driver and such a GPU."""
+    """Returns a GPU's name and compute capability, or two Nones if there is no such GPU or no working driver."""
     try:
         device = _device(index)
     except (OSError, CudaError):
@@ -58,7 +58,7 @@ def describe(index: int) -> tuple[str, str] | tuple[None, None]:
 
 
 def driver() -> dict[str, str | None]:
-    """The driver's own version, the newest CUDA that it runs, and why it does not start."""
+    """Returns the driver's version, the newest CUDA that it runs, and the error if it does not start."""
     try:
         _call("cuDriverGetVersion", byref(number := c_int()))
     except (OSError, CudaError):
@@ -90,7 +90,7 @@ def activate(index: int) -> None:
 
 
 def free_memory(index: int) -> int:
-    """In bytes, on the whole GPU."""
+    """Returns the number of bytes that are free on the whole GPU."""
     free = c_size_t()
     total = c_size_t()
     activate(index)
@@ -103,7 +103,10 @@ def _release(owner: object, function: str, handle: Any) -> None:
 
 
 class Stream:
-    """A private stream. One from torch's pool may be shared, and a capture would take in the other user's work."""
+    """A CUDA stream that nothing else uses.
+
+    One from torch's pool may be shared, and a graph capture would take in the other user's work.
+    """
 
     def __init__(self) -> None:
         handle = c_void_p()
@@ -112,6 +115,7 @@ class Stream:
         self.handle = handle.value or 0
 
     def synchronize(self) -> None:
+        """Waits until the stream's work is done."""
         _call("cuStreamSynchronize", c_void_p(self.handle))
 
 
@@ -124,20 +128,23 @@ class Memory:
         _release(self, "cuMemFree_v2", self._address)
 
     def data_ptr(self) -> int:
+        """Returns the device address, as a torch tensor's method of this name does."""
         return self._address.value
 
     def upload(self, array: Any, stream: Stream) -> None:
+        """Copies a contiguous numpy array to the device on `stream`, and waits for the copy."""
         host = c_void_p(array.ctypes.data)
         size = c_size_t(array.nbytes)
         _call("cuMemcpyHtoDAsync_v2", self._address, host, size, c_void_p(stream.handle))
         stream.synchronize()
 
     def download(self, array: Any) -> None:
+        """Fills a contiguous numpy array from the device. The caller must first wait for the stream."""
         _call("cuMemcpyDtoH_v2", c_void_p(array.ctypes.data), self._address, c_size_t(array.nbytes))
 
 
 class Graph:
-    """The work that `enqueue` puts on `stream`, captured to be launched again.
+    """A CUDA graph of the work that `enqueue` puts on `stream`.
 
     torch.cuda.CUDAGraph would do, except that it breaks other threads' random numbers for as long as it captures.
     """
@@ -158,4 +165,5 @@ class Graph:
         _release(self, "cuGraphExecDestroy", self._executable)
 
     def launch(self, stream: int) -> None:
+        """Replays the graph on the stream that has this handle."""
         _call("cuGraphLaunch", self._executable, c_void_p(stream))

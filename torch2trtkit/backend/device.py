@@ -13,6 +13,7 @@ from .plan import Allocate, Context, Plan
 
 
 def open_plan(request: Mapping[str, Any]) -> Plan:
+    """Deserializes the request's engine on the first GPU. Raises if it cannot run there."""
     path = Path(request["engine"])
     built = library.Environment(**request["built"])
     blob = path.read_bytes()
@@ -22,12 +23,13 @@ def open_plan(request: Mapping[str, Any]) -> Plan:
 
 
 def stored_inputs(request: Mapping[str, Any], number: int) -> dict[str, np.ndarray]:
+    """Reads the input arrays of the request's case `number`, by name."""
     with np.load(request["cases"][number]) as archive:
         return {name: archive[f"arr_{index}"] for index, name in enumerate(request["inputs"][number])}
 
 
 def run(request: Mapping[str, Any]) -> dict[str, Any]:
-    """Runs the request's stored inputs, and stores the outputs."""
+    """Runs the engine on each case of the request, writes the outputs to its result files, and returns their names."""
     plan = open_plan(request)
     runner = Runner(plan)
     state: dict[str, np.ndarray] = {}
@@ -41,6 +43,7 @@ def run(request: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def describe(request: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the inputs, outputs and optimization profiles of the request's engine."""
     plan = open_plan(request)
 
     def tensor(name: str) -> dict[str, Any]:
@@ -52,6 +55,8 @@ def describe(request: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Runner:
+    """Runs an engine on numpy arrays, with an execution context, a stream and device buffers of its own."""
+
     def __init__(self, plan: Plan, allocate: Allocate = cuda.Memory, *, replays: bool = False) -> None:
         self._plan = plan
         self.stream = cuda.Stream()
@@ -60,7 +65,7 @@ class Runner:
         self._shapes: dict[str, tuple[int, ...]] = {}
 
     def load(self, profile: int, arrays: Mapping[str, np.ndarray]) -> None:
-        """Uploads the inputs, and makes room for the outputs."""
+        """Selects the profile, uploads the inputs, and allocates the outputs."""
         plan = self._plan
         inputs = {name: np.array(arrays[name], plan.dtypes[name], order="C") for name in plan.inputs}
         self._shapes = self.context.reshape(
@@ -72,11 +77,13 @@ class Runner:
         self.context.bind(self._buffers)
 
     def enqueue(self) -> None:
+        """Starts a run on the inputs that were loaded."""
         for name, (memory, shape) in self.context.enqueue(self.stream.handle).items():
             self._buffers[name] = memory
             self._shapes[name] = shape
 
     def outputs(self) -> dict[str, np.ndarray]:
+        """Waits for the run, and returns its outputs as arrays by name."""
         self.stream.synchronize()
         arrays = self._empty()
         for name, array in arrays.items():

@@ -43,11 +43,12 @@ importlib.import_module("torch2trtkit.backend.worker").main()
 
 
 def command(options: BuildOptions) -> list[str]:
+    """Returns the command line that starts a worker, which then waits for `program` on its standard input."""
     return [*python_words(options.python), "-c", _WORD]
 
 
 def program() -> bytes:
-    """What the command must read first."""
+    """Returns the loader and the source code of the worker, to be written to its standard input first."""
     root = Path(__file__).parents[1]
     sources = {}
     for path in (root / "__init__.py", root / "errors.py", *root.glob("backend/*.py")):

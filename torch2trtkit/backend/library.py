@@ -41,14 +41,17 @@ class Environment:
 
     @property
     def rtx(self) -> bool:
+        """Whether the package is TensorRT-RTX."""
         return self.package == RTX
 
     @property
     def target(self) -> str:
+        """The name by which the table of targets knows this TensorRT: "rtx", or the version."""
         return "rtx" if self.rtx else self.version
 
     @property
     def library(self) -> str:
+        """The product's name and version, such as "TensorRT 10.3.0"."""
         return f"{'TensorRT-RTX' if self.rtx else 'TensorRT'} {self.version}"
 
     def __str__(self) -> str:
@@ -56,7 +59,10 @@ class Environment:
         return f"{self.library} on {self.system}, {gpu}"
 
     def conflict(self, here: Environment) -> str | None:
-        """Why an engine from this environment cannot run `here`. RTX engines are portable among supported GPUs."""
+        """Returns why an engine that was built in this environment cannot run `here`, or None.
+
+        RTX engines are portable among supported GPUs, so their compute capability is not compared.
+        """
         if self.version.split(".")[:3] != here.version.split(".")[:3]:
             return "it was built by another TensorRT version"
         if self.system != here.system:
@@ -69,7 +75,7 @@ class Environment:
 
 
 class Log(threading.local):
-    """What TensorRT has said on this thread since `clear`."""
+    """The errors and warnings that TensorRT has logged on this thread since `clear`."""
 
     def __init__(self) -> None:
         self.errors: deque[str] = deque(maxlen=20)
@@ -78,6 +84,7 @@ class Log(threading.local):
         """The only place where the cause of "Could not find any implementation" is given."""
 
     def clear(self) -> None:
+        """Forgets the messages so far."""
         self.errors.clear()
         self.warnings.clear()
         self.skipped.clear()
@@ -111,7 +118,10 @@ class Library:
         self._plugins: dict[str, Any] = {}
 
     def load_plugins(self, paths: Iterable[str]) -> None:
-        """A library registers its plugins as it loads, or else gives them to the registry on request."""
+        """Loads each plugin library, or runs each Python file of plugins, that is not loaded yet.
+
+        A library registers its plugins as it loads, or else gives them to the registry on request.
+        """
         for path in (path for path in paths if path not in self._plugins):
             try:
                 loaded = runpy.run_path(path) if path.endswith(".py") else ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
@@ -126,10 +136,14 @@ class Library:
             self._plugins[path] = loaded
 
     def environment(self, device: int = 0) -> Environment:
+        """Describes this TensorRT, the operating system and the GPU `device`."""
         return Environment(self.package, self.trt.__version__, system(), *cuda.describe(device))
 
     def rejection(self, plan: bytes | memoryview, here: Environment) -> str | None:
-        """Why RTX will not run `plan` on this machine's GPU. Classic TensorRT cannot be asked."""
+        """Returns why TensorRT-RTX will not run `plan` on this machine's GPU, or None.
+
+        It is always None for classic TensorRT, which cannot be asked.
+        """
         if not here.rtx:
             return None
         self.log.clear()
@@ -152,7 +166,10 @@ class Library:
 
 @lru_cache(maxsize=None)
 def load(package: str) -> Library:
-    """TensorRT keeps the first logger that it is given for the life of the process, so there is one `Library` each."""
+    """Imports a TensorRT package and returns its `Library`. Raises if it is missing or broken.
+
+    TensorRT keeps the first logger that it is given for the life of the process, so there is one `Library` each.
+    """
     if package not in (CLASSIC, RTX):
         raise ExportError(f"{package!r} is not a TensorRT package.")
     try:
@@ -169,7 +186,7 @@ def load(package: str) -> Library:
 
 
 def require_runnable(built: Environment, plan: bytes, name: str, device: int = 0) -> None:
-    """Raises, setting what an engine was built for against what is here, unless it can run on `device`."""
+    """Raises unless an engine can run on `device`. The error shows what it was built for and what is here."""
     problem: str | None
     try:
         library = load(built.package)
@@ -185,4 +202,5 @@ def require_runnable(built: Environment, plan: bytes, name: str, device: int = 0
 
 
 def system() -> str:
+    """Returns the operating system and the processor, such as "Linux x86_64"."""
     return f"{platform.system()} {platform.machine()}"

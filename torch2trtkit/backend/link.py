@@ -20,6 +20,8 @@ _JANITOR = "import shutil, sys; sys.stdin.buffer.read(); shutil.rmtree(sys.argv[
 
 
 class Link:
+    """Takes over the worker's standard input and output to receive one request and to send its answer."""
+
     def __init__(self) -> None:
         # Libraries print to standard output, and on Windows some cannot load while standard input is being read.
         self.wire = wire.Wire(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
@@ -34,7 +36,7 @@ class Link:
             threading.Thread(target=job, daemon=True).start()
 
     def request(self) -> dict[str, Any]:
-        """Waits for it, and for its files."""
+        """Waits for the request and its files, and returns it with paths that this process can open."""
         message = self._requests.get()
         try:
             if isinstance(message, OSError):
@@ -49,10 +51,11 @@ class Link:
             ) from None
 
     def write(self, line: str) -> None:
-        """Takes TensorRT's log, which so outlasts a crash."""
+        """Sends a line of TensorRT's log to the parent at once, so that it outlasts a crash."""
         self.wire.send(log=line)
 
     def finish(self, **answer: Any) -> NoReturn:
+        """Sends the answer, after the files that were asked for if it is a result, and ends the process."""
         with contextlib.suppress(OSError):
             for name in self._wanted if "result" in answer else ():
                 if os.path.isfile(self._path(name)):
@@ -99,7 +102,10 @@ class Link:
             os._exit(1)
 
     def _watch(self) -> None:
-        """Apart from `_beat`, which blocks once the other side has stopped reading."""
+        """Ends the process once the parent has been silent for too long.
+
+        It has a thread of its own, as sending a heartbeat blocks once the other side has stopped reading.
+        """
         while self.wire.silence() <= (self._patience or float("inf")):
             time.sleep(wire.BEAT)
         os._exit(1)

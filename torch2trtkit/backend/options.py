@@ -14,7 +14,7 @@ from ..errors import ExportError
 
 @dataclass(frozen=True)
 class BuildOptions:
-    """How TensorRT builds.
+    """The options of TensorRT's builder, of the process that runs it, and of the caches.
 
     Attributes:
         workspace: The most scratch memory that a layer may use, in bytes. The default is TensorRT's own.
@@ -81,12 +81,13 @@ class BuildOptions:
 
 
 def _expanded(value: Any) -> Any:
-    """A path with its leading `~` expanded. Any other value stays as it is."""
+    """Returns a path with its leading `~` expanded. Any other value stays as it is."""
     starts_at_home = isinstance(value, (str, os.PathLike)) and os.fspath(value)[:1] == "~"
     return os.path.expanduser(value) if starts_at_home else value
 
 
 def cache_home() -> str:
+    """Returns torch2trtkit's folder in the user's cache folder."""
     home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
     return os.path.join(os.path.expanduser(home), "torch2trtkit")
 

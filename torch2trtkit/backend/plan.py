@@ -18,7 +18,7 @@ def _dtype(name: str) -> str:
 
 
 class Plan:
-    """An engine that `library.require_runnable` has accepted, on the current GPU."""
+    """A deserialized engine on the current GPU. `library.require_runnable` must have accepted it first."""
 
     def __init__(self, blob: bytes, built: Environment, name: str, device: int = 0) -> None:
         self.library = load(built.package)
@@ -46,7 +46,7 @@ class Plan:
         self.scratch_bytes: int = engine.device_memory_size_v2 if v2 else engine.device_memory_size
 
     def ranges(self, profile: int) -> dict[str, list[list[int]]]:
-        """The least, the usual and the largest shape of each input."""
+        """Returns the min, opt and max shape of each input in an optimization profile."""
         ranges = {}
         for name in self.inputs:
             shape = tuple(self.engine.get_tensor_shape(name))
@@ -59,7 +59,7 @@ class Context:
     """One execution context. `scratch` may be shared among contexts whose runs never overlap."""
 
     def __init__(self, plan: Plan, scratch: Any, allocate: Allocate, *, replays: bool = False) -> None:
-        """With `replays`, RTX is told to capture and replay its own CUDA graphs."""
+        """Creates the context. With `replays`, RTX is told to capture and replay its own CUDA graphs."""
         self._plan = plan
         self._scratch = scratch
         self._allocate = allocate
@@ -122,7 +122,7 @@ class Context:
         return {name: allocator.take() for name, allocator in self._allocators.items()}
 
     def profile_with(self, profiler: Any) -> None:
-        """From here on each run waits for the GPU, and reports its layers' times."""
+        """Attaches a profiler. From then on each run waits for the GPU, and reports its layers' times."""
         self._context.profiler = self._profiler = profiler
 
     def _require(self, succeeded: bool, action: str) -> None:

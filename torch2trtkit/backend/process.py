@@ -28,15 +28,18 @@ _CHECK = "Check --python, or BuildOptions(python=...)."
 
 
 class TimedOut(ExportError):
-    pass
+    """Raised when the worker was stopped at the time limit of `BuildOptions`."""
 
 
 class Unreachable(ExportError):
-    """The worker could not be started, or the connection to it was lost. Another try would fare no better."""
+    """Raised when the worker could not be started, or the connection to it was lost. A retry would fail too."""
 
 
 def ask(request: Mapping[str, Any], options: BuildOptions, update: Update = silent) -> Any:
-    """`request` may hold `File`s. TensorRT's log is added to the file at its key "log"."""
+    """Starts a worker, sends it `request`, and returns its result or raises its error.
+
+    `request` may hold `File`s. TensorRT's log is added to the file at its key "log".
+    """
     name = shlex.join(python_words(options.python))
     transfer = Transfer(
         {**request, "plugins": [os.fspath(path) for path in options.plugins]}, shared=options.python is None
@@ -67,7 +70,7 @@ def ask(request: Mapping[str, Any], options: BuildOptions, update: Update = sile
 
 
 class _Talk:
-    """Threads do all the reading and writing, as either can block for good."""
+    """The parent's end of the connection to a worker. Threads read and write, as either can block for good."""
 
     def __init__(
         self, process: subprocess.Popen[bytes], transfer: Transfer, log: IO[bytes], patience: float | None
@@ -86,7 +89,10 @@ class _Talk:
         self._writer = threading.Thread(target=self._write, daemon=True)
 
     def answer(self, limit: float | None, update: Update, name: str) -> dict[str, Any] | None:
-        """None if the worker ended without one."""
+        """Sends the request, handles files, log and progress, and returns the worker's answer.
+
+        Returns None if the worker ended without one. Raises after `limit` seconds, or if the connection is lost.
+        """
         self._writer.start()
         threading.Thread(target=self._read, daemon=True).start()
         start = beat = time.monotonic()
@@ -122,7 +128,10 @@ class _Talk:
         )
 
     def end(self) -> None:
-        """The end of its input stops a worker behind a wrapper, such as `docker run`, which a kill would leave."""
+        """Stops the worker and the threads.
+
+        Its input is closed first. That stops a worker behind a wrapper such as `docker run`, which a kill would leave.
+        """
         self._over.set()
         if self._patience and self.started.is_set():
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -16,16 +16,18 @@ LINE_INTERVAL = 15.0
 
 
 def silent(step: Sequence[Any] | None) -> None:
-    pass
+    """Ignores a progress update."""
 
 
 def say(text: str, enabled: bool) -> None:
+    """Prints a line on standard error, if progress is enabled."""
     if enabled and sys.stderr is not None:
         print(text, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def display(title: str, enabled: bool) -> Iterator[Update]:
+    """Shows progress under `title` while the block runs, and yields the function that updates it."""
     if not enabled or sys.stderr is None:
         yield silent
     else:

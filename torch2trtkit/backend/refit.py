@@ -23,6 +23,7 @@ _HOLDERS = {
 
 
 def refit(library: Library, job: Mapping[str, Any]) -> dict[str, Any]:
+    """Loads the engine `job["previous"]`, gives it the weights of `job["onnx"]`, and writes `job["engine"]`."""
     trt = library.trt
     log = library.log
     here = library.environment()

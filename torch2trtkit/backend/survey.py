@@ -16,7 +16,10 @@ _RELEVANT = re.compile(r"(tensorrt|nvidia-cu|onnx|torch(vision)?$|numpy$)")
 
 
 def survey(package: str | None) -> dict[str, Any]:
-    """Of a TensorRT, or with None of the machine."""
+    """Returns the version or the import error of a TensorRT package.
+
+    With None, returns this machine's Python, driver, GPUs and relevant packages instead.
+    """
     if package is not None:
         try:
             return {"version": library.load(package).trt.__version__, "problem": None}

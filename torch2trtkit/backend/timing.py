@@ -22,7 +22,10 @@ _PROFILED_RUNS = 20
 
 
 def measure(request: Mapping[str, Any]) -> dict[str, Any]:
-    """Uses the request's stored inputs if it has some, and otherwise makes them up for its `shapes`."""
+    """Measures the latency, throughput and memory of the request's engine, and on request each layer's time.
+
+    Uses the request's stored inputs if it has some, and otherwise makes them up for its `shapes`.
+    """
     free = cuda.free_memory(0) if cuda.describe(0)[0] else 0
     plan = open_plan(request)
     _require_plain_tensors(plan)
@@ -52,7 +55,7 @@ def _require_plain_tensors(plan: Plan) -> None:
 
 
 def _choose_shapes(plan: Plan, given: Mapping[str, Sequence[int]]) -> tuple[int, dict[str, Sequence[int]]]:
-    """The first profile that holds the given shapes. The other inputs get its `opt`."""
+    """Returns the first profile that holds the given shapes, and all shapes. The other inputs get its `opt`."""
     lines = []
     for profile in range(plan.engine.num_optimization_profiles):
         ranges = plan.ranges(profile)
@@ -68,7 +71,10 @@ def _within(shape: Sequence[int], corners: Sequence[Sequence[int]]) -> bool:
 
 
 def _made_up(shape: Sequence[int], dtype: str) -> np.ndarray:
-    """Zeros would run faster than real floats. For an integer, 0 is the one index that is always valid."""
+    """Returns random floats, or zeros of any other type.
+
+    Floats that are zero would run faster than real ones. For an integer, 0 is the one index that is always valid.
+    """
     floats = dtype.startswith("float")
     return np.asarray(np.random.default_rng(0).random(shape) if floats else np.zeros(shape), dtype)
 
@@ -116,7 +122,7 @@ def _latencies(launch: Callable[[], None], stream: cuda.Stream, seconds: float) 
 
 
 def _layers(plan: Plan, profile: int, inputs: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
-    """Each layer's mean time over plain launches, and what TensorRT knows of its origin."""
+    """Returns each layer's mean time over plain launches, and what TensorRT knows of its origin."""
     trt = plan.library.trt
     totals: dict[str, float] = defaultdict(float)
 

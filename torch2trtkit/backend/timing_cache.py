@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 _OWN_SUFFIX = ".timings"
-"""That of the default files, in the user's cache folder."""
+"""The suffix of the default files, in the user's cache folder."""
 
 
 class TimingCache:
@@ -32,7 +32,10 @@ class TimingCache:
         self._replaceable = not blob or self._path.suffix == _OWN_SUFFIX or self._starts_like_a_cache(blob)
 
     def _starts_like_a_cache(self, blob: bytes) -> bool:
-        """The format is not documented, so the file is compared with the cache that the config has now."""
+        """Returns whether `blob` begins as a timing cache does.
+
+        The format is not documented, so the file is compared with the cache that the config has now.
+        """
         try:
             return bytes(self._config.get_timing_cache().serialize())[:4] == blob[:4]
         except Exception:
@@ -51,8 +54,9 @@ class TimingCache:
         return next(iter(complaints), None if accepted else "TensorRT gave no reason")
 
     def save(self, spare_config: Any) -> None:
-        """Replaces the file only with a cache that loads: 8.5 can write one that it cannot read.
+        """Writes the build's timings back to the file. A failure becomes a note.
 
+        The file is replaced only with a cache that loads into `spare_config`, as 8.5 can write one that it cannot read.
         A damaged file then gives way to an empty cache, or every later build would complain of it.
         """
         if not self._replaceable:

@@ -24,7 +24,10 @@ class File:
 
 
 class Transfer:
-    """The export's side. Only files that the request names are written, and only once the worker has succeeded."""
+    """Copies a request's files to the worker and its results back, unless the file system is `shared`.
+
+    Only files that the request names are written, and only once the worker has succeeded.
+    """
 
     def __init__(self, request: Mapping[str, Any], *, shared: bool) -> None:
         self._shared = shared
@@ -48,12 +51,14 @@ class Transfer:
         return {"$file": name}
 
     def send(self, wire: Wire) -> None:
+        """Sends the files that the worker reads, and then the request."""
         for name, file in self._files.items():
             if file.read and (file.essential or (os.path.isfile(file.path) and os.access(file.path, os.R_OK))):
                 wire.send_file(name, os.fspath(file.path))
         wire.send(request=self._request, wanted=[name for name, file in self._files.items() if file.written])
 
     def receive(self, name: str, piece: bytes) -> None:
+        """Appends a piece of a file from the worker to a temporary file beside its destination."""
         file = self._files[name]
         if not file.written:
             raise KeyError(name)
@@ -64,6 +69,7 @@ class Transfer:
             self._arriving[name].write(piece)
 
     def keep(self) -> None:
+        """Moves the files that were received to their destinations."""
         for name, partial in self._arriving.items():
             if name not in self._spoiled:
                 with self._tolerating(name):
@@ -71,6 +77,7 @@ class Transfer:
                     os.replace(partial.name, self._files[name].path)
 
     def discard(self) -> None:
+        """Deletes the temporary files that `keep` has not moved."""
         for partial in self._arriving.values():
             with contextlib.suppress(OSError):
                 partial.close()

@@ -11,7 +11,7 @@ _OUTPUT_TYPE_ONLY = ("CAST", "IDENTITY", "SHUFFLE")
 
 
 def pin_fp32(trt: Any, network: Any, config: Any, is_fp32: Mapping[str, bool]) -> set[str]:
-    """Allows fp16, and holds each layer that the graph has in float32 to it. Returns the names of their tensors.
+    """Allows fp16, and pins each layer that the graph has in float32. Returns the names of the pinned tensors.
 
     The parser names a node's last tensor after the ONNX value. The node's other layers are found by walking back from
     there until the next named tensor.
@@ -39,7 +39,7 @@ def pin_fp32(trt: Any, network: Any, config: Any, is_fp32: Mapping[str, bool]) -
 
 
 def pin_half_products(trt: Any, network: Any, pinned: Collection[str]) -> None:
-    """Holds the other matrix products to fp16.
+    """Pins to fp16 each matrix product whose output is not `pinned` to float32.
 
     TensorRT 8 times a fused region once in each type, and on a busy GPU a whole transformer can end up in float32.
     """
@@ -49,7 +49,7 @@ def pin_half_products(trt: Any, network: Any, pinned: Collection[str]) -> None:
 
 
 def fp32_regions(trt: Any, network: Any, pinned: Collection[str], notes: list[str]) -> Any:
-    """An algorithm selector that keeps the `pinned` tensors in float32 where they enter or leave a fused region.
+    """Returns an algorithm selector that keeps `pinned` tensors in float32 at the edges of a fused region.
 
     TensorRT 8 gives all of a region's inputs and outputs one type, whatever the pins say, which can round boxes. A
     selector sees no tensor's name, so those that may be half are known by their shapes.
@@ -82,6 +82,9 @@ def fp32_regions(trt: Any, network: Any, pinned: Collection[str], notes: list[st
 
 
 def relax_pins(trt: Any, config: Any) -> None:
-    """Keeps each pin that a kernel exists for. On 8.5, EfficientNMS_TRT does not build under a strict one."""
+    """Turns the precision constraints into preferences, which hold wherever a kernel exists for them.
+
+    On 8.5, EfficientNMS_TRT does not build under a strict constraint.
+    """
     config.clear_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
     config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)

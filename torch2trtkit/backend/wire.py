@@ -1,4 +1,4 @@
-"""What travels between an export and its worker: lines of JSON, of which those with "bytes" are followed by as many."""
+"""The messages between an export and its worker. Each is a line of JSON, and raw bytes follow if it has "bytes"."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _PIECE = 256 * 1024
 
 
 class Wire:
-    """Any thread may send. One receives."""
+    """Sends and receives messages over a pair of byte streams. Any thread may send, and only one may receive."""
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming = incoming
@@ -25,15 +25,17 @@ class Wire:
         self._unanswered = 0
 
     def send_raw(self, data: bytes) -> None:
+        """Writes and flushes `data`, with no other thread's bytes in between."""
         with self._lock:
             self._outgoing.write(data)
             self._outgoing.flush()
 
     def send(self, **message: Any) -> None:
+        """Sends the keywords as one message. An empty message is a heartbeat."""
         self.send_raw(json.dumps(message).encode() + b"\n")
 
     def send_file(self, name: str, path: str) -> None:
-        """The last piece is empty."""
+        """Sends the file at `path` under `name`, in pieces. The last piece is empty."""
         with open(path, "rb") as file:
             while True:
                 piece = file.read(_PIECE)
@@ -42,7 +44,7 @@ class Wire:
                     return
 
     def messages(self) -> Iterator[tuple[dict[str, Any], bytes]]:
-        """Ends with the stream, even in the middle of a message."""
+        """Yields each message with the bytes that follow it, until the stream ends. A partial one is dropped."""
         for line in self._incoming:
             if not line.endswith(b"\n"):
                 return
@@ -54,7 +56,10 @@ class Wire:
             yield message, piece
 
     def silence(self) -> float:
-        """Call once a beat. Beats are counted, and not the clock, so that a machine's sleep is no silence."""
+        """Returns the seconds since the last message came. It must be called once a heartbeat.
+
+        It counts its calls and does not read the clock, so that a machine's sleep is no silence.
+        """
         self._unanswered = 0 if self._heard else self._unanswered + 1
         self._heard = False
         return self._unanswered * BEAT

@@ -18,6 +18,7 @@ from .survey import survey
 
 
 def main() -> None:
+    """Serves one request from the parent process, sends the result or the error, and exits."""
     faulthandler.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent ends this process
     link = Link()

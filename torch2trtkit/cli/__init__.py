@@ -17,10 +17,11 @@ from .outcome import FAULT, INTERRUPTED, MISMATCH, REFUSED, Outcome
 from .parser import parse
 
 FORMAT = 1
-"""Of the JSON, which docs/cli.md describes."""
+"""The version of the JSON output, which docs/cli.md describes."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command line, prints the result or the error, and returns the exit status."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a console's code page may lack the letters of a name
             stream.reconfigure(errors="backslashreplace")

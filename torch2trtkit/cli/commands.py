@@ -11,12 +11,14 @@ from .shapes import profiles
 
 
 def export(arguments: Namespace) -> Outcome:
+    """Runs `export`, which exports a PyTorch model to an engine or an ONNX file."""
     from .export import run
 
     return Outcome.of(run(arguments))
 
 
 def build(arguments: Namespace) -> Outcome:
+    """Runs `build`, which builds an ONNX file into a verified engine."""
     trtexec.check_others(arguments)
     precision = flags.precision(arguments)
     options = flags.build_options(arguments)
@@ -40,6 +42,7 @@ def build(arguments: Namespace) -> Outcome:
 
 
 def verify(arguments: Namespace) -> Outcome:
+    """Runs `verify`, which checks an engine against its stored test vectors."""
     from ..pipeline.reverify import verify_engine
 
     return Outcome.of(
@@ -48,6 +51,7 @@ def verify(arguments: Namespace) -> Outcome:
 
 
 def inspect(arguments: Namespace) -> Outcome:
+    """Runs `inspect`, which describes an engine or an ONNX file."""
     from ..tools.inspection import as_table, inspect_file
 
     found = inspect_file(arguments.file, flags.run_options(arguments))
@@ -55,6 +59,7 @@ def inspect(arguments: Namespace) -> Outcome:
 
 
 def bench(arguments: Namespace) -> Outcome:
+    """Runs `bench`, which measures an engine."""
     from ..tools.bench import as_table, bench
 
     if not 0 < arguments.seconds <= 600 or arguments.layers < 0:
@@ -64,6 +69,7 @@ def bench(arguments: Namespace) -> Outcome:
 
 
 def resave(arguments: Namespace) -> Outcome:
+    """Runs `resave`, which rewrites a checkpoint for an old or a new torch."""
     from ..checkpoint import resave_checkpoint
 
     options = {"legacy": not arguments.zip, "strip_prefixes": arguments.strip_prefixes, "trusted": arguments.trusted}
@@ -73,6 +79,7 @@ def resave(arguments: Namespace) -> Outcome:
 
 
 def triton(arguments: Namespace) -> Outcome:
+    """Runs `triton`, which puts an export into a Triton model repository."""
     from ..tools.triton import write_repository
 
     settings = arguments.name, arguments.version, arguments.max_queue_delay
@@ -82,6 +89,7 @@ def triton(arguments: Namespace) -> Outcome:
 
 
 def doctor(arguments: Namespace) -> Outcome:
+    """Runs `doctor`, which checks the installation. The exit status is 1 if it finds a problem."""
     from ..tools.doctor import as_table, examine
 
     facts = examine(flags.run_options(arguments))

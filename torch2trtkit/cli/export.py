@@ -37,6 +37,7 @@ from .weights import load_weights
 
 
 def run(arguments: argparse.Namespace) -> Export:
+    """Makes the model and its example from the arguments, and exports it to an engine or an ONNX file."""
     precision = flags.precision(arguments) or FP32.name
     options = flags.build_options(arguments)
     given = [arguments.checkpoint, Path(arguments.factory.rpartition(":")[0]), *arguments.samples]
@@ -83,7 +84,7 @@ def run(arguments: argparse.Namespace) -> Export:
 
 
 def _installed_target(options: BuildOptions) -> str:
-    """Any TensorRT will do, even one that is too old to build with."""
+    """Returns the target of the TensorRT under --python. Any will do, even one too old to build with."""
     problems = []
     for package in (CLASSIC, RTX):
         if not isinstance(here := client.find(package, options), ExportError):
@@ -111,7 +112,7 @@ def _tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
 
 
 def _call(tensors: Mapping[str, torch.Tensor], names: Sequence[str]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """By position as far as that goes."""
+    """Returns (args, kwargs) for these tensors, passing them by position as far as that goes."""
     leading = list(itertools.takewhile(tensors.__contains__, names))
     return tuple(tensors[name] for name in leading), {n: tensor for n, tensor in tensors.items() if n not in leading}
 
@@ -123,7 +124,10 @@ def _made_up(model: nn.Module, profile: Profile, dtypes: Mapping[str, str]) -> d
 
 
 def _dynamic_axes(ranges: Sequence[Profile], stride: int) -> list[dict[str, dict[int, Axis]]]:
-    """A fixed axis is stated too, so that a sample of another size is refused."""
+    """Returns the profiles as `dynamic_axes`.
+
+    A fixed axis is stated too, so that a sample of another size is refused.
+    """
 
     def axis(name: str, index: int, sizes: tuple[int, ...]) -> Axis:
         varies = len({size for profile in ranges for size in profile.get(name, {}).get(index, ())}) > 1

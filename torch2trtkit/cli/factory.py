@@ -21,7 +21,10 @@ from ..provenance import source
 
 
 def make_model(name: str, settings: Sequence[str]) -> tuple[nn.Module, Any]:
-    """Also returns the factory's example inputs, or None."""
+    """Imports and calls the factory `module:name` or `file.py:name`, with NAME=VALUE `settings` as keywords.
+
+    Returns the model, and the factory's example inputs or None.
+    """
     home, _, attribute = name.rpartition(":")
     if not home or not all(part.isidentifier() for part in attribute.split(".")):
         raise ExportError(f"{name!r} names no factory.", remedy="Write package.module:name or file.py:name.")
@@ -52,7 +55,7 @@ def _keyword(text: str) -> tuple[str, Any]:
 
 
 def _import(home: str) -> ModuleType:
-    """It finds its neighbours, as under `python file.py` or `python -m`."""
+    """Imports a module or a .py file so that it finds its neighbours, as under `python file.py` or `python -m`."""
     sys.path.append(os.getcwd())
     if not home.endswith(".py"):
         return importlib.import_module(home)

@@ -21,32 +21,35 @@ _REDUCED = tuple(row.name for row in (BEST, FP8, INT8, FP16, BF16))
 
 
 def path(text: str) -> Path:
-    """A shell leaves the ~ in `--onnx=~/model.onnx` alone."""
+    """Parses a path argument. Expands `~`, which a shell leaves alone in `--onnx=~/model.onnx`."""
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
     return Path(os.path.expanduser(text) if Path(text).name else os.path.abspath(text))
 
 
 def size(text: str) -> int:
-    """Bytes. A bare number is MiB, as for trtexec, and 4G, 4GB and 4GiB are all 4 GiB."""
+    """Parses a size into bytes. A bare number is MiB, as for trtexec, and 4G, 4GB and 4GiB are all 4 GiB."""
     if not (match := re.fullmatch(r"(\d{1,15}(?:\.\d*)?) ?(?:(b)|([kmgt])(?:i?b)?)?", text.strip().lower(), re.ASCII)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 4096, 512M or 4GiB")
     return int(float(match[1]) * 1024 ** "bkmgt".index(match[2] or match[3] or "m"))
 
 
 def python(parser: argparse.ArgumentParser) -> None:
+    """Adds --python to a command."""
     parser.add_argument(
         "--python", metavar="COMMAND", help='the Python that has TensorRT, such as "ssh jetson python3"'
     )
 
 
 def running(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags of a command that loads an engine: --python and --plugin."""
     python(parser)
     parser.add_argument("--plugin", action="append", default=[], help="a plugin library to load; may be repeated")
     parser.add_argument("--p", dest="plugin", action="append", help=argparse.SUPPRESS)  # short for --plugin
 
 
 def shapes(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that give the inputs' shapes, the profiles and the samples."""
     group = parser.add_argument_group("inputs", "Shapes are written like x:1x3x224x224,mask:1x10.")
     add = group.add_argument
     add("--shapes", type=read_shapes, action=AddShapes, help="fixed shapes")
@@ -66,6 +69,7 @@ def shapes(parser: argparse.ArgumentParser) -> None:
 
 
 def building(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags for the precision and the builder, and those of `running`."""
     add = parser.add_argument_group("precision").add_argument
     add("--precision", choices=tuple(CHOICES), help="or trtexec's --fp16, --bf16, --int8, --fp8, --best")
     for name in _REDUCED:
@@ -86,6 +90,7 @@ def building(parser: argparse.ArgumentParser) -> None:
 
 
 def precision(arguments: argparse.Namespace) -> str | None:
+    """Returns the precision that --precision or trtexec's flags ask for, or None. Raises if they contradict."""
     given = [name for name in _REDUCED if getattr(arguments, name)]
     if arguments.precision and given and arguments.precision != given[0]:
         raise ExportError(f"--precision {arguments.precision} contradicts --{given[0]}.")
@@ -97,10 +102,12 @@ def precision(arguments: argparse.Namespace) -> str | None:
 
 
 def note(text: str) -> None:
+    """Prints a line that starts with "note:"."""
     print(f"note: {printable(text)}")
 
 
 def build_options(arguments: argparse.Namespace) -> BuildOptions:
+    """Returns the `BuildOptions` that the flags of `building` ask for."""
     from ..backend.options import BuildOptions
 
     return BuildOptions(
@@ -119,6 +126,7 @@ def build_options(arguments: argparse.Namespace) -> BuildOptions:
 
 
 def run_options(arguments: argparse.Namespace) -> BuildOptions:
+    """Returns the `BuildOptions` of a command that builds nothing, from --python and --plugin."""
     from ..backend.options import BuildOptions
 
     return BuildOptions(python=arguments.python, plugins=getattr(arguments, "plugin", ()))

@@ -14,6 +14,8 @@ INTERRUPTED = 130
 
 
 class Outcome(NamedTuple):
+    """The result of a command: its text, the same as data for --json, and the exit status."""
+
     text: str
     data: dict[str, Any]
     """For --json."""
@@ -21,6 +23,7 @@ class Outcome(NamedTuple):
 
     @classmethod
     def of(cls, export: Export) -> Outcome:
+        """Makes the outcome of a command that has finished an export."""
         from dataclasses import asdict
 
         paths = {"engine": export.engine_path and str(export.engine_path), "onnx": str(export.onnx_path)}

@@ -16,7 +16,7 @@ _WRITTEN = "0 if the files were written, 1 if the results did not match, 2 if it
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace | None:
-    """None if there is no command, and the help was printed."""
+    """Parses the command line. If it names no command, prints the help and returns None."""
     parser = argparse.ArgumentParser(prog="torch2trtkit", description="PyTorch models as verified TensorRT engines.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(dest="command")

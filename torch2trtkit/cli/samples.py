@@ -12,7 +12,10 @@ from ..errors import ExportError, summarize
 
 
 def read_samples(paths: Sequence[Path], names: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
-    """Each file is one input to the model, batch axis included: an .npz by input name, or an .npy for the first."""
+    """Yields the arrays of each sample file by input name. A folder stands for the .npy and .npz files in it.
+
+    Each file is one input to the model, batch axis included: an .npz by input name, or an .npy for the first.
+    """
     for path in paths:
         files = sorted(path.glob("*.np[yz]")) if path.is_dir() else [path]
         if not files:

@@ -18,7 +18,7 @@ _ITEM = re.compile(r"""\s*(?:'(.+?)'|"(.+?)"|([^,]+)):(scalar|\d{1,18}(?:x\d{1,1
 
 
 def shapes(text: str) -> dict[str, Shape]:
-    """`x:1x3x224x224,mask:1x10`. A name ends at its last colon, and may be in quotes."""
+    """Parses shapes such as `x:1x3x224x224,mask:1x10`. A name ends at its last colon, and may be in quotes."""
     if re.fullmatch(r"""(["'])[^"']*\1""", text):  # cmd.exe leaves single quotes in
         text = text[1:-1]
     found: dict[str, Shape] = {}
@@ -32,7 +32,7 @@ def shapes(text: str) -> dict[str, Shape]:
 
 
 class AddShapes(argparse.Action):
-    """Files them in `given_shapes`, under the latest --profile and the flag."""
+    """An argparse action that stores shapes in `given_shapes`, under the latest --profile and the flag's name."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
         namespace.given_shapes = namespace.given_shapes or {}
@@ -42,7 +42,10 @@ class AddShapes(argparse.Action):
 def profiles(
     given: Mapping[int, Mapping[str, Mapping[str, Shape]]] | None, ranks: Mapping[str, int | None]
 ) -> list[Profile]:
-    """`ranks` has each input of the model. A missing corner is filled from the nearest one, as by trtexec."""
+    """Turns the shape flags into profiles, with (min, opt, max) for each axis of each input that they name.
+
+    `ranks` has each input of the model. A missing min, opt or max is filled from the nearest one, as by trtexec.
+    """
     result = []
     for _, flags in sorted((given or {}).items()):
         by_flag = {flag: _by_input(found, list(ranks)) for flag, found in flags.items()}
@@ -66,7 +69,7 @@ def profiles(
 
 
 def _by_input(given: Mapping[str, Shape], names: Sequence[str]) -> dict[str, Shape]:
-    """A name with * stands for each input that it matches and that is not named itself."""
+    """Expands each name with * to the inputs that it matches and that are not named themselves."""
     found: dict[str, Shape] = {}
     for key, shape in given.items():
         pattern = ".*".join(map(re.escape, key.split("*")))

@@ -37,6 +37,7 @@ _NOT_ARGUMENTS = r"(.*[/\\])?(trtexec|tensorrt_rtx)(\.exe)?|\s*[\\^`]?\s*"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags of `build`, under trtexec's names as well as ours."""
     parser.allow_abbrev = False
     add = parser.add_argument
     add("--onnx", type=flags.path, required=True, metavar="FILE", help="from any exporter; it is never changed")
@@ -50,7 +51,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _pools(text: str) -> int | None:
-    """The other pools are those of the DLA and of shared memory."""
+    """Parses --memPoolSize, and returns the workspace. The other pools are those of the DLA and of shared memory."""
     pools = {name.strip(): flags.size(size) for name, _, size in (item.rpartition(":") for item in text.split(","))}
     if unknown := [name for name in pools if name not in ("", "workspace", "tacticSharedMem") and name[:3] != "dla"]:
         raise argparse.ArgumentTypeError(f"{unknown[0]!r} is no pool; write workspace:4GiB")
@@ -58,7 +59,7 @@ def _pools(text: str) -> int | None:
 
 
 def check_others(arguments: argparse.Namespace) -> None:
-    """The words that are none of our flags."""
+    """Checks the words that are none of our flags. Notes trtexec's harmless flags, and raises on other flags."""
     harmless = [f"--{name}" for name in _HARMLESS.split()]
     ignored = list[str]()
     for before, word in zip(["", *arguments.others], arguments.others):

@@ -16,6 +16,10 @@ from ..errors import ExportError
 
 
 def load_weights(model: nn.Module, path: Path, key: str | None, trusted: bool) -> None:
+    """Loads the state dict of a checkpoint into the model. Raises unless every key fits.
+
+    `key` picks one of several state dicts. The default is the one that shares the most keys with the model.
+    """
     model = unwrap(model)
     found = dict(_state_dicts(read_checkpoint(path, trusted)[0], "", 3))
     if not found or (key is not None and key not in found):

@@ -32,7 +32,7 @@ Result = Mapping[str, np.ndarray]
 
 
 class Judge:
-    """Examines one runner's results, image by image. `scale` is that of the scores.
+    """Checks one runner's NMS results against the candidates, image by image. `scale` is that of the scores.
 
     Every single detection is held to the tolerance. Proposals are a step on the way and come by the thousand, so they
     are measured as the elements of any tensor are.
@@ -49,6 +49,7 @@ class Judge:
 
     @property
     def findings(self) -> list[Finding]:
+        """The (error, description) pairs from the images so far, with the overall errors of scores and boxes."""
         if not self._score_errors:
             return self._findings
         scores = np.array(self._score_errors)
@@ -60,7 +61,10 @@ class Judge:
         ]
 
     def examine(self, image: int, table: np.ndarray, result: Result) -> list[int]:
-        """Returns the row of `table` that each detection is. Any that is none is -1."""
+        """Checks one image's result against its `table` of candidates, and records the findings.
+
+        Returns the row of `table` that each detection matches, or -1 where there is none.
+        """
         rows = {role: array for role, array in result.items() if role != "count"}
         count = int(result["count"][0])
         if not 0 <= count <= len(rows["scores"]) or any(array[count:].any() for array in rows.values()):
@@ -83,7 +87,10 @@ class Judge:
         self._findings.append((float(error) / self._leeway, f"in image {image}, {detail}"))
 
     def identify(self, table: np.ndarray, result: Result, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each detection: the nearest candidate that no better one took, and the errors of its box and score."""
+        """Matches each detection to the nearest candidate that no better detection took.
+
+        Returns three arrays of length `count`: the candidate's row (or -1), the box's error and the score's error.
+        """
         picks = np.full(count, -1)
         moved = np.full(count, np.inf)
         off = np.full(count, np.inf)
@@ -135,7 +142,10 @@ class Judge:
             self._find(excuse[worst], image, f"{_row(table[worst])} is missing")
 
     def _excess(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Intersection over union beyond the threshold. It counts for less where clipping left only part of a box."""
+        """Returns by how much each pair's intersection over union exceeds the threshold.
+
+        It counts for less where clipping left only part of a box.
+        """
         a, b = (np.sort(rows[:, BOX].reshape(-1, 2, 2), axis=1).reshape(-1, 4).T for rows in (first, second))
         a = a[:, :, None]
         share = np.minimum.outer(*(rows[:, SHARE] * rows[:, WEIGHT] for rows in (first, second)))
@@ -158,11 +168,12 @@ def _row(candidate: np.ndarray) -> str:
 
 
 def score_scale(tables: list[np.ndarray]) -> float:
+    """Returns the largest finite magnitude of a score in the tables of candidates, or 1 if that is 0."""
     scores = np.concatenate([table[:, SCORE] for table in tables])
     return float(np.abs(scores[np.isfinite(scores)]).max(initial=0)) or 1.0
 
 
 def worst(findings: list[Finding]) -> tuple[float | None, str]:
-    """As a `Check` holds it."""
+    """Returns the largest error among the findings and its description, as a `Check` holds them: None for infinity."""
     error, detail = max(findings, key=lambda finding: finding[0], default=(0.0, ""))
     return (max(error, 0.0) if math.isfinite(error) or error < 0 else None), detail

@@ -12,7 +12,7 @@ from .outputs import ordinary_outputs
 
 
 def unproven_outputs(cases: Sequence[Case], criteria: Criteria) -> list[str]:
-    """A note for each output whose match says nothing."""
+    """Returns a note for each output that is constant or empty on every case, as its match proves nothing."""
     notes = []
     for output in ordinary_outputs(cases, criteria):
         first = cases[0].expected[output]

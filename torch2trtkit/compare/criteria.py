@@ -28,7 +28,7 @@ class FamilyJudge(Protocol):
         """Compares two runners on every case."""
 
     def has_evidence(self, cases: Sequence[Case]) -> bool:
-        """Whether the reference gave anything to compare."""
+        """Returns whether the reference gave anything to compare."""
 
     def limit_hit(self, outputs: Arrays) -> str | None:
         """Says which of the graph's limits changed these outputs, if one did."""
@@ -51,12 +51,12 @@ class Criteria:
 
     @classmethod
     def of_report(cls, report: Report, judge: FamilyJudge | None = None) -> Criteria:
-        """The criteria of a stored export."""
+        """Returns the criteria of a stored export."""
         return cls(FORMATS[report.precision], report.tolerance, report.nms, judge, report.metric is not None)
 
     @property
     def traits(self) -> Traits:
-        """Those of the model's family, or the defaults."""
+        """The traits of the model's family, or the defaults if it has none."""
         return self.judge.traits if self.judge else Traits()
 
     @property

@@ -17,6 +17,8 @@ from .criteria import Criteria
 
 @dataclass(frozen=True)
 class Match:
+    """The comparison of one call of NMS on one case: its error, and the candidates that each runner kept."""
+
     error: float | None
     detail: str
     rows: int
@@ -25,7 +27,7 @@ class Match:
 
 
 def match(spec: NmsSpec, cases: Sequence[Case], pair: tuple[str, str]) -> list[Match]:
-    """One for each case."""
+    """Checks both runners' results for one call of NMS against its candidates. Returns a `Match` for each case."""
     scale = score_scale([case.candidates[spec.name] for case in cases])
     matches = []
     for case in cases:
@@ -47,7 +49,10 @@ def match(spec: NmsSpec, cases: Sequence[Case], pair: tuple[str, str]) -> list[M
 
 
 def _full_table(spec: NmsSpec, stored: np.ndarray) -> np.ndarray:
-    """NMS has one threshold, and neither clips boxes nor drops small ones."""
+    """Adds the columns that the stored table of candidates lacks.
+
+    NMS has one threshold, and neither clips boxes nor drops small ones.
+    """
     table = stored.astype(np.float64)
     with np.errstate(invalid="ignore"):
         span = np.abs(table[:, BOX][:, 2:] - table[:, BOX][:, :2]).max(1)
@@ -97,7 +102,7 @@ def require_detections(cases: Sequence[Case], criteria: Criteria) -> None:
 
 
 def limit_error(cases: Sequence[Case], runner: str, criteria: Criteria) -> VerificationError | None:
-    """The error for the first case on which the runner's NMS hit a limit, if there is one."""
+    """Returns the error for the first case on which the runner's NMS hit a limit, if there is one."""
     for case in cases:
         for spec in criteria.nms:
             if spec.limit and (problem := spec.limit_hit(case.outputs[runner][spec.limit].tolist())):

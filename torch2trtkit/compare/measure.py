@@ -13,5 +13,5 @@ FILL = 1e4
 
 
 def overall(errors: np.ndarray) -> float:
-    """The smallest tolerance that passes."""
+    """Returns the smallest tolerance that these errors pass: their root mean square, or their largest / `OUTLIER`."""
     return max(math.sqrt(np.square(errors).mean(dtype=np.float64)), float(errors.max()) / OUTLIER)

@@ -21,6 +21,8 @@ from .criteria import FamilyJudge
 
 @dataclass(frozen=True)
 class Scorer:
+    """Applies the user's `Metric` to the outputs of a runner, restored to the form in which the model returns them."""
+
     metric: Metric
     real: slice
     """The cases that are the user's samples, or the example if there are none."""
@@ -28,7 +30,7 @@ class Scorer:
     judge: FamilyJudge | None
 
     def score(self, cases: Sequence[Case], runner: str) -> float:
-        """The mean over the real cases, each weighted by the length of its first input."""
+        """Returns the metric's mean over the real cases, each weighted by the length of its first input."""
         weights = [(*next(iter(case.inputs.values())).shape, 1)[0] for case in cases[self.real]]
         return float(np.average([self._of(case, runner) for case in cases[self.real]], weights=weights))
 

@@ -28,7 +28,7 @@ def compare(
     among: Sequence[Case] = (),
     spreads: Mapping[str, Spread] | None = None,
 ) -> list[Check]:
-    """Returns a check for each output of each case. The first of `pair` is the reference.
+    """Compares two runners, and returns a check for each output of each case. The first of `pair` is the reference.
 
     If these are only some of the cases, `among` has all, which set the usual size of an output. An output with one of
     `spreads` is judged against that too. An engine always is, unless it is held to float32's own tolerance.
@@ -71,7 +71,10 @@ def compare(
 
 
 def output_spreads(cases: Sequence[Case], criteria: Criteria) -> dict[str, Spread]:
-    """The spread of each output that has one. Those that follow from NMS have no fixed order, and so none."""
+    """Returns how much each float output varies across the cases, by name, if it varies at all.
+
+    Outputs that follow from NMS have no fixed order, and are left out.
+    """
     names = [
         name for name in ordinary_outputs(cases, criteria) if not any(name in nms.dependents for nms in criteria.nms)
     ]
@@ -79,6 +82,7 @@ def output_spreads(cases: Sequence[Case], criteria: Criteria) -> dict[str, Sprea
 
 
 def ordinary_outputs(cases: Sequence[Case], criteria: Criteria) -> list[str]:
+    """Returns the outputs to compare element by element: all but those of NMS, and none under a family's judge."""
     names = () if criteria.judge else cases[0].expected
     return [name for name in names if not any(name in spec.own_outputs for spec in criteria.nms)]
 
@@ -86,7 +90,7 @@ def ordinary_outputs(cases: Sequence[Case], criteria: Criteria) -> list[str]:
 def difference(
     expected: np.ndarray, actual: np.ndarray, floor: float = 0.0, *, by_share: bool = False
 ) -> tuple[float | None, str]:
-    """The smallest tolerance that passes (None if none does), and where the arrays differ most.
+    """Returns the smallest tolerance that passes (None if none does), and where the arrays differ most.
 
     With `by_share`, the error of integers and booleans is the share of them that differs.
     """
@@ -115,7 +119,7 @@ def _element(expected: np.ndarray, actual: np.ndarray, badness: np.ndarray) -> s
 
 
 def _magnitudes(array: np.ndarray) -> np.ndarray:
-    """Absolute values, with zeros in the place of masks."""
+    """Returns absolute values, with zeros in the place of masks."""
     magnitudes = np.nan_to_num(np.abs(array.astype(np.float32)), nan=0, posinf=0)
     peak = magnitudes.max(initial=0)
     return np.where(magnitudes == peak, 0, magnitudes) if peak >= FILL else magnitudes
@@ -126,7 +130,7 @@ def _rms(magnitudes: np.ndarray) -> float:
 
 
 def _scale(expected: np.ndarray, floor: float) -> np.ndarray:
-    """The output's root mean square, lowered along any slice that stays below it, though not below 1.
+    """Returns what errors are relative to: the root mean square, lowered along smaller slices, but not below 1.
 
     That keeps the pixel coordinates in one column of a detector's output from hiding errors in the scores beside them.
     """

@@ -1,4 +1,4 @@
-"""How much an output moves from one input to the next. An offset adds to its magnitude, but not to that."""
+"""Measures how much an output varies across inputs. A constant offset adds to its magnitude, but not to that."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _STANDS_APART = 10
 
 @dataclass(frozen=True)
 class _Estimate:
-    """Both broadcast to the output. The deviation is infinite where the output is constant."""
+    """The mean and the standard deviation of an output. Both broadcast to it.
+
+    The deviation is infinite where the output is constant.
+    """
 
     offset: np.ndarray
     deviation: np.ndarray
@@ -34,7 +37,10 @@ class Spread:
 
     @classmethod
     def of(cls, cases: Sequence[Case], output: str) -> Spread | None:
-        """None unless the output is a float that varies. ONNX Runtime's results must be those of the float32 graph."""
+        """Estimates how much `output` varies across the cases. Returns None unless it is a float that varies.
+
+        ONNX Runtime's results in the cases must be those of the float32 graph.
+        """
         arrays = [case.expected[output] for case in cases]
         if arrays[0].dtype.kind != "f" or len({array.ndim for array in arrays}) > 1:
             return None
@@ -51,7 +57,10 @@ class Spread:
         return cls(estimates, rounding) if estimates else None
 
     def error(self, expected: np.ndarray, actual: np.ndarray, slack: float = 0.0) -> float:
-        """The difference as a share of the spread. `slack` is a share of each element that counts as rounding too."""
+        """Returns the difference between two results as a share of the spread, less what rounding explains.
+
+        `slack` is a share of each element that counts as rounding too.
+        """
         if not expected.size:
             return 0.0
         values = _usable(expected)
@@ -64,7 +73,7 @@ class Spread:
 
 
 def is_sample(case: Case) -> bool:
-    """Whether the case is one of the user's `samples`, and neither the example nor made up."""
+    """Returns whether the case is one of the user's `samples`, and neither the example nor made up."""
     return case.name.startswith("sample ")
 
 
@@ -80,21 +89,21 @@ def _last_bits(array: np.ndarray) -> float:
 
 
 def _usable(array: np.ndarray) -> np.ndarray:
-    """In float64, with NaN for infinities and for a mask such as -1e9."""
+    """Returns the array in float64, with NaN for infinities and for a mask such as -1e9."""
     values = np.where(np.isfinite(array), array.astype(np.float64), np.nan)
     extremes = np.abs(values) == np.fmax.reduce(np.abs(values), None, initial=FILL)
     return np.where(extremes, np.nan, values) if np.count_nonzero(extremes) > 1 else values
 
 
 def _within(array: np.ndarray, dynamic: tuple[int, ...], rounding: float) -> _Estimate | None:
-    """From one result: among its rows, or among all its elements if it has only one row."""
+    """Estimates the spread from one result: among its rows, or among all its elements if it has only one row."""
     if array.ndim > 1 and (by_row := _estimate([array], tuple({0, *dynamic}), rounding)):
         return by_row
     return _estimate([array], tuple(range(array.ndim)), rounding) if array.size >= _FEWEST else None
 
 
 def _estimate(arrays: Sequence[np.ndarray], shared: tuple[int, ...], rounding: float) -> _Estimate | None:
-    """Each element has an offset of its own, but along the `shared` axes. None if no element varies."""
+    """Estimates the spread of each element, pooled along the `shared` axes. Returns None if no element varies."""
     with np.errstate(invalid="ignore", divide="ignore"):  # an element may be masked in all of them
         count = sum(np.isfinite(_usable(array)).sum(shared, keepdims=True) for array in arrays)
         offset = np.asarray(sum(np.nansum(_usable(array), shared, keepdims=True) for array in arrays) / count)

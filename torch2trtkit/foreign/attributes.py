@@ -22,6 +22,7 @@ OLD_RESIZE = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "f
 
 
 def mend_attributes(model: ir.Model) -> list[str]:
+    """Rewrites nodes into the form that the file's opset defines, and returns the lines for the report."""
     opset = model.opset_imports[""]
     mended = []
     for node in list(model.graph.all_nodes()):
@@ -44,7 +45,7 @@ def _versions(op_type: str) -> Iterator[onnx.defs.OpSchema]:
 
 
 def _attributes(node: ir.Node, schema: onnx.defs.OpSchema) -> Iterator[str]:
-    """Each that this opset lacks becomes the input of that name, or goes if it says nothing."""
+    """Turns each attribute that this opset lacks into the input of that name, or drops it if it has no effect."""
     formals = [formal.name for formal in schema.inputs]
     for name in [name for name in node.attributes if name not in schema.attributes]:
         value = node.attributes.pop(name).value
@@ -75,7 +76,7 @@ def _says_nothing(node: ir.Node, name: str, value: object) -> bool:
 
 
 def _inputs(node: ir.Node, schema: onnx.defs.OpSchema) -> Iterator[str]:
-    """The other way: a constant input that was still an attribute in this opset."""
+    """Turns each constant input that was still an attribute in this opset into that attribute."""
     if len(node.inputs) <= schema.max_input:
         return
     latest = onnx.defs.get_schema(node.op_type).inputs

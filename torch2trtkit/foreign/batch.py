@@ -18,7 +18,7 @@ from .ranges import Declared
 
 @dataclass(frozen=True)
 class Batch:
-    """A batch size at which alone a file works."""
+    """The only batch size at which a file works, and the inputs' batch axes."""
 
     size: int
     axes: dict[str, int]
@@ -27,25 +27,31 @@ class Batch:
     """The shapes at which the file is to work."""
 
     def count(self, inputs: Arrays) -> int:
+        """Returns the batch size of `inputs`."""
         name, axis = next(iter(self.axes.items()))
         return inputs[name].shape[axis]
 
     def pick(self, inputs: Arrays, items: np.ndarray) -> Arrays:
+        """Returns the rows `items` of each batched input, wrapping around at the end. Other inputs stay whole."""
         return {
             name: a.take(items, self.axes[name], mode="wrap") if name in self.axes else a for name, a in inputs.items()
         }
 
     def chunks(self, inputs: Arrays) -> Iterator[Arrays]:
-        """The last is filled up with the first items."""
+        """Splits the inputs into batches of the file's size. The last is filled up with the first rows."""
         return (self.pick(inputs, np.arange(self.size) + start) for start in range(0, self.count(inputs), self.size))
 
     def join(self, stacked: np.ndarray, axis: int | None, count: int) -> np.ndarray:
-        """An output of all the chunks. One with no batch axis must be the same for each, or it is left to mismatch."""
+        """Joins an output of all the chunks along its batch `axis`, and keeps the part for the first `count` rows.
+
+        An output with no batch axis must be the same for each chunk. Otherwise it stays stacked, and fails its check.
+        """
         if axis is None:
             return stacked[0, ...] if (stacked == stacked[0]).all() else stacked
         return np.concatenate(stacked, axis).take(range(stacked.shape[axis + 1] * count // self.size), axis)
 
     def tie(self, space: ShapeSpace) -> ShapeSpace:
+        """Returns `space` with the batch axes of all the inputs tied."""
         sizes = [spec.shape[self.axes[spec.name]] for spec in space.inputs if spec.name in self.axes]
         first, *others = dict.fromkeys(sizes)
         for other in others:
@@ -64,7 +70,10 @@ def _ranges(space: ShapeSpace) -> dict[tuple[str, int], set[tuple[int, ...]]]:
 
 
 def stated_batch(declared: Declared, space: ShapeSpace) -> Batch | None:
-    """Where `space` has other sizes than the file's inputs allow. Only the batch size may differ so."""
+    """Returns the batch size that the file's inputs fix, if `space` asks for another, and otherwise None.
+
+    Raises if `space` differs from the file in any other fixed size.
+    """
     ranges = _ranges(space)
     fixed = {
         (n, i): size for n, shape in declared.items() for i, size in enumerate(shape or ()) if isinstance(size, int)
@@ -87,7 +96,10 @@ def stated_batch(declared: Declared, space: ShapeSpace) -> Batch | None:
 
 
 def hidden_batches(graph: ir.Graph, declared: Declared, space: ShapeSpace) -> Iterator[Batch]:
-    """Those that a file may have baked in although it calls its first axis dynamic."""
+    """Yields the batch sizes that a file may have baked in although it calls its first axis dynamic.
+
+    They are 1, and the most common first sizes in its Reshape nodes.
+    """
     ranges = _ranges(space)
     free: Mapping[str, object] = {
         name: ranges[name, 0]

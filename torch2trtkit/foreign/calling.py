@@ -14,7 +14,7 @@ from ..spec.signature import Signature
 
 
 def call_layout(space: ShapeSpace, outputs: tuple[TensorSpec, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The signature and the layout of the result, as the manifest stores them."""
+    """Returns the signature and the layout of the result for a file's engine, as the manifest stores them."""
     arguments = {spec.name: {"kind": "tensor", "name": spec.name} for spec in space.inputs}
     signature = Signature(list(arguments), None, len(arguments), {}, arguments)
     items = [{"kind": "tensor", "name": spec.name} for spec in outputs]
@@ -23,7 +23,11 @@ def call_layout(space: ShapeSpace, outputs: tuple[TensorSpec, ...]) -> tuple[dic
 
 
 def output_specs(model: ir.Model, dtypes: dict[str, str], cases: Sequence[Case]) -> tuple[TensorSpec, ...]:
-    """A size is fixed if it was in every case, unless sizes can follow the data."""
+    """Returns the name, dtype and shape of each output, from the reference's results.
+
+    A size is fixed if it was the same in every case. Where sizes can depend on the data, shape inference must have
+    found it fixed too.
+    """
     from_data = waits_for_the_gpu(model)
     specs = []
     for value, (name, dtype) in zip(model.graph.outputs, dtypes.items(), strict=True):

@@ -36,7 +36,10 @@ class FileCases:
 def file_cases(
     request: FileRequest, valid: ir.Model, graph: ir.Model, dtypes: dict[str, str], files: Files
 ) -> FileCases:
-    """Runs the file at each planned point. Also frees `graph` of a batch size at which alone the file works."""
+    """Makes the test cases of a file, with its own results as the reference.
+
+    If the file works at only one batch size, `graph` is also rewritten to take any.
+    """
     space = request.space
     examples = request.samples
     notes: list[str] = []

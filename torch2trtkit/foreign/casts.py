@@ -14,7 +14,10 @@ _PLAIN = {
 
 
 def drop_needless_casts(model: ir.Model) -> int:
-    """A cast to the type that a value has, or back from a type that holds all its values."""
+    """Removes the Cast nodes that change no value, and returns their number.
+
+    Such a cast is to the type that a value has, or back from a type that holds all its values.
+    """
     before = _casts(model)
     for node in before:
         x = operand(node)

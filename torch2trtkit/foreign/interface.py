@@ -16,15 +16,20 @@ from ..spec.size_limits import MOST_ELEMENTS, SMALLER
 
 
 def few(names: list[str | None]) -> str:
+    """Lists the first three names for a message, and counts the rest."""
     return ", ".join(map(str, names[:3])) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
 def true_inputs(graph: ir.Graph) -> list[ir.Value]:
+    """Returns the graph's inputs, without the weights that some exporters list among them."""
     return [value for value in graph.inputs if value.name not in graph.initializers]
 
 
 def declared_shape(value: ir.Value) -> tuple[int | str | None, ...] | None:
-    """A dynamic size is its name, or None if it has no real one. The whole is None if even the rank is not stated."""
+    """Returns the shape that the file states for a value, or None if it does not even state the rank.
+
+    A dynamic size is its name, or None if it has no real one.
+    """
 
     def size(dim: int | ir.SymbolicDim) -> int | str | None:
         if isinstance(dim, int):
@@ -35,6 +40,7 @@ def declared_shape(value: ir.Value) -> tuple[int | str | None, ...] | None:
 
 
 def dtype_of(value: ir.Value) -> str:
+    """Returns the numpy name of an input's or output's dtype. Raises if an engine cannot take or return it."""
     if not isinstance(value.type, ir.TensorType):
         kind = "of no stated type" if value.type is None else "a sequence, a map or an optional"
     elif value.type.dtype == ir.DataType.UNDEFINED:
@@ -47,6 +53,10 @@ def dtype_of(value: ir.Value) -> str:
 
 
 def mend_interface(model: ir.Model) -> list[str]:
+    """Cleans up the graph's lists of inputs and outputs, and returns a line for the report about each change.
+
+    Weights leave the inputs, each output is listed once, and sizes such as -1 become dynamic.
+    """
     graph = model.graph
     repairs = []
     inputs = true_inputs(graph)
@@ -73,11 +83,12 @@ def mend_interface(model: ir.Model) -> list[str]:
 
 
 def infer(model: ir.Model) -> None:
+    """Runs ONNX's shape inference on the model in place, and tolerates nodes at which it fails."""
     common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
 
 
 def renew_shapes(model: ir.Model) -> list[str]:
-    """Replaces every note on a shape or a type with what follows from the inputs."""
+    """Infers every shape and type anew from the inputs. Returns a line for the report if the file's were wrong."""
     values = [value for node in model.graph.all_nodes() for value in node.outputs]
     noted = {value: (value.type, declared_shape(value)) for value in values}
     for value in values:
@@ -102,6 +113,7 @@ def renew_shapes(model: ir.Model) -> list[str]:
 
 
 def set_inputs(model: ir.Model, inputs: tuple[TensorSpec, ...]) -> None:
+    """Gives the graph's inputs these shapes, and infers all the other shapes anew."""
     for value, spec in zip(model.graph.inputs, inputs, strict=True):
         value.shape = ir.Shape(spec.shape)
     for node in model.graph.all_nodes():
@@ -111,6 +123,7 @@ def set_inputs(model: ir.Model, inputs: tuple[TensorSpec, ...]) -> None:
 
 
 def check_sizes(model: ir.Model, space: ShapeSpace) -> None:
+    """Raises if shape inference finds a tensor with too many elements for TensorRT at a profile's max."""
     for profile in range(len(space.profiles)):
         shapes = space.shapes(space.corner(profile, "max"))
         largest = model.clone()

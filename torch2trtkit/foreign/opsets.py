@@ -20,7 +20,7 @@ _SMALL = 1024
 
 
 def to_exporter_opset(model: ir.Model) -> ir.Model:
-    """May change `model`, and return another."""
+    """Returns the model converted up or down to `EXPORTER_OPSET`. `model` itself may be changed."""
     opset = model.opset_imports[""]
     if opset < EXPORTER_OPSET:
         model = _up(model, opset)
@@ -34,7 +34,7 @@ def to_exporter_opset(model: ir.Model) -> ir.Model:
 
 
 def _up(model: ir.Model, opset: int) -> ir.Model:
-    """By ONNX's converter, which gets the large weights as inputs: a protobuf holds only 2 GiB."""
+    """Converts upward with ONNX's converter, which gets the large weights as inputs: a protobuf holds only 2 GiB."""
     graph = model.graph
     lines = {node.name: dict(node.metadata_props) for node in graph.all_nodes()}
     weights = {name: v.const_value for name, v in graph.initializers.items() if _is_large(v.const_value)}
@@ -81,7 +81,10 @@ def _down(model: ir.Model, opset: int) -> None:
 
 
 def _is_new(node: ir.Node) -> bool:
-    """GroupNormalization of opset 18 was withdrawn, and means something else."""
+    """Returns whether the exporter's opset lacks the node's operator.
+
+    GroupNormalization of opset 18 was withdrawn, and means something else.
+    """
     return not onnx.defs.has(node.op_type, EXPORTER_OPSET) or node.op_type == "GroupNormalization"
 
 

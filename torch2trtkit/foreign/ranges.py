@@ -20,7 +20,10 @@ Declared = Mapping[str, tuple[int | str | None, ...] | None]
 def read_space(
     declared: Declared, dtypes: Mapping[str, str], axes: DynamicAxes | None, samples: Sequence[Shapes]
 ) -> ShapeSpace:
-    """Axes that the file names alike are tied, unless they are given different ranges."""
+    """Returns the shapes to build a file for. Raises if a dynamic size has neither a range nor samples.
+
+    Axes that the file names alike are tied, unless they are given different ranges.
+    """
     mappings = [m for m in (axes if isinstance(axes, list | tuple) else [axes]) if isinstance(m, Mapping)]
     for name in (name for mapping in mappings for name in mapping if name not in declared):
         raise unknown_input(name, list(declared))
@@ -98,7 +101,10 @@ def _tied(space: ShapeSpace, groups: Mapping[str, object]) -> ShapeSpace:
 
 
 def narrower_spaces(space: ShapeSpace) -> Iterator[ShapeSpace]:
-    """The space, then others with the same corners, for a file that fails between them: with ties, then strides."""
+    """Yields `space`, and then narrower ones to try for a file that fails between its min, opt and max.
+
+    They keep those three shapes. First axes of equal range are tied, and then sizes must be multiples of a stride.
+    """
     tied = _tied(space, dict.fromkeys(space.axes, True))
     yield from [space, tied] if tied != space else [space]
     for base in [space, tied] if tied != space else [space]:

@@ -25,6 +25,8 @@ _SMALL = 2**24
 
 @dataclass(frozen=True)
 class OnnxFile:
+    """A loaded ONNX model, with the paths that it was read from."""
+
     path: Path
     model: ir.Model
     parts: set[Path]
@@ -32,6 +34,7 @@ class OnnxFile:
 
     @property
     def writer(self) -> str:
+        """The name and version of the exporter that wrote the file."""
         return " ".join(filter(None, (self.model.producer_name, self.model.producer_version))) or "an unnamed exporter"
 
 
@@ -71,13 +74,17 @@ def read_onnx(path: Path) -> OnnxFile:
 
 
 def graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    """Yields the main graph, those of the model's functions, and all their subgraphs."""
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
         yield graph
         yield from graph.subgraphs()
 
 
 def _require_text(path: Path, message: Message) -> None:
-    """protobuf hands over a string that is not UTF-8 as bytes. Comments may be in any encoding, and are dropped."""
+    """Raises if a name in the file is not UTF-8.
+
+    protobuf hands over a string that is not UTF-8 as bytes. Comments may be in any encoding, and are dropped.
+    """
     if isinstance(message, onnx.TensorProto):  # listing its fields would copy the weights
         names = ("name", "doc_string", "external_data", "metadata_props")
         fields = [(message.DESCRIPTOR.fields_by_name[name], getattr(message, name)) for name in names]
@@ -139,10 +146,12 @@ def _load_tensors(path: Path, model: ir.Model) -> set[Path]:
 
 
 def _data_file(path: Path, location: str) -> Path:
-    """A hub's cache makes both files links into one other folder, which is the model's folder too."""
-    # which knows both kinds of slash
+    """Returns the path of a file of external data. Raises if it is missing, or outside the model's folder.
+
+    A hub's cache makes both files links into one other folder, which is the model's folder too.
+    """
     data = path.parent / location
-    written = PureWindowsPath(location)
+    written = PureWindowsPath(location)  # which knows both kinds of slash
     homes = path.parent.resolve(), path.resolve().parent
     if written.anchor or ".." in written.parts or not any(map(data.resolve().is_relative_to, homes)):
         raise ExportError(

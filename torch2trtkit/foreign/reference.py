@@ -24,7 +24,10 @@ from .session import FileSession
 
 
 def open_reference(path: Path, copies: Mapping[str, ir.Model], folder: Path) -> tuple[FileSession, list[str]]:
-    """The untouched file, or else the first of the copies that loads, with a note."""
+    """Loads the untouched file into ONNX Runtime, or else the first of the repaired `copies` that loads.
+
+    Returns the session, with a note if it is a copy's. Raises if none loads.
+    """
     try:
         return FileSession(str(path)), []
     except Exception as error:
@@ -39,6 +42,8 @@ def open_reference(path: Path, copies: Mapping[str, ir.Model], folder: Path) -> 
 
 @dataclass(frozen=True)
 class Reference:
+    """The file's results on the test cases, with the shapes and the batch size at which it gave them."""
+
     space: ShapeSpace
     cases: list[Case]
     batch: Batch | None
@@ -52,7 +57,10 @@ def run_reference(
     batches: Sequence[Batch | None],
     dtypes: Mapping[str, str],
 ) -> Reference:
-    """Takes the first batch, and the widest space, at which the file runs. `dtypes` are those of the outputs."""
+    """Runs the file on the test cases, with the first of `batches` and the widest space at which it runs.
+
+    `dtypes` are those of the outputs. Raises the first error if it runs at none.
+    """
     errors = []
     for batch in batches:
         for narrower in narrower_spaces(batch.tie(space) if batch else space):

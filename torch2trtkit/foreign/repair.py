@@ -22,7 +22,10 @@ from .opsets import to_exporter_opset
 
 @contextmanager
 def repairing() -> Iterator[None]:
-    """A file can break any assumption, and its user cannot rewrite a line of it."""
+    """Turns any failure in the block into an `ExportError` whose remedy suits an ONNX file.
+
+    A file can break any assumption, and its user cannot rewrite a line of it.
+    """
     try:
         with quiet():
             yield
@@ -41,7 +44,10 @@ def repairing() -> Iterator[None]:
 
 
 def adopt(model: ir.Model) -> None:
-    """Makes errors name the file's own nodes. Its metadata goes, as source lines in it would be looked up on disk."""
+    """Inlines a foreign file's functions, and labels each node so that errors name it as the file does.
+
+    The nodes' metadata goes, as source lines in it would be looked up on disk. Raises if the opset is too new.
+    """
     if "" not in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx", 1)
     if (opset := model.opset_imports[""]) > (known := onnx.defs.onnx_opset_version()):
@@ -58,16 +64,21 @@ def adopt(model: ir.Model) -> None:
 
 
 def inline(model: ir.Model) -> None:
+    """Replaces each call of a local function with its nodes, and removes the functions."""
     common.InlinePass()(model)
     common.RemoveUnusedFunctionsPass()(model)
 
 
 def unknown_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """Yields the nodes whose operators are not in the standard ONNX domain."""
     return (node for node in model.graph.all_nodes() if node.domain or not onnx.defs.has(node.op_type))
 
 
 def make_valid(model: ir.Model) -> list[str]:
-    """What changes no arithmetic, so that the result can stand in for a file that ONNX Runtime refuses."""
+    """Mends attributes, the IR version and shape annotations, and returns the lines for the report.
+
+    No arithmetic changes, so the result can be the reference for a file that ONNX Runtime refuses.
+    """
     repairs = mend_attributes(model)
     model.ir_version = max(ir_version(max(model.opset_imports[""], 11)), 8)
     common.RemoveUnusedOpsetsPass()(model)
@@ -75,7 +86,10 @@ def make_valid(model: ir.Model) -> list[str]:
 
 
 def modernize(model: ir.Model) -> tuple[ir.Model, list[str], bool]:
-    """A float32 graph at the exporter's opset. Also says whether the file computes in half precision."""
+    """Converts the model to float32 at the exporter's opset.
+
+    Returns the new model, the lines for the report, and whether the file computes in half precision.
+    """
     casts = drop_needless_casts(model)
     values = [*model.graph.inputs, *model.graph.initializers.values()]
     values += [value for node in model.graph.all_nodes() for value in node.outputs]
@@ -90,6 +104,7 @@ def modernize(model: ir.Model) -> tuple[ir.Model, list[str], bool]:
 
 
 def require_standard(model: ir.Model) -> None:
+    """Raises if the model has an operator that is not standard ONNX."""
     if unknown := {f"{node.domain} {node.op_type}".strip(): node for node in unknown_nodes(model)}:
         raise ExportError(
             "the file has operators that are not standard ONNX.",

@@ -26,6 +26,8 @@ from .samples import read_samples
 
 @dataclass(frozen=True)
 class FileRequest(Settings):
+    """The checked arguments of `build_engine`: the file, its shapes and samples, and the precision."""
+
     file: OnnxFile
     own_precision: NumberFormat
     declared: Declared
@@ -36,6 +38,7 @@ class FileRequest(Settings):
 
     @property
     def dtypes(self) -> dict[str, str]:
+        """The dtype of each input by name."""
         return {spec.name: spec.dtype for spec in self.space.inputs}
 
     @property
@@ -45,6 +48,7 @@ class FileRequest(Settings):
 
     @classmethod
     def read(cls, file: OnnxFile, files: Files, samples: Any, axes: Any, precision: Any, tolerance: Any) -> FileRequest:
+        """Checks the arguments of `build_engine`, reads the samples, and works out the shapes to build for."""
         tolerance, metric = read_tolerance(tolerance)
         earlier = earlier_export(file.path)
         inputs = true_inputs(file.model.graph)

@@ -20,7 +20,10 @@ _VIEWS = ("Cast", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpo
 
 
 def read_samples(samples: Iterable[Any], dtypes: Mapping[str, str]) -> Iterator[Tensors]:
-    """Each is a dict by input name, a tuple in the inputs' order, or one array."""
+    """Yields each sample as tensors by input name, in the file's dtypes.
+
+    A sample is a dict by input name, a tuple in the inputs' order, or one array.
+    """
     if isinstance(samples, np.ndarray | torch.Tensor | Mapping | str) or not isinstance(samples, Iterable):
         raise ExportError(
             f"`samples` is a {type(samples).__name__}, not a list of inputs.", remedy='Write samples=[{"x": array}].'
@@ -40,7 +43,7 @@ def read_samples(samples: Iterable[Any], dtypes: Mapping[str, str]) -> Iterator[
 
 
 def _tensor(value: Any, dtype: str, label: str) -> torch.Tensor:
-    """Floats may be of any width, and other types must convert with no loss."""
+    """Converts a value to a tensor of `dtype`. Floats may be of any width, and other types must lose nothing."""
     try:
         array = value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
         with np.errstate(all="ignore"):
@@ -55,6 +58,7 @@ def _tensor(value: Any, dtype: str, label: str) -> torch.Tensor:
 
 
 def made_up(graph: ir.Graph, dtypes: Mapping[str, str], shapes: Shapes) -> Tensors:
+    """Returns random inputs for a graph, with indices that fit the Gather and OneHot nodes that read them."""
     return made_up_inputs(dtypes, shapes, {str(value.name): list(_table_sizes(value)) for value in graph.inputs})
 
 

@@ -13,6 +13,8 @@ from ..simulate.session import session_options
 
 
 class FileSession:
+    """An ONNX Runtime session on the CPU, for the path or the bytes of a model."""
+
     def __init__(self, model: str | bytes) -> None:
         options = session_options()
         options.enable_mem_reuse = False  # which goes by the file's notes on shapes
@@ -23,6 +25,7 @@ class FileSession:
 
     @classmethod
     def of_node(cls, node: ir.Node, feed: Mapping[str, np.ndarray], model: ir.Model) -> FileSession:
+        """Returns a session for one node of `model`, with inputs of the types and shapes in `feed`."""
         helper = onnx.helper
         inputs = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
@@ -34,5 +37,6 @@ class FileSession:
         return cls(helper.make_model(graph, ir_version=model.ir_version, opset_imports=opsets).SerializeToString())
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """Runs the model, and returns its outputs in order. An input that it takes as float32 is cast to that."""
         feed = {name: np.asarray(a, np.float32 if name in self._floats else None) for name, a in inputs.items()}
         return self._session.run(None, feed)

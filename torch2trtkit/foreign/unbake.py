@@ -33,7 +33,10 @@ Pair = tuple[np.ndarray, np.ndarray]
 
 
 def unbake(model: ir.Model, batch: Batch, example: Arrays) -> tuple[list[int | None], str]:
-    """Frees the batch size in place. Returns the batch axis of each output, and a line for the report."""
+    """Rewrites the graph in place to take any batch size. Raises if the rows of a batch may affect each other.
+
+    Returns the batch axis of each output, and a line for the report.
+    """
     graph = model.graph
     one = np.arange(batch.size)
     small = batch.pick(example, one)
@@ -69,6 +72,8 @@ def _grown(pair: Pair) -> int | None:
 
 
 class _Walk:
+    """Runs a graph node by node at two batch sizes, and mends each node that has the smaller one baked in."""
+
     def __init__(self, model: ir.Model, batch: Batch) -> None:
         self._model = model
         self._batch = batch
@@ -76,6 +81,7 @@ class _Walk:
         self.known: dict[ir.Value, Pair] = {}
 
     def pair(self, value: ir.Value) -> Pair:
+        """Returns a value's arrays at the file's batch size and at the larger one."""
         if value not in self.known:
             array = constant(value)
             assert array is not None
@@ -83,7 +89,7 @@ class _Walk:
         return self.known[value]
 
     def step(self, node: ir.Node) -> bool:
-        """Mends the node if it needs it, and runs it."""
+        """Mends the node if it needs it, and runs it. Returns whether it was mended."""
         if node.op_type == "Constant":
             return False
         given = {value: self.pair(value) for value in reads(node)}
@@ -160,7 +166,7 @@ class _Walk:
         return True
 
     def _tile(self, node: ir.Node) -> bool:
-        """Such as a class token, or the first state of a recurrent layer."""
+        """Repeats an input that has not grown with the batch, such as a class token or a recurrent layer's state."""
         places = _STATES.get(node.op_type) or range(len(node.inputs))
         pairs = {index: self.pair(operand(node, index)) for index in places if argument(node, index) is not None}
         if node.op_type in _JOINING:
@@ -195,7 +201,7 @@ class _Walk:
 
 
 def _axis_after(data: Pair, axis: int, shape: tuple[int, ...], size: int) -> int:
-    """The axis of a reshaped tensor that holds the batch."""
+    """Returns the axis of a reshaped tensor that holds the batch."""
     small, large = data
     ahead = math.prod(small.shape[:axis])
     length = small.shape[axis]

@@ -21,21 +21,25 @@ _Call = tuple[tuple[Any, ...], Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Examples:
+    """The user's example and samples as flat, named tensors, with the signature that calls the model on them."""
+
     signature: Signature
     inputs: list[Tensors]
-    """Those of `args` and `kwargs`, on the devices that the model takes them on, then those of each sample."""
+    """The tensors of `args` and `kwargs`, on the devices that the model takes them on, then those of each sample."""
 
     @property
     def dtypes(self) -> dict[str, str]:
+        """The dtype of each input by name. Raises if an engine cannot take one."""
         return {name: dtype_name(name, tensor) for name, tensor in self.inputs[0].items()}
 
     @property
     def shapes(self) -> list[dict[str, tuple[int, ...]]]:
+        """The shape of each input by name, for the example and then for each sample."""
         return [{name: tuple(tensor.shape) for name, tensor in tensors.items()} for tensors in self.inputs]
 
 
 def dtype_name(name: str, tensor: torch.Tensor) -> str:
-    """The dtype of an input or output, if an engine can take or return it."""
+    """Returns the name of a tensor's dtype. Raises if an engine cannot take or return such a tensor."""
     dtype = str(tensor.dtype).removeprefix("torch.")
     if dtype not in DTYPES or tensor.layout != torch.strided:
         kind = dtype if tensor.layout == torch.strided else str(tensor.layout)
@@ -54,7 +58,10 @@ def read_examples(
     samples: Iterable[Any],
     store: SampleStore | None = None,
 ) -> Examples:
-    """With a `store`, the samples go there, and only those that it holds are among the examples."""
+    """Flattens the example and the samples into named tensors. Raises if a sample does not fit the example.
+
+    With a `store`, all the samples go there, and only those that it picks for verification are returned.
+    """
     args = args if isinstance(args, tuple) else (args,)
     kwargs = kwargs or {}
     signature = Signature.of(model.forward, args, kwargs)
@@ -88,7 +95,7 @@ def read_examples(
 
 
 def _readings(sample: Any) -> Iterator[_Call]:
-    """The (args, kwargs) that a sample may stand for, likeliest first."""
+    """Yields the (args, kwargs) that a sample may stand for, likeliest first."""
     yield (sample if isinstance(sample, tuple) else (sample,)), {}
     if isinstance(sample, Mapping):
         yield (), sample
@@ -99,7 +106,7 @@ def _readings(sample: Any) -> Iterator[_Call]:
 
 
 def _without_labels(batch: Any, positional: int, example: Mapping[str, Any]) -> list[_Call]:
-    """A loader's batch, less what the example does not pass."""
+    """Returns the calls that a loader's batch may stand for, without the items that the example does not pass."""
     if isinstance(batch, Mapping):
         known = {name: value for name, value in batch.items() if name in example}
         return [((), known)] if known else []

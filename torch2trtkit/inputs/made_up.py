@@ -15,7 +15,10 @@ MADE_UP = "it was checked on made-up inputs, with floats from 0 to 1; real sampl
 def made_up_inputs(
     dtypes: Mapping[str, str], shapes: Shapes, tables: Mapping[str, Sequence[int]]
 ) -> dict[str, torch.Tensor]:
-    """Masks hide nothing. An integer input stays below the sizes of the `tables` that it may index."""
+    """Returns seeded random inputs of these dtypes and shapes, with floats from 0 to 1.
+
+    An input named as a mask is all ones. An integer input stays below the sizes of the `tables` that it may index.
+    """
     generator = np.random.default_rng(0)
 
     def values(name: str, shape: Sequence[int]) -> np.ndarray:

@@ -13,7 +13,10 @@ Tensors = dict[str, torch.Tensor]
 
 
 class InputMaker:
-    """All results are new tensors on the CPU. Randomness is seeded and private."""
+    """Makes test inputs of any shape from the user's examples.
+
+    All results are new tensors on the CPU. Randomness is seeded and private.
+    """
 
     def __init__(self, examples: Sequence[Tensors], space: ShapeSpace) -> None:
         self._examples = [{name: tensor.detach().cpu() for name, tensor in e.items()} for e in examples]
@@ -22,17 +25,20 @@ class InputMaker:
         self._bounds = {name: self._bounding_axes(name, places) for name in self._examples[0]}
 
     def resized(self, shapes: Shapes, variant: int = 0) -> Tensors:
-        """The values of one example, cropped or repeated to fit."""
+        """Returns the values of one example, cropped or repeated to fit."""
         example = self._examples[variant % len(self._examples)]
         return {name: self._fit(name, _resize(tensor, shapes[name]), shapes) for name, tensor in example.items()}
 
     def varied(self, shapes: Shapes, variant: int = 0) -> Tensors:
-        """Other values of the same kind and within the same range."""
+        """Returns inputs of these shapes with other values, of the examples' kind and within their range."""
         resized = self.resized(shapes, variant)
         return {name: self._fit(name, self._vary(name, tensor), shapes) for name, tensor in resized.items()}
 
     def filled(self, shapes: Shapes, variant: int = 0) -> Tensors:
-        """As `resized`, but integers that reach their bound in every example do here too. That may be chance."""
+        """Returns the inputs of `resized`, with the largest index or length raised to what the new shapes allow.
+
+        Only integers that reach that bound in every example are raised. They may have reached it by chance.
+        """
         tensors = self.resized(shapes, variant)
         for name, tensor in tensors.items():
             if reached := [bound for bound in self._bounds[name] if self._reaches(name, *bound)]:
@@ -59,7 +65,7 @@ class InputMaker:
         return torch.where(whole | (drawn == drawn.round()), tensor, _blend(tensor, drawn))
 
     def _bounding_axes(self, name: str, places: list[tuple[str, int]]) -> list[tuple[str, int, int]]:
-        """The dynamic axes that an integer input may index (slack 1) or hold lengths along (slack 0)."""
+        """Returns the dynamic axes that an integer input may index (slack 1) or hold lengths along (slack 0)."""
         tensors = [example[name] for example in self._examples]
         if tensors[0].is_floating_point() or not all(t.numel() for t in tensors) or all(map(_is_mask, tensors)):
             return []
@@ -71,7 +77,7 @@ class InputMaker:
         return bounds
 
     def _reaches(self, name: str, other: str, index: int, slack: int) -> bool:
-        """Whether the largest value is the bound in each example, as that of the lengths in a padded batch is."""
+        """Returns whether the largest value is the bound in each example, as with the lengths of a padded batch."""
         return all(int(example[name].max()) == example[other].shape[index] - slack for example in self._examples)
 
     def _fit(self, name: str, tensor: torch.Tensor, shapes: Shapes) -> torch.Tensor:
@@ -102,7 +108,10 @@ def _resize(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
 
 
 def _direction(tensors: Sequence[torch.Tensor]) -> bool | None:
-    """Whether all are sorted down or up along their last axis, as lengths and boundaries may have to be."""
+    """Returns True if all descend along their last axis, False if all ascend, and otherwise None.
+
+    Lengths and boundaries may have to be sorted.
+    """
     if not tensors[0].ndim or tensors[0].is_complex() or all(map(_is_mask, tensors)):
         return None
     for descending, follows in ((True, torch.le), (False, torch.ge)):
@@ -116,7 +125,7 @@ def _is_mask(tensor: torch.Tensor) -> bool:
 
 
 def _pad_rows(mask: torch.Tensor) -> torch.Tensor:
-    """A mask that hides nothing leaves the masking untested, so every second row gets a padded tail."""
+    """Gives every second row of a uniform mask a padded tail, as such a mask leaves the masking untested."""
     if mask.ndim == 2 and mask.shape[1] > 1 and (mask == mask[0, 0]).all():
         mask[1::2, (mask.shape[1] + 1) // 2 :] = not mask[0, 0]
     return mask

@@ -10,6 +10,8 @@ from ..spec.shapes import Shapes, ShapeSpace, Sizes
 
 @dataclass(frozen=True)
 class Point:
+    """One test input to make: its name, its optimization profile and the size of each dynamic axis."""
+
     name: str
     profile: int
     sizes: Sizes
@@ -30,7 +32,11 @@ class Edge:
 
 
 def plan(space: ShapeSpace, examples: Sequence[Shapes], edges: Sequence[Edge]) -> list[Point]:
-    """The user's inputs; each profile's min, opt and max, sizes between, and extremes mixed; and where guards fail."""
+    """Chooses the shapes to verify at.
+
+    They are those of the user's inputs; each profile's min, opt and max, a size between them and a mix of extremes; and
+    the `edges`, at which a guard of the trace fails.
+    """
     given = [
         Point(f"sample {number - 1}" if number else "example", *space.locate(shapes, ""), number)
         for number, shapes in enumerate(examples)
@@ -69,7 +75,7 @@ def _spread(space: ShapeSpace, profile: int) -> Iterator[tuple[str, Sizes]]:
 
 
 def _between(values: range, opt: int, taken: set[int]) -> int:
-    """An awkward size: odd in strides, unlike the other axes, and a third of the way up, which is cheap to run."""
+    """Picks an awkward size: odd in strides, unlike the other axes, and a third of the way up, which runs fast."""
     start = len(values) // 3
     inner = [size for size in values[max(1, start - 4) : min(start + 8, len(values) - 1)] if size != opt]
     return min(

@@ -16,10 +16,13 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 class SampleStore:
-    """Lies beside the export, as the system's temporary folder may be memory. No file outlives the process."""
+    """The user's samples in a temporary file, to be read back in order or by number.
+
+    The file lies beside the export, as the system's temporary folder may be memory. It does not outlive the process.
+    """
 
     def __init__(self, near: Path, most: int, most_bytes: int = 2**27) -> None:
-        """`most` samples, and that many bytes of them, are held in memory for verification."""
+        """Opens the file. At most `most` samples, and `most_bytes` of them, are picked for verification."""
         self._folder = next(folder for folder in near.absolute().parents if folder.is_dir())
         self._most = most
         self._most_bytes = most_bytes
@@ -34,6 +37,7 @@ class SampleStore:
         weakref.finalize(self, self._file.close)
 
     def add(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        """Appends one sample to the file."""
         arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
         shapes = {name: array.shape for name, array in arrays.items()}
         self.shapes.append(self._distinct.setdefault(tuple(shapes.items()), shapes))
@@ -57,7 +61,7 @@ class SampleStore:
         return map(self.__getitem__, range(len(self)))
 
     def held(self) -> list[int]:
-        """The numbers of the samples to verify on, spread evenly over all."""
+        """Returns the numbers of the samples to verify on, spread evenly over all."""
         largest = max(np.diff(self._starts), default=1)
         count = min(len(self), self._most, max(1, self._most_bytes // largest))
         return np.linspace(0, len(self) - 1, count).round().astype(int).tolist()

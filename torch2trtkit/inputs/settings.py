@@ -18,6 +18,7 @@ _HELD, _HELD_FOR_METRIC = 16, 256
 
 
 def read_tolerance(tolerance: Any) -> tuple[float | None, Metric | None]:
+    """Checks the `tolerance` argument, and returns it as (number, metric), of which at most one is set."""
     if isinstance(tolerance, Metric):
         return None, tolerance
     if callable(tolerance):
@@ -27,6 +28,7 @@ def read_tolerance(tolerance: Any) -> tuple[float | None, Metric | None]:
 
 
 def store_for(precision: NumberFormat, metric: Metric | None, near: Path) -> SampleStore | None:
+    """Returns a new `SampleStore` beside the path `near` if the precision may need calibration, or else None."""
     return (
         SampleStore(near, _HELD_FOR_METRIC if metric else _HELD)
         if precision.is_quantized or precision is BEST
@@ -36,6 +38,8 @@ def store_for(precision: NumberFormat, metric: Metric | None, near: Path) -> Sam
 
 @dataclass(frozen=True)
 class Settings:
+    """The arguments about precision and accuracy that an export of a model and a build of a file share."""
+
     precision: NumberFormat
     pins: Pins
     opset: int | None
@@ -45,7 +49,7 @@ class Settings:
     """All the samples, where the precision may be calibrated. Only some of them are then verified."""
 
     def tolerance_for(self, *precisions: NumberFormat) -> float:
-        """The tolerance for a result that has been through all these precisions."""
+        """Returns the user's tolerance, or else the loosest default among these precisions."""
         return max(row.tolerance for row in precisions) if self.tolerance is None else float(self.tolerance)
 
     @property
@@ -55,9 +59,14 @@ class Settings:
 
     @property
     def can_calibrate(self) -> bool:
+        """Whether there are stored samples, and not all of them are constant."""
         return self.store is not None and not self.store.all_constant
 
     def require_calibration(self, *, carries_its_own: bool) -> None:
+        """Raises if a quantized precision was asked for, and there is nothing to take its scales from.
+
+        `carries_its_own` says that the model has int8 Q/DQ nodes already. It then needs no samples, and cannot be fp8.
+        """
         if carries_its_own and self.precision is FP8:
             raise ExportError("the model carries int8 quantization, which is kept.", remedy='Use precision="int8".')
         if self.precision.is_quantized and not (carries_its_own or self.can_calibrate):
@@ -68,6 +77,6 @@ class Settings:
             )
 
     def number_samples(self, cases: Sequence[Case]) -> None:
-        """Names the samples that were held by their places among all."""
+        """Renames the cases that came from the store after their positions among all the user's samples."""
         for case, number in zip(cases[1:], self.store.held() if self.store else ()):
             case.name = f"sample {number}"

@@ -28,6 +28,7 @@ def stride_by_trial(
 
 
 def stride_notes(declared: ShapeSpace, space: ShapeSpace, runner: str = "PyTorch") -> list[str]:
+    """Returns a note for each axis that was found to take only multiples of some size."""
     return [
         f"{space.describe(axis)} takes multiples of {stride}, as the model fails in {runner} between them"
         for axis, stride in space.multiples.items()

@@ -9,7 +9,7 @@ from ..spec.shapes import ShapeSpace, Sizes
 
 
 def always_equal(space: ShapeSpace, seen: list[Sizes], first: str, second: str) -> bool:
-    """Whether two axes have one range in every profile and one size in every example, so that they can be tied."""
+    """Returns whether two axes have one range in every profile and one size in every example, and so can be tied."""
     return (
         space.multiples[first] == space.multiples[second]
         and all(profile[first] == profile[second] for profile in space.profiles)
@@ -18,7 +18,7 @@ def always_equal(space: ShapeSpace, seen: list[Sizes], first: str, second: str) 
 
 
 def tie_by_trial(space: ShapeSpace, seen: list[Sizes], runs: Callable[[Sizes], bool]) -> ShapeSpace:
-    """Ties twin axes of different inputs if the model fails when either one changes alone.
+    """Ties axes of different inputs that are always equal, if the model fails when either one changes alone.
 
     Indexing one input by the size of another leaves no guard. Where PyTorch raises, an engine would read out of bounds.
     """
@@ -55,5 +55,6 @@ def tie_by_trial(space: ShapeSpace, seen: list[Sizes], runs: Callable[[Sizes], b
 
 
 def tie_notes(declared: ShapeSpace, space: ShapeSpace) -> list[str]:
+    """Returns a note for each axis that is tied in `space` to one that the user had declared apart."""
     tied = [axis for axis in space.axes if space.places(axis) != declared.places(axis)]
     return [f"tied, as the model needs them equal: {space.describe(axis)}" for axis in tied]

@@ -18,6 +18,7 @@ from .variant import Variant
 
 
 def require_gpu(reason: str | None) -> None:
+    """Raises if there is a `reason` why no engine can run here, as "best" must time its candidates."""
     if reason:
         raise ExportError(
             f'precision="best" times its candidates, and no engine can run here: {reason}.',

@@ -19,7 +19,10 @@ from .request import Request
 
 
 def first_probes(request: Request) -> list[Shapes]:
-    """Shapes unlike the example's on every dynamic axis, which show a state that follows a size."""
+    """Returns the shapes at which to look for state first.
+
+    They differ from the example's on every dynamic axis that allows it, which shows a state that follows a size.
+    """
     space = request.space
     profile, sizes = space.locate(request.examples.shapes[0], "")
     other = {axis: next((n for n in space.values(axis, profile) if n != size), size) for axis, size in sizes.items()}
@@ -27,7 +30,7 @@ def first_probes(request: Request) -> list[Shapes]:
 
 
 def unprobed(request: Request, probed: Sequence[Shapes], candidates: Sequence[Shapes]) -> list[Shapes]:
-    """Those of `candidates` that are neither the example's shapes nor among `probed`."""
+    """Returns the `candidates` that are neither the example's shapes nor among `probed`."""
     known: list[Shapes] = [request.examples.shapes[0], *probed]
     for candidate in candidates:
         if (shapes := {name: tuple(candidate[name]) for name in known[0]}) not in known:
@@ -36,13 +39,13 @@ def unprobed(request: Request, probed: Sequence[Shapes], candidates: Sequence[Sh
 
 
 def state_of(request: Request, probes: Sequence[Shapes]) -> State:
-    """The model's state, from calls on the example and at other shapes."""
+    """Finds the model's state by calling it on the example and at the shapes of `probes`."""
     maker = InputMaker(request.examples.inputs, request.space)
     return find_state(request.model, request.examples, [maker.resized(shapes) for shapes in probes])
 
 
 def carrying(request: Request, state: State, files: Files) -> Request:
-    """The request with the state among its inputs. Samples to calibrate on are taken as calls in a row."""
+    """Returns the request with the state among its inputs. Samples to calibrate on are taken as calls in a row."""
     if not state:
         return request
     examples, space = with_state(request.examples, request.space, state)

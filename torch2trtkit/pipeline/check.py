@@ -17,7 +17,7 @@ from .results import Results
 
 
 def with_baseline(results: Results) -> Results:
-    """Adds what every precision starts from, unchecked."""
+    """Returns the results with the `Baseline` added, from which every precision starts. Runs no check."""
     converted = results.converted
     settings = results.settings
     tolerance = settings.tolerance_for(converted.own, settings.precision)

@@ -27,10 +27,10 @@ class Family(Protocol):
     """Models that are called, rewritten and judged in a way of their own. Methods are in the order of their use."""
 
     def recognises(self, model: nn.Module) -> bool:
-        """Whether `model` is a member."""
+        """Returns whether `model` belongs to this family."""
 
     def advice_for(self, model: nn.Module) -> str | None:
-        """The remedy for a model that could not be captured, if it holds a member."""
+        """Returns the remedy for a model that could not be captured, if it holds a member of this family."""
 
     def read_examples(
         self,
@@ -43,7 +43,7 @@ class Family(Protocol):
         """Reads the user's inputs into flat, named tensors."""
 
     def replacements(self, model: nn.Module) -> dict[nn.Module, nn.Module]:
-        """The modules to swap for the export."""
+        """Returns the modules to swap for the export, each with its replacement."""
 
     def capture(self, swapped: Swapped, examples: Examples, space: ShapeSpace, target: Target, opset: int) -> Captured:
         """Captures the model with its replacements in place."""
@@ -54,7 +54,7 @@ class Family(Protocol):
         """Makes the test inputs with the untouched model's results, their judge, and notes. May adjust the graph."""
 
     def judge_of(self, report: Report) -> FamilyJudge | None:
-        """The judge of a stored export, if that is of a member."""
+        """Returns the judge of a stored export, or None if its model was not of this family."""
 
     def finish(self, module: ExportedModule, manifest: Manifest, on_limit: OnLimit) -> nn.Module:
         """Wraps a loaded export so that it is called as the model was."""
@@ -64,10 +64,10 @@ FAMILIES: tuple[Family, ...] = (Detectors(),)
 
 
 def family_of(model: nn.Module) -> Family | None:
-    """The family that `model` is a member of."""
+    """Returns the family that `model` belongs to, or None."""
     return next((family for family in FAMILIES if family.recognises(model)), None)
 
 
 def judge_of(report: Report) -> FamilyJudge | None:
-    """The judge of a stored export, if its model was of a family."""
+    """Returns the judge of a stored export, if its model was of a family."""
     return next(filter(None, (family.judge_of(report) for family in FAMILIES)), None)

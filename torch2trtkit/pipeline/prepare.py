@@ -78,7 +78,7 @@ def _with_advice(request: Request) -> Iterator[None]:
 
 @contextmanager
 def _as_export_error() -> Iterator[None]:
-    """For what torch's account of a model's sizes holds that we did not foresee."""
+    """Turns an unforeseen exception from the capture into an `ExportError` that names the user's line."""
     try:
         yield
     except ExportError:

@@ -27,7 +27,10 @@ from .stopwatch import Stopwatch
 
 
 def prepare_file(request: FileRequest, target: Target, files: Files) -> Results:
-    """Converts the file to a graph that matches it on ONNX Runtime. Leaves that in `files`, unless it is final."""
+    """Converts the file to a graph that matches it on ONNX Runtime, and leaves that in `files`.
+
+    The graph of an earlier export that already has the precision asked for is neither checked again nor saved here.
+    """
     stopwatch = Stopwatch()
     if not (request.earlier and _serves_as_it_is(request, *request.earlier, target)):
         return check(Results(request, target, stopwatch, _convert(request, target, files, stopwatch)), files)
@@ -88,7 +91,7 @@ def _opset_repair(stamped: int, stamped_ir: int, opset: Opset, target: Target) -
 
 
 def _serves_as_it_is(request: FileRequest, stored: Files, manifest: Manifest, target: Target) -> bool:
-    """Whether an earlier export's graph needs no rewriting. Raises if it does, and cannot be rewritten."""
+    """Returns whether an earlier export's graph needs no rewriting. Raises if it does, and cannot be rewritten."""
     report = manifest.report
     keeps_precision = FORMATS[report.precision] in (request.precision, FP32)
     if request.space == manifest.space and keeps_precision and fits(request.file.model, manifest, target):
@@ -104,7 +107,7 @@ def _serves_as_it_is(request: FileRequest, stored: Files, manifest: Manifest, ta
 
 
 def _as_exported(request: FileRequest, stored: Files, manifest: Manifest) -> Converted:
-    """An earlier export's graph, whose reference stays PyTorch."""
+    """Returns an earlier export's graph as it is, with PyTorch's stored results as the reference."""
     report = manifest.report
     cases = load_cases(stored.vectors)
     return Converted(
@@ -128,7 +131,7 @@ def _as_exported(request: FileRequest, stored: Files, manifest: Manifest) -> Con
 
 
 def _as_tuned(request: FileRequest, manifest: Manifest, converted: Converted) -> Tuned:
-    """What an earlier export found about its precision, less what it said of its engine."""
+    """Returns what an earlier export found about its precision, without what it said of its engine."""
     report = manifest.report
     return Tuned(
         converted.graph,

@@ -22,6 +22,8 @@ from .family import Family, family_of
 
 @dataclass(frozen=True)
 class Request(Settings):
+    """The checked arguments of `export_engine` or `export_onnx`: the model, its examples, shapes and precision."""
+
     model: nn.Module
     family: Family | None
     examples: Examples
@@ -42,6 +44,7 @@ class Request(Settings):
         opset: Any,
         tolerance: Any,
     ) -> Request:
+        """Checks the arguments of an export, reads the samples, and works out the shapes to export for."""
         tolerance, metric = read_tolerance(tolerance)
         chosen = precision if isinstance(precision, Precision) else Precision(precision)
         model = unwrap(model)

@@ -94,7 +94,7 @@ class Results:
     converted: Converted
     baseline: Baseline | None = None
     checks: Sequence[Check] = ()
-    """Those of the float32 graph."""
+    """The checks of the float32 graph."""
     stored: Tuned | None = None
     """Set where the graph has its precision already, as that of an earlier export does."""
     tuned: Tuned | None = None
@@ -102,10 +102,10 @@ class Results:
     verdict: Verdict | None = None
     candidates: Sequence[str] = ()
     notes: Sequence[str] = ()
-    """Those on the export as a whole."""
+    """The notes on the export as a whole."""
 
     def manifest(self) -> Manifest:
-        """The export's manifest, less the checksums of its files."""
+        """Returns the export's manifest, without the checksums of its files."""
         converted, built = self.converted, self.built
         return Manifest(
             "verified" if self.verdict else "built" if built else "onnx",
@@ -121,7 +121,7 @@ class Results:
         )
 
     def report(self, failed: Sequence[Check] = ()) -> Report:
-        """The report on the stages so far, and on the checks of one that `failed`."""
+        """Returns the report on the stages so far, with the checks of one that `failed`."""
         converted, settings = self.converted, self.settings
         tuned = self.tuned or Tuned(
             converted.graph,
@@ -160,9 +160,9 @@ class Results:
         )
 
     def reporting(self) -> AbstractContextManager[None]:
-        """Gives a `VerificationError` from the next stage its report."""
+        """Returns a context manager that gives a `VerificationError` from the next stage its report."""
         return reporting(self.report)
 
     def noting(self, *notes: str) -> Results:
-        """These results with more notes."""
+        """Returns these results with more notes."""
         return replace(self, notes=[*self.notes, *notes])

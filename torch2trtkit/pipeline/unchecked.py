@@ -32,7 +32,7 @@ _OF_ONNX_RUNTIME = ("ai.onnx.", "com.microsoft")
 
 
 def plugin_node(model: ir.Model, options: BuildOptions) -> ir.Node | None:
-    """The first, if all the nodes that are not standard may be plugins."""
+    """Returns the first node that is not standard ONNX if all such nodes may be TensorRT plugins, or else None."""
     nodes = list(unknown_nodes(model))
     given = options.plugins and not any(node.domain.startswith(_OF_ONNX_RUNTIME) for node in nodes)
     return nodes[0] if nodes and (given or all(node.op_type.endswith("_TRT") for node in nodes)) else None

@@ -73,7 +73,7 @@ class Variant:
             self._tuner.fit()
 
     def criteria(self, tuned: Tuned) -> Criteria:
-        """What the graph of `tuned`, and its engine, are judged by."""
+        """Returns what the graph of `tuned`, and its engine, are judged by."""
         return replace(self._baseline.criteria, precision=tuned.precision, tolerance=tuned.tolerance)
 
     @property
@@ -119,14 +119,20 @@ class Variant:
         return changed
 
     def warn_unless_reduced(self, depth: int) -> None:
-        """Warns if no layer has the precision, unless only rules keep an fp16 export's exact, as inside NMS."""
+        """Warns if no layer ended up in the precision that was asked for. `depth` is the warning's stack level.
+
+        An fp16 export gets no warning if only fixed rules kept its layers in float32, as inside NMS.
+        """
         by_rule = self._writer.precision is FP16 and not (self._tuner and self._tuner.held)
         if not (self.is_reduced or by_rule):
             text = f"no layer is in {self._writer.precision}; the report's notes, kept_fp32 and not_quantized say why."
             warnings.warn(text, stacklevel=depth)
 
     def _needs_exact_fp32(self) -> bool:
-        """TF32 rounds as fp16 does, and so would undo keeping a layer in float32 for its accuracy."""
+        """Returns whether the build must not use TF32.
+
+        TF32 rounds as fp16 does, and so would undo keeping a layer in float32 for its accuracy.
+        """
         if self._tuner is None:
             return bool(self._baseline.settings.pins) or self._without_tf32
         held = {*self._tuner.held, *self._first.pinned}

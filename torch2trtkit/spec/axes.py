@@ -33,7 +33,10 @@ class Axis:
 
 
 def read_axes(dynamic_axes: DynamicAxes | None, dtypes: Mapping[str, str], examples: Sequence[Shapes]) -> ShapeSpace:
-    """The shapes to export for. `examples` are the shapes of `args`, then of each sample."""
+    """Returns the shapes to export for, from `dynamic_axes` and the sizes that vary among the examples.
+
+    `examples` are the shapes of `args`, then of each sample. Raises if one of them is outside the profiles.
+    """
     declared = read_profiles(dynamic_axes, examples[0])
 
     groups: dict[str, list[_Place]] = {}
@@ -85,13 +88,14 @@ def read_axes(dynamic_axes: DynamicAxes | None, dtypes: Mapping[str, str], examp
 
 
 def unstated_axes(dynamic_axes: DynamicAxes | None, space: ShapeSpace) -> tuple[str, ...]:
-    """Those that were given neither a range nor a stride."""
+    """Returns the dynamic axes for which `dynamic_axes` gives neither a range nor a `multiple_of`."""
     declared = read_profiles(dynamic_axes, space.shapes(space.corner(0, "opt")))
     stated = {place for profile in declared for place, axis in profile.items() if axis.min or axis.multiple_of > 1}
     return tuple(axis for axis in space.axes if stated.isdisjoint(space.places(axis)))
 
 
 def read_profiles(dynamic_axes: DynamicAxes | None, shapes: Shapes) -> list[dict[_Place, Axis]]:
+    """Parses `dynamic_axes` into one mapping for each profile, from (input, position) to `Axis`."""
     mappings = dynamic_axes if isinstance(dynamic_axes, list | tuple) else [dynamic_axes or {}]
     return [_read_profile(mapping, shapes) for mapping in mappings or [{}]]
 

@@ -10,8 +10,10 @@ from .nms import CANDIDATES_HIT, ROUNDS_HIT
 
 @dataclass(frozen=True)
 class DetectorSpec:
+    """The result keys, NMS thresholds and limits that a torchvision detector was exported with."""
+
     keys: list[str]
-    """Those of the model's result for an image."""
+    """The keys of the model's result for an image."""
     iou_threshold: float
     proposal_iou_threshold: float | None
     """None for a detector of one stage."""
@@ -20,7 +22,10 @@ class DetectorSpec:
     max_proposal_rounds: int
 
     def limit_hit(self, flags: Sequence[int], images: Sequence[int] | None = None) -> str | None:
-        """What the values of the `limit` output say. `images` are the numbers to call the images by."""
+        """Describes the first limit that an image hit, with its remedy, or returns None.
+
+        `flags` are the values of the `limit` output. `images` are the numbers to call the images by.
+        """
         for image, flag in zip(images or range(len(flags)), flags):
             if flag & CANDIDATES_HIT:
                 remedy = "raise the model's score threshold, or set model.max_candidates higher"

@@ -40,7 +40,7 @@ class Record(OrderedDict[str, Any]):
 
 
 def describe(value: Any, path: str, taken: set[str], *, root: bool = False) -> Layout:
-    """The layout of `value`. Its tensors are named after their path, and the names are added to `taken`.
+    """Returns the layout of `value`. Its tensors are named after their path, and the names are added to `taken`.
 
     The fields of a `root` value are named without its path, so a result {"logits": ...} has the output "logits".
     Raises if it holds itself, or is too deep or too large to be an interface.
@@ -114,7 +114,10 @@ def _describe(value: Any, path: str, walk: _Walk, *, root: bool = False) -> Layo
 
 
 def _attributes(value: Any) -> list[str]:
-    """Those of a plain object that holds tensors. A model's cache is none, as the model goes on changing it."""
+    """Returns the attribute names of a plain object that holds tensors, and none for any other value.
+
+    A model's cache does not count as such an object, as the model goes on changing it.
+    """
     if isinstance(value, torch.nn.Module | type | Mapping | ModuleType) or "Cache" in type(value).__name__:
         return []
     slots = [name for cls in type(value).__mro__ for name, member in vars(cls).items() if ismemberdescriptor(member)]
@@ -123,7 +126,10 @@ def _attributes(value: Any) -> list[str]:
 
 
 def _holds_tensors(values: list[Any], depth: int) -> bool:
-    """Looks level by level, and at each object once in a level, as objects may refer to each other."""
+    """Returns whether there is a tensor within `depth` levels of `values`.
+
+    Looks level by level, and at each object once in a level, as objects may refer to each other.
+    """
     for _ in range(depth):
         if any(isinstance(value, torch.Tensor) for value in values):
             return True
@@ -156,6 +162,7 @@ def flatten(layout: Layout, value: Any, path: str, into: dict[str, Any]) -> dict
 
 
 def check_constant(fixed: Any, value: Any, path: str) -> None:
+    """Raises unless `value`, found at `path`, equals the Python constant that the export fixed there."""
     if not isinstance(value, CONSTANTS) or value != fixed:
         raise ExportError(
             f"{path} is {repr(value) if isinstance(value, CONSTANTS) else f'a {type(value).__name__}'}, "
@@ -165,7 +172,7 @@ def check_constant(fixed: Any, value: Any, path: str) -> None:
 
 
 def restore(layout: Layout, tensors: Mapping[str, torch.Tensor]) -> Any:
-    """The nested value that `layout` describes, holding `tensors`."""
+    """Rebuilds the nested value that `layout` describes, holding `tensors`."""
     kind = layout["kind"]
     if kind == "tensor":
         return tensors[layout["name"]]
@@ -203,7 +210,10 @@ def restore(layout: Layout, tensors: Mapping[str, torch.Tensor]) -> Any:
 
 
 def _find_class(name: str) -> Any:
-    """Looks only among modules that are already imported: a manifest must not be able to import code."""
+    """Returns the class called "module:qualname", or None.
+
+    Looks only among modules that are already imported: a manifest must not be able to import code.
+    """
     if name in _classes_seen:
         return _classes_seen[name]
     module, _, qualname = name.partition(":")

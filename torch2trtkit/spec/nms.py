@@ -13,6 +13,8 @@ CANDIDATES_HIT, ROUNDS_HIT = 1, 2
 
 @dataclass(frozen=True)
 class NmsSpec:
+    """The settings of one call of `modules.NMS`, the form that it was written in, and its outputs in the graph."""
+
     name: str
     line: str
     form: str
@@ -31,10 +33,11 @@ class NmsSpec:
 
     @property
     def own_outputs(self) -> list[str]:
+        """The names of the outputs that NMS itself gives: its results, and `limit` if there is one."""
         return [*self.outputs.values(), *filter(None, [self.limit])]
 
     def limit_hit(self, flags: Sequence[int]) -> str | None:
-        """What the values of the `limit` output say."""
+        """Describes the first limit that an image hit, or returns None. `flags` is the `limit` output."""
         for image, flag in enumerate(flags):
             if flag & CANDIDATES_HIT:
                 more = "max_candidates or " if self.form == "plain" else ""

@@ -57,6 +57,7 @@ class Metric:
             raise ExportError(f"the bound of a Metric is {bounds[0]!r}, but must be a finite number.")
 
     def accepts(self, score: float) -> bool:
+        """Returns whether `score` is within the bound."""
         return score >= self.at_least if self.at_least is not None else score <= (self.at_most or 0)
 
     def __str__(self) -> str:
@@ -69,6 +70,6 @@ Pins = dict[str, list[str]]
 
 
 def check_tolerance(tolerance: object) -> None:
-    """Raises unless `tolerance` is None, or a number that can be one."""
+    """Raises unless `tolerance` is None or a finite number, 0 or more."""
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf):
         raise ExportError(f"`tolerance` is {tolerance!r}, but must be a finite number, 0 or more.")

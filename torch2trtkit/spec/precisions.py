@@ -27,7 +27,7 @@ class NumberFormat:
 
     @property
     def is_quantized(self) -> bool:
-        """Whether it is written as Q/DQ, with scales from calibration."""
+        """Whether the precision is written as Q/DQ nodes, with scales from calibration."""
         return self.largest_code is not None
 
     @property
@@ -46,12 +46,12 @@ BF16 = NumberFormat("bf16", 5e-2, 2, "BFLOAT16", first_gpu=(8, 0))
 INT8 = NumberFormat("int8", 2e-2, 3, "INT8", largest_code=127, first_gpu=(6, 1), can_overflow=True)
 FP8 = NumberFormat("fp8", 1e-1, 1, "FLOAT8E4M3FN", largest_code=448, first_gpu=(8, 9), can_overflow=True)
 FORMATS = {row.name: row for row in (FP32, FP16, BF16, INT8, FP8)}
-"""Those that an export can end up in, by name."""
+"""The precisions that an export can end up in, by name."""
 
 BEST = NumberFormat("best", FP16.tolerance, FP16.spreads, FP16.onnx_type, can_overflow=True)
 """The request to try each of them, all held to one standard, and to keep the fastest."""
 CHOICES = {**FORMATS, BEST.name: BEST}
-"""Those that `precision=` takes, by name."""
+"""The values that `precision=` takes, by name."""
 
 TF32 = NumberFormat("tf32", 5e-3, FP32.spreads, FP32.onnx_type)
 """Not a choice: what TensorRT makes of float32 convolutions and matrix products, unless it is told not to."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..errors import ExportError
 
 DTYPES = ("float32", "float16", "float64", "int64", "int32", "uint8", "bool")
-"""Those that an input or an output may have."""
+"""The dtypes that an input or an output may have."""
 Sizes = dict[str, int]
 """A size for each dynamic axis, by name."""
 Shapes = Mapping[str, Sequence[int]]
@@ -18,6 +18,8 @@ Shapes = Mapping[str, Sequence[int]]
 
 
 class Range(NamedTuple):
+    """The smallest, the usual and the largest size of a dynamic axis in one optimization profile."""
+
     min: int
     opt: int
     max: int
@@ -33,6 +35,7 @@ class TensorSpec:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> TensorSpec:
+        """Reads a tensor's name, dtype and shape as the manifest stores them."""
         return cls(data["name"], data["dtype"], tuple(data["shape"]))
 
 
@@ -46,18 +49,21 @@ class ShapeSpace:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> ShapeSpace:
+        """Reads the inputs and the profiles as the manifest stores them."""
         profiles = tuple({axis: Range(*sizes) for axis, sizes in profile.items()} for profile in data["profiles"])
         return cls(tuple(map(TensorSpec.from_json, data["inputs"])), profiles, data["multiples"])
 
     @property
     def axes(self) -> list[str]:
+        """The names of the dynamic axes."""
         return list(self.multiples)
 
     def places(self, axis: str) -> list[tuple[str, int]]:
-        """The (input, position) pairs at which `axis` occurs."""
+        """Returns the (input, position) pairs at which `axis` occurs."""
         return [(spec.name, index) for spec in self.inputs for index, size in enumerate(spec.shape) if size == axis]
 
     def describe(self, axis: str) -> str:
+        """Returns the words for `axis` in a message, such as "axis 0 of ids, mask ('batch')"."""
         places = self.places(axis)
         text = " and ".join(
             f"axis {index} of {', '.join(name for name, at in places if at == index)}"
@@ -66,27 +72,28 @@ class ShapeSpace:
         return text if axis in (default_axis_name(*place) for place in places) else f"{text} ({axis!r})"
 
     def values(self, axis: str, profile: int) -> range:
-        """Every size that `axis` takes in a profile."""
+        """Returns every size that `axis` takes in a profile."""
         bounds = self.profiles[profile][axis]
         return range(bounds.min, bounds.max + 1, self.multiples[axis])
 
     def corner(self, profile: int, which: str) -> Sizes:
-        """The sizes at a profile's "min", "opt" or "max"."""
+        """Returns the sizes at a profile's "min", "opt" or "max"."""
         return {axis: getattr(bounds, which) for axis, bounds in self.profiles[profile].items()}
 
     def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
+        """Returns the shape of each input when the dynamic axes have these sizes."""
         return {
             spec.name: tuple(size if isinstance(size, int) else sizes[str(size)] for size in spec.shape)
             for spec in self.inputs
         }
 
     def corners(self) -> list[dict[str, list[tuple[int, ...]]]]:
-        """For each profile, the least, the usual and the largest shape of every input."""
+        """Returns the min, opt and max shape of every input, for each profile."""
         profiles = ([self.shapes(self.corner(n, which)) for which in Range._fields] for n in range(len(self.profiles)))
         return [{spec.name: [shapes[spec.name] for shapes in corners] for spec in self.inputs} for corners in profiles]
 
     def tie(self, kept: str, dropped: str) -> ShapeSpace:
-        """This space with two axes of equal range made one."""
+        """Returns this space with the axis `dropped` merged into `kept`. The two must have the same ranges."""
         inputs = tuple(
             replace(spec, shape=tuple(kept if size == dropped else size for size in spec.shape)) for spec in self.inputs
         )
@@ -94,7 +101,10 @@ class ShapeSpace:
         return ShapeSpace(inputs, profiles, {axis: n for axis, n in self.multiples.items() if axis != dropped})
 
     def locate(self, shapes: Shapes, remedy: str) -> tuple[int, Sizes]:
-        """The profile that suits `shapes` best, and the size of each axis. Raises if no profile holds them."""
+        """Returns the profile whose opt is nearest to `shapes`, among those that hold them, and each axis's size.
+
+        Raises, with `remedy`, if no profile holds them.
+        """
 
         def refusal(problem: str) -> ExportError:
             given = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
@@ -127,7 +137,7 @@ class ShapeSpace:
         return min(distances, key=distances.__getitem__), sizes
 
     def summary(self) -> list[str]:
-        """A line for each profile, such as "x [1..32, 3, 224, 224]"."""
+        """Returns a line for each profile, such as "x [1..32, 3, 224, 224]"."""
 
         def text(size: int | str | None, profile: dict[str, Range]) -> str:
             if not isinstance(size, str):
@@ -143,8 +153,10 @@ class ShapeSpace:
 
 
 def default_axis_name(tensor: str, index: int) -> str:
+    """Returns the name of a dynamic axis that the user has not named."""
     return f"{tensor}_axis{index}"
 
 
 def unknown_input(name: str, names: Sequence[str]) -> ExportError:
+    """Returns the error for an input name that is not among the model's `names`."""
     return ExportError(f"the model has no input {name!r}.", remedy=f"Its inputs are: {', '.join(map(repr, names))}.")

@@ -15,6 +15,8 @@ from . import nesting
 
 @dataclass(frozen=True)
 class Signature:
+    """The parameters of the model's `forward`, and the way in which the example filled them."""
+
     positional: list[str]
     """The parameters of forward that can be given by position."""
     rest: str | None
@@ -27,6 +29,7 @@ class Signature:
 
     @classmethod
     def of(cls, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Signature:
+        """Reads the signature of `forward` as the example calls it. Raises if the example does not fit it."""
         declared = inspect.signature(forward)
         try:
             declared.bind(*args, **kwargs)
@@ -48,11 +51,11 @@ class Signature:
         return signature
 
     def to_json(self) -> dict[str, Any]:
-        """The fields that the manifest stores."""
+        """Returns the fields that the manifest stores."""
         return {field.name: getattr(self, field.name) for field in fields(Signature)}
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments by name."""
+        """Returns the arguments of a call by parameter name. Defaults are not filled in."""
         bound = dict(zip(self.positional, args))
         if len(args) > len(self.positional):
             if self.rest is None:
@@ -65,7 +68,10 @@ class Signature:
         return bound
 
     def flatten(self, bound: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-        """The input tensors of a call. Raises if the call differs from the example in anything but tensors."""
+        """Returns the input tensors of a call by name.
+
+        Raises if the call differs from the example in anything but tensors.
+        """
         tensors: dict[str, torch.Tensor] = {}
         for name in bound.keys() - self.arguments.keys():
             if name not in self.defaults:
@@ -85,15 +91,18 @@ class Signature:
     def run(
         self, model: Callable[..., Any], tensors: Mapping[str, torch.Tensor]
     ) -> tuple[Any, dict[str, torch.Tensor]]:
-        """As `call`, and also returns the new values of the model's state, by the names of their outputs."""
+        """Calls `model` as `call` does, and returns its result and its new state, by the names of the outputs.
+
+        The state is empty here. The signature of a model with state overrides this.
+        """
         return self.apply(model, self.arguments_with(tensors)), {}
 
     def arguments_with(self, tensors: Mapping[str, torch.Tensor]) -> dict[str, Any]:
-        """The example's arguments by name, holding other tensors."""
+        """Returns the example's arguments by name, with `tensors` in the place of its own."""
         return {name: nesting.restore(layout, tensors) for name, layout in self.arguments.items()}
 
     def keys_of(self, tensor: str) -> tuple[Any, ...]:
-        """The name of the argument that holds an input tensor, and the keys that lead to it there."""
+        """Returns the name of the argument that holds an input tensor, and the keys that lead to it there."""
         pending: list[tuple[tuple[Any, ...], nesting.Layout]] = [((n,), part) for n, part in self.arguments.items()]
         for keys, layout in pending:
             if layout["kind"] == "tensor" and layout["name"] == tensor:

@@ -17,6 +17,7 @@ SMALLER = "Lower the largest shapes: verification runs the model at them."
 
 
 def check_inputs(dtypes: Mapping[str, str], shapes: Shapes) -> None:
+    """Raises if an input has too many axes for TensorRT, or all of them together take too much memory."""
     for name, shape in shapes.items():
         if len(shape) > MOST_AXES:
             raise ExportError(f"{name} has {len(shape)} axes, which is over TensorRT's limit of {MOST_AXES}.")

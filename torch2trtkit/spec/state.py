@@ -20,12 +20,12 @@ class StateSpec:
     input: str
     output: str
     kind: Literal["attribute", "written", "replaced"]
-    """A tensor that the model keeps between calls; an argument that it writes into; one that it puts another for."""
+    """In that order: a tensor kept between calls, an argument written in place, or one replaced in its container."""
     initial: str | None = None
     """An attribute's value at export, as deflated bytes in base64. None if it is all zeros."""
 
     def initial_value(self, spec: TensorSpec) -> np.ndarray:
-        """An attribute's value at export. `spec` is that of the input."""
+        """Decodes the value that an attribute had at export. `spec` is that of the graph's input."""
         try:
             array = np.zeros(cast(tuple[int, ...], spec.shape), spec.dtype)
             if self.initial is not None:
@@ -37,5 +37,5 @@ class StateSpec:
 
 
 def encode(array: np.ndarray) -> str | None:
-    """An array as `StateSpec.initial` holds it."""
+    """Encodes an array for `StateSpec.initial`: deflated and in base64, or None if it is all zeros."""
     return base64.b64encode(zlib.compress(array.tobytes(), 1)).decode() if array.any() else None

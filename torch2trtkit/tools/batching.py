@@ -12,7 +12,7 @@ from ..graph.rows import Rows, RowsMayMix, independent_rows
 
 
 def batch_limit(files: Files, manifest: Manifest, cases: Sequence[Case]) -> tuple[int, str | None]:
-    """The largest batch into which requests may be joined, or 0 and the reason."""
+    """Returns the largest batch into which a server may join requests, or 0 and the reason why it may not."""
     space = manifest.space
     axis, *others = dict.fromkeys(spec.shape[0] if spec.shape else None for spec in space.inputs)
     if others or not isinstance(axis, str) or any(index for _, index in space.places(axis)):
@@ -33,7 +33,7 @@ def batch_limit(files: Files, manifest: Manifest, cases: Sequence[Case]) -> tupl
 
 
 def _mixing(files: Files, manifest: Manifest) -> str | None:
-    """Why the graph does not show that each request gets the rows that it would get alone."""
+    """Returns None if the graph shows that each request gets the rows that it would get alone, or else why not."""
     model = read_onnx(files.onnx).model
     space = manifest.space
     try:

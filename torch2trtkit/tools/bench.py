@@ -22,10 +22,14 @@ from ..provenance import source
 from ..spec.shapes import Shapes, ShapeSpace
 
 FORMAT = 1
-"""Of the JSON, which docs/bench.md describes."""
+"""The version of the JSON output, which docs/bench.md describes."""
 
 
 def bench(path: Path, shapes: Shapes, seconds: float, options: BuildOptions) -> dict[str, Any]:
+    """Measures the engine at `path` for about `seconds`, and returns what `torch2trtkit bench --json` prints.
+
+    An input that `shapes` leaves out gets the opt shape of a profile, or follows the axes that it is tied to.
+    """
     files = Files(path, has_engine=True)
     head_of(path, "an engine")
     manifest = Manifest.read(files) if has_manifest(files) else None
@@ -49,7 +53,7 @@ def bench(path: Path, shapes: Shapes, seconds: float, options: BuildOptions) -> 
 
 
 def _bare(path: Path, shapes: Shapes, seconds: float, options: BuildOptions) -> tuple[Environment, dict[str, Any]]:
-    """An engine from elsewhere does not say who built it, so each installed TensorRT is tried."""
+    """Times an engine that has no manifest. It does not say who built it, so each installed TensorRT is tried."""
     absent = []
     refusals = []
     for package in (CLASSIC, RTX):
@@ -66,7 +70,7 @@ def _bare(path: Path, shapes: Shapes, seconds: float, options: BuildOptions) -> 
 
 
 def _complete(space: ShapeSpace, given: Shapes) -> Shapes:
-    """The other inputs follow their tied axes, and otherwise have the first profile's `opt`."""
+    """Returns the shapes of all inputs. Those not given follow their tied axes, or else the first profile's `opt`."""
     sizes = space.corner(0, "opt")
     specs = {spec.name: spec for spec in space.inputs}
     for name, shape in given.items():
@@ -77,7 +81,7 @@ def _complete(space: ShapeSpace, given: Shapes) -> Shapes:
 
 
 def _real_inputs(files: Files, manifest: Manifest, shapes: Shapes) -> Arrays:
-    """The largest test input that fits, repeated to size. Its indices and lengths are valid at any larger size."""
+    """Returns the largest test input that fits, repeated to size. Its indices and lengths stay valid that way."""
     manifest.check(files, "vectors")
     cases = [case.inputs for case in load_cases(files.vectors)]
     fitting = [c for c in cases if all(np.less_equal(c[name].shape, shape).all() for name, shape in shapes.items())]
@@ -100,6 +104,7 @@ def _named(origins: Mapping[str, str], text: str) -> list[str]:
 
 
 def as_table(result: Mapping[str, Any], layers: int) -> str:
+    """Formats the result of `bench` as a table, with that many of the slowest `layers`."""
     launch = "in a CUDA graph" if result["cuda_graph"] else "by plain launches"
     batch = (*next(iter(result["shapes"].values()), ()), 1)[0]
     rate = result["runs_per_second"]

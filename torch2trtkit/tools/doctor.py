@@ -26,7 +26,10 @@ print("\\n" + json.dumps([module.__version__, getattr(getattr(module, "version",
 
 
 def examine(options: BuildOptions) -> dict[str, Any]:
-    """The machine and TensorRT are those of `options.python`. torch and ONNX Runtime are this Python's."""
+    """Gathers the versions of all that an export depends on, the usable precisions, and any problems.
+
+    The machine and TensorRT are those of `options.python`. torch and ONNX Runtime are this Python's.
+    """
     facts = client.survey(None, options) | {"remote": options.python is not None}
     for package in (CLASSIC, RTX):
         try:
@@ -40,7 +43,7 @@ def examine(options: BuildOptions) -> dict[str, Any]:
 
 
 def _imported(name: str) -> dict[str, str | None]:
-    """In a process of its own, since a broken one can crash."""
+    """Imports a package in a process of its own, since a broken one can crash, and returns its version or error."""
     run = subprocess.run([sys.executable, "-c", _IMPORT, name], capture_output=True, text=True, errors="replace")
     with suppress(ValueError, IndexError):
         version, cuda = json.loads(run.stdout.splitlines()[-1])
@@ -49,6 +52,8 @@ def _imported(name: str) -> dict[str, str | None]:
 
 
 def as_table(facts: Mapping[str, Any]) -> str:
+    """Formats the result of `examine` as a table."""
+
     def version(name: str) -> str:
         found = facts[name]
         text = found["version"] or ("cannot be imported" if found["problem"] else "not installed")

@@ -23,7 +23,7 @@ _SHOWN = ("origin", "built_for", "status", "precision", "opset", "ir_version")
 
 
 def inspect_file(path: Path, options: BuildOptions) -> dict[str, Any]:
-    """docs/cli.md lists the keys."""
+    """Describes an engine or an ONNX file, and says whether it will load here. docs/cli.md lists the keys."""
     head_of(path, "an engine or an ONNX file")
     export = export_of(path)
     header = read_header(path)
@@ -131,6 +131,8 @@ def _onnx(path: Path, export: tuple[Files, Manifest] | None, options: BuildOptio
 
 
 def as_table(found: Mapping[str, Any]) -> str:
+    """Formats the result of `inspect_file` as a table."""
+
     def listed(shape: Any) -> str:
         return "of any rank" if shape is None else f"[{', '.join('?' if s is None else str(s) for s in shape)}]"
 

@@ -32,12 +32,13 @@ def _capability(facts: Facts) -> str | None:
 
 
 def _builder(facts: Facts) -> Target | None:
-    """The one that an export would choose."""
+    """Returns the TensorRT that an export would choose, or None."""
     classic = _target(facts, CLASSIC)
     return classic if classic and classic.buildable and facts["gpus"] else _target(facts, RTX)
 
 
 def precisions(facts: Facts) -> dict[str, str]:
+    """Returns a phrase for each precision that says whether it builds and runs on this machine."""
     target = _builder(facts)
     capability = _capability(facts)
 
@@ -56,6 +57,7 @@ def precisions(facts: Facts) -> dict[str, str]:
 
 
 def mismatches(facts: Facts) -> Iterator[dict[str, str]]:
+    """Yields each problem among the driver, TensorRT, torch and ONNX Runtime, with its remedy."""
     for problem, remedy in (*_of_the_driver(facts), *_of_tensorrt(facts), *_of_libraries(facts)):
         yield {"problem": problem, "remedy": remedy}
 

@@ -26,7 +26,11 @@ _HELD_AS = {"float64": "float32", "int8": "int32", "int16": "int32"}
 
 
 def write_repository(path: Path, repository: Path, name: str | None, version: int, delay: int) -> dict[str, Any]:
-    """Replaces nothing: another version is added only under the same configuration. `delay` is in microseconds."""
+    """Adds the export at `path` to a Triton model repository, and returns its folder, batch limit and notes.
+
+    Nothing is replaced: another version is added only under the same configuration. `delay` is the dynamic batcher's
+    queue delay, in microseconds.
+    """
     files, manifest = find_export(path)
     name = name or files.main.stem
     if not name.isprintable() or name.startswith(".") or set(name) & set("/\\:"):
@@ -63,7 +67,10 @@ def _require_servable(files: Files, manifest: Manifest) -> None:
 
 
 def _outputs(files: Files, manifest: Manifest, cases: Sequence[Case]) -> Sequence[TensorSpec]:
-    """Triton refuses -1 for a size that TensorRT knows, so a size is fixed wherever it cannot change."""
+    """Returns the outputs as the configuration must state them.
+
+    Triton refuses -1 for a size that TensorRT knows, so a size is fixed wherever it cannot change.
+    """
     if not cases:
         return manifest.outputs
     specs = []
@@ -110,7 +117,7 @@ def _config(name: str, manifest: Manifest, outputs: Sequence[TensorSpec], limit:
 
 
 def _held_as(manifest: Manifest, spec: TensorSpec) -> str:
-    """The dtype in which the engine or the ONNX file has a tensor."""
+    """Returns the dtype in which the engine or the ONNX file has a tensor."""
     built = manifest.built_with
     narrowed = spec.dtype == "int64" and built is not None and not targets.find(built.target).int64
     return "int32" if narrowed else _HELD_AS.get(spec.dtype, spec.dtype)
@@ -121,7 +128,7 @@ def _type(manifest: Manifest, spec: TensorSpec) -> str:
 
 
 def _state(manifest: Manifest) -> list[tuple[StateSpec, TensorSpec]]:
-    """The tensors that the server keeps for each sequence of requests."""
+    """Returns the tensors that the server keeps for each sequence of requests."""
     inputs = {spec.name: spec for spec in manifest.space.inputs}
     return [(spec, inputs[spec.input]) for spec in manifest.state if spec.kind == "attribute"]
 
@@ -171,7 +178,7 @@ def _notes(manifest: Manifest) -> list[str]:
 
 
 def _write(files: Files, model: Path, version: int, shared: Mapping[str, bytes]) -> None:
-    """`shared` holds the files that all versions of the model have in common."""
+    """Writes one version of the model. `shared` holds the files that all its versions have in common."""
     final = model / str(version)
     try:
         if final.exists():

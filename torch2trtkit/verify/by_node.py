@@ -38,7 +38,11 @@ def name_the_node(
     builds: int,
     reproducer: Path | None,
 ) -> None:
-    """Adds what it finds to `error`."""
+    """Bisects the graph for the node at which a failed engine first differs, and adds that to `error`.
+
+    The search makes at most `builds` builds. With a `reproducer` folder, as many more may go into finding a small
+    subgraph that shows the fault, which is written there.
+    """
     if not builds or not (failure := pieces.smallest_failure(error.checks, cases)):
         return
     with tempfile.TemporaryDirectory(prefix="torch2trtkit-") as folder:
@@ -61,7 +65,7 @@ class _Search:
         self._bisection = Bisection(model, [value for value in model.graph.outputs if value.name == check.output])
 
     def _expected(self, part: ir.Model, inputs: Mapping[str, np.ndarray]) -> Arrays:
-        """Also gives the outputs their types."""
+        """Runs `part` on ONNX Runtime and returns its outputs. Also gives the graph's outputs their types."""
         arrays = dict(zip(part.graph.outputs, pieces.run(part, inputs, self._folder)))
         for value, array in arrays.items():
             value.dtype = ir.DataType.from_numpy(array.dtype)
@@ -75,6 +79,8 @@ class _Search:
         return any(error is None or error > self._tolerance for error in errors)
 
     def bisect(self, builds: int) -> str:
+        """Returns a sentence that says where the engine first differs from ONNX Runtime."""
+
         def misses(part: ir.Model) -> bool | None:
             with suppress(ExportError):  # not every part of a graph builds
                 return self._misses(part, self._case, whole_inputs=True)
@@ -85,7 +91,10 @@ class _Search:
         )
 
     def write_smallest(self, builds: int, folder: Path) -> str:
-        """The fault may need the nodes that fuse with the bad one, so the piece grows backwards until it shows."""
+        """Writes a small subgraph that shows the fault to `folder`, and returns a sentence about it.
+
+        The fault may need the nodes that fuse with the bad one, so the piece grows backwards until it shows.
+        """
         found = self._bisection
         outputs = found.crossing(found.bad)
         fresh = [value for value in outputs if value.producer() in found.nodes[found.good :]]
@@ -120,7 +129,7 @@ class _Search:
 
 
 def _save(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """`np.savez` takes the names as keywords, and has some of its own."""
+    """Writes an .npz file. `np.savez` takes the names as keywords, and so cannot store one called "file"."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
