@@ -115,7 +115,7 @@ def test_a_lost_connection(fate, ssh, bare, far, builder, engine_path, tmp_path_
     faulty = [bare, str(ROOT / "tests" / "faulty_python.py"), "hang", str(notes / "building")]
     remote = ["env", f"TMPDIR={far}", f"FAULTY_PACKAGE={builder.package}", *faulty]
     command = ["sh", "-c", f'echo $$ >{notes}/ssh; exec "$@"', "sh", *ssh, *remote]
-    monkeypatch.setattr(process, "PATIENCE", 8.0)
+    monkeypatch.setattr(process, "SILENCE_LIMIT", 8.0)
 
     def cut():
         until((notes / "building").exists)

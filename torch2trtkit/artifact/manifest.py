@@ -20,7 +20,7 @@ from ..provenance.redact import redacted
 from ..spec.shapes import ShapeSpace, TensorSpec
 from ..spec.state import StateSpec
 from .files import Files, user_path
-from .manifest_rules import contradictions, misfits
+from .manifest_rules import contradictions, vector_mismatches
 from .plan_header import is_whole_plan
 from .report import Report
 
@@ -62,7 +62,7 @@ class Manifest:
     checked_integers: tuple[str, ...] | None = None
     """The int64 inputs that are more than indices or masks, and so must fit where TensorRT narrows them. None: all."""
 
-    def sealed(self, files: Files) -> Manifest:
+    def write_with_checksums(self, files: Files) -> Manifest:
         """Adds the size and checksum of each file to the manifest, writes it, and returns it."""
         found = {role: path for role, path in files.by_role().items() if path.exists()}
         manifest = replace(
@@ -143,8 +143,8 @@ class Manifest:
         if "vectors" in roles:
             from .vectors import load_cases
 
-            if misfit := next(misfits(self, load_cases(files.vectors)), None):
-                raise ExportError(f"{files.manifest} does not describe its test vectors: {misfit}.", remedy=_COPY_ALL)
+            if mismatch := next(vector_mismatches(self, load_cases(files.vectors)), None):
+                raise ExportError(f"{files.manifest} does not describe its test vectors: {mismatch}.", remedy=_COPY_ALL)
 
 
 @dataclass

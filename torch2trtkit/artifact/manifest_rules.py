@@ -82,7 +82,7 @@ def contradictions(manifest: Manifest) -> Iterator[str]:
         yield "a tolerance is not a finite number, 0 or more"
 
 
-def misfits(manifest: Manifest, cases: Sequence[Case]) -> Iterator[str]:
+def vector_mismatches(manifest: Manifest, cases: Sequence[Case]) -> Iterator[str]:
     """Yields where a manifest contradicts its test vectors, which have the graph's own inputs and outputs."""
     space = manifest.space
     for case in cases:

@@ -16,10 +16,10 @@ from typing import Any, NoReturn
 from ..errors import ExportError, summarize
 from . import wire
 
-_JANITOR = "import shutil, sys; sys.stdin.buffer.read(); shutil.rmtree(sys.argv[1], True)"
+_CLEANUP = "import shutil, sys; sys.stdin.buffer.read(); shutil.rmtree(sys.argv[1], True)"
 
 
-class Link:
+class ParentConnection:
     """Takes over the worker's standard input and output to receive one request and to send its answer."""
 
     def __init__(self) -> None:
@@ -29,10 +29,10 @@ class Link:
         os.dup2(2, 1)
         self._folder: str | None = None
         self._wanted: list[str] = []
-        self._patience: float | None = None
+        self._silence_limit: float | None = None
         self._requests: queue.Queue[dict[str, Any] | OSError] = queue.Queue()
         self.wire.send_raw(b"\n" + wire.HELLO)
-        for job in (self._listen, self._watch, self._beat):
+        for job in (self._listen, self._exit_on_silence, self._send_heartbeats):
             threading.Thread(target=job, daemon=True).start()
 
     def request(self) -> dict[str, Any]:
@@ -75,8 +75,8 @@ class Link:
         if self._folder is None:
             self._folder = tempfile.mkdtemp(prefix="torch2trtkit-")
             # A process that is killed removes nothing. This one does so when its pipe closes.
-            self._janitor = subprocess.Popen(
-                [sys.executable, "-S", "-c", _JANITOR, self._folder],
+            self._cleanup = subprocess.Popen(
+                [sys.executable, "-S", "-c", _CLEANUP, self._folder],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -89,7 +89,7 @@ class Link:
     def _listen(self) -> None:
         try:
             for message, piece in self.wire.messages():
-                self._patience = message.get("patience", self._patience)
+                self._silence_limit = message.get("silence_limit", self._silence_limit)
                 if "request" in message:
                     self._requests.put(message)
                 elif "file" in message:
@@ -101,17 +101,17 @@ class Link:
         finally:
             os._exit(1)
 
-    def _watch(self) -> None:
+    def _exit_on_silence(self) -> None:
         """Ends the process once the parent has been silent for too long.
 
         It has a thread of its own, as sending a heartbeat blocks once the other side has stopped reading.
         """
-        while self.wire.silence() <= (self._patience or float("inf")):
-            time.sleep(wire.BEAT)
+        while self.wire.silence() <= (self._silence_limit or float("inf")):
+            time.sleep(wire.HEARTBEAT)
         os._exit(1)
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         with contextlib.suppress(OSError):
             while True:
-                time.sleep(wire.BEAT)
+                time.sleep(wire.HEARTBEAT)
                 self.wire.send()

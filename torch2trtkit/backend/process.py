@@ -21,7 +21,7 @@ from .options import BuildOptions, python_words
 from .progress import Update, silent
 from .transfer import Transfer
 
-PATIENCE = 120.0
+SILENCE_LIMIT = 120.0
 """The seconds of silence after which either side takes the other for gone, if they may be on two machines."""
 _SSH_FAILED = 255
 _CHECK = "Check --python, or BuildOptions(python=...)."
@@ -51,17 +51,17 @@ def ask(request: Mapping[str, Any], options: BuildOptions, update: Update = sile
             )
         except OSError as error:
             raise Unreachable(f"could not start {name}: {error.strerror}.", remedy=_CHECK) from None
-        talk = _Talk(process, transfer, log, None if options.python is None else PATIENCE)
+        connection = _WorkerConnection(process, transfer, log, None if options.python is None else SILENCE_LIMIT)
         try:
-            answer = talk.answer(options.time_limit, update, name)
+            answer = connection.answer(options.time_limit, update, name)
             if answer is None:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(10)
-                raise _ending(process.returncode, _tail(printed), name, started=talk.started.is_set())
+                raise _ending(process.returncode, _tail(printed), name, started=connection.started.is_set())
             if "result" in answer:
                 transfer.keep()
         finally:
-            talk.end()
+            connection.end()
             transfer.discard()
     if "error" in answer:
         what, evidence, remedy = answer["error"]
@@ -69,11 +69,11 @@ def ask(request: Mapping[str, Any], options: BuildOptions, update: Update = sile
     return answer["result"]
 
 
-class _Talk:
+class _WorkerConnection:
     """The parent's end of the connection to a worker. Threads read and write, as either can block for good."""
 
     def __init__(
-        self, process: subprocess.Popen[bytes], transfer: Transfer, log: IO[bytes], patience: float | None
+        self, process: subprocess.Popen[bytes], transfer: Transfer, log: IO[bytes], silence_limit: float | None
     ) -> None:
         assert process.stdin is not None and process.stdout is not None
         self._process = process
@@ -81,7 +81,7 @@ class _Talk:
         self._stdout = process.stdout
         self._transfer = transfer
         self._log = log
-        self._patience = patience
+        self._silence_limit = silence_limit
         self._wire = wire.Wire(process.stdout, process.stdin)
         self.started = threading.Event()
         self._over = threading.Event()
@@ -97,11 +97,11 @@ class _Talk:
         threading.Thread(target=self._read, daemon=True).start()
         start = beat = time.monotonic()
         while limit is None or time.monotonic() - start < limit:
-            if self._patience and self.started.is_set() and time.monotonic() - beat >= wire.BEAT:
+            if self._silence_limit and self.started.is_set() and time.monotonic() - beat >= wire.HEARTBEAT:
                 beat = time.monotonic()
-                if self._wire.silence() > self._patience:
+                if self._wire.silence() > self._silence_limit:
                     raise Unreachable(
-                        f"the connection to {name} was lost: nothing came for {self._patience:g} s.",
+                        f"the connection to {name} was lost: nothing came for {self._silence_limit:g} s.",
                         remedy="Check that machine and the network, and run it again.",
                     )
             try:
@@ -133,7 +133,7 @@ class _Talk:
         Its input is closed first. That stops a worker behind a wrapper such as `docker run`, which a kill would leave.
         """
         self._over.set()
-        if self._patience and self.started.is_set():
+        if self._silence_limit and self.started.is_set():
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(2)
         self._process.kill()
@@ -163,9 +163,9 @@ class _Talk:
             while not self.started.wait(0.05):
                 if self._over.is_set():
                     return
-            self._wire.send(patience=self._patience)
+            self._wire.send(silence_limit=self._silence_limit)
             self._transfer.send(self._wire)
-            while not self._over.wait(wire.BEAT):
+            while not self._over.wait(wire.HEARTBEAT):
                 self._wire.send()
         except OSError as error:
             if error.filename:  # otherwise the worker has ended, which the reader reports

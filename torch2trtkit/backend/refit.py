@@ -12,7 +12,7 @@ from .builder import parse, write_plan
 from .library import Library
 from .plan import Plan
 
-_HOLDERS = {
+_WEIGHT_ATTRIBUTES = {
     "CONSTANT": ("IConstantLayer", {"CONSTANT": "weights"}),
     "CONVOLUTION": ("IConvolutionLayer", {"KERNEL": "kernel", "BIAS": "bias"}),
     "DECONVOLUTION": ("IDeconvolutionLayer", {"KERNEL": "kernel", "BIAS": "bias"}),
@@ -46,7 +46,7 @@ def _set_from_layers(trt: Any, refitter: Any, network: Any) -> bool:
     layers = {layer.name: layer for layer in map(network.get_layer, range(network.num_layers))}
     for name, role in zip(*refitter.get_all()):
         layer = layers[name]
-        kind, attributes = _HOLDERS[layer.type.name]
+        kind, attributes = _WEIGHT_ATTRIBUTES[layer.type.name]
         layer.__class__ = getattr(trt, kind)
         if not refitter.set_weights(name, role, getattr(layer, attributes[role.name])):
             return False

@@ -32,7 +32,7 @@ class Transfer:
     def __init__(self, request: Mapping[str, Any], *, shared: bool) -> None:
         self._shared = shared
         self._files: dict[str, File] = {}
-        self._spoiled: set[str] = set()
+        self._failed: set[str] = set()
         self._folders: dict[str, int] = {}
         self._arriving: dict[str, IO[bytes]] = {}
         self._request = {key: self._named(value) for key, value in request.items()}
@@ -71,7 +71,7 @@ class Transfer:
     def keep(self) -> None:
         """Moves the files that were received to their destinations."""
         for name, partial in self._arriving.items():
-            if name not in self._spoiled:
+            if name not in self._failed:
                 with self._tolerating(name):
                     partial.close()
                     os.replace(partial.name, self._files[name].path)
@@ -91,4 +91,4 @@ class Transfer:
         except OSError:
             if self._files[name].essential:
                 raise
-            self._spoiled.add(name)
+            self._failed.add(name)

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 HELLO = b"torch2trtkit worker\n"
 """Whatever comes before this line was printed by a shell or a wrapper."""
-BEAT = 2.0
+HEARTBEAT = 2.0
 """Seconds between signs of life. A connection that is cut, and not closed, shows only in their absence."""
 _PIECE = 256 * 1024
 
@@ -62,4 +62,4 @@ class Wire:
         """
         self._unanswered = 0 if self._heard else self._unanswered + 1
         self._heard = False
-        return self._unanswered * BEAT
+        return self._unanswered * HEARTBEAT

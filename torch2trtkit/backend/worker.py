@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import ExportError, summarize
 from . import library
 from .builder import LESS_MEMORY, build
-from .link import Link
+from .link import ParentConnection
 from .refit import refit
 from .survey import survey
 
@@ -21,32 +21,32 @@ def main() -> None:
     """Serves one request from the parent process, sends the result or the error, and exits."""
     faulthandler.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent ends this process
-    link = Link()
+    parent = ParentConnection()
     logged: Iterable[str] = ()
     try:
-        request = link.request()
+        request = parent.request()
         if request["task"] == "survey":
-            link.finish(result=survey(request["package"]))
+            parent.finish(result=survey(request["package"]))
         loaded = library.load(request["package"])
         logged = loaded.log.errors
-        link.finish(result=_do(request, loaded, link))
+        parent.finish(result=_do(request, loaded, parent))
     except ExportError as error:
-        link.finish(error=[error.what, error.evidence, error.remedy])
+        parent.finish(error=[error.what, error.evidence, error.remedy])
     except MemoryError:
-        link.finish(error=["TensorRT ran out of memory.", [], LESS_MEMORY])
+        parent.finish(error=["TensorRT ran out of memory.", [], LESS_MEMORY])
     except Exception as error:
         remedy = "Check the driver, and free memory and disk space."
-        link.finish(error=["TensorRT failed.", [summarize(error), *logged], remedy])
+        parent.finish(error=["TensorRT failed.", [summarize(error), *logged], remedy])
 
 
-def _do(request: Mapping[str, Any], loaded: library.Library, link: Link) -> Any:
+def _do(request: Mapping[str, Any], loaded: library.Library, parent: ParentConnection) -> Any:
     if request["task"] == "probe":
         return asdict(loaded.environment())
     if request.get("log"):
-        loaded.logger.file = link
+        loaded.logger.file = parent
     loaded.load_plugins(os.path.abspath(os.path.expanduser(path)) for path in request["plugins"])
     if request["task"] == "build":
-        return build(loaded, request, lambda *step: link.wire.send(progress=step))
+        return build(loaded, request, lambda *step: parent.wire.send(progress=step))
     if request["task"] == "refit":
         return refit(loaded, request)
     try:

@@ -42,7 +42,8 @@ class Judge:
         self._iou_threshold = iou_threshold
         self._class_agnostic = class_agnostic
         self._scale = scale
-        self._noun, self._leeway = ("proposal", OUTLIER) if proposals else ("detection", 1)
+        self._noun = "proposal" if proposals else "detection"
+        self._leeway = OUTLIER if proposals else 1
         self._score_errors: list[float] = []
         self._box_errors: list[float] = []
         self._findings: list[Finding] = []

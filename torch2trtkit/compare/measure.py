@@ -8,7 +8,7 @@ import numpy as np
 
 OUTLIER = 8
 """A tolerance bounds the root mean square of the errors, and this many times it bounds every single one."""
-FILL = 1e4
+MASK_MAGNITUDE = 1e4
 """From this magnitude on, an output's extreme value is taken for a mask such as -1e9 and does not set the scale."""
 
 

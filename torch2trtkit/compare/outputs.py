@@ -13,10 +13,10 @@ from ..errors import VerificationError
 from ..spec.precisions import FP32
 from . import detections
 from .criteria import Criteria
-from .measure import FILL, overall
+from .measure import MASK_MAGNITUDE, overall
 from .spread import Spread
 
-_SLICE = 16
+_FEWEST_FOR_SCALE = 16
 """The fewest elements from which a scale can be told."""
 
 
@@ -53,7 +53,7 @@ def compare(
         excused = []
         for number, (case, expected) in enumerate(zip(cases, references)):
             # An output that cancels to about zero, as a small one can by chance, keeps its usual rounding errors.
-            floor = usual if expected.size < _SLICE else usual / 10
+            floor = usual if expected.size < _FEWEST_FOR_SCALE else usual / 10
             sources = [matches[spec.name][number] for spec in criteria.nms if output in spec.dependents]
             actual, comparable = detections.align(expected, case.outputs[pair[1]][output], sources)
             error, detail = difference(expected, actual, floor, by_share=criteria.has_metric)
@@ -122,7 +122,7 @@ def _magnitudes(array: np.ndarray) -> np.ndarray:
     """Returns absolute values, with zeros in the place of masks."""
     magnitudes = np.nan_to_num(np.abs(array.astype(np.float32)), nan=0, posinf=0)
     peak = magnitudes.max(initial=0)
-    return np.where(magnitudes == peak, 0, magnitudes) if peak >= FILL else magnitudes
+    return np.where(magnitudes == peak, 0, magnitudes) if peak >= MASK_MAGNITUDE else magnitudes
 
 
 def _rms(magnitudes: np.ndarray) -> float:
@@ -138,7 +138,7 @@ def _scale(expected: np.ndarray, floor: float) -> np.ndarray:
     whole = max(_rms(magnitudes), floor) or 1.0
     scale = np.asarray(whole, np.float32)
     for axis, size in enumerate(expected.shape):
-        if whole > 1 and size > 1 and expected.size // size >= _SLICE:
+        if whole > 1 and size > 1 and expected.size // size >= _FEWEST_FOR_SCALE:
             others = tuple(other for other in range(expected.ndim) if other != axis)
             scale = np.minimum(scale, np.maximum(magnitudes.max(others, keepdims=True), 1))
     return scale

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..artifact.vectors import ONNX_RUNTIME, Case
-from .measure import FILL, overall
+from .measure import MASK_MAGNITUDE, overall
 
 _FEWEST = 8
 """The fewest values from which a spread can be told, of one element or within one result."""
@@ -91,7 +91,7 @@ def _last_bits(array: np.ndarray) -> float:
 def _usable(array: np.ndarray) -> np.ndarray:
     """Returns the array in float64, with NaN for infinities and for a mask such as -1e9."""
     values = np.where(np.isfinite(array), array.astype(np.float64), np.nan)
-    extremes = np.abs(values) == np.fmax.reduce(np.abs(values), None, initial=FILL)
+    extremes = np.abs(values) == np.fmax.reduce(np.abs(values), None, initial=MASK_MAGNITUDE)
     return np.where(extremes, np.nan, values) if np.count_nonzero(extremes) > 1 else values
 
 

@@ -13,7 +13,7 @@ from ..errors import ExportError
 from ..graph import edit
 from ..graph.edit import Builder, argument, attribute, constant
 from ..provenance import source
-from .interface import few
+from .interface import first_few
 
 _INPUT_NAMES = {"k": "K", "value": "constant_value"}
 _IDLE = ("broadcast", "consumed_inputs", "is_test")
@@ -34,7 +34,7 @@ def mend_attributes(model: ir.Model) -> list[str]:
                 mended.append("Upsample")
             else:
                 mended += [f"{name} of {op_type}" for name in (*_attributes(node, schema), *_inputs(node, schema))]
-    found = few(list(dict.fromkeys(mended)))
+    found = first_few(list(dict.fromkeys(mended)))
     return [f"what was written for another opset is in the form of opset {opset}: {found}"] if mended else []
 
 

@@ -20,7 +20,7 @@ from .batch import hidden_batches, stated_batch
 from .reference import open_reference, run_reference
 from .request import FileRequest
 from .samples import made_up
-from .unbake import unbake
+from .unbake import make_batch_dynamic
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def file_cases(
         found = run_reference(session, space, examples, batches, dtypes)
     notes += [*more, *tie_notes(space, found.space), *stride_notes(space, found.space, "ONNX Runtime")]
     if batch := found.batch:
-        axes, line = unbake(graph, batch, found.cases[0].inputs)
+        axes, line = make_batch_dynamic(graph, batch, found.cases[0].inputs)
         repairs.append(line)
         for case in found.cases:
             count = batch.count(case.inputs)

@@ -15,7 +15,7 @@ from ..spec.shapes import DTYPES, ShapeSpace, TensorSpec
 from ..spec.size_limits import MOST_ELEMENTS, SMALLER
 
 
-def few(names: list[str | None]) -> str:
+def first_few(names: list[str | None]) -> str:
     """Lists the first three names for a message, and counts the rest."""
     return ", ".join(map(str, names[:3])) + (f" and {len(names) - 3} more" if names[3:] else "")
 
@@ -61,13 +61,15 @@ def mend_interface(model: ir.Model) -> list[str]:
     repairs = []
     inputs = true_inputs(graph)
     if listed := [value for value in graph.inputs if value not in inputs]:
-        repairs.append(f"weights that were also listed as inputs are constants: {few([v.name for v in listed])}")
+        repairs.append(f"weights that were also listed as inputs are constants: {first_few([v.name for v in listed])}")
         for value in listed:
             graph.inputs.remove(value)
     if not inputs:
         raise ExportError("the file has no inputs.")
     if passed := [value.name for value in graph.outputs if value in inputs]:
-        raise ExportError(f"{few(passed)} is both an input and an output, and in an engine each name is one tensor.")
+        raise ExportError(
+            f"{first_few(passed)} is both an input and an output, and in an engine each name is one tensor."
+        )
     if len(once := list(dict.fromkeys(graph.outputs))) < len(graph.outputs):
         repairs.append("an output that was listed twice is listed once")
         graph.outputs[:] = once
@@ -78,7 +80,7 @@ def mend_interface(model: ir.Model) -> list[str]:
             odd += [value.name] if written != list(shape) else []
             value.shape = ir.Shape(shape)
     if odd:
-        repairs.append(f'sizes given as -1, 0 or "?" are dynamic, each on its own: {few(odd)}')
+        repairs.append(f'sizes given as -1, 0 or "?" are dynamic, each on its own: {first_few(odd)}')
     return repairs
 
 
@@ -97,7 +99,8 @@ def renew_shapes(model: ir.Model) -> list[str]:
     names = {size for value in model.graph.inputs for size in declared_shape(value) or () if isinstance(size, str)}
     stale = []
     for value, (kind, shape) in noted.items():
-        value.type, found = value.type or kind, declared_shape(value)
+        value.type = value.type or kind
+        found = declared_shape(value)
         if (kind and kind != value.type) or (
             shape is not None
             and found is not None
@@ -109,7 +112,7 @@ def renew_shapes(model: ir.Model) -> list[str]:
             )
         ):
             stale.append(value.name)
-    return [f"notes on shapes or types that the graph contradicts are dropped: {few(stale)}"] if stale else []
+    return [f"notes on shapes or types that the graph contradicts are dropped: {first_few(stale)}"] if stale else []
 
 
 def set_inputs(model: ir.Model, inputs: tuple[TensorSpec, ...]) -> None:

@@ -43,7 +43,7 @@ def repairing() -> Iterator[None]:
         ) from error
 
 
-def adopt(model: ir.Model) -> None:
+def inline_and_label(model: ir.Model) -> None:
     """Inlines a foreign file's functions, and labels each node so that errors name it as the file does.
 
     The nodes' metadata goes, as source lines in it would be looked up on disk. Raises if the opset is too new.

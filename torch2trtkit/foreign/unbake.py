@@ -21,7 +21,7 @@ from ..graph.rows import RowsMayMix, independent_rows
 from ..provenance import source
 from ..simulate.pieces import from_inputs, reads
 from .batch import Batch
-from .interface import few
+from .interface import first_few
 from .session import FileSession
 
 _TIMES = 3
@@ -32,7 +32,7 @@ Pair = tuple[np.ndarray, np.ndarray]
 """A value at the file's batch size, and at the larger one."""
 
 
-def unbake(model: ir.Model, batch: Batch, example: Arrays) -> tuple[list[int | None], str]:
+def make_batch_dynamic(model: ir.Model, batch: Batch, example: Arrays) -> tuple[list[int | None], str]:
     """Rewrites the graph in place to take any batch size. Raises if the rows of a batch may affect each other.
 
     Returns the batch axis of each output, and a line for the report.
@@ -41,20 +41,20 @@ def unbake(model: ir.Model, batch: Batch, example: Arrays) -> tuple[list[int | N
     one = np.arange(batch.size)
     small = batch.pick(example, one)
     large = batch.pick(example, np.tile(one, _TIMES))
-    walk = _Walk(model, batch)
+    rewriter = _BatchRewriter(model, batch)
     for value, a, b in zip(graph.inputs, small.values(), large.values()):
-        walk.known[value] = (a.astype(np.float32), b.astype(np.float32)) if a.dtype == np.float64 else (a, b)
+        rewriter.known[value] = (a.astype(np.float32), b.astype(np.float32)) if a.dtype == np.float64 else (a, b)
     nodes = list(graph)
     changed = []
     left = Counter(value for node in nodes for value in reads(node))
     for node in nodes:
         used = reads(node)
-        if walk.step(node):
+        if rewriter.step(node):
             changed.append(f"{node.op_type} {node.name!r}")
         left.subtract(used)
         for value in used:
             if not left[value] and not value.is_graph_output():
-                walk.known.pop(value, None)
+                rewriter.known.pop(value, None)
     try:
         axes = [rows.axis if rows else None for rows in independent_rows(model, batch.tie(batch.space), batch.axes)]
     except RowsMayMix as error:
@@ -63,7 +63,7 @@ def unbake(model: ir.Model, batch: Batch, example: Arrays) -> tuple[list[int | N
             f"{error.place}: {error.problem}",
             remedy=_REMEDY,
         ) from error
-    where = f"in {few(list(changed))}" if changed else "in the inputs"
+    where = f"in {first_few(list(changed))}" if changed else "in the inputs"
     return axes, f"the batch size {batch.size} was baked {where}; the file is the reference {batch.size} at a time"
 
 
@@ -71,7 +71,7 @@ def _grown(pair: Pair) -> int | None:
     return next((axis for axis, (a, b) in enumerate(zip(pair[0].shape, pair[1].shape)) if a != b), None)
 
 
-class _Walk:
+class _BatchRewriter:
     """Runs a graph node by node at two batch sizes, and mends each node that has the smaller one baked in."""
 
     def __init__(self, model: ir.Model, batch: Batch) -> None:

@@ -13,7 +13,8 @@ from ..spec.options import Metric, Pins, check_tolerance
 from ..spec.precisions import BEST, FP8, NumberFormat
 from .sample_store import SampleStore
 
-_HELD, _HELD_FOR_METRIC = 16, 256
+_HELD = 16
+_HELD_FOR_METRIC = 256
 """The most samples that are verified, of those that are streamed."""
 
 

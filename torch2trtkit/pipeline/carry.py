@@ -44,7 +44,7 @@ def state_of(request: Request, probes: Sequence[Shapes]) -> State:
     return find_state(request.model, request.examples, [maker.resized(shapes) for shapes in probes])
 
 
-def carrying(request: Request, state: State, files: Files) -> Request:
+def with_state_inputs(request: Request, state: State, files: Files) -> Request:
     """Returns the request with the state among its inputs. Samples to calibrate on are taken as calls in a row."""
     if not state:
         return request

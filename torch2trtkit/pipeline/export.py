@@ -108,5 +108,5 @@ def export_onnx(
                 results.tuned.graph, files, results.manifest(), chosen, exact=results.tuned.exact_fp32
             )
             results = results.noting(BUILD_THERE + command)
-        manifest = results.manifest().sealed(scratch)
+        manifest = results.manifest().write_with_checksums(scratch)
     return Export.of(files, manifest)

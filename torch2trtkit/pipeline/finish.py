@@ -20,7 +20,7 @@ from ..engine.cache import EngineCache
 from ..errors import ExportError, VerificationError
 from ..spec.precisions import BEST, NumberFormat
 from ..spec.targets import Target
-from ..verify.by_node import name_the_node
+from ..verify.by_node import locate_faulty_node
 from ..verify.engine import check_engine
 from . import best
 from .results import Results, Verdict
@@ -53,7 +53,7 @@ def finish(results: Results, files: Files, builder: Environment, options: BuildO
         variant = Variant(results, results.settings.precision, files, tf32=options.tf32)
         results = engine(variant)
         variant.warn_unless_reduced(depth=5)
-    return results.manifest().sealed(files)
+    return results.manifest().write_with_checksums(files)
 
 
 def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Results:
@@ -62,7 +62,8 @@ def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Re
     builds = 0
     while True:
         results = variant.write()
-        converted, tuned = results.converted, results.tuned
+        converted = results.converted
+        tuned = results.tuned
         assert tuned is not None
         criteria = variant.criteria(tuned)
         settings = replace(options, tf32=False) if tuned.exact_fp32 else options
@@ -89,7 +90,9 @@ def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Re
                 # "best" goes on to its next candidate.
                 if results.settings.precision is not BEST and not criteria.has_detections:
                     folder = None if options.reproducer is None else Path(options.reproducer)
-                    name_the_node(error, tuned.graph, converted.cases, partial(run_piece, job), options.bisect, folder)
+                    locate_faulty_node(
+                        error, tuned.graph, converted.cases, partial(run_piece, job), options.bisect, folder
+                    )
                 raise
         except ExportError:
             cache.forget()

@@ -13,7 +13,7 @@ from ..artifact.staging import staged
 from ..backend.options import BuildOptions
 from ..engine.builder import choose_builder
 from ..foreign.read import read_onnx
-from ..foreign.repair import adopt, repairing
+from ..foreign.repair import inline_and_label, repairing
 from ..foreign.request import FileRequest
 from ..spec.axes import DynamicAxes
 from ..spec.options import Metric
@@ -61,7 +61,7 @@ def build_engine(
     with staged(files) as scratch:
         if not request.earlier:
             with repairing():
-                adopt(file.model)
+                inline_and_label(file.model)
             if node := plugin_node(file.model, options):
                 return Export.of(files, build_unchecked(request, node, chosen, scratch, builder, options))
         manifest = finish(prepare_file(request, chosen, scratch), scratch, builder, options)

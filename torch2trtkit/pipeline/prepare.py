@@ -20,7 +20,7 @@ from ..passes.captured import lower_captured
 from ..passes.quantized import is_quantized
 from ..provenance import source
 from ..spec.targets import Target, ir_version
-from .carry import carrying, first_probes, state_of, unprobed
+from .carry import first_probes, state_of, unprobed, with_state_inputs
 from .check import check
 from .family import FAMILIES
 from .request import Request
@@ -54,7 +54,7 @@ def _capture_with_state(
     probed = first_probes(request)
     state = state_of(request, probed)
     while True:
-        extended = carrying(request, state, files)
+        extended = with_state_inputs(request, state, files)
         with swapped.applied() as root, _with_advice(request):
             captured = capture(root, extended.examples, extended.space, target, opset, request.unstated)
         if not (new := unprobed(request, probed, captured.trace.traced_at)):

@@ -106,7 +106,8 @@ class Results:
 
     def manifest(self) -> Manifest:
         """Returns the export's manifest, without the checksums of its files."""
-        converted, built = self.converted, self.built
+        converted = self.converted
+        built = self.built
         return Manifest(
             "verified" if self.verdict else "built" if built else "onnx",
             converted.space,
@@ -122,7 +123,8 @@ class Results:
 
     def report(self, failed: Sequence[Check] = ()) -> Report:
         """Returns the report on the stages so far, with the checks of one that `failed`."""
-        converted, settings = self.converted, self.settings
+        converted = self.converted
+        settings = self.settings
         tuned = self.tuned or Tuned(
             converted.graph,
             settings.precision,

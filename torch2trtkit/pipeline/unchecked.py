@@ -73,4 +73,4 @@ def build_unchecked(
     with stopwatch.timing("build"):
         built = build_plan(graph, files, BuildJob(space.corners(), builder, options), EngineCache(builder, options))
     built = replace(built, not_run=f"{cause}: NOTHING WAS VERIFIED", capturable=False)
-    return Results(request, target, stopwatch, converted, built=built).manifest().sealed(files)
+    return Results(request, target, stopwatch, converted, built=built).manifest().write_with_checksums(files)

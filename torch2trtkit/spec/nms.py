@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 DOMAIN = "torch2trtkit"
 ROLES = ("count", "boxes", "scores", "classes", "indices")
-CANDIDATES_HIT, ROUNDS_HIT = 1, 2
+CANDIDATES_HIT = 1
+ROUNDS_HIT = 2
 """The bits of an image's entry in the `limit` output."""
 
 

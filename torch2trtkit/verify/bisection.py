@@ -19,7 +19,8 @@ class Bisection:
         self._ends = ends
         live = pieces.from_inputs(model.graph)
         self.nodes = [node for node in pieces.ancestors(ends) if live.intersection(node.outputs)]
-        self.good, self.bad = 0, len(self.nodes)
+        self.good = 0
+        self.bad = len(self.nodes)
         """The first `good` nodes are known to be free of the fault, and the first `bad` to have it."""
 
     def crossing(self, cut: int) -> list[ir.Value]:
@@ -48,8 +49,10 @@ class Bisection:
             made = made + 1
             if (faulty := is_faulty(pieces.piece(self._model, self.crossing(cut)))) is None:
                 cuts.remove(cut)
+            elif faulty:
+                self.bad = cut
             else:
-                self.good, self.bad = (self.good, cut) if faulty else (cut, self.bad)
+                self.good = cut
         suspects = self.nodes[self.good : self.bad]
         first, last = (f"{n.op_type} node {n.name}: {source.of_node(n)}" for n in (suspects[0], suspects[-1]))
         return f"at\n  {first}" if len(suspects) == 1 else f"in {len(suspects)} nodes\n  from {first}\n  to {last}"

@@ -30,7 +30,7 @@ RunEngine = Callable[[ir.Model, Case, bool, Path], Arrays]
 """Builds a graph in a folder, and runs it on a case. The flag says whether its inputs are the model's own."""
 
 
-def name_the_node(
+def locate_faulty_node(
     error: VerificationError,
     graph: ir.Model,
     cases: Sequence[Case],
