@@ -11,6 +11,7 @@ from torch2trtkit import ExportError
 from torch2trtkit.backend.library import RTX_GPUS
 from torch2trtkit.engine.builder import choose_builder
 
+pytest_plugins = ["pytester", "slow_share"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 gc.set_threshold(100_000, 10, 10)  # tracing makes so many objects that collections would take a tenth of the time
