@@ -11,8 +11,10 @@ import torch
 from torchvision.ops import batched_nms, box_convert
 
 from benchmarks.timing import race
+from examples.common.command import run
+from examples.common.pictures import open_image
 from examples.yolov4tiny import command
-from examples.yolov4tiny.images import as_input, letterbox, open_image
+from examples.yolov4tiny.images import as_input, letterbox
 from examples.yolov4tiny.model import Detector
 from torch2trtkit import load_engine
 
@@ -51,4 +53,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    command.run(main)
+    run(main)

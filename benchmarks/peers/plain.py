@@ -16,15 +16,14 @@ def launches(subject: Subject, work: Path, *, graph: bool = False) -> Runner:
     trt, polygraphy = libraries()
     path = work / ENGINE
     recipe = work / "plain.txt"
-    if not path.exists():
+    if not (path.exists() and recipe.exists()):
         network, how = _parse(trt, polygraphy, subject, work / "plain.onnx")
         recipe.write_text(how, encoding="utf-8")
         partial = path.with_suffix(".partial")
         partial.write_bytes(_build(trt, polygraphy, network, work / TIMINGS))
         partial.replace(path)
     engine = PlainEngine(polygraphy.engine_from_bytes(path.read_bytes()), subject.core_args, graph)
-    note = recipe.read_text(encoding="utf-8") if recipe.exists() else ""
-    return Runner(subject.around(engine, HALF_INSIDE), note=note)
+    return Runner(subject.around(engine, HALF_INSIDE), note=recipe.read_text(encoding="utf-8"))
 
 
 def libraries() -> tuple[Any, Any]:

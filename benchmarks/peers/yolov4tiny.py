@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from benchmarks.timing import Call
 from benchmarks.yolov4tiny import eager
+from examples.common.pictures import open_image
 from examples.yolov4tiny import command
-from examples.yolov4tiny.images import as_input, letterbox, open_image
+from examples.yolov4tiny.images import as_input, letterbox
 from examples.yolov4tiny.model import Detector, YoloV4Tiny
 
 from . import assets

@@ -1,6 +1,5 @@
 """Finds and reads the files of a data set."""
 
-import codecs
 import math
 import os
 import unicodedata
@@ -12,16 +11,15 @@ from .errors import InputError
 
 
 def read_text(path: Path) -> str:
-    """In any of the encodings that Windows' editors and shells write."""
+    """Returns the text of a UTF-8 file, less its byte-order mark and with its line endings as they are."""
     try:
-        data = path.read_bytes()
+        return path.read_bytes().decode("utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from error
-    try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return text.replace("\ufeff", "").rstrip("\x1a")  # joining files leaves marks inside, and Ctrl-Z at the end
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        byte = error.object[error.start]
+        raise InputError(f"{path}:{line}: the byte {byte:#04x} is not UTF-8. Save the file as UTF-8.") from error
 
 
 def visible_files(root: Path) -> list[Path]:

@@ -6,7 +6,7 @@ python -m examples.yolov4tiny [--quick] [--data FOLDER] [--nms plugin plain]
 import sys
 from pathlib import Path
 
-from ..common.command import user_path
+from ..common.command import run, user_path
 from ..common.metrics import LARGEST_GAP
 from . import command
 from .detect import detect
@@ -50,4 +50,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    command.run(main)
+    run(main)

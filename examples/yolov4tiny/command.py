@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from ..common.command import make_parser, positive, run
+from ..common.command import make_parser
 from .folder import Folder, read_folder
 from .generate import find_data
 from .model import YoloV4Tiny
@@ -12,7 +12,6 @@ from .weights import load_weights
 
 OUT = Path("out/yolov4tiny")
 new_parser = partial(make_parser, OUT, "YOLO's text format")
-__all__ = ["OUT", "load", "new_parser", "positive", "run"]
 
 
 def load(arguments: argparse.Namespace) -> tuple[YoloV4Tiny, Folder]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from ..common.command import user_path
+from ..common.command import run, user_path
 from ..common.pictures import Found, draw_detections
 from . import command
 from .images import as_input, letterbox
@@ -44,4 +44,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    command.run(main)
+    run(main)

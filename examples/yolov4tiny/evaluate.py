@@ -3,6 +3,7 @@
 python -m examples.yolov4tiny.evaluate [--data FOLDER] [--engine PATH]
 """
 
+from ..common.command import run
 from ..common.metrics import Annotation, Precision, measure
 from ..common.pictures import open_image
 from . import command
@@ -33,4 +34,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    command.run(main)
+    run(main)

@@ -11,11 +11,12 @@ import torch
 from torch2trtkit import Export, ExportError, export_engine, export_onnx
 from torch2trtkit.modules import NMS
 
-from ..common.command import user_path
+from ..common.command import run, user_path
+from ..common.errors import InputError
+from ..common.pictures import open_image
 from . import command
-from .errors import InputError
 from .folder import Folder
-from .images import as_input, letterbox, open_image
+from .images import as_input, letterbox
 from .model import Detector, YoloV4Tiny
 from .runner import DEVICE
 
@@ -65,4 +66,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    command.run(main)
+    run(main)

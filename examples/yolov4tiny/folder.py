@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..common.errors import InputError
 from ..common.files import a_tenth, read_text, visible_files
-from .errors import InputError
 from .labels import Label, read_labels
 from .matching import VALIDATION, WHERE, match_labels
 

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from ..common.errors import InputError
 from ..common.files import read_text
-from .errors import InputError
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 _SLACK = 0.01
@@ -23,9 +23,14 @@ class Label(NamedTuple):
 
 
 def read_labels(path: Path, classes: int | None = None) -> list[Label]:
-    """Blank lines, comments and repeated lines are skipped. `classes` is their number, if it is known."""
+    """Reads the labels in a file. `classes` is the number of classes, if it is known."""
+    return parse_labels(read_text(path), path, classes)
+
+
+def parse_labels(text: str, path: Path, classes: int | None = None) -> list[Label]:
+    """Returns the labels in the text of `path`. Blank lines, comments and repeated lines are skipped."""
     labels = []
-    for number, line in enumerate(re.split(r"\r*\n|\r", read_text(path)), 1):
+    for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
         if fields := line.partition("#")[0].split():
             try:
                 labels.append(_label(fields, classes))

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..common.files import folded
-from .errors import InputError
-from .labels import read_labels
+from ..common.errors import InputError
+from ..common.files import folded, read_text
+from .labels import parse_labels
 
 VALIDATION = ("val", "valid", "validation")
 WHERE = "Those of images/val/a.jpg go in labels/val/a.txt, or beside it in a.txt."
@@ -65,8 +65,9 @@ def _check_strays(found: dict[Path, Path | None], unused: Sequence[Path]) -> Non
 
 
 def _holds_labels(path: Path) -> bool:
-    """False for class names, lists of images and other text."""
+    """Says whether a text file holds labels. One that cannot be read raises, as it may hold some."""
+    text = read_text(path)
     try:
-        return bool(read_labels(path))
-    except InputError:
+        return bool(parse_labels(text, path))
+    except InputError:  # class names, a list of images, or other text
         return False

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import torch
 
+from ..common.command import positive, run
+from ..common.errors import InputError
 from ..common.weights import require_replaceable
 from . import command
-from .errors import InputError
 from .folder import Folder, read_folder
 from .generate import find_data
 from .images import Augmented
@@ -59,7 +60,7 @@ def train(folder: Folder, weights: Path, size: int = SIZE, steps: int = STEPS, b
 
 
 def image_size(text: str) -> int:
-    if command.positive(text) % max(STRIDES):
+    if positive(text) % max(STRIDES):
         raise argparse.ArgumentTypeError(f"{text} is not a multiple of {max(STRIDES)}")
     return int(text)
 
@@ -67,8 +68,8 @@ def image_size(text: str) -> int:
 def main() -> None:
     parser = command.new_parser(__doc__, "data", "weights")
     parser.add_argument("--size", type=image_size, default=SIZE, help="the side of the input; default: %(default)s")
-    parser.add_argument("--steps", type=command.positive, default=STEPS, help="default: %(default)s")
-    parser.add_argument("--batch", type=command.positive, default=BATCH, help="default: %(default)s")
+    parser.add_argument("--steps", type=positive, default=STEPS, help="default: %(default)s")
+    parser.add_argument("--batch", type=positive, default=BATCH, help="default: %(default)s")
     arguments = parser.parse_args()
     folder = read_folder(find_data(arguments.data, arguments.weights.parent, arguments.size))
     train(folder, arguments.weights, arguments.size, arguments.steps, arguments.batch)
@@ -76,4 +77,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    command.run(main)
+    run(main)

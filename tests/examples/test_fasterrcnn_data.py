@@ -34,7 +34,7 @@ def paths(root, samples):
     return [sample.image.relative_to(root).as_posix() for sample in samples]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize(
     "change", [{}, {"image_id": "0", "category_id": 10.0}, {"bbox": ["4", "6", "10", "20"]}, {"iscrowd": "False"}]
 )
@@ -43,6 +43,12 @@ def test_annotations_as_tools_write_them(change, encoding, tmp_path):
     (tmp_path / "a.json").write_text(text, encoding=encoding, newline="\r\n")
     expected = ["traffic light", "café"], [("day 1/a.jpg", (40, 30), [("café", [4, 6, 14, 26], False)])]
     assert read_annotations(tmp_path / "a.json") == expected
+
+
+def test_annotations_in_another_encoding_are_refused(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps(coco("a.jpg"), ensure_ascii=False), encoding="cp1252")
+    with pytest.raises(InputError, match=r"a\.json:1: the byte 0xe9 is not UTF-8"):
+        read_annotations(tmp_path / "a.json")
 
 
 @pytest.mark.parametrize(

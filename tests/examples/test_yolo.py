@@ -8,12 +8,13 @@ from helpers import script, script_output
 from PIL import Image
 from torchvision.ops import box_convert
 
+from examples.common.errors import InputError
+from examples.common.pictures import open_image
 from examples.yolov4tiny import __main__ as example
-from examples.yolov4tiny.errors import InputError
 from examples.yolov4tiny.evaluate import evaluate
 from examples.yolov4tiny.folder import read_folder
 from examples.yolov4tiny.generate import generate
-from examples.yolov4tiny.images import letterbox, open_image
+from examples.yolov4tiny.images import letterbox
 from examples.yolov4tiny.loss import assign
 from examples.yolov4tiny.model import YoloV4Tiny
 from torch2trtkit.modules import NMS

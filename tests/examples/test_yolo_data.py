@@ -6,9 +6,10 @@ import pytest
 import torch
 from PIL import Image
 
-from examples.yolov4tiny.errors import InputError
+from examples.common.errors import InputError
+from examples.common.pictures import open_image
 from examples.yolov4tiny.folder import Sample, read_folder
-from examples.yolov4tiny.images import Augmented, letterbox, open_image
+from examples.yolov4tiny.images import Augmented, letterbox
 from examples.yolov4tiny.labels import read_labels
 from examples.yolov4tiny.train import train
 
@@ -32,15 +33,26 @@ def counts(samples):
     [
         TEXT.replace("\n", "\r\n").encode(),
         TEXT.replace("\n", "\r").encode(),
-        TEXT.replace("\n", "\r\r\n").encode() + b"\x1a",
-        TEXT.encode("utf-8-sig") * 2,
-        TEXT.encode("utf-16"),
-        "\n  0\t0.5  .5\xa05e-1 0.25 \n\n# café\n1.0 0.25 0.75 0.5 0.5  # the second".encode("cp1252"),
+        TEXT.replace("\n", "\r\r\n").encode(),
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode() * 2,
+        "\n  0\t0.5  .5\xa05e-1 0.25 \n\n# café\n1.0 0.25 0.75 0.5 0.5  # the second".encode(),
     ],
 )
 def test_labels_as_people_save_them(data, tmp_path):
     (tmp_path / "a.txt").write_bytes(data)
     assert read_labels(tmp_path / "a.txt") == LABELS
+
+
+@pytest.mark.parametrize("name", ["a.txt", "b.jpg.txt", "classes.txt"])
+@pytest.mark.parametrize(
+    ("encoding", "message"), [("utf-16", "1: the byte 0xf[ef]"), ("cp1252", "3: the byte 0xe9")], ids=str
+)
+def test_a_file_that_is_not_utf_8_is_named_and_never_passed_over(name, encoding, message, tmp_path):
+    write(tmp_path, {"a.jpg": "", "a.txt": TEXT, "b.jpg": ""})
+    (tmp_path / name).write_text(f"{TEXT}# café", encoding=encoding)
+    with pytest.raises(InputError, match=f"{name}:{message} is not UTF-8. Save the file as UTF-8"):
+        read_folder(tmp_path)
 
 
 @pytest.mark.parametrize(
