@@ -18,7 +18,7 @@ _CROP = transforms.Compose(
 
 
 class Crops(torch.utils.data.Dataset):
-    """The same `seed` gives the same crops."""
+    """A data set of `count` random, normalized crops, each [3, 224, 224]. The same `seed` gives the same crops."""
 
     def __init__(self, photos: Sequence[Path], count: int, seed: int) -> None:
         self._photos = [Image.open(path).convert("RGB") for path in photos]

@@ -17,6 +17,7 @@ SENTENCES = ["An engine is built for one GPU.", "The cat slept on the warm windo
 
 
 def resnet18() -> Callable[[Path], Export]:
+    """Loads ResNet-18, and returns a function that exports it to a path."""
     from examples import resnet18
 
     model, images = resnet18.load(resnet18.default_photos())
@@ -24,6 +25,7 @@ def resnet18() -> Callable[[Path], Export]:
 
 
 def minilm(length: int) -> Callable[[Path], Export]:
+    """Loads MiniLM, and returns a function that exports it to a path for up to `length` tokens."""
     from transformers import AutoModel, AutoTokenizer
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
@@ -36,6 +38,7 @@ def minilm(length: int) -> Callable[[Path], Export]:
 
 
 def main() -> None:
+    """Exports one model, and prints the time without the build and this process's peak memory."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", choices=["resnet18", "minilm"])
     parser.add_argument("--length", type=int, default=256, help="MiniLM's longest input; the model card's is 256")

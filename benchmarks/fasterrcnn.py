@@ -9,20 +9,21 @@ from pathlib import Path
 import torch
 from torchvision.transforms.functional import to_tensor
 
-from benchmarks.timing import race
+from benchmarks.timing import compare_times
 from examples.common.command import run
 from examples.fasterrcnn import command
 from torch2trtkit import load_engine
 
 
 def memory_in_use() -> float:
-    """In GB, on the whole GPU."""
+    """Returns the memory in use on the whole GPU, in GB."""
     torch.cuda.synchronize()
     free, total = torch.cuda.mem_get_info()
     return (total - free) / 1e9
 
 
 def main() -> None:
+    """Prints the engine's memory, and its time against PyTorch's at batches 1 and 4."""
     parser = command.new_parser(__doc__, "data", "weights")
     parser.add_argument("engine", type=Path)
     arguments = parser.parse_args()
@@ -47,7 +48,7 @@ def main() -> None:
         print(f"batch {batch}")
         eager = partial(model, images[:batch])
         baselines = {"eager fp32": eager, "eager autocast": torch.autocast("cuda")(eager)}
-        race(baselines, {"engine": partial(engine, images[:batch])}, count=32 // batch)
+        compare_times(baselines, {"engine": partial(engine, images[:batch])}, count=32 // batch)
 
 
 if __name__ == "__main__":

@@ -5,12 +5,13 @@ python -m benchmarks.latency [--engine PATH] [PHOTO ...]
 
 import copy
 
-from benchmarks.timing import race
+from benchmarks.timing import compare_times
 from examples import resnet18
 from torch2trtkit import load_engine
 
 
 def main() -> None:
+    """Prints the engine's time with and without CUDA graphs, against PyTorch's in fp32 and fp16."""
     arguments = resnet18.parse_arguments(__doc__)
     model, images = resnet18.load(arguments.photos)
     model = model.cuda()
@@ -19,7 +20,7 @@ def main() -> None:
     x_half = x.half()
     engine = load_engine(arguments.engine)
     plain = load_engine(arguments.engine, max_graphs=0)
-    race(
+    compare_times(
         {"eager fp32": lambda: model(x), "eager fp16": lambda: half(x_half)},
         {"engine, max_graphs=0": lambda: plain(x), "engine": lambda: engine(x)},
     )

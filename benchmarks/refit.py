@@ -15,11 +15,13 @@ from torch2trtkit import BuildOptions, export_engine
 
 
 def resnet(depth: int, seed: int) -> torch.nn.Module:
+    """Returns a ResNet with the random weights of that seed."""
     torch.manual_seed(seed)
     return torchvision.models.get_model(f"resnet{depth}")
 
 
 def main() -> None:
+    """Exports three times, which builds, refits and reads the cache, and prints the time of each."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--python", help="the Python that has TensorRT; default: this one")
     parser.add_argument("--depth", type=int, choices=[18, 50], default=50)

@@ -25,7 +25,7 @@ SLACK_MIB = 64
 
 
 def used_mib() -> float:
-    """What the whole process holds, TensorRT's allocations included, without torch's idle blocks."""
+    """Returns the MiB in use on the GPU, with TensorRT's allocations and without torch's idle blocks."""
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info()
@@ -33,6 +33,7 @@ def used_mib() -> float:
 
 
 def main() -> int:
+    """Runs the rounds of calls. Returns 1 if a result was wrong or memory grew, else 0."""
     arguments = resnet18.parse_arguments(__doc__)
     model, images = resnet18.load(arguments.photos)
     images = torch.cat([images, images.flip(3), images.flip(2), images.flip(2, 3)])
@@ -43,7 +44,7 @@ def main() -> int:
     streams = [torch.cuda.default_stream(), *(torch.cuda.Stream() for _ in range(THREADS - 1))]
 
     def work(thread: int, number: int) -> float:
-        """The worst error of one thread's calls. Nothing waits for the GPU until the last has been made."""
+        """Makes one thread's calls, and returns their worst error. It waits for the GPU only after the last."""
         rng = random.Random(thread * ROUNDS + number)
         favourites = random.Random(number).sample(range(1, 33), 4)  # new ones each round, to force evictions
         with torch.cuda.stream(streams[thread]):

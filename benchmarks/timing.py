@@ -12,7 +12,7 @@ Call = Callable[[], object]
 
 
 def timings(call: Call, count: int) -> list[float]:
-    """Milliseconds from before each call until the GPU has finished it."""
+    """Makes `count` calls, and returns the milliseconds from before each until the GPU has finished it."""
     times = []
     for _ in range(count):
         start = time.perf_counter()
@@ -23,7 +23,7 @@ def timings(call: Call, count: int) -> list[float]:
 
 
 @torch.inference_mode()
-def race(baselines: Mapping[str, Call], others: Mapping[str, Call], count: int = CALLS) -> None:
+def compare_times(baselines: Mapping[str, Call], others: Mapping[str, Call], count: int = CALLS) -> None:
     """Prints each call's time, and its speed-up over the fastest baseline. Each round makes `count` calls."""
     torch.backends.cudnn.benchmark = True
     calls = {**baselines, **others}

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torchvision.ops import batched_nms, box_convert
 
-from benchmarks.timing import race
+from benchmarks.timing import compare_times
 from examples.common.command import run
 from examples.common.pictures import open_image
 from examples.yolov4tiny import command
@@ -20,6 +20,7 @@ from torch2trtkit import load_engine
 
 
 def eager(detector: Detector, image: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """Detects objects in one image with torchvision's batched_nms, and returns boxes, scores and classes."""
     network = detector.network
     nms = detector.nms
     boxes, scores = (part[0] for part in network.decode(network(image)))
@@ -31,6 +32,7 @@ def eager(detector: Detector, image: torch.Tensor) -> tuple[torch.Tensor, ...]:
 
 
 def main() -> None:
+    """Prints each engine's time against PyTorch's, on the held-out image with the most objects."""
     parser = command.new_parser(__doc__, "data", "weights")
     parser.add_argument("engines", nargs="+", type=Path)
     arguments = parser.parse_args()
@@ -49,7 +51,7 @@ def main() -> None:
         engines[f"{path.name}, on_limit=ignore"] = partial(load_engine(path, on_limit="ignore"), image)
         found = int(engines[path.name]().count)
         print(f"{path.name} finds {found} objects, and PyTorch {len(eager(detector, image)[0])}")
-    race(baselines, engines)
+    compare_times(baselines, engines)
 
 
 if __name__ == "__main__":

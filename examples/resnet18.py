@@ -21,12 +21,14 @@ SCIKIT_IMAGE_PHOTOS = (
 
 
 def default_photos() -> list[Path]:
+    """Returns the paths of eight photographs that ship with scikit-image."""
     import skimage.data
 
     return [Path(skimage.data.__file__).with_name(name) for name in SCIKIT_IMAGE_PHOTOS.split()]
 
 
 def parse_arguments(description: str | None) -> argparse.Namespace:
+    """Reads the photographs and the engine's path from the command line."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", nargs="*", type=user_path, help="the default is eight that ship with scikit-image")
     parser.add_argument("--engine", type=user_path, default=Path("out/resnet18.engine"))
@@ -36,12 +38,14 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
 
 
 def load(photos: list[Path]) -> tuple[torch.nn.Module, torch.Tensor]:
+    """Returns timm's pretrained ResNet-18, and the photographs as its input, [N, 3, 224, 224]."""
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     return model, torch.stack([transform(Image.open(photo).convert("RGB")) for photo in photos])
 
 
 def export(model: torch.nn.Module, images: torch.Tensor, path: Path, build: BuildOptions | None = None) -> Export:
+    """Exports the model in fp16 for batches of 1 to 32, and verifies it on `images`."""
     axes = {"x": {0: (1, 8, 32)}}
     return export_engine(
         model, images[:1], path, samples=images.split(32), dynamic_axes=axes, precision="fp16", build=build
@@ -49,13 +53,15 @@ def export(model: torch.nn.Module, images: torch.Tensor, path: Path, build: Buil
 
 
 def main() -> int:
+    """Exports the model and classifies each photograph both ways. Returns 1 if a top-1 class differs, else 0."""
     arguments = parse_arguments(__doc__)
     model, images = load(arguments.photos)
     result = export(model, images, arguments.engine)
     print(result, end="\n\n")
 
-    runner, loaded = ("engine", load_engine) if result.status == "verified" else ("ONNX Runtime", load_onnx)
-    exported = loaded(arguments.engine)
+    runs = result.status == "verified"
+    runner = "engine" if runs else "ONNX Runtime"
+    exported = load_engine(arguments.engine) if runs else load_onnx(arguments.engine)
     labels = timm.data.ImageNetInfo()
     agreed = 0
     for photo, image in zip(arguments.photos, images.split(1)):

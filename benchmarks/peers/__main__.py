@@ -19,6 +19,7 @@ from .schedule import run_model
 
 
 def parse_arguments(words: list[str] | None) -> argparse.Namespace:
+    """Reads the options from `words`, or else from the command line."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="NAME", help=", ".join(MODELS))
@@ -36,6 +37,7 @@ def parse_arguments(words: list[str] | None) -> argparse.Namespace:
 
 
 def run(arguments: argparse.Namespace, path: Path) -> None:
+    """Measures the chosen routes of each chosen model, and replaces their rows in the results at `path`."""
     arguments.work.mkdir(parents=True, exist_ok=True)
     for model in dict.fromkeys(arguments.models):
         routes = [name for name, route in ROUTES.items() if name in arguments.routes and model in route.models]
@@ -52,6 +54,7 @@ def run(arguments: argparse.Namespace, path: Path) -> None:
 
 
 def report(path: Path) -> str:
+    """Writes the table and the chart beside the results at `path`, and returns the table."""
     rows = sorted(results.read(path), key=lambda row: (list(MODELS).index(row.model), list(ROUTES).index(row.route)))
     path.with_suffix(".svg").write_text(chart.svg(rows), encoding="utf-8")
     path.with_suffix(".md").write_text(text := table.markdown(rows), encoding="utf-8")
@@ -59,6 +62,7 @@ def report(path: Path) -> str:
 
 
 def main(words: list[str] | None = None) -> None:
+    """Fetches the assets, or measures and reports, as the options say."""
     arguments = parse_arguments(words)
     path = arguments.work / "results.json"
     if arguments.fetch:

@@ -9,15 +9,15 @@ from torchvision.ops import box_iou
 
 from torch2trtkit.compare.outputs import difference
 
-from .subject import Outputs, Run
+from .workload import Outputs, Run
 
-SAME_OBJECT = 0.5
-"""The overlap above which two detections of one class are partners."""
+MATCH_IOU = 0.5
+"""The IoU above which two detections of one class match."""
 
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """Matrix products are exact by default; convolutions are not."""
+    """Turns TF32 off in cuDNN's convolutions for a block. Matrix products are without it by default."""
     before = torch.backends.cudnn.allow_tf32
     torch.backends.cudnn.allow_tf32 = False
     try:
@@ -27,20 +27,20 @@ def without_tf32() -> Iterator[None]:
 
 
 def error(expected: Outputs, actual: Outputs) -> float | None:
-    """The smallest `tolerance` that every output would pass, or None if none would, as with NaN."""
+    """Returns the smallest `tolerance` that every output would pass, or None if none would, as with NaN."""
     pairs = zip(expected, actual, strict=True)
     errors = [difference(one.float().cpu().numpy(), other.float().cpu().numpy())[0] for one, other in pairs]
     return None if None in errors else max(filter(None, errors), default=0.0)
 
 
 def detection_error(expected: Outputs, actual: Outputs) -> tuple[float | None, int]:
-    """The error of the partners' boxes and scores, and how many detections on either side have no partner."""
+    """Matches detections by class and IoU. Returns the matches' error, and how many on either side have none."""
     sides = [[part.float().cpu() for part in side] for side in (expected, actual)]
     (boxes, scores, classes), (other_boxes, other_scores, other_classes) = sides
     overlaps = box_iou(boxes, other_boxes).nan_to_num() * (classes[:, None] == other_classes)
     rows = []
     columns = []
-    while overlaps.numel() and overlaps.max() > SAME_OBJECT:
+    while overlaps.numel() and overlaps.max() > MATCH_IOU:
         row, column = divmod(int(overlaps.argmax()), len(other_boxes))
         overlaps[row] = 0
         overlaps[:, column] = 0
@@ -51,4 +51,5 @@ def detection_error(expected: Outputs, actual: Outputs) -> tuple[float | None, i
 
 
 def top1(classify: Run, batches: Iterable[Tensor]) -> Tensor:
+    """Returns the top-1 class of every image in the batches."""
     return torch.cat([classify(batch)[0].argmax(1) for batch in batches])

@@ -12,6 +12,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def resnet50(assets: Path, name: str = "resnet50") -> Path:
+    """Returns the path of the weights that `name` stands for in `RESNETS`, and downloads them if need be."""
     if not (path := assets / f"{name}.safetensors").exists():
         import timm
 
@@ -21,6 +22,7 @@ def resnet50(assets: Path, name: str = "resnet50") -> Path:
 
 
 def minilm(assets: Path) -> Path:
+    """Returns the folder with MiniLM's weights and tokenizer, and downloads them if need be."""
     folder = assets / "minilm"
     if not (folder / "model.safetensors").exists():
         from transformers import AutoModel, AutoTokenizer
@@ -31,6 +33,7 @@ def minilm(assets: Path) -> Path:
 
 
 def photos(assets: Path) -> list[Path]:
+    """Returns the paths of the photographs, which are scikit-image's unless the folder is there already."""
     if not (folder := assets / "photos").exists():
         from examples.resnet18 import default_photos
 
@@ -45,7 +48,7 @@ def photos(assets: Path) -> list[Path]:
 
 
 def trained(assets: Path, example: str, *options: str) -> Path:
-    """The weights that an example's `train` script writes."""
+    """Returns the path of an example's weights, and runs its `train` script with `options` if there are none."""
     if not (path := assets / example / "weights.pth").exists():
         subprocess.run([sys.executable, "-m", f"examples.{example}.train", "--weights", path, *options], check=True)
     return path

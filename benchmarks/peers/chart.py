@@ -14,6 +14,7 @@ _PEER = "#a9b1ba"
 
 
 def svg(rows: list[Row]) -> str:
+    """Returns the bar chart of the rows' median times, as SVG text."""
     parts = [_text(10, _LINE, "Median time of a call; shorter is better")]
     y = _LINE
     for model in dict.fromkeys(row.model for row in rows):

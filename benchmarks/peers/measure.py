@@ -9,23 +9,26 @@ from benchmarks.timing import ROUNDS, timings
 
 from . import accuracy
 from .results import Row
-from .subject import Runner, Subject
+from .workload import Runner, Workload
 
 
 class Reference:
-    """What the model gives in exact fp32."""
+    """The model's outputs and top-1 classes in exact fp32, which every route is compared with."""
 
-    def __init__(self, subject: Subject) -> None:
-        self.detects = subject.detects
-        self.held_out = [*subject.held_out, *subject.new_crops]
+    def __init__(self, workload: Workload) -> None:
+        self.detects = workload.detects
+        self.held_out = [*workload.held_out, *workload.new_crops]
         with torch.no_grad(), accuracy.without_tf32():
-            self.outputs = subject.read(subject.model(*subject.args))
-            self.classes = accuracy.top1(subject.core, self.held_out) if self.held_out else None
+            self.outputs = workload.read(workload.model(*workload.args))
+            self.classes = accuracy.top1(workload.core, self.held_out) if self.held_out else None
 
 
 @torch.inference_mode()
 def measure(row: Row, runner: Runner, reference: Reference, calls: int) -> Row:
-    """The error is taken after the timing, so it is that of the CUDA graph wherever a graph was timed."""
+    """Times a route, and returns `row` with its times and its error.
+
+    The error is taken after the timing, so it is that of the CUDA graph wherever a graph was timed.
+    """
     timings(runner.call, calls)  # warm-up
     times = timings(runner.call, ROUNDS * calls)
     median = statistics.median(times)
@@ -40,5 +43,6 @@ def measure(row: Row, runner: Runner, reference: Reference, calls: int) -> Row:
         row.error = accuracy.error(reference.outputs, outputs)
     if reference.classes is not None and runner.classify:
         same = accuracy.top1(runner.classify, reference.held_out) == reference.classes
-        (row.top1, row.top1_new_crops), row.crops = same.view(2, -1).float().mean(1).tolist(), len(same) // 2
+        row.top1, row.top1_new_crops = same.view(2, -1).float().mean(1).tolist()
+        row.crops = len(same) // 2
     return row

@@ -4,10 +4,10 @@ import importlib
 from collections.abc import Callable
 from pathlib import Path
 
-from .subject import Subject
+from .workload import Workload
 
 
-def _loader(module: str, function: str, *args: int) -> Callable[[Path], Subject]:
+def _loader(module: str, function: str, *args: int) -> Callable[[Path], Workload]:
     return lambda assets: getattr(importlib.import_module(module, __package__), function)(assets, *args)
 
 

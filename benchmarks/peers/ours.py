@@ -8,37 +8,41 @@ import torch
 
 import torch2trtkit
 
-from .subject import TIMINGS, NotAvailable, Runner, Subject
+from .workload import TIMINGS, NotAvailable, Runner, Workload
 
 
 def engine_name(precision: str) -> str:
+    """Returns the file name of our engine in that precision."""
     return f"ours-{precision}.engine"
 
 
-def _engine(subject: Subject, work: Path, precision: str) -> Any:
+def _engine(workload: Workload, work: Path, precision: str) -> Any:
     if not (path := work / engine_name(precision)).exists():
-        samples, metric = (subject.calibration, subject.int8_metric) if precision == "int8" else (subject.samples, None)
+        samples = workload.calibration if precision == "int8" else workload.samples
+        metric = workload.int8_metric if precision == "int8" else None
         build = torch2trtkit.BuildOptions(timing_cache=work / TIMINGS, cache=False)
         options = {"samples": samples, "precision": precision, "tolerance": metric, "build": build}
-        print(torch2trtkit.export_engine(subject.model, subject.args, path, **options))
+        print(torch2trtkit.export_engine(workload.model, workload.args, path, **options))
     return torch2trtkit.load_engine(path)
 
 
-def public_call(subject: Subject, work: Path, *, precision: str) -> Runner:
-    engine = _engine(subject, work, precision)
-    return Runner(partial(engine, *subject.args), subject.read, classify=engine)
+def public_call(workload: Workload, work: Path, *, precision: str) -> Runner:
+    """Prepares the ordinary call of our engine, and builds that if it is not in `work`."""
+    engine = _engine(workload, work, precision)
+    return Runner(partial(engine, *workload.args), workload.read, classify=engine)
 
 
-def bound_call(subject: Subject, work: Path) -> Runner:
-    args = [torch.stack(arg) if isinstance(arg, list) else arg for arg in subject.args]  # a detector's images
-    return Runner(_engine(subject, work, "fp16").bind(*args), subject.read)
+def bound_call(workload: Workload, work: Path) -> Runner:
+    """Prepares the call that `bind` gives for our fp16 engine."""
+    args = [torch.stack(arg) if isinstance(arg, list) else arg for arg in workload.args]  # a detector's images
+    return Runner(_engine(workload, work, "fp16").bind(*args), workload.read)
 
 
-def bare_replay(subject: Subject, work: Path) -> Runner:
-    """The CUDA graph of the fp16 engine with nothing around it. No public call does this."""
-    engine = _engine(subject, work, "fp16")
+def bare_replay(workload: Workload, work: Path) -> Runner:
+    """Prepares a launch of the fp16 engine's CUDA graph with nothing around it. No public call does this."""
+    engine = _engine(workload, work, "fp16")
     for _ in range(3):  # the second call captures a CUDA graph
-        engine(*subject.args)
+        engine(*workload.args)
     replay = next(iter(engine._launcher.cache.entries.values()), None)
     if replay is None or replay.graph is None:
         raise NotAvailable("the engine has no CUDA graph that can be launched from outside")

@@ -7,26 +7,28 @@ from typing import Any
 import torch
 
 from .plain_engine import PlainEngine
-from .subject import HALF_INSIDE, TIMINGS, NotAvailable, Runner, Subject
+from .workload import HALF_INSIDE, TIMINGS, NotAvailable, Runner, Workload
 
 ENGINE = "plain.engine"
 
 
-def launches(subject: Subject, work: Path, *, graph: bool = False) -> Runner:
+def launches(workload: Workload, work: Path, *, graph: bool = False) -> Runner:
+    """Prepares the call of Polygraphy's engine, from a CUDA graph if `graph`. Builds it if it is not in `work`."""
     trt, polygraphy = libraries()
     path = work / ENGINE
     recipe = work / "plain.txt"
     if not (path.exists() and recipe.exists()):
-        network, how = _parse(trt, polygraphy, subject, work / "plain.onnx")
+        network, how = _parse(trt, polygraphy, workload, work / "plain.onnx")
         recipe.write_text(how, encoding="utf-8")
         partial = path.with_suffix(".partial")
         partial.write_bytes(_build(trt, polygraphy, network, work / TIMINGS))
         partial.replace(path)
-    engine = PlainEngine(polygraphy.engine_from_bytes(path.read_bytes()), subject.core_args, graph)
-    return Runner(subject.around(engine, HALF_INSIDE), note=recipe.read_text(encoding="utf-8"))
+    engine = PlainEngine(polygraphy.engine_from_bytes(path.read_bytes()), workload.core_args, graph)
+    return Runner(workload.make_call(engine, HALF_INSIDE), note=recipe.read_text(encoding="utf-8"))
 
 
 def libraries() -> tuple[Any, Any]:
+    """Imports and returns TensorRT and Polygraphy's backend for it. Raises unless they can build in fp16."""
     try:
         trt = importlib.import_module("tensorrt")
         if not hasattr(trt.BuilderFlag, "FP16"):
@@ -36,29 +38,32 @@ def libraries() -> tuple[Any, Any]:
         raise NotAvailable(f"the plain route needs the package {error.name}") from None
 
 
-def export(subject: Subject, path: Path, dynamo: bool, opset: int) -> None:
-    """Inputs and outputs are named by position, as TensorRT does not keep their order."""
+def export(workload: Workload, path: Path, dynamo: bool, opset: int) -> None:
+    """Exports the workload's core with torch.onnx.export.
+
+    Inputs and outputs are named by position, as TensorRT does not keep their order.
+    """
     with torch.no_grad():
-        count = len(subject.core(*subject.core_args))
+        count = len(workload.core(*workload.core_args))
         torch.onnx.export(
-            subject.core,
-            subject.core_args,
+            workload.core,
+            workload.core_args,
             str(path),
-            input_names=[f"input_{place}" for place in range(len(subject.core_args))],
+            input_names=[f"input_{place}" for place in range(len(workload.core_args))],
             output_names=[f"output_{place}" for place in range(count)],
             opset_version=opset,
             dynamo=dynamo,
         )
 
 
-def _parse(trt: Any, polygraphy: Any, subject: Subject, path: Path) -> tuple[Any, str]:
+def _parse(trt: Any, polygraphy: Any, workload: Workload, path: Path) -> tuple[Any, str]:
     """Tries both of torch's exporters, as a user would. TensorRT 8.5 has no LayerNormalization, which opset 17 adds."""
     attempts = [(False, 16), (True, 18)] if int(trt.__version__.split(".")[0]) < 10 else [(True, 18), (False, 17)]
     problems = []
     for dynamo, opset in attempts:
         how = f"dynamo={dynamo}, opset {opset}"
         try:
-            export(subject, path, dynamo, opset)
+            export(workload, path, dynamo, opset)
             return polygraphy.network_from_onnx_path(str(path)), how
         except Exception as error:
             problems.append(f"{how}: {str(error)[:180]}")

@@ -5,15 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .subject import Outputs
+from .workload import Outputs
 
 _DTYPES = {"FLOAT": torch.float32, "HALF": torch.float16, "INT32": torch.int32, "INT64": torch.int64}
 
 
 class PlainEngine:
-    """Returns its own buffers, and copies an input only if it is another tensor than the last one.
+    """Runs a TensorRT engine of fixed shapes, by plain launches or from a CUDA graph.
 
-    It runs on the stream that was current when it was made. On the default one, TensorRT would synchronize.
+    It returns its own buffers, and copies an input only if it is another tensor than the last one. It launches on the
+    stream that was current when it was made. On the default one, TensorRT would synchronize.
     """
 
     def __init__(self, engine: Any, examples: Outputs, graph: bool) -> None:

@@ -11,7 +11,7 @@ BASELINE = "eager-fp32"
 
 @dataclass
 class Row:
-    """One route on one model. Unless it was measured, `note` says why not."""
+    """The result of one route on one model. Unless it was measured, `note` says why not."""
 
     model: str
     route: str
@@ -30,6 +30,7 @@ class Row:
 
 
 def read(path: Path) -> list[Row]:
+    """Returns the rows in the file, or none if there is no file."""
     if not path.exists():
         return []
     try:
@@ -42,17 +43,19 @@ def read(path: Path) -> list[Row]:
 
 
 def write(path: Path, rows: list[Row]) -> None:
+    """Replaces the file with these rows in one step."""
     partial = path.with_suffix(".partial")
     partial.write_text(json.dumps({"format": FORMAT, "rows": list(map(asdict, rows))}, indent=1), encoding="utf-8")
     partial.replace(path)
 
 
 def add(path: Path, row: Row) -> None:
+    """Appends a row to the file."""
     write(path, [*read(path), row])
 
 
 def speed_up(row: Row, rows: list[Row]) -> float | None:
-    """Over the baseline of the same model, if that was measured on the same kind of GPU."""
+    """Returns a row's speed-up over its model's baseline, if that was measured on the same kind of GPU."""
     for other in rows:
         same_gpu = other.environment.get("gpu") == row.environment.get("gpu")
         if (other.model, other.route) == (row.model, BASELINE) and same_gpu and other.median_ms and row.median_ms:

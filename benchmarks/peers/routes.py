@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import ours, plain, pytorch
 from .models import MODELS
-from .subject import Runner, Subject
+from .workload import Runner, Workload
 
 _FOR_INT8 = ("resnet50-metric-b32", "resnet50-tv-b32")
 """They are there for int8. The peers' times would be those of resnet50-b32."""
@@ -15,9 +15,12 @@ _FOR_INT8 = ("resnet50-metric-b32", "resnet50-tv-b32")
 
 @dataclass(frozen=True)
 class Route:
-    """`prepare` takes the model's work folder, where `engine` is the file that it builds unless it is there."""
+    """One way to run a model, and the models that it is measured on.
 
-    prepare: Callable[[Subject, Path], Runner]
+    `prepare` takes the model's work folder, where `engine` is the file that it builds unless it is there.
+    """
+
+    prepare: Callable[[Workload, Path], Runner]
     engine: str | None = None
     models: tuple[str, ...] = tuple(name for name in MODELS if name not in _FOR_INT8)
 

@@ -6,18 +6,20 @@ _HEAD = ("Model", "Route", "Median", "99th percentile", "Speed-up", "Error", "No
 
 
 def markdown(rows: list[Row]) -> str:
+    """Returns the rows as a Markdown table, with the GPUs and versions below it."""
     lines = [_HEAD, ("---",) * len(_HEAD), *((row.model, row.route, *_cells(row, rows)) for row in rows)]
     table = "".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |\n" for line in lines)
     return f"{table}\n{environments(rows)}\n"
 
 
 def environments(rows: list[Row]) -> str:
-    """Every GPU and version that a measured row names."""
+    """Returns one line with every GPU and version that a measured row names."""
     pairs = dict.fromkeys(pair for row in rows if row.status == "measured" for pair in row.environment.items())
     return ", ".join(value if key == "gpu" else f"{key} {value}" for key, value in pairs)
 
 
 def error_text(row: Row) -> str:
+    """Returns a row's error as the table and the chart show it."""
     return "no match" if row.error is None else f"{row.error:.1e}"
 
 

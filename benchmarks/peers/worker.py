@@ -17,26 +17,28 @@ from .measure import Reference, measure
 from .models import MODELS
 from .results import Row
 from .routes import ROUTES
-from .subject import NotAvailable
+from .workload import NotAvailable
 
 
 def environment() -> dict[str, str]:
+    """Returns the GPU's name, and the versions of Python, torch and the TensorRT packages imported so far."""
     found = {"gpu": torch.cuda.get_device_name(), "python": platform.python_version(), "torch": str(torch.__version__)}
     loaded = (name for name in ("tensorrt", "tensorrt_rtx", "polygraphy") if name in sys.modules)
     return found | {name: sys.modules[name].__version__ for name in loaded}
 
 
 def _reason(error: Exception) -> str:
-    """One line, without colours. The whole traceback goes to standard error."""
+    """Prints the traceback to standard error, and returns the error as one line without colours."""
     traceback.print_exception(error)
     return " ".join(re.sub(r"\x1b\[[\d;]*m", "", f"{type(error).__name__}: {error}").split())[:500]
 
 
 def work(path: Path, assets: Path, calls: int, model: str, routes: list[str]) -> None:
+    """Measures the routes in turn and adds a row for each to the results at `path`, up to the first that fails."""
     (folder := path.parent / model).mkdir(exist_ok=True)
     try:
-        subject = MODELS[model](assets)
-        reference = Reference(subject)
+        workload = MODELS[model](assets)
+        reference = Reference(workload)
     except Exception as error:
         reason = f"the model did not load: {_reason(error)}"
         for route in routes:
@@ -47,7 +49,7 @@ def work(path: Path, assets: Path, calls: int, model: str, routes: list[str]) ->
         row = Row(model, route)
         machine = environment()
         try:
-            row = measure(row, ROUTES[route].prepare(subject, folder), reference, calls)
+            row = measure(row, ROUTES[route].prepare(workload, folder), reference, calls)
             machine = environment()
         except NotAvailable as error:
             row.status = "not available"

@@ -16,15 +16,18 @@ from examples.yolov4tiny.images import as_input, letterbox
 from examples.yolov4tiny.model import Detector, YoloV4Tiny
 
 from . import assets
-from .subject import DEVICE, Outputs, Run, Subject, Types
+from .workload import DEVICE, Outputs, Run, Types, Workload
 
 
 class Decoded(nn.Module):
+    """The network and its decoding without NMS, which is the part that a peer converts."""
+
     def __init__(self, network: YoloV4Tiny) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, images: Tensor) -> Outputs:
+        """Returns boxes, [B, N, 4], and scores, [B, N, classes]."""
         return self.network.decode(self.network(images))
 
 
@@ -41,13 +44,14 @@ class _Converted:
         return outputs
 
 
-def load(folder: Path) -> Subject:
+def load(folder: Path) -> Workload:
+    """Returns the workload of the example's detector on its held-out image with the most objects."""
     network, data = command.load(argparse.Namespace(weights=assets.trained(folder, "yolov4tiny"), data=None))
     busiest = sorted(data.held_out, key=lambda sample: -len(sample.labels))[:4]
     image, *others = (as_input([letterbox(open_image(sample.image), network.size)]).to(DEVICE) for sample in busiest)
     detector = Detector(network).to(DEVICE)
 
-    def around(run: Run, types: Types) -> Call:
+    def make_call(run: Run, types: Types) -> Call:
         converted: Any = SimpleNamespace(network=_Converted(run), nms=detector.nms)
         return partial(eager, converted, image.to(types.input))
 
@@ -55,4 +59,6 @@ def load(folder: Path) -> Subject:
         count, *parts = detections
         return [part[0, : int(count)] for part in parts]
 
-    return Subject(detector, (image,), Decoded(network).eval(), (image,), around, read, detects=True, samples=others)
+    return Workload(
+        detector, (image,), Decoded(network).eval(), (image,), make_call, read, detects=True, samples=others
+    )

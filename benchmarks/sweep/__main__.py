@@ -18,6 +18,7 @@ CONVERTS = "converts"
 
 
 def convert(name: str, route: str, outcome: Path) -> None:
+    """Converts one model by one route, and writes "converts" or the error to `outcome`."""
     torch.manual_seed(0)
     model, inputs = MODELS[name]()
     with tempfile.TemporaryDirectory() as folder:
@@ -30,10 +31,13 @@ def convert(name: str, route: str, outcome: Path) -> None:
 
 
 def outcome_path(work: Path, name: str, route: str) -> Path:
+    """Returns the file for the outcome of one model by one route."""
     return work / f"{name.replace('/', '.')}.{route}.txt"
 
 
 def table(work: Path) -> str:
+    """Returns the outcomes in `work` as a Markdown table, with a total for each route."""
+
     def cell(path: Path) -> str:
         return path.read_text(encoding="utf-8").splitlines()[0][:100] if path.exists() else "not tried"
 
@@ -44,6 +48,7 @@ def table(work: Path) -> str:
 
 
 def main() -> None:
+    """Converts each chosen model by each chosen route in a process of its own, and prints the table."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="NAME", help=", ".join(MODELS))

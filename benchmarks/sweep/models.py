@@ -10,7 +10,7 @@ import torchvision
 import transformers
 from torch import Tensor, nn
 
-Subject = tuple[nn.Module, Callable[[int], tuple[Tensor, ...]]]
+ModelAndInputs = tuple[nn.Module, Callable[[int], tuple[Tensor, ...]]]
 
 
 def _noise(*shapes: tuple[int, ...]) -> Callable[[int], tuple[Tensor, ...]]:
@@ -23,8 +23,11 @@ def _tokens(batch: int) -> tuple[Tensor, ...]:
 
 
 @torch.no_grad()
-def _enlivened(model: nn.Module, inputs: Callable[[int], tuple[Tensor, ...]]) -> Subject:
-    """Fresh models have layers of zeros, or activations that fade, and any graph would match their outputs."""
+def _reinitialized(model: nn.Module, inputs: Callable[[int], tuple[Tensor, ...]]) -> ModelAndInputs:
+    """Gives random values to parameters that are zero, and fits batch normalization's statistics.
+
+    Fresh models have layers of zeros, or activations that fade, and any graph would match their outputs.
+    """
     for parameter in model.parameters():
         if parameter.abs().max() < 1e-4:
             parameter.normal_(std=0.02)
@@ -36,15 +39,15 @@ def _enlivened(model: nn.Module, inputs: Callable[[int], tuple[Tensor, ...]]) ->
     return model.eval(), inputs
 
 
-def _torchvision(name: str, *shapes: tuple[int, ...], **options: Any) -> Subject:
-    return _enlivened(torchvision.models.get_model(name, **options), _noise(*shapes))
+def _torchvision(name: str, *shapes: tuple[int, ...], **options: Any) -> ModelAndInputs:
+    return _reinitialized(torchvision.models.get_model(name, **options), _noise(*shapes))
 
 
-def _timm(name: str, side: int) -> Subject:
-    return _enlivened(timm.create_model(name), _noise((3, side, side)))
+def _timm(name: str, side: int) -> ModelAndInputs:
+    return _reinitialized(timm.create_model(name), _noise((3, side, side)))
 
 
-def _pretrained(name: str, inputs: Callable[..., Any], kind: str = "AutoModel", part: str = "") -> Subject:
+def _pretrained(name: str, inputs: Callable[..., Any], kind: str = "AutoModel", part: str = "") -> ModelAndInputs:
     return getattr(transformers, kind).from_pretrained(name).get_submodule(part).float().eval(), inputs
 
 
@@ -69,7 +72,7 @@ _PRETRAINED = {
     "whisper-encoder": ("openai/whisper-tiny", _noise((80, 3000)), "AutoModel", "encoder"),
 }
 
-MODELS: dict[str, Callable[[], Subject]] = {
+MODELS: dict[str, Callable[[], ModelAndInputs]] = {
     **{f"transformers/{name}": partial(_pretrained, *how) for name, how in _PRETRAINED.items()},
     "torchvision/raft_small": partial(_torchvision, "raft_small", (3, 128, 128), (3, 128, 128)),
     "torchvision/r2plus1d_18": partial(_torchvision, "r2plus1d_18", (3, 8, 64, 64)),

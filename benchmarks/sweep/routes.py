@@ -25,6 +25,7 @@ def _require_match(model: nn.Module, args: tuple[Tensor, ...], result: Any) -> N
 
 
 def ours(model: nn.Module, calls: Calls, folder: Path) -> None:
+    """Exports with torch2trtkit, and compares its ONNX file with the model on every call."""
     path = folder / "model.engine"
     build = torch2trtkit.BuildOptions(progress=False, cache=False)
     torch2trtkit.export_engine(model, calls[0], path, samples=calls[1:], target="rtx", build=build)
@@ -34,6 +35,7 @@ def ours(model: nn.Module, calls: Calls, folder: Path) -> None:
 
 
 def plain(model: nn.Module, calls: Calls, folder: Path) -> None:
+    """Exports with torch.onnx.export, compares that file with the model on every call, and builds it."""
     path = str(folder / "model.onnx")
     dynamic = [{0: torch.export.Dim.DYNAMIC} for _ in calls[0]]
     torch.onnx.export(model, calls[0], path, dynamo=True, dynamic_shapes=dynamic, verbose=False)

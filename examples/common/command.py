@@ -13,7 +13,10 @@ from .errors import InputError
 
 
 def make_parser(out: Path, data: str, description: str | None, *options: str) -> argparse.ArgumentParser:
-    """`options` are among "weights", "data" and "runner". `data` names the format of the data sets."""
+    """Returns a parser with the shared `options`, which are among "weights", "data" and "runner".
+
+    `data` names the format of the data sets, for the help.
+    """
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     if "weights" in options:
         parser.add_argument("--weights", type=user_path, default=out / "weights.pth", help="default: %(default)s")
@@ -32,12 +35,14 @@ def user_path(text: str) -> Path:
 
 
 def positive(text: str) -> int:
+    """Reads an argument that must be a whole number above 0."""
     if int(text) <= 0:
         raise argparse.ArgumentTypeError(f"{text} is not positive")
     return int(text)
 
 
 def run(main: Callable[[], None]) -> None:
+    """Calls `main`, and exits with a message in place of a traceback if the input is at fault or an export fails."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a class name may have letters that the console lacks
     try:

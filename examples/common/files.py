@@ -23,7 +23,7 @@ def read_text(path: Path) -> str:
 
 
 def visible_files(root: Path) -> list[Path]:
-    """Without hidden ones, such as the ._a.jpg that macOS leaves."""
+    """Returns the files under `root` in order, less hidden ones such as the ._a.jpg that macOS leaves."""
     found: list[Path] = []
     for folder, folders, names in os.walk(root, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
@@ -31,11 +31,11 @@ def visible_files(root: Path) -> list[Path]:
     return sorted(found)
 
 
-def folded(name: str) -> str:
+def normalize_name(name: str) -> str:
     """Returns a name as the file systems of Windows and macOS compare it: in one letter case, with composed accents."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def a_tenth(images: Collection[Path]) -> list[Path]:
-    """Chosen by file name, so that every run holds out the same ones."""
+def hold_out_tenth(images: Collection[Path]) -> list[Path]:
+    """Returns a tenth of the images, chosen by file name so that every run holds out the same ones."""
     return sorted(images, key=lambda image: zlib.crc32(os.fsencode(image.name)))[: math.ceil(len(images) / 10)]

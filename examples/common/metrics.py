@@ -6,29 +6,35 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .errors import InputError
-from .pictures import Found
+from .pictures import Detection
 
-LARGEST_GAP = 0.01
+MAP_TOLERANCE = 0.01
 """In mAP, between an export and PyTorch."""
 
 
 class Annotation(NamedTuple):
+    """One labelled object in an image."""
+
     category: int
     box: list[float]
     """Corners, in pixels of the image."""
     is_crowd: bool = False
 
 
-class Precision(NamedTuple):
-    at_half: float
+class MeanAveragePrecision(NamedTuple):
+    """COCO's mAP at an IoU of 0.5, and its mean over the thresholds from 0.5 to 0.95."""
+
+    at_iou_50: float
     overall: float
 
     def __str__(self) -> str:
-        return f"mAP@0.5 {self.at_half:.4f}  mAP@0.5:0.95 {self.overall:.4f}"
+        return f"mAP@0.5 {self.at_iou_50:.4f}  mAP@0.5:0.95 {self.overall:.4f}"
 
 
-def measure(truth: Sequence[Sequence[Annotation]], found: Sequence[Sequence[Found]], classes: int) -> Precision:
-    """Both have a list for each image."""
+def measure(
+    truth: Sequence[Sequence[Annotation]], found: Sequence[Sequence[Detection]], classes: int
+) -> MeanAveragePrecision:
+    """Computes the mAP of detections against annotations. `truth` and `found` have a list for each image."""
     from pycocotools.cocoeval import COCOeval  # training needs only the types in this file
 
     if not any(truth):
@@ -38,17 +44,17 @@ def measure(truth: Sequence[Sequence[Annotation]], found: Sequence[Sequence[Foun
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summarize()
-    return Precision(float(evaluation.stats[1]), float(evaluation.stats[0]))
+    return MeanAveragePrecision(float(evaluation.stats[1]), float(evaluation.stats[0]))
 
 
-def _entry(image: int, one: Annotation | Found) -> dict[str, Any]:
+def _entry(image: int, one: Annotation | Detection) -> dict[str, Any]:
     x1, y1, x2, y2 = one.box
-    kind = {"score": one.score} if isinstance(one, Found) else {"iscrowd": int(one.is_crowd)}
+    kind = {"score": one.score} if isinstance(one, Detection) else {"iscrowd": int(one.is_crowd)}
     box = [x1, y1, x2 - x1, y2 - y1]
     return {"image_id": image, "category_id": int(one.category), "bbox": box, "area": box[2] * box[3], **kind}
 
 
-def _coco(images: Sequence[Sequence[Annotation | Found]], classes: int) -> Any:
+def _coco(images: Sequence[Sequence[Annotation | Detection]], classes: int) -> Any:
     from pycocotools.coco import COCO
 
     entries = [_entry(number, one) for number, objects in enumerate(images) for one in objects]

@@ -9,7 +9,9 @@ from PIL import Image, ImageDraw, ImageOps
 from .errors import InputError
 
 
-class Found(NamedTuple):
+class Detection(NamedTuple):
+    """One object that a detector has found in an image."""
+
     category: int
     score: float
     box: list[float]
@@ -17,7 +19,7 @@ class Found(NamedTuple):
 
 
 def open_image(path: Path) -> Image.Image:
-    """Upright, as an annotation tool shows it."""
+    """Opens an image in RGB, turned upright as an annotation tool shows it."""
     try:
         with Image.open(path) as image:
             return ImageOps.exif_transpose(image).convert("RGB")
@@ -26,9 +28,9 @@ def open_image(path: Path) -> Image.Image:
 
 
 def draw_detections(
-    find: Callable[[Image.Image], list[Found]], names: Sequence[str], source: Path, output: Path, lowest: float
+    find: Callable[[Image.Image], list[Detection]], names: Sequence[str], source: Path, output: Path, lowest: float
 ) -> None:
-    """Also prints them."""
+    """Prints the detections in `source` that score `lowest` or more, and draws them on a copy at `output`."""
     image = open_image(source)
     if output.exists() and output.samefile(source):
         raise InputError(f"{output} is the input. Pass another --output.")

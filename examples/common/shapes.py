@@ -1,4 +1,4 @@
-"""Draws coloured shapes among clutter, for the generated data sets."""
+"""FlippedDataset coloured shapes among clutter, for the generated data sets."""
 
 import colorsys
 import contextlib
@@ -14,7 +14,7 @@ Box = tuple[int, int, int, int]
 
 
 def find_or_generate(generate: Callable[[Path, int], None], given: Path | None, out: Path, size: int) -> Path:
-    """The user's folder, or else the generated one in `out`, which is drawn the first time."""
+    """Returns the user's folder, or else the generated one in `out`, which is drawn the first time."""
     root = given or out / f"shapes-{size}"
     if not given and not root.exists():
         generate(root, size)
@@ -23,7 +23,7 @@ def find_or_generate(generate: Callable[[Path, int], None], given: Path | None, 
 
 @contextlib.contextmanager
 def new_folder(root: Path) -> Iterator[Path]:
-    """A folder to fill, which appears as `root` only once it is complete."""
+    """Yields a folder to fill, which appears as `root` only once it is complete."""
     root.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=root.parent) as parent:
         scratch = Path(parent, "data")
@@ -33,7 +33,7 @@ def new_folder(root: Path) -> Iterator[Path]:
 
 
 def scene(rng: random.Random, size: int) -> tuple[Image.Image, list[tuple[int, Box]]]:
-    """An image whose longer side is `size`, and the class and corners of each shape in it."""
+    """Draws an image whose longer side is `size`, and returns it with the class and corners of each shape."""
     width, height = rng.sample([size, rng.randint(size * 3 // 4, size)], 2)
     blotches = Image.frombytes("RGB", (6, 6), bytes(rng.randrange(130) for _ in range(6 * 6 * 3)))
     image = blotches.resize((width, height), Image.Resampling.BILINEAR)
@@ -63,7 +63,7 @@ def _colour(rng: random.Random) -> tuple[int, ...]:
 
 
 def _covered(a: Box, b: Box) -> float:
-    """The share of the smaller box that lies in the other."""
+    """Returns the fraction of the smaller box that lies in the other."""
     shared = max(0, min(a[2], b[2]) - max(a[0], b[0])) * max(0, min(a[3], b[3]) - max(a[1], b[1]))
     return shared / min((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (a, b))
 

@@ -23,6 +23,7 @@ def require_replaceable(path: Path) -> None:
 
 
 def write_weights(model: nn.Module, path: Path, version: int, **settings: Any) -> None:
+    """Saves the model's state dict with the format's `version` and `settings`, replacing `path` in one step."""
     path.parent.mkdir(parents=True, exist_ok=True)
     state = {key: tensor.cpu().contiguous() for key, tensor in model.state_dict().items()}
     torch.save({"format": version, **settings, "state_dict": state}, f"{path}.new")
@@ -31,7 +32,7 @@ def write_weights(model: nn.Module, path: Path, version: int, **settings: Any) -
 
 @contextmanager
 def opened_weights(path: Path, version: int) -> Iterator[dict[str, Any]]:
-    """What was written. An error while a model is built from it is blamed on the file too."""
+    """Yields what `write_weights` saved. An error while a model is built from it is blamed on the file too."""
     if not path.is_file():
         raise InputError(f"there are no weights at {path}. Train first, or pass --weights.")
     try:

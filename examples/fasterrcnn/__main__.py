@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from ..common.command import run, user_path
-from ..common.metrics import LARGEST_GAP
+from ..common.metrics import MAP_TOLERANCE
 from . import command
 from .detect import choose_runner, detect
 from .evaluate import evaluate
@@ -19,6 +19,7 @@ from .train import add_start, train
 
 
 def main() -> None:
+    """Fine-tunes, exports and evaluates the model, and exits with an error if the export's mAP is not PyTorch's."""
     parser = command.new_parser(__doc__, "data")
     parser.add_argument("--quick", action="store_true", help="a small model on small images, for a CPU")
     parser.add_argument("--out", type=user_path, help=f"default: {command.OUT}, or {command.OUT}-quick")
@@ -40,8 +41,8 @@ def main() -> None:
     runner = choose_runner(trained, engine=path) if runs else choose_runner(trained, onnx=path)
     measured = evaluate(runner, folder)
     print(f"\n{result}\n\n{'engine' if runs else 'ONNX Runtime'}: {measured}")
-    if any(abs(ours - theirs) > LARGEST_GAP for ours, theirs in zip(measured, expected)):
-        sys.exit(f"error: that is more than {LARGEST_GAP} from PyTorch's mAP.")
+    if any(abs(ours - theirs) > MAP_TOLERANCE for ours, theirs in zip(measured, expected)):
+        sys.exit(f"error: that is more than {MAP_TOLERANCE} from PyTorch's mAP.")
     busiest = max(folder.held_out, key=lambda sample: len(sample.objects))
     detect(runner, trained.names, busiest.image, out / "detections.png")
 

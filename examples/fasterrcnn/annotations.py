@@ -11,12 +11,16 @@ from ..common.files import read_text
 
 
 class Box(NamedTuple):
+    """One annotated object: its class's name, and its corners in pixels."""
+
     name: str
     corners: list[float]
     is_crowd: bool
 
 
 class Entry(NamedTuple):
+    """One image that an annotation file lists, with its boxes."""
+
     file_name: str
     size: tuple[int, int] | None
     """The width and height that the boxes were drawn on, if the file says."""
@@ -24,12 +28,17 @@ class Entry(NamedTuple):
 
 
 class Annotations(NamedTuple):
+    """The class names and the images of one annotation file."""
+
     names: list[str]
     entries: list[Entry]
 
 
 def read_annotations(path: Path) -> Annotations | None:
-    """None for other JSON files, such as COCO's captions. Categories are known by name, in the order of their ids."""
+    """Reads an annotation file, or returns None for another JSON file, such as COCO's captions.
+
+    Categories are known by name, in the order of their ids.
+    """
     try:
         data = json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -68,7 +77,7 @@ def read_annotations(path: Path) -> Annotations | None:
 
 
 def _id(value: Any) -> str:
-    """Tools write 7, 7.0 and "7" alike."""
+    """Returns an id as a string, since tools write 7, 7.0 and "7" alike."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 

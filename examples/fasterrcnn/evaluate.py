@@ -6,18 +6,20 @@ python -m examples.fasterrcnn.evaluate [--data FOLDER] [--engine PATH]
 from torch import nn
 
 from ..common.command import run
-from ..common.metrics import Precision, measure
+from ..common.metrics import MeanAveragePrecision, measure
 from . import command
 from .detect import choose_runner, find
 from .folder import Folder
 
 
-def evaluate(runner: nn.Module, folder: Folder) -> Precision:
+def evaluate(runner: nn.Module, folder: Folder) -> MeanAveragePrecision:
+    """Measures the runner's mAP on the held-out images."""
     found = [find(runner, sample.open(), folder.names) for sample in folder.held_out]
     return measure([sample.objects for sample in folder.held_out], found, len(folder.names))
 
 
 def main() -> None:
+    """Prints the mAP of the weights or the export that the command line names."""
     arguments = command.new_parser(__doc__, "data", "weights", "runner").parse_args()
     trained, folder = command.load(arguments)
     runner = choose_runner(trained, arguments.engine, arguments.onnx)

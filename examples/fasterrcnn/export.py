@@ -23,7 +23,11 @@ _LONG_CHAIN = re.compile(r"a chain of over (\d+) overlapping boxes; set model\.(
 
 
 def export(trained: Trained, folder: Folder, path: Path, precision: str = "fp16", target: str | None = None) -> Export:
-    """Verifies on held-out images with objects in them. A `path` that ends in .onnx gets no engine."""
+    """Exports the model, and verifies it on the held-out images with the most objects.
+
+    If NMS needs more rounds, they are raised on the model and it is exported again. A `path` that ends in .onnx gets
+    no engine.
+    """
     busiest = sorted(folder.held_out, key=lambda sample: -len(sample.objects))[:_SAMPLES]
     images = [to_tensor(sample.open()) for sample in busiest]
     # From half the model's short side to its long one, and wider if the data needs it. 800 x 1216 with the stock model.
@@ -55,6 +59,7 @@ def export(trained: Trained, folder: Folder, path: Path, precision: str = "fp16"
 
 
 def main() -> None:
+    """Exports the weights that the command line names, and prints the report."""
     parser = command.new_parser(__doc__, "data", "weights")
     parser.add_argument(
         "--engine", type=user_path, help="default: model.engine beside the weights; .onnx stops at that file"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from ..common.errors import InputError
-from ..common.files import a_tenth, folded, visible_files
+from ..common.files import hold_out_tenth, normalize_name, visible_files
 from ..common.metrics import Annotation
 from ..common.pictures import open_image
 from .annotations import read_annotations
@@ -18,11 +18,14 @@ _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", 
 
 
 class Sample(NamedTuple):
+    """An image file, the width and height that its annotations give if any, and its objects."""
+
     image: Path
     size: tuple[int, int] | None
     objects: list[Annotation]
 
     def open(self) -> Image.Image:
+        """Opens the image upright. Raises if its boxes were drawn on another size."""
         image = open_image(self.image)
         if self.size not in (None, image.size):
             raise InputError(f"{self.image} is {image.size} when upright, but its boxes were drawn on {self.size}.")
@@ -30,15 +33,20 @@ class Sample(NamedTuple):
 
 
 class Folder(NamedTuple):
+    """A data set: its class names, the samples to train on, and those held out for evaluation."""
+
     names: list[str]
     train: list[Sample]
     held_out: list[Sample]
 
 
 def read_folder(root: Path, names: Sequence[str] | None = None) -> Folder:
-    """`names` are the classes of the weights that the folder is read for, if there are any yet."""
+    """Reads a data set in COCO's format.
+
+    `names` are the classes of the weights that it is read for, if there are any yet.
+    """
     files = visible_files(root)
-    lists = [path for path in files if path.suffix.lower() == ".json" and "keypoints" not in folded(path.name)]
+    lists = [path for path in files if path.suffix.lower() == ".json" and "keypoints" not in normalize_name(path.name)]
     read = {path: found for path in lists if (found := read_annotations(path))}
     if not read:
         raise InputError(f"{root} has no JSON file with COCO's images, annotations and categories.")
@@ -49,39 +57,40 @@ def read_folder(root: Path, names: Sequence[str] | None = None) -> Folder:
 
     by_name = defaultdict(list)
     for path in files:
-        by_name[folded(path.name)].append(path)
+        by_name[normalize_name(path.name)].append(path)
     splits: dict[str, dict[Path, Sample]] = {split: {} for split in _SPLITS.values()}
     for path, annotations in read.items():
         for file_name, size, boxes in annotations.entries:
-            image = _find_image(root, path, file_name, by_name[folded(PurePosixPath(file_name).name)])
+            image = _find_image(root, path, file_name, by_name[normalize_name(PurePosixPath(file_name).name)])
             if image in splits[_split(root, path)]:
                 raise InputError(f"{path} lists {image} again. Keep one set of annotations for each image.")
             objects = [Annotation(names.index(name), corners, is_crowd) for name, corners, is_crowd in boxes]
             splits[_split(root, path)][image] = Sample(image, size, objects)
 
     train = splits["train"]
-    held_out = list((splits["val"] or splits["test"]).values()) or [train[image] for image in a_tenth(train)]
+    held_out = list((splits["val"] or splits["test"]).values()) or [train[image] for image in hold_out_tenth(train)]
     unseen = {sample.image for sample in held_out} | splits["test"].keys()
     return Folder(names, [sample for image, sample in train.items() if image not in unseen], held_out)
 
 
 def _split(root: Path, path: Path) -> str:
-    """From the last word for one in the path, as in instances_val2017.json or valid/_annotations.coco.json."""
+    """Returns the last split that a path names, as instances_val2017.json names "val", or else "train"."""
     words = re.findall("[a-z]+", str(path.relative_to(root)).lower())
     return next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), "train")
 
 
 def _find_image(root: Path, listing: Path, file_name: str, options: list[Path]) -> Path:
-    """Among files of that name: the one whose path ends most like it, beside the listing, or in the listing's split.
+    """Chooses among `options`, the files of a listed image's name.
 
+    The best is the one whose path ends most like it, then one beside the listing, then one in the listing's split.
     Letter case only breaks a tie, as another split may have an image of the very name.
     """
     wanted = PurePosixPath(file_name).parts
 
     def fit(path: Path) -> tuple[int, bool, bool, bool]:
         ends = range(1, len(wanted) + 1)
-        shared = max(count for count in ends if _loosely(path.parts[-count:]) == _loosely(wanted[-count:]))
-        beside = _loosely(path.parts) == _loosely((listing.parent / file_name).parts)
+        shared = max(count for count in ends if _normalized(path.parts[-count:]) == _normalized(wanted[-count:]))
+        beside = _normalized(path.parts) == _normalized((listing.parent / file_name).parts)
         in_split = _split(root, path.parent) == _split(root, listing)
         return shared, beside, in_split, path.parts[-shared:] == wanted[-shared:]
 
@@ -93,5 +102,5 @@ def _find_image(root: Path, listing: Path, file_name: str, options: list[Path]) 
     return ranked[0]
 
 
-def _loosely(parts: Sequence[str]) -> list[str]:
-    return [_SPLITS.get(part, part) for part in map(folded, parts)]
+def _normalized(parts: Sequence[str]) -> list[str]:
+    return [_SPLITS.get(part, part) for part in map(normalize_name, parts)]

@@ -1,4 +1,4 @@
-"""Draws a data set of coloured shapes, as a folder in COCO's format."""
+"""FlippedDataset a data set of coloured shapes, as a folder in COCO's format."""
 
 import json
 import random
@@ -10,7 +10,7 @@ from ..common.shapes import NAMES, find_or_generate, new_folder, scene
 
 
 def generate(root: Path, size: int, train: int = 1000, held_out: int = 200) -> None:
-    """The longer side of an image is from 0.7 to 1.1 times `size`."""
+    """Writes a data set of shapes to `root`. The longer side of an image is from 0.7 to 1.1 times `size`."""
     with new_folder(root) as scratch:
         for split, count in (("train", train), ("val", held_out)):
             (scratch / split).mkdir()

@@ -21,6 +21,8 @@ _IN_DETR = "model.backbone.conv_encoder.model."
 
 
 class Trained(NamedTuple):
+    """A fine-tuned model, with the name of its backbone and those of its classes."""
+
     model: detection.FasterRCNN
     backbone: str
     names: list[str]
@@ -28,11 +30,15 @@ class Trained(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The length that the model resizes an image's shorter side to."""
         return self.model.transform.min_size[-1]
 
 
 def build(backbone: str, classes: int) -> detection.FasterRCNN:
-    """`fasterrcnn_resnet50_fpn` with its defaults, or a small relative that a CPU trains in a minute."""
+    """Builds an untrained model: `fasterrcnn_resnet50_fpn`, or a small relative that a CPU trains in a minute.
+
+    `classes` counts the background too.
+    """
     if backbone == STOCK:
         return detection.fasterrcnn_resnet50_fpn(weights=None, weights_backbone=None, num_classes=classes)
     return detection.FasterRCNN(
@@ -72,10 +78,12 @@ def load_start(model: detection.FasterRCNN, backbone: str, start: str) -> None:
 
 
 def save_weights(trained: Trained, path: Path) -> None:
+    """Saves the model's weights with the names of its backbone and classes."""
     write_weights(trained.model, path, _FORMAT, backbone=trained.backbone, names=trained.names)
 
 
 def load_weights(path: Path) -> Trained:
+    """Builds the model that `save_weights` saved, in eval mode and on the GPU if there is one."""
     with opened_weights(path, _FORMAT) as saved:
         model = build(saved["backbone"], len(saved["state_dict"]["roi_heads.box_predictor.cls_score.bias"]))
         model.load_state_dict(saved["state_dict"])

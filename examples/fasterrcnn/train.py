@@ -28,8 +28,8 @@ BATCH = 4
 RATE = 3e-4
 
 
-class Draws(torch.utils.data.Dataset[tuple[Tensor, dict[str, Tensor]]]):
-    """`length` draws of the samples, half of them mirrored. A draw depends on its index alone."""
+class FlippedDataset(torch.utils.data.Dataset[tuple[Tensor, dict[str, Tensor]]]):
+    """A training set of `length` random samples, half of them mirrored. An item depends on its index alone."""
 
     def __init__(self, samples: Sequence[Sample], length: int) -> None:
         self.samples = samples
@@ -62,6 +62,10 @@ def train(
     rate: float = RATE,
     classes: int | None = None,
 ) -> Trained:
+    """Fine-tunes a model from `start`, saves it to `weights`, and returns it in eval mode.
+
+    `classes` is the number of the head's outputs, by default the data's classes and the background.
+    """
     require_replaceable(weights)
     if not any(sample.objects for sample in folder.train):
         raise InputError("no labelled image is left to train on once some are held out.")
@@ -80,14 +84,14 @@ def train(
     scaler = torch.amp.GradScaler(DEVICE.type, init_scale=256, enabled=on_gpu)
     workers = min(4, (os.cpu_count() or 1) - 1) if on_gpu else 0
     loader = torch.utils.data.DataLoader(
-        Draws(folder.train, steps * batch), batch, num_workers=workers, collate_fn=list
+        FlippedDataset(folder.train, steps * batch), batch, num_workers=workers, collate_fn=list
     )
 
     print(f"training on {len(folder.train)} images of {len(folder.names)} classes, on {DEVICE}")
     began = time.perf_counter()
-    for step, draws in enumerate(loader, 1):
-        images = [pixels.to(DEVICE) / 255 for pixels, _ in draws]
-        targets = [{key: value.to(DEVICE) for key, value in target.items()} for _, target in draws]
+    for step, items in enumerate(loader, 1):
+        images = [pixels.to(DEVICE) / 255 for pixels, _ in items]
+        targets = [{key: value.to(DEVICE) for key, value in target.items()} for _, target in items]
         with torch.autocast(DEVICE.type, enabled=on_gpu):
             loss = torch.stack(list(model(images, targets).values())).sum()
         optimizer.zero_grad()
@@ -104,11 +108,13 @@ def train(
 
 
 def add_start(parser: argparse.ArgumentParser) -> None:
+    """Adds the --start option, which names the pretrained weights to begin with."""
     starts = "torchvision's COCO weights, DETR's backbone, timm's ImageNet ResNet, or a file with a ResNet's weights"
     parser.add_argument("--start", metavar="coco|detr|imagenet|FILE", help=f"{starts}; default: detr for ResNet-50")
 
 
 def main() -> None:
+    """Fine-tunes on the data set that the command line names."""
     parser = command.new_parser(__doc__, "data", "weights")
     add_start(parser)
     parser.add_argument("--steps", type=positive, default=STEPS, help="default: %(default)s")

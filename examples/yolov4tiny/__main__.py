@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from ..common.command import run, user_path
-from ..common.metrics import LARGEST_GAP
+from ..common.metrics import MAP_TOLERANCE
 from . import command
 from .detect import detect
 from .evaluate import evaluate
@@ -18,16 +18,17 @@ from .model import SIZE
 from .runner import choose_runner
 from .train import BATCH, STEPS, train
 
-_QUICK = (128, 250, 16)
-
 
 def main() -> None:
+    """Trains, exports and evaluates the detector, and exits with an error if an export's mAP is not PyTorch's."""
     parser = command.new_parser(__doc__, "data")
     parser.add_argument("--quick", action="store_true", help="small images and few steps, for a CPU")
     parser.add_argument("--nms", choices=FORMS, nargs="+", default=["auto"], help="an engine is made for each")
     parser.add_argument("--out", type=user_path, help=f"default: {command.OUT}, or {command.OUT}-quick")
     arguments = parser.parse_args()
-    size, steps, batch = _QUICK if arguments.quick else (SIZE, STEPS, BATCH)
+    size = 128 if arguments.quick else SIZE
+    steps = 250 if arguments.quick else STEPS
+    batch = 16 if arguments.quick else BATCH
     out = arguments.out or Path(f"{command.OUT}{'-quick' * arguments.quick}")
     if "plugin" in arguments.nms:
         require_plugin()
@@ -43,8 +44,8 @@ def main() -> None:
         runner = choose_runner(network, engine=path) if runs else choose_runner(network, onnx=path)
         measured = evaluate(runner, folder, size)
         print(f"\n{result}\n\n{'engine' if runs else 'ONNX Runtime'}: {measured}")
-        if abs(measured.at_half - expected.at_half) > LARGEST_GAP:
-            sys.exit(f"error: that is more than {LARGEST_GAP} from PyTorch's mAP@0.5.")
+        if abs(measured.at_iou_50 - expected.at_iou_50) > MAP_TOLERANCE:
+            sys.exit(f"error: that is more than {MAP_TOLERANCE} from PyTorch's mAP@0.5.")
     busiest = max(folder.held_out, key=lambda sample: len(sample.labels))
     detect(runner, network, busiest.image, out / "detections.png")
 

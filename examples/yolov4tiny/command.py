@@ -15,6 +15,6 @@ new_parser = partial(make_parser, OUT, "YOLO's text format")
 
 
 def load(arguments: argparse.Namespace) -> tuple[YoloV4Tiny, Folder]:
-    """What --weights and --data name."""
+    """Loads the network that --weights names, and the data set that --data names."""
     network = load_weights(arguments.weights)
     return network, read_folder(find_data(arguments.data, arguments.weights.parent, network.size), network.names)

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from ..common.command import run, user_path
-from ..common.pictures import Found, draw_detections
+from ..common.pictures import Detection, draw_detections
 from . import command
 from .images import as_input, letterbox
 from .model import YoloV4Tiny
@@ -18,21 +18,23 @@ from .runner import Runner, choose_runner
 from .weights import load_weights
 
 
-def find(runner: Runner, images: Sequence[Image.Image], size: int) -> list[list[Found]]:
-    """The objects in each image, best first."""
+def find(runner: Runner, images: Sequence[Image.Image], size: int) -> list[list[Detection]]:
+    """Returns the detections in each image, best first, with boxes in pixels of that image."""
     placed = [letterbox(image, size) for image in images]
     found = []
     for image, place, count, boxes, scores, classes in zip(images, placed, *runner(as_input(placed))):
-        pixels = place.to_shares(boxes) * torch.tensor(image.size * 2)
-        found.append(list(map(Found, classes[: int(count)].tolist(), scores.tolist(), pixels.tolist())))
+        pixels = place.to_fractions(boxes) * torch.tensor(image.size * 2)
+        found.append(list(map(Detection, classes[: int(count)].tolist(), scores.tolist(), pixels.tolist())))
     return found
 
 
 def detect(runner: Runner, network: YoloV4Tiny, source: Path, output: Path, lowest: float = 0.25) -> None:
+    """Prints the detections in the image at `source`, and draws them on a copy at `output`."""
     draw_detections(lambda image: find(runner, [image], network.size)[0], network.names, source, output, lowest)
 
 
 def main() -> None:
+    """Runs the detector on the image that the command line names."""
     parser = command.new_parser(__doc__, "weights", "runner")
     parser.add_argument("image", type=user_path)
     parser.add_argument("--output", type=user_path, default=command.OUT / "detections.png", help="default: %(default)s")

@@ -4,7 +4,7 @@ python -m examples.yolov4tiny.evaluate [--data FOLDER] [--engine PATH]
 """
 
 from ..common.command import run
-from ..common.metrics import Annotation, Precision, measure
+from ..common.metrics import Annotation, MeanAveragePrecision, measure
 from ..common.pictures import open_image
 from . import command
 from .detect import find
@@ -13,7 +13,8 @@ from .folder import Folder
 from .runner import Runner, choose_runner
 
 
-def evaluate(runner: Runner, folder: Folder, size: int) -> Precision:
+def evaluate(runner: Runner, folder: Folder, size: int) -> MeanAveragePrecision:
+    """Measures the runner's mAP on the held-out images, letterboxed to `size`."""
     truth = []
     found = []
     for start in range(0, len(folder.held_out), BATCH[2]):
@@ -21,12 +22,13 @@ def evaluate(runner: Runner, folder: Folder, size: int) -> Precision:
         images = [open_image(sample.image) for sample in samples]
         found += find(runner, images, size)
         for sample, image in zip(samples, images):
-            boxes = ([share * side for share, side in zip(label[1:], image.size * 2)] for label in sample.labels)
+            boxes = ([fraction * side for fraction, side in zip(label[1:], image.size * 2)] for label in sample.labels)
             truth.append([Annotation(label.category, box) for label, box in zip(sample.labels, boxes)])
     return measure(truth, found, len(folder.names))
 
 
 def main() -> None:
+    """Prints the mAP of the weights or the export that the command line names."""
     arguments = command.new_parser(__doc__, "data", "weights", "runner").parse_args()
     network, folder = command.load(arguments)
     runner = choose_runner(network, arguments.engine, arguments.onnx)

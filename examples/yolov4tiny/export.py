@@ -27,7 +27,10 @@ BATCH = (1, 4, 8)
 def export(
     network: YoloV4Tiny, folder: Folder, path: Path, form: str, precision: str = "fp16", target: str | None = None
 ) -> Export:
-    """Verifies on held-out images with objects in them. A `path` that ends in .onnx gets no engine."""
+    """Exports the detector with NMS in that `form`, and verifies it on held-out images, labelled ones first.
+
+    A `path` that ends in .onnx gets no engine.
+    """
     chosen = sorted(folder.held_out, key=lambda sample: not sample.labels)[: BATCH[2]]
     images = as_input([letterbox(open_image(sample.image), network.size) for sample in chosen]).to(DEVICE)
     return (export_onnx if path.suffix == ".onnx" else export_engine)(
@@ -42,7 +45,7 @@ def export(
 
 
 def require_plugin() -> None:
-    """Exports NMS alone, which tells in seconds whether the installed TensorRT takes that form."""
+    """Raises unless the installed TensorRT takes NMS as a plugin. Exporting NMS alone tells that in seconds."""
     candidates = torch.tensor([[[0.0, 0, 1, 1]]]), torch.ones(1, 1, 1)
     with TemporaryDirectory() as folder:
         try:
@@ -52,6 +55,7 @@ def require_plugin() -> None:
 
 
 def main() -> None:
+    """Exports the weights that the command line names, and prints the report."""
     parser = command.new_parser(__doc__, "data", "weights")
     parser.add_argument(
         "--engine", type=user_path, help="default: NMS.engine beside the weights; .onnx stops at that file"

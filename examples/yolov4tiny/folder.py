@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..common.errors import InputError
-from ..common.files import a_tenth, read_text, visible_files
+from ..common.files import hold_out_tenth, read_text, visible_files
 from .labels import Label, read_labels
 from .matching import VALIDATION, WHERE, match_labels
 
@@ -14,18 +14,25 @@ _HELD_OUT = ((*VALIDATION, "val2014", "val2017"), ("test",))
 
 
 class Sample(NamedTuple):
+    """An image file and its labels."""
+
     image: Path
     labels: list[Label]
 
 
 class Folder(NamedTuple):
+    """A data set: its class names, the samples to train on, and those held out for evaluation."""
+
     names: list[str]
     train: list[Sample]
     held_out: list[Sample]
 
 
 def read_folder(root: Path, names: Sequence[str] | None = None) -> Folder:
-    """`names` are the classes of the weights that the folder is read for, if there are any yet."""
+    """Reads a data set in YOLO's format.
+
+    `names` are the classes of the weights that it is read for, if there are any yet.
+    """
     files = visible_files(root)
     images = [path for path in files if path.suffix.lower() in _IMAGES]
     if not images:
@@ -68,7 +75,7 @@ def _yaml_names(path: Path) -> list[str]:
 
 
 def _split(root: Path, samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
-    """The folder's own validation or test images, or else a tenth that is chosen by name."""
+    """Returns the training and the held-out samples: the folder's own validation or test images, or else a tenth."""
 
     def under(names: Sequence[str]) -> list[Sample]:
         return [s for s in samples if any(part.lower() in names for part in s.image.relative_to(root).parts[:-1])]
@@ -77,6 +84,6 @@ def _split(root: Path, samples: list[Sample]) -> tuple[list[Sample], list[Sample
     if (own := validation or test) and not any(sample.labels for sample in own):
         raise InputError(f"none of the held-out images in {own[0].image.parent} has labels. {WHERE}")
     by_image = {sample.image: sample for sample in samples}
-    held_out = validation or test or [by_image[image] for image in a_tenth(by_image)]
+    held_out = validation or test or [by_image[image] for image in hold_out_tenth(by_image)]
     unseen = {sample.image for sample in (*held_out, *test)}
     return [sample for sample in samples if sample.image not in unseen], held_out

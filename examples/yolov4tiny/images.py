@@ -14,33 +14,43 @@ from ..common.pictures import open_image
 from .folder import Sample
 
 
-class Placed(NamedTuple):
+class Letterboxed(NamedTuple):
+    """An image inside the network's square, and where it lies there."""
+
     pixels: Tensor
     """[3, size, size], uint8."""
     scale: Tensor
     offset: Tensor
-    """The corners of a box, in shares of the image, times `scale` plus `offset` are pixels of the square."""
+    """The corners of a box, in fractions of the image, times `scale` plus `offset` are pixels of the square."""
 
-    def to_shares(self, boxes: Tensor) -> Tensor:
+    def to_fractions(self, boxes: Tensor) -> Tensor:
+        """Converts corners, [N, 4], from pixels of the square to fractions of the image's width and height."""
         return ((boxes - self.offset) / self.scale).clamp(0, 1)
 
 
-def letterbox(image: Image.Image, size: int, zoom: float = 1, place: Sequence[float] = (0.5, 0.5)) -> Placed:
-    """Keeps the aspect ratio, and fills the rest with grey."""
+def letterbox(image: Image.Image, size: int, zoom: float = 1, place: Sequence[float] = (0.5, 0.5)) -> Letterboxed:
+    """Fits an image into a square of side `size`, keeping its aspect ratio and filling the rest with grey.
+
+    `zoom` scales it further. `place` is its position across and down, each from 0 to 1.
+    """
     width, height = (max(1, round(side * zoom * size / max(image.size))) for side in image.size)
     left = round((size - width) * place[0])
     top = round((size - height) * place[1])
     square = Image.new("RGB", (size, size), (114, 114, 114))
     square.paste(image.resize((width, height), Image.Resampling.BILINEAR), (left, top))
-    return Placed(pil_to_tensor(square), torch.tensor([width, height] * 2), torch.tensor([left, top] * 2))
+    return Letterboxed(pil_to_tensor(square), torch.tensor([width, height] * 2), torch.tensor([left, top] * 2))
 
 
-def as_input(images: Sequence[Placed]) -> Tensor:
+def as_input(images: Sequence[Letterboxed]) -> Tensor:
+    """Stacks images into the network's input, [B, 3, size, size] from 0 to 1."""
     return torch.stack([image.pixels for image in images]).contiguous() / 255
 
 
-class Augmented(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
-    """`length` draws of the samples, each zoomed, moved and maybe mirrored. A draw depends on its index alone."""
+class AugmentedDataset(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
+    """A training set of `length` random samples, each zoomed, moved and maybe mirrored.
+
+    An item depends on its index alone.
+    """
 
     def __init__(self, samples: Sequence[Sample], size: int, length: int) -> None:
         self.samples = samples
@@ -52,7 +62,7 @@ class Augmented(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         return self.length
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
-        """The pixels, and the targets as `yolo_loss` takes them."""
+        """Returns the pixels, and the targets as `yolo_loss` takes them."""
         rng = random.Random(index)
         sample = rng.choice(self.samples)
         placed = letterbox(open_image(sample.image), self.size, rng.uniform(0.75, 1.2), (rng.random(), rng.random()))

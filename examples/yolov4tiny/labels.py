@@ -13,7 +13,7 @@ _SLACK = 0.01
 
 
 class Label(NamedTuple):
-    """The corners are shares of the image's width and height."""
+    """One labelled object. Its corners are fractions of the image's width and height."""
 
     category: int
     x1: float
@@ -54,7 +54,7 @@ def _label(fields: list[str], classes: int | None) -> Label:
     if width <= 0 or height <= 0:
         raise ValueError("the width and the height must be more than 0")
     if min(x, y) < -_SLACK or max(x, y, width, height) > 1 + _SLACK:
-        raise ValueError("the box must be in shares of the image from 0 to 1, not in pixels")
+        raise ValueError("the box must be in fractions of the image from 0 to 1, not in pixels")
     corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
     label = Label(int(category), *(min(max(value, 0.0), 1.0) for value in corners))
     if label.x1 == label.x2 or label.y1 == label.y2:

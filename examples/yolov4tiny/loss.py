@@ -7,20 +7,23 @@ from torchvision.ops import box_convert, box_iou, complete_box_iou_loss
 
 from .model import STRIDES, YoloV4Tiny
 
-_ALSO_LEARNS = 0.3
+_MATCH_IOU = 0.3
 """Besides the anchor that fits an object's shape best, each that overlaps it by this much learns it."""
-_IGNORED = 0.7
+_IGNORE_IOU = 0.7
 """A prediction that overlaps an object by this much is not taught that there is none."""
 
 
 def yolo_loss(network: YoloV4Tiny, logits: Tensor, targets: Tensor) -> Tensor:
-    """`targets` is [B, T, 5]: class, x1, y1, x2, y2 in pixels. Unused rows are zero."""
+    """Returns the mean loss of a batch's images.
+
+    `logits` is [B, N, 5 + classes]. `targets` is [B, T, 5]: class, x1, y1, x2, y2 in pixels, with unused rows zero.
+    """
     boxes = box_convert(network.decode(logits)[0], "cxcywh", "xyxy")
     with torch.no_grad():
         image, target, prediction = assign(network, targets[..., 1:])
         wanted = targets[image, target]
         holds_object = torch.zeros_like(logits[..., 4]).index_put_((image, prediction), logits.new_ones(()))
-        counts = (box_iou(boxes, targets[..., 1:]).amax(2) < _IGNORED) | (holds_object > 0)
+        counts = (box_iou(boxes, targets[..., 1:]).amax(2) < _IGNORE_IOU) | (holds_object > 0)
         classes = F.one_hot(wanted[:, 0].long(), len(network.names)).to(logits.dtype)
     place = complete_box_iou_loss(boxes[image, prediction], wanted[:, 1:], reduction="sum")
     objectness = F.binary_cross_entropy_with_logits(logits[..., 4], holds_object, counts.float(), reduction="sum")
@@ -29,7 +32,10 @@ def yolo_loss(network: YoloV4Tiny, logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def assign(network: YoloV4Tiny, boxes: Tensor) -> tuple[Tensor, ...]:
-    """The image, the target and the prediction of each pair that is trained."""
+    """Matches targets, [B, T, 4] as corners, to the anchors in their cells that fit their shapes.
+
+    Returns the indices of the image, the target and the prediction of each match.
+    """
     centres, sizes = box_convert(boxes, "xyxy", "cxcywh")[:, :, None].split(2, 3)
     options = []
     first = 0
@@ -42,5 +48,5 @@ def assign(network: YoloV4Tiny, boxes: Tensor) -> tuple[Tensor, ...]:
     anchors = network.anchors[predictions]
     shared = torch.minimum(sizes, anchors).prod(3)
     fit = shared / (sizes.prod(3) + anchors.prod(3) - shared)
-    image, target, option = torch.where((fit > 0) & ((fit > _ALSO_LEARNS) | (fit == fit.amax(2, keepdim=True))))
+    image, target, option = torch.where((fit > 0) & ((fit > _MATCH_IOU) | (fit == fit.amax(2, keepdim=True))))
     return image, target, predictions[image, target, option]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..common.errors import InputError
-from ..common.files import folded, read_text
+from ..common.files import normalize_name, read_text
 from .labels import parse_labels
 
 VALIDATION = ("val", "valid", "validation")
@@ -21,22 +21,22 @@ def match_labels(root: Path, images: Sequence[Path], texts: Sequence[Path]) -> d
     used = set(found.values())
     spare = defaultdict(list)
     for path in (path for path in texts if path not in used):
-        spare[_loosely(root, path.with_suffix(""))].append(path)
+        spare[_normalized(root, path.with_suffix(""))].append(path)
     owners: dict[Path, Path] = {}
     for image in [image for image, path in found.items() if path is None]:
-        for path in next(filter(None, (spare.get(_loosely(root, place)) for place in _places(root, image))), []):
+        for path in next(filter(None, (spare.get(_normalized(root, place)) for place in _places(root, image))), []):
             if found[image]:
                 raise InputError(f"the labels of {image} may be {found[image]} or {path}. Rename or remove one.")
             if owners.setdefault(path, image).with_suffix("") != image.with_suffix(""):
                 raise InputError(f"{path} may have the labels of {owners[path]} or of {image}. Name it as its image.")
             found[image] = path
     if any(found.values()):
-        _check_strays(found, [path for path in texts if path not in used and path not in owners])
+        _check_orphans(found, [path for path in texts if path not in used and path not in owners])
     return found
 
 
 def _places(root: Path, image: Path) -> Iterator[Path]:
-    """Where its label file may be, less the suffix, likeliest first."""
+    """Yields where an image's label file may be, less the suffix, likeliest first."""
     parts = image.relative_to(root).with_suffix("").parts
     for index in reversed(range(len(parts) - 1)):
         if parts[index].lower() in ("images", "jpegimages"):
@@ -44,24 +44,26 @@ def _places(root: Path, image: Path) -> Iterator[Path]:
     yield root.joinpath(*parts)
 
 
-def _loosely(root: Path, place: Path) -> tuple[str, ...]:
-    *folders, name = map(folded, place.relative_to(root).parts)
+def _normalized(root: Path, place: Path) -> tuple[str, ...]:
+    *folders, name = map(normalize_name, place.relative_to(root).parts)
     return *(_SPELLINGS.get(folder, folder) for folder in folders), name
 
 
-def _check_strays(found: dict[Path, Path | None], unused: Sequence[Path]) -> None:
+def _check_orphans(found: dict[Path, Path | None], unused: Sequence[Path]) -> None:
     """Raises if a label file that no image has seems meant for an image that has none. Warns of the others."""
-    strays = list(filter(_holds_labels, unused))
-    bare = {folded(name): image for image, path in found.items() if not path for name in (image.stem, image.name)}
-    for stray in strays:
-        if image := bare.get(folded(stray.stem).strip()):
-            raise InputError(f"{image} has no label file, and {stray} has no image. {WHERE}")
+    orphans = list(filter(_holds_labels, unused))
+    bare = {
+        normalize_name(name): image for image, path in found.items() if not path for name in (image.stem, image.name)
+    }
+    for orphan in orphans:
+        if image := bare.get(normalize_name(orphan.stem).strip()):
+            raise InputError(f"{image} has no label file, and {orphan} has no image. {WHERE}")
     label_folders = {path.parent for path in found.values() if path}
     bare_folders = {image.parent for image in found} - {image.parent for image, path in found.items() if path}
-    if bare_folders and (apart := [stray.parent for stray in strays if stray.parent not in label_folders]):
+    if bare_folders and (apart := [orphan.parent for orphan in orphans if orphan.parent not in label_folders]):
         raise InputError(f"no image in {min(bare_folders)} has a label file, and none in {apart[0]} an image. {WHERE}")
-    if strays:
-        warnings.warn(f"{len(strays)} label files have no image, such as {strays[0]}", stacklevel=4)
+    if orphans:
+        warnings.warn(f"{len(orphans)} label files have no image, such as {orphans[0]}", stacklevel=4)
 
 
 def _holds_labels(path: Path) -> bool:

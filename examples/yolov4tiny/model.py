@@ -13,11 +13,12 @@ SIZE = 416
 STRIDES = (32, 16)
 ANCHORS = (((81, 82), (135, 169), (344, 319)), ((10, 14), (23, 27), (37, 58)))
 """Width and height in pixels at 416 x 416, for each head."""
-_REACH = 1.05
+_SCALE_XY = 1.05
 """Darknet's scale_x_y, which lets a centre reach the edge of its cell."""
 
 
 def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    """Returns Darknet's basic layer: a convolution, batch normalization and a leaky ReLU."""
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs), nn.LeakyReLU(0.1)
     )
@@ -36,7 +37,7 @@ class CspBlock(nn.Module):
         self.pool = nn.MaxPool2d(2)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The result, and the deep path's features at the input's size."""
+        """Returns the block's result, and the deep path's features at the input's size."""
         x = self.entry(x)
         first = self.first(x[:, self.split :])
         features = self.merge(torch.cat([self.second(first), first], 1))
@@ -44,7 +45,7 @@ class CspBlock(nn.Module):
 
 
 class YoloV4Tiny(nn.Module):
-    """Takes RGB images from 0 to 1, [B, 3, size, size], and makes N predictions for each: one for a cell and anchor."""
+    """The network, which makes N predictions for an image: one for each cell and anchor of its two heads."""
 
     corners: Tensor
     strides: Tensor
@@ -60,7 +61,8 @@ class YoloV4Tiny(nn.Module):
         self.neck = nn.Sequential(convolution(512, 512), convolution(512, 256, 1))
         self.lateral = convolution(256, 128, 1)
         self.upsample = Upsample(scale_factor=2)
-        self.coarse, self.fine = self._head(256, 512), self._head(384, 256)
+        self.coarse = self._head(256, 512)
+        self.fine = self._head(384, 256)
 
         rows = [
             (column * stride, row * stride, stride, width * size / SIZE, height * size / SIZE)
@@ -79,7 +81,10 @@ class YoloV4Tiny(nn.Module):
         return nn.Sequential(convolution(inputs, hidden), last)
 
     def forward(self, images: Tensor) -> Tensor:
-        """[B, N, 5 + classes]: the logits of centre, size, objectness and each class."""
+        """Returns the logits of each prediction's centre, size, objectness and classes.
+
+        `images` is [B, 3, size, size], RGB from 0 to 1. The result is [B, N, 5 + classes].
+        """
         x = self.stem(images)
         for block in self.blocks:
             x, features = block(x)
@@ -88,15 +93,15 @@ class YoloV4Tiny(nn.Module):
         return torch.cat([one.permute(0, 2, 3, 1).unflatten(3, (3, self.width)).flatten(1, 3) for one in maps], 1)
 
     def decode(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """Centres and sizes in pixels, [B, N, 4], and scores, [B, N, classes]."""
-        shares = logits.sigmoid()
-        centres = self.corners + (shares[..., :2] * _REACH - (_REACH - 1) / 2) * self.strides
+        """Turns logits into boxes, [B, N, 4] as centre and size in pixels, and scores, [B, N, classes]."""
+        sigmoids = logits.sigmoid()
+        centres = self.corners + (sigmoids[..., :2] * _SCALE_XY - (_SCALE_XY - 1) / 2) * self.strides
         sizes = logits[..., 2:4].clamp(-8, 8).exp() * self.anchors
-        return torch.cat([centres, sizes], 2), shares[..., 4:5] * shares[..., 5:]
+        return torch.cat([centres, sizes], 2), sigmoids[..., 4:5] * sigmoids[..., 5:]
 
 
 class Detector(nn.Module):
-    """What is exported: images in, detections out. `options` are those of `NMS`."""
+    """The network with decoding and NMS, which is what is exported. `options` are those of `NMS`."""
 
     def __init__(self, network: YoloV4Tiny, score_threshold: float = 0.05, **options: Any) -> None:
         super().__init__()
@@ -105,4 +110,5 @@ class Detector(nn.Module):
         self.eval()
 
     def forward(self, images: Tensor) -> Detections:
+        """Returns the padded detections of a batch, [B, 3, size, size], with boxes in pixels of that square."""
         return self.nms(*self.network.decode(self.network(images)))

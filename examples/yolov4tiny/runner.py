@@ -16,7 +16,7 @@ Runner = Callable[[Tensor], Detections]
 
 
 def choose_runner(network: YoloV4Tiny, engine: Path | None = None, onnx: Path | None = None) -> Runner:
-    """It takes and returns tensors on the CPU."""
+    """Returns the detector on an engine, on ONNX Runtime, or else in PyTorch. Each takes and returns CPU tensors."""
     if engine or onnx:
         return torch2trtkit.load_engine(engine) if engine else torch2trtkit.load_onnx(str(onnx))
     detector = Detector(network).to(DEVICE)

@@ -16,7 +16,7 @@ from ..common.weights import require_replaceable
 from . import command
 from .folder import Folder, read_folder
 from .generate import find_data
-from .images import Augmented
+from .images import AugmentedDataset
 from .loss import yolo_loss
 from .model import SIZE, STRIDES, YoloV4Tiny
 from .runner import DEVICE
@@ -27,6 +27,7 @@ BATCH = 32
 
 
 def train(folder: Folder, weights: Path, size: int = SIZE, steps: int = STEPS, batch: int = BATCH) -> YoloV4Tiny:
+    """Trains a new network on the folder, saves it to `weights`, and returns it in eval mode."""
     require_replaceable(weights)
     if not any(sample.labels for sample in folder.train):
         raise InputError("no labelled image is left to train on once some are held out.")
@@ -38,8 +39,8 @@ def train(folder: Folder, weights: Path, size: int = SIZE, steps: int = STEPS, b
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=steps + 20, pct_start=0.15)
     scaler = torch.amp.GradScaler(device.type, init_scale=256, enabled=on_gpu)
     workers = min(12, (os.cpu_count() or 1) - 1) if on_gpu else 0
-    draws = Augmented(folder.train, size, steps * batch)
-    loader = torch.utils.data.DataLoader(draws, batch, num_workers=workers, pin_memory=on_gpu)
+    dataset = AugmentedDataset(folder.train, size, steps * batch)
+    loader = torch.utils.data.DataLoader(dataset, batch, num_workers=workers, pin_memory=on_gpu)
 
     print(f"training on {len(folder.train)} images of {len(folder.names)} classes, on {device}")
     start = time.perf_counter()
@@ -60,12 +61,14 @@ def train(folder: Folder, weights: Path, size: int = SIZE, steps: int = STEPS, b
 
 
 def image_size(text: str) -> int:
+    """Reads the --size argument, which must be a multiple of the largest stride."""
     if positive(text) % max(STRIDES):
         raise argparse.ArgumentTypeError(f"{text} is not a multiple of {max(STRIDES)}")
     return int(text)
 
 
 def main() -> None:
+    """Trains on the data set that the command line names."""
     parser = command.new_parser(__doc__, "data", "weights")
     parser.add_argument("--size", type=image_size, default=SIZE, help="the side of the input; default: %(default)s")
     parser.add_argument("--steps", type=positive, default=STEPS, help="default: %(default)s")

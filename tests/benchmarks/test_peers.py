@@ -11,7 +11,7 @@ from benchmarks.peers import accuracy, chart, results, schedule, table, worker
 from benchmarks.peers.pretrained import Classifier
 from benchmarks.peers.results import Row
 from benchmarks.peers.routes import Route
-from benchmarks.peers.subject import whole
+from benchmarks.peers.workload import fully_converted
 
 
 def test_detections_are_paired_by_class_and_overlap():
@@ -27,9 +27,9 @@ def test_detections_are_paired_by_class_and_overlap():
 def test_a_worker_records_every_outcome(tmp_path, monkeypatch):
     torch.manual_seed(0)
     crops = {"held_out": [torch.randn(6, 8)], "new_crops": [torch.randn(6, 8)]}
-    subject = whole(Classifier(torch.nn.Linear(8, 4)), (torch.randn(5, 8),), **crops)
-    monkeypatch.setitem(worker.MODELS, "tiny", lambda assets: subject)
-    monkeypatch.setitem(worker.ROUTES, "broken", Route(lambda subject, work: 1 / 0))
+    workload = fully_converted(Classifier(torch.nn.Linear(8, 4)), (torch.randn(5, 8),), **crops)
+    monkeypatch.setitem(worker.MODELS, "tiny", lambda assets: workload)
+    monkeypatch.setitem(worker.ROUTES, "broken", Route(lambda workload, work: 1 / 0))
     monkeypatch.setitem(sys.modules, "tensorrt", SimpleNamespace(__version__="11.0", BuilderFlag=object))
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "none")

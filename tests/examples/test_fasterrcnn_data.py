@@ -10,7 +10,7 @@ from PIL import Image
 from examples.common.errors import InputError
 from examples.fasterrcnn.annotations import read_annotations
 from examples.fasterrcnn.folder import read_folder
-from examples.fasterrcnn.train import Draws
+from examples.fasterrcnn.train import FlippedDataset
 
 
 def coco(*names, **change):
@@ -133,7 +133,7 @@ def test_boxes_follow_their_pixels(tmp_path):
     image.save(tmp_path / "a.png")
     (sample,) = read_folder(write(tmp_path, {"val.json": coco("a.png")})).held_out
     seen = set()
-    for pixels, target in map(Draws([sample], 8).__getitem__, range(8)):
+    for pixels, target in map(FlippedDataset([sample], 8).__getitem__, range(8)):
         rows, columns = torch.where(pixels[0] > 127)
         assert target["boxes"].tolist() == [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]]
         seen.add(int(columns.min()))

@@ -9,7 +9,7 @@ from PIL import Image
 from examples.common.errors import InputError
 from examples.common.pictures import open_image
 from examples.yolov4tiny.folder import Sample, read_folder
-from examples.yolov4tiny.images import Augmented, letterbox
+from examples.yolov4tiny.images import AugmentedDataset, letterbox
 from examples.yolov4tiny.labels import read_labels
 from examples.yolov4tiny.train import train
 
@@ -165,10 +165,10 @@ def test_boxes_follow_their_pixels(tmp_path):
     exif[0x0112] = 6  # as a phone stores a photograph: turned, with a note to turn it back
     upright.rotate(90, expand=True).save(tmp_path / "a.png", exif=exif)
     (tmp_path / "a.txt").write_text(TEXT[:19])
-    draws = Augmented([Sample(tmp_path / "a.png", read_labels(tmp_path / "a.txt"))], 64, 20)
+    draws = AugmentedDataset([Sample(tmp_path / "a.png", read_labels(tmp_path / "a.txt"))], 64, 20)
     for index in range(len(draws)):
         pixels, targets = draws[index]
         rows, columns = torch.where(pixels[0] > 127)
         found = torch.stack([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
         assert (targets[0, 1:] - found).abs().max() <= 1
-    assert letterbox(upright, 100).to_shares(torch.tensor([25, 42.5, 75, 57.5])).tolist() == list(LABELS[0][1:])
+    assert letterbox(upright, 100).to_fractions(torch.tensor([25, 42.5, 75, 57.5])).tolist() == list(LABELS[0][1:])

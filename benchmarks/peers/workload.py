@@ -19,7 +19,7 @@ Run = Callable[..., Outputs]
 
 
 class Types(NamedTuple):
-    """What a peer's core takes, and whether the layers outside it run under autocast."""
+    """The dtype that a peer's core takes, and whether the layers outside it run under autocast."""
 
     input: torch.dtype
     autocast: bool
@@ -31,17 +31,17 @@ HALF_INSIDE = Types(torch.float32, True)
 
 
 class NotAvailable(Exception):
-    """A route that the installed software does not offer, as opposed to one that breaks."""
+    """Raised for a route that the installed software does not offer, as opposed to one that breaks."""
 
 
 @dataclass(frozen=True)
-class Subject:
+class Workload:
     """A model and its input. Our routes export all of `model`; a peer converts `core`, whose shapes are fixed.
 
     Attributes:
         core: Takes `core_args` and returns a tuple of tensors.
-        around: Makes the whole call from a peer's version of the core.
-        read: Turns what `model` returns into what the call from `around` returns.
+        make_call: Makes the whole call from a peer's version of the core.
+        read: Turns what `model` returns into what the call from `make_call` returns.
         detects: Whether those outputs are the boxes, scores and classes of one image.
         samples: More inputs for an fp16 export to verify on.
         calibration: Batches for an int8 export.
@@ -54,7 +54,7 @@ class Subject:
     args: tuple[Any, ...]
     core: nn.Module
     core_args: tuple[Tensor, ...]
-    around: Callable[[Run, Types], Call]
+    make_call: Callable[[Run, Types], Call]
     read: Callable[[Any], Outputs] = tuple
     detects: bool = False
     samples: Iterable[Any] = ()
@@ -66,7 +66,10 @@ class Subject:
 
 @dataclass(frozen=True)
 class Runner:
-    """`call` is timed. `read` turns its result into outputs, and `classify` takes batches other than the timed one."""
+    """A route that is ready to be measured.
+
+    `call` is timed. `read` turns its result into outputs, and `classify` takes batches other than the timed one.
+    """
 
     call: Call
     read: Callable[[Any], Outputs] = tuple
@@ -74,10 +77,10 @@ class Runner:
     note: str = ""
 
 
-def whole(model: nn.Module, args: tuple[Tensor, ...], **more: Any) -> Subject:
-    """For a model that is all core. A peer's input is cast ahead of the timed call."""
+def fully_converted(model: nn.Module, args: tuple[Tensor, ...], **more: Any) -> Workload:
+    """Returns the workload of a model that a peer converts whole. Its input is cast ahead of the timed call."""
 
-    def around(run: Run, types: Types) -> Call:
+    def make_call(run: Run, types: Types) -> Call:
         return partial(run, *(tensor.to(types.input) if tensor.is_floating_point() else tensor for tensor in args))
 
-    return Subject(model, args, model, args, around, **more)
+    return Workload(model, args, model, args, make_call, **more)
