@@ -20,6 +20,7 @@ from torch2trtkit import (
     load_onnx,
     resave_checkpoint,
 )
+from torch2trtkit.artifact.file_kinds import ENGINE, kind_by_content
 from torch2trtkit.artifact.files import Files
 from torch2trtkit.artifact.ownership import record_reproducer, require_build_files
 from torch2trtkit.artifact.staging import staged
@@ -124,16 +125,25 @@ def test_a_log_and_a_reproducer_replace_earlier_ones():
 
 @pytest.mark.parametrize(
     ("name", "old", "is_replaced"),
-    [("a", b"TIME of another GPU", True), ("a", b"\0\1 of the user", False), ("a.timings", b"\0\0", True)],
+    [("a", b"ptrt timings", True), ("a", b"ptrt engine", False), ("a.timings", b"\0\0", True)],
 )
 def test_only_a_timing_cache_is_replaced_by_one(name, old, is_replaced):
-    cache = SimpleNamespace(serialize=lambda: b"TIME new")
+    new = SimpleNamespace(serialize=lambda: b"ptrt timings, and more")
     config = SimpleNamespace(
-        create_timing_cache=lambda blob: cache, set_timing_cache=lambda *_: True, get_timing_cache=lambda: cache
+        create_timing_cache=lambda blob: new if not blob or b"timings" in blob else None,
+        set_timing_cache=lambda *_: True,
+        get_timing_cache=lambda: new,
     )
     Path(name).write_bytes(old)
     TimingCache(name, config, Log(), notes := []).save(config)
-    assert (Path(name).read_bytes(), len(notes)) == ((b"TIME new", 0) if is_replaced else (old, 1))
+    assert Path(name).read_bytes() == (new.serialize() if is_replaced else old)
+    assert ("were not kept" in " ".join(notes)) != is_replaced
+
+
+def test_a_timing_cache_that_begins_like_an_engine_is_accepted():
+    Path("kernels.cache").write_bytes(b"ptrt" + bytes(range(200)))
+    assert kind_by_content(Path("kernels.cache")) == ENGINE
+    require_build_files(BuildOptions(timing_cache="kernels.cache"))
 
 
 def test_resave_replaces_only_a_checkpoint():

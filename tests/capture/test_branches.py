@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from helpers import BATCH, QUIET, Net, assert_matches, line_of, nodes
 from torch import nn
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_onnx
+from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
 
 
 def three_ways(m, x):
@@ -53,11 +53,23 @@ def test_a_branch_on_a_size_is_right_on_every_side(forward, example, onnx_path):
 @pytest.mark.builds
 @pytest.mark.filterwarnings("ignore:no layer is in")
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_an_engine_holds_each_side(precision, engine_path, best_status):
+def test_an_engine_holds_each_side(precision, builder, engine_path, best_status):
     model = branching(three_ways)
+    if builder.version.startswith("8."):
+        with pytest.raises(ExportError, match=line_of(three_ways, "if ")):
+            export_engine(model, torch.randn(4, 3), engine_path, dynamic_axes=BATCH, precision=precision, build=QUIET)
+        return
     export = export_engine(model, torch.randn(4, 3), engine_path, dynamic_axes=BATCH, precision=precision, build=QUIET)
     assert export.status == best_status
     assert_matches_every_size(engine_path, model)
+
+
+@pytest.mark.gpu
+def test_an_engine_runs_both_sides(engine_path):
+    model = Net(lambda m, x: x * 2 if x.shape[0] > 5 else x * 3)
+    assert export_engine(model, torch.randn(4, 3), engine_path, dynamic_axes=BATCH, build=QUIET).status == "verified"
+    for rows in (5, 6):
+        assert_matches(load_engine(engine_path), model, torch.randn(rows, 3))
 
 
 def changes_form(m, x):

@@ -194,13 +194,17 @@ def test_a_shortcut_needs_no_if(forward, onnx_path):
 
 
 @pytest.mark.builds
-def test_one_point_of_three_wide_axes_and_a_batch_of_one_are_built(engine_path, best_status):
+def test_one_point_of_three_wide_axes_and_a_batch_of_one_are_built(builder, engine_path, best_status):
     def forward(m, x):
         if x.shape[0] == 1:
             return x.view(-1, x.shape[2]).mean().view(1) * 5
         return x.mean((1, 2)) * (2 if x.shape[0] * 10**6 + x.shape[1] * 1000 + x.shape[2] == 3_224_225 else 3)
 
     axes = {"x": {0: (1, 2, 8), 1: (16, 32, 500), 2: (16, 48, 500)}}
+    if builder.version.startswith("8."):  # which holds no more than two sides
+        with pytest.raises(ExportError, match=r"If node|branch"):
+            export_engine(Net(forward), torch.rand(2, 32, 48), engine_path, dynamic_axes=axes, build=QUIET)
+        return
     assert (
         export_engine(Net(forward), torch.rand(2, 32, 48), engine_path, dynamic_axes=axes, build=QUIET).status
         == best_status

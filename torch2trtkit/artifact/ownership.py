@@ -58,7 +58,8 @@ def require_build_files(options: BuildOptions) -> None:
             raise ExportError(f"{options.log} exists, and is not the log of a build.", remedy=_remedy("the log"))
     if not isinstance(options.timing_cache, bool):
         head = _head(cache := Path(options.timing_cache))
-        if head and (_TEXT.fullmatch(head) or kind_by_content(cache) or kind_by_name(cache)):
+        # A timing cache begins as an engine does. The worker tells them apart, and replaces no engine.
+        if head and (_TEXT.fullmatch(head) or kind_by_content(cache) not in (None, ENGINE) or kind_by_name(cache)):
             raise ExportError(f"{cache} exists, and is not a timing cache.", remedy=_remedy("the timing cache"))
     if options.reproducer is not None:
         require_reproducer_files(Path(options.reproducer))

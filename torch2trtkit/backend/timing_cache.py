@@ -29,17 +29,8 @@ class TimingCache:
             notes.append(f"the timing cache {path} could not be used, so the build started without it: {problem}")
             self._attach(b"", config)
         self._usable = bool(blob) and not problem
-        self._replaceable = not blob or self._path.suffix == _OWN_SUFFIX or self._starts_like_a_cache(blob)
-
-    def _starts_like_a_cache(self, blob: bytes) -> bool:
-        """Returns whether `blob` begins as a timing cache does.
-
-        The format is not documented, so the file is compared with the cache that the config has now.
-        """
-        try:
-            return bytes(self._config.get_timing_cache().serialize())[:4] == blob[:4]
-        except Exception:
-            return False
+        # A timing cache begins as an engine does, so only loading it shows what a file is.
+        self._replaceable = not blob or self._usable or self._path.suffix == _OWN_SUFFIX
 
     def _attach(self, blob: bytes, config: Any) -> str | None:
         """Gives `config` the cache in `blob`. Returns TensorRT's complaint, if it has one."""
@@ -60,7 +51,8 @@ class TimingCache:
         A damaged file then gives way to an empty cache, or every later build would complain of it.
         """
         if not self._replaceable:
-            self._notes.append(f"this build's timings were not kept, as {self._path} is not a timing cache")
+            why = f"{self._path} is not a timing cache that this TensorRT reads; delete it if it is an old one"
+            self._notes.append(f"this build's timings were not kept, as {why}")
             return
         partial = Path(f"{self._path}.{uuid.uuid4().hex[:8]}.partial")
         try:

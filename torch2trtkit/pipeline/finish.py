@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import onnx_ir as ir
+
 from ..artifact.files import Files
 from ..artifact.manifest import Manifest
 from ..artifact.ownership import require_build_files
@@ -18,6 +20,7 @@ from ..compare.outputs import require_match
 from ..engine.build import BuildJob, build_plan, run_piece
 from ..engine.cache import EngineCache
 from ..errors import ExportError, VerificationError
+from ..provenance import source
 from ..spec.precisions import BEST, NumberFormat
 from ..spec.targets import Target
 from ..verify.by_node import locate_faulty_node
@@ -94,9 +97,16 @@ def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Re
                         error, tuned.graph, converted.cases, partial(run_piece, job), options.bisect, folder
                     )
                 raise
-        except ExportError:
+        except ExportError as error:
             cache.forget()
+            error.add(_branches(tuned.graph))
             raise
+
+
+def _branches(graph: ir.Model) -> str | None:
+    """Names the graph's branches, to whose sides TensorRT 8 may fit a dynamic size, so that the engine does not run."""
+    lines = dict.fromkeys(source.of_node(node) for node in graph.graph if node.op_type == "If")
+    return "\n".join(["The cause may be a branch whose sides TensorRT cannot hold:", *lines]) if lines else None
 
 
 def _verdict(
