@@ -7,8 +7,8 @@ from families import FAMILIES
 from helpers import QUIET, line_of, nodes
 
 from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
-from torch2trtkit.capture.reference.cases import ordered_ties
 from torch2trtkit.spec import targets
+from torch2trtkit.torch_compat.eager import ordered_ties
 
 REFUSED = "case_data_dependent_if"
 CASES = [case for name, case in vars(patterns).items() if name.startswith("case_") and name != REFUSED]

@@ -15,6 +15,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..torch_compat.modules import TENSOR_TABLES
+
 Path = tuple[Any, ...]
 """A module or another holder, then the keys that lead from it to a value."""
 
@@ -22,8 +24,7 @@ _DEPTH = 5
 """Containers are followed this far from a module. Beyond that lie trainers, data sets and the like."""
 _LARGEST_ARRAY = 2**24
 """The bytes up to which a NumPy array is copied, to see and undo a change."""
-_TENSOR_TABLES = ("_parameters", "_buffers")
-_TORCHS_OWN = frozenset(vars(nn.Module())) - {*_TENSOR_TABLES}
+_TORCHS_OWN = frozenset(vars(nn.Module())) - {*TENSOR_TABLES}
 
 
 def _is_library_class(cls: type) -> bool:
@@ -81,7 +82,7 @@ def walk(roots: Any, depth: int = _DEPTH) -> dict[Path, Any]:
 
 def name_of(path: Path, names: Mapping[Any, str]) -> str:
     """A path as `state_dict` would name it."""
-    keys = [names[path[0]], *(str(key) for key in path[1:] if key not in _TENSOR_TABLES)]
+    keys = [names[path[0]], *(str(key) for key in path[1:] if key not in TENSOR_TABLES)]
     return ".".join(filter(None, keys))
 
 

@@ -10,19 +10,16 @@ import ast
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial
 from types import FrameType
 from typing import Any
-from unittest import mock
-
-from torch.fx.experimental.sym_node import SymNode
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ..provenance import source
 from ..provenance.handlers import catching_frame
 from ..provenance.statements import UNKNOWN, always_raises, is_report, source_of, value_of
+from ..torch_compat.size_patches import value_tests_answered_by
+from ..torch_compat.symbols import GuardOnDataDependentSymNode
 
 _MOST_TESTS = 4
 """In one statement."""
@@ -81,22 +78,9 @@ class Checks:
     def notes(self) -> list[str]:
         return [f"the engine does not make this check on values: {check.line}" for check in self._checks.values()]
 
-    @contextmanager
-    def answered(self) -> Iterator[None]:
-        evaluate = SymNode.guard_bool
-
-        def guard_bool(node: SymNode, *args: Any) -> bool:
-            try:
-                return evaluate(node, *args)
-            except GuardOnDataDependentSymNode:
-                if (answer := self._answer()) is None:
-                    raise
-                return answer
-
-        # torch notes the frame that asked for a guard on sizes, and that has to stay the model's.
-        chosen = property(lambda node: partial(evaluate if node.has_hint() else guard_bool, node))
-        with mock.patch.object(SymNode, "guard_bool", chosen):
-            yield
+    def answered(self) -> AbstractContextManager[Any]:
+        """Returns the context in which a trace gets a guess for each test in a check."""
+        return value_tests_answered_by(self._answer)
 
     def _answer(self) -> bool | None:
         frames = list(traceback.walk_stack(sys._getframe()))

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.overrides import TorchFunctionMode
 
 from ..provenance import source
 from ..provenance.handlers import Caught, traced_by
+from ..torch_compat.symbols import traced_value
+from ..torch_compat.tracing import node_of, traced_nodes
 from .sizes.guard_log import GuardLog
 
 
@@ -32,8 +33,7 @@ class NodeLines(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         with traced_by(None):  # `Caught` would slow torch down
             self._caught.note_call(name, args)
-            mode = get_proxy_mode()
-            nodes: Any = mode.tracer.graph.nodes if mode else ()
+            nodes = traced_nodes()
             before = len(nodes)
             if name == "squeeze" and args:
                 args = (_with_fixed_ones(*args, **kwargs), *args[1:])
@@ -61,13 +61,12 @@ def squeezed_axes(input: torch.Tensor, dim: Any = None, axis: Any = None) -> lis
 def _with_fixed_ones(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
     """Makes a constant of each size to squeeze that is 1 in this trace, under a guard. torch would keep that axis."""
     for axis, size in squeezed_axes(tensor, *args, **kwargs):
-        if size.node.hint == 1 and size == 1:
+        if traced_value(size) == 1 and size == 1:
             tensor = tensor.select(axis, 0).unsqueeze(axis)
     return tensor
 
 
 def line_behind(tensor: torch.Tensor) -> str | None:
     """Of a tensor in the running trace."""
-    mode: Any = get_proxy_mode()
-    traced = mode and get_proxy_slot(tensor, mode.tracer, None)
-    return source.of_meta(traced.proxy.node.meta) if traced else None
+    node = node_of(tensor)
+    return None if node is None else source.of_meta(node.meta)

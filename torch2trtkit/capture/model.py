@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,8 @@ from torch import nn
 
 from ..errors import ExportError
 from ..inputs.random_state import random_state
+from ..torch_compat.eager import full_precision
+from ..torch_compat.modules import child_table, compiled_original, undo_compile
 from . import attributes
 
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
@@ -33,7 +35,7 @@ def unwrap(model: nn.Module, path: str | None = None) -> nn.Module:
         )
     if isinstance(model, _PARALLEL):
         return unwrap(model.module)
-    return unwrap(model._modules["_orig_mod"] or model) if "_orig_mod" in model._modules else model
+    return model if (original := compiled_original(model)) is None else unwrap(original)
 
 
 def copies(tensors: Mapping[str, torch.Tensor], device: torch.device | str | None) -> dict[str, torch.Tensor]:
@@ -52,7 +54,7 @@ def borrowed(model: nn.Module, *, on_cpu: bool = False) -> Iterator[nn.Module]:
     deep-copied: many cannot be, and closures inside a copy would still point at the original.
     """
     with ExitStack() as stack:
-        for context in (random_state(), eval_mode(model), _full_precision()):
+        for context in (random_state(), eval_mode(model), full_precision()):
             stack.enter_context(context)
         with torch.inference_mode(False), torch.no_grad():
             _use_scratch_tensors(model, on_cpu)
@@ -120,33 +122,8 @@ def _use_scratch_tensors(model: nn.Module, on_cpu: bool) -> None:
 
     attributes.replace_tensors(model, stand_in)
     for path, module in list(model.named_modules()):
-        vars(module).pop("_compiled_call_impl", None)  # left by Module.compile()
-        for name, child in list(module._modules.items()):
+        undo_compile(module)
+        children = child_table(module)
+        for name, child in list(children.items()):
             if child is not None:
-                module._modules[name] = unwrap(child, f"{path}.{name}" if path else name)
-
-
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """TF32 and autocast would put their own rounding into the reference."""
-    backends: Any = torch.backends
-    switches = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
-    switches += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
-    with ExitStack() as stack:
-        # torch's older switches keep the newer ones in step, but not the reverse, and raise once the two disagree.
-        with suppress(RuntimeError):
-            if backends.cudnn.allow_tf32:
-                stack.callback(setattr, backends.cudnn, "allow_tf32", True)
-                backends.cudnn.allow_tf32 = False
-        with suppress(RuntimeError):
-            if (precision := torch.get_float32_matmul_precision()) != "highest":
-                stack.callback(torch.set_float32_matmul_precision, precision)
-                torch.set_float32_matmul_precision("highest")
-        for switch in switches:
-            if switch.fp32_precision in ("tf32", "bf16"):
-                stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
-                switch.fp32_precision = "ieee"
-        for device in ("cpu", "cuda"):
-            if torch.is_autocast_enabled(device):
-                stack.enter_context(torch.autocast(device, enabled=False))
-        yield
+                children[name] = unwrap(child, f"{path}.{name}" if path else name)

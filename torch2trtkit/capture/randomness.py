@@ -22,6 +22,7 @@ from ..errors import ExportError
 from ..provenance import source
 from ..provenance.handlers import traced_by
 from ..provenance.statements import line_of, model_frames, source_of, value_of
+from ..torch_compat.operators import arguments_by_name, schema_of
 
 Run = Callable[[AbstractContextManager[None]], None]
 """Calls the model inside the context that it is given."""
@@ -46,9 +47,8 @@ def random_operators(program: ExportedProgram) -> list[str]:
 def _is_random(node: Any) -> bool:
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
-    declared = node.target._schema.arguments
-    given = {arg.name: arg.default_value for arg in declared} | dict(zip((arg.name for arg in declared), node.args))
-    return not any((given | node.kwargs).get(name) in (False, 0) for name in _SWITCHES)
+    given = arguments_by_name(node.target, node.args, node.kwargs)
+    return not any(given.get(name) in (False, 0) for name in _SWITCHES)
 
 
 def _is_used(node: Node) -> bool:
@@ -57,7 +57,7 @@ def _is_used(node: Node) -> bool:
     seen = {node}
     while pending:
         part = pending.pop()
-        if part.op == "output" or getattr(getattr(part.target, "_schema", None), "is_mutable", False):
+        if part.op == "output" or getattr(schema_of(part.target), "is_mutable", False):
             return True
         pending += part.users.keys() - seen
         seen.update(part.users)

@@ -5,21 +5,15 @@ from __future__ import annotations
 import contextlib
 import io
 import logging
-import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
-from unittest import mock
 
 import onnx_ir as ir
 import torch
-import torch._dynamo.config as dynamo_config
-import torch.fx.experimental._config as shape_config
 from torch import nn
-from torch._subclasses.fake_tensor import is_fake
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ..errors import ExportError, summarize
 from ..inputs.examples import Tensors, dtype_name
@@ -33,6 +27,9 @@ from ..spec import nesting
 from ..spec.shapes import Shapes, ShapeSpace, TensorSpec
 from ..spec.signature import Signature
 from ..spec.targets import Target
+from ..torch_compat.size_patches import sizes_as_ints
+from ..torch_compat.symbols import GuardOnDataDependentSymNode, assume
+from ..torch_compat.tracing import asserts_kept, is_fake, sizes_kept_dynamic
 from .checks import Checks
 from .lines import NodeLines, line_behind
 from .model import borrowed, copies
@@ -43,7 +40,6 @@ from .sizes.guard_log import GuardLog, OnForced
 from .sizes.guards import Guard, GuardReader, Places
 from .sizes.python_sizes import PythonSizes
 from .sizes.size_keys import SizeKeys
-from .sizes.size_types import sizes_as_ints
 from .translate import translate
 
 
@@ -104,7 +100,7 @@ class _Flat(nn.Module):
         inputs = dict(zip(self.names, tensors))
         for (name, index), *others in self.ties:
             for other, other_index in others:
-                torch._check(inputs[name].shape[index] == inputs[other].shape[other_index])
+                assume(inputs[name].shape[index] == inputs[other].shape[other_index])
         if self.result is None and is_fake(tensors[0]):
             self.learn(caught=(caught := Caught()))
             with NodeLines(GuardLog(tensors, self.on_forced), caught), caught.watching():
@@ -218,10 +214,9 @@ class Tracer:
                     self._checks.answered(),
                     self.python_sizes.followed(),
                     self._size_keys.followed(),
-                    sizes_as_ints(),
+                    sizes_as_ints(source.is_model_code),
                 )
-                # Dynamo would drop an assert on values, even one whose error the model catches.
-                for context in [dynamo_config.patch(rewrite_assert_with_torch_assert=False)] if strict else helps:
+                for context in [asserts_kept()] if strict else helps:
                     stack.enter_context(context)
                 try:
                     tensors = tuple(inputs.values())
@@ -237,8 +232,7 @@ class Tracer:
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
     """The settings under which torch traces a model, or a program again."""
-    # Without backed_size_oblivious torch assumes that no size is 1, and records no guard for a test of that.
-    with _quiet(), _floored_pooling(), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+    with _quiet(), sizes_kept_dynamic():
         yield
 
 
@@ -253,11 +247,6 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
-
-
-def _floored_pooling() -> contextlib.AbstractContextManager[Any]:
-    """torch 2.11 tests a remainder to get the size of a pooling's result, and so bakes in whether a size is odd."""
-    return mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv, create=True)
 
 
 def _capture_error(error: BaseException, model: nn.Module) -> ExportError:

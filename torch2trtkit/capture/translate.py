@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import traceback
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import cache, lru_cache
+from functools import partial
 from typing import Any
-from unittest import mock
 
 import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
-from torch.onnx._internal.exporter import _core, _decomp, _errors, _registration
 
 from ..errors import ExportError, summarize
 from ..operators import extend
@@ -22,6 +17,7 @@ from ..operators.rewrites.rules import Context
 from ..operators.translations import TRANSLATIONS
 from ..provenance import source
 from ..spec.targets import EXPORTER_OPSET
+from ..torch_compat import exporter
 from .folding import fold
 
 _GAP = "torch2trtkit.untranslated"
@@ -29,7 +25,11 @@ _GAP = "torch2trtkit.untranslated"
 
 def translate(program: ExportedProgram, context: Context) -> tuple[ir.Model, ExportedProgram]:
     """Also returns the decomposed program. The graph has gaps if `context` has problems afterwards."""
-    with _with_kept_registry(), _with_rewrites(program, context), _with_gaps(program, context.problems):
+    with (
+        exporter.registry_cached(),
+        exporter.decompositions_extended(partial(decompositions, program, context, more=extend.rules())),
+        exporter.failures_handled(partial(_fold_or_skip, program, context.problems)),
+    ):
         try:
             translated = torch.onnx.export(
                 program,
@@ -44,56 +44,23 @@ def translate(program: ExportedProgram, context: Context) -> tuple[ir.Model, Exp
     return translated.model, translated.exported_program
 
 
-_read_registry = cache(_registration.ONNXRegistry.from_torchlib)
-
-
-def _with_kept_registry() -> AbstractContextManager[Any]:
-    """torch parses the source of all its translations for each export, which takes longer than a small model does."""
-
-    def registry(opset_version: int) -> Any:
-        own = copy.copy(_read_registry(opset_version))
-        own.functions = {target: list(functions) for target, functions in own.functions.items()}
-        return own
-
-    return mock.patch.object(_registration.ONNXRegistry, "from_torchlib", staticmethod(registry))
-
-
-@contextmanager
-def _with_rewrites(program: ExportedProgram, context: Context) -> Iterator[None]:
-    torchs = _decomp.create_onnx_friendly_decomposition_table
-
-    def table(translated: Any) -> Any:
-        return decompositions(program, context, _cached(torchs, frozenset(translated)), extend.rules())
-
-    with mock.patch.object(_decomp, "create_onnx_friendly_decomposition_table", table):
-        yield
-
-
-@lru_cache(maxsize=4)
-def _cached(make: Any, translated: frozenset[Any]) -> Any:
-    return make(translated)
-
-
-@contextmanager
-def _with_gaps(program: ExportedProgram, problems: list[str]) -> Iterator[None]:
-    lower = _core._handle_call_function_node_with_lowering
-
-    def lower_or_skip(model: ir.Model, node: torch.fx.Node, values: dict[str, Any], **options: Any) -> None:
-        try:
-            lower(model, node, values, **options)
-        except Exception as error:
-            if (folded := fold(node, program, options["graph_like"])) is not None:
-                values[node.name] = folded
-                return
-            where = source.of_meta(node.meta)
-            absent = isinstance(error, _errors.DispatchError)
-            if not any(problem.startswith(f"{where}\n") for problem in problems):
-                why = "has no ONNX form" if absent else f"cannot be translated: {summarize(_cause(error))}"
-                problems.append(f"{where}\n  {getattr(node.target, 'overloadpacket', node.target)} {why}")
-            values[node.name] = _gap(node, values, options["graph_like"])
-
-    with mock.patch.object(_core, "_handle_call_function_node_with_lowering", lower_or_skip):
-        yield
+def _fold_or_skip(
+    program: ExportedProgram,
+    problems: list[str],
+    node: torch.fx.Node,
+    error: Exception,
+    values: dict[str, Any],
+    graph: ir.Graph,
+) -> Any:
+    """Returns values for a node that failed to translate: constants if it has such, or else a gap, with a problem."""
+    if (folded := fold(node, program, graph)) is not None:
+        return folded
+    where = source.of_meta(node.meta)
+    if not any(problem.startswith(f"{where}\n") for problem in problems):
+        absent = exporter.is_missing_translation(error)
+        why = "has no ONNX form" if absent else f"cannot be translated: {summarize(_cause(error))}"
+        problems.append(f"{where}\n  {getattr(node.target, 'overloadpacket', node.target)} {why}")
+    return _gap(node, values, graph)
 
 
 def _gap(node: torch.fx.Node, values: dict[str, Any], graph: ir.Graph) -> Any:
@@ -104,7 +71,7 @@ def _gap(node: torch.fx.Node, values: dict[str, Any], graph: ir.Graph) -> Any:
     gap = ir.Node(_GAP, "Gap", inputs, num_outputs=len(result) if several else 1, version=1)
     graph.append(gap)
     for value, part in zip(gap.outputs, result if several else [result]):
-        _core._set_shape_type(value, part, complex_to_float=True)
+        exporter.copy_shape_and_type(value, part)
     return gap.outputs if several else gap.outputs[0]
 
 

@@ -7,13 +7,11 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
 from torchvision.models.detection.ssd import SSD
 from torchvision.ops import box_area, clip_boxes_to_image
-from torchvision.ops import boxes as box_ops
 
 from ..compare.candidates import BOX, CLASS, SCORE, SHARE, SPAN, WEIGHT
 from ..compare.measure import OUTLIER
@@ -21,6 +19,7 @@ from ..modules.detection.boxes import decode
 from ..modules.detection.detectors import Detector
 from ..modules.detection.heads import SMALLEST_SIDE
 from ..modules.detection.roi_align import level_areas
+from ..torch_compat.vision import nms_class_by_class
 from .stages import TO_AREA
 
 Tensors = dict[str, Tensor]
@@ -34,7 +33,7 @@ _CHUNK = 500
 
 
 # On a GPU batched_nms moves the classes apart, which rounds the boxes. That error is not the export's.
-@mock.patch.object(box_ops, "_batched_nms_coordinate_trick", box_ops._batched_nms_vanilla)
+@nms_class_by_class()
 def examine(model: Any, image: Tensor) -> tuple[Tensors, Tensors]:
     """The model's result as an engine pads it, and its candidates. The tables' column for the image is 0."""
     call = super(Detector, model).forward if isinstance(model, Detector) else model

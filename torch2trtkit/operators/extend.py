@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ..errors import ExportError
+from ..torch_compat.operators import arguments_by_name, single_overload
 from .rewrites.rules import Context, Rule
 
 _rules: dict[Any, Rule] = {}
@@ -35,16 +36,13 @@ def register_translation(
         version: The plugin's.
         namespace: The plugin's.
     """
-    operator = getattr(operator, "_opoverload", operator)
-    if isinstance(operator, torch._ops.OpOverloadPacket) and operator.overloads() == ["default"]:
-        operator = operator.default
-    if not isinstance(operator, torch._ops.OpOverload):
+    if (overload := single_overload(operator)) is None:
         raise ExportError(
             f"{operator!r} is not one operator.",
             remedy="Pass the result of torch.library.custom_op, or an overload such as torch.ops.aten.add.Tensor.",
         )
     if not callable(function) or inspect.isclass(function):
-        raise ExportError(f"the translation of {operator} is {function!r}, not a function.")
+        raise ExportError(f"the translation of {overload} is {function!r}, not a function.")
     if isinstance(plugin, str) and onnx.defs.has(plugin):  # no error: a TensorRT that lacks it does take the plugin
         warnings.warn(
             f"{plugin} is also an ONNX operator. A TensorRT that has that operator may build it in place of the "
@@ -52,7 +50,7 @@ def register_translation(
             stacklevel=2,
         )
     identity = {"name": plugin, "plugin_version": str(version), "plugin_namespace": namespace}
-    _rules[operator] = partial(_translate, operator, function, identity)
+    _rules[overload] = partial(_translate, overload, function, identity)
 
 
 def rules() -> dict[Any, Rule]:
@@ -65,8 +63,7 @@ def _translate(operator: Any, function: Any, plugin: dict[str, Any], _: Context,
         raise TypeError(f"the translation of {operator} returns nothing")
     if plugin["name"] is None:
         return result
-    declared = operator._schema.arguments
-    given = {a.name: a.default_value for a in declared} | dict(zip((a.name for a in declared), args)) | kwargs
+    given = arguments_by_name(operator, args, kwargs)
     inputs = [value for value in given.values() if isinstance(value, Tensor)]
     fields = {name: value for name, value in given.items() if not (value is None or isinstance(value, Tensor))}
     try:

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from ..torch_compat.pytree import tree_leaves
 from . import source
 from .statements import UNKNOWN, always_raises, line_of, model_frames, source_of, value_of
 
@@ -86,7 +87,7 @@ def _error_on_values(name: str, args: Any) -> type | None:
         return torch.linalg.LinAlgError
     if name in _INDEXING:
         indices = args[:1] if name in ("embedding", "one_hot") else args[1:2] if name.startswith("__") else args[1:]
-        parts = torch.utils._pytree.tree_leaves(indices)
+        parts = tree_leaves(indices)
         if any(isinstance(part, torch.Tensor) and part.dtype in (torch.int32, torch.int64) for part in parts):
             return RuntimeError if name in ("gather", "one_hot") else IndexError
     return None

@@ -8,23 +8,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import contextmanager
 from typing import Any
 
-import torch
+from ..torch_compat.cuda import wrapped_synchronization
 
-_SYNCHRONIZERS = ("_cuda_synchronize", "_accelerator_synchronizeDevice")
 _capturing = threading.RLock()
 
 
 @contextmanager
 def device_synchronization_held() -> Iterator[None]:
-    with _capturing, ExitStack() as stack:
-        for name in _SYNCHRONIZERS:
-            if original := getattr(torch._C, name, None):
-                stack.callback(setattr, torch._C, name, original)
-                setattr(torch._C, name, partial(_after_capture, original))
+    """Makes other threads wait to synchronize a device until the block ends."""
+    with _capturing, wrapped_synchronization(_after_capture):
         yield
 
 

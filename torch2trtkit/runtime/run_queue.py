@@ -11,6 +11,7 @@ import torch
 from ..backend import cuda
 from ..backend.plan import Context
 from ..errors import summarize
+from ..torch_compat.cuda import current_stream_handle
 from .capture_gate import device_synchronization_held
 from .module import Tensors
 
@@ -33,8 +34,7 @@ class RunQueue:
     def enter(self) -> None:
         """Makes `stream` the current one, ordered after the last run."""
         cuda.activate(self._index)
-        # `torch.cuda.current_stream` would cost several microseconds at every call.
-        if torch._C._cuda_getCurrentRawStream(self._index) != self.handle:
+        if current_stream_handle(self._index) != self.handle:
             stream = torch.cuda.current_stream(self.device)
             stream.wait_stream(self.stream)
             self.stream = stream

@@ -17,7 +17,6 @@ import numpy as np
 import onnx_ir as ir
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 from ...artifact.vectors import Case
 from ...compare.outputs import difference
@@ -25,8 +24,9 @@ from ...errors import VerificationError, summarize
 from ...inputs.examples import Examples
 from ...provenance import source
 from ...simulate.pieces import ancestors, from_inputs, run_for, smallest_failure
+from ...torch_compat.eager import ordered_ties, write_count
+from ...torch_compat.pytree import tree_leaves
 from ..model import borrowed
-from .cases import ordered_ties
 
 _Recorded = dict[tuple[int, ...], list[np.ndarray]]
 
@@ -54,8 +54,8 @@ def _record(model: nn.Module, examples: Examples, case: Case) -> _Recorded:
         for tensor in tree_leaves(values):
             if not isinstance(tensor, torch.Tensor) or tensor.is_nested or tensor.is_complex():
                 continue
-            if id(tensor) not in last or last[id(tensor)][1] != tensor._version:
-                last[id(tensor)] = tensor, tensor._version
+            if id(tensor) not in last or last[id(tensor)][1] != write_count(tensor):
+                last[id(tensor)] = tensor, write_count(tensor)
                 recorded[tuple(tensor.shape)].append(tensor.to("cpu", torch.float32, copy=True).numpy())
 
     with borrowed(model), ordered_ties(), ExitStack() as hooks:

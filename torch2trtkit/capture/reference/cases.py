@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
-from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -19,6 +17,7 @@ from ...inputs.plan import Point, plan
 from ...provenance import source
 from ...spec import nesting
 from ...spec.nms import NmsSpec
+from ...torch_compat.eager import ordered_ties
 from .. import Captured
 from ..model import borrowed
 from ..state.stateful import StatefulSignature
@@ -109,22 +108,6 @@ def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nm
                 examples.signature.call(root, placed(case))
             recorder.store(case)
     return cases
-
-
-@contextmanager
-def ordered_ties() -> Iterator[None]:
-    """PyTorch leaves open which of equal elements `topk` takes. For the reference it takes the first, as ONNX does."""
-    original = torch.topk
-
-    def topk(input: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, **out: Any) -> Any:
-        result = original(input, k, dim, largest, sorted, **out)
-        if input.ndim and not out:
-            for part, ordered in zip(result, input.sort(dim=dim, descending=largest, stable=True)):
-                part.copy_(ordered.narrow(dim, 0, int(k)))
-        return result
-
-    with mock.patch.object(torch, "topk", topk), mock.patch.object(torch.Tensor, "topk", topk):
-        yield
 
 
 def _arrays(tensors: dict[str, torch.Tensor]) -> Arrays:

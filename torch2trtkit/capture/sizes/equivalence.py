@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map
 
 from ...spec.shapes import ShapeSpace, Sizes
+from ...torch_compat.operators import schema_of
+from ...torch_compat.pytree import tree_map
 from .formulas import Formula, Undecided, all_of, apply, conjuncts, evaluate, negation, number
 from .solver import allowed, box_of, every_point, is_possible, on_axes, search
 from .terms import Term
@@ -220,10 +221,10 @@ def _run(term: Term, values: dict[Any, Any]) -> Any:
         raise Undecided
     args = tree_map(lambda part: values[part] if isinstance(part, Term | Formula) else part, term.args)
     with torch.no_grad():
-        if not hasattr(term.op, "_schema"):
+        if (schema := schema_of(term.op)) is None:
             return term.op(*args["args"], **args["kwargs"])
-        if term.op._schema.is_mutable:
+        if schema.is_mutable:
             written = next(iter(args))
             args[written] = args[written].clone()
-        named = {argument.name for argument in term.op._schema.arguments if argument.kwarg_only}
+        named = {argument.name for argument in schema.arguments if argument.kwarg_only}
         return term.op(*(args[name] for name in args if name not in named), **{name: args[name] for name in named})

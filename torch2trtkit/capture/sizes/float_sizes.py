@@ -15,11 +15,11 @@ import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from ...graph import edit
 from ...operators.rewrites.bounds import Bounds
 from ...provenance import source
+from ...torch_compat.symbols import expression_of, free_unbacked_symbols
 from .formulas import Formula, apply, number
 
 _MOST_SIZES = 100_000
@@ -45,7 +45,7 @@ def rounded_formula(node: Any, convert: Callable[[Any], Formula], precision: str
         if not isinstance(part, Node):
             return apply(precision, part) if isinstance(part, float) else number(part)
         if not (is_last or is_float(part)):
-            return convert(part.meta["val"].node.expr)
+            return convert(expression_of(part.meta["val"]))
         name = getattr(part.target, "__name__", "").removeprefix("_").removeprefix("sym_")
         args = [step(arg) for arg in part.args if arg is not None]
         if name in ("neg", "sub"):

@@ -19,9 +19,10 @@ from typing import Any, NamedTuple
 import sympy
 import torch
 from torch.fx import traceback as fx_traceback
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from ...provenance import source
+from ...torch_compat.symbols import ShapeEnvironment, expression_of, original_expression
+from ...torch_compat.tracing import running_modules
 
 OnForced = Callable[[Iterable[FrameType]], None]
 _VIEW_OR_COPY = ("contiguous", "flatten", "ravel", "reshape", "reshape_as")
@@ -71,14 +72,14 @@ class GuardLog:
         self.entries: list[Entry] = []
         self.shapes = [symbols_of(tensor) for tensor in inputs]
         """Of the inputs, before a guard has put a number in place of a symbol."""
-        self._environment = inputs[0].fake_mode.shape_env
-        self._evaluate = self._environment.evaluate_expr
+        self._environment = ShapeEnvironment(inputs[0])
+        self._evaluate = self._environment.evaluator
         self._on_forced = on_forced
         self._seen: set[tuple[sympy.Basic, Kind]] = set()
         self._layouts: set[frozenset[sympy.Basic]] = set()
         """The two sides of each equality by which an operator may choose between a view and a copy."""
         self._operator: str | None = None
-        self._environment.evaluate_expr = self
+        self._environment.evaluator = self
 
     @contextmanager
     def in_operator(self, name: str, first: Any) -> Iterator[None]:
@@ -98,13 +99,13 @@ class GuardLog:
 
     def _note_layout(self, tensor: torch.Tensor) -> None:
         if tensor.layout == torch.strided and not tensor.is_nested:
-            sizes, strides = (list(map(_expression, numbers)) for numbers in (tensor.shape, tensor.stride()))
-            for axis, stride in enumerate(strides):
+            sizes = [expression_of(size) for size in tensor.shape]
+            for axis, stride in enumerate(map(expression_of, tensor.stride())):
                 self._layouts.add(frozenset((stride, sympy.Mul(*sizes[axis + 1 :]))))
 
     def __call__(self, expression: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Takes the place of torch's `evaluate_expr`. `hint` is the value at the traced sizes."""
-        if not expression.free_symbols or self._environment._suppress_guards_tls():
+        if not expression.free_symbols or self._environment.suppresses_guards():
             return self._evaluate(expression, hint, *args, **kwargs)
         stack = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
         if isinstance(hint, bool):
@@ -119,11 +120,10 @@ class GuardLog:
                     return sympy.sympify(hint)  # torch must not take it for a fact
                 if self._operator is None and _FORMULAS.search(_asking_file(stack)):
                     self._add(stated, Kind.OPERATOR)
-        guards = self._environment.guards
-        start = len(guards)
+        start = self._environment.guard_count()
         result = self._evaluate(expression, hint, *args, **kwargs)
-        for guard in guards[start:]:
-            self._add(guard.expr, kind := self._kind(guard.expr, stack))
+        for guard in self._environment.guards(start):
+            self._add(guard, kind := self._kind(guard, stack))
             if kind is Kind.BAKED and source.model_stack():
                 self._on_forced(stack)
         return result
@@ -132,10 +132,9 @@ class GuardLog:
         if (expression, kind) in self._seen:
             return
         self._seen.add((expression, kind))
-        mode = get_proxy_mode()
         meta = fx_traceback.get_current_meta()
         if frames := source.model_stack():
-            module = source.innermost_module(getattr(mode and mode.tracer, "module_stack", None))
+            module = source.innermost_module(running_modules())
             line = source.in_module(source.describe(frames), module)
         else:  # the captured program is being decomposed
             line = source.of_meta(meta) if meta.get("stack_trace") else None
@@ -149,8 +148,7 @@ class GuardLog:
         if not isinstance(expression, sympy.Eq) or 1 in expression.args:
             return Kind.OPERATOR
         if frozenset(expression.args) in self._layouts:
-            is_replaced = not expression.free_symbols.isdisjoint(self._environment.replacements)
-            return Kind.OPERATOR if is_replaced else Kind.LAYOUT
+            return Kind.OPERATOR if self._environment.has_replaced(expression) else Kind.LAYOUT
         return Kind.REQUIREMENT
 
     def _is_by_model(self, stack: list[FrameType]) -> bool:
@@ -176,8 +174,7 @@ class GuardLog:
 
 def symbols_of(tensor: torch.Tensor) -> list[Any]:
     """The symbol or the number of each axis of an input."""
-    # `_expr` is the axis's own symbol; `expr` would be whatever a guard has replaced it with.
-    return [size.node._expr if isinstance(size, torch.SymInt) else sympy.Integer(size) for size in tensor.shape]
+    return [original_expression(size) for size in tensor.shape]
 
 
 def _is_over_one(expression: Any) -> bool:
@@ -198,7 +195,3 @@ def _inside_operator(stack: list[FrameType]) -> Iterator[FrameType]:
         if frame.f_code.co_name in ("__torch_function__", "run_node", "_export"):
             return
         yield frame
-
-
-def _expression(number: Any) -> sympy.Basic:
-    return number.node.expr if isinstance(number, torch.SymInt) else sympy.Integer(number)

@@ -13,10 +13,10 @@ from functools import partial
 import sympy
 import torch
 from torch.export import ExportedProgram
-from torch.utils._sympy.printers import PythonPrinter
 
 from ...provenance import source
 from ...spec.shapes import Shapes, ShapeSpace
+from ...torch_compat.symbols import ShapeEnvironment, expression_of, fake_inputs, python_code
 from ..lines import squeezed_axes
 from .float_sizes import rounded_formula
 from .formulas import Formula, Undecided, apply, conjuncts, evaluate, from_sympy
@@ -68,11 +68,11 @@ class GuardReader:
     """Reads a program's guards. Decomposing the program adds to them."""
 
     def __init__(self, program: ExportedProgram, space: ShapeSpace) -> None:
-        fakes = [node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
+        fakes = fake_inputs(program)
         self.places: dict[sympy.Symbol, tuple[str, int]] = {}
-        self._environment = fakes[0].fake_mode.shape_env
+        self._environment = ShapeEnvironment(fakes[0])
         self._read: dict[tuple[sympy.Basic, Kind], Guard] = {}
-        log = self._environment.evaluate_expr
+        log = self._environment.evaluator
         self._logged = log.entries if isinstance(log, GuardLog) else []
         shapes = log.shapes if isinstance(log, GuardLog) else map(symbols_of, fakes)
         fixed = []
@@ -92,13 +92,12 @@ class GuardReader:
         if not self.places:
             return []
         logged = {entry.expression for entry in self._logged}
-        others = (guard for guard in self._environment.guards if guard.expr not in logged)
-        checks = (check for checks in self._environment.deferred_runtime_asserts.values() for check in checks)
+        others = (guard for guard in self._environment.guards() if guard not in logged)
         for expression, kind, line in (
-            *(Entry(guard.expr, _kind(guard.expr), None) for guard in others),
+            *(Entry(guard, _kind(guard), None) for guard in others),
             *self._logged,
             *self._unrecorded,
-            *(Entry(check.expr, Kind.REQUIREMENT, None) for check in checks),
+            *(Entry(check, Kind.REQUIREMENT, None) for check in self._environment.runtime_asserts()),
         ):
             if self._on_inputs(expression) and (key := (expression, kind)) not in self._read:
                 condition = from_sympy(expression, self.places)
@@ -109,7 +108,7 @@ class GuardReader:
         """Python computes int(size * 0.7) in double precision and the graph in single, which differ at some sizes."""
         convert = partial(from_sympy, names=self.places)
         for node in nodes:
-            if self._on_inputs(expression := node.meta["val"].node.expr):
+            if self._on_inputs(expression := expression_of(node.meta["val"])):
                 yield Guard.of(
                     apply("==", *(rounded_formula(node, convert, precision) for precision in ("float32", "float"))),
                     f"that {self._text(expression)} is the same in single precision (use integer arithmetic for sizes)",
@@ -123,7 +122,7 @@ class GuardReader:
 
     def _text(self, expression: sympy.Basic) -> str:
         names = {symbol.name: f"{name}.shape[{index}]" for symbol, (name, index) in self.places.items()}
-        code = PythonPrinter().doprint(expression).replace("torch.sym_float", "float")
+        code = python_code(expression).replace("torch.sym_float", "float")
         code = re.sub(r"\d+\.\d+", lambda number: repr(float(number[0])), code)
         return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), code)
 
@@ -134,7 +133,7 @@ def _squeezes(program: ExportedProgram) -> Iterator[Entry]:
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
             if str(node.target).startswith(("aten.squeeze.", "aten.squeeze_.", "aten.squeeze_copy.")):
                 for _, size in squeezed_axes(node.args[0].meta["val"], *node.args[1:], **node.kwargs):
-                    yield Entry(sympy.Ne(size.node.expr, 1), Kind.BRANCH, source.of_meta(node.meta))
+                    yield Entry(sympy.Ne(expression_of(size), 1), Kind.BRANCH, source.of_meta(node.meta))
 
 
 def _kind(expression: sympy.Basic) -> Kind:

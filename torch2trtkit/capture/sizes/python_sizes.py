@@ -10,21 +10,21 @@ import builtins
 import math
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
 from types import FrameType
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor, is_fake
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
 
 from ...operators.calls.sized import is_symbolic
 from ...provenance import source
+from ...torch_compat.pytree import tree_map_only
+from ...torch_compat.size_patches import fakes_left_as_tensors
+from ...torch_compat.tracing import is_fake
 
 
 def _number(convert: Callable[[Any], Any], value: Any) -> Any:
@@ -127,17 +127,10 @@ def _stand_in(value: Any) -> Any:
     return _STAND_INS.get(id(value), value)
 
 
-def _keeping_lengths(method: str) -> AbstractContextManager[Any]:
+def _stays_a_tensor(tensor: Tensor, method: str) -> bool:
     """A vector of integers stays a tensor where the model makes a list or an array of it, as for a packed sequence."""
-    original = getattr(FakeTensor, method)
-
-    def convert(tensor: Tensor, **options: Any) -> Any:
-        is_lengths = tensor.ndim == 1 and tensor.dtype in (torch.int32, torch.int64)
-        return (
-            tensor if is_lengths and (method == "numpy" or is_symbolic(*tensor.shape)) else original(tensor, **options)
-        )
-
-    return mock.patch.object(FakeTensor, method, convert)
+    is_lengths = tensor.ndim == 1 and tensor.dtype in (torch.int32, torch.int64)
+    return is_lengths and (method == "numpy" or is_symbolic(*tensor.shape))
 
 
 @contextmanager
@@ -183,6 +176,5 @@ class PythonSizes:
                 stack.enter_context(_shadowed(namespace))
             if self._active:
                 stack.enter_context(_RangesAsIndices())
-                for patch in (_keeping_lengths("numpy"), _keeping_lengths("tolist")):
-                    stack.enter_context(patch)
+                stack.enter_context(fakes_left_as_tensors(_stays_a_tensor))
             yield

@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import ast
 import re
-import sys
 from collections.abc import Callable, Iterator, KeysView, Mapping, Set
 from contextlib import ExitStack, contextmanager
 from numbers import Number
 from types import FrameType
 from typing import Any
-from unittest import mock
 
 import torch
 
 from ...provenance import source
 from ...provenance.statements import UNKNOWN, Source, always_raises, is_report, source_of, value_of
+from ...torch_compat.size_patches import sizes_hashed_by, sizes_written_as_numbers
+from ...torch_compat.symbols import expression_of, original_expression, trace_id
 
 _BY_KEY = ("add", "discard", "get", "pop", "remove", "setdefault")
 _PASSING_TEXT_ON = (ast.Attribute, ast.BinOp, ast.FormattedValue, ast.IfExp, ast.List, ast.Tuple, ast.keyword)
@@ -30,7 +30,6 @@ class SizeKeys:
     """Follows the keys of one model over all its traces."""
 
     def __init__(self) -> None:
-        self._original = torch.SymInt.__hash__
         self._hashed: dict[int, torch.SymInt] = {}
         self._caches: dict[int, Any] = {}
         self._containers: dict[int, Any] = {}
@@ -45,9 +44,8 @@ class SizeKeys:
         self._from_trials |= self._current_keys().keys() - self._keys.keys()
         with ExitStack() as stack:
             stack.callback(lambda: self._keys.update(self._current_keys()))
-            stack.enter_context(mock.patch.object(torch.SymInt, "__hash__", lambda n: self._hash(n, sys._getframe(1))))
-            for kind, convert in ((torch.SymInt, int), (torch.SymFloat, float), (torch.SymBool, bool)):
-                stack.enter_context(mock.patch.object(kind, "__repr__", self._writer(kind.__repr__, convert)))
+            stack.enter_context(sizes_hashed_by(self._hash))
+            stack.enter_context(sizes_written_as_numbers(self._needs_the_number))
             yield
 
     def _current_keys(self) -> dict[Any, Any]:
@@ -60,7 +58,7 @@ class SizeKeys:
         self._containers[id(container)] = container
         return [key for key in container if (id(container), id(key)) not in self._from_trials]
 
-    def _hash(self, size: torch.SymInt, frame: FrameType) -> int:
+    def _hash(self, size: torch.SymInt, frame: FrameType) -> int | None:
         """Equals a key's hash only if the size is that key, so that no later call finds what this trace stores."""
         if _is_in_model(frame):
             equal = _equal_key(size, frame, self._keys_of)
@@ -73,15 +71,11 @@ class SizeKeys:
             self._hashed[id(size)] = size  # torch reads the model's dicts afterwards
             size = equal
         elif id(size) not in self._hashed:
-            return self._original(size)
-        return hash((id(size.node.shape_env), size.node._expr))
+            return None
+        return hash((trace_id(size), original_expression(size)))
 
-    def _writer(self, original: Any, convert: Any) -> Any:
-        def write(size: Any) -> str:
-            frame = sys._getframe(1)
-            return repr(convert(size)) if _is_in_model(frame) and not self._is_harmless(frame) else original(size)
-
-        return write
+    def _needs_the_number(self, frame: FrameType) -> bool:
+        return _is_in_model(frame) and not self._is_harmless(frame)
 
     def _is_harmless(self, frame: FrameType) -> bool:
         """Whether the text that a line makes is a message, or the key of a cache that was empty before the trace."""
@@ -155,7 +149,7 @@ def _equal_key(size: torch.SymInt, frame: FrameType, keys_of: Callable[[Any, boo
         result = size if result is UNKNOWN else result
         for other in others:
             if (pairs := _paired(key, other)) and all(own == its for own, its in pairs):
-                result = next((its for own, its in pairs if own.node.expr == size.node.expr), result)
+                result = next((its for own, its in pairs if expression_of(own) == expression_of(size)), result)
                 break
     return result
 
@@ -174,7 +168,7 @@ def _paired(key: Any, other: Any) -> list[tuple[torch.SymInt, Any]] | None:
     if isinstance(other, torch.SymInt):
         if not isinstance(key, torch.SymInt):
             return [(other, key)] if isinstance(key, int) else None
-        return [(key, other)] if key.node.shape_env is other.node.shape_env else None
+        return [(key, other)] if trace_id(key) == trace_id(other) else None
     if isinstance(key, torch.SymInt):
         return [(key, int(other))] if isinstance(other, Number) and other % 1 == 0 else None  # type: ignore
     return [] if key is other or (key == other) is True else None

@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
-from torch.utils._pytree import tree_leaves
 
+from ...torch_compat.operators import arguments_by_name, schema_of
+from ...torch_compat.pytree import tree_leaves
+from ...torch_compat.symbols import expression_of
 from .formulas import Formula, apply, from_sympy, number
 from .guards import Places
 
@@ -68,7 +70,7 @@ def _writes_are_plain(module: GraphModule) -> bool:
     sharing: dict[Node, list[Node]] = {}
     whole: set[Node] = set()
     for node in order:
-        schema = getattr(node.target, "_schema", None)
+        schema = schema_of(node.target)
         first = node.args[0] if node.args and isinstance(node.args[0], Node) else None
         if schema and schema.is_mutable:
             written = [bool(arg.alias_info and arg.alias_info.is_write) for arg in schema.arguments]
@@ -86,7 +88,7 @@ def _writes_are_plain(module: GraphModule) -> bool:
 
 def _read(module: GraphModule, weights: Sequence[Any], known: dict[Any, Any]) -> list[Any]:
     def convert(size: Any) -> Formula:
-        return from_sympy(size.node.expr, known) if isinstance(size, _SYMBOLIC) else number(size)
+        return from_sympy(expression_of(size), known) if isinstance(size, _SYMBOLIC) else number(size)
 
     terms: dict[Node, Any] = {}
     inputs = 0
@@ -99,7 +101,7 @@ def _read(module: GraphModule, weights: Sequence[Any], known: dict[Any, Any]) ->
         form: dict[str, Any] = {"shape": tuple(map(convert, result.shape)), "dtype": result.dtype} if is_tensor else {}
         if node.op == "output":
             return tree_leaves(args)
-        if isinstance(result, _SYMBOLIC) and result.node.expr.free_symbols <= known.keys():
+        if isinstance(result, _SYMBOLIC) and expression_of(result).free_symbols <= known.keys():
             terms[node] = _size(node, args) or convert(result)
         elif node.op == "placeholder" and position < len(weights) and weights[position] is not None:
             terms[node] = Term("weight", {}, **form, varies=False, value=weights[position])
@@ -121,8 +123,8 @@ def _read(module: GraphModule, weights: Sequence[Any], known: dict[Any, Any]) ->
 
 def _note_length(result: Any, args: dict[str, Any], known: dict[Any, Any]) -> None:
     """torch 2.11 gives a slice of a dynamic axis a new symbol, as if the data set its length."""
-    symbol = getattr(getattr(result.shape[args["dim"]], "node", None), "expr", None)
-    if symbol is None or not symbol.is_Symbol or symbol in known or args["step"] != 1:
+    symbol = expression_of(result.shape[args["dim"]])
+    if not symbol.is_Symbol or symbol in known or args["step"] != 1:
         return
     whole = args["self"].shape[args["dim"]]
     ends = (args["start"] or 0, whole if args["end"] is None else args["end"])
@@ -144,8 +146,6 @@ def _size(node: Node, args: Any) -> Formula | None:
 
 
 def _by_name(op: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    if not hasattr(op, "_schema"):
+    if schema_of(op) is None:
         return {"args": list(args), "kwargs": dict(kwargs)}
-    declared = op._schema.arguments
-    defaults = {argument.name: argument.default_value for argument in declared}
-    return defaults | dict(zip((argument.name for argument in declared), args)) | kwargs
+    return arguments_by_name(op, args, kwargs)

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ...provenance import source
+from ...torch_compat.eager import write_count
 
 Sources = int
 """A set of the tensors that a value is computed from, with a bit for each."""
@@ -91,10 +92,6 @@ def _written(name: str, args: Any, kwargs: Mapping[str, Any]) -> list[Tensor]:
     return _tensors(kwargs.get("out"))
 
 
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
-
-
 class Dataflow(TorchFunctionMode):
     """Records a model's calls. `begin` starts each, and the attributes then describe it."""
 
@@ -148,11 +145,11 @@ class Dataflow(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling():  # inside torch.cond and the like
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "").partition(".")[0]
-        versions = [(tensor, _version(tensor)) for tensor in _tensors((args, kwargs))]
+        versions = [(tensor, write_count(tensor)) for tensor in _tensors((args, kwargs))]
         result = func(*args, **kwargs)
         written = _written(name, args, kwargs)
         if name not in _KEEP_VALUES:
-            written += [tensor for tensor, version in versions if _version(tensor) != version and not written]
+            written += [tensor for tensor, version in versions if write_count(tensor) != version and not written]
         if written or _tensors(result) or name in _READ_OUT or name in _TESTS:
             self._follow(name, _values_read(name, args, kwargs), written, _tensors(result))
         return result

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import dis
 import inspect
-import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -21,7 +19,9 @@ from torch import Tensor, nn
 from ...inputs.examples import Tensors
 from ...inputs.random_state import random_state
 from ...provenance import source
+from ...provenance.statements import line_of
 from ...spec.signature import Signature
+from ...torch_compat.modules import TENSOR_TABLES, attributes_watched
 from .. import attributes
 from ..attributes import Path
 from ..model import borrowed, copies
@@ -236,7 +236,7 @@ def _form(value: Any) -> Any:
 
 def _attribute(path: Path) -> Path:
     """The module and the name by which `path` is reached."""
-    return (path[0], path[2]) if path[1] in ("_buffers", "_parameters") and len(path) > 2 else path[:2]
+    return (path[0], path[2]) if path[1] in TENSOR_TABLES and len(path) > 2 else path[:2]
 
 
 @contextmanager
@@ -245,28 +245,19 @@ def _watching(modules: Collection[Any]) -> Iterator[tuple[set[Path], dict[Path, 
     known = {id(module) for module in modules}
     read: set[Path] = set()
     lines: dict[Path, str | None] = {}
-    assign = nn.Module.__setattr__
 
-    def on_read(module: nn.Module, name: str) -> Any:
-        value = object.__getattribute__(module, name)
-        if id(module) in known and (module, name) not in lines and (module, name) not in read:
-            frame = sys._getframe(1)
-            if source.is_model_code(frame.f_code.co_filename) and frame.f_lasti not in _appends(frame.f_code):
-                read.add((module, name))
-                lines["read", module, name] = str(
-                    source.Frame(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-                )
-        return value
+    def on_read(module: nn.Module, name: str, frame: FrameType) -> None:
+        if id(module) not in known or (module, name) in lines or (module, name) in read:
+            return
+        if source.is_model_code(frame.f_code.co_filename) and frame.f_lasti not in _appends(frame.f_code):
+            read.add((module, name))
+            lines["read", module, name] = line_of(frame, frame.f_lineno)
 
-    def on_assign(module: nn.Module, name: str, value: Any) -> None:
+    def on_assign(module: nn.Module, name: str) -> None:
         if id(module) in known:
             lines[module, name] = source.describe(source.model_stack())
-        assign(module, name, value)
 
-    with (
-        mock.patch.object(nn.Module, "__getattribute__", on_read),
-        mock.patch.object(nn.Module, "__setattr__", on_assign),
-    ):
+    with attributes_watched(on_read, on_assign):
         yield read, lines
 
 

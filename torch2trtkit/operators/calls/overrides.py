@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import types
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 import torchvision
 from torch import Tensor, nn
-from torch.nn.modules import transformer
 from torch.nn.utils import rnn
 
 from ...errors import ExportError
 from ...provenance import source
 from ...provenance.handlers import catching_frame
+from ...torch_compat import functions
 from ..rewrites.spectral import istft
 from . import recurrent
 from .mode import Calls
@@ -66,8 +63,8 @@ def _assert(original: Any, condition: Any, message: str) -> None:
 _OVERRIDES: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((nn.GRU.forward, nn.LSTM.forward, nn.RNN.forward), _recur),
     nn.TransformerEncoder.forward: _encode,
-    transformer._detect_is_causal_mask: lambda original, mask, is_causal=None, size=None: is_causal is True,
-    torch._assert: _assert,
+    functions.detect_causal_mask: lambda original, mask, is_causal=None, size=None: is_causal is True,
+    functions.torch_assert: _assert,
     rnn.pack_padded_sequence: recurrent.pack,
     rnn.pad_packed_sequence: recurrent.unpack,
     torchvision.ops.batched_nms: _batched_nms,
@@ -75,33 +72,13 @@ _OVERRIDES: dict[Any, Callable[..., Any]] = {
 """Each replacement gets the original function first."""
 
 
-def _relay(*args: Any, _replacement: Any, **kwargs: Any) -> Any:
-    return _replacement(*args, **kwargs)
-
-
-@contextmanager
-def _redirected(function: Any, replacement: Callable[..., Any]) -> Iterator[None]:
-    """Changes the function's code, as a model may have imported it under a name of its own."""
-    code = function.__code__
-    defaults = function.__kwdefaults__
-    original = types.FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
-    original.__kwdefaults__ = defaults
-    function.__code__ = _relay.__code__
-    function.__kwdefaults__ = {"_replacement": partial(replacement, original)}
-    try:
-        yield
-    finally:
-        function.__code__ = code
-        function.__kwdefaults__ = defaults
-
-
 @contextmanager
 def overridden() -> Iterator[None]:
     with ExitStack() as stack:
         for function, replacement in _OVERRIDES.items():
-            stack.enter_context(_redirected(function, replacement))
-        stack.enter_context(mock.patch.object(torch, "istft", _istft))
-        stack.enter_context(mock.patch.object(torch.distributions.Distribution, "_validate_args", False))
+            stack.enter_context(functions.redirected(function, replacement))
+        stack.enter_context(functions.istft_replaced(_istft))
+        stack.enter_context(functions.distributions_unchecked())
         stack.enter_context(Calls())
         yield
 

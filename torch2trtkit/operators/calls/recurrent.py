@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from ...torch_compat.symbols import assume
+
 _GATES = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2), "RNN_TANH": (0,), "RNN_RELU": (0,)}
 """ONNX's order, by torch's numbers."""
 
@@ -69,7 +71,7 @@ def unpack(
     lengths = sequence.lengths
     if total_length is None:
         total_length = lengths.max().item()
-        torch._check(total_length >= 1)
+        assume(total_length >= 1)
     step = torch.arange(total_length, device=x.device)
     filled = (step[:, None] < lengths).reshape(total_length, x.shape[1], *[1] * (x.ndim - 2))
     x = torch.where(filled, x.index_select(0, step.minimum(step.new_full((), x.shape[0] - 1))), padding_value)

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
+from ...torch_compat.pytree import tree_leaves
+from ...torch_compat.symbols import assume, tensor_of_sizes
 from ..rewrites.basics import places, scalar
 from ..rewrites.resample import affine_grid
 from ..rewrites.rules import Size, is_fixed, same
@@ -55,7 +56,7 @@ def _take_along(input: Tensor, indices: Tensor, dim: int | None = None) -> Any:
 
 def _as_tensor(data: Any, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
     data = list(data) if isinstance(data, torch.Size) else data
-    return torch._refs.tensor(data, dtype=dtype, device=device) if is_symbolic(data) else None
+    return tensor_of_sizes(data, dtype=dtype, device=device) if is_symbolic(data) else None
 
 
 def _new_tensor(like: Tensor, data: Any, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
@@ -81,7 +82,7 @@ def _narrow(input: Tensor, dim: int, start: Any, length: Size) -> Any:
 def _one_hot(tensor: Tensor, num_classes: Size = -1) -> Any:
     if same(num_classes, -1):
         num_classes = (tensor.max() + 1).item()
-        torch._check(num_classes >= 1)
+        assume(num_classes >= 1)
     return None if isinstance(num_classes, int) else (tensor[..., None] == places(num_classes, tensor)).long()
 
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_map_only
 
+from ...torch_compat.pytree import tree_map_only
 from . import (  # noqa: F401  (each registers its rules)
     arithmetic,
     bits,

@@ -10,10 +10,9 @@ from typing import Any
 import sympy
 import torch
 from torch.export import ExportedProgram
-from torch.utils._sympy.printers import PythonPrinter
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from ...spec.shapes import ShapeSpace
+from ...torch_compat.symbols import ShapeEnvironment, expression_of, fake_inputs, original_expression, python_code
 
 _MOST_POINTS = 10_000
 _SELECTING = ("argwhere", "index", "masked_select", "nms", "nonzero", "unique", "where")
@@ -23,13 +22,13 @@ _SELECTING = ("argwhere", "index", "masked_select", "nms", "nonzero", "unique", 
 class Bounds:
     def __init__(self, program: ExportedProgram, space: ShapeSpace) -> None:
         self._ranges: list[tuple[Any, int, int]] = []
-        fakes = [node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
-        self._environment = fakes[0].fake_mode.shape_env
+        fakes = fake_inputs(program)
+        self._environment = ShapeEnvironment(fakes[0])
         for spec, fake in zip(space.inputs, fakes, strict=True):
             for axis, size in zip(spec.shape, fake.shape):
                 if isinstance(axis, str) and isinstance(size, torch.SymInt):
                     sizes = [size for profile in space.profiles for size in profile[axis]]
-                    self._ranges.append((size.node._expr, min(sizes), max(sizes)))
+                    self._ranges.append((original_expression(size), min(sizes), max(sizes)))
         for node in program.graph.nodes:
             selects = node.meta.get("unbacked_bindings") and any(part in str(node.target) for part in _SELECTING)
             if selects and (most := self._most_selected(node)) is not None:
@@ -46,21 +45,19 @@ class Bounds:
         if isinstance(size, int):
             return size, size
         # Tracing again gives the sizes that depend on the data new symbols.
-        known = {self._environment.replace(symbol): ValueRanges(low, high) for symbol, low, high in self._ranges}
-        expression = size.node.expr
-        ranges = {s: known.get(s) or self._environment.var_to_range[s] for s in expression.free_symbols}
-        found = bound_sympy(expression, ranges)
-        low, high = (int(end) if isinstance(end, sympy.Integer) else None for end in (found.lower, found.upper))
+        known = {self._environment.replaced(symbol): (low, high) for symbol, low, high in self._ranges}
+        found = self._environment.bounds(expression_of(size), known)
+        low, high = (int(end) if isinstance(end, sympy.Integer) else None for end in found)
         return -math.inf if low is None else low, math.inf if high is None else high
 
     def each(self, sizes: Sequence[Any]) -> list[tuple[int, ...]] | None:
         """Every combination of values that `sizes` take, or None if those are too many or not known."""
-        expressions = [sympy.Integer(size) if isinstance(size, int) else size.node.expr for size in sizes]
-        known = {self._environment.replace(symbol): range(low, high + 1) for symbol, low, high in self._ranges}
+        expressions = [expression_of(size) for size in sizes]
+        known = {self._environment.replaced(symbol): range(low, high + 1) for symbol, low, high in self._ranges}
         symbols = list(set().union(*(expression.free_symbols for expression in expressions)))
         if not known.keys() >= set(symbols) or math.prod(len(known[symbol]) for symbol in symbols) > _MOST_POINTS:
             return None
-        code = compile("".join(f"{PythonPrinter().doprint(one)}," for one in expressions), "<sizes>", "eval")
+        code = compile("".join(f"{python_code(one)}," for one in expressions), "<sizes>", "eval")
         points = itertools.product(*(known[symbol] for symbol in symbols))
         return list({eval(code, {"math": math, "torch": torch}, dict(zip(map(str, symbols), at))) for at in points})
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
+from ...torch_compat.pytree import tree_leaves
 from .rules import Context, Refusal, Rule, aten
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
+from ...torch_compat.symbols import free_unbacked_symbols
 from .arithmetic import as_tensors
 from .basics import inside, places
 from .rules import RULES, Context, Refusal, Size, aten, rewrite, same

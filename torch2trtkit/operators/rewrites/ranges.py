@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
+from ...torch_compat.symbols import assume, expression_of, free_unbacked_symbols
 from .rules import Context, Refusal, aten, rewrite
 
 _LONG_ROUNDS_UP = len(torch.arange(1.5, dtype=torch.int64, device="cpu")) == 2
@@ -32,7 +32,7 @@ def _counts_exactly(start: Any, end: Any, step: Any) -> bool:
         return True
     if _is_symbolic(start) or _is_symbolic(step):
         return False
-    return start == 0 and abs(math.frexp(step)[0]) == 0.5 and (_is_whole(end) or end.node.expr.is_Symbol)
+    return start == 0 and abs(math.frexp(step)[0]) == 0.5 and (_is_whole(end) or expression_of(end).is_Symbol)
 
 
 @rewrite(aten.arange.default, aten.arange.start, aten.arange.start_step)
@@ -49,5 +49,5 @@ def arange(context: Context, *numbers: Any, dtype: Any = None, device: Any = Non
         )
     end = torch.sym_int(end) if dtype == torch.int64 and not _LONG_ROUNDS_UP else end
     length = math.ceil((end - start) / step)
-    torch._check(length >= 0)
+    assume(length >= 0)
     return (torch.arange(length, device=device).float() * step + start).to(dtype)

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import torch
 from torch.fx import traceback
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ...provenance import source
 from ...spec.targets import Target
+from ...torch_compat.symbols import expression_of, statically_known_true
 from .bounds import Bounds
 
 aten: Any = torch.ops.aten
@@ -38,7 +38,7 @@ def rewrite(*operators: Any) -> Callable[[_Function], _Function]:
 
 
 def is_fixed(*sizes: Size) -> bool:
-    return all(isinstance(size, int) or size.node.expr.is_number for size in sizes)
+    return all(isinstance(size, int) or expression_of(size).is_number for size in sizes)
 
 
 def same(first: Size, second: Size) -> bool:

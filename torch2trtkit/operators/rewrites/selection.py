@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...torch_compat.symbols import assume
 from .basics import as_rows, places, scalar, take
 from .ordering import argsort, count_below
 from .rules import RULES, Context, Size, aten, is_fixed, rewrite
@@ -89,7 +90,7 @@ def repeated_places(context: Context, counts: Tensor, *, output_size: Size | Non
     if not context.is_bounded(counts.shape[0]):
         return None
     total = counts.sum().item() if output_size is None else output_size
-    torch._check(total >= 0)
+    assume(total >= 0)
     return count_below(context, counts.cumsum(0)[None], places(total, counts)[None], or_equal=True)[0].to(counts.dtype)
 
 

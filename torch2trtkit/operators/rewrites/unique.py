@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ...torch_compat.symbols import assume
 from .basics import places
 from .ordering import argsort
 from .rules import RULES, Context, Refusal, Size, aten, is_fixed, rewrite
@@ -57,7 +58,7 @@ def unique_consecutive(
 
 def bin_count(x: Tensor, weights: Tensor | None = None, minlength: Size = 0) -> Tensor:
     count = (torch.cat([x, x.new_full((1,), minlength - 1)]).amax(0) + 1).item()
-    torch._check(count >= 0)
+    assume(count >= 0)
     weights = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
     return weights.new_zeros([count]).index_add(0, x, weights)  # type: ignore[list-item]
 

@@ -1,0 +1,49 @@
+"""Replaces Python functions of torch for a while."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import _assert as torch_assert
+from torch.nn.modules.transformer import _detect_is_causal_mask as detect_causal_mask
+
+__all__ = ["detect_causal_mask", "distributions_unchecked", "istft_replaced", "redirected", "torch_assert"]
+
+
+def _relay(*args: Any, _replacement: Any, **kwargs: Any) -> Any:
+    return _replacement(*args, **kwargs)
+
+
+@contextmanager
+def redirected(function: Any, replacement: Callable[..., Any]) -> Iterator[None]:
+    """Sends the calls of a Python function to `replacement`, which gets the original function first.
+
+    This changes the function's code, as a model may have imported it under a name of its own.
+    """
+    code = function.__code__
+    defaults = function.__kwdefaults__
+    original = types.FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
+    original.__kwdefaults__ = defaults
+    function.__code__ = _relay.__code__
+    function.__kwdefaults__ = {"_replacement": partial(replacement, original)}
+    try:
+        yield
+    finally:
+        function.__code__ = code
+        function.__kwdefaults__ = defaults
+
+
+def istft_replaced(replacement: Callable[..., torch.Tensor]) -> AbstractContextManager[Any]:
+    """Puts `replacement` in place of `torch.istft`, which is written in C++ and so cannot be redirected."""
+    return mock.patch.object(torch, "istft", replacement)
+
+
+def distributions_unchecked() -> AbstractContextManager[Any]:
+    """Turns off the checks that `torch.distributions` makes by default on the values of its arguments."""
+    return mock.patch.object(torch.distributions.Distribution, "_validate_args", False)
