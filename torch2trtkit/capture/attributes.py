@@ -37,7 +37,7 @@ def _is_data(name: str, value: Any) -> bool:
 
 
 def items(value: Any) -> dict[Any, Any] | None:
-    """The contents of a container, a module or a plain object by key. None for anything else."""
+    """Returns the contents of a container, a module or a plain object by key. None for anything else."""
     if isinstance(value, dict):
         return dict(value)
     if isinstance(value, list | tuple | deque):
@@ -54,7 +54,7 @@ def items(value: Any) -> dict[Any, Any] | None:
 
 
 def holders(model: nn.Module) -> dict[Any, str]:
-    """The model's modules and their classes, each with the name that messages give it."""
+    """Returns the model's modules and their classes, each with the name that messages give it."""
     named: dict[Any, str] = {module: path for path, module in model.named_modules()}
     for cls in dict.fromkeys(cls for module in list(named) for cls in type(module).__mro__):
         if not _is_library_class(cls):
@@ -63,7 +63,10 @@ def holders(model: nn.Module) -> dict[Any, str]:
 
 
 def walk(roots: Any, depth: int = _DEPTH) -> dict[Path, Any]:
-    """Every value below `roots`, containers too. A mutable container that several hold is listed under the first."""
+    """Returns every value below `roots`, containers too.
+
+    A mutable container that several hold is listed under the first.
+    """
     found: dict[Path, Any] = {}
     seen = {id(root) for root in roots}
 
@@ -81,13 +84,13 @@ def walk(roots: Any, depth: int = _DEPTH) -> dict[Path, Any]:
 
 
 def name_of(path: Path, names: Mapping[Any, str]) -> str:
-    """A path as `state_dict` would name it."""
+    """Returns the name that `state_dict` would give a path."""
     keys = [names[path[0]], *(str(key) for key in path[1:] if key not in TENSOR_TABLES)]
     return ".".join(filter(None, keys))
 
 
 def get(path: Path) -> Any:
-    """The value at `path`, or None if there is none."""
+    """Returns the value at `path`, or None if there is none."""
     value = path[0]
     for key in path[1:]:
         value = (items(value) or {}).get(key)
@@ -121,19 +124,19 @@ def replace_tensors(model: nn.Module, make: Callable[[torch.Tensor], torch.Tenso
 
 
 def duplicate(tensor: torch.Tensor, device: torch.device | str | None = None) -> torch.Tensor:
-    """A copy with its own memory, which is a parameter if `tensor` is one."""
+    """Returns a copy with its own memory, which is a parameter if `tensor` is one."""
     copied = tensor.detach().to(device or tensor.device, copy=True)
     return nn.Parameter(copied, requires_grad=False) if isinstance(tensor, nn.Parameter) else copied
 
 
 def is_small_array(value: Any) -> bool:
-    """Whether `value` is a NumPy array whose changes are looked for."""
+    """Returns whether `value` is a NumPy array whose changes are looked for."""
     return isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_ARRAY and value.flags.writeable
 
 
 @contextmanager
 def restored(model: nn.Module) -> Iterator[None]:
-    """Afterwards every attribute of the model holds what it held before. Writes into tensors are not undone."""
+    """Restores every attribute of the model when the block ends. Writes into tensors are not undone."""
     roots = holders(model)
     modules = [root for root in roots if isinstance(root, nn.Module)]
     tables = [table for module in modules for table in (vars(module), *map(vars(module).get, _TORCHS_OWN))]

@@ -71,11 +71,14 @@ class _Check:
 
 
 class Checks:
+    """Answers the tests in one model's checks on values, and remembers the answers from trace to trace."""
+
     def __init__(self) -> None:
         self._checks: dict[tuple[str, int], _Check] = {}
 
     @property
     def notes(self) -> list[str]:
+        """Returns a note for each check that the engine leaves out."""
         return [f"the engine does not make this check on values: {check.line}" for check in self._checks.values()]
 
     def answered(self) -> AbstractContextManager[Any]:
@@ -99,7 +102,7 @@ class Checks:
         return None
 
     def reconsider(self, error: BaseException) -> bool:
-        """Whether `error` came from a check that has other answers left to try."""
+        """Moves a check on to its next answers if it raised `error`, and returns whether to trace again."""
         if isinstance(error, GuardOnDataDependentSymNode):
             return False
         places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]

@@ -13,6 +13,8 @@ from ..modules import swap
 
 
 class FixedQuantize(nn.Module):
+    """A FakeQuantize module with its scale and zero point frozen, and no switches."""
+
     def __init__(self, original: Any) -> None:
         super().__init__()
         observer = original.activation_post_process
@@ -23,6 +25,7 @@ class FixedQuantize(nn.Module):
         self.training = False
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Rounds `x` to the quantized grid, per tensor or per channel, and keeps it in floats."""
         scale = self.get_buffer("scale")
         zero_point = self.get_buffer("zero_point")
         if self.axis is None:
@@ -31,6 +34,7 @@ class FixedQuantize(nn.Module):
 
 
 def fake_quantize_replacements(model: nn.Module) -> swap.Replacements:
+    """Returns a traceable replacement for each FakeQuantize module. Raises if one still observes."""
     library = sys.modules.get("torch.ao.quantization.fake_quantize")
     made: swap.Replacements = {}
     for path, module in model.named_modules() if library else ():

@@ -19,7 +19,10 @@ from .sizes.guard_log import GuardLog
 
 
 class NodeLines(TorchFunctionMode):
-    """The mode that sees each of the model's calls first."""
+    """A mode that gives each new node its model line, and tells the guard log which operator runs.
+
+    It sees each of the model's calls before any other mode does.
+    """
 
     def __init__(self, guards: GuardLog, caught: Caught) -> None:
         super().__init__()
@@ -52,7 +55,7 @@ class NodeLines(TorchFunctionMode):
 
 
 def squeezed_axes(input: torch.Tensor, dim: Any = None, axis: Any = None) -> list[tuple[int, Any]]:
-    """The dynamic axes that a call of `squeeze` drops if they are 1, each with its size."""
+    """Returns the dynamic axes that a call of `squeeze` drops if they are 1, each with its size."""
     dim = axis if dim is None else dim
     axes = range(input.ndim) if dim is None or not input.ndim else [dim] if isinstance(dim, int) else dim
     return [(index, input.shape[index]) for index in axes if isinstance(input.shape[index], torch.SymInt)]
@@ -67,6 +70,6 @@ def _with_fixed_ones(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.T
 
 
 def line_behind(tensor: torch.Tensor) -> str | None:
-    """Of a tensor in the running trace."""
+    """Returns the model line that made a tensor in the running trace, if that is known."""
     node = node_of(tensor)
     return None if node is None else source.of_meta(node.meta)

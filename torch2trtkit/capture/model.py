@@ -21,7 +21,7 @@ _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
 def unwrap(model: nn.Module, path: str | None = None) -> nn.Module:
-    """The module inside any DataParallel, DistributedDataParallel and torch.compile wrappers."""
+    """Returns the module inside any DataParallel, DistributedDataParallel and torch.compile wrappers."""
     if isinstance(model, torch.jit.ScriptModule):
         raise ExportError(
             "a TorchScript module cannot be captured.",
@@ -39,7 +39,7 @@ def unwrap(model: nn.Module, path: str | None = None) -> nn.Module:
 
 
 def copies(tensors: Mapping[str, torch.Tensor], device: torch.device | str | None) -> dict[str, torch.Tensor]:
-    """Inputs that a model may overwrite. With no `device`, each stays where it is."""
+    """Returns contiguous copies of inputs, which a model may overwrite. With no `device`, each stays where it is."""
     return {
         name: tensor.detach().to(device or tensor.device, copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()

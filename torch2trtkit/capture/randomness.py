@@ -33,7 +33,7 @@ _Draws = dict[tuple[str, int], list[bytes]]
 
 
 def random_operators(program: ExportedProgram) -> list[str]:
-    """A problem for each of torch's random operators that a result depends on."""
+    """Returns a problem for each of torch's random operators that a result depends on."""
     modules = (module for module in program.graph_module.modules() if isinstance(module, GraphModule))
     return [
         f"{source.of_meta(node.meta)}\n  {node.target.overloadpacket} gives random values in eval mode, and an engine"
@@ -65,7 +65,7 @@ def _is_used(node: Node) -> bool:
 
 
 class Generators:
-    """Python's and NumPy's random generators in this process, the global ones and a model's own."""
+    """Watches Python's and NumPy's random generators in this process, the global ones and a model's own."""
 
     def __init__(self) -> None:
         kinds = set(_with_subclasses(random.Random, np.random.BitGenerator, np.random.RandomState))

@@ -15,7 +15,10 @@ from .model import borrowed
 
 
 class Swapped:
-    """Unlike `swap_modules` this copies no weights, and works on models that cannot be copied."""
+    """The user's model with its modules replaced for the length of a block.
+
+    Unlike `swap_modules` this copies no weights, and works on models that cannot be copied.
+    """
 
     def __init__(self, model: nn.Module, target: Target, made: swap.Replacements | None = None) -> None:
         """`made` holds replacements beyond the registered ones."""
@@ -27,6 +30,7 @@ class Swapped:
 
     @contextmanager
     def applied(self) -> Iterator[nn.Module]:
+        """Yields the model in eval mode with the replacements in place, and restores it afterwards."""
         with borrowed(self.original):
             try:
                 root, self.lines = swap.swap_in_place(self.original, self._made)

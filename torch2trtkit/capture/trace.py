@@ -45,6 +45,8 @@ from .translate import translate
 
 @dataclass(frozen=True)
 class Trace:
+    """A model's ONNX graph, with its outputs and the conditions on sizes that it was traced under."""
+
     model: ir.Model
     result: nesting.Layout
     outputs: tuple[TensorSpec, ...]
@@ -69,6 +71,8 @@ class Program:
 
 @dataclass(frozen=True)
 class Captured:
+    """The result of capture: a graph that holds at every size of `space`."""
+
     trace: Trace
     space: ShapeSpace
     """The space that was asked for, with the ties and the strides that the model needs."""
@@ -76,7 +80,7 @@ class Captured:
 
     @property
     def edges(self) -> list[Edge]:
-        """The sizes at which those fail, to verify at."""
+        """Returns the sizes at which the failing guards fail, to verify at."""
         return [Edge(f.guard.holds, f.guard.by_model, f.profile, f.sizes) for f in self.failing_guards]
 
 
@@ -231,7 +235,7 @@ class Tracer:
 
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
-    """The settings under which torch traces a model, or a program again."""
+    """Applies the settings under which torch traces a model, or a program again, and silences its output."""
     with _quiet(), sizes_kept_dynamic():
         yield
 

@@ -24,7 +24,10 @@ _GAP = "torch2trtkit.untranslated"
 
 
 def translate(program: ExportedProgram, context: Context) -> tuple[ir.Model, ExportedProgram]:
-    """Also returns the decomposed program. The graph has gaps if `context` has problems afterwards."""
+    """Translates a program to ONNX, and returns the graph and the decomposed program.
+
+    The graph has gaps if `context` has problems afterwards.
+    """
     with (
         exporter.registry_cached(),
         exporter.decompositions_extended(partial(decompositions, program, context, more=extend.rules())),

@@ -11,6 +11,7 @@ from .walk import NAMED, ROOT, SCALARS, STORAGES, children
 
 
 def first_difference(expected: Any, actual: Any) -> str | None:
+    """Says where two checkpoints first differ, or returns None if they are the same bit for bit."""
     seen: dict[tuple[int, int], Any] = {}
     pending = [(ROOT, expected, actual)]
     while pending:

@@ -28,7 +28,10 @@ class _Unloadable(Exception):
 
 
 def for_old_torch(checkpoint: Any) -> tuple[Any, list[str]]:
-    """A copy that shares the tensors that need no change, and notes on the others."""
+    """Returns a copy of a checkpoint that an old torch can read, and notes on what was changed.
+
+    The copy shares the tensors that need no change.
+    """
     replacements: dict[int, Any] = {}
     tied: dict[Any, torch.Tensor] = {}
     changes: dict[str, list[str]] = defaultdict(list)

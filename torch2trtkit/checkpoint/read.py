@@ -22,7 +22,7 @@ _LEGACY_PICKLES = 5
 
 
 def read_checkpoint(path: Path, trusted: bool) -> tuple[Any, dict[str, str]]:
-    """The checkpoint, on the CPU, and the metadata that a safetensors file has beside it."""
+    """Returns the checkpoint, on the CPU, and the metadata that a safetensors file has beside it."""
     head = head_of(path, "a checkpoint")
     if head.startswith(b"PK\x03\x04"):
         _check_archive(path)

@@ -19,7 +19,7 @@ _DATA = (torch.Tensor, np.ndarray, np.generic, np.dtype, *STORAGES)
 
 
 def children(value: Any) -> list[tuple[str, Any]]:
-    """Each part of `value`, and what it adds to the key."""
+    """Returns each part of `value`, and what it adds to the key."""
     if type(value) in SCALARS or isinstance(value, (*NAMED, *_DATA)):
         return []
     attributes = [(f".{name}", part) for name, part in getattr(value, "__dict__", {}).items()]
@@ -39,7 +39,7 @@ def children(value: Any) -> list[tuple[str, Any]]:
 
 
 def walk(checkpoint: Any) -> Iterator[tuple[str, Any]]:
-    """Each object once. A dict may be changed when it is yielded."""
+    """Yields each object of a checkpoint once, with its key. A dict may be changed when it is yielded."""
     seen: dict[int, Any] = {}
     pending = [(ROOT, checkpoint)]
     while pending:

@@ -26,16 +26,16 @@ if TYPE_CHECKING:
 
 
 class Detectors:
-    """Faster R-CNN, Mask R-CNN, RetinaNet, FCOS and SSD, as torchvision ships them."""
+    """The family of Faster R-CNN, Mask R-CNN, RetinaNet, FCOS and SSD, as torchvision ships them."""
 
     def recognises(self, model: nn.Module) -> bool:
-        """Whether `model` is one, with torchvision's own forward."""
+        """Returns whether `model` is one of these detectors, with torchvision's own forward."""
         from .trace import is_stock_detector
 
         return is_stock_detector(model)
 
     def advice_for(self, model: nn.Module) -> str | None:
-        """The remedy for a model that holds a detector, or extends one."""
+        """Returns the remedy for a model that holds a detector, or extends one."""
         from .trace import advice_for_holder
 
         return advice_for_holder(model)
@@ -54,7 +54,7 @@ class Detectors:
         return read_images(model, args, kwargs, samples, store)
 
     def replacements(self, model: nn.Module) -> dict[nn.Module, nn.Module]:
-        """The stages of the detector in forms of fixed shapes."""
+        """Returns replacements of fixed shapes for the detector's stages."""
         from .trace import detector_replacements
 
         return detector_replacements(model)
@@ -88,7 +88,7 @@ class Detectors:
         return cases, DetectorJudge(spec), notes
 
     def judge_of(self, report: Report) -> DetectorJudge | None:
-        """The judge of a stored export of a detector."""
+        """Returns the judge of a stored export, or None if that is not a detector's."""
         return DetectorJudge(report.detector) if report.detector else None
 
     def finish(self, module: ExportedModule, manifest: Manifest, on_limit: OnLimit) -> nn.Module:

@@ -18,7 +18,10 @@ from .trace import capture_detector
 def require_independent_images(
     detector: Any, examples: Examples, captured: Captured, target: Target, opset: int
 ) -> None:
-    """Raises unless the graph shows that. `detector` has its replacements in place."""
+    """Raises unless the graph shows that no image affects another's result.
+
+    `detector` has its replacements in place.
+    """
     count = captured.space.inputs[0].shape[0]
     if count == 1:
         return

@@ -35,7 +35,10 @@ _CHUNK = 500
 # On a GPU batched_nms moves the classes apart, which rounds the boxes. That error is not the export's.
 @nms_class_by_class()
 def examine(model: Any, image: Tensor) -> tuple[Tensors, Tensors]:
-    """The model's result as an engine pads it, and its candidates. The tables' column for the image is 0."""
+    """Runs a detector on one image, and returns its result as an engine pads it, and its tables of candidates.
+
+    The tables' column for the image is 0.
+    """
     call = super(Detector, model).forward if isinstance(model, Detector) else model
     if hasattr(model, "roi_heads"):
         with _watched(model.rpn, "filter_proposals") as first, _watched(model.roi_heads, "forward") as second:
@@ -121,7 +124,8 @@ def _one_stage(model: Any, image: Tensor, seen: list[Any], floor: float) -> Tens
         """Of a group that has a top-k of its own."""
         threshold = _kth(scores.flatten(), model.topk_candidates, model.score_thresh)
         best, pairs = scores.flatten().topk(min(scores.numel(), 2 * model.topk_candidates + 100))
-        best, pairs = best[best > floor], pairs[best > floor]
+        pairs = pairs[best > floor]
+        best = best[best > floor]
         index = pairs // scores.shape[1]
         labels = pairs % scores.shape[1] + first_label
         boxes = decode(model.box_coder, deltas[index], anchors[index]) if len(index) else anchors[:0]

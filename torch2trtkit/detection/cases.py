@@ -22,7 +22,7 @@ from ..spec.shapes import ShapeSpace
 
 
 def detector_cases(model: Any, examples: Examples, captured: Captured) -> list[Case]:
-    """The untouched model runs on each image alone."""
+    """Returns a detector's test cases, for which the untouched model runs on each image alone."""
     from .candidates import examine  # which loads torchvision
 
     space = captured.space

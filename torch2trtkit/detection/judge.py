@@ -30,7 +30,7 @@ class DetectorJudge:
         return compare_stages(cases, pair, tolerance, self.record)
 
     def has_evidence(self, cases: Sequence[Case]) -> bool:
-        """Whether the detector found anything on any input."""
+        """Returns whether the detector found anything on any input."""
         return any(case.expected["count"].any() for case in cases)
 
     def limit_hit(self, outputs: Arrays) -> str | None:

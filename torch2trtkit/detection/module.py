@@ -16,7 +16,10 @@ from ..spec.shapes import ShapeSpace
 
 
 class DetectorModule(nn.Module):
-    """Images of one size share a run. So each gets the result that it would get alone, and a list may be any length."""
+    """A loaded detector, which takes a list of images and returns a dict for each.
+
+    Images of one size share a run. So each gets the result that it would get alone, and a list may be any length.
+    """
 
     def __init__(self, batched: ExportedModule, manifest: Manifest, on_limit: OnLimit) -> None:
         super().__init__()
@@ -28,6 +31,7 @@ class DetectorModule(nn.Module):
         self.eval()
 
     def forward(self, images: Sequence[Tensor] | Tensor, targets: Any = None) -> list[Tensors]:
+        """Returns the detections for each image [C, H, W]. `targets` is ignored, as in eval mode."""
         try:
             groups = by_size(images)
         except ValueError as error:
@@ -46,7 +50,7 @@ class DetectorModule(nn.Module):
         return [results[place] for place in range(len(images))]
 
     def bind(self, images: Tensor) -> Callable[[], list[Tensors]]:
-        """As `ExportedModule.bind`, for one batch [N, C, H, W]."""
+        """Returns a function that runs on whatever the batch [N, C, H, W] then holds. See `ExportedModule.bind`."""
         if not isinstance(images, Tensor):
             raise ExportError(
                 f"a detector binds one tensor [N, C, H, W], not a {type(images).__name__}.",

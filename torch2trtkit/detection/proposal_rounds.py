@@ -35,7 +35,7 @@ def fit_proposal_rounds(graph: ir.Model, cases: Sequence[Case], spec: DetectorSp
 
 
 def rounds_needed(cases: Sequence[Case], iou_threshold: float) -> int:
-    """The fewest with which PyTorch's proposals hit no limit."""
+    """Returns the fewest rounds of NMS with which PyTorch's proposals hit no limit."""
     return max((_rounds(boxes, iou_threshold) for case in cases for boxes in _contenders(case)), default=1)
 
 

@@ -37,7 +37,9 @@ def compute_resized(model: ir.Model, short: int, long: int, sides: range) -> Non
 
 
 def resized(side: Any, height: Any, width: Any, short: int, long: int, sides: range) -> Any:
-    """What `side` becomes, for graph values or NumPy's integers. Heights and widths lie within `sides`.
+    """Returns the length that torchvision resizes `side` to, for graph values or NumPy's integers.
+
+    Heights and widths lie within `sides`.
 
     Each `clip` that changes no value is there because TensorRT plans its memory from the bounds that it can prove.
     """

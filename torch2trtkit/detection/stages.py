@@ -33,7 +33,8 @@ from ..compare.candidates import (
 from ..compare.measure import overall
 from ..spec.detector import DetectorSpec
 
-FROM_AREA, TO_AREA = 13, 14
+FROM_AREA = 13
+TO_AREA = 14
 """More columns of the detections' candidates: the areas of its proposal at which a candidate holds."""
 
 _Verdict = tuple[dict[str, list[Finding]], list[list[int]]]
@@ -41,7 +42,10 @@ _Verdict = tuple[dict[str, list[Finding]], list[list[int]]]
 
 
 def compare_stages(cases: Sequence[Case], pair: tuple[str, str], tolerance: float, spec: DetectorSpec) -> list[Check]:
-    """Each runner is held against PyTorch's candidates, PyTorch's own result too."""
+    """Compares two runners' proposals, detections and masks, and returns a check for each case and stage.
+
+    Each runner is held against PyTorch's candidates, PyTorch's own result too.
+    """
     checks: list[Check] = []
     stages = ("detections",) if spec.proposal_iou_threshold is None else ("proposals", "detections")
     scales = {stage: score_scale([case.candidates[stage] for case in cases]) for stage in stages}

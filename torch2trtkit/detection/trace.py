@@ -48,7 +48,10 @@ class _Batched(nn.Module):
 
 
 def is_stock_detector(model: nn.Module) -> bool:
-    """False also for a subclass with a forward of its own, which is exported like any other model."""
+    """Returns whether `model` is one of torchvision's detectors, with its own forward.
+
+    A subclass with another forward is exported like any other model.
+    """
     if not is_detector(model):
         return False
     from ..modules.detection.replace import has_stock_forward
@@ -57,6 +60,7 @@ def is_stock_detector(model: nn.Module) -> bool:
 
 
 def detector_replacements(model: nn.Module) -> swap.Replacements:
+    """Returns the replacements for a detector's stages. Raises if it has a part that they cannot stand for."""
     from ..modules.detection import mixing, replace
 
     if problem := replace.obstacle(model):
@@ -72,7 +76,10 @@ def detector_replacements(model: nn.Module) -> swap.Replacements:
 
 
 def advice_for_holder(model: nn.Module) -> str | None:
-    """The remedy for a model that holds a detector. Raises if the detector itself could not be exported either."""
+    """Returns the remedy for a model that holds a detector.
+
+    Raises if the detector itself could not be exported either.
+    """
     for path, module in model.named_modules():
         if is_detector(module):
             detector_replacements(module)
@@ -97,7 +104,7 @@ def read_images(
     samples: Iterable[Any],
     store: SampleStore | None = None,
 ) -> Examples:
-    """Each list of images becomes a batch for each size in it."""
+    """Reads the example and the samples of a detector. Each list of images becomes a batch for each size in it."""
     if isinstance(samples, Tensor | Mapping) or not isinstance(samples, Iterable):
         raise ExportError(f"`samples` is a {type(samples).__name__}.", remedy="Write samples=[([image],), ...].")
     batches = _batches(itertools.chain([kwargs if kwargs and "images" in kwargs else args], samples))
@@ -132,6 +139,10 @@ def _images_of(call: Any) -> Any:
 
 
 def describe_detector(detector: Any) -> DetectorSpec:
+    """Returns a detector's output keys, NMS thresholds and limits.
+
+    Raises for a limit that is not a positive integer.
+    """
     for name in _LIMITS:
         if not (isinstance(getattr(detector, name), Integral) and getattr(detector, name) > 0):
             raise ExportError(f"model.{name} is {getattr(detector, name)!r}, but must be a positive whole number.")
@@ -141,7 +152,7 @@ def describe_detector(detector: Any) -> DetectorSpec:
 
 
 def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, target: Target, opset: int) -> Captured:
-    """`detector` has its replacements in place.
+    """Captures a detector that has its replacements in place.
 
     The resized size is traced as the shape of a second input, which a pass then computes from the first.
     """
@@ -186,8 +197,8 @@ def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, targe
 
         return replace(guard, places=(*guard.places, ("images", 2), ("images", 3)), holds=holds)
 
-    doubted = list(dict.fromkeys(failing.guard for failing in captured.failing_guards))
-    return Captured(captured.trace, *settle(list(map(on_images, doubted)), space))
+    failing_guards = list(dict.fromkeys(failing.guard for failing in captured.failing_guards))
+    return Captured(captured.trace, *settle(list(map(on_images, failing_guards)), space))
 
 
 def _most_cells(detector: Any, like: Tensor, longest: int) -> dict[str, int]:

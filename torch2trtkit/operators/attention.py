@@ -25,6 +25,7 @@ def attention(
     scale: Optional[float] = None,  # noqa: UP045
     enable_gqa: bool = False,
 ) -> Any:
+    """Writes attention as two matrix products around a softmax. A row that is masked throughout gives zeros."""
     return _attend(query, key, value, attn_mask, is_causal, scale, enable_gqa)
 
 

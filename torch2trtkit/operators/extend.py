@@ -54,6 +54,7 @@ def register_translation(
 
 
 def rules() -> dict[Any, Rule]:
+    """Returns the rule of each operator that the user has registered a translation for."""
     return dict(_rules)
 
 

@@ -49,7 +49,7 @@ class Caught:
         """The lines that compare the exact type of a dynamic size, which in a trace is not `int`."""
 
     def watching(self) -> contextlib.AbstractContextManager[None]:
-        """For the time of the call."""
+        """Returns the context to call the model in, which records its exceptions and its tests of a size's type."""
         return traced_by(self._on_call)
 
     def _on_call(self, frame: FrameType, event: str, details: Any) -> Any:
@@ -69,7 +69,7 @@ class Caught:
         return self._on_event
 
     def note_call(self, name: str, args: Any) -> None:
-        """The model is calling the torch function `name`."""
+        """Notes the model's line if the torch function `name` raises for some values, and the model would go on."""
         if (kind := _error_on_values(name, args)) and catching_frame(kind):
             self.on_values.append(source.describe(source.model_stack()) or name)
 
@@ -94,7 +94,10 @@ def _error_on_values(name: str, args: Any) -> type | None:
 
 
 def catching_frame(kind: Any) -> FrameType | None:
-    """The running frame of the model that would go on after an exception of type `kind`, which may be `UNKNOWN`."""
+    """Returns the running frame of the model that would go on after an exception of type `kind`, if any.
+
+    `kind` may be `UNKNOWN`.
+    """
     for frame in model_frames():
         if getattr(frame.f_code, "co_exceptiontable", None) == b"":  # which saves parsing its file
             continue

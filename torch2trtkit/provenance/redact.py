@@ -48,7 +48,7 @@ def _file_name(match: re.Match[str]) -> str:
 
 @contextmanager
 def redacted_model(model: ir.Model) -> Iterator[None]:
-    """For the block, leaves the model only the metadata that may be shipped. Errors need the rest afterwards."""
+    """Strips a graph's metadata to what may be shipped, and restores it afterwards, as errors need the rest."""
     graphs = [model.graph, *(function.graph for function in model.functions.values())]
     graphs += [subgraph for graph in graphs for subgraph in graph.subgraphs()]
     nodes = [node for graph in graphs for node in graph]

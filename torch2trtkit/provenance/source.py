@@ -30,6 +30,8 @@ _quoted: dict[str, set[str]] = {}
 
 
 class Frame(NamedTuple):
+    """A line of a running function. Its text has the file's name, the line's number and its code."""
+
     file: str
     line: int
     function: str
@@ -62,13 +64,13 @@ def _installed(file: str) -> bool:
 
 @cache
 def is_model_code(file: str) -> bool:
-    """Whether `file` is the user's or a model library's, rather than torch's, Python's or this package's."""
+    """Returns whether `file` is the user's or a model library's, rather than torch's, Python's or this package's."""
     standard = file.startswith(sysconfig.get_path("stdlib")) and not _installed(file)
     return not (standard or file.startswith((*_machinery(), "torch/", "<frozen", "<eval_with_key")))
 
 
 def describe(frames: Iterable[Frame]) -> str | None:
-    """The innermost line of model code; when that is a library's, the user's call into it comes first."""
+    """Returns the innermost line of model code; when that is a library's, the user's call into it comes first."""
     generated = ("<string>", "<lambda>")  # torch wraps its decompositions in these
     frames = [frame for frame in frames if is_model_code(frame.file) and (frame.file, frame.function) != generated]
     own = [frame for frame in frames if not _installed(frame.file)]
@@ -81,13 +83,14 @@ def _frame(frame: FrameType, line: int) -> Frame:
 
 
 def in_module(line: str | None, module: str | None) -> str | None:
+    """Adds a module's path to the description of a line. Either may be missing."""
     if line and module:
         return f"{line}  (module {module})"
     return line or (f"module {module}" if module else None)
 
 
 def of_exception(error: BaseException, model: Any = None) -> str | None:
-    """With `model`, also the innermost of its modules that was running."""
+    """Returns the model line that raised `error`. With `model`, it also names the innermost running module."""
     entries = list(traceback.walk_tb(error.__traceback__))
     paths = {id(module): path for path, module in model.named_modules()} if model is not None else {}
     running = [path for frame, _ in entries if (path := paths.get(id(frame.f_locals.get("self"))))]
@@ -95,7 +98,7 @@ def of_exception(error: BaseException, model: Any = None) -> str | None:
 
 
 def model_stack() -> list[Frame]:
-    """The frames of model code that are running, from this package's call of the model inward."""
+    """Returns the frames of model code that are running, from this package's call of the model inward."""
     frames: list[Frame] = []
     for frame, line in traceback.walk_stack(sys._getframe(1)):
         if (file := frame.f_code.co_filename) == _CALLER:
@@ -106,45 +109,46 @@ def model_stack() -> list[Frame]:
 
 
 def format_trace(frames: Iterable[Frame]) -> str:
+    """Formats frames as a Python traceback, the form that torch attaches to graph nodes."""
     return "".join(traceback.format_list([(*frame, None) for frame in frames]))
 
 
 def of_trace(text: str | None) -> str | None:
-    """The model line in a formatted stack trace, as torch attaches to graph nodes."""
+    """Returns the model line in a formatted stack trace, as torch attaches to graph nodes."""
     found = re.findall(r'File "(.+?)", line (\d+), in (\S+)', text or "")
     return describe(Frame(file, int(line), function) for file, line, function in found)
 
 
 def line_of_trace(text: str) -> str | None:
-    """As `of_trace`, but also takes what a saved file has in the place of a trace, such as "net.py:41"."""
+    """Returns the model line in a stack trace, or in what a saved file has in its place, such as "net.py:41"."""
     return text if re.fullmatch(r"[^\n/\\]+:\d+(\n[^\n/\\]+:\d+)?", text) else of_trace(text)
 
 
 def modules_of(node: ir.Node) -> list[str]:
-    """The paths of the modules whose calls an ONNX node is in, outermost first. The model's own is empty."""
+    """Returns the paths of the modules whose calls an ONNX node is in, outermost first. The model's own is empty."""
     scopes = ast.literal_eval(node.metadata_props.get(NAME_SCOPES, "[]"))
     # The last scope is the operator, and the first part of each path is the wrapper that capture adds.
     return ["", *(scope.partition(".")[2] for scope in scopes[:-1])]
 
 
 def of_node(node: ir.Node, default: str | None = None) -> str:
-    """The model line and module that an ONNX node came from, or else `default` or its name."""
+    """Returns the model line and module that an ONNX node came from, or else `default` or its name."""
     line = line_of_trace(node.metadata_props.get(STACK_TRACE, "")) or node.metadata_props.get(LINE)
     return in_module(line, modules_of(node)[-1]) or default or f"node {node.name}"
 
 
 def innermost_module(stack: Mapping[str, tuple[str, Any]] | None) -> str:
-    """Of torch's record of the running modules."""
+    """Returns the path of the innermost module in torch's record of the running ones. The model's own is empty."""
     return [*(stack or {"": ("", None)}).values()][-1][0].removeprefix("_export_root.").partition(".")[2]
 
 
 def of_meta(meta: Mapping[str, Any]) -> str:
-    """The same for a node of torch's graph."""
+    """Returns the model line and module that a node of torch's graph came from, given the node's `meta`."""
     return in_module(of_trace(meta.get("stack_trace")), innermost_module(meta.get("nn_module_stack"))) or "the model"
 
 
 def of_message(graph: ir.Graph, message: str) -> str:
-    """The model lines of the first few nodes that a message from TensorRT or ONNX Runtime names."""
+    """Returns the model lines of the first few nodes that a message from TensorRT or ONNX Runtime names."""
     words = set(re.findall(r"\w+", message))
     values = set(re.findall(r'-> "(.+?)"', message))  # TensorRT 8's parser names a node by its output
     named = [node for node in graph.all_nodes() if node.name in words or node.outputs[0].name in values]

@@ -49,11 +49,11 @@ class Source:
                     self._lines.setdefault(line, []).append(node)
 
     def at(self, line: int) -> list[ast.AST]:
-        """The statements and expressions that reach over a line, the outermost first."""
+        """Returns the statements and expressions that reach over a line, the outermost first."""
         return self._lines.get(line, [])
 
     def around(self, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
-        """The nodes that hold `node`, from the innermost up to its function, each with its child on the way there."""
+        """Yields the nodes that hold `node`, from the innermost up to its function, each with its child on the way."""
         while (parent := self._parents.get(node)) is not None:
             yield parent, node
             if isinstance(parent, ast.FunctionDef | ast.Lambda):
@@ -61,7 +61,7 @@ class Source:
             node = parent
 
     def uses(self, node: ast.AST) -> list[ast.AST] | None:
-        """Where the local variable is read that `node` goes into. None if its statement is no such assignment."""
+        """Returns the reads of the local variable that `node` is assigned to, or None if it is not assigned to one."""
         holders = [node, *(parent for parent, _ in self.around(node))]
         statement = next((holder for holder in holders if isinstance(holder, ast.stmt)), None)
         if not (isinstance(statement, ast.Assign | ast.AugAssign) and isinstance(holders[-1], ast.FunctionDef)):
@@ -79,28 +79,28 @@ _parsed = lru_cache(maxsize=32)(Source)
 
 
 def source_of(frame: FrameType) -> Source:
-    """The file that a frame runs. It is empty if Python has not kept its text."""
+    """Returns the syntax tree of the file that a frame runs. It is empty if Python has not kept the text."""
     return _parsed("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
 
 
 def model_frames() -> list[FrameType]:
-    """The model's running frames, the innermost first."""
+    """Returns the model's running frames, the innermost first."""
     stack = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
     return [frame for frame in stack if source.is_model_code(frame.f_code.co_filename)][: len(source.model_stack())]
 
 
 def line_of(frame: FrameType, line: int) -> str:
-    """A line of a frame's function, as errors give it."""
+    """Returns a line of a frame's function, as errors give it."""
     return str(source.Frame(frame.f_code.co_filename, line, frame.f_code.co_name))
 
 
 def is_report(node: ast.AST) -> bool:
-    """Whether `node` is a call that prints, warns or logs."""
+    """Returns whether `node` is a call that prints, warns or logs."""
     return isinstance(node, ast.Call) and bool(_REPORTING.fullmatch(ast.unparse(node.func)))
 
 
 def always_raises(block: list[ast.stmt]) -> bool:
-    """Whether the only way out of a block is an exception."""
+    """Returns whether the only way out of a block is an exception."""
     leaves = (ast.Break, ast.Continue, ast.Return)
     has_way_out = any(isinstance(node, leaves) for statement in block for node in ast.walk(statement))
     return bool(block) and isinstance(block[-1], ast.Raise) and not has_way_out

@@ -26,7 +26,7 @@ class GraphCache(Generic[Entry]):
         self._calls = 0
 
     def get(self, key: Hashable) -> Entry | None:
-        """Counts a use of `key`."""
+        """Counts a use of `key`, and returns its entry if there is one."""
         self._calls += 1
         if self._calls % _HALF_LIFE == 0:
             self._counts = Counter({known: count // 2 for known, count in self._counts.items() if count > 1})
@@ -34,7 +34,10 @@ class GraphCache(Generic[Entry]):
         return self.entries.get(key)
 
     def wants(self, key: Hashable) -> bool:
-        """Whether a missing key has earned an entry: by `uses` uses if there is room, else by outnumbering one."""
+        """Returns whether a missing key is used often enough to get an entry.
+
+        While there is room that takes `uses` uses. After that it must far outnumber the least used entry.
+        """
         if len(self.entries) < self.capacity:
             return self._counts[key] >= self._uses
         return bool(self.entries) and self._counts[key] > 2 * min(self._counts[known] for known in self.entries) + 8

@@ -71,6 +71,8 @@ def open_engine(
 
 
 class EngineModule(ExportedModule):
+    """A loaded export that runs on its TensorRT engine."""
+
     def __init__(self, manifest: Manifest, launcher: Launcher, on_limit: OnLimit) -> None:
         super().__init__(manifest, on_limit, launcher.device)
         self._launcher = launcher

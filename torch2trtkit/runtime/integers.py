@@ -14,7 +14,7 @@ _INT32 = torch.iinfo(torch.int32)
 
 
 def narrowed_inputs(manifest: Manifest) -> list[str]:
-    """The int64 inputs that the engine holds as int32, less those that are only indices or masks."""
+    """Returns the int64 inputs that the engine holds as int32, less those that are only indices or masks."""
     if manifest.built_with is None or targets.find(manifest.built_with.target).int64:
         return []
     wide = [spec.name for spec in manifest.space.inputs if spec.dtype == "int64"]

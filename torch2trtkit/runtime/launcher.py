@@ -20,8 +20,10 @@ from .run_queue import RunQueue
 _ALIGNMENT = 256
 _CAPTURE_ATTEMPTS = 3
 """A capture can fail by chance, when another library synchronizes the device. After this many, it is given up."""
-_PLACES, _VISITS = 4, 16
-"""For each shape, so many places in memory get a graph that reads inputs from there, each after so many calls."""
+_PLACES = 4
+"""For each shape, so many places in memory get a graph that reads inputs from there."""
+_VISITS = 16
+"""The calls with inputs at one place after which it gets its graph."""
 
 
 @dataclass
@@ -38,6 +40,8 @@ class _Replay:
 
 
 class Launcher:
+    """Runs one engine on one GPU, and keeps a CUDA graph for each of up to `max_graphs` frequent shapes."""
+
     def __init__(
         self, plan: Plan, plan_for_graph: Callable[[], Plan], device: torch.device, max_graphs: int, capturable: bool
     ) -> None:
@@ -57,7 +61,10 @@ class Launcher:
         self._queue.keep(self, self._scratch, self._plain, self.cache)
 
     def run(self, inputs: Tensors, locate: Callable[[Tensors], int], dtypes: Mapping[str, torch.dtype]) -> Tensors:
-        """New output tensors of `dtypes`. `locate` gives the inputs' profile or raises. The device must be current."""
+        """Runs the engine, and returns new output tensors of `dtypes`.
+
+        `locate` gives the inputs' profile or raises. The device must be current.
+        """
         key = tuple([tensor.shape for tensor in inputs.values()])
         queue = self._queue
         with queue.lock:
@@ -81,7 +88,7 @@ class Launcher:
             return {name: buffer.to(dtypes[name], copy=True) for name, buffer in replay.outputs.items()}
 
     def bind(self, inputs: Tensors, profile: int, dtypes: Mapping[str, torch.dtype]) -> Callable[[], Tensors]:
-        """A run that reads `inputs` where they lie, and fills the same outputs each time.
+        """Returns a function that runs the engine on `inputs` where they lie, and fills the same outputs each time.
 
         Only a tensor whose dtype TensorRT has narrowed is copied.
         """

@@ -1,4 +1,4 @@
-"""What the engine's module and its ONNX twin share: the model's way of being called."""
+"""What the modules on TensorRT and on ONNX Runtime share: the model's way of being called."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ OnLimit = Literal["raise", "warn", "ignore"]
 
 
 class ExportedModule(nn.Module, ABC):
-    """Called like the model, and returns the same structure: on the CPU if every input is there, else on the GPU."""
+    """A loaded export, which takes the model's arguments and returns the same structure.
+
+    The results are on the CPU if every input is there, and else on the GPU.
+    """
 
     def __init__(self, manifest: Manifest, on_limit: OnLimit, device: torch.device) -> None:
         super().__init__()
@@ -37,6 +40,7 @@ class ExportedModule(nn.Module, ABC):
         self.eval()
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the export on the model's arguments, and updates the state if it has any."""
         arguments = self._signature.bind(args, kwargs)
         inputs = self._inputs(arguments)
         if (state := self._state) is None:
@@ -52,7 +56,7 @@ class ExportedModule(nn.Module, ABC):
         return self._finish(outputs, depth=6)
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
-        """A call with no arguments that runs on whatever these tensors then hold, and copies nothing.
+        """Returns a function with no arguments that runs on whatever these tensors then hold, and copies nothing.
 
         Each call overwrites the tensors that the one before it returned.
         """
@@ -115,11 +119,12 @@ class ExportedModule(nn.Module, ABC):
         """A run on `inputs` that returns the same tensors each time."""
 
     def extra_repr(self) -> str:
+        """Describes the inputs and their ranges when the module is printed."""
         return "\n".join(self._space.summary())
 
 
 def report_limit(on_limit: OnLimit, problem: str, line: str | None, depth: int) -> None:
-    """`depth` is the warning's stack level: that of the user's call."""
+    """Raises or warns that NMS hit a limit. `depth` is the warning's stack level: that of the user's call."""
     what = f"NMS hit a limit, so its detections may not be PyTorch's: {problem}."
     if on_limit == "raise":
         raise ExportError(what, line, remedy='Export again with that change, or load with on_limit="warn".')

@@ -22,6 +22,8 @@ def open_export(path: Path, on_limit: OnLimit) -> tuple[OnnxModule, Manifest]:
 
 
 class OnnxModule(ExportedModule):
+    """A loaded export that runs on ONNX Runtime, on the CPU."""
+
     def __init__(self, path: Path, manifest: Manifest, on_limit: OnLimit) -> None:
         super().__init__(manifest, on_limit, torch.device("cpu"))
         try:

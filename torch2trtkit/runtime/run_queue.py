@@ -20,7 +20,10 @@ Copies = Sequence[tuple[torch.Tensor, torch.Tensor]]
 
 
 class RunQueue:
-    """An engine's contexts share one block of scratch memory, so each use takes `lock` and then calls `enter`."""
+    """Puts the runs of one engine in order, whichever threads and streams they come from.
+
+    An engine's contexts share one block of scratch memory, so each use takes `lock` and then calls `enter`.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -32,7 +35,7 @@ class RunQueue:
         self.handle = self.stream.cuda_stream
 
     def enter(self) -> None:
-        """Makes `stream` the current one, ordered after the last run."""
+        """Takes the caller's current stream as `stream`, and makes it wait for the last run."""
         cuda.activate(self._index)
         if current_stream_handle(self._index) != self.handle:
             stream = torch.cuda.current_stream(self.device)
@@ -48,12 +51,14 @@ class RunQueue:
         self.stream.synchronize()
 
     def reshape(self, context: Context, profile: int, inputs: Tensors) -> dict[str, tuple[int, ...]]:
+        """Waits for the last run, sets a context's profile and input shapes, and returns the known output shapes."""
         self.stream.synchronize()  # a context must not change while it runs
         shapes = context.reshape(profile, {name: t.shape for name, t in inputs.items()}, self._own.handle)
         self._own.synchronize()
         return shapes
 
     def enqueue(self, context: Context) -> dict[str, tuple[torch.Tensor, tuple[int, ...]]]:
+        """Queues a run on `stream`, and returns the memory and shape of each output whose size depends on the data."""
         if self.handle:
             return context.enqueue(self.handle)
         # On the default stream TensorRT would synchronize at every call.
@@ -64,7 +69,10 @@ class RunQueue:
             self.stream.wait_stream(self._side)
 
     def capture(self, context: Context, before: Copies = (), after: Copies = ()) -> cuda.Graph:
-        """A graph of one run between those copies. Raises `ExportError` if there can be none."""
+        """Captures a CUDA graph of one run between the copies `before` and `after`.
+
+        Raises `ExportError` if it cannot.
+        """
 
         def record() -> None:
             with torch.cuda.stream(self._side):

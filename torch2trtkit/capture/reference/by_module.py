@@ -33,6 +33,7 @@ _Recorded = dict[tuple[int, ...], list[np.ndarray]]
 
 @contextmanager
 def naming_the_module(model: nn.Module, examples: Examples, graph: ir.Model, cases: Sequence[Case]) -> Iterator[None]:
+    """Adds to a `VerificationError` from the block the module in which the graph first differs from PyTorch."""
     try:
         yield
     except VerificationError as error:

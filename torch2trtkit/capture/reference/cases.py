@@ -27,7 +27,10 @@ from .steps import sequence_case
 
 
 def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nms: Sequence[NmsSpec]) -> list[Case]:
-    """The reference is the model without replacements, but for what only a call of NMS inside one of them can give."""
+    """Runs the user's model at each planned size, and returns the test cases with its outputs.
+
+    The reference is the model without replacements, but for what only a call of NMS inside one of them can give.
+    """
     model = swapped.original
     space = captured.space
     maker = InputMaker(examples.inputs, space)

@@ -18,6 +18,8 @@ _MARGIN = 0.25
 
 
 class NmsRecorder(TorchFunctionMode):
+    """A mode that records the inputs and results of each call of NMS."""
+
     def __init__(self, specs: Sequence[NmsSpec]) -> None:
         super().__init__()
         self._specs = specs
@@ -32,6 +34,7 @@ class NmsRecorder(TorchFunctionMode):
 
     @property
     def complete(self) -> bool:
+        """Returns whether the model has called NMS as often as its graph does."""
         return len(self._calls) == len(self._specs)
 
     def store(self, case: Case) -> None:

@@ -27,7 +27,9 @@ def sequence_case(
     make: Callable[[int], Tensors],
     run: Callable[[Tensors], Case],
 ) -> Case:
-    """A case of several calls in a row, on the inputs `make(step)`. `run` calls the model on inputs with no state.
+    """Returns a case of several calls in a row, on the inputs `make(step)`.
+
+    `run` calls the model on inputs with no state.
 
     The model keeps its own state here, untouched. One that holds only a few steps, as a small cache does, gets those.
     """
@@ -61,7 +63,10 @@ def _arrays(tensors: Tensors) -> Arrays:
 
 
 def in_sequence(model: nn.Module, signature: StatefulSignature, samples: Iterable[Arrays]) -> Iterator[Tensors]:
-    """Each sample with the state that the samples before it leave. Where the model fails on that, it starts anew."""
+    """Yields each sample with the state that the samples before it leave.
+
+    Where the model fails on that state, it starts anew.
+    """
     state = signature.initial
     with borrowed(model, on_cpu=signature.on_cpu):
         for number, sample in enumerate(samples):

@@ -28,7 +28,7 @@ class FailingGuard:
 
 
 def is_baked(guard: Guard, space: ShapeSpace, within: Formula = TRUE) -> bool:
-    """Whether the graph may be wrong for lack of `guard`, at some sizes that meet `within`."""
+    """Returns whether the graph may be wrong for lack of `guard`, at some sizes that meet `within`."""
     if guard.kind in (Kind.LAYOUT, Kind.PROVEN):
         return False
     return is_possible(all_of([within, negation(guard.condition)]), space)
@@ -51,14 +51,14 @@ def settle(guards: list[Guard], space: ShapeSpace, within: Formula = TRUE) -> tu
         if is_baked(guard, space, within):
             raise refusal(guard, space, within)
     others = (guard for guard in guards if guard.kind in (Kind.LAYOUT, Kind.PROVEN))
-    return space, [failing for guard in others for failing in _doubts(guard, space, within)]
+    return space, [failing for guard in others for failing in _failing_sizes(guard, space, within)]
 
 
 def _axes(guard: Guard, space: ShapeSpace) -> list[str]:
     return [axis for axis in space.axes if set(space.places(axis)) & set(guard.places)]
 
 
-def _doubts(guard: Guard, space: ShapeSpace, within: Formula) -> Iterator[FailingGuard]:
+def _failing_sizes(guard: Guard, space: ShapeSpace, within: Formula) -> Iterator[FailingGuard]:
     for profile in range(len(space.profiles)):
         try:
             sizes = find(all_of([within, negation(guard.condition)]), space, profile)
@@ -73,7 +73,7 @@ def _doubts(guard: Guard, space: ShapeSpace, within: Formula) -> Iterator[Failin
 
 
 def refusal(guard: Guard, space: ShapeSpace, within: Formula = TRUE) -> ExportError:
-    """The error for a guard that is baked in."""
+    """Returns the error for a guard that is baked in."""
     axes = _axes(guard, space)
     names = " and ".join(map(space.describe, axes))
     verdict = "which could not be proven for every size in the range"

@@ -92,7 +92,10 @@ _Groups = dict[_Side, list[_Side]]
 def every_side(
     first: Program, space: ShapeSpace, trace_at: Callable[[Sizes], Program], example: Sizes, has_if: bool
 ) -> Captured:
-    """A graph that is right at all sizes of `space`. Raises, naming the condition, if there is none."""
+    """Traces each side of the model's branches on sizes, and returns a graph that is right at all sizes of `space`.
+
+    Raises, naming the condition, if there is none.
+    """
     sides = [_Side(first, space)]
     trace = sides[0].translate()
     if not sides[0].conditions:

@@ -28,7 +28,10 @@ class _NoOnnxForm(Exception):
 
 
 def dispatch(sides: Sequence[tuple[Trace, Guard]], space: ShapeSpace) -> Trace | None:
-    """The last side takes what the others' conditions leave. None if they cannot be joined."""
+    """Joins the graphs of a branch's sides into one that chooses by the sizes, or returns None if it cannot.
+
+    The last side takes what the others' conditions leave.
+    """
     traces = [trace for trace, _ in sides]
     models = [common.InlinePass()(trace.model).model for trace in traces]
     kinds = {tuple((spec.dtype, len(spec.shape)) for spec in trace.outputs) for trace in traces}
@@ -81,12 +84,12 @@ def _body(graph: ir.Graph, name: str, inputs: Sequence[ir.Value], weights: list[
     graph.inputs.clear()
     for own in list(graph.initializers.values()):
         del graph.initializers[str(own.name)]
-        twin = next((w for w in weights if str(w.name).partition("/")[2] == own.name and _equal(w, own)), None)
-        if twin is None:
+        duplicate = next((w for w in weights if str(w.name).partition("/")[2] == own.name and _equal(w, own)), None)
+        if duplicate is None:
             own.name = f"{name}/{own.name}"
             weights.append(own)
         else:
-            own.replace_all_uses_with(twin)
+            own.replace_all_uses_with(duplicate)
     for node in graph.all_nodes():
         for value in node.outputs:
             value.name = f"{name}/{value.name}"

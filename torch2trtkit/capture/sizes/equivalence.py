@@ -33,7 +33,7 @@ _CASTS = ("_to_copy", "to", "type_as")
 
 
 def serves(general: Sequence[Any], special: Sequence[Any], region: Formula, space: ShapeSpace) -> bool:
-    """Whether the results `general` are shown to equal `special` at all sizes that meet `region`."""
+    """Returns whether the results `general` are shown to equal `special` at all sizes that meet `region`."""
     try:
         return _Comparison(region, space).same(list(general), list(special), may_compute=True)
     except Undecided:

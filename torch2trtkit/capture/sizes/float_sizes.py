@@ -29,17 +29,19 @@ _OPERATIONS = {"add": "+", "mul": "*", "truediv": "/", "floordiv": "//", "mod": 
 
 
 def is_float(node: Any) -> bool:
+    """Returns whether `node` is a graph node that gives a symbolic float."""
     return isinstance(node, Node) and isinstance(node.meta.get("val"), torch.SymFloat)
 
 
 def rounding_nodes(program: ExportedProgram) -> Iterator[Node]:
+    """Yields the nodes that make a size of a float."""
     for node in program.graph.nodes:
         if isinstance(node.meta.get("val"), torch.SymInt) and any(map(is_float, node.args)):
             yield node
 
 
 def rounded_formula(node: Any, convert: Callable[[Any], Formula], precision: str) -> Formula:
-    """The size that a rounding node gives if each step towards it has `precision`, "float" or "float32"."""
+    """Returns the size that a rounding node gives if each step towards it has `precision`, "float" or "float32"."""
 
     def step(part: Any, is_last: bool = False) -> Formula:
         if not isinstance(part, Node):
@@ -58,7 +60,7 @@ def rounded_formula(node: Any, convert: Callable[[Any], Formula], precision: str
 
 
 def write_in_integers(model: ir.Model, program: ExportedProgram, bounds: Bounds) -> set[Node]:
-    """Returns the nodes that it could do this for."""
+    """Rewrites sizes that come through floats in exact integer arithmetic, and returns the nodes that it could."""
     values = ir.convenience.create_value_mapping(model.graph)
     done = set()
     for node in rounding_nodes(program):
@@ -76,7 +78,7 @@ def write_in_integers(model: ir.Model, program: ExportedProgram, bounds: Bounds)
 
 
 def inexact_counts(program: ExportedProgram, exact: set[Node]) -> Iterator[str]:
-    """A problem for each size that is computed through floats from a count that the data sets, unless it is `exact`."""
+    """Yields a problem for each size that comes through floats from a count in the data, unless it is `exact`."""
     for node in rounding_nodes(program):
         counts = (origin.meta["val"] for origin in _origins(node))
         if node not in exact and any(isinstance(n, torch.SymInt) and free_unbacked_symbols(n) for n in counts):

@@ -27,7 +27,7 @@ class Formula:
 
     @cached_property
     def sizes(self) -> frozenset[Any]:
-        """The sizes that it depends on."""
+        """Returns the sizes that it depends on."""
         return frozenset([self.value]) if self.op == "size" else frozenset().union(*(arg.sizes for arg in self.args))
 
     @cached_property
@@ -39,17 +39,17 @@ class Formula:
 
 
 def number(value: float) -> Formula:
-    """A constant. Truth values count as numbers."""
+    """Returns a constant. Truth values count as numbers."""
     return Formula("number", value=value)
 
 
 def size(name: Hashable) -> Formula:
-    """A variable."""
+    """Returns the variable for a size."""
     return Formula("size", value=name)
 
 
 def apply(op: str, *args: Formula | float) -> Formula:
-    """The operation `op`, which is a key of `OPERATIONS`."""
+    """Returns the formula that applies `op`, a key of `OPERATIONS`, to the operands."""
     return Formula(op, tuple(arg if isinstance(arg, Formula) else number(arg) for arg in args))
 
 
@@ -58,7 +58,7 @@ FALSE = number(False)
 
 
 def negation(condition: Formula) -> Formula:
-    """The opposite condition."""
+    """Returns the opposite condition."""
     if condition.op == "number":
         return number(not condition.value)
     if condition.op in ("and", "or"):
@@ -67,17 +67,17 @@ def negation(condition: Formula) -> Formula:
 
 
 def all_of(conditions: Iterable[Formula]) -> Formula:
-    """The conjunction, flat and without constants."""
+    """Returns the conjunction, flat and without constants."""
     return _joined("and", conditions, TRUE, FALSE)
 
 
 def any_of(conditions: Iterable[Formula]) -> Formula:
-    """The disjunction, flat and without constants."""
+    """Returns the disjunction, flat and without constants."""
     return _joined("or", conditions, FALSE, TRUE)
 
 
 def conjuncts(condition: Formula) -> tuple[Formula, ...]:
-    """The parts that must all hold."""
+    """Returns the parts that must all hold."""
     return condition.args if condition.op == "and" else (condition,)
 
 
@@ -90,7 +90,7 @@ def _joined(op: str, conditions: Iterable[Formula], neutral: Formula, deciding: 
 
 
 def renamed(formula: Formula, names: Mapping[Any, Any]) -> Formula:
-    """The formula with other names for its sizes."""
+    """Returns the formula with other names for its sizes."""
     if formula.op == "size":
         return size(names[formula.value])
     return apply(formula.op, *(renamed(arg, names) for arg in formula.args)) if formula.sizes else formula
@@ -186,7 +186,10 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 def evaluate(formula: Formula, sizes: Mapping[Any, Any]) -> Any:
-    """The formula's value, as Python would compute it. `sizes` are numbers, or arrays that broadcast together."""
+    """Returns the formula's value, as Python would compute it.
+
+    `sizes` are numbers, or arrays that broadcast together.
+    """
     known: dict[Formula, Any] = {}
 
     def value(part: Formula) -> Any:

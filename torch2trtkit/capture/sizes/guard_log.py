@@ -66,7 +66,10 @@ class Entry(NamedTuple):
 
 
 class GuardLog:
-    """Stands between a trace and the shape environment of its `inputs`, which are fake tensors."""
+    """Logs each guard of a trace with its kind and its model line.
+
+    It takes the place of the evaluator in the shape environment of `inputs`, which are fake tensors.
+    """
 
     def __init__(self, inputs: Sequence[Any], on_forced: OnForced) -> None:
         self.entries: list[Entry] = []
@@ -83,7 +86,10 @@ class GuardLog:
 
     @contextmanager
     def in_operator(self, name: str, first: Any) -> Iterator[None]:
-        """For the time in which the model's call of a torch function runs. `first` is its first argument."""
+        """Ascribes the block's guards to the model's call of the torch function `name`.
+
+        `first` is that call's first argument.
+        """
         if name in _VIEW_OR_COPY and isinstance(first, torch.Tensor):
             self._note_layout(first)
         outer = self._operator
@@ -173,7 +179,7 @@ class GuardLog:
 
 
 def symbols_of(tensor: torch.Tensor) -> list[Any]:
-    """The symbol or the number of each axis of an input."""
+    """Returns the symbol or the number of each axis of an input."""
     return [original_expression(size) for size in tensor.shape]
 
 

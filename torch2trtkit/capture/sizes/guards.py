@@ -40,17 +40,17 @@ class Guard:
 
     @classmethod
     def of(cls, condition: Formula, text: str, line: str | None, kind: Kind) -> Guard:
-        """The guard for a condition on (input, position) pairs."""
+        """Returns the guard for a condition on (input, position) pairs."""
         return cls(text, condition, tuple(sorted(condition.sizes)), partial(_holds, condition), line, kind)
 
     @property
     def by_model(self) -> bool:
-        """Whether the model takes another path where this is false."""
+        """Returns whether the model takes another path where this is false."""
         return self.kind in (Kind.BRANCH, Kind.PROVEN)
 
     @property
     def equality(self) -> bool:
-        """Whether it equates sizes, after which torch uses one for the other."""
+        """Returns whether it equates sizes, after which torch uses one for the other."""
         return any(part.op == "==" for part in conjuncts(self.condition))
 
     def __str__(self) -> str:
@@ -88,7 +88,7 @@ class GuardReader:
         self._unrecorded = [*_squeezes(program), *fixed] if self.places else []
 
     def guards(self) -> list[Guard]:
-        """Those so far. One that was read before is the same object."""
+        """Returns the guards on the inputs' sizes so far. One that was read before is the same object."""
         if not self.places:
             return []
         logged = {entry.expression for entry in self._logged}
@@ -105,7 +105,10 @@ class GuardReader:
         return list(self._read.values())
 
     def rounding_guards(self, nodes: Iterable[torch.fx.Node]) -> Iterator[Guard]:
-        """Python computes int(size * 0.7) in double precision and the graph in single, which differ at some sizes."""
+        """Yields for each of `nodes` the guard that it rounds to the same size in single and in double precision.
+
+        Python computes int(size * 0.7) in double precision and the graph in single, which differ at some sizes.
+        """
         convert = partial(from_sympy, names=self.places)
         for node in nodes:
             if self._on_inputs(expression := expression_of(node.meta["val"])):

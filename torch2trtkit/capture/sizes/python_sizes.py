@@ -148,12 +148,17 @@ def _shadowed(namespace: dict[str, Any]) -> Iterator[None]:
 
 
 class PythonSizes:
+    """Keeps track of the files of one model that get stand-ins for `int`, `len` and the like."""
+
     def __init__(self) -> None:
         self._active: dict[int, dict[str, Any]] = {}
         self._suspected: dict[int, dict[str, Any]] = {}
 
     def suspect(self, frames: Iterable[FrameType]) -> None:
-        """`frames` were running, from the innermost outward, when a size became a constant or a trace raised."""
+        """Notes the innermost file of the model among `frames` as one that may need stand-ins.
+
+        `frames` were running, from the innermost outward, when a size became a constant or a trace raised.
+        """
         for frame in frames:
             in_numpy = str(frame.f_globals.get("__name__")).partition(".")[0] == "numpy"
             if source.is_model_code(frame.f_code.co_filename) and not in_numpy:
@@ -161,6 +166,7 @@ class PythonSizes:
                 return
 
     def suspect_cause(self, error: BaseException) -> None:
+        """Notes the file of the model that raised `error` as one that may need stand-ins."""
         self.suspect(reversed([frame for frame, _ in traceback.walk_tb(error.__traceback__)]))
 
     def widen(self) -> bool:
@@ -171,6 +177,7 @@ class PythonSizes:
 
     @contextmanager
     def followed(self) -> Iterator[None]:
+        """Puts the stand-ins into the files that `widen` has chosen, for the length of a trace."""
         with ExitStack() as stack:
             for namespace in self._active.values():
                 stack.enter_context(_shadowed(namespace))

@@ -23,7 +23,7 @@ _ASSOCIATIVE = ("and", "or", "max", "min")
 
 
 def on_axes(formula: Formula, space: ShapeSpace) -> Formula:
-    """From a formula on (input, position) pairs to one on the axes of `space`."""
+    """Converts a formula on (input, position) pairs to one on the axes of `space`."""
     names = {place: axis for axis in space.axes for place in space.places(axis)}
     if not formula.sizes <= names.keys():
         raise Undecided
@@ -31,19 +31,22 @@ def on_axes(formula: Formula, space: ShapeSpace) -> Formula:
 
 
 def box_of(space: ShapeSpace, profile: int) -> dict[str, range]:
-    """Every size of every axis in a profile."""
+    """Returns every size of every axis in a profile."""
     return {axis: space.values(axis, profile) for axis in space.axes}
 
 
 def find(condition: Formula, space: ShapeSpace, profile: int | None = None) -> Sizes | None:
-    """Small sizes of its own axes at which `condition` holds, in one profile or in any. Raises `Undecided`."""
+    """Returns small sizes of its own axes at which `condition` holds, or None if there are none.
+
+    It looks in `profile`, or else in all. Raises `Undecided`.
+    """
     condition = on_axes(condition, space)
     profiles = range(len(space.profiles)) if profile is None else [profile]
     return next((sizes for p in profiles if (sizes := search(condition, box_of(space, p))) is not None), None)
 
 
 def is_possible(condition: Formula, space: ShapeSpace) -> bool:
-    """False only if `condition` is proven to hold nowhere."""
+    """Returns whether `condition` may hold in `space`: false only if it is proven to hold nowhere."""
     try:
         return find(condition, space) is not None
     except Undecided:
@@ -51,7 +54,7 @@ def is_possible(condition: Formula, space: ShapeSpace) -> bool:
 
 
 def search(condition: Formula, box: Box) -> Sizes | None:
-    """A point of `box` at which `condition` holds, among the first in the box's order. Raises `Undecided`."""
+    """Returns a point of `box` at which `condition` holds, among the first in the box's order. Raises `Undecided`."""
     pending = [(condition, {axis: sizes for axis, sizes in box.items() if axis in condition.sizes}, True)]
     points = 0
     for _ in range(_MOST_BOXES):
@@ -79,7 +82,7 @@ def search(condition: Formula, box: Box) -> Sizes | None:
 
 
 def every_point(condition: Formula, box: Box) -> Iterator[Sizes]:
-    """The points of a small box at which `condition` holds."""
+    """Yields the points of a small box at which `condition` holds."""
     arrays = list(map(_array, box.values()))
     holds = np.broadcast_to(evaluate(condition, dict(zip(box, np.ix_(*arrays)))), tuple(map(len, arrays)))
     for position in np.flatnonzero(holds):
@@ -87,7 +90,7 @@ def every_point(condition: Formula, box: Box) -> Iterator[Sizes]:
 
 
 def allowed(condition: Formula, axis: str, sizes: Any) -> np.ndarray:
-    """Those of `sizes` that meet the parts of `condition` which are about `axis` alone."""
+    """Returns those of `sizes` that meet the parts of `condition` which are about `axis` alone."""
     own = all_of(part for part in conjuncts(condition) if part.sizes == {axis})
     array = _array(sizes)
     return array[np.broadcast_to(evaluate(own, {axis: array}), array.shape)]

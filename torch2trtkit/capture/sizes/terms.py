@@ -45,16 +45,16 @@ class Term:
 
     @property
     def name(self) -> str:
-        """The operator's name without its overload, if it is torch's own."""
+        """Returns the operator's name without its overload, if it is torch's own."""
         return self.op.overloadpacket.__name__ if getattr(self.op, "namespace", "") == "aten" else ""
 
     def operands(self) -> Iterator[Any]:
-        """The arguments, with lists opened."""
+        """Returns the arguments, with lists opened."""
         return iter(tree_leaves(self.args))
 
 
 def read_terms(program: ExportedProgram, places: Places) -> list[Any]:
-    """A term or a constant for each of the program's results."""
+    """Returns a term or a constant for each of the program's results."""
     modules = (module for module in program.graph_module.modules() if isinstance(module, GraphModule))
     if not all(map(_writes_are_plain, modules)):
         program = program.run_decompositions({})  # which makes it functional

@@ -16,8 +16,10 @@ from ...torch_compat.eager import write_count
 
 Sources = int
 """A set of the tensors that a value is computed from, with a bit for each."""
-INPUT, EARLIER_INPUT = 1, 2
-"""The bits for this call's inputs, and for what is left of an earlier call's somewhere outside the model."""
+INPUT = 1
+"""The bit for this call's inputs."""
+EARLIER_INPUT = 2
+"""The bit for what is left of an earlier call's somewhere outside the model."""
 
 _READ_OUT = {"item", "tolist", "numpy", "__array__", "__int__", "__float__", "__index__"}
 _TESTS = {"__bool__", "__contains__", "is_nonzero", "equal", "allclose"}
@@ -39,7 +41,7 @@ class Step:
     line: str | None
 
     def matches(self, other: Step) -> bool:
-        """Whether both compute the same function."""
+        """Returns whether both compute the same function."""
         alike = self.operator == other.operator and len(self.operands) == len(other.operands)
         return alike and all(map(_same, self.operands, other.operands))
 
@@ -51,7 +53,7 @@ def _same(first: Any, second: Any) -> bool:
 
 
 def memory(tensor: Tensor) -> Any:
-    """An object that a tensor shares with all its views."""
+    """Returns an object that a tensor shares with all its views."""
     return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
 
 
@@ -118,22 +120,25 @@ class Dataflow(TorchFunctionMode):
         self._renormalized = WeakIdKeyDictionary()
 
     def sources(self, value: Any) -> Sources:
-        """What the tensors in `value` were computed from."""
+        """Returns what the tensors in `value` were computed from."""
         found = 0
         for tensor in _tensors(value):
             found |= self._sources.get(memory(tensor), 0)
         return found
 
     def was_written(self, tensor: Tensor) -> bool:
-        """Whether this call wrote into the tensor's memory."""
+        """Returns whether this call wrote into the tensor's memory."""
         return memory(tensor) in self._lines
 
     def was_renormalized(self, tensor: Tensor) -> bool:
-        """Whether it is the table of an embedding with `max_norm`, whose lookups do not depend on earlier ones."""
+        """Returns whether the tensor is the table of an embedding with `max_norm`.
+
+        Its lookups do not depend on earlier ones, though they write into it.
+        """
         return memory(tensor) in self._renormalized
 
     def line_of_write(self, tensor: Tensor) -> str | None:
-        """The model's line that last wrote into the tensor."""
+        """Returns the model's line that last wrote into the tensor."""
         return self._lines.get(memory(tensor))
 
     def note(self, operator: str, values: Any) -> None:

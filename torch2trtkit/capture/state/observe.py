@@ -107,15 +107,18 @@ class Observer:
         self._names = {**attributes.holders(model), _Variables: ""}
 
     def bit(self, path: Path) -> Sources:
-        """The bit of a tensor attribute among the sources of a value."""
+        """Returns the bit of a tensor attribute among the sources of a value."""
         return self._bits.setdefault(path, 2 * EARLIER_INPUT << len(self._bits))
 
     def name(self, path: Path) -> str:
-        """An attribute's name in messages."""
+        """Returns an attribute's name in messages."""
         return attributes.name_of(path, self._names)
 
     def run(self, sequence: Sequence[Tensors], state: Collection[Path] = ()) -> list[Call]:
-        """Stops at a call that raises. The attributes in `state` count as inputs, and are reset for each call."""
+        """Calls the model on each of the inputs in turn, and returns what each call did.
+
+        Stops at a call that raises. The attributes in `state` count as inputs, and are reset for each call.
+        """
         calls: list[Call] = []
         flow = Dataflow()
         with borrowed(self._model, on_cpu=self._on_cpu):

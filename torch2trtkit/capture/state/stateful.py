@@ -31,15 +31,19 @@ class StatefulSignature(Signature):
 
     @property
     def on_cpu(self) -> bool:
+        """Returns whether the model is run on the CPU."""
         return self.device is not None and self.device.type == "cpu"
 
     @property
     def carried(self) -> dict[str, str]:
-        """For each output that is the next call's input, that input."""
+        """Maps each output that is the next call's input to that input."""
         return {spec.output: spec.input for spec in self.specs if spec.kind == "attribute"}
 
     def run(self, model: Callable[..., Any], tensors: Mapping[str, torch.Tensor]) -> tuple[Any, Tensors]:
-        """The result and the new state. Without state in `tensors`, the model uses and keeps its own."""
+        """Calls the model, and returns its result and the new state.
+
+        Without state in `tensors`, the model uses and keeps its own.
+        """
         changed = {spec.input for spec in self.specs}
         given = {name: tensor.clone() if name in changed else tensor for name, tensor in tensors.items()}
         lent = [
@@ -84,7 +88,7 @@ class StatefulSignature(Signature):
 
 
 def with_state(examples: Examples, space: ShapeSpace, state: State) -> tuple[Examples, ShapeSpace]:
-    """The examples and their shapes with the model's state, at its present values, as further inputs."""
+    """Returns the examples and their shapes with the model's state, at its present values, as further inputs."""
     taken = set(examples.inputs[0])
 
     def unused(name: str) -> str:

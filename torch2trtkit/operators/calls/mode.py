@@ -65,6 +65,8 @@ _CALLS: dict[Any, Callable[..., Any]] = {
 
 
 class Calls(TorchFunctionMode):
+    """A mode that replaces calls of torch by forms that keep sizes symbolic and can be translated."""
+
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling() or func not in _CALLS or kwargs.get("out") is not None:

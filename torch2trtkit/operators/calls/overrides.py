@@ -74,6 +74,7 @@ _OVERRIDES: dict[Any, Callable[..., Any]] = {
 
 @contextmanager
 def overridden() -> Iterator[None]:
+    """Replaces the functions that a trace cannot follow, for the length of the block."""
     with ExitStack() as stack:
         for function, replacement in _OVERRIDES.items():
             stack.enter_context(functions.redirected(function, replacement))

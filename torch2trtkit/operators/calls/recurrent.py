@@ -29,7 +29,7 @@ def _shapes(x: Tensor, w: Tensor, r: Tensor, *rest: Any) -> tuple[Tensor, ...]:
 
 
 def layer(x: Any, w: Any, r: Any, b: Any, lengths: Any, h: Any, c: Any, mode: str) -> Any:
-    """The translation of that operator."""
+    """Writes `torch2trtkit::recurrent` as ONNX's LSTM, GRU or RNN."""
     op: Any = onnxscript.opset18
     directions, _, width = r.shape
     common = {"hidden_size": width, "direction": "bidirectional" if directions == 2 else "forward"}
@@ -60,6 +60,7 @@ class Packed:
 
 
 def pack(original: Any, input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True) -> Packed:
+    """Takes the place of `pack_padded_sequence`, and keeps the sequence padded, as [T, N, ...]."""
     lengths = lengths if isinstance(lengths, Tensor) else torch.tensor(lengths)
     return Packed(input.transpose(0, 1) if batch_first else input, lengths.to(input.device, torch.int64))
 
@@ -67,6 +68,7 @@ def pack(original: Any, input: Tensor, lengths: Any, batch_first: bool = False, 
 def unpack(
     original: Any, sequence: Packed, batch_first: bool = False, padding_value: float = 0.0, total_length: Any = None
 ) -> tuple[Tensor, Tensor]:
+    """Takes the place of `pad_packed_sequence`, and fills the steps past each length with `padding_value`."""
     x = sequence.padded
     lengths = sequence.lengths
     if total_length is None:
@@ -96,6 +98,7 @@ def _projected(
 
 
 def forward(original: Any, self: nn.RNNBase, input: Any, hx: Any = None) -> Any:
+    """Takes the place of the forward of LSTM, GRU and RNN, with one operator for each layer."""
     packed = type(input) is Packed
     alone = not packed and input.ndim == 2
     x = input.padded if packed else input[:, None] if alone else input.transpose(0, 1) if self.batch_first else input

@@ -20,10 +20,12 @@ from ..rewrites.triangles import triangle, unravel
 
 
 def is_symbolic(*values: Any) -> bool:
+    """Returns whether any of the values, however nested, is a symbolic integer or float."""
     return any(isinstance(value, torch.SymInt | torch.SymFloat) for value in tree_leaves(values))
 
 
 def listed(setting: Any) -> list[Size]:
+    """Returns a setting that is None, a number or a sequence as a list."""
     return [] if setting is None else list(setting) if isinstance(setting, Sequence) else [setting]
 
 

@@ -48,7 +48,7 @@ Table = dict[Any, Callable[..., Any]]
 
 
 def decompositions(program: ExportedProgram, context: Context, torchs: Table, more: Mapping[Any, Rule]) -> Table:
-    """torch's table with the rules on top, and `more` on top of those."""
+    """Returns torch's table of decompositions with the rules on top, and `more` on top of those."""
     context.beyond_finite = nans.before_tests(program) | nans.masked_pools(program)
     rules = dict(RULES)
     if is_complex([node.meta.get("val") for node in program.graph.nodes]):

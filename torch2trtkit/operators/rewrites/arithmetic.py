@@ -14,7 +14,7 @@ from .rules import RULES, Context, aten, rewrite
 
 
 def as_tensors(first: Any, second: Any) -> tuple[Tensor, Tensor]:
-    """Two operands, of which one may be a number, in the type of their result."""
+    """Returns two operands, of which one may be a number, in the type of their result."""
     like = first if isinstance(first, Tensor) else second
     dtype = torch.result_type(*({torch.SymInt: 1, torch.SymFloat: 1.0}.get(type(x), x) for x in (first, second)))
     a, b = (x.to(dtype) if isinstance(x, Tensor) else scalar(x, like, dtype) for x in (first, second))
@@ -22,7 +22,7 @@ def as_tensors(first: Any, second: Any) -> tuple[Tensor, Tensor]:
 
 
 def are_integers(*operands: Any) -> bool:
-    """Whether none of these tensors and numbers is a float or complex."""
+    """Returns whether none of these tensors and numbers is a float or complex."""
     return not any(
         x.is_floating_point() or x.is_complex() if isinstance(x, Tensor) else isinstance(x, float | torch.SymFloat)
         for x in operands
@@ -30,7 +30,7 @@ def are_integers(*operands: Any) -> bool:
 
 
 def promoted(op: Any, context: Context, x: Any, y: Any, **options: Any) -> Tensor | None:
-    """`op` on operands of one type, or None if torch's exporter can see to that.
+    """Applies `op` to operands of one type, or returns None if torch's exporter can see to that.
 
     It cannot promote integers by a float that comes first, as in 1.0 - mask, or is symbolic.
     """
@@ -44,7 +44,7 @@ RULES |= {op: partial(promoted, op) for op in (aten.add.Tensor, aten.div.Tensor,
 
 @rewrite(aten.matmul.default, aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
 def integer_product(context: Context, x: Tensor, y: Tensor) -> Tensor | None:
-    """TensorRT multiplies only matrices of floats."""
+    """Writes a matrix product of integers as a sum of terms. TensorRT multiplies only matrices of floats."""
     if not are_integers(x, y):
         return None
     if y.ndim == 1:
@@ -56,11 +56,13 @@ def integer_product(context: Context, x: Tensor, y: Tensor) -> Tensor | None:
 
 @rewrite(aten.signbit.default, torch.ops.prims.signbit.default)
 def sign_bit(context: Context, x: Tensor) -> Tensor:
+    """Writes `signbit` as comparisons."""
     return (x < 0) | (1 / x < 0) if x.is_floating_point() else x < 0  # the second test finds -0
 
 
 @rewrite(aten.atan2.default)
 def atan2(context: Context, y: Tensor, x: Tensor) -> Tensor:
+    """Writes `atan2` from the arctangent of a ratio of at most 1, with the signs of zeros respected."""
     y, x = (part if part.is_floating_point() else part.float() for part in (y, x))
     y_negative, x_negative = (sign_bit(context, part) for part in (y, x))
     y = y.abs()
@@ -75,6 +77,7 @@ def atan2(context: Context, y: Tensor, x: Tensor) -> Tensor:
 
 @rewrite(aten.hypot.default)
 def hypotenuse(context: Context, x: Tensor, y: Tensor) -> Tensor:
+    """Writes `hypot` with its operands scaled, so that no square overflows."""
     high = x.abs().maximum(y.abs())
     scale = torch.where(high > 0, high, 1)  # so that no square overflows
     length = high * ((x / scale).square() + (y / scale).square()).sqrt()
@@ -83,4 +86,5 @@ def hypotenuse(context: Context, x: Tensor, y: Tensor) -> Tensor:
 
 @rewrite(aten.angle.default)
 def angle(context: Context, z: Tensor) -> Tensor | None:
+    """Writes the angle of a complex tensor as `atan2` of its parts."""
     return atan2(context, *reversed(torch.view_as_real(z).unbind(-1))) if z.is_complex() else None

@@ -52,6 +52,7 @@ def _of_integers(rule: Callable[..., Tensor], context: Context, x: Any, y: Any) 
 
 @rewrite(aten.bitwise_not.default)
 def invert(context: Context, x: Tensor) -> Tensor | None:
+    """Writes `bitwise_not` of integers as a subtraction."""
     return None if x.dtype == torch.bool else (255 if x.dtype == torch.uint8 else -1) - x
 
 

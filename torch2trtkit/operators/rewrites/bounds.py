@@ -20,6 +20,8 @@ _SELECTING = ("argwhere", "index", "masked_select", "nms", "nonzero", "unique", 
 
 
 class Bounds:
+    """The ranges of a program's symbolic sizes, from the profiles and from what each selection selects from."""
+
     def __init__(self, program: ExportedProgram, space: ShapeSpace) -> None:
         self._ranges: list[tuple[Any, int, int]] = []
         fakes = fake_inputs(program)
@@ -42,6 +44,7 @@ class Bounds:
         return None if None in bounds or not bounds else max(filter(None, bounds), default=0)
 
     def between(self, size: Any) -> tuple[float, float]:
+        """Returns a lower and an upper bound of `size`. One that is not known is infinite."""
         if isinstance(size, int):
             return size, size
         # Tracing again gives the sizes that depend on the data new symbols.
@@ -51,7 +54,7 @@ class Bounds:
         return -math.inf if low is None else low, math.inf if high is None else high
 
     def each(self, sizes: Sequence[Any]) -> list[tuple[int, ...]] | None:
-        """Every combination of values that `sizes` take, or None if those are too many or not known."""
+        """Returns every combination of values that `sizes` take, or None if those are too many or not known."""
         expressions = [expression_of(size) for size in sizes]
         known = {self._environment.replaced(symbol): range(low, high + 1) for symbol, low, high in self._ranges}
         symbols = list(set().union(*(expression.free_symbols for expression in expressions)))
@@ -62,5 +65,6 @@ class Bounds:
         return list({eval(code, {"math": math, "torch": torch}, dict(zip(map(str, symbols), at))) for at in points})
 
     def most(self, size: Any) -> int | None:
+        """Returns an upper bound of `size`, or None if none is known."""
         high = self.between(size)[1]
         return int(high) if high < 2**62 else None

@@ -14,7 +14,7 @@ from .rules import Context, Refusal, Rule, aten
 
 
 def is_complex(values: Any) -> bool:
-    """Whether any tensor, number or dtype in `values` is."""
+    """Returns whether any tensor, number or dtype in `values` is complex."""
     kinds = (x.dtype if isinstance(x, Tensor) else x for x in tree_leaves(values))
     return any(x.is_complex if isinstance(x, torch.dtype) else isinstance(x, complex) for x in kinds)
 
@@ -51,7 +51,8 @@ def _made(op: Any, context: Context, /, *args: Any, dtype: torch.dtype | None = 
 
 
 def _product(times: Callable[[Any, Any], Tensor], context: Context, x: Any, y: Any) -> Tensor:
-    (a, b), (c, d) = _parts(x), _parts(y)
+    a, b = _parts(x)
+    c, d = _parts(y)
     if not is_complex(y):
         return _joined(times(a, c), times(b, c))
     if not is_complex(x):

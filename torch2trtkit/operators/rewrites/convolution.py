@@ -32,6 +32,7 @@ def _fold(x: Tensor, sizes: Sequence[Size], *settings: Numbers) -> Tensor:
 def fold(
     context: Context, x: Tensor, sizes: Sequence[Size], kernel: Numbers, gaps: Numbers, pads: Numbers, steps: Numbers
 ) -> Tensor:
+    """Writes `F.fold` as gathers and sums, one axis at a time."""
     counts = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, d, p, s in zip(sizes, kernel, gaps, pads, steps)]
     channels = x.shape[-2] // math.prod(kernel)
     folded = _fold(x.reshape(math.prod(x.shape[:-2]), channels, *kernel, *counts), sizes, steps, pads, gaps)
@@ -127,13 +128,16 @@ for _rank in (1, 2, 3):
 def deformable(
     context: Context, x: Tensor, weight: Tensor, offsets: Tensor, mask: Tensor, bias: Tensor, *settings: Any
 ) -> Tensor | None:
+    """Writes a deformable convolution as grid sampling and a 1x1 convolution, where the target or opset lacks it."""
     if not context.lacks("DeformConv") and context.opset >= 19:
         return None
     steps = settings[:2]
     pads = settings[2:4]
     gaps = settings[4:6]
     (groups, parts, masked) = settings[6:]
-    (batch, channels), plane, kernel = x.shape[:2], offsets.shape[2:], weight.shape[2:]
+    batch, channels = x.shape[:2]
+    plane = offsets.shape[2:]
+    kernel = weight.shape[2:]
     offsets = offsets.reshape(batch * parts, *kernel, 2, *plane)
     grid = []
     floats = partial(places, like=x, dtype=x.dtype)

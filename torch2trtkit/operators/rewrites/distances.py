@@ -17,7 +17,10 @@ _NO_PRODUCT = 2
 
 @rewrite(aten.cdist.default, aten._cdist_forward.default)
 def distances(context: Context, x: Tensor, y: Tensor, p: float = 2, compute_mode: Any = None) -> Tensor:
-    """From the differences while they fit. The product that PyTorch takes for many points cancels badly in TF32."""
+    """Writes `cdist` from the differences of all pairs, while those fit.
+
+    The product that PyTorch takes for many points cancels badly in TF32.
+    """
     batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     elements = math.prod(batch) * x.shape[-2] * y.shape[-2] * x.shape[-1]
     if p == 2 and compute_mode != _NO_PRODUCT and (context.bounds.most(elements) or math.inf) > MOST_ELEMENTS // 4:
@@ -34,6 +37,7 @@ def distances(context: Context, x: Tensor, y: Tensor, p: float = 2, compute_mode
 
 @rewrite(aten.pdist.default, aten._pdist_forward.default)
 def distances_within(context: Context, x: Tensor, p: float = 2) -> Tensor:
+    """Writes `pdist` as the upper triangle of the distances between all rows."""
     count = x.shape[0]
     rows, columns = triangle(True, count, count, 1, device=x.device).unbind(0)
     return distances(context, x, x, p).reshape(count * count).index_select(0, rows * count + columns)

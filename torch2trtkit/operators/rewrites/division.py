@@ -46,7 +46,7 @@ def _floor_floats(a: Tensor, b: Tensor) -> Tensor:
 
 @rewrite(aten.div.Tensor_mode, aten.div.Scalar_mode, aten.floor_divide.default)
 def divide(context: Context, x: Any, y: Any, *, rounding_mode: str | None = "floor") -> Tensor | None:
-    """`x // y`, and `torch.div` with a rounding mode."""
+    """Writes `x // y`, and `torch.div` with a rounding mode, so that they round as PyTorch does."""
     if rounding_mode is not None and are_integers(x, y):
         return _divide_integers(x, y, rounding_mode)
     if rounding_mode == "floor":
@@ -56,7 +56,7 @@ def divide(context: Context, x: Any, y: Any, *, rounding_mode: str | None = "flo
 
 @rewrite(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
 def remainder(context: Context, x: Any, y: Any) -> Tensor:
-    """The remainder with the divisor's sign."""
+    """Writes the remainder with the divisor's sign."""
     a, b = as_tensors(x, y)
     if are_integers(x, y):
         return a - _divide_integers(x, y, "floor") * b
@@ -66,7 +66,7 @@ def remainder(context: Context, x: Any, y: Any) -> Tensor:
 
 @rewrite(aten.fmod.Tensor, aten.fmod.Scalar)
 def fmod(context: Context, x: Any, y: Any) -> Tensor:
-    """The remainder with the dividend's sign. That of floats becomes Mod, which `passes.modulo` writes out."""
+    """Writes the remainder with the dividend's sign. That of floats becomes Mod, which `passes.modulo` writes out."""
     a, b = as_tensors(x, y)
     if are_integers(x, y):
         return a - _divide_integers(x, y, "trunc") * b

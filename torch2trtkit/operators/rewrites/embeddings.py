@@ -14,6 +14,10 @@ from .basics import places
 def embedding(
     input: Tensor, weight: Tensor, *, max_norm: float | None = None, norm_type: float = 2, **for_training: Any
 ) -> Tensor | None:
+    """Looks rows up and scales those above `max_norm` down, without writing to the table.
+
+    Returns None with no limit.
+    """
     if max_norm is None:
         return None
     rows = F.embedding(input, weight)
@@ -32,6 +36,7 @@ def embedding_bag(
     padding_idx: int | None = None,
     **options: Any,
 ) -> Tensor:
+    """Writes `F.embedding_bag` as a lookup and a reduction over each bag. An empty bag gives zeros."""
     limited = embedding(input, weight, **options)
     rows = F.embedding(input, weight) if limited is None else limited
     rows = rows if per_sample_weights is None else rows * per_sample_weights[..., None]

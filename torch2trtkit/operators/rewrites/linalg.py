@@ -54,17 +54,20 @@ def _first_failure(failed: Tensor) -> Tensor:
 
 @rewrite(aten.linalg_inv.default)
 def inverse(context: Context, matrix: Tensor) -> Tensor:
+    """Inverts small matrices by elimination. A singular one gives NaN."""
     return _eliminate(matrix, _identity(matrix))[0]
 
 
 @rewrite(aten.linalg_inv_ex.default)
 def inverse_and_status(context: Context, matrix: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
+    """Writes `linalg.inv_ex`: the inverse, and the first step with a zero pivot, or 0."""
     result, factors = _eliminate(matrix, _identity(matrix))
     return result, _first_failure(factors == 0)
 
 
 @rewrite(aten.linalg_solve.default)
 def solve(context: Context, matrix: Tensor, right: Tensor, *, left: bool = True) -> Tensor:
+    """Solves small linear systems by elimination. A singular one gives NaN."""
     if not left:
         return _eliminate(matrix.mT, right.mT)[0].mT
     if right.ndim == 1 or (right.ndim == matrix.ndim - 1 and right.shape == matrix.shape[:-1]):
@@ -76,6 +79,7 @@ def solve(context: Context, matrix: Tensor, right: Tensor, *, left: bool = True)
 def solve_and_status(
     context: Context, matrix: Tensor, right: Tensor, *, left: bool = True, check_errors: bool = False
 ) -> tuple[Tensor, Tensor]:
+    """Writes `linalg.solve_ex`: the solution, and the first step with a zero pivot, or 0."""
     return solve(context, matrix, right, left=left), _first_failure(_factors(matrix) == 0)
 
 
@@ -85,17 +89,20 @@ def _factors(matrix: Tensor) -> Tensor:
 
 @rewrite(aten.linalg_det.default, aten.det.default)
 def determinant(context: Context, matrix: Tensor) -> Tensor:
+    """Writes the determinant as the product of the signed pivots."""
     return _factors(matrix).prod(-1)
 
 
 @rewrite(aten.linalg_slogdet.default)
 def sign_and_logarithm(context: Context, matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Writes `slogdet`: the determinant's sign, and the logarithm of its magnitude."""
     factors = _factors(matrix)
     return factors.sign().prod(-1), factors.abs().log().sum(-1)
 
 
 @rewrite(aten.logdet.default)
 def log_determinant(context: Context, matrix: Tensor) -> Tensor:
+    """Writes `logdet`, which is NaN for a negative determinant."""
     sign, logarithm = sign_and_logarithm(context, matrix)
     return logarithm + sign.log()
 
@@ -104,6 +111,7 @@ def log_determinant(context: Context, matrix: Tensor) -> Tensor:
 def cholesky_and_status(
     context: Context, matrix: Tensor, *, upper: bool = False, check_errors: bool = False
 ) -> tuple[Tensor, Tensor]:
+    """Writes `linalg.cholesky_ex`: the factor, and the first step whose pivot is not positive, or 0."""
     rest = matrix.mT if upper else matrix
     place = places(_size(matrix), matrix)[:, None]
     columns = []
@@ -118,6 +126,7 @@ def cholesky_and_status(
 
 @rewrite(aten.linalg_cholesky.default)
 def cholesky(context: Context, matrix: Tensor, *, upper: bool = False) -> Tensor:
+    """Writes the Cholesky factorization, a column at a time."""
     return cholesky_and_status(context, matrix, upper=upper)[0]
 
 
@@ -137,6 +146,7 @@ def _substitute(matrix: Tensor, right: Tensor, upper: bool, unit: bool = False) 
 def solve_triangular(
     context: Context, matrix: Tensor, right: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
+    """Solves triangular systems by substitution."""
     if left:
         return _substitute(matrix, right, upper, unitriangular)
     return _substitute(matrix.mT, right.mT, not upper, unitriangular).mT
@@ -144,10 +154,12 @@ def solve_triangular(
 
 @rewrite(aten.cholesky_solve.default)
 def cholesky_solve(context: Context, right: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
+    """Solves systems from their Cholesky factor, by two substitutions."""
     lower = factor.mT if upper else factor
     return _substitute(lower.mT, _substitute(lower, right, upper=False), upper=True)
 
 
 @rewrite(aten.cholesky_inverse.default)
 def cholesky_inverse(context: Context, factor: Tensor, upper: bool = False) -> Tensor:
+    """Inverts matrices from their Cholesky factor."""
     return cholesky_solve(context, _identity(factor), factor, upper)

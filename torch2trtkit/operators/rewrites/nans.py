@@ -30,7 +30,10 @@ def _is_test(node: Node) -> bool:
 
 
 def before_tests(program: ExportedProgram) -> set[str | None]:
-    """The stack traces of the operators whose results reach a test for NaN or inf with no layer of weights between."""
+    """Returns the stack traces of the operators whose results reach a test for NaN or inf.
+
+    A layer of weights ends the search.
+    """
     reaching: set[Node] = set()
     for node in reversed(program.graph.nodes):
         if _is_test(node) or (node in reaching and not _name(node).startswith(_LAYERS)):
@@ -39,7 +42,7 @@ def before_tests(program: ExportedProgram) -> set[str | None]:
 
 
 def masked_pools(program: ExportedProgram) -> set[str | None]:
-    """The stack traces of the max pools that read a -inf which the model wrote, with no layer of weights between.
+    """Returns the stack traces of the max pools that read a -inf which the model wrote, with no weights between.
 
     ONNX Runtime's MaxPool gives the lowest finite float for a window that holds nothing else.
     """
@@ -82,7 +85,7 @@ def _elementwise(op: Any, context: Context, *args: Any, **options: Any) -> Tenso
 
 @rewrite(aten.sign.default)
 def sign(context: Context, x: Tensor) -> Tensor | None:
-    """PyTorch gives NaN the sign 0."""
+    """Writes `sign` as comparisons where a NaN may arrive, as PyTorch gives NaN the sign 0."""
     return (x > 0).to(x.dtype) - (x < 0).to(x.dtype) if context.keeps_nan(x) else None
 
 

@@ -28,7 +28,7 @@ def _precedes(first: Tensor, second: Tensor, or_equal: bool, descending: bool) -
 def count_below(
     context: Context, ordered: Tensor, values: Tensor, *, or_equal: bool = False, descending: bool = False
 ) -> Tensor:
-    """How many in each row of `ordered` [R, L] come before each of that row's `values` [R, M]."""
+    """Counts how many in each row of `ordered` [R, L] come before each of that row's `values` [R, M]."""
     most = context.most(ordered.shape[1])
     (rows, count) = values.shape
     below = partial(_precedes, or_equal=or_equal, descending=descending)
@@ -51,7 +51,10 @@ def count_below(
 
 
 def argsort(context: Context, x: Tensor, *, descending: bool = False) -> Tensor:
-    """Along the last axis. Short runs are ranked by counting, and then merged in pairs."""
+    """Returns the indices of a stable sort along the last axis.
+
+    Short runs are ranked by counting, and then merged in pairs.
+    """
     keys = as_rows(x)
     if not keys.is_floating_point() and keys.dtype != torch.int64:
         keys = keys.to(torch.int32)

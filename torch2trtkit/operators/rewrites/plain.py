@@ -69,11 +69,13 @@ RULES[aten.fmin.default] = partial(_extreme_number, torch.minimum)
 
 @rewrite(aten.softmax.int)
 def softmax(context: Context, x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor | None:
+    """Casts integers to `dtype` before a softmax."""
     return None if x.is_floating_point() else x.to(dtype).softmax(dim)
 
 
 @rewrite(aten.pixel_shuffle.default)
 def pixel_shuffle(context: Context, x: Tensor, factor: int) -> Tensor | None:
+    """Writes `pixel_shuffle` of a tensor that is not of floats as reshapes and a transpose."""
     if x.is_floating_point():
         return None
     *lead, channels, height, width = x.shape
@@ -83,7 +85,10 @@ def pixel_shuffle(context: Context, x: Tensor, factor: int) -> Tensor | None:
 
 @rewrite(aten.pad.default)
 def pad(context: Context, x: Tensor, pads: Sequence[Size], mode: str = "constant", value: Any = None) -> Tensor | None:
-    """ONNX cuts before it pads, and so may lose the edge."""
+    """Writes replicate padding with a negative amount as gathers.
+
+    ONNX cuts before it pads, and so may lose the edge.
+    """
     if mode != "replicate" or not any(isinstance(amount, int) and amount < 0 for amount in pads):
         return None
     for after, (before, behind) in enumerate(zip(pads[::2], pads[1::2])):

@@ -24,11 +24,13 @@ def _adaptive(x: Tensor, size: Size, bins: Size) -> Windows:
 
 
 def adaptive_windows(x: Tensor, output_size: Sequence[Size]) -> list[Windows]:
+    """Returns the windows of adaptive pooling, for each of the last axes."""
     return [_adaptive(x, size, bins) for size, bins in zip(x.shape[-len(output_size) :], output_size)]
 
 
 @rewrite(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
 def adaptive_average(context: Context, x: Tensor, output_size: Sequence[Size]) -> Tensor:
+    """Writes adaptive average pooling as plain pooling if fixed sizes divide evenly, and else as gathers and sums."""
     sizes = x.shape[-len(output_size) :]
     if is_fixed(*sizes, *output_size) and not any(size % bins for size, bins in zip(sizes, output_size)):
         pool = aten.avg_pool2d if len(sizes) == 2 else aten.avg_pool3d
@@ -38,13 +40,17 @@ def adaptive_average(context: Context, x: Tensor, output_size: Sequence[Size]) -
 
 
 def means(x: Tensor, windows: Sequence[Windows]) -> Tensor:
+    """Averages `x` over windows on its last axes."""
     for axis, (index, used) in enumerate(windows, x.ndim - len(windows)):
         x = sum_of_taps(x, axis, index, used, 1 / used.to(x.dtype).sum(1, keepdim=True))
     return x
 
 
 def maxima(x: Tensor, windows: Sequence[Windows], lowest: Any) -> tuple[Tensor, Tensor]:
-    """Of equal maxima, PyTorch names the first, and of NaNs the last."""
+    """Returns the maxima of windows on the last axes, and their flat indices.
+
+    Of equal maxima, PyTorch names the first, and of NaNs the last.
+    """
     plane = x.shape[-len(windows) :]
     count = math.prod(plane)
     indices = places(count, x).reshape(plane).expand(x.shape)
@@ -64,6 +70,7 @@ def maxima(x: Tensor, windows: Sequence[Windows], lowest: Any) -> tuple[Tensor, 
 
 @rewrite(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
 def adaptive_maximum(context: Context, x: Tensor, output_size: Sequence[Size]) -> tuple[Tensor, Tensor]:
+    """Writes adaptive max pooling, with its indices, as gathers and reductions."""
     return maxima(x, adaptive_windows(x, output_size), _lowest(context, x))
 
 
@@ -101,6 +108,7 @@ def _reads(x: Tensor, rank: int, *settings: Sequence[Size], ceil_mode: bool) -> 
 
 
 def windows(x: Tensor, rank: int, *settings: Sequence[Size], ceil_mode: bool) -> list[Windows]:
+    """Returns the windows of pooling over the last `rank` axes. `settings` are kernel, stride, padding and dilation."""
     return [inside(index, size) for index, size, _ in _reads(x, rank, *settings, ceil_mode=ceil_mode)]
 
 
@@ -114,6 +122,7 @@ def average(
     with_padding: bool,
     divisor: int | None,
 ) -> Tensor:
+    """Computes average pooling over the last `rank` axes by gathers and sums, so that its settings may be symbolic."""
     reads = list(_reads(x, rank, kernel, stride, padding, [1], ceil_mode=ceil_mode))
     for axis, (index, size, pad) in enumerate(reads, x.ndim - rank):
         nearest, used = inside(index, size)
@@ -129,6 +138,7 @@ for _rank in (1, 2, 3):
 
 @rewrite(aten.max_unpool2d.default, aten.max_unpool3d.default)
 def unpool(context: Context, x: Tensor, indices: Tensor, output_size: Sequence[Size], *unused: Any) -> Tensor:
+    """Writes max unpooling as a scatter into zeros."""
     planes = x.shape[: -len(output_size)]
     indices, values = (part.reshape(*planes, math.prod(x.shape[len(planes) :])) for part in (indices, x))
     return x.new_zeros(*planes, math.prod(output_size)).scatter(-1, indices, values).reshape(*planes, *output_size)

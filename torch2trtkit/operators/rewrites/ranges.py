@@ -37,7 +37,7 @@ def _counts_exactly(start: Any, end: Any, step: Any) -> bool:
 
 @rewrite(aten.arange.default, aten.arange.start, aten.arange.start_step)
 def arange(context: Context, *numbers: Any, dtype: Any = None, device: Any = None, **options: Any) -> Tensor | None:
-    """A range with a fraction among its numbers, as a range of integers that is scaled."""
+    """Writes a range with a fraction among its numbers as a range of integers that is scaled."""
     start, end, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, options.get("step", 1))[:3]
     dtype = dtype or torch.get_default_dtype()
     if all(map(_is_whole, (start, end, step))) or not (dtype.is_floating_point or any(map(_is_symbolic, numbers))):

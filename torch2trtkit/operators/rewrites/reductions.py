@@ -51,7 +51,7 @@ def _nan_if_empty(x: Tensor, count: Size) -> Tensor:
 
 @rewrite(aten.mean.default, aten.mean.dim)
 def mean(context: Context, x: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor | None:
-    """The mean of nothing is NaN."""
+    """Makes the mean over axes that may be empty NaN when they are, as in PyTorch."""
     if not context.may_be(count := _count(x, dim), 0):
         return None
     return _nan_if_empty(context.unchanged(aten.mean.dim, x.to(dtype or x.dtype), _axes(x, dim), keepdim), count)
@@ -61,7 +61,10 @@ def mean(context: Context, x: Tensor, dim: Axes = None, keepdim: bool = False, *
 def variance(
     context: Context, x: Tensor, dim: Axes = None, correction: Any = None, *, keepdim: bool = False
 ) -> Tensor | None:
-    """With no more elements than the correction, PyTorch divides by 0, and torch's translation by a negative."""
+    """Writes a variance over axes that may have too few elements for its correction.
+
+    With no more elements than the correction, PyTorch divides by 0, and torch's translation by a negative.
+    """
     count = _count(x, dim)
     correction = 1 if correction is None else correction
     if x.is_complex() or context.bounds.between(count)[0] >= max(correction, 1):
@@ -73,5 +76,5 @@ def variance(
 
 @rewrite(aten.mse_loss.default)
 def squared_error(context: Context, x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor | None:
-    """torch's translation takes a mean of its own."""
+    """Writes `mse_loss` of a tensor that may be empty through `mean`. torch's translation takes a mean of its own."""
     return (x - target).square().mean() if reduction == _MEAN and context.may_be(x.numel(), 0) else None

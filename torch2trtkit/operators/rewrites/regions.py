@@ -58,7 +58,9 @@ def _weighed(context: Context, x: Tensor, images: Tensor, rows: Tensor, columns:
 
 def _products(context: Context, x: Tensor, images: Tensor, rows: Tensor, columns: Tensor, by_place: bool) -> Tensor:
     """With `by_place`, each bin has channels of its own."""
-    (batch, channels, height, width), (count, down), across = x.shape, rows.shape[:2], columns.shape[1]
+    batch, channels, height, width = x.shape
+    count, down = rows.shape[:2]
+    across = columns.shape[1]
     context.require_room(count * (1 if by_place else down) * channels * width, "its regions' rows")
     own = (images[:, None] == places(batch, x, x.dtype))[:, None, :, None]
     rows = torch.where(own, rows[:, :, None], 0).reshape(count, down, batch * height)
@@ -84,7 +86,10 @@ def _aligned(x: Tensor, rois: Tensor, scale: float, bins: tuple[int, int], ratio
 def roi_align(
     context: Context, x: Tensor, rois: Tensor, scale: float, down: int, across: int, ratio: int, aligned: bool
 ) -> Tensor | None:
-    """RTX's own is a plugin that cannot be parsed without a GPU, so it serves only beyond the limit."""
+    """Writes `roi_align` as matrix products, where the target or the opset lacks it, and on RTX.
+
+    RTX's own is a plugin that cannot be parsed without a GPU, so it serves only beyond the limit.
+    """
     if not context.lacks("RoiAlign") and (context.opset >= 16 or not aligned):
         most = context.bounds.most(rois.shape[0] * down * x.shape[1] * x.shape[3])
         if not context.target.rtx or most is None or most > MOST_ELEMENTS:
@@ -102,6 +107,7 @@ def _with_mapping(result: Tensor) -> tuple[Tensor, Tensor]:
 def ps_roi_align(
     context: Context, x: Tensor, rois: Tensor, scale: float, down: int, across: int, ratio: int
 ) -> tuple[Tensor, Tensor]:
+    """Writes position-sensitive `roi_align` as matrix products."""
     rows, columns = _aligned(x, rois, scale, (down, across), ratio, shifted=True)
     return _with_mapping(_weighed(context, x, rois[:, 0], rows, columns, by_place=True))
 
@@ -116,6 +122,7 @@ def _corners(rois: Tensor, scale: float) -> tuple[Tensor, ...]:
 def ps_roi_pool(
     context: Context, x: Tensor, rois: Tensor, scale: float, down: int, across: int
 ) -> tuple[Tensor, Tensor]:
+    """Writes position-sensitive RoI pooling, which averages each bin, as matrix products."""
     x1, y1, x2, y2 = _corners(rois, scale)
     covered = (
         _covered(start, (end - start).clamp(min=1), count, size, size - 1).to(x.dtype)
@@ -127,6 +134,7 @@ def ps_roi_pool(
 
 @rewrite(_vision.roi_pool.default)
 def roi_pool(context: Context, x: Tensor, rois: Tensor, scale: float, down: int, across: int) -> tuple[Tensor, Tensor]:
+    """Writes `roi_pool` as masked maxima over rows and then columns. An empty bin gives 0."""
     context.require_room(rois.shape[0] * down * x.shape[1] * x.shape[2] * x.shape[3], "its regions' masked features")
     x1, y1, x2, y2 = _corners(rois, scale)
     rows, columns = (

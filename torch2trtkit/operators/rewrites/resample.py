@@ -43,7 +43,7 @@ def _is_safe(context: Context, old: Size, new: Size, factor: float | None, centr
 def nearest(
     context: Context, x: Tensor, sizes: Sequence[Size] | None, factors: Any, *, centred: bool = False
 ) -> Tensor | None:
-    """By gathers for integers, and where `Resize` could take another pixel than PyTorch at a size in the range."""
+    """Writes nearest resizing as gathers, for integers and where `Resize` could take another pixel than PyTorch."""
     sizes = sizes or [torch.sym_int(old * f) if f % 1 else old * int(f) for old, f in zip(x.shape[2:], factors)]
     axes = list(zip(x.shape[2:], sizes, factors or itertools.repeat(None)))
     if x.is_floating_point() and all(_is_safe(context, *axis, centred) for axis in axes):
@@ -96,7 +96,10 @@ RULES[aten._upsample_bicubic2d_aa.default] = partial(_antialiased, 2)
 
 
 def scaled(x: Tensor, factors: Sequence[Any], mode: str) -> Tensor:
-    """Linear or cubic resizing by factors that follow a size, which torch would bake in. Corners are not aligned."""
+    """Resizes linearly or cubically by factors that follow a size, which torch would bake in.
+
+    Corners are not aligned.
+    """
     for axis, factor in enumerate(factors, 2):
         old = x.shape[axis]
         cubic = mode == "bicubic"
@@ -111,7 +114,10 @@ def scaled(x: Tensor, factors: Sequence[Any], mode: str) -> Tensor:
 
 
 def affine_grid(theta: Tensor, size: Sequence[Size], align_corners: bool) -> Tensor:
-    """Takes the place of torch's, which bakes in the size. A sum, as a product would round the positions to TF32."""
+    """Takes the place of `F.affine_grid`, which bakes in the size.
+
+    It uses sums, as a matrix product would round the positions to TF32.
+    """
     rank = len(size) - 2
     columns = theta.reshape(theta.shape[0], *[1] * rank, rank, rank + 1).unbind(-1)
     grid = columns[-1]
@@ -153,7 +159,10 @@ def _taps(x: Tensor, size: Size, mode: int, padding: int, align_corners: bool) -
 
 @rewrite(aten.grid_sampler.default, aten.grid_sampler_2d.default, aten.grid_sampler_3d.default)
 def grid_sample(context: Context, x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor | None:
-    target, (batch, channels), plane = context.target, x.shape[:2], x.shape[2:]
+    """Writes `grid_sample` as weighted gathers, where the target has no `GridSample` for this rank, mode and opset."""
+    target = context.target
+    batch, channels = x.shape[:2]
+    plane = x.shape[2:]
     has_it = not context.lacks("GridSample") and context.opset >= 16 and (len(plane) == 2 or target.grid_sample_5d)
     if has_it and (context.opset <= target.max_grid_sample_opset or mode == _NEAREST):
         return None

@@ -16,7 +16,10 @@ Tensors = Sequence[Tensor]
 
 
 def scan(context: Context, combine: Callable[[Tensors, Tensors], Tensors], parts: Tensors, dim: int) -> Tensors:
-    """`combine` is associative, and takes the earlier elements of all parts first."""
+    """Computes an inclusive scan of `parts` along `dim`, with a reach that doubles at each step.
+
+    `combine` is associative, and takes the earlier elements of all parts first.
+    """
     if not parts[0].ndim:
         return parts
     dim %= parts[0].ndim
@@ -37,18 +40,23 @@ def _running(context: Context, operator: Callable[..., Tensor], x: Tensor, dim: 
 
 @rewrite(aten.cumsum.default)
 def running_sum(context: Context, x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor | None:
-    """TensorRT 8's own is a loop that is documented for floats only."""
+    """Writes `cumsum` as a scan, where the target lacks it for this type.
+
+    TensorRT 8's own is a loop that is documented for floats only.
+    """
     has_it = not context.lacks("CumSum") and (context.target.int64 or (dtype or x.dtype).is_floating_point)
     return None if has_it or not context.is_bounded(x.numel()) else _running(context, torch.add, x, dim, dtype)
 
 
 @rewrite(aten.cumprod.default)
 def running_product(context: Context, x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
+    """Writes `cumprod` as a scan."""
     return _running(context, torch.mul, x, dim, dtype)
 
 
 @rewrite(aten.logcumsumexp.default)
 def running_log_sum(context: Context, x: Tensor, dim: int) -> Tensor:
+    """Writes `logcumsumexp` as a scan."""
     return _running(context, torch.logaddexp, x, dim)
 
 

@@ -89,7 +89,10 @@ def _scatter(context: Context, x: Tensor, dim: int, index: Tensor, source: Tenso
 def scatter_reduce(
     context: Context, x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
-    """TensorRT's own misplaces writes unless the indices are int64, not negative, and as wide as `x` off the axis."""
+    """Writes `scatter_reduce` in a form that the target's scatter gets right, or else by sorting.
+
+    TensorRT's own misplaces writes unless the indices are int64, not negative, and as wide as `x` off the axis.
+    """
     if not x.ndim:
         return x[None].scatter_reduce(0, index.reshape(-1), source.reshape(-1), reduce, include_self=include_self)[0]
     as_wide = all(axis == dim % x.ndim or same(size, x.shape[axis]) for axis, size in enumerate(index.shape))
@@ -103,6 +106,7 @@ def scatter_reduce(
 
 @rewrite(aten.scatter_add.default, aten.scatter.reduce, aten.scatter.value_reduce)
 def scatter_add(context: Context, x: Tensor, dim: int, index: Tensor, source: Any, *, reduce: str = "add") -> Tensor:
+    """Writes `scatter_add`, and `scatter` with a reduction, as `scatter_reduce`."""
     source = source if isinstance(source, Tensor) else x.new_full(index.shape, source)
     return x.scatter_reduce(dim, index, source, {"add": "sum", "multiply": "prod"}[reduce])
 
@@ -111,6 +115,7 @@ def scatter_add(context: Context, x: Tensor, dim: int, index: Tensor, source: An
 def index_reduce(
     context: Context, x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
+    """Writes `index_reduce` as a scatter that reduces."""
     index = index.reshape(index.numel())
     if reduce != "mean" and include_self and _is_native(context, reduce):
         return x.scatter_reduce(
@@ -121,6 +126,7 @@ def index_reduce(
 
 @rewrite(aten.index_add.default)
 def index_add(context: Context, x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
+    """Writes `index_add` as a scatter that sums."""
     return index_reduce(context, x, dim, index, source if alpha == 1 else source * alpha, "sum")
 
 
@@ -128,6 +134,7 @@ def index_add(context: Context, x: Tensor, dim: int, index: Tensor, source: Tens
 def index_put(
     context: Context, x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Tensor | None:
+    """Writes `index_put` with a mask or with accumulation. Other calls are left to torch."""
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     masks = [index for _, index in given if index.dtype in (torch.bool, torch.uint8)]
     if masks and len(given) == 1:

@@ -24,6 +24,7 @@ def _has_top_k(context: Context, x: Tensor, k: Size) -> bool:
 
 
 def sorted_along(context: Context, x: Tensor, dim: int, descending: bool = False, k: Size | None = None) -> Pair:
+    """Returns the values and indices of a stable sort along `dim`, or only the first `k`."""
     if not x.ndim:
         return x, x.new_zeros((), dtype=torch.int64)
     x = x.transpose(dim, -1)
@@ -35,6 +36,7 @@ def sorted_along(context: Context, x: Tensor, dim: int, descending: bool = False
 
 @rewrite(aten.topk.default)
 def top_k(context: Context, x: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    """Writes `topk` as a stable sort where the target's TopK does not suit, and else asks for sorted results."""
     if not _has_top_k(context, x, k):
         return sorted_along(context, x, dim, largest, k)
     return None if sorted else x.topk(k, dim, largest)  # the parser takes no other
@@ -42,6 +44,7 @@ def top_k(context: Context, x: Tensor, k: Size, dim: int = -1, largest: bool = T
 
 @rewrite(aten.sort.default, aten.sort.stable)
 def sort(context: Context, x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Any:
+    """Writes `sort` from comparisons if it must be stable, or if the target's TopK does not suit."""
     if stable or not _has_top_k(context, x, x.shape[dim] if x.ndim else 1):
         return sorted_along(context, x, dim, descending)
     return None if stable is None else x.sort(dim, descending)
@@ -58,6 +61,7 @@ def search_sorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
+    """Writes `searchsorted` as comparisons and gathers."""
     if not isinstance(values, Tensor):
         values = ordered.new_full((), values, dtype=torch.result_type(ordered, values))
     if sorter is not None:
@@ -69,12 +73,13 @@ def search_sorted(
 
 @rewrite(aten.bucketize.Tensor)
 def bucketize(context: Context, x: Tensor, boundaries: Tensor, **options: Any) -> Tensor:
+    """Writes `bucketize` as a search in the boundaries."""
     return search_sorted(context, boundaries, x, **options)
 
 
 @rewrite(aten.isin.Tensor_Tensor)
 def is_among(context: Context, x: Tensor, others: Tensor, *, invert: bool = False, **options: Any) -> Tensor | None:
-    """By a search, where `others` may be empty. torch's own would read its first element."""
+    """Writes `isin` as a search, where `others` may be empty. torch's own would read its first element."""
     if not (context.may_be(others.numel(), 0) and context.is_bounded(others.numel())):
         return None
     dtype = torch.result_type(x, others)
@@ -86,7 +91,7 @@ def is_among(context: Context, x: Tensor, others: Tensor, *, invert: bool = Fals
 
 @rewrite(aten.repeat_interleave.Tensor)
 def repeated_places(context: Context, counts: Tensor, *, output_size: Size | None = None) -> Tensor | None:
-    """By a search, where torch's translation compares each place with each count."""
+    """Writes `repeat_interleave`'s indices as a search. torch's translation compares each place with each count."""
     if not context.is_bounded(counts.shape[0]):
         return None
     total = counts.sum().item() if output_size is None else output_size

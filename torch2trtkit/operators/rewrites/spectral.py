@@ -27,7 +27,8 @@ def _turns(like: Tensor, rows: Size, columns: Size, period: Size, sign: int) -> 
 
 def _transform(context: Context, parts: Parts, sign: int, kept: Size | None = None) -> tuple[Tensor, Tensor]:
     """The first `kept` terms of the unscaled transform along the last axis."""
-    (real, imaginary), (*lead, length) = parts, parts[0].shape
+    real, imaginary = parts
+    *lead, length = real.shape
     kept = length if kept is None else kept
     outer = 1
     if is_fixed(length) and length > _LONGEST_PRODUCT:
@@ -96,16 +97,19 @@ def _stays(context: Context, x: Tensor, dims: Sequence[int]) -> bool:
 
 @rewrite(aten._fft_r2c.default)
 def from_real(context: Context, x: Tensor, dims: Sequence[int], normalization: int, onesided: bool) -> Tensor | None:
+    """Writes the Fourier transform of a real tensor as matrix products, unless ONNX's DFT suits."""
     return None if _stays(context, x, dims) else _complex(context, x, dims, normalization, -1, onesided)
 
 
 @rewrite(aten._fft_c2c.default)
 def from_complex(context: Context, x: Tensor, dims: Sequence[int], normalization: int, forward: bool) -> Tensor | None:
+    """Writes the Fourier transform of a complex tensor, or its inverse, as matrix products, unless ONNX's DFT suits."""
     return None if _stays(context, x, dims) else _complex(context, x, dims, normalization, -1 if forward else 1, False)
 
 
 @rewrite(aten._fft_c2r.default)
 def to_real(context: Context, x: Tensor, dims: Sequence[int], normalization: int, length: Size) -> Tensor:
+    """Writes the inverse Fourier transform from half a spectrum to a real tensor as matrix products."""
     real, imaginary = _over(context, _parts(x), dims[:-1], 1)
     assert imaginary is not None
     result = _to_real(context, (real.transpose(dims[-1], -1), imaginary.transpose(dims[-1], -1)), length)
@@ -132,7 +136,10 @@ def stft(
     return_complex: bool | None = None,
     align_to_window: bool | None = None,
 ) -> Tensor | None:
-    """TensorRT's own takes fewer of the options, so this serves every target."""
+    """Writes the `stft` of a real signal as a gather of frames and matrix products.
+
+    TensorRT's own takes fewer of the options, so this serves every target.
+    """
     if x.is_complex() or align_to_window or (window is not None and window.is_complex()):
         return None
     hop = hop or n_fft // 4

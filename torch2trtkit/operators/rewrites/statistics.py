@@ -17,13 +17,14 @@ from .selection import Pair, sorted_along
 
 @rewrite(aten.kthvalue.default)
 def kth_value(context: Context, x: Tensor, k: Size, dim: int = -1, keepdim: bool = False) -> Pair:
+    """Writes `kthvalue` as a pick from a stable sort."""
     values, indices = (part.index_select(dim, places(1, x) + (k - 1)) for part in sorted_along(context, x, dim))
     return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
 
 
 @rewrite(aten.median.dim)
 def median_along(context: Context, x: Tensor, dim: int, keepdim: bool = False) -> Pair:
-    """The lower median and its place, or the first NaN."""
+    """Returns the lower median and its place, or the first NaN."""
     numbers = (x == x).sum(dim, keepdim=True)
     length = scalar(x.shape[dim], x)
     rank = torch.where(numbers < length, numbers, quotient(length - 1, 2))
@@ -74,13 +75,14 @@ def _picked(parts: Pair, rank: Tensor, dim: int, keepdim: bool) -> Pair:
 
 @rewrite(aten.nanmedian.dim)
 def median_of_numbers(context: Context, x: Tensor, dim: int, keepdim: bool = False) -> Pair:
+    """Writes `nanmedian`: the lower median of the elements that are not NaN, and its place."""
     count = (x == x).sum(dim, keepdim=True).clamp(min=1)
     return _picked(sorted_along(context, x, dim), quotient(count - 1, 2), dim, keepdim)
 
 
 @rewrite(aten.mode.default)
 def mode(context: Context, x: Tensor, dim: int = -1, keepdim: bool = False) -> Pair:
-    """The least of the most frequent values, at its last place."""
+    """Returns the least of the most frequent values, at its last place."""
     ordered = sorted_along(context, x, dim)
     moved = ordered[0].transpose(dim, -1)
     so_far = places(moved.shape[-1], x) - count_below(context, as_rows(moved), as_rows(moved))

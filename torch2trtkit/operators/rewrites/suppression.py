@@ -16,6 +16,7 @@ torch.library.register_fake("torch2trtkit::greedy", lambda hits, valid: valid.ne
 
 @rewrite(torch.ops.torchvision.nms.default)
 def nms(context: Context, boxes: Tensor, scores: Tensor, threshold: float) -> Tensor | None:
+    """Writes `nms` as a sort, a matrix of overlaps and a greedy loop, unless the target's own takes all the boxes."""
     count = boxes.shape[0]
     limit = context.target.max_nms_candidates
     if not context.lacks("NonMaxSuppression") and context.is_bounded(count) and not context.exceeds(count, limit):

@@ -37,11 +37,13 @@ def _near_zero(x: Tensor, term: Callable[[int], float], elsewhere: Tensor) -> Te
 
 @rewrite(aten.log1p.default)
 def log1p(context: Context, x: Tensor) -> Tensor:
+    """Writes log(1 + x) with a series near 0, where the sum would lose x."""
     return _near_zero(x := _floats(x), lambda n: -((-1) ** n) / n, (x + 1).log())
 
 
 @rewrite(aten.expm1.default, aten.special_expm1.default)
 def expm1(context: Context, x: Tensor) -> Tensor:
+    """Writes exp(x) - 1 with a series near 0, where the difference would cancel."""
     return _near_zero(x := _floats(x), lambda n: 1 / math.factorial(n), x.exp() - 1)
 
 
@@ -57,6 +59,7 @@ RULES[aten.logaddexp2.default] = partial(_log_add, math.log(2))
 
 @rewrite(aten.log_sigmoid.default)
 def log_sigmoid(context: Context, x: Tensor) -> Tensor:
+    """Writes the logarithm of the sigmoid so that it stays finite far below 0."""
     return x.clamp(max=0) - (-x.abs()).exp().log1p()
 
 
@@ -81,6 +84,7 @@ def _scaled_tail(x: Tensor) -> Tensor:
 
 @rewrite(aten.erfc.default, aten.special_erfc.default)
 def erfc(context: Context, x: Tensor) -> Tensor:
+    """Writes `erfc` from a polynomial fit of `erfcx`, as 1 - erf(x) cancels for large x."""
     x = _floats(x)
     tail = _scaled_tail(x) * (-x * x).exp()
     return torch.where(x < 0, 2 - tail, tail)
@@ -88,12 +92,14 @@ def erfc(context: Context, x: Tensor) -> Tensor:
 
 @rewrite(aten.special_erfcx.default)
 def erfcx(context: Context, x: Tensor) -> Tensor:
+    """Writes exp(x * x) * erfc(x) from a polynomial fit."""
     tail = _scaled_tail(x := _floats(x))
     return torch.where(x < 0, 2 * (x * x).exp() - tail, tail)
 
 
 @rewrite(aten.special_log_ndtr.default)
 def log_ndtr(context: Context, x: Tensor) -> Tensor:
+    """Writes the logarithm of the normal distribution function so that it stays accurate in both tails."""
     x = _floats(x) / math.sqrt(2)
     half = _scaled_tail(x) / 2
     return torch.where(x < 0, half.log() - x * x, (-half * (-x * x).exp()).log1p())

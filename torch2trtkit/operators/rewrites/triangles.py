@@ -23,14 +23,17 @@ def _first_places(flags: Tensor, count: Size) -> Tensor:
 
 
 def unravel(flat: Tensor, shape: Any) -> tuple[Tensor, ...]:
+    """Converts flat indices, which are not negative, to a tensor of indices for each axis of `shape`."""
     rows: list[Tensor] = []
     for size in reversed(shape):
-        flat, rows = quotient(flat, size), [residue(flat, size), *rows]
+        rows.insert(0, residue(flat, size))
+        flat = quotient(flat, size)
     return tuple(rows)
 
 
 @rewrite(aten.nonzero_static.default)
 def nonzero_static(context: Context, x: Tensor, *, size: Size, fill_value: int = -1) -> Tensor | None:
+    """Writes `nonzero_static` as a running count and a scatter, with no size that depends on the data."""
     if not x.ndim:
         return None
     flat = _first_places(x != 0, size)
@@ -47,7 +50,7 @@ def _lower_count(rows: Size, columns: Size, offset: int) -> Size:
 
 
 def triangle(upper: bool, row: Size, col: Size, offset: int = 0, *, dtype: Any = None, **options: Any) -> Tensor:
-    """`triu_indices` or `tril_indices`."""
+    """Computes `triu_indices` or `tril_indices` for sizes that may be symbolic."""
     rows, columns = (torch.arange(size, device=options.get("device")) for size in (row, col))
     above = columns - rows[:, None]
     count = row * col - _lower_count(row, col, offset - 1) if upper else _lower_count(row, col, offset)
@@ -57,7 +60,10 @@ def triangle(upper: bool, row: Size, col: Size, offset: int = 0, *, dtype: Any =
 
 @rewrite(aten.diagonal.default, aten.diagonal_copy.default)
 def diagonal(context: Context, x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor | None:
-    """A gather. torch's translation multiplies by a mask, which makes NaN of an inf off the diagonal."""
+    """Writes the diagonal of floats as a gather.
+
+    torch's translation multiplies by a mask, which makes NaN of an inf off the diagonal.
+    """
     if not x.is_floating_point():
         return None
     moved = x.movedim((first, second), (-2, -1))
@@ -72,6 +78,7 @@ def diagonal(context: Context, x: Tensor, offset: int = 0, first: int = 0, secon
 def diagonal_scatter(
     context: Context, x: Tensor, source: Tensor, offset: int = 0, first: int = 0, second: int = 1
 ) -> Tensor:
+    """Writes `diagonal_scatter` as a gather and a choice by a mask."""
     if same(source.shape[-1], 0):
         return x
     moved = x.movedim((first, second), (-2, -1))

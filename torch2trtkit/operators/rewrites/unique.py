@@ -39,12 +39,14 @@ def _unique_rows(context: Context, x: Tensor, *, consecutive: bool) -> tuple[Ten
 
 @rewrite(aten._unique2.default)
 def unique(context: Context, x: Tensor, *flags: bool, consecutive: bool = False) -> Sequence[Tensor]:
+    """Writes `unique` by sorting, and returns the values, the inverse indices and the counts."""
     values, inverse, counts = _unique_rows(context, x.reshape(x.numel()), consecutive=consecutive)
     return values, inverse.reshape(x.shape), counts
 
 
 @rewrite(aten.unique_dim.default)
 def unique_along(context: Context, x: Tensor, dim: int, *flags: bool, consecutive: bool = False) -> Sequence[Tensor]:
+    """Writes `unique` of the slices along `dim`, and returns them, the inverse indices and the counts."""
     values, inverse, counts = _unique_rows(context, x.movedim(dim, 0), consecutive=consecutive)
     return values.movedim(0, dim), inverse, counts
 
@@ -53,10 +55,12 @@ def unique_along(context: Context, x: Tensor, dim: int, *flags: bool, consecutiv
 def unique_consecutive(
     context: Context, x: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None
 ) -> Sequence[Tensor]:
+    """Writes `unique_consecutive` by comparing each element or slice with the one before it."""
     return unique(context, x, consecutive=True) if dim is None else unique_along(context, x, dim, consecutive=True)
 
 
 def bin_count(x: Tensor, weights: Tensor | None = None, minlength: Size = 0) -> Tensor:
+    """Writes `bincount` as an `index_add` into zeros, whose length depends on the data."""
     count = (torch.cat([x, x.new_full((1,), minlength - 1)]).amax(0) + 1).item()
     assume(count >= 0)
     weights = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
@@ -68,10 +72,12 @@ RULES[aten.bincount.default] = lambda context, *args: bin_count(*args)
 
 @rewrite(aten.histc.default)
 def histogram(context: Context, x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    """Equal ends stand for the data's own."""
+    """Writes `histc` as an `index_add`. Equal ends stand for the data's own."""
     x = x.reshape(x.numel())
     low, high = (x.min(), x.max()) if min == max else (x.new_full((), min), x.new_full((), max))
-    low, high = torch.where(low == high, low - 1, low), torch.where(low == high, high + 1, high)
+    is_point = low == high
+    low = torch.where(is_point, low - 1, low)
+    high = torch.where(is_point, high + 1, high)
     counted = (x >= low) & (x <= high)
     place = torch.where(counted, (x - low) * bins / (high - low), 0).long().clamp(max=bins - 1)
     return x.new_zeros(bins).index_add(0, place, counted.to(x.dtype))

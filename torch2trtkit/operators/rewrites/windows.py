@@ -17,6 +17,7 @@ WINDOWS = {"hann": (0.5, 0.5), "hamming": (0.54, 0.46), "blackman": (0.42, 0.5, 
 def cosine_window(
     name: str, length: Size, periodic: bool = True, alpha: Any = None, beta: Any = None, **options: Any
 ) -> Tensor:
+    """Computes the Hann, Hamming or Blackman window for a length that may be symbolic."""
     weights = [own if given is None else given for own, given in zip(WINDOWS[name], (alpha, beta, None))]
     dtype = options.get("dtype") or torch.get_default_dtype()
     step = torch.arange(length, device=options.get("device"))
