@@ -55,9 +55,10 @@ def joined(parts: Sequence[Tensor], bounds: Sequence[int] | None) -> Tensor:
 
 
 def _fenced(values: Tensor, filler: float = 0) -> Tensor:
-    """With one more column, which ends a fused region of TensorRT 8.
+    """Adds a last column, which ends a fused region of TensorRT 8.
 
     A region with many inputs and outputs runs in half precision whatever its layers ask for, so they are kept small.
+    `passes.fences` removes the column for later targets. It can do so only while callers index from the start.
     """
     return F.pad(values, (0, 1), value=filler)
 

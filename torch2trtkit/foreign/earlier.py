@@ -12,6 +12,7 @@ from ..artifact.files import Files
 from ..artifact.manifest import Manifest, export_of
 from ..errors import ExportError
 from ..passes import plugins
+from ..passes.fences import is_unfenced
 from ..passes.limits import beyond_limits
 from ..passes.workarounds import avoid_flaws
 from ..spec.precisions import FORMATS, NumberFormat
@@ -55,6 +56,8 @@ def space_within(manifest: Manifest, asked: ShapeSpace | None, samples: Sequence
 
 def fits(model: ir.Model, manifest: Manifest, target: Target) -> bool:
     """Whether `target` reads the graph as it is, though it may have been written for another."""
+    if target.needs_fences and is_unfenced(model):
+        return False
     graph = plugins.for_tensorrt(model).clone()
     opset = model.opset_imports[""]
     infer(graph)

@@ -12,12 +12,23 @@ from ..graph import edit
 from ..graph.edit import attribute, constant, operand
 from ..provenance import source
 from ..spec.targets import Target
+from .fences import is_unfenced
 from .sizes import beyond_integer_arithmetic
 
 _LISTED = 20
 
 
 def beyond_limits(model: ir.Model, target: Target, opset: int) -> Iterator[str]:
+    """Yields the model line and the problem of each node that `target` cannot run correctly.
+
+    Raises where the problem is one of the whole graph.
+    """
+    if target.needs_fences and is_unfenced(model):
+        raise ExportError(
+            f"this detector was exported for a later TensorRT, so {target} could round its boxes.",
+            "The graph lacks the Pad nodes that keep TensorRT 8's fused regions small.",
+            remedy=f'Export the model again with target="{target.name}".',
+        )
     for value in (*model.graph.inputs, *model.graph.outputs):
         if value.dtype == ir.DataType.UINT8 and not target.uint8:
             raise ExportError(f"{target} has no uint8 inputs or outputs.", remedy="Export the model on floats.")

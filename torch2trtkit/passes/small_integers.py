@@ -16,16 +16,23 @@ from .sizes import floor_modulo
 _UINT8 = ir.DataType.UINT8
 _INT32 = ir.DataType.INT32
 _FLOAT = ir.DataType.FLOAT
-SMALL = (_UINT8, ir.DataType.INT8, ir.DataType.INT16)
+_SMALL = (_UINT8, ir.DataType.INT8, ir.DataType.INT16)
 _MAY_OVERFLOW = {"Abs", "Add", "Cast", "CumSum", "MatMul", "Mul", "Neg", "Pow", "ReduceProd", "ReduceSum", "Sub"}
 
 
+def has_small_integers(model: ir.Model) -> bool:
+    """Returns whether any node reads or writes uint8, int8 or int16."""
+    values = (value for node in model.graph.all_nodes() for value in (*node.inputs, *node.outputs) if value)
+    return any(value.dtype in _SMALL for value in values)
+
+
 def widen_integers(model: ir.Model) -> None:
+    """Rewrites arithmetic on small integers in int32, with the same wrap-around. Quantized values are left alone."""
     graph = model.graph
     nodes = list(graph.all_nodes())
     codes = {v for node in nodes if node.op_type in (QUANTIZE, DEQUANTIZE) for v in (*node.inputs, *node.outputs)}
     values = [*graph.inputs, *graph.initializers.values(), *(value for node in nodes for value in node.outputs)]
-    small = {value: value.dtype for value in values if value.dtype in SMALL and value not in codes}
+    small = {value: value.dtype for value in values if value.dtype in _SMALL and value not in codes}
     frames = [index for index, value in enumerate(graph.outputs) if small.get(value) == _UINT8]
     for value, dtype in small.items():
         if value.is_graph_input() and dtype == _UINT8:

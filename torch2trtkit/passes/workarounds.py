@@ -37,13 +37,12 @@ _RULES: dict[Flaw, dict[str, edit.Rule]] = {  # in the order in which they run
 }
 
 
-def supply_missing(model: ir.Model, target: Target) -> bool:
-    """Spells out those of the operators that `target` lacks which can be. Returns whether there were any."""
+def supply_missing(model: ir.Model, target: Target) -> None:
+    """Spells out those of the operators that `target` lacks which can be."""
     found = {node.op_type for node in model.graph.all_nodes() if not node.domain} & target.missing
-    if defined := found & _DEFINED:
+    if found & _DEFINED:
         inline_definitions(model, lambda node: node.op_type in _DEFINED & target.missing)
     edit.apply(model, {op_type: rule for op_type, rule in _LACKED.items() if op_type in found})
-    return bool(defined or found & _LACKED.keys())
 
 
 def avoid_flaws(model: ir.Model, flaws: Collection[Flaw]) -> bool:

@@ -80,6 +80,8 @@ class Target:
     trtexec_flags: tuple[str, ...] = ()
     int64: bool = True
     strongly_typed: bool = True
+    needs_fences: bool = False
+    """Whether a detector's graph needs the Pad nodes that keep fused regions small, so that boxes stay in float32."""
     shared_profiles: bool = True
     """Whether two execution contexts of one engine may use the same profile."""
     grid_sample_5d: bool = False
@@ -158,6 +160,9 @@ _8_5 = Target(
     precisions=(FP32, FP16, INT8),
     int64=False,
     strongly_typed=False,
+    # Seen on 8.5. 8.6 keeps the fences: it is weakly typed too, and is reported to run a fused region in half against
+    # its pins (NVIDIA/TensorRT#3889). A needless fence costs time, and a missing one can round boxes.
+    needs_fences=True,
     shared_profiles=False,
     nms_plugin_agnostic=False,
     dynamic_top_k=False,

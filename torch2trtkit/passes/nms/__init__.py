@@ -28,7 +28,7 @@ def lower_nms(
     graph = model.graph
     specs = []
     all_outputs = list(outputs)
-    greedy.write_placeholders(model)
+    greedy.write_placeholders(model, target.needs_fences)
     loop.write_loops(model)
     nodes = [node for node in graph.all_nodes() if node.domain == DOMAIN]
     if not nodes:

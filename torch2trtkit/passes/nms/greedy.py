@@ -15,6 +15,7 @@ import onnx_ir as ir
 from ...graph import edit
 from ...graph.edit import Builder, attribute
 from ...spec.nms import DOMAIN
+from ..fences import mark_unfenced
 from .call import iou_threshold
 
 
@@ -72,9 +73,14 @@ def by_maxima(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int) 
 
 def _fenced(op: Builder, rows: Sequence[ir.Value], k: int) -> list[ir.Value]:
     """The same `rows`, as [B, 1, K], by way of a Pad. That ends a fused region of TensorRT 8."""
-    table = op("Concat", *(op("Reshape", row, op.constant([-1, 1, k])) for row in rows), axis=1)
+    table = op("Concat", *_unfenced(op, rows, k), axis=1)
     table = op("Pad", table, op.constant([0, 0, 0, 0, 1, 0]))
     return [op("Slice", table, *(op.constant([n]) for n in (row, row + 1, 1))) for row in range(len(rows))]
+
+
+def _unfenced(op: Builder, rows: Sequence[ir.Value], k: int) -> list[ir.Value]:
+    """The same `rows`, as [B, 1, K]."""
+    return [op("Reshape", row, op.constant([-1, 1, k])) for row in rows]
 
 
 def placeholders(model: ir.Model) -> list[ir.Node]:
@@ -82,12 +88,15 @@ def placeholders(model: ir.Model) -> list[ir.Node]:
     return [node for node in model.graph if (node.domain, node.op_type) == (DOMAIN, "Suppress")]
 
 
-def write_placeholders(model: ir.Model) -> None:
-    """Writes out the `suppress` operator of the detectors.
+def write_placeholders(model: ir.Model, with_fences: bool) -> None:
+    """Writes out the `suppress` operator of the detectors. Without fences, it marks the model as having none.
 
     On TensorRT 8.5 the overlaps take ten times as long when fused with the decoding, and the last round five times
-    when the one before it is kept in half.
+    when the one before it is kept in half. A fence stands at each of these two places.
     """
+    as_rows = _fenced if with_fences else _unfenced
+    if placeholders(model) and not with_fences:
+        mark_unfenced(model)
     for node in placeholders(model):
         boxes, classes, valid = (edit.operand(node, index) for index in range(3))
         k = valid.shape and valid.shape[1]
@@ -98,10 +107,10 @@ def write_placeholders(model: ir.Model) -> None:
         single.metadata[edit.KEEP_FP32] = "boxes and scores of NMS"
         exact.metadata = {**single.metadata, edit.COORDINATES: "1"}
         groups = [classes] if attribute(node, "by_class") else []
-        rows = _fenced(exact, [*extents(exact, boxes), exact.indicator(valid), *groups], k)
+        rows = as_rows(exact, [*extents(exact, boxes), exact.indicator(valid), *groups], k)
         hits = overlaps(exact, rows[:5], rows[6] if groups else None, iou_threshold(node), k)
         valid = exact("Greater", rows[5], exact.number(0.5))
         previous, kept = by_maxima(op, hits, valid, attribute(node, "rounds"), k)
-        changed = op("Abs", op("Sub", kept, *_fenced(single, [previous], k)))
+        changed = op("Abs", op("Sub", kept, *as_rows(single, [previous], k)))
         flags = (op("Reshape", flag, op.constant([-1, k])) for flag in (kept, changed))
         edit.replace(node, [op("Greater", flag, op.number(0.5)) for flag in flags])
