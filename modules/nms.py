@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 
 class Detections(NamedTuple):
-    """EfficientNMS's outputs for B images and at most M detections each, best first. Unused rows are all zero."""
+    """Holds EfficientNMS's outputs for B images and at most M detections each, best first. Unused rows are zero."""
 
     count: Tensor  # type: ignore[assignment]
     """[B, 1], int32."""
@@ -24,7 +24,7 @@ class Detections(NamedTuple):
 
 
 class IndexedDetections(NamedTuple):
-    """`Detections`, and which of the N input boxes each row is."""
+    """Holds the fields of `Detections`, and which of the N input boxes each row is."""
 
     count: Tensor  # type: ignore[assignment]
     boxes: Tensor
@@ -35,7 +35,7 @@ class IndexedDetections(NamedTuple):
 
 
 class NMS(nn.Module):
-    """Greedy non-maximum suppression of a batch, equal to torchvision's `batched_nms` on each image.
+    """Runs greedy non-maximum suppression on a batch, equal to torchvision's `batched_nms` on each image.
 
     Every pair of a box and a class is a candidate, so a box may come out under several classes. Among equal scores the
     earlier pair goes first in PyTorch; an engine may choose otherwise. torchvision requires x1 < x2 and y1 < y2; here,
@@ -81,7 +81,10 @@ class NMS(nn.Module):
         self._check_settings()
 
     def forward(self, boxes: Tensor, scores: Tensor) -> Detections | IndexedDetections:
-        """`boxes` is [B, N, 4], or [B, N, C, 4] for a box per class. `scores` is [B, N, C]."""
+        """Returns the detections of each image, padded to `max_detections` rows.
+
+        `boxes` is [B, N, 4], or [B, N, C, 4] for a box per class. `scores` is [B, N, C].
+        """
         self._check_settings()  # they may have been assigned since
         if boxes.ndim == 4 and boxes.shape[2] == 1:
             boxes = boxes.squeeze(2)
@@ -123,6 +126,7 @@ class NMS(nn.Module):
                 raise ValueError(f"`{name}` is {getattr(self, name)!r}, but must be one of {choices}.")
 
     def extra_repr(self) -> str:
+        """Lists the main settings, for printing the module."""
         names = ("iou_threshold", "score_threshold", "max_detections", "class_agnostic", "form")
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 

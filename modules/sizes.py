@@ -23,7 +23,7 @@ _LARGEST_DENOMINATOR = 10_000
 
 
 def scale_size(size: Size, factor: float | Fraction, rounding: Rounding = "floor") -> Size:
-    """`size * factor`, rounded exactly. "round" sends a half to the even number, as Python does.
+    """Returns `size * factor`, rounded exactly. "round" sends a half to the even number, as Python does.
 
     A float is taken for the fraction that was meant: 0.7 is 7/10 and 1 / 3 is a third. So scale_size(90, 0.7) is 63,
     where int(90 * 0.7) is 62.
@@ -35,7 +35,7 @@ def scale_size(size: Size, factor: float | Fraction, rounding: Rounding = "floor
 
 
 def divide_size(size: Size, divisor: Size, rounding: Rounding = "floor") -> Size:
-    """`size / divisor`, rounded exactly. `size` may be negative. `divisor` is one positive number or size."""
+    """Returns `size / divisor`, rounded exactly. `size` may be negative. `divisor` is one positive number or size."""
     divisor = _positive(divisor, "divisor")
     if isinstance(size, Sequence):
         return tuple(divide_size(one, divisor, rounding) for one in size)
@@ -50,7 +50,7 @@ def divide_size(size: Size, divisor: Size, rounding: Rounding = "floor") -> Size
 
 
 def round_to_multiple(size: Size, multiple: int, rounding: Rounding = "ceil") -> Size:
-    """`size`, rounded to a multiple of `multiple`."""
+    """Rounds `size` to a multiple of `multiple`."""
     multiple = _positive(multiple, "multiple")
     if isinstance(size, Sequence):
         return tuple(round_to_multiple(one, multiple, rounding) for one in size)

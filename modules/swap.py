@@ -20,9 +20,10 @@ _registry: dict[type, Callable[[Any], nn.Module | None]] = dict.fromkeys(
 
 
 def register_replacement(kind: type[Original], make: Callable[[Original], nn.Module | None] | None) -> None:
-    """Has `swap_modules` and every export replace modules of exactly the class `kind`. With None, no longer.
+    """Makes `swap_modules` and every export replace modules of exactly the class `kind`.
 
-    `make` takes the module and returns its replacement, which may share its weights, or None to leave it.
+    `make` takes the module and returns its replacement, which may share its weights, or None to leave it. If `make` is
+    None, the class is no longer replaced.
     """
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
         raise TypeError(f"`kind` is {kind!r}, but must be a subclass of nn.Module.")
@@ -35,7 +36,7 @@ def register_replacement(kind: type[Original], make: Callable[[Original], nn.Mod
 
 
 def swap_modules(model: nn.Module) -> nn.Module:
-    """A deep copy of `model` with the registered replacements in place. `model` is left alone."""
+    """Returns a deep copy of `model` with the registered replacements in place. `model` is left alone."""
     if not isinstance(model, nn.Module):
         raise TypeError(f"the model is a {type(model).__name__}, not an nn.Module.")
     # Attributes computed from weights, such as weight_norm's, are tensors that deepcopy refuses.
@@ -51,7 +52,10 @@ def swap_modules(model: nn.Module) -> nn.Module:
 
 
 def swap_in_place(model: nn.Module, made: Replacements) -> tuple[nn.Module, list[str]]:
-    """Returns the new root, and a line for each swap. `made` keeps the replacements, so that none is made twice."""
+    """Puts the replacements into `model` itself, and returns the new root and a line for each swap.
+
+    `made` keeps the replacements, so that none is made twice.
+    """
     lines: list[str] = []
     seen: set[nn.Module] = set()
 

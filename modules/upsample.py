@@ -14,7 +14,7 @@ _LARGEST_FACTOR = 40
 
 
 class Upsample(nn.Upsample):
-    """nn.Upsample, with the same constructor, values and gradients.
+    """Replaces nn.Upsample, with the same constructor, values and gradients.
 
     Nearest upsampling by whole factors is a view and an expand. Every other form is F.interpolate, except that nearest
     upsampling to a size that is only known at run time gathers rows and columns.
@@ -26,7 +26,7 @@ class Upsample(nn.Upsample):
     def forward(
         self, x: torch.Tensor, target_size: Sequence[int] | None = None, inference: bool = False
     ) -> torch.Tensor:
-        """`target_size`, a whole shape or its spatial part, replaces the constructor's size or factor.
+        """Upsamples `x`. `target_size`, a whole shape or its spatial part, replaces the constructor's size or factor.
 
         `inference` is accepted because YOLOv4 code bases pass it. It changes nothing.
         """

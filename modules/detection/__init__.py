@@ -11,4 +11,5 @@ _STOCK = {
 
 
 def is_detector(module: nn.Module) -> bool:
+    """Returns whether `module` is one of torchvision's detectors, or of a subclass."""
     return any(f"{kind.__module__}.{kind.__name__}" in _STOCK for kind in type(module).__mro__)

@@ -16,24 +16,26 @@ from .transform import Canvas
 
 
 class Anchors(Part):
+    """Replaces torchvision's anchor generator with one that computes only the anchors that are asked for."""
+
     stock = AnchorGenerator
     replaces = ("forward", "grid_anchors", "set_cell_anchors")
     cell_anchors: list[Tensor]
 
     def lengths(self, features: Sequence[Tensor]) -> list[int]:
-        """How many anchors each level has."""
+        """Returns how many anchors each level has."""
         if len(features) != len(self.cell_anchors):
             raise ValueError(f"there are {len(features)} feature maps, but anchors for {len(self.cell_anchors)}.")
         return [level.shape[2] * level.shape[3] * len(cell) for level, cell in zip(features, self.cell_anchors)]
 
     def bounds(self, canvas: Canvas) -> list[int] | None:
-        """The most that `lengths` can be, where they are not fixed."""
+        """Returns the most that `lengths` can be, or None where they are fixed."""
         if canvas.most_cells is None:
             return None
         return [most * len(cell) for most, cell in zip(canvas.most_cells.values(), self.cell_anchors)]
 
     def at(self, rows: Tensor, pixels: Tensor, features: Sequence[Tensor]) -> Tensor:
-        """[B, L, K, 4] for `rows` [B, L, K] of torchvision's list of all anchors, each on its own level."""
+        """Returns the anchors [B, L, K, 4] at `rows` [B, L, K] of torchvision's list of all, each on its own level."""
 
         def by_level(values: Sequence[int]) -> Tensor:
             return numbers(values, rows)[:, None]

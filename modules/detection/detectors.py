@@ -26,7 +26,10 @@ Padded = dict[str, Tensor]
 
 
 class Detector(Part):
-    """Trains as torchvision's. In eval mode each image gets the result that torchvision gives for that image alone."""
+    """Replaces one of torchvision's detectors with a form whose tensors have fixed shapes.
+
+    It trains as torchvision's. In eval mode each image gets the result that torchvision gives for that image alone.
+    """
 
     replaces: ClassVar[tuple[str, ...]] = ("forward", "eager_outputs", "postprocess_detections")
     backbone: Any
@@ -38,10 +41,11 @@ class Detector(Part):
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """Those of torchvision's result, in its order."""
+        """Returns the keys of torchvision's result, in its order."""
         return ("boxes", "scores", "labels")
 
     def forward(self, images: Sequence[Tensor], targets: Any = None) -> Any:
+        """Returns a dict of detections for each image, or torchvision's losses in training."""
         if self.training:
             return super().forward(images, targets)
         results: dict[int, Padded] = {}
@@ -51,13 +55,14 @@ class Detector(Part):
         return [results[place] for place in range(len(images))]
 
     def features(self, canvas: Canvas) -> Mapping[str, Tensor]:
+        """Runs the backbone, and returns its feature maps by name."""
         features = self.backbone(canvas.pixels)
         return {"0": features} if isinstance(features, Tensor) else features
 
     def padded(
         self, images: Tensor, size: Sequence[int] | None = None, most_cells: Mapping[str, int] | None = None
     ) -> Padded:
-        """The outputs of an engine for `images` [B, C, H, W], which docs/torchvision.md lists.
+        """Returns the outputs of an engine for `images` [B, C, H, W], which docs/torchvision.md lists.
 
         A trace of images of no fixed size passes their resized `size`, and the `most_cells` of each feature map.
         """
@@ -81,6 +86,8 @@ class Detector(Part):
 
 
 class TwoStageDetector(Detector):
+    """Replaces Faster R-CNN and Mask R-CNN."""
+
     stock = GeneralizedRCNN
     replaces = ("forward", "eager_outputs")
     rpn: Proposals
@@ -90,6 +97,7 @@ class TwoStageDetector(Detector):
 
     @property
     def keys(self) -> tuple[str, ...]:
+        """Returns the keys of torchvision's result, in its order."""
         return ("boxes", "labels", "scores", "masks")[: 3 + self.roi_heads.has_mask()]
 
     def _detect(
@@ -117,6 +125,8 @@ class _OneStageDetector(Detector):
 
 
 class RetinaNetDetector(_OneStageDetector):
+    """Replaces RetinaNet."""
+
     stock: ClassVar[type] = RetinaNet
     anchor_generator: Anchors
 
@@ -156,10 +166,14 @@ class RetinaNetDetector(_OneStageDetector):
 
 
 class FCOSDetector(RetinaNetDetector):
+    """Replaces FCOS, which is RetinaNet's selection with scores weighted by centre-ness."""
+
     stock = FCOS
 
 
 class SSDDetector(_OneStageDetector):
+    """Replaces SSD and SSDlite."""
+
     stock = SSD
     anchor_generator: Any
 

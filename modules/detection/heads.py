@@ -20,6 +20,8 @@ SMALLEST_SIDE = 1e-2
 
 
 class Heads(Part):
+    """Replaces torchvision's RoIHeads, which turns proposals into detections and masks."""
+
     stock = RoIHeads
     replaces = ("forward", "postprocess_detections")
     box_roi_pool: RoIAlign
@@ -37,7 +39,7 @@ class Heads(Part):
     def padded(
         self, canvas: Canvas, features: Mapping[str, Tensor], proposals: Selected, candidates: int | None, rounds: int
     ) -> tuple[Selected, Tensor]:
-        """The detections, and [B] whether some beyond the best `candidates` may be missing."""
+        """Returns the detections, and [B] whether some beyond the best `candidates` may be missing."""
         pooled = self.box_roi_pool.padded(features, proposals.boxes, canvas)
         logits, deltas = self.box_predictor(self.box_head(pooled))
         regions = proposals.used.shape[1]
@@ -60,7 +62,7 @@ class Heads(Part):
         return found, (scores[:, k - 1] > (lowest if k < pairs else 1)) & found.has_room
 
     def padded_masks(self, canvas: Canvas, features: Mapping[str, Tensor], found: Selected) -> Tensor:
-        """[B, M, 28, 28] with the stock head: each detection's mask over its own box."""
+        """Returns each detection's mask over its own box: [B, M, 28, 28] with the stock head."""
         logits = self.mask_predictor(self.mask_head(self.mask_roi_pool.padded(features, found.boxes, canvas)))
         # The clamp changes no value. It shows in the graph that each region reads only its own masks.
         masks = pick(logits.flatten(2), found.classes.view(-1, 1).clamp(0, logits.shape[1] - 1)).sigmoid()

@@ -11,11 +11,11 @@ from torch import nn
 
 
 class Overridden(TypeError):
-    """The model has code of its own where a replacement would put torchvision's."""
+    """Reports that the model has code of its own where a replacement would put torchvision's."""
 
 
 class Part(nn.Module):
-    """A replacement. Its class is combined with that of the module that it replaces."""
+    """Replaces a part of a detector. Its class is combined with that of the module that it replaces."""
 
     stock: ClassVar[type]
     replaces: ClassVar[tuple[str, ...]]
@@ -23,6 +23,7 @@ class Part(nn.Module):
 
     @classmethod
     def replacing(cls, module: nn.Module, path: str) -> nn.Module:
+        """Returns a copy of `module` that shares its weights and has this class's methods. `path` is for errors."""
         if isinstance(module, Part):
             return module
         require_stock(module, cls.stock, cls.replaces, path)

@@ -16,6 +16,8 @@ from .transform import Canvas
 
 
 class Proposals(Part):
+    """Replaces torchvision's region proposal network."""
+
     stock = RegionProposalNetwork
     replaces = ("forward", "filter_proposals", "_get_top_n_idx")
     anchor_generator: Anchors
@@ -28,7 +30,7 @@ class Proposals(Part):
     score_thresh: float
 
     def padded(self, canvas: Canvas, features: Sequence[Tensor], rounds: int) -> Selected:
-        """The scores are logits, and the classes are levels."""
+        """Returns a fixed number of proposals for each image. Their scores are logits, and their classes are levels."""
         lengths = self.anchor_generator.lengths(features)
         bounds = self.anchor_generator.bounds(canvas)
         logits, deltas = (

@@ -32,7 +32,10 @@ _PARTS: dict[type[Part], dict[str, type[Part]]] = {
 
 
 def replacements(model: nn.Module) -> dict[nn.Module, nn.Module]:
-    """By original. Raises `Overridden` if the model has code of its own in any of them."""
+    """Returns the replacements of a detector and its parts, by original.
+
+    Raises `Overridden` if the model has code of its own in any of them.
+    """
     kind = next(kind for kind in _PARTS if isinstance(model, kind.stock))
     made = {model: kind.replacing(model, "the model")}
     for path, part in _PARTS[kind].items():
@@ -50,12 +53,13 @@ def replacements(model: nn.Module) -> dict[nn.Module, nn.Module]:
 
 
 def has_stock_forward(model: nn.Module) -> bool:
+    """Returns whether the detector's forward is torchvision's or that of its replacement."""
     stock = (Detector.forward, *(kind.stock.forward for kind in _PARTS))  # type: ignore[attr-defined]
     return inspect.getattr_static(model, "forward") in stock
 
 
 def obstacle(model: Any) -> str | None:
-    """A setting of torchvision's own that the replacements cannot follow."""
+    """Returns a setting of torchvision's own that the replacements cannot follow, or None."""
     heads = getattr(model, "roi_heads", None)
     if getattr(heads, "keypoint_head", None) is not None:
         return "it finds keypoints"

@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-CANDIDATES_HIT, ROUNDS_HIT, PROPOSAL_ROUNDS_HIT = 1, 2, 4
-"""The bits of an image's entry in `limit`."""
+# The bits of an image's entry in `limit`.
+CANDIDATES_HIT = 1
+ROUNDS_HIT = 2
+PROPOSAL_ROUNDS_HIT = 4
 
 
 def by_size(images: Sequence[Tensor] | Tensor) -> list[list[int]]:
-    """The places of the images of each size."""
+    """Groups the images by size, dtype and device, and returns the indices of each group."""
     if not isinstance(images, list | tuple | Tensor):
         raise ValueError(f"a detector takes a list of images [C, H, W], not a {type(images).__name__}.")
     groups: dict[object, list[int]] = {}
@@ -25,13 +27,17 @@ def by_size(images: Sequence[Tensor] | Tensor) -> list[list[int]]:
 
 
 def stacked(images: Sequence[Tensor] | Tensor, places: Sequence[int]) -> Tensor:
+    """Stacks the images at the indices `places` into a batch."""
     return images[places[0]][None] if len(places) == 1 else torch.stack([images[place] for place in places])
 
 
 def trimmed(
     padded: Mapping[str, Tensor], keys: Sequence[str], size: Sequence[int], limits: list[int] | None = None
 ) -> list[dict[str, Tensor]]:
-    """torchvision's result for each image of a batch whose height and width are `size`. Fills `limits` with `limit`."""
+    """Cuts padded outputs down to torchvision's result for each image.
+
+    `size` is the height and width of the batch. Each image's `limit` is appended to `limits`.
+    """
     results = []
     rows = {key: padded[key].unbind() for key in keys}
     # This waits for the GPU, so it comes once and as late as it can.

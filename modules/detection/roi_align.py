@@ -18,9 +18,10 @@ from .transform import Canvas
 
 
 class RoIAlign(Part):
-    """All levels become one table with a row for each pixel, so a region reads only its own level.
+    """Replaces MultiScaleRoIAlign with gathers from one table that has a row for each pixel of every level.
 
-    Unlike the RoiAlign operator this needs no plugin, and positions can be float32 while features are half.
+    A region reads only its own level. Unlike the RoiAlign operator this needs no plugin, and positions can be float32
+    while features are half.
     """
 
     stock = MultiScaleRoIAlign
@@ -34,7 +35,7 @@ class RoIAlign(Part):
     canonical_level: int
 
     def padded(self, features: Mapping[str, Tensor], boxes: Tensor, canvas: Canvas) -> Tensor:
-        """[B * R, C, *output_size] for `boxes` [B, R, 4] on the canvas."""
+        """Pools the features of `boxes` [B, R, 4] on the canvas, as [B * R, C, *output_size]."""
         names = [name for name in features if name in self.featmap_names]
         height = _now(canvas.pixels.shape[2])
         scales = self.scales or [2.0 ** round(math.log2(_now(features[name].shape[2]) / height)) for name in names]
@@ -88,7 +89,7 @@ class RoIAlign(Part):
 
 
 def level_areas(pool: Any, scales: list[float]) -> list[float]:
-    """The areas from which a box is pooled from the second level, the third and so on."""
+    """Returns the areas from which a box is pooled from the second level, the third and so on."""
     first, last = (round(-math.log2(scale)) for scale in (scales[0], scales[-1]))
     if not 0 <= last - first < len(scales):
         raise ValueError(f"the scales {scales} of {pool} skip a level, so torchvision pools zeros for some boxes.")

@@ -20,7 +20,7 @@ _ONE_STAGE = 24
 
 
 class Selected(NamedTuple):
-    """The best rows of each image. Those not in use are zero."""
+    """Holds the best rows of each image. Those not in use are zero."""
 
     used: Tensor
     boxes: Tensor
@@ -33,18 +33,18 @@ class Selected(NamedTuple):
 
 
 def numbers(values: Sequence[Any], like: Tensor) -> Tensor:
-    """Sizes as a vector of data."""
+    """Returns sizes as an int64 vector on the device of `like`."""
     return torch.cat([torch.zeros(1, dtype=torch.int64, device=like.device) + value for value in values])
 
 
 def quotient(dividend: Tensor, divisor: Tensor | int) -> Tensor:
-    """`//` for integers that are not negative."""
+    """Returns `dividend // divisor`, for integers that are not negative."""
     divisor = divisor if isinstance(divisor, Tensor) else dividend.new_tensor(divisor)
     return torch.ops.torch2trtkit.quotient.default(dividend, divisor)
 
 
 def joined(parts: Sequence[Tensor], bounds: Sequence[int] | None) -> Tensor:
-    """`parts` along axis 1. With `bounds` on their lengths, zeros follow, up to a length that is fixed.
+    """Concatenates `parts` along axis 1. With `bounds` on their lengths, zeros follow, up to a fixed length.
 
     That leaves the batch as the only dynamic axis from here on. Where a fused region of TensorRT 8.5 has more than one,
     it runs at the largest shapes of the profile, or does not build.
@@ -64,13 +64,13 @@ def _fenced(values: Tensor, filler: float = 0) -> Tensor:
 
 
 def largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(k)`."""
+    """Returns `scores.topk(k)`, between fences that end the fused regions of TensorRT 8."""
     values, places = _fenced(scores, 2 * LOWEST).topk(k)
     return _fenced(values)[..., :k], _fenced(places)[..., :k]
 
 
 def pick(table: Tensor, rows: Tensor) -> Tensor:
-    """`table[b, rows[b, ...]]` for each image b, from a table of [B, N] or [B, N, C]."""
+    """Gathers `table[b, rows[b, ...]]` for each image b, from a table of [B, N] or [B, N, C]."""
     starts = torch.arange(table.shape[0], device=rows.device) * table.shape[1]
     rows = rows + starts.view(-1, *[1] * (rows.ndim - 1))
     if table.ndim == 2:
@@ -79,11 +79,11 @@ def pick(table: Tensor, rows: Tensor) -> Tensor:
 
 
 def top_k(scores: Tensor, lengths: Sequence[int], k: int, bounds: Sequence[int] | None = None) -> tuple[Tensor, Tensor]:
-    """The k best of each of the L runs that make up `scores` [B, N], as scores and places in N, both [B, L, k].
+    """Returns the k best of each of the L runs that make up `scores` [B, N], as scores and places in N.
 
-    TensorRT takes a row's length in time, however many rows there are. So the runs are searched side by side, and a
-    long one in two stages: its k best lie in the k groups whose own best are highest. Where the lengths are not fixed,
-    `bounds` limits them, which gives every tensor here a fixed size.
+    Both are [B, L, k]. TensorRT takes a row's length in time, however many rows there are. So the runs are searched
+    side by side, and a long one in two stages: its k best lie in the k groups whose own best are highest. Where the
+    lengths are not fixed, `bounds` limits them, which gives every tensor here a fixed size.
     """
     starts = numbers([0, *accumulate(lengths[:-1])], scores)[:, None]
     ends = starts + numbers(lengths, scores)[:, None]
@@ -107,7 +107,7 @@ def top_k(scores: Tensor, lengths: Sequence[int], k: int, bounds: Sequence[int] 
 
 
 def best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`top_k` of one run of a fixed length: [B, k]."""
+    """Returns the k best of `scores` [B, N] and their places, both [B, k]. N is fixed."""
     if k <= scores.shape[1] <= _ONE_STAGE * k:
         return largest(scores, k)
     values, places = top_k(scores, [scores.shape[1]], k)
@@ -117,7 +117,7 @@ def best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
 def select(
     boxes: Tensor, scores: Tensor, valid: Tensor, classes: Tensor | None, iou_threshold: float, count: int, rounds: int
 ) -> Selected:
-    """Greedy NMS within each of G groups of K candidates, and then the best `count` of all groups.
+    """Runs greedy NMS within each of G groups of K candidates, and returns the best `count` of all groups.
 
     Without `classes`, a group is a class: `boxes` is [B, G, K, 4] and the others are [B, G, K]. With them there is one
     group, and no axis for it. Each group is in order of score.
@@ -133,14 +133,14 @@ def select(
     scores = scores.flatten(1)
     top, rows = best(torch.where(kept, scores, LOWEST), count)
     found = quotient(rows, k) if classes is None else pick(classes.flatten(1), rows)
-    doubted = torch.where(unsettled, scores, 2 * LOWEST).amax(1, keepdim=True) >= top
-    return _in_one_table(top > LOWEST, pick(boxes.flatten(1, 2), rows), top, found, doubted)
+    may_differ = torch.where(unsettled, scores, 2 * LOWEST).amax(1, keepdim=True) >= top
+    return _in_one_table(top > LOWEST, pick(boxes.flatten(1, 2), rows), top, found, may_differ)
 
 
-def _in_one_table(used: Tensor, boxes: Tensor, scores: Tensor, classes: Tensor, doubted: Tensor) -> Selected:
+def _in_one_table(used: Tensor, boxes: Tensor, scores: Tensor, classes: Tensor, may_differ: Tensor) -> Selected:
     """Later regions then need a single input for all of these."""
     values = torch.cat([boxes, scores[..., None], classes[..., None].to(boxes.dtype)], 2)
-    flags = [torch.where(flag, 1.0, 0.0)[..., None] for flag in (used, doubted)]
+    flags = [torch.where(flag, 1.0, 0.0)[..., None] for flag in (used, may_differ)]
     table = _fenced(torch.cat([torch.where(used[..., None], values, 0), *flags], 2))
     last = table[:, table.shape[1] - 1]
     return Selected(

@@ -16,6 +16,8 @@ from .select import numbers
 
 
 class Canvas(NamedTuple):
+    """Holds a batch of resized and padded images, and what maps their boxes back to the input."""
+
     pixels: Tensor
     """[B, C, H, W]: the resized images, with zeros below and to the right of them."""
     extent: Tensor
@@ -26,10 +28,13 @@ class Canvas(NamedTuple):
     """In a trace of images of no fixed size: the most pixels that each feature map can have."""
 
     def clip(self, boxes: Tensor) -> Tensor:
+        """Clips boxes to the resized images."""
         return boxes.relu().minimum(self.extent)
 
 
 class Transform(Part):
+    """Replaces torchvision's transform for a batch of images of one size."""
+
     stock = GeneralizedRCNNTransform
     replaces = ("forward", "normalize", "resize", "batch_images", "max_by_axis", "postprocess")
     min_size: Any
@@ -40,13 +45,17 @@ class Transform(Part):
     image_std: Any
 
     def resized_size(self, height: int, width: int) -> tuple[int, int]:
+        """Returns the height and width to which torchvision resizes such an image."""
         if self.fixed_size is not None:
             return self.fixed_size[1], self.fixed_size[0]
         scale = min(self.min_size[-1] / min(height, width), self.max_size / max(height, width))
         return math.floor(height * scale), math.floor(width * scale)
 
     def padded(self, images: Tensor, size: Sequence[int] | None = None) -> Canvas:
-        """`size` stands for `resized_size` in a trace, which cannot follow that function's rounding."""
+        """Normalises, resizes and pads `images` [B, C, H, W].
+
+        `size` stands for `resized_size` in a trace, which cannot follow that function's rounding.
+        """
         size = self.resized_size(*images.shape[2:]) if size is None else size
         mean, std = (images.new_tensor(list(values)).view(-1, 1, 1) for values in (self.image_mean, self.image_std))
         pixels = F.interpolate((images - mean) / std, size, mode="bilinear", align_corners=False)

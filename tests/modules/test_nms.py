@@ -37,7 +37,8 @@ def test_centre_boxes_come_out_as_corners(inputs):
 
 
 def test_any_two_opposite_corners_are_a_box():
-    (boxes, scores), nms = scene(0), NMS(return_indices=True)
+    boxes, scores = scene(0)
+    nms = NMS(return_indices=True)
     result = nms(turned(boxes), scores)
     assert torch.equal(result.indices, nms(boxes, scores).indices)
     assert torch.equal(result.boxes[0, :9], turned(boxes)[0, result.indices[0, :9]])

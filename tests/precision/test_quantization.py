@@ -12,7 +12,7 @@ from torch.ao import quantization
 from torch.utils.data import DataLoader, TensorDataset
 
 from torch2trtkit import ExportError, Metric, Precision, VerificationError, export_engine, export_onnx, load_onnx
-from torch2trtkit.precision.borders import stranded
+from torch2trtkit.precision.borders import slower_than_fp16
 from torch2trtkit.spec import targets
 from torch2trtkit.spec.precisions import FORMATS
 
@@ -110,7 +110,8 @@ def test_a_fallback_does_not_spread_through_a_residual_addition(fell_back, expec
     graph = ir.load(onnx_path).graph
     names = dict(zip(("stem", "a", "b", "head"), (node.name for node in graph if node.op_type == "Conv")))
     layers = frozenset(names.values())
-    assert stranded(graph, layers, layers - {names[one] for one in fell_back}) == {names[one] for one in expected}
+    left = layers - {names[one] for one in fell_back}
+    assert slower_than_fp16(graph, layers, left) == {names[one] for one in expected}
 
 
 def classifier():
@@ -130,7 +131,8 @@ LAST_LAYERS = ["int8", Precision("int8", keep_fp32=["fc"])]
 def test_the_last_block_writes_int8_whatever_the_classifier_is(precision, onnx_path):
     samples = batches(3, 8, 8)
     export_onnx(classifier(), samples[0], onnx_path, samples=samples, precision=precision, target="10")
-    (pool,), (addition,) = nodes(onnx_path, "ReduceMean"), nodes(onnx_path, "Add")
+    (pool,) = nodes(onnx_path, "ReduceMean")
+    (addition,) = nodes(onnx_path, "Add")
     assert sources(pool)[0] == "DequantizeLinear" and sorted(sources(addition)) == ["Conv", "DequantizeLinear"]
 
 

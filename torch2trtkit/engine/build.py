@@ -36,7 +36,7 @@ from .cache import EngineCache
 
 @dataclass(frozen=True)
 class BuildJob:
-    """How a graph, or any piece of it, is to be built."""
+    """Says how a graph, or any piece of it, is to be built."""
 
     profiles: list[Any]
     """For each profile, the least, the usual and the largest shape of every input."""
@@ -48,7 +48,7 @@ class BuildJob:
 
 @dataclass(frozen=True)
 class Built:
-    """What is known of an engine before it has run."""
+    """Holds what is known of an engine before it has run."""
 
     builder: Environment
     origin: str

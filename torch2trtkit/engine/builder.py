@@ -14,7 +14,10 @@ from ..spec.targets import Target
 
 
 def choose_builder(name: str | None, options: BuildOptions) -> tuple[Environment, Target]:
-    """The installed TensorRT that builds for the target `name`. With no name, classic TensorRT comes before RTX."""
+    """Returns the installed TensorRT that builds for the target `name`, and its target. Raises if there is none.
+
+    With no name, classic TensorRT comes before RTX.
+    """
     if not isinstance(options, BuildOptions):
         raise ExportError(f"`build` is a {type(options).__name__}.", remedy="Pass torch2trtkit.BuildOptions(...).")
     wanted = None if name is None else targets.find(name)
@@ -44,7 +47,10 @@ def choose_builder(name: str | None, options: BuildOptions) -> tuple[Environment
 
 
 def default_target() -> Target:
-    """The TensorRT that would build here, or else one that is here but too old to."""
+    """Returns the target of the TensorRT that would build here.
+
+    Failing that, it is that of one that is too old to build with, or else the default.
+    """
     with suppress(ExportError):
         return choose_builder(None, BuildOptions())[1]
     with suppress(ExportError):

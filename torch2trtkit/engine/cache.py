@@ -39,7 +39,7 @@ _PATHS = ("engine", "onnx", "weights")
 
 
 class EngineCache:
-    """Serves the builds of one export in one precision."""
+    """Looks up, refits and stores the engines of one export in one precision."""
 
     def __init__(self, builder: Environment, options: BuildOptions) -> None:
         require_build_files(options)
@@ -55,7 +55,10 @@ class EngineCache:
         self._unproven: tuple[Path, Path] | None = None
 
     def obtain(self, graph: ir.Model, job: Mapping[str, Any], options: BuildOptions) -> dict[str, Any]:
-        """As `client.build`. The result's "origin" is "build", "cache" or "refit"."""
+        """Gets the engine from the cache, by a refit or by a build, and returns what `client.build` does.
+
+        The result's "origin" is "cache", "refit" or "build".
+        """
         self._unproven = None
         engine = Path(job["engine"])
         notes = []
@@ -78,15 +81,16 @@ class EngineCache:
         return {**result, "origin": "build", "notes": result["notes"] + notes}
 
     def passed(self) -> None:
-        """A refitted engine is kept only once it is verified."""
+        """Stores the last engine if it was refitted. Call it once the engine is verified."""
         if self._unproven:
             self._store(*self._unproven, [])
 
     def stop_refitting(self) -> None:
+        """Turns refitting off for the rest of this export."""
         self._refits = False
 
     def forget(self) -> None:
-        """After an export has failed, so that the next one may draw other kernels."""
+        """Removes the entries that a failed export used, so that the next one may draw other kernels."""
         for entry in self._used:
             with suppress(OSError):
                 entry.unlink()

@@ -14,7 +14,10 @@ from ..spec.targets import Target
 
 
 def trtexec_command(graph: ir.Model, files: Files, manifest: Manifest, target: Target, *, exact: bool = False) -> str:
-    """Builds the first profile, as the trtexec of an old TensorRT takes only one."""
+    """Returns the trtexec command that builds the ONNX file.
+
+    It has only the first profile, as the trtexec of an old TensorRT takes only one.
+    """
     space = manifest.space
     name = files.onnx.name
     words = ["trtexec", f"--onnx={name}", f"--saveEngine={files.onnx.stem}.engine", *target.trtexec_flags]

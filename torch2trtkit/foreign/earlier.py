@@ -22,6 +22,10 @@ from .interface import infer
 
 
 def earlier_export(path: Path) -> tuple[Files, Manifest] | None:
+    """Returns the files and the manifest of the export that wrote `path`.
+
+    Returns None if there is no such export, or if it has no test vectors. Raises if its files were altered.
+    """
     if (export := export_of(path)) is None:
         return None
     files, manifest = export
@@ -35,7 +39,10 @@ def earlier_export(path: Path) -> tuple[Files, Manifest] | None:
 
 
 def space_within(manifest: Manifest, asked: ShapeSpace | None, samples: Sequence[Shapes]) -> ShapeSpace:
-    """The export's space with the ranges of `asked`. Beyond its own, the graph may part from the model unseen."""
+    """Returns the export's shape space, narrowed to the ranges of `asked`.
+
+    Raises if those or a sample lie outside the export's ranges, where the graph may differ from the model unseen.
+    """
     space = manifest.space
     remedy = "Leave the shapes out to get those of the export, or export the model again."
     if asked is not None:
@@ -55,7 +62,7 @@ def space_within(manifest: Manifest, asked: ShapeSpace | None, samples: Sequence
 
 
 def fits(model: ir.Model, manifest: Manifest, target: Target) -> bool:
-    """Whether `target` reads the graph as it is, though it may have been written for another."""
+    """Returns whether `target` reads the graph as it is, though it may have been written for another."""
     if target.needs_fences and is_unfenced(model):
         return False
     graph = plugins.for_tensorrt(model).clone()
@@ -72,6 +79,6 @@ def fits(model: ir.Model, manifest: Manifest, target: Target) -> bool:
 
 
 def own_precision(manifest: Manifest) -> NumberFormat:
-    """The precision whose tolerance the export was held to. That of TF32 comes back only with TF32."""
+    """Returns the precision whose tolerance the export was held to. That of TF32 comes back only with TF32."""
     report = manifest.report
     return next((row for row in FORMATS.values() if row.tolerance == report.tolerance), FORMATS[report.precision])

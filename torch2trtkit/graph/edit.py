@@ -22,7 +22,7 @@ INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 
 
 class Builder:
-    """Adds nodes just before `origin`. They inherit its source line."""
+    """Adds nodes just before `origin`, with its source line. Calling it adds a node with one output."""
 
     def __init__(self, origin: ir.Node, opset: int = EXPORTER_OPSET) -> None:
         self.origin = origin
@@ -32,6 +32,7 @@ class Builder:
     def node(
         self, op_type: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], outputs: int
     ) -> ir.Node:
+        """Adds a node with `outputs` outputs, and returns it."""
         node = ir.node(op_type, inputs, attributes, num_outputs=outputs, metadata_props=dict(self.metadata))
         self.origin.prepend(node)
         return node
@@ -40,6 +41,7 @@ class Builder:
         return self.node(op_type, inputs, attributes, 1).outputs[0]
 
     def constant(self, value: Any, dtype: ir.DataType | None = ir.DataType.INT64) -> ir.Value:
+        """Adds a constant, which is int64 unless `dtype` says otherwise."""
         assert dtype is not None
         tensor = ir.tensor(np.array(value, dtype.numpy()))
         output = self("Constant", value=tensor)
@@ -49,30 +51,32 @@ class Builder:
         return output
 
     def number(self, value: Any) -> ir.Value:
+        """Adds a float32 constant."""
         return self.constant(value, ir.DataType.FLOAT)
 
     def indicator(self, condition: ir.Value) -> ir.Value:
-        """1.0 or 0.0. TensorRT 7 cannot cast a boolean."""
+        """Turns a condition into 1.0 or 0.0. It uses Where, as TensorRT 7 cannot cast a boolean."""
         return self("Where", condition, self.number(1), self.number(0))
 
     def size(self, value: ir.Value, axis: int) -> ir.Value:
-        """The size of an axis, as a scalar."""
+        """Returns the size of an axis, as a scalar."""
         if value.shape is not None and isinstance(value.shape[axis], int):
             return self.constant(value.shape[axis])
         return self("Gather", self("Shape", value), self.constant(axis))
 
     def places(self, count: ir.Value, trailing: int = 0) -> ir.Value:
-        """0 to `count` - 1, along an axis that has `trailing` axes of size 1 after it."""
+        """Returns 0 to `count` - 1, along an axis that has `trailing` axes of size 1 after it."""
         places = self("Range", self.constant(0), count, self.constant(1))
         return self("Reshape", places, self.constant([-1] + [1] * trailing)) if trailing else places
 
     def reduce(self, op_type: str, value: ir.Value, axes: Sequence[int] | None, keepdims: int = 1) -> ir.Value:
-        """A reduction as the graph's opset writes it. No axes stand for all."""
+        """Adds a reduction in the form that the graph's opset has. With no axes, it reduces all."""
         if axes and self.opset >= (13 if op_type == "ReduceSum" else 18):
             return self(op_type, value, self.constant(axes), keepdims=keepdims)
         return self(op_type, value, axes=axes or None, keepdims=keepdims)
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        """Adds a Cast whose result has its type and shape set."""
         output = self("Cast", value, to=int(dtype))
         output.dtype = dtype
         output.shape = value.shape
@@ -104,37 +108,41 @@ def replace(node: ir.Node, values: Sequence[ir.Value]) -> None:
 
 
 def argument(node: ir.Node, index: int) -> ir.Value | None:
+    """Returns an optional input of the node, or None if it is absent."""
     return node.inputs[index] if index < len(node.inputs) else None
 
 
 def operand(node: ir.Node, index: int = 0) -> ir.Value:
-    """An input that the operator requires."""
+    """Returns an input that the operator requires."""
     value = node.inputs[index]
     assert value is not None
     return value
 
 
 def behind(value: ir.Value, operators: Collection[str]) -> ir.Value:
-    """The value from which only `operators` lead to `value`, each by its first input."""
+    """Follows `value` back through the first inputs of `operators`, and returns the value before them."""
     node = value.producer()
     return behind(operand(node), operators) if node is not None and node.op_type in operators else value
 
 
 def constant(value: ir.Value | None) -> np.ndarray | None:
+    """Returns the array of a constant or an initializer, or None for any other value."""
     tensor = ir.convenience.get_const_tensor(value) if value is not None else None
     return None if tensor is None else tensor.numpy()
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    """Returns the value of the node's attribute, or `default`."""
     return node.attributes[name].value if name in node.attributes else default
 
 
 def set_attribute(node: ir.Node, name: str, value: Any) -> None:
+    """Sets the node's attribute from a Python value."""
     node.attributes[name] = ir.convenience.convert_attribute(name, value)
 
 
 def rank(node: ir.Node) -> int:
-    """The rank of the node's first input."""
+    """Returns the rank of the node's first input. Raises if it is unknown."""
     shape = operand(node).shape
     if shape is None:
         raise refusal(node, "has an input of unknown rank")
@@ -142,6 +150,7 @@ def rank(node: ir.Node) -> int:
 
 
 def refusal(node: ir.Node, problem: str) -> ExportError:
+    """Returns the error for a node that cannot be written for the target, with its model line."""
     return ExportError(
         f"{node.op_type} {problem}, so it cannot be written for this target.",
         source.of_node(node),
@@ -156,4 +165,5 @@ HEAVY = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", *RECURRENT}
 
 
 def floats(values: Iterable[ir.Value | None]) -> list[ir.Value]:
+    """Returns those of the values that are float32."""
     return [value for value in values if value is not None and value.dtype == ir.DataType.FLOAT]

@@ -15,7 +15,7 @@ _FIRST_INPUT = ("Cast", "DequantizeLinear", "Expand", "Gather", "QuantizeLinear"
 
 
 def fingerprint(model: ir.Model) -> tuple[str, str]:
-    """That of all but the values of the weights, and that of those."""
+    """Returns two digests: one of the graph without its weights' values, and one of those values."""
     structure = hashlib.sha256(repr(sorted(model.opset_imports.items())).encode())
     weights = hashlib.sha256()
     for part, is_weight in _parts(model.graph):

@@ -34,7 +34,7 @@ class _Form(Enum):
 
 
 def inputs_read_as_numbers(graph: ir.Model) -> list[str]:
-    """The int64 inputs of a lowered graph whose values are used as anything but indices or masks.
+    """Returns the int64 inputs of a lowered graph whose values are used as anything but indices or masks.
 
     An index reaches a gather or a scatter, perhaps after sums and products. It may also be compared, as token ids are
     with the padding's. A mask is cast to bool, compared for equality with 0 or 1, or added to attention scores.

@@ -20,7 +20,7 @@ from .widen import widen
 
 @dataclass(frozen=True)
 class Lowered:
-    """What lowering found out about a graph."""
+    """Holds what lowering found out about a graph."""
 
     own: NumberFormat
     """The lowest precision in the model itself."""

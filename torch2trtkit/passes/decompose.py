@@ -88,6 +88,7 @@ def _trilu(node: ir.Node, op: Builder) -> ir.Value:
 
 
 def spell_out_clip(node: ir.Node, op: Builder) -> ir.Value:
+    """Writes Clip as a Max and a Min, for the bounds that it has."""
     x = operand(node)
     for index, extreme in ((1, "Max"), (2, "Min")):
         if argument(node, index) is not None:

@@ -10,7 +10,8 @@ from ..graph.edit import INTEGERS, Builder, argument, attribute, operand
 from .decompose import spell_out_clip
 
 
-def state_defaults(model: ir.Model) -> None:
+def write_out_defaults(model: ir.Model) -> None:
+    """Writes out each default that TensorRT would read differently from ONNX."""
     edit.apply(
         model,
         {

@@ -54,8 +54,10 @@ def _call_definition(model: ir.Model, node: ir.Node, opset: int, name: str) -> N
             source.of_node(node),
             remedy=f"Export the file again at opset {EXPORTER_OPSET}.",
         )
-    proto.domain, proto.name = node.domain, node.op_type = _ASIDE, name
-    del proto.output[len(node.outputs) :], proto.opset_import[:]
+    proto.domain = node.domain = _ASIDE
+    proto.name = node.op_type = name
+    del proto.output[len(node.outputs) :]
+    del proto.opset_import[:]
     function = ir.serde.deserialize_function(proto)
     for inner in function.all_nodes():
         inner.metadata_props.update(node.metadata_props)

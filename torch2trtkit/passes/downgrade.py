@@ -22,7 +22,10 @@ _NO_END = 2**31 - 1
 
 
 def downgrade(model: ir.Model, opset: int, outdated: Collection[str]) -> None:
-    """`outdated` are the operators to write in their oldest form whatever the opset."""
+    """Converts the graph down to `opset`, or raises at a node that it cannot express.
+
+    `outdated` are the operators to write in their oldest form whatever the opset.
+    """
     for introduced, rules in _RULES.items():
         edit.apply(model, {op: rule for op, rule in rules.items() if opset < introduced or op in outdated})
     if opset < 12:

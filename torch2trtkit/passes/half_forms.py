@@ -10,7 +10,7 @@ _HIDDEN = 5
 _CELL = 6
 
 
-def state_zeros(node: ir.Node, op: Builder) -> None:
+def zero_initial_states(node: ir.Node, op: Builder) -> None:
     """Gives a recurrent layer zeros for each initial state that it lacks."""
     states = (_HIDDEN, _CELL) if node.op_type == "LSTM" else (_HIDDEN,)
     absent = [index for index in states if argument(node, index) is None]

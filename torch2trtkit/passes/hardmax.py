@@ -9,7 +9,7 @@ from ..graph.edit import Builder, attribute, operand
 
 
 def spell_out_hardmax(node: ir.Node, op: Builder) -> ir.Value:
-    """1 at the first largest element along the axis, and 0 elsewhere."""
+    """Writes Hardmax from ArgMax: 1 at the first largest element along the axis, and 0 elsewhere."""
     x = operand(node)
     rank = edit.rank(node)
     axis = attribute(node, "axis", -1) % rank

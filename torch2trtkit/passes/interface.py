@@ -11,7 +11,10 @@ from ..spec.shapes import ShapeSpace, TensorSpec
 
 
 def name_interface(model: ir.Model, space: ShapeSpace, outputs: Sequence[TensorSpec]) -> None:
-    """Also drops the exporter's other shape annotations, which ONNX Runtime would trust even where they are stale."""
+    """Renames the graph's inputs, outputs and dynamic axes as in the manifest.
+
+    It also drops the exporter's other shape annotations, which ONNX Runtime would trust even where they are stale.
+    """
     graph = model.graph
     for index, value in enumerate(graph.outputs):
         if value.is_initializer():  # TensorRT's outputs must come from a layer

@@ -38,6 +38,7 @@ def beyond_limits(model: ir.Model, target: Target, opset: int) -> Iterator[str]:
 
 
 def refuse(problems: Sequence[str], target: Target) -> None:
+    """Raises one error that lists `problems`, if there are any."""
     if problems := list(dict.fromkeys(problems)):
         raise ExportError(
             f"the model needs operators that {target} cannot run correctly.",
@@ -48,6 +49,7 @@ def refuse(problems: Sequence[str], target: Target) -> None:
 
 
 def check_sizes(model: ir.Model, target: Target) -> None:
+    """Raises if the graph computes a size with anything but basic integer arithmetic."""
     if lines := dict.fromkeys(map(source.of_node, beyond_integer_arithmetic(model))):
         raise ExportError(
             f"the model computes a size from floats or from data, and {target} can use only integer arithmetic there.",

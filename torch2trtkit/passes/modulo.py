@@ -13,8 +13,10 @@ import onnx_ir as ir
 from ..graph import edit
 from ..graph.edit import Builder, constant, operand
 
-_PRECISION, _EXPONENTS = 24, 128
-"""float32's bits, and the bits of the largest quotient that it can hold."""
+_PRECISION = 24
+"""The significant bits of a float32."""
+_EXPONENTS = 128
+"""The bits of the largest quotient that it can hold."""
 _HALF = _PRECISION // 2
 
 

@@ -16,6 +16,7 @@ _MAY_BE_HALF = "pkg.torch2trtkit.may_be_half"
 
 
 def can_narrow(node: ir.Node, dtype: ir.DataType, opset: int) -> bool:
+    """Returns whether ONNX allows the node to compute in the 16-bit `dtype` at `opset`."""
     return bool(_convertible_inputs(node, dtype, opset))
 
 
@@ -26,11 +27,15 @@ def allow_half(nodes: Iterable[ir.Node]) -> None:
 
 
 def allowed_half(model: ir.Model) -> set[ir.Node]:
+    """Returns the nodes that `allow_half` marked."""
     return {node for node in model.graph if _MAY_BE_HALF in node.metadata_props}
 
 
 def to_narrow(model: ir.Model, nodes: Collection[ir.Node], dtype: ir.DataType) -> None:
-    """Leaves casts that nothing uses, for `tidy`."""
+    """Converts `nodes` to the 16-bit `dtype`, with casts where they meet float32.
+
+    It leaves casts that nothing uses, for `tidy` to remove.
+    """
     graph = model.graph
     halves: dict[ir.Value, ir.Value] = {}
 
@@ -92,7 +97,10 @@ def _convertible_inputs(node: ir.Node, dtype: ir.DataType, opset: int) -> list[i
 
 
 def value_types(model: ir.Model) -> dict[str, bool] | None:
-    """For each named value, whether float32 arithmetic makes it. None for a graph with no half value at all."""
+    """Returns, for each named value, whether float32 arithmetic makes it.
+
+    Returns None for a graph with no half value at all.
+    """
     graph = model.graph
     loose = allowed_half(model)
     values = [*graph.inputs, *graph.initializers.values(), *(v for node in graph.all_nodes() for v in node.outputs)]

@@ -11,6 +11,7 @@ _INT64 = ir.DataType.INT64
 
 
 def spell_out_nonzero(model: ir.Model) -> None:
+    """Writes each NonZero as a running count, a scatter and a slice."""
     edit.apply(model, {"NonZero": _nonzero})
 
 
@@ -33,5 +34,6 @@ def _nonzero(node: ir.Node, op: Builder) -> ir.Value:
     for axis in reversed(range(1, rank)):
         size = op.size(operand(node), axis)
         outer = op("Div", flat, size)
-        flat, rows = outer, [op("Sub", flat, op("Mul", outer, size)), *rows]
+        rows = [op("Sub", flat, op("Mul", outer, size)), *rows]
+        flat = outer
     return op("Concat", *(op("Unsqueeze", row, op.constant([0])) for row in (flat, *rows)), axis=0)

@@ -9,6 +9,7 @@ from ..graph.edit import Builder, argument, operand
 
 
 def shorten_normalize(model: ir.Model) -> None:
+    """Replaces the Clip and Expand of each `F.normalize` with one Max."""
     edit.apply(model, {"Div": _by_norm})
 
 

@@ -14,6 +14,7 @@ from .resample import spell_out_pad, spell_out_resize
 
 
 def restrict(model: ir.Model, operators: Collection[str]) -> None:
+    """Rewrites each node of `operators` in a form that old parsers take."""
     edit.apply(model, {op: _RULES[op] for op in operators})
 
 

@@ -12,7 +12,7 @@ from ..spec.targets import EXPORTER_OPSET, Target, ir_version
 from . import plugins, sizes
 from .base import IfModified, Rewrite, When
 from .decompose import decompose
-from .defaults import state_defaults
+from .defaults import write_out_defaults
 from .downgrade import downgrade
 from .fences import is_unfenced, remove_fences
 from .limits import beyond_limits, check_sizes, refuse
@@ -44,7 +44,7 @@ def passes_for(target: Target, opset: int, problems: Sequence[str] = ()) -> Sequ
         (always, Rewrite(sizes.spell_out_size_arithmetic)),
         (target.sizes_from_data, Rewrite(sizes.keep_inputs_on_the_gpu)),
         (always, Rewrite(decompose, opset, target.decomposed)),
-        (always, Rewrite(state_defaults)),
+        (always, Rewrite(write_out_defaults)),
         (target.restricted, Sequential(fold_and_infer, Rewrite(restrict, target.restricted))),
         (opset < EXPORTER_OPSET, Sequential(fold_and_infer, Rewrite(downgrade, opset, target.outdated))),
         (always, Rewrite(_set_ir_version, opset)),

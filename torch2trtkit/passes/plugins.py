@@ -21,7 +21,7 @@ def _calls(model: ir.Model) -> list[ir.Node]:
 
 
 def define(model: ir.Model) -> None:
-    """Gives each node its function."""
+    """Defines the ONNX function that each plugin node calls, so that ONNX Runtime can run the graph."""
     for node in _calls(model):
         count = len(node.outputs)
         node.op_type = f"Plugin{len(node.inputs) - count}to{count}"
@@ -35,7 +35,7 @@ def define(model: ir.Model) -> None:
 
 
 def for_tensorrt(model: ir.Model) -> ir.Model:
-    """A copy with the plugins, or `model` itself if it has none."""
+    """Returns a copy in which the plugin nodes call the real plugins, or `model` itself if it has none."""
     if not _calls(model):
         return model
     model = model.clone()

@@ -22,11 +22,15 @@ _FAKE = "FakeQuantize"
 
 
 def is_quantized(model: ir.Model) -> bool:
+    """Returns whether the graph holds Q/DQ or fake quantization."""
     return any(node.op_type in (DEQUANTIZE, _FAKE) for node in model.graph.all_nodes())
 
 
 def pair(op: Builder, x: ir.Value, scale: np.ndarray, axis: int | None, code: ir.DataType) -> ir.Value:
-    """`x` quantized and dequantized. The axis is always written, as TensorRT's default is not ONNX's."""
+    """Adds a Q/DQ pair on `x`, and returns its result.
+
+    The axis is always written, as TensorRT's default is not ONNX's.
+    """
     settings = op.number(scale), op.constant(np.zeros(np.shape(scale)), code)
     codes = op(QUANTIZE, x, *settings, axis=axis or 0)
     result = op(DEQUANTIZE, codes, *settings, axis=axis or 0)
@@ -36,7 +40,10 @@ def pair(op: Builder, x: ir.Value, scale: np.ndarray, axis: int | None, code: ir
 
 
 def lower_quantization(model: ir.Model, target: Target) -> list[str]:
-    """Returns a note if some of it has no such form, and is written as float arithmetic with the same result."""
+    """Rewrites the model's own quantization as symmetric int8 Q/DQ.
+
+    What has no such form becomes float arithmetic with the same result, and a note on that is returned.
+    """
     optimizer.fold_constants(model)
     spelled = []
     for node in list(model.graph.all_nodes()):
@@ -83,15 +90,15 @@ def _unquantized(node: ir.Node, op: Builder, scale: np.ndarray, zero: np.ndarray
     bounds = np.iinfo(codes.dtype.numpy()) if codes.dtype is not None and codes.dtype.is_integer() else None
     low: Any = bounds and bounds.min
     high: Any = bounds and bounds.max
-    maker = codes.producer()
-    if maker is not None and maker.op_type == "Clip":
-        low = constant(argument(maker, 1))
-        high = constant(argument(maker, 2))
-        maker = operand(maker).producer()
-    if maker is not None and maker.op_type == QUANTIZE and low is not None and high is not None:
-        ours, theirs = ([constant(argument(end, index)) for index in (1, 2)] for end in (node, maker))
+    producer = codes.producer()
+    if producer is not None and producer.op_type == "Clip":
+        low = constant(argument(producer, 1))
+        high = constant(argument(producer, 2))
+        producer = operand(producer).producer()
+    if producer is not None and producer.op_type == QUANTIZE and low is not None and high is not None:
+        ours, theirs = ([constant(argument(end, index)) for index in (1, 2)] for end in (node, producer))
         if all(np.array_equal(*both) for both in zip(ours, theirs)):  # type: ignore[arg-type]
-            return operand(maker), low, high
+            return operand(producer), low, high
     raise _refusal(node, "computes on quantized values")
 
 

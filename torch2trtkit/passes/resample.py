@@ -11,7 +11,10 @@ FLOAT = ir.DataType.FLOAT
 
 
 def spell_out_resize(node: ir.Node, op: Builder) -> ir.Value | None:
-    """TensorRT 7 knows only the "asymmetric" coordinates, which PyTorch uses only for mode="nearest"."""
+    """Writes a Resize as gathers, unless it is nearest with asymmetric coordinates.
+
+    TensorRT 7 knows only the "asymmetric" coordinates, which PyTorch uses only for mode="nearest".
+    """
     x = operand(node)
     rank = edit.rank(node)
     mode = attribute(node, "mode", "nearest")
@@ -98,7 +101,10 @@ def _take(op: Builder, x: ir.Value, positions: ir.Value, axis: int) -> ir.Value:
 
 
 def spell_out_pad(node: ir.Node, op: Builder) -> ir.Value | None:
-    """Before 8.2, TensorRT adds only fixed numbers of zeros to the last two axes of four."""
+    """Writes a Pad as gathers, unless old parsers take it as it is.
+
+    Before 8.2, TensorRT adds only fixed numbers of zeros to the last two axes of four.
+    """
     x = operand(node)
     rank = edit.rank(node)
     mode = attribute(node, "mode", "constant")

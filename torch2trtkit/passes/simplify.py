@@ -32,6 +32,7 @@ _RULES = (
 
 
 def simplify(model: ir.Model) -> None:
+    """Folds constants, fuses what follows a convolution into its weights, and merges duplicate nodes."""
     with _convolutions_keep_their_origin(model):
         for _ in range(2):  # a rule can expose more constants
             optimizer.fold_constants(model, onnx_shape_inference=True)

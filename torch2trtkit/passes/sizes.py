@@ -37,7 +37,10 @@ _SIZE_INPUTS = {
 
 
 def floor_size_divisions(model: ir.Model) -> None:
-    """torch writes Python's // on sizes as Div, which rounds toward zero: -h // 4 would be off by one."""
+    """Makes each division of sizes round down, as Python's // does.
+
+    torch writes Python's // on sizes as Div, which rounds toward zero: -h // 4 would be off by one.
+    """
 
     def divide(node: ir.Node, op: Builder) -> ir.Value | None:
         floors = "operator.floordiv" in node.metadata_props.get(_FX_NODE, "") and node.outputs[0].dtype in INTEGERS
@@ -49,7 +52,10 @@ def floor_size_divisions(model: ir.Model) -> None:
 
 
 def floor_divide(op: Builder, a: ir.Value, b: ir.Value, dtype: ir.DataType | None) -> ir.Value:
-    """Divides nothing negative, so it does not matter which way the runtime's Div rounds."""
+    """Adds the nodes for `a // b` on integers, and returns the result.
+
+    It divides nothing negative, so it does not matter which way the runtime's Div rounds.
+    """
     zero = op.constant(0, dtype)
     one = op.constant(1, dtype)
     if not _never_negative(b):
@@ -63,6 +69,7 @@ def floor_divide(op: Builder, a: ir.Value, b: ir.Value, dtype: ir.DataType | Non
 
 
 def floor_modulo(op: Builder, a: ir.Value, b: ir.Value, dtype: ir.DataType | None) -> ir.Value:
+    """Adds the nodes for `a % b` on integers, whose result has the sign of `b`, and returns it."""
     return op("Sub", a, op("Mul", floor_divide(op, a, b, dtype), b))
 
 
@@ -113,7 +120,7 @@ def spell_out_size_arithmetic(model: ir.Model) -> None:
 
 
 def spell_out_integer_extremes(model: ir.Model) -> None:
-    """Opset 11 has Min and Max for floats only."""
+    """Writes Min and Max of integers in other operators, as opset 11 has them for floats only."""
     sizes = _from_sizes(model)
 
     def rule(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -179,6 +186,7 @@ def _used_as_sizes(model: ir.Model) -> list[ir.Value | None]:
 
 
 def has_sizes_from_data(model: ir.Model) -> bool:
+    """Returns whether any size in the graph depends on the values of an input."""
     live = set(model.graph.inputs)
     for node in model.graph.all_nodes():
         if node.op_type not in ("Shape", "Size") and not live.isdisjoint(node.inputs):
@@ -187,7 +195,10 @@ def has_sizes_from_data(model: ir.Model) -> bool:
 
 
 def keep_inputs_on_the_gpu(model: ir.Model) -> None:
-    """TensorRT takes a small, fixed input whose values reach a size for a shape. Behind a scatter it is just data."""
+    """Keeps TensorRT from taking an input for a shape tensor, which would live on the host.
+
+    It does that to a small, fixed input whose values reach a size. Behind a scatter the input is just data.
+    """
     pending = [value for value in _used_as_sizes(model) if value]
     seen = set()
     while pending:
@@ -215,7 +226,7 @@ def keep_inputs_on_the_gpu(model: ir.Model) -> None:
 
 
 def beyond_integer_arithmetic(model: ir.Model) -> Iterator[ir.Node]:
-    """The nodes that help to compute a size with anything but integers and the basic operators."""
+    """Yields the nodes that help to compute a size with anything but integers and the basic operators."""
     pending = _used_as_sizes(model)
     seen = set()
     while pending:
@@ -231,6 +242,6 @@ def beyond_integer_arithmetic(model: ir.Model) -> Iterator[ir.Node]:
 
 
 def waits_for_the_gpu(model: ir.Model) -> bool:
-    """Whether a run makes the host wait for a value from the GPU, which a CUDA graph cannot do."""
+    """Returns whether a run makes the host wait for a value from the GPU, which a CUDA graph cannot do."""
     reads_back = ("If", "Loop", "NonMaxSuppression", "NonZero")
     return has_sizes_from_data(model) or any(node.op_type in reads_back for node in model.graph.all_nodes())

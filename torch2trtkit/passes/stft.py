@@ -16,7 +16,10 @@ def spell_out_unusual_stft(node: ir.Node, op: Builder) -> ir.Value | None:
 
 
 def spell_out_stft(node: ir.Node, op: Builder) -> ir.Value:
-    """Takes real and complex signals, and any step and window. The length of a frame must be fixed."""
+    """Writes an STFT as a matrix product over the signal's frames.
+
+    It takes real and complex signals, and any step and window. The length of a frame must be fixed.
+    """
     signal = operand(node)
     window = argument(node, 2)
     dtype = operand(node).dtype

@@ -13,7 +13,10 @@ from .simplify import tidy
 
 
 def unfuse(model: ir.Model) -> None:
-    """For the copy that TensorRT reads, as ONNX Runtime is slow on a convolution of thousands of single pixels."""
+    """Writes the linear layers that follow a TopK as 1x1 convolutions.
+
+    Use it only on the copy that TensorRT reads: ONNX Runtime is slow on a convolution of thousands of single pixels.
+    """
     images: dict[ir.Value, ir.Value] = {}  # matrices, and the same as [N, C, 1, 1]
     after_selection = False
     for node in list(model.graph):

@@ -12,6 +12,7 @@ from ..graph.edit import Builder, argument, attribute, constant, operand
 
 
 def fold_into_weights(model: ir.Model) -> None:
+    """Folds a scale or shift after a convolution, and a transpose before a linear layer, into the weights."""
     edit.apply(model, {"Add": _affine, "Gemm": _transpose, "Mul": _affine})
 
 

@@ -20,7 +20,10 @@ _OTHER_FLOATS = (HALF, ir.DataType.DOUBLE)
 
 
 def widen(model: ir.Model) -> bool:
-    """Returns whether the model computes anything in half precision, and so has rounding errors of its own."""
+    """Converts half and double to float32, and returns whether the model computed anything in half.
+
+    Such a model has rounding errors of its own. A model in bfloat16 is refused.
+    """
     common.InlinePass()(model)
     common.OutputFixPass()(model)
     graph = model.graph

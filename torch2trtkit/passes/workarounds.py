@@ -20,8 +20,8 @@ _DEFINED |= {"CenterCropPad", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyL
 """ONNX defines these in terms of operators that TensorRT has."""
 _LACKED: dict[str, edit.Rule] = {"Hardmax": spell_out_hardmax, "STFT": spell_out_stft}
 _RULES: dict[Flaw, dict[str, edit.Rule]] = {  # in the order in which they run
-    Flaw.GRU_STATE: dict.fromkeys(("GRU", "RNN"), half_forms.state_zeros),
-    Flaw.LSTM_STATE: {"LSTM": half_forms.state_zeros},
+    Flaw.GRU_STATE: dict.fromkeys(("GRU", "RNN"), half_forms.zero_initial_states),
+    Flaw.LSTM_STATE: {"LSTM": half_forms.zero_initial_states},
     Flaw.GEMM_FACTORS: {"Gemm": half_forms.separate_factors},
     Flaw.LOG_SUM_EXP: {"ReduceLogSumExp": exponentials.log_sum_exp},
     Flaw.LOG_SOFTMAX: {"LogSoftmax": exponentials.log_softmax},
@@ -46,7 +46,10 @@ def supply_missing(model: ir.Model, target: Target) -> None:
 
 
 def avoid_flaws(model: ir.Model, flaws: Collection[Flaw]) -> bool:
-    """Rewrites each node that would meet one of `flaws`. Returns whether there was any, which a second call denies."""
+    """Rewrites each node that would meet one of `flaws`, and returns whether there was any.
+
+    A second call finds none.
+    """
     before = set(model.graph.all_nodes())
     for flaw, rules in _RULES.items():
         if flaw in flaws:

@@ -25,7 +25,7 @@ from .ranges import Ranges
 
 @dataclass(frozen=True)
 class Baseline:
-    """A float32 graph for the target, with all that is needed to judge it in another precision."""
+    """Holds a float32 graph for the target, and all that is needed to judge it in another precision."""
 
     settings: Settings
     target: Target

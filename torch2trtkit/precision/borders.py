@@ -11,11 +11,11 @@ import math
 import onnx_ir as ir
 
 from ..graph.edit import attribute, constant, operand
-from .qdq import AFTER_ADD, pools, skips
+from .qdq import AFTER_ADD, final_pools, residual_additions
 
 
-def stranded(graph: ir.Graph, before: frozenset[str], left: frozenset[str]) -> frozenset[str]:
-    """Those of the layers `left` that are better off in fp16 too, once the rest of `before` have fallen back."""
+def slower_than_fp16(graph: ir.Graph, before: frozenset[str], left: frozenset[str]) -> frozenset[str]:
+    """Returns those of the int8 layers `left` that are faster in fp16, once the rest of `before` have fallen back."""
     suspects = {str(node.name) for node in graph if node.name in left and _expands(node)}
     suspects &= _writing_codes(graph, before)
     found = frozenset[str]()
@@ -38,8 +38,8 @@ def _expands(node: ir.Node) -> bool:
 
 def _writing_codes(graph: ir.Graph, layers: frozenset[str]) -> set[str]:
     """The layers whose result, after what fuses with them, is read only through quantizers."""
-    additions = skips(graph, layers)
-    averages = pools(additions, graph)
+    additions = residual_additions(graph, layers)
+    averages = final_pools(additions, graph)
 
     def only_quantized(node: ir.Node) -> bool:
         return not node.outputs[0].is_graph_output() and all(

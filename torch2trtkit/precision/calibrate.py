@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from ..graph import edit
 from ..passes.simplify import tidy
-from .feedback import Patches, has_small_patches, window
+from .feedback import PatchCovariances, has_small_patches, window
 
 _DRAWN = 2**17
 """Elements of each activation that leave ONNX Runtime for each sample. Whole activations would take gigabytes."""
@@ -22,7 +22,7 @@ _CENTRES = ((np.arange(255 << 23 - _SHIFT, dtype=np.uint32) << _SHIFT) + (1 << _
 
 @dataclass(frozen=True)
 class Calibration:
-    """By the name of each activation."""
+    """Holds what calibration measured, by the name of each activation."""
 
     limits: Mapping[str, float] = field(default_factory=dict)
     """Where quantization clips it."""
@@ -31,11 +31,11 @@ class Calibration:
     means: Mapping[str, np.ndarray] = field(default_factory=dict)
     sizes: Mapping[str, int] = field(default_factory=dict)
     """Its elements, over all samples."""
-    patches: Patches = field(default_factory=Patches)
+    patches: PatchCovariances = field(default_factory=PatchCovariances)
     gains: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def scaled(self, gains: Mapping[str, np.ndarray]) -> Calibration:
-        """For a graph in which those activations' channels are multiplied by `gains`."""
+        """Returns the calibration of a graph in which those activations' channels are multiplied by `gains`."""
         peaks, means = ({name: known[name] * gains[name] for name in gains} for known in (self.peaks, self.means))
         limits = {name: float(array.max()) for name, array in peaks.items()}
         limits = {**self.limits, **limits}
@@ -45,7 +45,7 @@ class Calibration:
 
 
 class Histograms:
-    """The magnitudes of the named values, over the runs of `probed` that were observed."""
+    """Collects the magnitudes of the named values, from runs of the graph `probed`."""
 
     def __init__(self, model: ir.Model, names: Collection[str], int8_layers: Collection[str] = ()) -> None:
         self.probed = model.clone()
@@ -72,7 +72,7 @@ class Histograms:
             outputs[-1].dtype = ir.DataType.FLOAT
             outputs += _by_channel(op, values[name])
         layers = {node.name: node for node in model.graph if node.name in int8_layers and has_small_patches(node)}
-        self._patches = Patches(layers.values())
+        self._patches = PatchCovariances(layers.values())
         for node in [node for node in graph if node.name in layers]:
             outputs.append(window(node))
             outputs[-1].name = f"{node.name}.window"
@@ -82,7 +82,7 @@ class Histograms:
         tidy(self.probed)
 
     def observe(self, outputs: Mapping[str, np.ndarray]) -> bool:
-        """Returns False, and counts nothing, if a value is not finite."""
+        """Adds the outputs of one run. Returns False, and counts nothing, if a value is not finite."""
         if not all(np.isfinite(array).all() for array in outputs.values()):
             return False
         self._patches.observe(outputs)
@@ -99,12 +99,13 @@ class Histograms:
         return True
 
     def for_int8(self, unclipped: Collection[str]) -> Calibration:
+        """Returns the calibration for int8. It clips where the error is least, except for the values `unclipped`."""
         limits = {name: peak if name in unclipped else self._int8_limit(name) for name, peak in self.peaks.items()}
         means = {name: sums / self._rows[name] for name, sums in self._sums.items()}
         return Calibration(limits, self._channel_peaks, means, self._sizes, self._patches)
 
     def for_fp8(self) -> Calibration:
-        """It has its own exponent, so clipping would gain it nothing."""
+        """Returns the calibration for fp8. It clips nothing, as fp8 has its own exponent and would gain nothing."""
         return Calibration(self.peaks, sizes=self._sizes)
 
     def _int8_limit(self, name: str) -> float:

@@ -24,7 +24,7 @@ from .writer import Scheme, Writer
 
 @dataclass(frozen=True)
 class FirstScheme:
-    """The scheme that the search starts from, and why it leaves some nodes out."""
+    """Holds the scheme that the search starts from, and why it leaves some nodes out."""
 
     scheme: Scheme
     layers: frozenset[str]
@@ -37,7 +37,7 @@ class FirstScheme:
 
 
 def first_scheme(baseline: Baseline, writer: Writer) -> FirstScheme:
-    """Reduces every node that no rule and no user keeps in float32."""
+    """Returns the scheme that reduces every node which no rule and no user keeps in float32."""
     model = writer.graph
     precision = writer.precision
     ranges = baseline.ranges if precision.can_overflow else None
@@ -101,5 +101,6 @@ def calibrate(baseline: Baseline, layers: frozenset[str], precision: NumberForma
             )
     if precision is FP8:
         return histograms.for_fp8()
-    pools = qdq.pools(qdq.skips(graph, layers), graph)  # an average cancels rounding, but not clipping
+    # An average cancels rounding, but not clipping.
+    pools = qdq.final_pools(qdq.residual_additions(graph, layers), graph)
     return histograms.for_int8(unclipped={str(operand(node).name) for node in pools})

@@ -22,8 +22,8 @@ _PART = 0.75
 """The share of its gap, in bits, that a channel is raised by. The rest is room for inputs unlike the samples."""
 
 
-def maker(value: ir.Value) -> ir.Node | None:
-    """The convolution behind `value`, if its channels can be scaled with no effect on anything else."""
+def source_convolution(value: ir.Value) -> ir.Node | None:
+    """Returns the convolution behind `value`, if its channels can be scaled with no effect on anything else."""
     if value.is_graph_output() or not all(index == 0 and _has_weights(user) for user, index in value.uses()):
         return None
     node = value.producer()
@@ -38,7 +38,10 @@ def _has_weights(node: ir.Node) -> bool:
 
 
 def gains(peaks: np.ndarray) -> np.ndarray:
-    """What brings each channel's largest magnitude near the largest of all. A channel that was always 0 stays."""
+    """Returns the factors that bring each channel's largest magnitude near the largest of all.
+
+    A channel that was always 0 stays.
+    """
     return np.minimum(np.divide(peaks.max(), peaks, out=np.ones_like(peaks), where=peaks > 0) ** _PART, _MOST)
 
 
@@ -46,7 +49,7 @@ def equalize(graph: ir.Graph, by_value: Mapping[str, np.ndarray]) -> None:
     """Multiplies the channels of each named value by its gains."""
     for value in [value for node in graph for value in node.outputs if value.name in by_value]:
         gain = by_value[str(value.name)]
-        source = maker(value)
+        source = source_convolution(value)
         assert source is not None
         for index in (1, 2):
             if (array := constant(argument(source, index))) is not None:

@@ -18,18 +18,20 @@ from ..graph.edit import Builder, attribute, constant, operand
 
 _LARGEST_PATCH = 640
 """In elements. The work grows with its cube, and the errors of a larger patch mostly cancel by themselves."""
-_ROWS, _SIDE = 8, 16
+_ROWS = 8
+_SIDE = 16
 """Of each sample, so many items and so much of the middle of each axis leave ONNX Runtime."""
 _DAMPING = 1e-3
 
 
 def has_small_patches(node: ir.Node) -> bool:
+    """Returns whether the node is a convolution whose patches are small enough for error-compensated rounding."""
     weight = constant(operand(node, 1)) if node.op_type == "Conv" else None
     return weight is not None and weight.ndim <= 4 and 1 < weight[0].size <= _LARGEST_PATCH
 
 
 def window(layer: ir.Node) -> ir.Value:
-    """The part of a convolution's input that `Patches.observe` takes."""
+    """Adds the nodes that cut out the part of a convolution's input which `PatchCovariances.observe` takes."""
     op = Builder(layer)
     value = operand(layer)
     weight = constant(operand(layer, 1))
@@ -43,8 +45,8 @@ def window(layer: ir.Node) -> ir.Value:
     return op("Slice", rows, starts, op("Add", starts, side), axes)
 
 
-class Patches:
-    """The covariance of the patches that each of some convolutions reads, group by group."""
+class PatchCovariances:
+    """Collects the covariance of the patches that each of some convolutions reads, group by group."""
 
     def __init__(self, layers: Collection[ir.Node] = ()) -> None:
         self._layers = {str(node.name): node for node in layers}
@@ -52,7 +54,7 @@ class Patches:
         self._rounded: dict[tuple[str, bytes], np.ndarray] = {}
 
     def observe(self, windows: Mapping[str, np.ndarray]) -> None:
-        """`windows` holds each layer's, as "NAME.window"."""
+        """Adds the patches of one run. `windows` holds each layer's input as "NAME.window"."""
         for name, node in self._layers.items():
             weight = constant(operand(node, 1))
             array = windows[f"{name}.window"]
@@ -71,7 +73,10 @@ class Patches:
             self._moments[name] = count + patches.shape[2], sums + patches.sum(2), products
 
     def rounded(self, name: str, weight: np.ndarray, step: np.ndarray, gains: np.ndarray | None) -> np.ndarray:
-        """Multiples of `step`, up to 127 of them. `gains` are what the input's channels are multiplied by."""
+        """Rounds a layer's weights to at most 127 multiples of `step`, so that the errors cancel.
+
+        `gains` are what the input's channels are multiplied by.
+        """
         if name not in self._moments:
             return _nearest(weight / step) * step
         key = name, hashlib.sha256(np.ascontiguousarray(weight).data).digest()

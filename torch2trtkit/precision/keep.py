@@ -27,7 +27,7 @@ _SENSITIVE = {"Div": 1, "Log": 0, "LogSoftmax": 0, "Pow": 0, "Reciprocal": 0, "S
 
 
 def nodes_to_keep(graph: ir.Graph, ranges: Ranges | None, exact: Collection[str] = ()) -> dict[ir.Node, str]:
-    """The nodes to leave in float32, each with the reason. `exact` names the outputs that hold boxes or scores.
+    """Returns the nodes to leave in float32, each with the reason. `exact` names the outputs that hold boxes or scores.
 
     bfloat16 has the range of float32, and passes no `ranges`.
     """

@@ -14,20 +14,26 @@ _PRODUCTS_PER_MOVE = 256
 
 
 def as_scale(step: np.ndarray) -> np.ndarray:
-    """A normal fp16 number, so that the graph means the same with half scales and with float32 ones."""
+    """Rounds a quantization step to a normal fp16 number, held in float32.
+
+    The graph then means the same with half scales and with float32 ones.
+    """
     half = np.finfo(np.float16)
     return np.clip(step, half.tiny, half.max).astype(np.float16).astype(np.float32)
 
 
 def along_inputs(convolution: ir.Node, weight: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """One number for each input channel, laid out to broadcast against the weights."""
+    """Lays out one number for each input channel so that it broadcasts against the weights."""
     groups = attribute(convolution, "group", 1)
     rows = numbers.reshape(groups, -1).repeat(len(weight) // groups, axis=0)
     return rows.reshape(*rows.shape, *[1] * (weight.ndim - 2))
 
 
-def work(layer: ir.Node, axis: int, read: int) -> float:
-    """About how long a layer takes on `read` elements, in elements moved. `axis` has the weights' output channels."""
+def estimated_cost(layer: ir.Node, axis: int, read: int) -> float:
+    """Estimates how long a layer takes on `read` elements, in elements moved.
+
+    `axis` has the weights' output channels.
+    """
     weight = constant(argument(layer, 1))
     assert weight is not None
     stride = math.prod(attribute(layer, "strides", ()))
@@ -38,14 +44,17 @@ def work(layer: ir.Node, axis: int, read: int) -> float:
 
 
 def add_to_bias(layer: ir.Node, amount: np.ndarray | float) -> None:
-    """A single number needs a layer that has a bias."""
+    """Adds `amount` to the layer's bias. If it has none, `amount` must have a number for each channel."""
     bias = constant(argument(layer, 2))
     layer.resize_inputs(3)
     layer.replace_input_with(2, Builder(layer).number(amount if bias is None else bias + amount))
 
 
 def correct_bias(layer: ir.Node, lost: np.ndarray, means: np.ndarray) -> None:
-    """Rounding takes `lost` from the weights, which shifts each output by what the mean input makes of it."""
+    """Adds to the bias what rounding the weights took from the mean output.
+
+    `lost` is the weights less their rounded values, and `means` holds the mean of each input channel.
+    """
     if argument(layer, 2) is not None and constant(argument(layer, 2)) is None:
         return
     if layer.op_type == "Conv":

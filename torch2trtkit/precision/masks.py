@@ -20,6 +20,7 @@ _CARRIERS = ("Expand", "Reshape", "Unsqueeze", "Where")
 
 
 def shrink_masks(graph: ir.Graph, ranges: Ranges) -> None:
+    """Replaces the value of each attention mask with one that fits fp16, where the scores are small enough."""
     for value in graph.initializers.values():
         if value.dtype != ir.DataType.FLOAT or ranges.peak(value) != -edit.MASKED:
             continue

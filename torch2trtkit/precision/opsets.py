@@ -17,7 +17,10 @@ _CHANGED = ("DFT", "GridSample", "GroupNormalization")
 def raise_opset(
     model: ir.Model, target: Target, precision: NumberFormat, quantized: bool, requested: bool
 ) -> str | None:
-    """Returns the reason if it did. An opset that the user `requested` stays."""
+    """Raises the graph's opset if the precision needs a later one, and then returns the reason.
+
+    An opset that the user `requested` stays.
+    """
     opset = model.opset_imports[""]
     wanted = 0
     reason = ""

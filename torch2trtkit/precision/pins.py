@@ -16,6 +16,7 @@ from ..spec.options import Pins
 
 
 def read_pins(model: nn.Module, entries: Sequence[Any]) -> Pins:
+    """Resolves each entry of `keep_fp32` to the paths of its modules. Raises if one matches none."""
     modules = dict(model.named_modules(remove_duplicate=False))
     pins: Pins = {}
     for entry in entries:
@@ -42,7 +43,10 @@ def read_pins(model: nn.Module, entries: Sequence[Any]) -> Pins:
 
 
 def pinned_nodes(graph: ir.Graph, pins: Pins, root: str) -> tuple[set[str], list[str]]:
-    """The names of their nodes, and a note for each entry that has none. `root` is the model's path in the graph."""
+    """Returns the names of the pinned modules' nodes, and a note for each entry that has none.
+
+    `root` is the model's path in the graph.
+    """
     scopes = {node.name: {path.removeprefix(root) for path in source.modules_of(node)} for node in graph if node.name}
     found = set[str]()
     notes = []

@@ -22,7 +22,7 @@ _APART = 4
 
 
 def has_real_samples(cases: Sequence[Case]) -> bool:
-    """Whether there is a sample that is no placeholder such as zeros."""
+    """Returns whether there is a sample that is no placeholder such as zeros."""
     samples = [case.inputs for case in cases if is_sample(case)]
     for name in _signals(cases):
         arrays = [inputs[name] for inputs in samples if inputs[name].size]
@@ -32,7 +32,10 @@ def has_real_samples(cases: Sequence[Case]) -> bool:
 
 
 def probes(cases: Sequence[Case]) -> Iterator[Arrays]:
-    """The largest input of each profile, with other values in all but its masks, indices and state."""
+    """Yields inputs at the scales that data usually has.
+
+    Each is the largest input of a profile, with other values in all but its masks, indices and state.
+    """
     generator = np.random.default_rng(0)
     signals = _signals(cases)
     for profile in sorted({case.profile for case in cases}):

@@ -19,12 +19,12 @@ from ..spec.precisions import FP8, NumberFormat
 from .calibrate import Calibration
 from .layers import as_scale, correct_bias
 
-"""The type of the quantized values, and the largest of them."""
 AFTER_ADD = {"Clip", "LeakyRelu", "MaxPool", "Relu"}
+"""The operators that may stand between a residual addition and the next quantizer."""
 
 
 def weight_axis(node: ir.Node) -> int | None:
-    """The axis of the output channels in a layer's weights. None for a node that is no layer to quantize."""
+    """Returns the axis of the output channels in a layer's weights. None for a node that is no layer to quantize."""
     if node.op_type not in ("Conv", "ConvTranspose", "Gemm", "MatMul") or constant(operand(node)) is not None:
         return None
     weight = constant(operand(node, 1))
@@ -37,8 +37,8 @@ def weight_axis(node: ir.Node) -> int | None:
     return 1 - attribute(node, "transB", 0) if weight.ndim == 2 else None
 
 
-def skips(graph: ir.Graph, layers: Collection[str]) -> dict[ir.Node, int]:
-    """The residual additions between two of these layers, each with the input that does not fuse."""
+def residual_additions(graph: ir.Graph, layers: Collection[str]) -> dict[ir.Node, int]:
+    """Returns the residual additions between two of these layers, each with the input that does not fuse."""
     depths: dict[ir.Node | None, int] = {None: 0}
     found = {}
     for node in graph:
@@ -64,8 +64,8 @@ def _feeds(node: ir.Node, layers: Collection[str]) -> bool:
     )
 
 
-def pools(additions: Collection[ir.Node], graph: ir.Graph) -> list[ir.Node]:
-    """The averages over height and width that lead from one of these additions to a classifier, of any precision."""
+def final_pools(additions: Collection[ir.Node], graph: ir.Graph) -> list[ir.Node]:
+    """Returns the global average pools between one of these additions and a classifier of any precision."""
     found = (node for node in graph if _is_last_pool(node))
     return [node for node in found if edit.behind(operand(node), AFTER_ADD).producer() in additions]
 
@@ -85,9 +85,10 @@ def _is_last_pool(node: ir.Node) -> bool:
 
 
 def activations(graph: ir.Graph, layers: Collection[str]) -> list[str]:
-    """The values to calibrate, whichever of these layers end up quantized."""
-    additions = skips(graph, layers)
-    values = [operand(node) for node in graph if node.name in layers] + list(map(operand, pools(additions, graph)))
+    """Returns the values to calibrate, whichever of these layers end up quantized."""
+    additions = residual_additions(graph, layers)
+    values = [operand(node) for node in graph if node.name in layers]
+    values += map(operand, final_pools(additions, graph))
     values += [operand(node, index) for node in additions for index in (0, 1)]
     return list(dict.fromkeys(str(value.name) for value in values))
 
@@ -95,13 +96,16 @@ def activations(graph: ir.Graph, layers: Collection[str]) -> list[str]:
 def quantize(
     model: ir.Model, layers: Collection[str], narrow: Collection[str], measured: Calibration, precision: NumberFormat
 ) -> list[ir.Node]:
-    """Returns the new pairs' nodes. Only `narrow` additions fuse."""
+    """Adds Q/DQ pairs on the data and weights of `layers`, and returns the new nodes.
+
+    A residual addition or a final pool gets one only if it is in `narrow`, as only then does it fuse.
+    """
     code = ir.DataType[precision.onnx_type]
     largest = precision.largest_code
     assert largest is not None
     limits = measured.limits
-    additions = skips(model.graph, layers)
-    averages = pools(additions, model.graph)
+    additions = residual_additions(model.graph, layers)
+    averages = final_pools(additions, model.graph)
     pairs = dict[ir.Value, ir.Value]()
     added = list[ir.Node]()
 

@@ -14,7 +14,7 @@ _REARRANGING = {"Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpos
 
 
 class Ranges:
-    """The largest magnitude of each value, over the runs observed.
+    """Measures the largest magnitude of each value, over the runs observed.
 
     Within a `with` block the graph has two more scalar outputs for each float value. They are computed right after the
     value, so a run in graph order holds no more tensors than usual.
@@ -48,6 +48,7 @@ class Ranges:
         self._graph.remove(list(self._probes.values()), safe=True)
 
     def observe(self, outputs: Mapping[str, np.ndarray]) -> None:
+        """Records the magnitudes in the outputs of one run."""
         for name, probe in self._probes.items():
             value = edit.operand(probe)
             self._peaks[value] = max(self._peaks.get(value, 0.0), _magnitude(outputs[name]))
@@ -60,15 +61,16 @@ class Ranges:
                 self._probed[value] = max(self._probed.get(value, 0.0), _magnitude(outputs[name]))
 
     def update(self, peaks: Mapping[ir.Value, float]) -> None:
-        """After a change to the graph whose effect is known."""
+        """Replaces some measured magnitudes, after a change to the graph whose effect is known."""
         self._peaks.update(peaks)
         self._probed = {value: peak for value, peak in self._probed.items() if value not in peaks}
 
     def probed(self, value: ir.Value) -> float:
-        """The largest magnitude on the inputs of `observe_probe`, or 0 if there were none."""
+        """Returns the largest magnitude on the inputs of `observe_probe`, or 0 if there were none."""
         return self._probed.get(edit.behind(value, _REARRANGING), 0.0)
 
     def peak(self, value: ir.Value) -> float:
+        """Returns the largest magnitude of a value, or infinity if it was not measured and is no constant."""
         value = edit.behind(value, _REARRANGING)
         if value not in self._peaks:
             array = edit.constant(value)

@@ -18,9 +18,10 @@ Parts = Sequence[str]
 
 
 def rank(parts: Parts, error_of: Callable[[Parts], float], floor: float, goal: float) -> dict[str, float]:
-    """The error that each part adds, worst first. Those that were measured only as a group share the group's.
+    """Returns the error that each part adds, worst first.
 
-    `error_of` measures with only the given parts reduced, and `floor` is its result for none.
+    Those that were measured only as a group share the group's. `error_of` measures with only the given parts reduced,
+    and `floor` is its result for none.
     """
 
     def square(group: Parts) -> float:
@@ -42,7 +43,10 @@ def rank(parts: Parts, error_of: Callable[[Parts], float], floor: float, goal: f
 
 
 def fewest(ranked: Parts, passes: Callable[[Parts], bool]) -> list[str]:
-    """The first few of `ranked`, such that `passes` holds without them. It fails with all, and holds with none."""
+    """Returns a few of the first parts of `ranked` that are enough to leave out.
+
+    `passes` takes the parts to leave out. It must fail for none of them, and hold for all.
+    """
     low = 0
     high = 1
     while high < len(ranked) and not passes(ranked[:high]):

@@ -16,14 +16,17 @@ from ..passes.quantized import DEQUANTIZE, QUANTIZE
 from .layers import add_to_bias, as_scale
 
 
-def shift(pairs: Iterable[ir.Node]) -> None:
-    """`pairs` are the nodes of int8 pairs, whose weights are multiples of their scales already."""
+def shift_relus(pairs: Iterable[ir.Node]) -> None:
+    """Shifts the result of each quantized ReLU to use all 256 codes, where the layers around it allow that.
+
+    `pairs` are the nodes of int8 pairs, whose weights are multiples of their scales already.
+    """
     for quantize in (node for node in pairs if node.op_type == QUANTIZE):
         (dequantize,) = quantize.successors()
         relu = _behind(operand(quantize), "Relu")
         uses = dequantize.outputs[0].uses()
-        maker = _convolution(operand(relu)) if relu else None
-        if relu is None or maker is None or not all(_reader(user, index) for user, index in uses):
+        producer = _convolution(operand(relu)) if relu else None
+        if relu is None or producer is None or not all(_reader(user, index) for user, index in uses):
             continue
         old = constant(operand(quantize, 1))
         assert old is not None
@@ -35,7 +38,7 @@ def shift(pairs: Iterable[ir.Node]) -> None:
         relu.outputs[0].replace_all_uses_with(operand(relu))
         assert relu.graph is not None
         relu.graph.remove(relu, safe=True)
-        add_to_bias(maker, -offset)
+        add_to_bias(producer, -offset)
         for user, index in uses:
             reader = _reader(user, index)
             assert reader is not None

@@ -19,20 +19,26 @@ from .writer import Scheme, Writer
 
 @dataclass(frozen=True)
 class Outcome:
+    """Holds the results of one scheme on every test case."""
+
     checks: list[Check]
     score: float | None
     """Of the user's metric."""
 
     @property
     def error(self) -> float:
+        """Returns the largest error of the checks."""
         return worst_error(self.checks)
 
 
 def worst_error(checks: Sequence[Check]) -> float:
+    """Returns the largest error of `checks`. One that could not be measured counts as infinite."""
     return max((math.inf if check.error is None else check.error for check in checks), default=0)
 
 
 class Trial:
+    """Runs schemes on ONNX Runtime and compares them with the reference. It remembers each outcome."""
+
     def __init__(self, baseline: Baseline, writer: Writer, files: Files, criteria: Criteria) -> None:
         self._baseline = baseline
         self._writer = writer
@@ -45,12 +51,13 @@ class Trial:
         self._hardest: Case | None = None
 
     def outcome(self, scheme: Scheme) -> Outcome:
-        """On every case."""
+        """Returns the results of the scheme on every case."""
         if scheme not in self._outcomes:
             self._finish(scheme, self._open(scheme))
         return self._outcomes[scheme]
 
     def passes(self, scheme: Scheme, goal: float) -> bool:
+        """Returns whether the scheme's error is within `goal`, and the user's metric, if any, accepts it."""
         if scheme not in self._outcomes:
             session = self._open(scheme)
             first = [self._hardest] if self._hardest and goal < math.inf else []
@@ -63,10 +70,11 @@ class Trial:
         return holds and outcome.error <= goal and outcome.error < math.inf
 
     def error(self, scheme: Scheme, case: Case) -> float:
+        """Returns the scheme's error on one case."""
         return worst_error(self._run(self._open(scheme), [case]))
 
     def probe(self, scheme: Scheme) -> tuple[Case, float]:
-        """The smallest case that shows the scheme's error, and the part of that error which it shows.
+        """Returns the smallest case that shows the scheme's error, and the part of that error which it shows.
 
         One item of a batch would be cheaper, but its errors are too noisy to rank by: MiniLM then loses nine products.
         """

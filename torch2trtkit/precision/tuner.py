@@ -9,25 +9,28 @@ from dataclasses import replace
 
 from ..graph.edit import HEAVY
 from ..spec.precisions import INT8
-from .borders import stranded
+from .borders import slower_than_fp16
 from .search import fewest, rank
 from .trial import Trial
 from .writer import Scheme, Writer
 
-_AIM = 0.8
+_GOAL_SHARE = 0.8
 """A search aims at this share of the tolerance, since an engine rounds in other places than the CPU."""
-_AIM_8_BITS = 0.9
+_GOAL_SHARE_8_BITS = 0.9
 """Those an engine rounds where the graph says, so its error is within a few percent of the CPU's."""
-_STANDS_OUT, _MATTERS = 3, 6
+_STANDS_OUT = 3
+_MATTERS = 6
 """A layer has its input equalized if its error is that many times the median, and within that factor of the worst."""
 _EXPLAINED = 3
 """An engine's error of up to this many times the CPU's is taken for the same kind of rounding."""
 _COMPOUND = ("Reduce", "Softmax", "LogSoftmax", "Softplus", "Global", "AveragePool", "Lp", "Normalization")
 """Parts of the names of operators with sums or exponentials inside, which only a GPU may hold in half."""
-_STRANDED = "a layer after it fell back, so it would write floats, which is slower than fp16"
+_SLOWER_THAN_FP16 = "a layer after it fell back, so it would write floats, which is slower than fp16"
 
 
 class Tuner:
+    """Changes `scheme` until it meets the tolerance, and records why each node left its precision."""
+
     def __init__(self, writer: Writer, trial: Trial, scheme: Scheme, tolerance: float) -> None:
         """`tolerance` is infinite where a metric decides."""
         self._writer = writer
@@ -43,15 +46,19 @@ class Tuner:
         """The layers that are no longer quantized."""
 
     def fit(self) -> None:
+        """Tightens the scheme if it misses the tolerance or the metric on the CPU."""
         if not self._trial.passes(self.scheme, self._tolerance):
-            self._repair(self._tolerance * _AIM)
+            self._repair(self._tolerance * _GOAL_SHARE)
 
     def tighten(self, engine_error: float, tolerance: float, *, last: bool) -> bool:
-        """After an engine missed `tolerance` or the metric, and the CPU did not. Returns whether anything changed."""
+        """Tightens the scheme after an engine missed `tolerance` or the metric, and the CPU did not.
+
+        Returns whether anything changed.
+        """
         before = self.scheme
         error = self._trial.outcome(self.scheme).error
         if engine_error <= _EXPLAINED * error:
-            self._repair(error * _AIM * min(tolerance / engine_error if engine_error else 1, _AIM))
+            self._repair(error * _GOAL_SHARE * min(tolerance / engine_error if engine_error else 1, _GOAL_SHARE))
         if self.scheme.shifted and (self.scheme == before or last):  # it counts on how the engine saturates
             self.scheme = replace(self.scheme, shifted=False)
             self._may_shift = False
@@ -61,17 +68,17 @@ class Tuner:
             # Quantized layers would lose their fusion with the nodes between them.
             suspects = compound if (compound and not last) or self.scheme.quantized else light
             reason = "the engine missed the tolerance where the CPU did not"
-            self._hold(dict.fromkeys((str(node.name) for node in suspects), reason))
+            self._keep_fp32(dict.fromkeys((str(node.name) for node in suspects), reason))
         if self.scheme != before:
             self.fit()
         return self.scheme != before
 
     def _repair(self, goal: float) -> None:
-        self._hold(self._shed(replace(self.scheme, quantized=frozenset()), "narrow", goal))
-        goal *= _AIM_8_BITS / _AIM
+        self._keep_fp32(self._nodes_to_drop(replace(self.scheme, quantized=frozenset()), "narrow", goal))
+        goal *= _GOAL_SHARE_8_BITS / _GOAL_SHARE
         self._shift(goal)
         self._equalize(goal)
-        dropped = self._shed(self.scheme, "quantized", goal)
+        dropped = self._nodes_to_drop(self.scheme, "quantized", goal)
         self.fell_back |= dropped
         self.scheme = replace(self.scheme, quantized=self.scheme.quantized.difference(dropped))
 
@@ -95,13 +102,13 @@ class Tuner:
         worst = [name for name, error in errors.items() if error >= least]
         self._take_if_better(replace(before, equalized=self._writer.can_equalize(worst)))
 
-    def _hold(self, nodes: dict[str, str]) -> None:
+    def _keep_fp32(self, nodes: dict[str, str]) -> None:
         self.held |= nodes
         self.scheme = replace(
             self.scheme, narrow=self.scheme.narrow.difference(nodes), quantized=self.scheme.quantized.difference(nodes)
         )
 
-    def _shed(self, scheme: Scheme, field: str, goal: float) -> dict[str, str]:
+    def _nodes_to_drop(self, scheme: Scheme, field: str, goal: float) -> dict[str, str]:
         """The fewest nodes to take out of one of the scheme's sets, worst first, each with the reason."""
         trial = self._trial
         parts = getattr(scheme, field)
@@ -113,21 +120,23 @@ class Tuner:
             return {}
         if not trial.passes(only(()), goal):  # the model's own rounding leaves no room to aim lower
             if goal < self._tolerance:
-                return self._shed(scheme, field, self._tolerance)
+                return self._nodes_to_drop(scheme, field, self._tolerance)
             return {str(node.name): "nothing passes" for node in self._graph if node.name in parts}
         errors, case = self._rank(scheme, field, goal)
         order = list(errors)
         if field == "quantized":  # first those that lose the most error for the least speed
-            work = self._writer.work(parts)
-            order.sort(key=lambda name: -(errors[name] ** 2) / work[name])
+            costs = self._writer.estimated_cost(parts)
+            order.sort(key=lambda name: -(errors[name] ** 2) / costs[name])
 
         def followers(nodes: Iterable[str]) -> frozenset[str]:
-            return stranded(self._graph, parts, parts.difference(nodes)) if field == "quantized" else frozenset()
+            if field != "quantized":
+                return frozenset()
+            return slower_than_fp16(self._graph, parts, parts.difference(nodes))
 
         dropped = fewest(order, lambda nodes: trial.passes(only(parts.difference(nodes, followers(nodes))), goal))
         reasons = {name: _reason(errors[name], case) for name in errors if name in dropped}
         more = followers(dropped)
-        return reasons | {name: _STRANDED for name in errors if name in more}
+        return reasons | {name: _SLOWER_THAN_FP16 for name in errors if name in more}
 
     def _rank(self, scheme: Scheme, field: str, goal: float) -> tuple[dict[str, float], str]:
         """The error that each node of one of the scheme's sets adds, and the name of the case that shows it."""

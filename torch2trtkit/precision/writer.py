@@ -15,17 +15,17 @@ from ..passes.quantized import DEQUANTIZE
 from ..passes.simplify import tidy
 from ..spec.precisions import FP32, INT8, NumberFormat
 from .calibrate import Calibration
-from .equalize import equalize, gains, maker
-from .layers import work
+from .equalize import equalize, gains, source_convolution
+from .layers import estimated_cost
 from .qdq import quantize, weight_axis
-from .shift import shift
+from .shift import shift_relus
 
 _VIEWS = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 @dataclass(frozen=True)
 class Scheme:
-    """Nodes by name. All others are float32."""
+    """Says which nodes, by name, have a reduced precision. All others are float32."""
 
     narrow: frozenset[str]
     """In fp16 or bf16."""
@@ -39,6 +39,8 @@ class Scheme:
 
 @dataclass
 class Writer:
+    """Writes schemes of one precision into copies of a float32 graph."""
+
     graph: ir.Model
     precision: NumberFormat
     typed: bool
@@ -47,9 +49,11 @@ class Writer:
 
     @property
     def dtype(self) -> ir.DataType:
+        """Returns the 16-bit type of the nodes that are reduced but not quantized."""
         return ir.DataType[self.precision.half.onnx_type]
 
     def write(self, scheme: Scheme) -> ir.Model:
+        """Returns a copy of the graph with the scheme's types and Q/DQ pairs."""
         model = self.graph.clone()
         narrow = self.narrow(scheme)
         layers = scheme.quantized.intersection(narrow)
@@ -57,7 +61,7 @@ class Writer:
         equalize(model.graph, factors)
         added = quantize(model, layers, narrow, self.calibration.scaled(factors), self.precision) if layers else []
         if scheme.shifted:
-            shift(added)
+            shift_relus(added)
         nodes = {*added, *(node for node in model.graph if node.name in narrow)}
         if self.typed:
             to_narrow(model, nodes, self.dtype)
@@ -66,22 +70,27 @@ class Writer:
         tidy(model)
         return model
 
-    def work(self, layers: Collection[str]) -> dict[str, float]:
-        """How much speed each of these quantized layers has to lose, on one scale."""
+    def estimated_cost(self, layers: Collection[str]) -> dict[str, float]:
+        """Returns how much speed each of these quantized layers has to lose, on one scale."""
         nodes = (node for node in self.graph.graph if node.name in layers)
         sizes = self.calibration.sizes
-        return {str(n.name): work(n, weight_axis(n) or 0, sizes[str(edit.operand(n).name)]) for n in nodes}
+        return {str(n.name): estimated_cost(n, weight_axis(n) or 0, sizes[str(edit.operand(n).name)]) for n in nodes}
 
     def can_equalize(self, layers: Collection[str]) -> frozenset[str]:
-        """Those of the layers' inputs that allow it."""
+        """Returns the names of those of the layers' inputs whose channels can be equalized."""
         values = (edit.operand(node) for node in self.graph.graph if node.name in layers)
-        return frozenset(str(value.name) for value in values if value.name in self.calibration.peaks and maker(value))
+        return frozenset(
+            str(value.name) for value in values if value.name in self.calibration.peaks and source_convolution(value)
+        )
 
     def equalized(self, scheme: Scheme) -> frozenset[str]:
+        """Returns those of the values that the scheme equalizes which one of its quantized layers reads."""
         return scheme.equalized & self.can_equalize(scheme.quantized) if scheme.equalized else frozenset()
 
     def narrow(self, scheme: Scheme) -> Collection[str]:
-        """A pair that the model carries has the type of the layers that read it, as a cast would undo their fusion.
+        """Returns the nodes to write in 16 bits: the scheme's, less those that must follow a float32 neighbour.
+
+        A pair that the model carries has the type of the layers that read it, as a cast would undo their fusion.
 
         The node that computes a float32 recurrent layer's input is float32 too: TensorRT-RTX fails to build a cast
         between the two.
@@ -100,7 +109,7 @@ class Writer:
         return narrow
 
     def count(self, scheme: Scheme) -> dict[str, int]:
-        """The convolutions and matrix products in each precision."""
+        """Counts the convolutions and matrix products in each precision."""
         narrow = self.narrow(scheme)
 
         def precision(node: ir.Node) -> NumberFormat:

@@ -1,7 +1,8 @@
 """EfficientNMS_TRT from plain operators, for ONNX Runtime.
 
-The twin is made from the attributes in the file, so a wrong threshold shows in verification. It picks one detection at
-a time, which needs no limit on rounds and little memory. Its operators are the same in every opset from 11 on.
+The emulation is made from the attributes in the file, so a wrong threshold shows in verification. It picks one
+detection at a time, which needs no limit on rounds and little memory. Its operators are the same in every opset from 11
+on.
 """
 
 from __future__ import annotations
@@ -20,14 +21,17 @@ INT64 = ir.DataType.INT64
 
 
 def replace_plugins(model: ir.Model, candidates: int) -> None:
-    """Replaces the nodes that `plugin.write` made. The plugin looks at the best `candidates` of an image."""
+    """Replaces each EfficientNMS_TRT node with plain operators that compute the same.
+
+    The plugin looks at the best `candidates` of an image.
+    """
     for node in list(model.graph):
         if node.op_type == OPERATOR:
-            edit.replace(node, _twin(node, Builder(node), candidates))
+            edit.replace(node, _emulation(node, Builder(node), candidates))
     common.NameFixPass()(model)
 
 
-def _twin(node: ir.Node, op: Builder, candidates: int) -> list[ir.Value]:
+def _emulation(node: ir.Node, op: Builder, candidates: int) -> list[ir.Value]:
     zero = op.number(0)
     limit = op.constant([candidates])
     scores = _shaped(op, operand(node, 1))
@@ -63,7 +67,7 @@ def _step(boxes: ir.Value, groups: ir.Value, order: ir.Value, iou_threshold: flo
     go_on = ir.val("go", BOOL, [])
     is_open = ir.val("open", FLOAT)
     again = ir.node("Identity", [go_on])
-    graph = ir.Graph([number, go_on, is_open], [], nodes=[again], name="twin")
+    graph = ir.Graph([number, go_on, is_open], [], nodes=[again], name="emulation")
     op = Builder(again)
 
     def corners(values: ir.Value) -> list[ir.Value]:
@@ -78,7 +82,8 @@ def _step(boxes: ir.Value, groups: ir.Value, order: ir.Value, iou_threshold: flo
         return op("Equal", values, op("GatherElements", values, row, axis=1))
 
     found, row = op.node("TopK", [is_open, op.constant([1])], {"axis": 1}, 2).outputs
-    (low, high), (its_low, its_high) = corners(boxes), corners(_boxes_at(op, boxes, row))
+    low, high = corners(boxes)
+    its_low, its_high = corners(_boxes_at(op, boxes, row))
     shared = area(op("Max", low, its_low), op("Min", high, its_high))
     overlap = op("Div", shared, op("Sub", op("Add", area(low, high), area(its_low, its_high)), shared))
     closed = op("Or", op("And", _at_least(op, overlap, iou_threshold), same(groups)), same(order))
@@ -86,7 +91,7 @@ def _step(boxes: ir.Value, groups: ir.Value, order: ir.Value, iou_threshold: flo
     for value, dtype in zip(graph.outputs, (BOOL, FLOAT, FLOAT, INT64)):
         value.dtype = dtype
     for count, value in enumerate((*graph.inputs, *(value for node in graph for value in node.outputs))):
-        value.name = f"{order.name}.twin.{count}"  # a body may not use any name of the graph around it
+        value.name = f"{order.name}.emulation.{count}"  # a body may not use any name of the graph around it
     return graph
 
 

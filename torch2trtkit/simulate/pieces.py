@@ -18,19 +18,20 @@ from .session import Session
 
 
 def smallest_failure(checks: Sequence[Check], cases: Sequence[Case]) -> tuple[Case, Check] | None:
+    """Returns the failed check whose case has the smallest inputs, with that case. None if all passed."""
     failing = [(case, check) for check in checks for case in cases if not check.passed and str(case) == check.case]
     return min(failing, key=lambda found: sum(array.size for array in found[0].inputs.values()), default=None)
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
-    """Also what the bodies of an If or a Loop take from outside."""
+    """Returns the values that a node reads, with those that the bodies of an If or a Loop take from outside."""
     bodies = [attribute.value for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH]
     inner = [value for body in bodies for one in body.all_nodes() for value in one.inputs]
     return [value for value in (*node.inputs, *inner) if value is not None and value.graph is node.graph]
 
 
 def ancestors(values: Iterable[ir.Value]) -> list[ir.Node]:
-    """The nodes that lead to `values`, in the graph's order."""
+    """Returns the nodes that lead to `values`, in the graph's order."""
     found = set()
     pending = list(values)
     graph = None
@@ -43,7 +44,7 @@ def ancestors(values: Iterable[ir.Value]) -> list[ir.Node]:
 
 
 def from_inputs(graph: ir.Graph) -> set[ir.Value]:
-    """What depends on the inputs' values."""
+    """Returns the values that depend on the inputs' elements, and not only on their shapes."""
     live = set(graph.inputs)
     for node in graph:
         if node.op_type not in ("Shape", "Size") and not live.isdisjoint(reads(node)):
@@ -52,7 +53,7 @@ def from_inputs(graph: ir.Graph) -> set[ir.Value]:
 
 
 def piece(model: ir.Model, outputs: Sequence[ir.Value], given: Mapping[ir.Value, np.ndarray] | None = None) -> ir.Model:
-    """What computes `outputs`, in their order.
+    """Returns a copy of the part of the model that computes `outputs`, in their order.
 
     With `given`, those values become the inputs, of fixed shapes, and keep their names. 16-bit floats at either end are
     held in float32.
@@ -84,7 +85,7 @@ def piece(model: ir.Model, outputs: Sequence[ir.Value], given: Mapping[ir.Value,
 
 
 def run(model: ir.Model, inputs: Mapping[str, np.ndarray], folder: Path) -> list[np.ndarray]:
-    """On ONNX Runtime, rounded as a GPU would."""
+    """Runs the model on ONNX Runtime, rounded as a GPU would, and returns its outputs."""
     save_onnx(model, files := Files(folder / "reference.onnx", has_engine=False))
     feed = {str(value.name): inputs[str(value.name)] for value in model.graph.inputs}
     return list(Session(files.onnx, (), (), rounded=True).run(feed).values())
@@ -93,4 +94,5 @@ def run(model: ir.Model, inputs: Mapping[str, np.ndarray], folder: Path) -> list
 def run_for(
     model: ir.Model, values: Sequence[ir.Value], inputs: Mapping[str, np.ndarray], folder: Path
 ) -> dict[ir.Value, np.ndarray]:
+    """Runs as much of the model as `values` need, and returns the array of each."""
     return dict(zip(values, run(piece(model, values), inputs, folder)))

@@ -19,7 +19,7 @@ _EXACT |= {"Relu", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", 
 
 
 def spell_out_rounding(model: ir.Model) -> None:
-    """Each node computes in float32, as a GPU's kernels mostly do, and its results are rounded."""
+    """Makes each 16-bit node compute in float32, as a GPU's kernels mostly do, and round its results."""
     if marked := allowed_half(model):
         to_narrow(model, marked, HALF)
         tidy(model)

@@ -19,7 +19,7 @@ _HELD_AS = {"float64": "float32", "int8": "int32", "int16": "int32"}
 
 
 def session_options() -> ort.SessionOptions:
-    """The graph is run much as it is written: in its own order, and without ONNX Runtime's approximate fusions."""
+    """Returns options under which ONNX Runtime runs a graph as written: in order, and with no approximate fusions."""
     options = ort.SessionOptions()
     options.log_severity_level = 4  # errors arrive as exceptions
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -31,7 +31,7 @@ def session_options() -> ort.SessionOptions:
 
 
 class Session:
-    """Takes and returns arrays of the model's own dtypes."""
+    """Runs an ONNX file on the CPU. It takes and returns arrays of the model's own dtypes."""
 
     def __init__(
         self, path: Path, outputs: Sequence[TensorSpec], nms: Sequence[NmsSpec], *, rounded: bool = False
@@ -52,6 +52,7 @@ class Session:
         self._dtypes = {spec.name: spec.dtype for spec in outputs}
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Runs the graph, and returns its outputs by name."""
         feed = {name: np.asarray(array, _HELD_AS.get(array.dtype.name)) for name, array in inputs.items()}
         arrays = zip(self._names, self._session.run(None, feed))
         # Copies: an array from ONNX Runtime would keep the session's whole memory arena alive.

@@ -6,7 +6,7 @@ from enum import Enum
 
 
 class Flaw(Enum):
-    """A form to avoid, with what TensorRT makes of it."""
+    """Names an ONNX form to avoid. Its value says what TensorRT makes of that form."""
 
     GRU_STATE = "a GRU or RNN with no initial state gets float32 zeros, whatever its own type"
     LSTM_STATE = "an LSTM with no initial state gets float32 zeros, whatever its own type"

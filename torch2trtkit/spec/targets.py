@@ -41,6 +41,8 @@ _WINDOWS = _operators("BlackmanWindow HammingWindow HannWindow")
 
 @dataclass(frozen=True)
 class Target:
+    """Describes what one TensorRT release reads and builds, and what it gets wrong."""
+
     name: str
     max_opset: int
     opset: int
@@ -96,7 +98,7 @@ class Target:
         return "TensorRT-RTX" if self.rtx else f"TensorRT {self.name}"
 
     def choose_opset(self, requested: int | None) -> tuple[int, str]:
-        """The opset to write, and why."""
+        """Returns the opset to write and the reason. Raises if the requested one cannot be written."""
         if requested is None:
             return self.opset, f"{self} reads up to opset {self.max_opset}; {self.opset_reason}"
         if not isinstance(requested, int) or not LOWEST_OPSET <= requested <= self.max_opset:
@@ -107,7 +109,7 @@ class Target:
         return requested, f"as requested; {self} reads up to opset {self.max_opset}"
 
     def offers(self, capability: str | None) -> list[NumberFormat]:
-        """Its precisions on a GPU of that compute capability, or on the best that it supports."""
+        """Returns its precisions on a GPU of that compute capability, or all of them if none is given."""
         return [row for row in self.precisions if not capability or _numbers(capability) >= row.first_gpu]
 
     def require(self, precision: NumberFormat, gpu: str | None = None, capability: str | None = None) -> None:
@@ -128,7 +130,7 @@ class Target:
         )
 
     def narrowed(self, tensors: Sequence[TensorSpec]) -> list[str]:
-        """A note for each dtype among these inputs and outputs that the engine holds in fewer bits."""
+        """Returns a note for each dtype among these inputs and outputs that the engine holds in fewer bits."""
         narrower = {"float64": "float32", "int8": "int32", "int16": "int32"} | (
             {} if self.int64 else {"int64": "int32"}
         )
@@ -139,7 +141,10 @@ class Target:
         ]
 
     def admits(self, installed: Target) -> bool:
-        """Whether an engine built by `installed` is one for this target: "10" admits 10.3, and "10.1" does not."""
+        """Returns whether an engine built by `installed` is one for this target.
+
+        "10" admits 10.3, and "10.1" does not.
+        """
         return f"{installed.name}.".startswith(f"{self.name}.")
 
 
@@ -294,7 +299,10 @@ _JETPACK = {
 
 
 def find(name: str) -> Target:
-    """The target called "8.5", "10.3", "rtx", "jetpack-4.6" and so on. A bare major version suits all its releases."""
+    """Returns the target called "8.5", "10.3", "rtx", "jetpack-4.6" and so on.
+
+    A bare major version suits all its releases.
+    """
     if isinstance(name, str):
         if name.lower() == "rtx":
             return _RTX
@@ -317,7 +325,7 @@ def find(name: str) -> Target:
 
 
 def installed(name: str, version: str) -> Target:
-    """The target of an installed TensorRT. RTX's releases have one name, but differ in what they build."""
+    """Returns the target of an installed TensorRT. RTX's releases have one name, but differ in what they build."""
     target = find(name)
     if not target.rtx:
         return target
@@ -328,7 +336,7 @@ def installed(name: str, version: str) -> Target:
 
 
 def gpu_problem(target: Target, capability: str | None) -> str | None:
-    """If classic TensorRT of that version lacks the GPU, the versions that have it, as pip writes them."""
+    """Returns the TensorRT versions that support the GPU, as pip writes them, or None if `target` supports it."""
     version = _numbers(target.name)
     gpu = _numbers(capability or "")
     if target.rtx or not gpu:
@@ -341,5 +349,8 @@ def gpu_problem(target: Target, capability: str | None) -> str | None:
 
 
 def ir_version(opset: int) -> int:
-    """The lowest IR version that can hold `opset`, since readers refuse versions newer than they know."""
+    """Returns the lowest IR version that can hold `opset`.
+
+    Readers refuse versions newer than they know.
+    """
     return max(version for first, version in _IR_VERSIONS.items() if first <= opset)

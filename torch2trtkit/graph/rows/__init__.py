@@ -20,7 +20,7 @@ from .walk import Known, Walk
 
 
 class RowsMayMix(Exception):
-    """A row's result may depend on another row, on the batch size or on the row's place in the batch."""
+    """Reports that a row's result may depend on another row, on the batch size or on its place in the batch."""
 
     def __init__(self, problem: str, place: str) -> None:
         super().__init__(f"{problem}, at {place.splitlines()[0]}")
@@ -29,7 +29,7 @@ class RowsMayMix(Exception):
 
 
 class Rows(NamedTuple):
-    """How an output holds the batch."""
+    """Describes how an output holds the batch."""
 
     axis: int
     """The axis along which the results of the rows follow one another."""

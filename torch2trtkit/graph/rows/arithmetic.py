@@ -31,7 +31,7 @@ _ELEMENTWISE = """
 
 
 def broadcast(a: Size, b: Size) -> Size:
-    """The size of an axis on which two meet."""
+    """Returns the size that results from broadcasting two sizes."""
     if a == b or b == 1:
         return a
     if a == 1 or isinstance(b, int):
@@ -47,7 +47,7 @@ def broadcast(a: Size, b: Size) -> Size:
 def paired(
     call: Call, operands: Sequence[tuple[Tensor, Sequence[Hashable]]], output: Sequence[Hashable], dtype: ir.DataType
 ) -> Tensor:
-    """The result of an operation in which axes of one label meet, and those that `output` lacks are summed."""
+    """Returns the result of an operation in which axes of one label meet, and those that `output` lacks are summed."""
     lengths: dict[Hashable, Size] = {}
     for tensor, labels in operands:
         for label, size in zip(labels, tensor.shape, strict=True):
@@ -113,7 +113,8 @@ def _bounds(call: Call, dtype: ir.DataType) -> Bounds:
     """As far as they are needed to show that an index stays in its own row."""
     op = call.node.op_type
     given = [tensor.bounds for tensor in call.given]
-    (low, high), (other_low, other_high) = given[0], given[-1]
+    low, high = given[0]
+    other_low, other_high = given[-1]
     if dtype == ir.DataType.BOOL:
         return (0, 0) if _is_never_less(call) else (0, 1)
     if dtype not in _EXACT_UP_TO:

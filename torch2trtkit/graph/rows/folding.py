@@ -76,7 +76,7 @@ FOLDED |= {"Transpose"}
 
 
 def fold(call: Call, results: list[Tensor]) -> list[Tensor] | None:
-    """The `results` of a node in FOLDED with their elements, where those follow from the inputs' elements."""
+    """Returns the `results` of a node in FOLDED with their elements, where those follow from the inputs' elements."""
     arrays: list[Any] = [tensor.values for tensor in call.given]
     shapes: list[Any] = [result.shape for result in results]
     if any(array is None for array in arrays) or not all(isinstance(n, int) for shape in shapes for n in shape):

@@ -168,7 +168,7 @@ def _dropout(call: Call) -> list[Tensor]:
 
 
 def efficient_nms(call: Call) -> list[Tensor]:
-    """The rule for TensorRT's plugin, which takes each image on its own."""
+    """Follows the batch through TensorRT's NMS plugin, which takes each image on its own."""
     like = _side_by_side(call, {0: 0, 1: 0})
     rows = call.attribute("max_output_boxes")
     tails = [((1,), ir.DataType.INT32), ((rows, 4), like.dtype), ((rows,), like.dtype), ((rows,), ir.DataType.INT32)]

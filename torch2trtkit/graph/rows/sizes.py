@@ -31,7 +31,7 @@ _Monomial = tuple[_Unknown, ...]
 
 
 class Polynomial:
-    """A size that is not a plain int. It has integer coefficients, and adds, subtracts and multiplies."""
+    """Represents a size that is not a plain int. It has integer coefficients, and adds, subtracts and multiplies."""
 
     def __init__(self, terms: dict[_Monomial, int]) -> None:
         self.terms = terms
@@ -82,51 +82,51 @@ def _collect(terms: Iterable[tuple[_Monomial, int]]) -> Size:
 def unknown(
     key: Hashable = None, limits: Bounds = UNBOUNDED, of: Iterable[Size] = (), *, whole: bool = True
 ) -> Polynomial:
-    """The function that `key` names, of the sizes `of`. With no key, it equals no other size."""
+    """Returns a symbol for the function that `key` names, of the sizes `of`. With no key, it equals no other size."""
     arguments = tuple(of)
     identity = object() if key is None else (key, arguments)
     return Polynomial({(_Unknown(identity, limits, any(map(is_batched, arguments)), whole),): 1})
 
 
 def batch_size(largest: int) -> Polynomial:
-    """The size of the batch, from 1 to `largest`."""
+    """Returns the symbol for the size of the batch, from 1 to `largest`."""
     return Polynomial({(_Unknown("batch", (1, largest), batched=True, whole=True),): 1})
 
 
 def any_length() -> Polynomial:
-    """A length of which nothing is known but that the batch has no part in it."""
+    """Returns a length of which nothing is known but that the batch has no part in it."""
     return unknown(limits=(0, LONGEST))
 
 
 def is_batched(size: Size) -> bool:
-    """Whether a size may depend on the batch size."""
+    """Returns whether a size may depend on the batch size."""
     return any(factor.batched for monomial in _terms(size) for factor in monomial)
 
 
 def is_whole(size: Size) -> bool:
-    """Whether a size is surely an integer. Arithmetic on sizes can pass through floats."""
+    """Returns whether a size is surely an integer. Arithmetic on sizes can pass through floats."""
     return all(factor.whole for monomial in _terms(size) for factor in monomial)
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    """The product of the sizes."""
+    """Returns the product of the sizes."""
     return reduce(operator.mul, sizes, 1)
 
 
 def multiplied(a: Bounds, b: Bounds) -> Bounds:
-    """The bounds of a product."""
+    """Returns the bounds of a product."""
     corners = [x * y if x and y else 0 for x in a for y in b]
     return min(corners), max(corners)
 
 
 def hull(many: Iterable[Bounds]) -> Bounds:
-    """The bounds that hold all the given ones."""
+    """Returns the bounds that hold all the given ones."""
     ends = [end for one in many for end in one]
     return (min(ends), max(ends)) if ends else UNBOUNDED
 
 
 def bounds(size: Size) -> Bounds:
-    """Bounds that hold a size at every shape."""
+    """Returns bounds that hold a size at every shape."""
     terms = [
         reduce(multiplied, (factor.bounds for factor in monomial), (float(coefficient),) * 2)
         for monomial, coefficient in _terms(size).items()
@@ -135,12 +135,12 @@ def bounds(size: Size) -> Bounds:
 
 
 def at_least(a: Size, b: Size) -> bool:
-    """Whether `a >= b` at every shape."""
+    """Returns whether `a >= b` at every shape."""
     return bounds(a - b)[0] >= 0
 
 
 def quotient(dividend: Size, divisor: Size) -> Size | None:
-    """The exact quotient, or None if polynomial division leaves a remainder."""
+    """Returns the exact quotient, or None if polynomial division leaves a remainder."""
 
     def leading(size: Size) -> tuple[_Monomial, int]:
         return max(_terms(size).items(), key=lambda term: (len(term[0]), [*map(hash, term[0])]))
@@ -162,7 +162,7 @@ def quotient(dividend: Size, divisor: Size) -> Size | None:
 
 
 def floor_quotient(dividend: Size, divisor: Size) -> Size:
-    """`dividend // divisor` of integers, in a form that is the same however the division was spelled."""
+    """Returns `dividend // divisor` of integers, in a form that is the same however the division was spelled."""
     if (exact := quotient(dividend, divisor)) is not None:
         return exact
     if at_least(dividend, 0) and at_least(divisor - 1, dividend):
@@ -190,7 +190,7 @@ def floor_quotient(dividend: Size, divisor: Size) -> Size:
 
 
 def larger(a: Size, b: Size) -> Size:
-    """`max(a, b)`."""
+    """Returns `max(a, b)`."""
     if at_least(a, b) or at_least(b, a):
         return a if at_least(a, b) else b
     low, high = map(max, bounds(a), bounds(b))
@@ -198,5 +198,5 @@ def larger(a: Size, b: Size) -> Size:
 
 
 def smaller(a: Size, b: Size) -> Size:
-    """`min(a, b)`."""
+    """Returns `min(a, b)`."""
     return 0 - larger(0 - a, 0 - b)

@@ -23,7 +23,7 @@ BY_SIZE = "depends on the size of the batch"
 
 
 class NotShown(Exception):
-    """Independence could not be shown. `reason` continues a sentence that starts with the operator of `node`."""
+    """Reports that independence could not be shown. `reason` continues a sentence that starts with the operator."""
 
     def __init__(self, reason: str, node: ir.Node | None = None) -> None:
         super().__init__(reason)
@@ -33,7 +33,7 @@ class NotShown(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """A tensor that is either shared by all rows of the batch, or made of one part for each row.
+    """Describes a tensor that is either shared by all rows of the batch, or made of one part for each row.
 
     A shared tensor has no `axis`. The batch has no part in its shape, and none in its elements unless `values` says so.
     Otherwise `axis` is [outer, batch, inner] made one, and the part of row b is `f(input row b) + b * step`, where
@@ -59,12 +59,13 @@ class Tensor:
 
     @property
     def rank(self) -> int:
+        """Returns the number of axes."""
         return len(self.shape)
 
 
 @dataclass
 class Call:
-    """A node, with what is known of its inputs."""
+    """Holds a node and what is known of its inputs."""
 
     node: ir.Node
     inputs: list[Tensor | None]
@@ -77,24 +78,28 @@ class Call:
         return tensor
 
     def get(self, index: int) -> Tensor | None:
-        """An optional input."""
+        """Returns an optional input, or None if it is absent."""
         return self.inputs[index] if index < len(self.inputs) else None
 
     @property
     def given(self) -> list[Tensor]:
+        """Returns the inputs that are present."""
         return [tensor for tensor in self.inputs if tensor is not None]
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        """An attribute of the node."""
+        """Returns an attribute of the node."""
         return self.node.attributes[name].value if name in self.node.attributes else default
 
     def axis(self, default: int = 0) -> int:
-        """The `axis` attribute, counted from the front of the first input."""
+        """Returns the `axis` attribute, counted from the front of the first input."""
         axis = self.attribute("axis", default)
         return axis + self[0].rank if axis < 0 else axis
 
     def sizes(self, index: int, name: str = "") -> list[Size] | None:
-        """The numbers of an input, or of the attribute that older opsets have in its place. None with neither."""
+        """Returns the numbers of an input, or of the attribute that older opsets have in its place.
+
+        None with neither.
+        """
         if (tensor := self.get(index)) is None:
             return None if self.attribute(name) is None else [int(n) for n in np.ravel(self.attribute(name))]
         if tensor.values is not None:
@@ -104,7 +109,7 @@ class Call:
         raise NotShown("takes its sizes from the data")
 
     def axes(self, index: int, rank: int) -> list[int] | None:
-        """The `axes` input or attribute, counted from the front of `rank` axes."""
+        """Returns the `axes` input or attribute, counted from the front of `rank` axes."""
         if (given := self.sizes(index, "axes")) is None:
             return None
         if not all(isinstance(axis, int) for axis in given):
@@ -112,19 +117,22 @@ class Call:
         return [axis % rank for axis in given if isinstance(axis, int)]
 
     def each(self, length: Size) -> Size:
-        """How much of an axis belongs to each row."""
+        """Returns how much of an axis belongs to each row."""
         share = sizes.quotient(length, self.batch)
         if share is None or sizes.is_batched(share):
             raise NotShown("makes an axis that does not hold the same amount for each row of the batch")
         return share
 
     def inner(self, tensor: Tensor) -> Size | None:
-        """How many neighbours on the batch axis belong to one row, if that is known."""
+        """Returns how many neighbours on the batch axis belong to one row, if that is known."""
         assert tensor.axis is not None
         return sizes.quotient(self.each(tensor.shape[tensor.axis]), 1 if tensor.outer is None else tensor.outer)
 
     def aligned(self, tensors: Iterable[Tensor]) -> Size | None:
-        """The `outer` of tensors whose batch axes meet, and so are of one length. Their rows must be in one order."""
+        """Returns the `outer` of tensors whose batch axes meet, and so are of one length.
+
+        Their rows must be in one order.
+        """
         ordered = [tensor for tensor in tensors if tensor.outer is not None]
         for a, b in pairwise(ordered):
             if a.outer != b.outer and (self.inner(a) is None or self.inner(a) != self.inner(b)):
@@ -132,13 +140,16 @@ class Call:
         return ordered[0].outer if ordered else None
 
     def require_shared(self, start: int) -> None:
-        """The inputs from `start` on are weights or settings."""
+        """Raises unless the inputs from `start` on, which are weights or settings, are shared by all rows."""
         if any(tensor is not None and tensor.axis is not None for tensor in self.inputs[start:]):
             raise NotShown("takes its weights or settings from the rows of the batch")
 
     @cached_property
     def inferred(self) -> list[tuple[tuple[Size, ...] | None, ir.DataType]]:
-        """The shape and type of each output by ONNX's inference. A size that it does not find is taken as unbatched."""
+        """Returns the shape and type of each output by ONNX's inference.
+
+        A size that it does not find is taken as unbatched.
+        """
         named = {f"input{index}": tensor for index, tensor in enumerate(self.inputs) if tensor is not None}
         labels = {size: f"size{n}" for n, size in enumerate(size for tensor in self.given for size in tensor.shape)}
         proto = onnx.helper.make_node(
@@ -169,7 +180,7 @@ class Call:
         return results
 
     def results(self, like: Tensor | None = None, axis: int | None = None) -> list[Tensor]:
-        """The inferred outputs, with the rows of `like` on `axis`, or else on its own axis."""
+        """Returns the inferred outputs, with the rows of `like` on `axis`, or else on its own axis."""
         results = []
         for shape, dtype in self.inferred:
             if shape is None:
@@ -195,23 +206,23 @@ def _as_proto(tensor: Tensor) -> onnx.TensorProto | None:
 
 
 def with_size(shape: Sequence[Size], axis: int, size: Size) -> tuple[Size, ...]:
-    """`shape` with another size on one axis."""
+    """Returns `shape` with another size on one axis."""
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def moved(tensor: Tensor, shape: Iterable[Size], axis: int | None, **changes: Any) -> Tensor:
-    """A tensor of elements of `tensor`, with its rows on `axis`."""
+    """Returns a tensor of elements of `tensor`, with its rows on `axis`."""
     return replace(tensor, shape=tuple(shape), axis=axis, values=None, constant=None, columns=(), **changes)
 
 
 def of_values(values: Any, dtype: ir.DataType) -> Tensor:
-    """A shared tensor of these sizes."""
+    """Returns a shared tensor of these sizes."""
     array = np.array(values, object)
     return Tensor(array.shape, dtype, bounds=sizes.hull(map(sizes.bounds, array.flat)), values=array)
 
 
 def of_constant(constant: ir.TensorProtocol) -> Tensor:
-    """A weight. Large ones of floats are not read."""
+    """Returns what is known of a weight. Large ones of floats are not read."""
     tensor = Tensor(tuple(constant.shape.numpy()), constant.dtype, constant=constant)
     integral = constant.dtype in (ir.DataType.INT32, ir.DataType.INT64, ir.DataType.BOOL)
     if not (integral or (constant.dtype.is_floating_point() and constant.size <= 2**16)):
@@ -242,5 +253,5 @@ def with_values(tensor: Tensor) -> Tensor:
 
 
 def holds_batch_size(tensor: Tensor) -> bool:
-    """Whether any element of a shared tensor depends on the batch size."""
+    """Returns whether any element of a shared tensor depends on the batch size."""
     return tensor.values is not None and any(map(sizes.is_batched, tensor.values.flat))

@@ -38,7 +38,7 @@ _JUDGE_STEPS = {*_JUDGE_PROBLEMS, *layout.RULES, "Gather"}
 
 
 class Walk:
-    """What is known of each value of one model."""
+    """Follows the batch axis through the nodes of one model."""
 
     def __init__(self, opset: int, batch: Size) -> None:
         self._opset = opset
@@ -46,7 +46,7 @@ class Walk:
         self._known: dict[ir.Value, Known] = {}
 
     def run(self, graph: ir.Graph, inputs: Sequence[Known]) -> list[Known]:
-        """What is known of the outputs of `graph`, given its inputs."""
+        """Returns what is known of the outputs of `graph`, given its inputs."""
         self._known.update(zip(graph.inputs, map(_settled, inputs)))
         for node in graph:
             results: Sequence[Known]

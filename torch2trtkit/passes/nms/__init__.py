@@ -20,7 +20,7 @@ from .call import Call
 def lower_nms(
     model: ir.Model, target: Target, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
 ) -> tuple[list[NmsSpec], tuple[TensorSpec, ...]]:
-    """Returns the calls in order, and all outputs.
+    """Writes out each NMS for `target`, and returns the calls in order and all outputs of the graph.
 
     Each call adds an output that reports its limits. Parts of its result that the model changes or drops become outputs
     too: detections can be matched only as NMS gave them.

@@ -24,14 +24,17 @@ def _both_ways(op: Builder, values: ir.Value, k: int) -> list[ir.Value]:
 
 
 def extents(op: Builder, boxes: ir.Value) -> list[ir.Value]:
-    """x1, y1, x2, y2 and the area of `boxes` [B, K, 4]."""
+    """Returns x1, y1, x2, y2 and the area of `boxes` [B, K, 4], each as [B, K, 1]."""
     edges = [op("Slice", boxes, op.constant([n]), op.constant([n + 1]), op.constant([2])) for n in range(4)]
     x1, y1, x2, y2 = (op(extreme, *edges[axis::2]) for extreme in ("Min", "Max") for axis in (0, 1))
     return [x1, y1, x2, y2, op("Mul", op("Sub", x2, x1), op("Sub", y2, y1))]
 
 
 def overlaps(op: Builder, boxes: Sequence[ir.Value], groups: ir.Value | None, threshold: float, k: int) -> ir.Value:
-    """[B, K, K]: whether two candidates, given by their `extents`, overlap by more than the threshold in one group."""
+    """Returns whether each two candidates of one group overlap by more than the threshold, as [B, K, K].
+
+    `boxes` are their `extents`.
+    """
     both_ways = partial(_both_ways, op, k=k)
     x1, y1, x2, y2, area = boxes
     width, height = (
@@ -51,16 +54,20 @@ def _rounds(start: ir.Value, suppressed: Callable[[ir.Value], ir.Value], op: Bui
 
 
 def by_products(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int) -> list[ir.Value]:
-    """What the last two rounds keep, as 1 or 0 in [B, 1, K]. This form suits every target."""
+    """Runs `count` rounds of suppression as matrix products, which suits every target.
+
+    Returns what the last two rounds keep, as 1 or 0 in [B, 1, K].
+    """
     matrix = op.indicator(op("And", hits, op("Less", *_both_ways(op, op.number(np.arange(k)), k))))
     start = op("Reshape", op.indicator(valid), op.constant([-1, 1, k]))
     return _rounds(start, lambda kept: op("MatMul", kept, matrix), op, count)
 
 
 def by_maxima(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int) -> list[ir.Value]:
-    """The same. Where TensorRT fuses a round into one kernel, as 8.5 does, this takes half the time.
+    """Runs `count` rounds of suppression as maxima, and returns the same as `by_products`.
 
-    The rounds only count to 1, which half precision does exactly. The ranks go past 2048, so they are integers.
+    Where TensorRT fuses a round into one kernel, as 8.5 does, this takes half the time. The rounds only count to 1,
+    which half precision does exactly. The ranks go past 2048, so they are integers.
     """
     matrix = op.indicator(op("And", hits, op("Greater", *_both_ways(op, op.constant(np.arange(k)), k))))
 
@@ -84,7 +91,7 @@ def _unfenced(op: Builder, rows: Sequence[ir.Value], k: int) -> list[ir.Value]:
 
 
 def placeholders(model: ir.Model) -> list[ir.Node]:
-    """A detector's calls of `suppress`, in order."""
+    """Returns the nodes of a detector's calls of `suppress`, in order."""
     return [node for node in model.graph if (node.domain, node.op_type) == (DOMAIN, "Suppress")]
 
 

@@ -13,6 +13,7 @@ from ...spec.nms import DOMAIN
 
 
 def write_loops(model: ir.Model) -> None:
+    """Replaces each placeholder for torchvision's `nms` with a Loop that runs until no candidate changes."""
     for node in [node for node in model.graph.all_nodes() if (node.domain, node.op_type) == (DOMAIN, "Greedy")]:
         op = Builder(node)
         valid = operand(node, 1)

@@ -19,7 +19,7 @@ INT32 = ir.DataType.INT32
 
 
 def write(op: Builder, call: Call, k: int) -> tuple[list[ir.Value], ir.Value]:
-    """The five results, and the limits that each image hit."""
+    """Writes NMS over the best `k` candidates. Returns its five results, and the limits that each image hit."""
     zero = op.number(0)
     threshold = op.number(call.score_threshold)
     batch, boxes_each, classes = (op.size(call.scores, axis) for axis in range(3))

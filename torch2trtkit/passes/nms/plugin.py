@@ -17,7 +17,7 @@ _LOWEST_THRESHOLD = 0.007
 
 
 def obstacle(call: Call, target: Target) -> str | None:
-    """Why the plugin cannot do this call."""
+    """Returns why the plugin cannot do this call, or None if it can."""
     if not target.nms_plugin:
         return f"{target} has no such plugin"
     if call.returns_indices:
@@ -30,7 +30,10 @@ def obstacle(call: Call, target: Target) -> str | None:
 
 
 def write(op: Builder, call: Call, candidates: int) -> tuple[list[ir.Value], ir.Value | None]:
-    """The four results and, if there can be more than `candidates`, which images had too many."""
+    """Writes the plugin node, and returns its four results and the limit flags.
+
+    The flags say which images had more than `candidates`. They are None if no image can.
+    """
     attributes = {
         "plugin_version": "1",
         "plugin_namespace": "",
