@@ -45,7 +45,6 @@ def running(parser: argparse.ArgumentParser) -> None:
     """Adds the flags of a command that loads an engine: --python and --plugin."""
     python(parser)
     parser.add_argument("--plugin", action="append", default=[], help="a plugin library to load; may be repeated")
-    parser.add_argument("--p", dest="plugin", action="append", help=argparse.SUPPRESS)  # short for --plugin
 
 
 def shapes(parser: argparse.ArgumentParser) -> None:

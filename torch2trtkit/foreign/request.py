@@ -60,7 +60,8 @@ class FileRequest(Settings):
             raise ExportError("`keep_fp32` names modules, and an ONNX file has none.", remedy="Lower `tolerance`.")
         if earlier and tolerance is None and metric is None and chosen.name == own.name:
             stored = earlier[1].report.tolerance
-            tolerance = None if any(stored == row.tolerance for row in (*FORMATS.values(), TF32)) else stored
+            defaults = [row.tolerance for row in (*FORMATS.values(), TF32) if row.tolerance >= own.tolerance]
+            tolerance = None if stored in defaults else stored
         declared = {str(value.name): declared_shape(value) for value in inputs}
         dtypes = {str(value.name): dtype_of(value) for value in inputs}
         if earlier:
