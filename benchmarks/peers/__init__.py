@@ -1,1 +1,1 @@
-"""Times engines against PyTorch and the plain ONNX route. docs/benchmarks.md gives the method."""
+"""Times engines against PyTorch and the plain ONNX route. docs/performance.md gives the method."""

@@ -1,1 +1,1 @@
-"""YOLOv4-tiny from training to a TensorRT engine. docs/yolov4tiny.md is its manual."""
+"""YOLOv4-tiny from training to a TensorRT engine. docs/detection.md is its manual."""

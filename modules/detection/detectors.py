@@ -62,7 +62,7 @@ class Detector(Part):
     def padded(
         self, images: Tensor, size: Sequence[int] | None = None, most_cells: Mapping[str, int] | None = None
     ) -> Padded:
-        """Returns the outputs of an engine for `images` [B, C, H, W], which docs/torchvision.md lists.
+        """Returns the outputs of an engine for `images` [B, C, H, W], which docs/detection.md lists.
 
         A trace of images of no fixed size passes their resized `size`, and the `most_cells` of each feature map.
         """

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class NumberFormat:
-    """A precision that an export can be asked for. docs/precision.md explains the tolerances."""
+    """A precision that an export can be asked for. docs/verification.md explains the tolerances."""
 
     name: str
     tolerance: float

@@ -22,7 +22,7 @@ from ..provenance import source
 from ..spec.shapes import Shapes, ShapeSpace
 
 FORMAT = 1
-"""The version of the JSON output, which docs/bench.md describes."""
+"""The version of the JSON output, which docs/cli.md describes."""
 
 
 def bench(path: Path, shapes: Shapes, seconds: float, options: BuildOptions) -> dict[str, Any]:
