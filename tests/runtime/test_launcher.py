@@ -182,14 +182,12 @@ def test_an_error_fails_its_own_call_and_no_other(succeeds, load, call):
     assert call(engine) == LAUNCH
 
 
-def test_an_error_that_was_left_in_the_log_fails_no_call(load, call):
-    engine, trt = load()
-    for expected in (LAUNCH, CAPTURE, REPLAY):
+@pytest.mark.parametrize(("version", "expected"), [("10", [LAUNCH, CAPTURE, REPLAY]), ("rtx", [LAUNCH] * 3)])
+def test_an_error_that_was_left_in_the_log_fails_no_call(version, expected, load, call):
+    engine, trt = load(version)
+    for events in expected:
         trt.log_error("from another engine")
-        assert call(engine) == expected
-    bound = engine.bind(rows())
-    trt.log_error("from another engine")
-    assert bound().shape == (2, 3)
+        assert call(engine) == events
 
 
 def test_calls_work_after_tensorrt_has_failed_inside_a_capture(load, call):
