@@ -5,8 +5,8 @@ import zlib
 
 import pytest
 
-SHARES = 12
-"""So many that one takes about 90 s on two cores."""
+SHARES = 17
+"""So many that one takes about 90 s on two cores. A prime, so that a share holds every value of a short parameter."""
 _SHARE = pytest.StashKey[int]()
 
 
