@@ -20,6 +20,7 @@ from ...inputs.examples import Tensors
 from ...inputs.random_state import random_state
 from ...provenance import source
 from ...provenance.statements import line_of
+from ...spec import nesting
 from ...spec.signature import Signature
 from ...torch_compat.modules import TENSOR_TABLES, attributes_watched
 from .. import attributes
@@ -155,10 +156,11 @@ class Observer:
             try:
                 with flow:
                     result = self._signature.apply(self._model, vars(arguments))
+                layout = nesting.describe(result, "output", set())
             except Exception:  # capture and verification say what is wrong
                 return None
-        results = list(attributes.walk([_Arguments({"result": result})], _ANY_DEPTH).values())
-        flow.note("return", [value for value in results if attributes.items(value) is None])
+        results = nesting.flatten(layout, result, "output", {})
+        flow.note("return", [repr(layout), results])
         reaching = flow.sources(results) | flow.to_python | flow.tested
         call = Call(flow.steps, reaching, bool(flow.to_python & INPUT), flow.leftover_line, read=read)
         after = self._attributes()
