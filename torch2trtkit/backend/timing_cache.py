@@ -48,7 +48,7 @@ class TimingCache:
         """Writes the build's timings back to the file. A failure becomes a note.
 
         The file is replaced only with a cache that loads into `spare_config`, as 8.5 can write one that it cannot read.
-        A damaged file then gives way to an empty cache, or every later build would complain of it.
+        A damaged file is then emptied, or every later build would complain of it.
         """
         if not self._replaceable:
             why = f"{self._path} is not a timing cache that this TensorRT reads; delete it if it is an old one"
@@ -61,7 +61,7 @@ class TimingCache:
                 self._notes.append(f"this build's timings were not kept, as TensorRT cannot read them back: {problem}")
                 if self._usable:
                     return
-                blob = bytes(spare_config.create_timing_cache(b"").serialize())
+                blob = b""
             self._path.parent.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(blob)
             os.replace(partial, self._path)
