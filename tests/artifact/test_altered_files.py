@@ -201,7 +201,7 @@ def test_the_fault_in_a_manifest_is_named(change, message, tmp_path):
 
 
 def test_a_new_field_with_a_default_needs_no_reader(tmp_path):
-    @dataclass
+    @dataclass(frozen=True)
     class Later(Manifest):
         added: dict[str, tuple[int, ...]] = field(default_factory=dict)
 

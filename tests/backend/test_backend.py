@@ -182,7 +182,7 @@ def test_the_timing_cache_is_never_fatal(builder, engine_path, tmp_path):
     own = cache.rename(cache.with_suffix(".timings"))
     assert "could not be used" in notes(own) and own.read_bytes() != junk
     assert "could not be used" not in notes(own)
-    assert "could not be written" in notes(cache / "below a file")
+    assert "could not be written" in notes(own / "below a file")
 
 
 def test_a_slow_worker_is_not_taken_for_a_missing_tensorrt():

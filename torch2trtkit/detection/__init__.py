@@ -59,31 +59,31 @@ class Detectors:
 
         return detector_replacements(model)
 
-    def capture(self, swapped: Swapped, examples: Examples, space: ShapeSpace, target: Target, opset: int) -> Captured:
+    def capture(
+        self, swapped: Swapped, examples: Examples, space: ShapeSpace, target: Target, opset: int
+    ) -> tuple[Captured, DetectorJudge]:
         """Captures the detector with its images as one batch."""
         from .batches import require_independent_images
         from .trace import capture_detector, describe_detector, require_no_state
 
         require_no_state(swapped.original, examples)
         with swapped.applied() as root:
-            describe_detector(root)  # which refuses a bad limit before the slow work
+            spec = describe_detector(root)
             captured = capture_detector(root, examples, space, target, opset)
             require_independent_images(root, examples, captured, target, opset)
-        return captured
+        return captured, DetectorJudge(spec)
 
     def test_cases(
-        self, swapped: Swapped, examples: Examples, captured: Captured
+        self, model: nn.Module, examples: Examples, captured: Captured, judge: DetectorJudge
     ) -> tuple[list[Case], DetectorJudge, list[str]]:
         """Runs the detector on views of the user's images, and gives NMS the rounds that those need."""
         from .cases import detector_cases
         from .proposal_rounds import fit_proposal_rounds
-        from .trace import describe_detector
 
-        with swapped.applied() as root:
-            spec = describe_detector(root)
-        cases = detector_cases(swapped.original, examples, captured)
+        spec = judge.record
+        cases = detector_cases(model, examples, captured)
         notes: list[str] = []
-        if "max_proposal_rounds" not in vars(swapped.original):
+        if "max_proposal_rounds" not in vars(model):
             spec, notes = fit_proposal_rounds(captured.trace.model, cases, spec)
         return cases, DetectorJudge(spec), notes
 

@@ -45,11 +45,13 @@ class Family(Protocol):
     def replacements(self, model: nn.Module) -> dict[nn.Module, nn.Module]:
         """Returns the modules to swap for the export, each with its replacement."""
 
-    def capture(self, swapped: Swapped, examples: Examples, space: ShapeSpace, target: Target, opset: int) -> Captured:
-        """Captures the model with its replacements in place."""
+    def capture(
+        self, swapped: Swapped, examples: Examples, space: ShapeSpace, target: Target, opset: int
+    ) -> tuple[Captured, FamilyJudge]:
+        """Captures the model with its replacements in place, and returns the judge of its outputs too."""
 
     def test_cases(
-        self, swapped: Swapped, examples: Examples, captured: Captured
+        self, model: nn.Module, examples: Examples, captured: Captured, judge: Any
     ) -> tuple[list[Case], FamilyJudge, list[str]]:
         """Makes the test inputs with the untouched model's results, their judge, and notes. May adjust the graph."""
 

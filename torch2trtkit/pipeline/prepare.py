@@ -13,6 +13,7 @@ from ..capture.reference.cases import reference_cases
 from ..capture.state.stateful import StatefulSignature
 from ..capture.swapped import Swapped
 from ..capture.trace import Captured
+from ..compare.criteria import FamilyJudge
 from ..errors import ExportError, summarize
 from ..inputs.strides import stride_notes
 from ..inputs.ties import tie_notes
@@ -35,13 +36,14 @@ def prepare(request: Request, target: Target, files: Files) -> Results:
     model = request.model
     family = request.family
     stopwatch = Stopwatch()
+    judge = None
     swapped = Swapped(model, target, fake_quantize_replacements(model) | (family.replacements(model) if family else {}))
     with stopwatch.timing("capture"), _as_export_error():
         if family:
-            captured = family.capture(swapped, request.examples, request.space, target, number)
+            captured, judge = family.capture(swapped, request.examples, request.space, target, number)
         else:
             request, captured = _capture_with_state(request, swapped, target, number, files)
-    converted = _convert(request, target, opset, swapped, captured, stopwatch)
+    converted = _convert(request, target, opset, swapped, captured, judge, stopwatch)
     by_module = naming_the_module(model, request.examples, converted.graph, converted.cases)
     with nullcontext() if converted.nms or converted.judge else by_module:
         return check(Results(request, target, stopwatch, converted), files)
@@ -93,17 +95,22 @@ def _as_export_error() -> Iterator[None]:
 
 
 def _convert(
-    request: Request, target: Target, opset: Opset, swapped: Swapped, captured: Captured, stopwatch: Stopwatch
+    request: Request,
+    target: Target,
+    opset: Opset,
+    swapped: Swapped,
+    captured: Captured,
+    judge: FamilyJudge | None,
+    stopwatch: Stopwatch,
 ) -> Converted:
     examples = request.examples
     family = request.family
     graph = captured.trace.model
     space = captured.space
-    judge = None
     notes: list[str] = []
     if family:  # its cases come first, as they may say how the graph is written
         with stopwatch.timing("ONNX check"):
-            cases, judge, notes = family.test_cases(swapped, examples, captured)
+            cases, judge, notes = family.test_cases(request.model, examples, captured, judge)
     with stopwatch.timing("lower"):
         lowered = lower_captured(graph, target, opset.number, space, captured.trace.outputs, captured.trace.problems)
     notes += lowered.notes
