@@ -38,13 +38,18 @@ def scaled_by(gain, causal):
     return Pair(lambda m, x, y: F.scaled_dot_product_attention(gain * x, x, x, None if causal else y, is_causal=causal))
 
 
-@pytest.mark.parametrize(("causal", "samples"), [(False, [7]), (True, [7]), (True, [])])
+@pytest.mark.parametrize(("causal", "samples"), [(False, [7]), (True, [7]), (True, [4])])
 def test_a_mask_leaves_the_softmax_in_half(causal, samples, onnx_path):
     model = scaled_by(1, causal)
     samples = [inputs(length, False) for length in samples]
     export_onnx(model, inputs(4, False), onnx_path, samples=samples, precision="fp16", target="10")
     assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT16
     assert_matches(load_onnx(onnx_path), model, *inputs(4, False, hidden=2), tolerance=1e-2)
+
+
+def test_with_no_samples_scores_that_overflow_on_pixels_stay_in_float32(onnx_path):
+    export_onnx(scaled_by(1, True), inputs(4, False), onnx_path, precision="fp16", target="10")
+    assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT
 
 
 def test_large_scores_keep_the_large_mask(onnx_path):

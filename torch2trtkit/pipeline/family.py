@@ -53,7 +53,7 @@ class Family(Protocol):
     def test_cases(
         self, model: nn.Module, examples: Examples, captured: Captured, judge: Any
     ) -> tuple[list[Case], FamilyJudge, list[str]]:
-        """Makes the test inputs with the untouched model's results, their judge, and notes. May adjust the graph."""
+        """Returns test inputs with the untouched model's results, the judge, and notes. May fit the graph to them."""
 
     def judge_of(self, report: Report) -> FamilyJudge | None:
         """Returns the judge of a stored export, or None if its model was not of this family."""
