@@ -7,10 +7,10 @@ import pytest
 import torch
 from families.edges import EDGES, complex_numbers, layers, matrices, nans, resampling, scatters, selections, suppression
 from helpers import QUIET, nodes
+from torch.onnx._internal.exporter import _core
 from torch.utils._pytree import tree_flatten_with_path, tree_leaves
 
 from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
-from torch2trtkit.capture import translate
 from torch2trtkit.operators.calls import mode
 from torch2trtkit.operators.rewrites import COMPLEX_RULES, RULES
 from torch2trtkit.operators.translations import TRANSLATIONS
@@ -64,8 +64,8 @@ def used(monkeypatch):
     for table in (RULES, COMPLEX_RULES, mode._CALLS):
         for key, rule in table.items():
             monkeypatch.setitem(table, key, partial(watched, rule))
-    lower = translate._core._handle_call_function_node_with_lowering
-    monkeypatch.setattr(translate._core, "_handle_call_function_node_with_lowering", lowered)
+    lower = _core._handle_call_function_node_with_lowering
+    monkeypatch.setattr(_core, "_handle_call_function_node_with_lowering", lowered)
     return found
 
 
