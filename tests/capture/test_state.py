@@ -394,3 +394,29 @@ def test_an_engine_writes_into_its_argument(engine_path):
     for call in [lambda: engine(x, total)] * 30 + [engine.bind(x, total)] * 10:
         result = call()
     assert total.unique().tolist() == [40] and result.tolist() == [80] * 4
+
+
+HISTORY = []
+COUNTS = {"calls": 0}
+LOG = []
+
+
+def _smoothed(m, x):
+    HISTORY.append(x)
+    return torch.stack(HISTORY[-80:]).mean(0) if len(HISTORY) >= 80 else x * 1
+
+
+def _warmed_up(x):
+    COUNTS["calls"] += 1
+    return x * (2 if COUNTS["calls"] > 500 else 1)
+
+
+@pytest.mark.parametrize(("step", "name"), [(_smoothed, "HISTORY"), (lambda m, x: _warmed_up(x), "COUNTS.calls")])
+def test_a_global_container_that_calls_change_and_read_is_refused(onnx_path, step, name):
+    with pytest.raises(ExportError, match=f"changes {name} in one call"):
+        export_onnx(Net(step), torch.rand(3), onnx_path)
+
+
+def test_a_global_log_is_no_state(onnx_path):
+    export_onnx(model := Net(lambda m, x: LOG.append(1) or x * 2), torch.rand(3), onnx_path)
+    assert_matches(load_onnx(onnx_path), model, torch.rand(3))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import inspect
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -27,6 +26,7 @@ from .. import attributes
 from ..attributes import Path
 from ..model import borrowed, copies
 from .dataflow import EARLIER_INPUT, INPUT, Dataflow, Sources, Step, memory
+from .variables import Variables
 
 _ANY_DEPTH = 100
 
@@ -69,33 +69,6 @@ class Call:
     """The entries that it added to its arguments."""
 
 
-class _Variables:
-    """The global and enclosing variables that a model's methods assign, as attributes."""
-
-    def __init__(self, model: nn.Module) -> None:
-        members = [vars(holder).values() for holder in attributes.holders(model)]
-        functions = {inspect.unwrap(value) for values in members for value in values if inspect.isfunction(value)}
-        self._scopes: dict[str, Any] = {}
-        for function in filter(inspect.isfunction, functions):
-            if source.is_model_code(function.__code__.co_filename):
-                cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-                for name, is_global in _assigned(function.__code__):
-                    if is_global or name in cells:
-                        self._scopes[name] = function.__globals__ if is_global else cells[name]
-
-    def values(self) -> dict[Path, Any]:
-        return {
-            (_Variables, name): scope.get(name) if isinstance(scope, dict) else scope.cell_contents
-            for name, scope in self._scopes.items()
-        }
-
-
-@lru_cache(maxsize=4096)
-def _assigned(code: CodeType) -> list[tuple[str, bool]]:
-    stores = (step for step in dis.get_instructions(code) if step.opname in ("STORE_GLOBAL", "STORE_DEREF"))
-    return [(step.argval, step.opname == "STORE_GLOBAL") for step in stores]
-
-
 class Observer:
     """Runs sequences of calls, each from the model's present state, which it leaves as it is."""
 
@@ -104,8 +77,8 @@ class Observer:
         self._signature = signature
         self._on_cpu = on_cpu
         self._bits: dict[Path, Sources] = {}
-        self._variables = _Variables(model)
-        self._names = {**attributes.holders(model), _Variables: ""}
+        self._variables = Variables(model)
+        self._names = {**attributes.holders(model), Variables: ""}
 
     def bit(self, path: Path) -> Sources:
         """Returns the bit of a tensor attribute among the sources of a value."""
