@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..artifact.vectors import Case
+from ..spec.shapes import OVERFLOW
 from .criteria import Criteria
 from .outputs import ordinary_outputs
 
@@ -14,7 +15,7 @@ from .outputs import ordinary_outputs
 def unproven_outputs(cases: Sequence[Case], criteria: Criteria) -> list[str]:
     """Returns a note for each output that is constant or empty on every case, as its match proves nothing."""
     notes = []
-    for output in ordinary_outputs(cases, criteria):
+    for output in (name for name in ordinary_outputs(cases, criteria) if name != OVERFLOW.name):
         first = cases[0].expected[output]
         arrays = [array for case in cases if (array := case.expected[output]).size]
         uniform = all((array == arrays[0].flat[0]).all() for array in arrays)

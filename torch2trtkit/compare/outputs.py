@@ -11,6 +11,7 @@ from ..artifact.report import Check
 from ..artifact.vectors import ENGINE, Case
 from ..errors import VerificationError
 from ..spec.precisions import FP32
+from ..spec.shapes import OVERFLOW
 from . import detections
 from .criteria import Criteria
 from .measure import MASK_MAGNITUDE, overall
@@ -57,6 +58,8 @@ def compare(
             sources = [matches[spec.name][number] for spec in criteria.nms if output in spec.dependents]
             actual, comparable = detections.align(expected, case.outputs[pair[1]][output], sources)
             error, detail = difference(expected, actual, floor, by_share=criteria.has_metric)
+            if error and output == OVERFLOW.name:
+                error = None
             if error and output in spreads:
                 share = spreads[output].error(expected, actual, slack)
                 if (weighted := share / criteria.precision.spreads) > error:
@@ -152,6 +155,11 @@ def require_match(cases: Sequence[Case], checks: Sequence[Check], criteria: Crit
     if limit := detections.limit_error(cases, pair[1], criteria):
         raise limit.after(checks)
     failures = [check for check in missed if check.pair == pair]
+    if overflow := next((check for check in failures if check.output == OVERFLOW.name), None):
+        raise VerificationError(
+            f"int64 arithmetic goes beyond int32 on {overflow.case}, and the target holds int64 as int32.",
+            remedy="Subtract an offset first, or export for TensorRT 10 or later, which has int64.",
+        ).after(checks)
     lines = [
         f"{check.output} on {check.case}: {check.detail}"
         + (f"; error {check.error:.2g}, tolerance {check.tolerance:g}" if check.error is not None else "")

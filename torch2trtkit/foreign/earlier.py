@@ -14,6 +14,7 @@ from ..errors import ExportError
 from ..passes import plugins
 from ..passes.fences import is_unfenced
 from ..passes.limits import beyond_limits
+from ..passes.overflow import needs_overflow_output
 from ..passes.workarounds import avoid_flaws
 from ..spec.precisions import FORMATS, NumberFormat
 from ..spec.shapes import Range, Shapes, ShapeSpace
@@ -68,6 +69,8 @@ def fits(model: ir.Model, manifest: Manifest, target: Target) -> bool:
     graph = plugins.for_tensorrt(model).clone()
     opset = model.opset_imports[""]
     infer(graph)
+    if not target.int64 and needs_overflow_output(graph):
+        return False
     if opset > target.max_opset or (
         not target.nms_plugin and any(spec.form == "plugin" for spec in manifest.report.nms)
     ):

@@ -16,6 +16,8 @@ KEEP_FP32 = "pkg.torch2trtkit.keep_fp32"
 """Node metadata: why the fp16 pass must leave the node alone."""
 COORDINATES = "pkg.torch2trtkit.coordinates"
 """Node metadata: the arithmetic that leads to the node's inputs must stay in float32 too."""
+WRAPS = "pkg.torch2trtkit.wraps"
+"""Node metadata: the node's integers may wrap around, and the result that they lead to is right all the same."""
 MASKED = -(2.0**126)
 """What attention adds to a score that it hides. No model is likely to use this very number."""
 INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)

@@ -1,4 +1,4 @@
-"""Finds the int64 inputs that a TensorRT with no int64 could get wrong, as it wraps them to int32."""
+"""Finds the int64 inputs and arithmetic that a TensorRT with no int64 could get wrong, as it wraps them to int32."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _KEEPING_SOME = {"Gather", "GatherElements", "GatherND", "Pad", "Slice", "Split"
 _JOINING = {"Concat", "ScatterElements", "ScatterND", "Where"}
 _WRAPPING = {"Add", "CumSum", "Mul", "Neg", "ReduceSum", "Sub"}
 """Whatever wraps on the way through these, a result that fits int32 is right."""
+_GROWING = _WRAPPING - {"Neg"} | {"ReduceProd"}
+_POSITIONS = {"ArgMax", "ArgMin", "NonZero"}
 _COMPARING = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _HIDDEN = -1e4
 """An attention mask adds this, or less, to a score that it hides."""
@@ -43,8 +45,52 @@ def inputs_read_as_numbers(graph: ir.Model) -> list[str]:
     return [str(value.name) for value in inputs if _is_read_as_number(value)]
 
 
-def _is_read_as_number(start: ir.Value) -> bool:
-    pending = [(start, _Form.GIVEN)]
+def arithmetic_on_numbers(graph: ir.Model) -> list[ir.Node]:
+    """Returns the nodes of a lowered graph that can make an int64 beyond int32 from the values of its inputs.
+
+    These are sums and products of integer inputs that are not only indices, and casts of floats whose results are used
+    as numbers. Sizes, positions and counts are left out, as they are below the number of elements.
+    """
+    numbers = {value for value in graph.graph.inputs if value.dtype in INTEGERS}
+    data = set(graph.graph.inputs)
+    found = []
+    for node in graph.graph:
+        if node.op_type in ("Shape", "Size") or data.isdisjoint(node.inputs):
+            continue
+        data.update(node.outputs)
+        result = node.outputs[0]
+        if result.dtype not in INTEGERS or node.op_type in _POSITIONS:
+            continue
+        is_cast = node.op_type == "Cast" and operand(node).dtype == ir.DataType.FLOAT and _stays_a_number(result)
+        values = (value for index, value in enumerate(node.inputs) if (node.op_type, index) not in _INDEXING)
+        if is_cast or not numbers.isdisjoint(values):
+            numbers.update(output for output in node.outputs[: 1 if node.op_type == "TopK" else None])
+            grows = is_cast or node.op_type in _GROWING
+            if grows and result.dtype == ir.DataType.INT64 and _is_read_as_number(result, _Form.SUM):
+                found.append(node)
+    return found
+
+
+def _stays_a_number(start: ir.Value) -> bool:
+    """Whether an int64 is returned, or is cast back, without having been clamped or used as an index."""
+    pending = [start]
+    seen = {start}
+    while pending:
+        value = pending.pop()
+        if value.is_graph_output():
+            return True
+        for node, index in value.uses():
+            if node.op_type == "Cast" and attribute(node, "to") == ir.DataType.FLOAT:
+                return True
+            if node.op_type in ("Div", "Mod") or _form_after(node, index, _Form.SUM):
+                new = {output for output in node.outputs if output.dtype == ir.DataType.INT64} - seen
+                seen |= new
+                pending += new
+    return False
+
+
+def _is_read_as_number(start: ir.Value, form: _Form = _Form.GIVEN) -> bool:
+    pending = [(start, form)]
     seen = set(pending)
     while pending:
         value, form = pending.pop()

@@ -7,7 +7,7 @@ from functools import reduce
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import INTEGERS, Builder, constant, operand
+from ..graph.edit import INTEGERS, WRAPS, Builder, constant, operand
 
 
 def relu(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -67,6 +67,7 @@ def _by_any_exponent(op: Builder, base: ir.Value, exponent: ir.Value, dtype: ir.
         half = op("Div", rest, two)
         factors.append(either(op("Sub", rest, op("Mul", half, two)), base))
         base = op("Mul", base, base)
+        base.producer().metadata_props[WRAPS] = "1"  # type: ignore[union-attr]
         rest = half
     factors.append(either(op("Min", rest, one), base))  # by now all but 0, 1 and -1 have overflowed
     return reduce(lambda product, factor: op("Mul", product, factor), factors)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from ..artifact.files import Files
 from ..compare.caveats import unproven_outputs
 from ..compare.criteria import Criteria
 from ..compare.detections import require_detections
 from ..compare.metric import Scorer
+from ..passes.overflow import add_overflow_output, needs_overflow_output
 from ..passes.quantized import is_quantized
 from ..precision.baseline import Baseline, check_baseline
 from ..precision.ranges import Ranges
 from ..precision.state import keep_state_exact
-from .results import Results
+from ..spec.shapes import OVERFLOW
+from .results import Converted, Results
 
 
 def with_baseline(results: Results) -> Results:
@@ -41,6 +45,8 @@ def with_baseline(results: Results) -> Results:
 
 def check(results: Results, files: Files) -> Results:
     """Checks the converted graph against its reference, and leaves it in `files`."""
+    if not results.target.int64 and needs_overflow_output(results.converted.graph):
+        results = replace(results, converted=_with_overflow_output(results.converted))
     converted = results.converted
     keep_state_exact(converted.graph.graph, converted.state)
     results.settings.require_calibration(carries_its_own=is_quantized(converted.graph))
@@ -56,3 +62,11 @@ def check(results: Results, files: Files) -> Results:
         *unproven_outputs(converted.cases, criteria),
     ]
     return replace(results, checks=checks, converted=replace(converted, notes=notes))
+
+
+def _with_overflow_output(converted: Converted) -> Converted:
+    add_overflow_output(converted.graph)
+    for case in converted.cases:
+        for outputs in case.outputs.values():
+            outputs[OVERFLOW.name] = np.zeros(1, OVERFLOW.dtype)
+    return replace(converted, outputs=(*converted.outputs, OVERFLOW))

@@ -18,7 +18,7 @@ from ..backend.options import plugin_paths
 from ..backend.plan import Plan
 from ..errors import ExportError
 from ..spec import targets
-from .integers import narrowed_inputs, require_int32
+from .integers import can_overflow, narrowed_inputs, require_int32, require_no_overflow
 from .launcher import Launcher
 from .module import ExportedModule, OnLimit, Tensors
 
@@ -80,19 +80,26 @@ class EngineModule(ExportedModule):
         state = self._state.tensors if self._state else {}
         require_int32(state, [name for name in narrowed if name in state])
         self._narrowed = [name for name in narrowed if name not in state]
+        self._can_overflow = can_overflow(manifest)
 
     def _run(self, inputs: Tensors) -> Tensors:
         require_int32(inputs, self._narrowed)
-        return self._on_its_gpu(self._launcher.run, inputs, self._profile, self._dtypes)
+        return self._unwrapped(self._on_its_gpu(self._launcher.run, inputs, self._profile, self._dtypes))
 
     def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
         run = self._on_its_gpu(self._launcher.bind, inputs, self._profile(inputs), self._dtypes)
 
         def checked() -> Tensors:
             require_int32(inputs, self._narrowed)
-            return self._on_its_gpu(run)
+            return self._unwrapped(self._on_its_gpu(run))
 
         return checked
+
+    def _unwrapped(self, outputs: Tensors) -> Tensors:
+        """The outputs, unless an integer on the way to them wrapped around."""
+        if self._can_overflow:
+            require_no_overflow(outputs)
+        return outputs
 
     def _after_the_last_run(self, action: Callable[[], None]) -> None:
         self._on_its_gpu(self._launcher.in_order, action)

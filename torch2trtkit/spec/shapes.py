@@ -39,6 +39,10 @@ class TensorSpec:
         return cls(data["name"], data["dtype"], tuple(data["shape"]))
 
 
+OVERFLOW = TensorSpec("int32.overflow", "float32", (1,))
+"""The output that is not 0 if int64 arithmetic went beyond int32, in a graph for a target that has no int64."""
+
+
 @dataclass(frozen=True)
 class ShapeSpace:
     """The inputs, and for each profile the range of every dynamic axis. Axes of one name are tied."""
