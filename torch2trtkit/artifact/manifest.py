@@ -24,7 +24,7 @@ from .manifest_rules import contradictions, vector_mismatches
 from .plan_header import is_whole_plan
 from .report import Report
 
-FORMAT = 6
+FORMAT = 7
 """Each format adds fields, which have defaults. docs/files.md lists them."""
 Status = Literal["verified", "built", "onnx"]
 _REQUIRED_SINCE = {"checks": 1, "nms": 2, "detector": 3}

@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import ExportError
 from ..provenance.redact import redacted
 
-FORMAT = 5
+FORMAT = 6
 """Format 1 has no `candidates`, 2 none of a detector, 3 no reference but PyTorch, and 4 no `earlier` calls."""
 PYTORCH = "PyTorch"
 ONNX_RUNTIME = "ONNX Runtime"
@@ -39,6 +39,8 @@ class Case:
     """The inputs of the calls that lead up to this one. Only the first has state, while `inputs` has PyTorch's."""
     carried: dict[str, str] = field(default_factory=dict)
     """For each output that is state for the next of those calls, its input."""
+    margins: Arrays = field(default_factory=dict)
+    """What each output that is a decision was made from, to tell a near tie from a fault. See docs/files.md."""
 
     @property
     def calls(self) -> list[Arrays]:
@@ -86,6 +88,7 @@ def save_cases(path: Path, cases: list[Case]) -> None:
             "candidates": store(case.candidates),
             "earlier": list(map(store, case.earlier)),
             "carried": case.carried,
+            "margins": store(case.margins),
             "outputs": {runner: store(case.outputs[runner]) for runner in (case.reference, ONNX_RUNTIME)},
         }
         for case in cases
@@ -115,6 +118,7 @@ def load_cases(path: Path) -> list[Case]:
                 fetch(entry.get("candidates", {})),
                 list(map(fetch, entry.get("earlier", ()))),
                 entry.get("carried", {}),
+                fetch(entry.get("margins", {})),
             )
             for entry in index["cases"]
         ]
