@@ -1,4 +1,4 @@
-"""Shows a build's progress on standard error: a bar on a terminal, plain lines elsewhere."""
+"""Shows progress on standard error: a bar on a terminal, plain lines elsewhere."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Callable, Optional
+from typing import Any, Callable, Optional, TextIO
 
 Update = Callable[[Optional[Sequence[Any]]], None]
 """Takes (phase, steps done, steps in all), or None when only time has passed."""
@@ -31,17 +31,17 @@ def display(title: str, enabled: bool) -> Iterator[Update]:
     if not enabled or sys.stderr is None:
         yield silent
     else:
-        with (_bar if sys.stderr.isatty() else _lines)(title) as update:
+        with (_bar if sys.stderr.isatty() else _lines)(title, sys.stderr) as update:
             yield update
 
 
 @contextmanager
-def _bar(title: str) -> Iterator[Update]:
+def _bar(title: str, stream: TextIO) -> Iterator[Update]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+    with Progress(*columns, console=Console(file=stream), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=None)  # pulses until TensorRT reports steps, which 8.x never does
 
         def update(step: Sequence[Any] | None) -> None:
@@ -52,7 +52,7 @@ def _bar(title: str) -> Iterator[Update]:
 
 
 @contextmanager
-def _lines(title: str) -> Iterator[Update]:
+def _lines(title: str, stream: TextIO) -> Iterator[Update]:
     start = printed = time.monotonic()
     latest = ""
 
@@ -62,8 +62,9 @@ def _lines(title: str) -> Iterator[Update]:
             latest = f"{step[0]} {step[1]}/{step[2]}, "
         if time.monotonic() - printed >= LINE_INTERVAL:
             printed = time.monotonic()
-            print(f"{title}: {latest}{printed - start:.0f} s", file=sys.stderr, flush=True)
+            print(f"{title}: {latest}{printed - start:.0f} s", file=stream, flush=True)
 
-    print(title, file=sys.stderr, flush=True)
+    print(title, file=stream, flush=True)
     yield update
-    print(f"{title}: done in {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+    if printed > start:
+        print(f"{title}: done in {time.monotonic() - start:.0f} s", file=stream, flush=True)

@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> Export:
         export = export_engine(model, args, arguments.output, target=arguments.target, build=options, **shared)
     else:
         target = arguments.target or (_installed_target(options) if options.python else None)
-        export = export_onnx(model, args, arguments.output, target=target, **shared)
+        export = export_onnx(model, args, arguments.output, target=target, progress=options.progress, **shared)
     return replace(export, report=replace(export.report, notes=[*export.report.notes, MADE_UP])) if made_up else export
 
 

@@ -13,13 +13,18 @@ from ..spec import targets
 from ..spec.targets import Target
 
 
+def read_options(build: BuildOptions | None) -> BuildOptions:
+    """Returns the user's `build` argument, or the default options for None. Raises for anything else."""
+    if not isinstance(build, BuildOptions | None):
+        raise ExportError(f"`build` is a {type(build).__name__}.", remedy="Pass torch2trtkit.BuildOptions(...).")
+    return build or BuildOptions()
+
+
 def choose_builder(name: str | None, options: BuildOptions) -> tuple[Environment, Target]:
     """Returns the installed TensorRT that builds for the target `name`, and its target. Raises if there is none.
 
     With no name, classic TensorRT comes before RTX.
     """
-    if not isinstance(options, BuildOptions):
-        raise ExportError(f"`build` is a {type(options).__name__}.", remedy="Pass torch2trtkit.BuildOptions(...).")
     wanted = None if name is None else targets.find(name)
     problems = []
     for package in (CLASSIC, RTX):

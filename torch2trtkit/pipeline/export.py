@@ -13,8 +13,9 @@ from ..artifact.report import BUILD_THERE
 from ..artifact.result import Export
 from ..artifact.staging import staged
 from ..backend.options import BuildOptions
+from ..backend.stages import shown, stage
 from ..capture.model import eval_mode
-from ..engine.builder import choose_builder, default_target
+from ..engine.builder import choose_builder, default_target, read_options
 from ..engine.trtexec import trtexec_command
 from ..errors import ExportError
 from ..spec import targets
@@ -24,6 +25,7 @@ from ..spec.precisions import BEST
 from .finish import finish, require_possible
 from .prepare import prepare
 from .request import Request
+from .stopwatch import READING
 from .turns import one_at_a_time
 from .variant import Variant
 
@@ -64,12 +66,13 @@ def export_engine(
     Raises:
         ExportError: With the cause and a remedy. The files of an earlier export are left as they were.
     """
-    request = Request.read(model, args, Path(path), kwargs, samples, dynamic_axes, precision, opset, tolerance)
-    options = BuildOptions() if build is None else build
-    builder, chosen = choose_builder(target, options)
+    options = read_options(build)
+    with shown(options.progress), stage(READING):
+        request = Request.read(model, args, Path(path), kwargs, samples, dynamic_axes, precision, opset, tolerance)
+        builder, chosen = choose_builder(target, options)
     require_possible(request.precision, builder, chosen, options)
     files = Files(Path(path), has_engine=True)
-    with staged(files) as scratch, eval_mode(request.model):
+    with shown(options.progress), staged(files) as scratch, eval_mode(request.model):
         manifest = finish(prepare(request, chosen, scratch), scratch, builder, options)
     return Export.of(files, manifest)
 
@@ -87,18 +90,21 @@ def export_onnx(
     target: str | None = None,
     opset: int | None = None,
     tolerance: float | Metric | None = None,
+    progress: bool = True,
 ) -> Export:
     """Exports `model` to an ONNX file for `target`, verified against PyTorch. Needs no TensorRT and no GPU.
 
-    The arguments are those of `export_engine`. With no TensorRT installed, the default target is "10".
+    The arguments are those of `export_engine`, with `progress` in place of `build`. With no TensorRT installed, the
+    default target is "10".
     """
-    request = Request.read(model, args, Path(path), kwargs, samples, dynamic_axes, precision, opset, tolerance)
+    with shown(progress), stage(READING):
+        request = Request.read(model, args, Path(path), kwargs, samples, dynamic_axes, precision, opset, tolerance)
     if request.precision is BEST:
         raise ExportError('precision="best" times engines.', remedy="Use export_engine, or name a precision.")
     files = Files(Path(path), has_engine=False)
     chosen = default_target() if target is None else targets.find(target)
     chosen.require(request.precision)
-    with staged(files) as scratch, eval_mode(request.model):
+    with shown(progress), staged(files) as scratch, eval_mode(request.model):
         variant = Variant(prepare(request, chosen, scratch), request.precision, scratch)
         results = variant.write()
         variant.warn_unless_reduced(depth=4)

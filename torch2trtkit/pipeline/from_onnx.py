@@ -11,7 +11,8 @@ from ..artifact.ownership import require_build_files
 from ..artifact.result import Export
 from ..artifact.staging import staged
 from ..backend.options import BuildOptions
-from ..engine.builder import choose_builder
+from ..backend.stages import shown, stage
+from ..engine.builder import choose_builder, read_options
 from ..foreign.read import read_onnx
 from ..foreign.repair import inline_and_label, repairing
 from ..foreign.request import FileRequest
@@ -19,6 +20,7 @@ from ..spec.axes import DynamicAxes
 from ..spec.options import Metric
 from .finish import finish, require_possible
 from .prepare_file import prepare_file
+from .stopwatch import READING
 from .turns import one_at_a_time
 from .unchecked import build_unchecked, plugin_node
 
@@ -51,14 +53,15 @@ def build_engine(
         ExportError: With the cause and a remedy. The files of an earlier export are left as they were.
     """
     files = Files(Path(path), has_engine=True)
-    options = BuildOptions() if build is None else build
+    options = read_options(build)
     require_build_files(options)
-    file = read_onnx(Path(onnx_path))
-    files.require_apart(file.parts)
-    request = FileRequest.read(file, files, samples, dynamic_axes, precision, tolerance)
-    builder, chosen = choose_builder(target, options)
+    with shown(options.progress), stage(READING):
+        file = read_onnx(Path(onnx_path))
+        files.require_apart(file.parts)
+        request = FileRequest.read(file, files, samples, dynamic_axes, precision, tolerance)
+        builder, chosen = choose_builder(target, options)
     require_possible(request.precision, builder, chosen, options)
-    with staged(files) as scratch:
+    with shown(options.progress), staged(files) as scratch:
         if not request.earlier:
             with repairing():
                 inline_and_label(file.model)

@@ -109,14 +109,14 @@ def _convert(
     space = captured.space
     notes: list[str] = []
     if family:  # its cases come first, as they may say how the graph is written
-        with stopwatch.timing("ONNX check"):
+        with stopwatch.timing("reference"):
             cases, judge, notes = family.test_cases(request.model, examples, captured, judge)
     with stopwatch.timing("lower"):
         lowered = lower_captured(graph, target, opset.number, space, captured.trace.outputs, captured.trace.problems)
     notes += lowered.notes
     request.require_calibration(carries_its_own=is_quantized(graph))
     if not family:
-        with stopwatch.timing("ONNX check"):
+        with stopwatch.timing("reference"):
             cases = reference_cases(swapped, examples, captured, lowered.nms)
     request.number_samples(cases)
     signature = examples.signature

@@ -4,14 +4,29 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from ..artifact.report import Check, Report
+from ..backend import stages
 from ..errors import VerificationError
+
+READING = "Reading the arguments"
+_TITLES = {
+    "capture": "Capturing the model",
+    "repair": "Repairing the ONNX file",
+    "reference": "Computing the reference's results",
+    "lower": "Rewriting the graph for the target",
+    "ONNX check": "Checking the graph on ONNX Runtime",
+    "calibration": "Calibrating",
+    "precision": "Choosing each layer's precision",
+    "write": "Writing the ONNX file and the test vectors",
+    "engine check": "Checking the engine",
+}
+"""What is shown during each stage. A build shows TensorRT's own steps."""
 
 
 class Stopwatch:
-    """Adds up the seconds that each stage takes."""
+    """Shows the progress of each stage, and adds up its seconds."""
 
     def __init__(self, seconds: Mapping[str, float] | None = None) -> None:
         self.seconds = dict(seconds or {})
@@ -20,7 +35,8 @@ class Stopwatch:
     def timing(self, stage: str) -> Iterator[None]:
         """Counts the time of the block toward `stage`."""
         start = time.perf_counter()
-        yield
+        with stages.stage(_TITLES[stage]) if stage in _TITLES else nullcontext():
+            yield
         self.seconds[stage] = round(self.seconds.get(stage, 0) + time.perf_counter() - start, 2)
 
 

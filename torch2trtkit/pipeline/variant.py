@@ -84,6 +84,10 @@ class Variant:
 
     def write(self) -> Results:
         """Writes the ONNX file and the test vectors, and returns the results with this stage's added."""
+        with self._results.stopwatch.timing("write"):
+            return self._write()
+
+    def _write(self) -> Results:
         baseline = self._baseline
         is_stored = self._results.stored is not None
         with self._results.reporting():
