@@ -10,12 +10,14 @@ from typing import Any
 from ..artifact.vectors import Case
 from ..errors import ExportError
 from ..spec.options import Metric, Pins, check_tolerance
-from ..spec.precisions import BEST, FP8, NumberFormat
+from ..spec.precisions import BEST, FP8, FP16, NumberFormat
 from .sample_store import SampleStore
 
 _HELD = 16
 _HELD_FOR_METRIC = 256
 """The most samples that are verified, of those that are streamed."""
+_BASELINE_SHARE = 0.1
+"""Independent errors add up in squares, so noise of this share of a tolerance takes 0.5% of it."""
 
 
 def read_tolerance(tolerance: Any) -> tuple[float | None, Metric | None]:
@@ -52,6 +54,16 @@ class Settings:
     def tolerance_for(self, *precisions: NumberFormat) -> float:
         """Returns the user's tolerance, or else the loosest default among these precisions."""
         return max(row.tolerance for row in precisions) if self.tolerance is None else float(self.tolerance)
+
+    def baseline_tolerance(self, own: NumberFormat) -> float:
+        """Returns what the float32 graph is held to, for a model whose lowest precision is `own`.
+
+        That is the user's tolerance, or else a share of the result's. The share is never more than fp16's, as the
+        tolerances of fewer bits are wide enough to hide a fault in a rewrite.
+        """
+        if self.tolerance is not None:
+            return float(self.tolerance)
+        return max(own.tolerance, _BASELINE_SHARE * min(self.precision.tolerance, FP16.tolerance))
 
     @property
     def metric_name(self) -> str | None:

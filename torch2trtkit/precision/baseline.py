@@ -46,8 +46,7 @@ def check_baseline(baseline: Baseline, files: Files) -> list[Check]:
     cases = baseline.cases
     criteria = baseline.criteria
     precision = baseline.settings.precision
-    # A reduced precision's tolerance could hide a small fault, and its search would try to mend one.
-    tolerance = baseline.settings.tolerance_for(baseline.own)
+    tolerance = baseline.settings.baseline_tolerance(baseline.own)
     if precision is FP32:
         return check_onnx(graph, files, baseline.outputs, cases, criteria, tolerance)
     runner = f"{ONNX_RUNTIME} (fp32 graph)"
