@@ -1,55 +1,116 @@
-"""Measures the time and memory of an fp16 export, apart from TensorRT's build. One model a process.
+"""Measures the time, memory and test vectors of an fp16 export, up to TensorRT's build. One model a process.
 
-python -m benchmarks.export_cost resnet18|minilm [--length N]
+python -m benchmarks.export_cost resnet18|minilm|fasterrcnn [--commit COMMIT] [--length N]
 """
 
 import argparse
+import random
 import resource
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from torch2trtkit import BuildOptions, Export, export_engine
+import torch
+from torch import Tensor, nn
 
 SENTENCES = ["An engine is built for one GPU.", "The cat slept on the warm windowsill for most of the afternoon."]
+Arguments = dict[str, Any]
 
 
-def resnet18() -> Callable[[Path], Export]:
-    """Loads ResNet-18, and returns a function that exports it to a path."""
+def resnet18() -> Arguments:
+    """Returns the arguments that export ResNet-18 as its example does."""
     from examples import resnet18
 
     model, images = resnet18.load(resnet18.default_photos())
-    return lambda path: resnet18.export(model, images, path, BuildOptions(cache=False))
+    return {"model": model, "args": images[:1], "samples": [images], "dynamic_axes": {"x": {0: (1, 8, 32)}}}
 
 
-def minilm(length: int) -> Callable[[Path], Export]:
-    """Loads MiniLM, and returns a function that exports it to a path for up to `length` tokens."""
+def minilm(length: int) -> Arguments:
+    """Returns the arguments that export MiniLM for up to `length` tokens."""
     from transformers import AutoModel, AutoTokenizer
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
-    model = AutoModel.from_pretrained(name)
     tokens = AutoTokenizer.from_pretrained(name)(SENTENCES, padding=True, return_tensors="pt")
     axes = {key: {0: (1, 8, 32), 1: (1, 64, length)} for key in tokens}
-    return lambda path: export_engine(
-        model, (), path, kwargs=tokens, dynamic_axes=axes, precision="fp16", build=BuildOptions(cache=False)
-    )
+    return {"model": AutoModel.from_pretrained(name), "args": (), "kwargs": tokens, "dynamic_axes": axes}
+
+
+def fasterrcnn() -> Arguments:
+    """Returns the arguments that export Faster R-CNN as its example does, with seeded heads on DETR's backbone."""
+    from torchvision.transforms.functional import to_tensor
+
+    from examples.common.shapes import scene
+    from examples.fasterrcnn.model import STOCK, build, load_start
+
+    images = [to_tensor(scene(random.Random(seed), side)[0]) for seed, side in enumerate((800, 600, 880, 700))]
+    torch.manual_seed(0)
+    model = build(STOCK, 91).eval()
+    load_start(model, STOCK, "detr")
+    first = model.rpn.head
+    second = model.roi_heads.box_predictor
+    spreads = {first.cls_logits: 1.0, first.bbox_pred: 0.1, second.cls_score: 1.0, second.bbox_pred: 0.5}
+    scale_layers(model, images[0], spreads)
+    return {
+        "model": model,
+        "args": (images[:1],),
+        "samples": [([image],) for image in images[1:]],
+        "dynamic_axes": {"images": {0: (1, 4, 8), 2: (400, 800, 1333), 3: (400, 1216, 1333)}},
+    }
+
+
+@torch.no_grad()
+def scale_layers(model: nn.Module, image: Tensor, spreads: dict[Any, float]) -> None:
+    """Scales untrained layers so that their outputs on `image` have these standard deviations."""
+
+    def scale(layer: Any, _: Any, output: Tensor) -> Tensor:
+        factor = spreads[layer] / output.std()
+        layer.weight *= factor
+        layer.bias *= factor
+        hooks[layer].remove()
+        return output * factor
+
+    hooks = {layer: layer.register_forward_hook(scale) for layer in spreads}
+    model([image])
+
+
+def import_from(commit: str, folder: Path) -> None:
+    """Unpacks the package as it was at `commit` into `folder`, and makes that the one that is imported."""
+    command = ["git", "archive", commit, "torch2trtkit", "modules"]
+    archive = subprocess.run(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, check=True).stdout
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
+    sys.path.insert(0, str(folder))
+
+
+def measure(arguments: Arguments, path: Path) -> None:
+    """Exports a model to `path`, and prints the report and what the export cost."""
+    import torch2trtkit
+
+    wall = time.perf_counter()
+    cpu = time.process_time()
+    result = torch2trtkit.export_onnx(**arguments, path=path, precision="fp16", target="rtx")
+    wall = time.perf_counter() - wall
+    cpu = time.process_time() - cpu
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    vectors = Path(f"{path}.npz").stat().st_size
+    print(f"{result}\n\nExported by {Path(torch2trtkit.__file__).parent}")
+    print(f"{wall:.0f} s, {cpu:.0f} s of CPU, peak memory {peak / 1e9:.2f} GB, test vectors {vectors / 1e6:.1f} MB")
 
 
 def main() -> None:
-    """Exports one model, and prints the time without the build and this process's peak memory."""
+    """Measures the export of the model that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", choices=["resnet18", "minilm"])
+    parser.add_argument("model", choices=["resnet18", "minilm", "fasterrcnn"])
+    parser.add_argument("--commit", help="export with the package as it was at this commit of the clone")
     parser.add_argument("--length", type=int, default=256, help="MiniLM's longest input; the model card's is 256")
-    arguments = parser.parse_args()
-    export = resnet18() if arguments.model == "resnet18" else minilm(arguments.length)
+    given = parser.parse_args()
+    models = {"resnet18": resnet18, "minilm": lambda: minilm(given.length), "fasterrcnn": fasterrcnn}
     with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        result = export(Path(folder, "model.engine"))
-        seconds = time.perf_counter() - start - result.report.seconds["build"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"{result}\n\nWithout the build: {seconds:.1f} s, peak resident memory {peak / 1e9:.2f} GB")
+        if given.commit:
+            import_from(given.commit, Path(folder))
+        measure(models[given.model](), Path(folder, "model.onnx"))
 
 
 if __name__ == "__main__":
