@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import zipfile
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..errors import ExportError
 from ..provenance.redact import redacted
+from .archive import ArchiveReader, ArchiveWriter, Entry
+from .parts import Part, choose_parts
+from .recipes import Recipes
+from .spill import LARGE, spilled
 
 FORMAT = 6
-"""Format 1 has no `candidates`, 2 none of a detector, 3 no reference but PyTorch, and 4 no `earlier` calls."""
+"""Format 1 has no `candidates`, 2 none of a detector, 3 no reference but PyTorch, 4 no `earlier` calls, and 5 no
+`margins`, `parts` or recipes."""
 PYTORCH = "PyTorch"
 ONNX_RUNTIME = "ONNX Runtime"
 ENGINE = "engine"
 SOURCE = "the source file"
 """ONNX Runtime on the file that `build_engine` was given."""
 Arrays = dict[str, np.ndarray]
+_PART_BYTES = 2**21
+"""The most that is kept of one output of one case, with its margins."""
 
 
 @dataclass
@@ -41,6 +50,10 @@ class Case:
     """For each output that is state for the next of those calls, its input."""
     margins: Arrays = field(default_factory=dict)
     """What each output that is a decision was made from, to tell a near tie from a fault. See docs/files.md."""
+    recipes: Recipes = field(default_factory=Recipes)
+    """How large inputs were made. Cases may share these."""
+    parts: dict[str, Part] = field(default_factory=dict)
+    """For each output of which the reference's array is only a part, which part. A new run gives the whole."""
 
     @property
     def calls(self) -> list[Arrays]:
@@ -54,7 +67,17 @@ class Case:
         for inputs in self.calls:
             outputs = call(inputs | state)
             state = {name: outputs[output] for output, name in self.carried.items()}
-        return outputs
+        return {name: spilled(array) if array.nbytes >= LARGE else array for name, array in outputs.items()}
+
+    def cut(self, parts: Mapping[str, Part]) -> Case:
+        """Returns the case with only these parts, and its own, of its outputs and their margins."""
+        parts = {**parts, **self.parts}
+
+        def kept(arrays: Arrays) -> Arrays:
+            return {name: parts[name].of(array) if name in parts else array for name, array in arrays.items()}
+
+        outputs = {runner: kept(arrays) for runner, arrays in self.outputs.items()}
+        return replace(self, outputs=outputs, margins=kept(self.margins), parts=parts)
 
     @property
     def reference(self) -> str:
@@ -70,43 +93,76 @@ class Case:
         return f"{self.name} ({', '.join(f'{name} {list(array.shape)}' for name, array in self.inputs.items())})"
 
 
-def save_cases(path: Path, cases: list[Case]) -> None:
+def in_parts(cases: Sequence[Case], outputs: Collection[str]) -> list[Case]:
+    """Returns the cases with each of `outputs` cut to a part where it is large.
+
+    An output stays whole if its margins do not have its shape as their leading axes.
+    """
+    chosen: list[dict[str, Part]] = [{} for _ in cases]
+    for name in outputs:
+        arrays = [case.expected[name] for case in cases]
+        margins = [(case.margins[name], array) for case, array in zip(cases, arrays) if name in case.margins]
+        if any(name in case.parts for case in cases) or any(m.shape[: a.ndim] != a.shape for m, a in margins):
+            continue
+        each = arrays[0].itemsize + max((m.nbytes // max(a.size, 1) for m, a in margins), default=0)
+        for parts, part in zip(chosen, choose_parts(arrays, max(_PART_BYTES // each, 1))):
+            if part:
+                parts[name] = part
+    return [case.cut(parts) for case, parts in zip(cases, chosen)]
+
+
+def save_cases(path: Path, cases: Sequence[Case]) -> None:
     """Writes the cases to an .npz file, with the outputs of the reference and of ONNX Runtime."""
-    arrays: Arrays = {}
+    with zipfile.ZipFile(path, "w") as archive:
+        writer = ArchiveWriter(archive, {key: recipe for case in cases for key, recipe in case.recipes.items()})
+        index = {"format": FORMAT, "cases": [_entry(case.cut({}), writer) for case in cases]}
+        writer.write("index", np.frombuffer(json.dumps(index).encode(), np.uint8))
 
-    def store(group: Arrays) -> dict[str, str]:
-        keys = {name: f"array{len(arrays) + number}" for number, name in enumerate(group)}
-        arrays.update(zip(keys.values(), group.values()))
-        return keys
 
-    index = [
-        {
-            "name": case.name,
-            "profile": case.profile,
-            "clue": redacted(case.clue),
-            "inputs": store(case.inputs),
-            "candidates": store(case.candidates),
-            "earlier": list(map(store, case.earlier)),
-            "carried": case.carried,
-            "margins": store(case.margins),
-            "outputs": {runner: store(case.outputs[runner]) for runner in (case.reference, ONNX_RUNTIME)},
-        }
-        for case in cases
-    ]
-    arrays["index"] = np.frombuffer(json.dumps({"format": FORMAT, "cases": index}).encode(), np.uint8)
-    with path.open("wb") as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]
+def _entry(case: Case, writer: ArchiveWriter) -> dict[str, Any]:
+    def store(group: Arrays, *, is_input: bool = False) -> dict[str, Entry]:
+        return {name: writer.store(array, is_input=is_input) for name, array in group.items()}
+
+    return {
+        "name": case.name,
+        "profile": case.profile,
+        "clue": redacted(case.clue),
+        "inputs": store(case.inputs, is_input=True),
+        "candidates": store(case.candidates),
+        "earlier": [store(inputs, is_input=True) for inputs in case.earlier],
+        "carried": case.carried,
+        "margins": store(case.margins),
+        "parts": {
+            name: {"shape": part.shape, "places": list(map(writer.store, part.places)), "infinities": part.infinities}
+            for name, part in case.parts.items()
+        },
+        "outputs": {runner: store(case.outputs[runner]) for runner in (case.reference, ONNX_RUNTIME)},
+    }
 
 
 def load_cases(path: Path) -> list[Case]:
     """Reads the cases that `save_cases` wrote. Raises if their format is unknown."""
+    return _load(path, values=True)
+
+
+def load_shapes(path: Path) -> list[Case]:
+    """Reads the cases quickly, for the shapes and dtypes of their whole inputs and outputs. The values may be zeros."""
+    cases = _load(path, values=False)
+    for case in cases:
+        for name, part in case.parts.items():
+            case.expected[name] = np.broadcast_to(np.zeros((), case.expected[name].dtype), part.shape)
+    return cases
+
+
+def _load(path: Path, *, values: bool) -> list[Case]:
     with np.load(path, allow_pickle=False) as archive:
         index = json.loads(archive["index"].tobytes())
         if index["format"] not in range(1, FORMAT + 1):
             raise ExportError(f"{path} has format {index['format']}, not {FORMAT}.", remedy="Upgrade torch2trtkit.")
+        reader = ArchiveReader(archive, str(path), values=values)
 
-        def fetch(keys: dict[str, str]) -> Arrays:
-            return {name: archive[key] for name, key in keys.items()}
+        def fetch(entries: Mapping[str, Entry]) -> Arrays:
+            return {name: reader.fetch(entry) for name, entry in entries.items()}
 
         return [
             Case(
@@ -119,6 +175,11 @@ def load_cases(path: Path) -> list[Case]:
                 list(map(fetch, entry.get("earlier", ()))),
                 entry.get("carried", {}),
                 fetch(entry.get("margins", {})),
+                reader.recipes,
+                {
+                    name: Part(tuple(part["shape"]), list(map(reader.fetch, part["places"])), part["infinities"])
+                    for name, part in entry.get("parts", {}).items()
+                },
             )
             for entry in index["cases"]
         ]
