@@ -1,77 +1,57 @@
-"""Converts each model with a dynamic batch through TensorRT-RTX, and prints a table.
+"""Converts each model with dynamic shapes through TensorRT-RTX, and prints a table.
 
-python -m benchmarks.sweep [--models NAME ...] [--routes NAME ...]
+python -m benchmarks.sweep [--models NAME ...] [--route NAME] [--resume]
 """
 
 import argparse
-import multiprocessing
-import re
+import json
+import subprocess
 import tempfile
 from pathlib import Path
 
 import torch
 
+import torch2trtkit
+
 from .models import MODELS
-from .routes import BATCHES, ROUTES
+from .outcomes import convert, row, table
+from .routes import ROUTES
 
-CONVERTS = "converts"
 
-
-def convert(name: str, route: str, outcome: Path) -> None:
-    """Converts one model by one route, and writes "converts" or the error to `outcome`."""
-    torch.manual_seed(0)
-    model, inputs = MODELS[name]()
+def warm_up() -> None:
+    """Makes a first export, so that what it imports and caches is there in every fork."""
+    torch.set_num_threads(1)  # a pool of threads does not survive a fork
     with tempfile.TemporaryDirectory() as folder:
-        try:
-            ROUTES[route](model, [inputs(batch) for batch in BATCHES], Path(folder))
-            text = CONVERTS
-        except Exception as error:
-            text = re.sub(r"\x1b\[[\d;]*m", "", f"{type(error).__name__}: {error}")
-    outcome.write_text(text, encoding="utf-8")
-
-
-def outcome_path(work: Path, name: str, route: str) -> Path:
-    """Returns the file for the outcome of one model by one route."""
-    return work / f"{name.replace('/', '.')}.{route}.txt"
-
-
-def table(work: Path) -> str:
-    """Returns the outcomes in `work` as a Markdown table, with a total for each route."""
-
-    def cell(path: Path) -> str:
-        return path.read_text(encoding="utf-8").splitlines()[0][:100] if path.exists() else "not tried"
-
-    rows = [[name, *(cell(outcome_path(work, name, route)) for route in ROUTES)] for name in sorted(MODELS)]
-    totals = [f"{column.count(CONVERTS)} of {len(MODELS)}" for column in list(zip(*rows))[1:]]
-    rows = [["Model", *ROUTES], ["---"] * (1 + len(ROUTES)), *rows, ["All", *totals]]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        path = Path(folder, "model.onnx")
+        torch2trtkit.export_onnx(
+            torch.nn.Linear(2, 2), torch.rand(2, 2), path, samples=[torch.rand(3, 2)], target="rtx"
+        )
 
 
 def main() -> None:
-    """Converts each chosen model by each chosen route in a process of its own, and prints the table."""
+    """Converts the chosen models, saves the outcomes after each, and prints the table."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="NAME", help=", ".join(MODELS))
-    add("--routes", nargs="+", choices=ROUTES, default=list(ROUTES))
-    add("--work", type=Path, default=Path("out/sweep"), help="for each outcome in full; default: %(default)s")
-    add("--resume", action="store_true", help="keep the outcomes that are there")
+    add("--route", choices=ROUTES, default="ours", help="default: %(default)s")
+    add("--results", type=Path, default=Path("out/sweep.json"), help="each outcome in full; default: %(default)s")
+    add("--resume", action="store_true", help="skip the models that have an outcome")
     add("--limit", type=int, default=900, help="seconds for one conversion; default: %(default)s")
     arguments = parser.parse_args()
-    arguments.work.mkdir(parents=True, exist_ok=True)
+    path = arguments.results
+    path.parent.mkdir(parents=True, exist_ok=True)
+    results = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    outcomes = results.setdefault(arguments.route, {})
+    described = subprocess.run(["git", "describe", "--always", "--dirty"], capture_output=True, text=True)
+    warm_up()
     for name in arguments.models:
-        for route in arguments.routes:
-            if (path := outcome_path(arguments.work, name, route)).exists() and arguments.resume:
-                continue
-            path.unlink(missing_ok=True)
-            # A process for each, as an export can leave state in torch, and a build can crash.
-            process = multiprocessing.get_context("fork").Process(target=convert, args=(name, route, path))
-            process.start()
-            process.join(arguments.limit)
-            if not path.exists():
-                path.write_text("out of time" if process.is_alive() else "the process crashed", encoding="utf-8")
-            process.kill()
-            print(f"{name}, {route}: {path.read_text(encoding='utf-8').splitlines()[0][:200]}", flush=True)
-    print(table(arguments.work))
+        if name in outcomes and arguments.resume:
+            continue
+        outcomes[name] = convert(name, arguments.route, arguments.limit) | {"commit": described.stdout.strip()}
+        (draft := path.with_suffix(".part")).write_text(json.dumps(results, indent=1), encoding="utf-8")
+        draft.replace(path)
+        print(row(name, outcomes[name]), flush=True)
+    print(table(outcomes))
 
 
 if __name__ == "__main__":
