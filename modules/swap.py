@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from torch import nn
 
 from .detection import is_detector
+from .inherit import inherit
 from .upsample import Upsample
 
 Original = TypeVar("Original", bound=nn.Module)
@@ -23,7 +24,7 @@ def register_replacement(kind: type[Original], make: Callable[[Original], nn.Mod
     """Makes `swap_modules` and every export replace modules of exactly the class `kind`.
 
     `make` takes the module and returns its replacement, which may share its weights, or None to leave it. If `make` is
-    None, the class is no longer replaced.
+    None, the class is no longer replaced. The replacement gets the module's hooks, and the attributes that it lacks.
     """
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
         raise TypeError(f"`kind` is {kind!r}, but must be a subclass of nn.Module.")
@@ -64,6 +65,8 @@ def swap_in_place(model: nn.Module, made: Replacements) -> tuple[nn.Module, list
             made[module] = _replacement(module)
         new = module if module in within else made[module]  # a replacement may wrap the module that it replaces
         if new is not module:
+            if type(module) in _registry:
+                inherit(new, module)
             lines.append(f"{path or 'the model'}: {_name(module)} -> {_name(new)}")
         if new not in seen:
             seen.add(new)
@@ -82,11 +85,6 @@ def _replacement(module: nn.Module) -> nn.Module:
         return module
     if not isinstance(new, nn.Module):
         raise TypeError(f"the replacement for {_name(module)} is a {type(new).__name__}, not an nn.Module.")
-    if module not in set(new.modules()):
-        for name, hooks in vars(module).items():
-            if name.startswith(("_forward_", "_backward_")) and isinstance(hooks, dict):
-                vars(new)[name].update(hooks)
-        new._is_full_backward_hook = module._is_full_backward_hook
     own = set(module.modules())
     for part in new.modules():
         if part not in own:

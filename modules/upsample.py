@@ -57,7 +57,10 @@ class Upsample(nn.Upsample):
     def _replacing(cls, module: nn.Upsample) -> Upsample:
         # Modules pickled by torch 1.10 and older lack the last attribute.
         recompute = getattr(module, "recompute_scale_factor", None)
-        return cls(module.size, module.scale_factor, module.mode, module.align_corners, recompute)
+        new = cls(module.size, module.scale_factor, module.mode, module.align_corners, recompute)
+        for table in ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"):  # for the same state_dict
+            vars(new)[table].update(vars(module).get(table, ()))
+        return new
 
 
 def _repeat(x: torch.Tensor, factors: Sequence[int]) -> torch.Tensor:
