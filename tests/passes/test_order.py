@@ -68,6 +68,6 @@ def test_an_error_inside_a_pass_reaches_the_user_unwrapped(monkeypatch):
         raise KeyError("the real cause")
 
     monkeypatch.setattr(order, "tidy", fail)
-    with pytest.raises(ExportError, match=r"(?s)could not be rewritten.*the real cause") as error:
+    with pytest.raises(ExportError, match=r"(?s)fault is in torch2trtkit.*the real cause") as error:
         lower(graph(), targets.find("10"), 18)
     assert isinstance(error.value.__cause__, KeyError)

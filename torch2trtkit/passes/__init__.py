@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -31,11 +32,18 @@ def lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str] =
             raise error from error.__cause__
         refuse(problems, target)  # the gaps that they left are the likely cause
         raise ExportError(
-            f"the graph could not be rewritten for {target}.",
-            source.of_message(model.graph, str(error)),
+            f"torch2trtkit failed to rewrite the graph for {target}. The fault is in torch2trtkit, not in the model.",
+            _line_at_work(error) or source.of_message(model.graph, str(error)),
             summarize(error),
-            remedy="Write that line with other operators, or move it out of the model.",
+            remedy="Please report it. Meanwhile, write that line with other operators, or move it out of the model.",
         ) from error
+
+
+def _line_at_work(error: BaseException) -> str | None:
+    """Returns the model line of the node that the innermost frame with one was working on."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    nodes = [node for frame in frames if isinstance(node := frame.f_locals.get("node"), ir.Node)]
+    return source.of_node(nodes[-1]) if nodes else None
 
 
 @contextmanager

@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from ...errors import ExportError, summarize
+from ...provenance import source
 from ...torch_compat.pytree import tree_map_only
 from . import (  # noqa: F401  (each registers its rules)
     arithmetic,
@@ -53,13 +55,26 @@ def decompositions(program: ExportedProgram, context: Context, torchs: Table, mo
     rules = dict(RULES)
     if is_complex([node.meta.get("val") for node in program.graph.nodes]):
         rules |= {op: partial(_by_type, rule, RULES.get(op)) for op, rule in COMPLEX_RULES.items()}
-    rules |= more
+    rules = {op: partial(_owning_up, rule) for op, rule in rules.items()} | dict(more)
     return torchs | {op: partial(_apply, rule, context, op, torchs.get(op)) for op, rule in rules.items()}
 
 
 def _by_type(for_complex: Rule, for_real: Rule | None, context: Context, /, *args: Any, **kwargs: Any) -> Any:
     rule = for_complex if is_complex((args, kwargs)) else for_real
     return rule and rule(context, *args, **kwargs)
+
+
+def _owning_up(rule: Rule, context: Context, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls one of our own rules, and turns an exception that it did not foresee into a refusal that says so."""
+    try:
+        return rule(context, *args, **kwargs)
+    except (Refusal, ExportError):
+        raise
+    except Exception as error:
+        if source.of_exception(error):  # the rule called an operator that the user translates
+            raise
+        fault = "The fault is in torch2trtkit, not in the model; please report it."
+        raise Refusal(f"could not be rewritten. {fault} {summarize(error)}") from error
 
 
 def _apply(rule: Rule, context: Context, op: Any, fallback: Any, /, *args: Any, **kwargs: Any) -> Any:
