@@ -33,7 +33,7 @@ class NodeLines(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():  # inside torch.cond and the like
             return func(*args, **kwargs)
-        name = getattr(func, "__name__", "")
+        name = getattr(func, "__name__", "").partition(".")[0]  # an operator's name ends in its overload
         with traced_by(None):  # `Caught` would slow torch down
             self._caught.note_call(name, args)
             nodes = traced_nodes()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -10,23 +11,33 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.export import ExportedProgram
 
 from ..errors import ExportError
 from ..inputs.random_state import random_state
 from ..torch_compat.eager import full_precision
 from ..torch_compat.modules import child_table, compiled_original, undo_compile
 from . import attributes
+from .saved import mirror_scripts
+from .saved.script_module import mirror
 
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
-def unwrap(model: nn.Module, path: str | None = None) -> nn.Module:
-    """Returns the module inside any DataParallel, DistributedDataParallel and torch.compile wrappers."""
+def unwrap(model: nn.Module | ExportedProgram) -> nn.Module:
+    """Returns the module inside any DataParallel, DistributedDataParallel and torch.compile wrappers.
+
+    For an exported program or a TorchScript module, returns a module that runs it.
+    """
+    if isinstance(model, ExportedProgram):
+        return model.module()
     if isinstance(model, torch.jit.ScriptModule):
+        return mirror(model, {}, "")
+    if isinstance(model, str | os.PathLike):
         raise ExportError(
-            "a TorchScript module cannot be captured.",
-            path and f"module {path}",
-            remedy="Pass the nn.Module that it was made from.",
+            "the model is a path, not a model.",
+            remedy="If you trust the file, load it with torch.export.load (.pt2) or torch.jit.load (TorchScript). "
+            "For an ONNX file, use build_engine.",
         )
     if not isinstance(model, nn.Module):
         raise ExportError(
@@ -68,6 +79,7 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
     A graph shares the model's weights, which some models change in eval(), so this lasts until the graph is saved.
     """
     with attributes.restored(model):
+        mirror_scripts(model)
         if any(module.training for module in model.modules()):
             _switch_to_eval(model)
         yield
@@ -121,9 +133,9 @@ def _use_scratch_tensors(model: nn.Module, on_cpu: bool) -> None:
         return tensor if shared else attributes.duplicate(tensor, device)
 
     attributes.replace_tensors(model, stand_in)
-    for path, module in list(model.named_modules()):
+    for module in list(model.modules()):
         undo_compile(module)
         children = child_table(module)
         for name, child in list(children.items()):
             if child is not None:
-                children[name] = unwrap(child, f"{path}.{name}" if path else name)
+                children[name] = unwrap(child)

@@ -100,6 +100,7 @@ class Dataflow(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self._sources = WeakIdKeyDictionary()
+        self.saw_autocast = False
         self.begin([])
 
     def begin(self, known: list[tuple[Tensor, Sources]]) -> None:
@@ -150,6 +151,7 @@ class Dataflow(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling():  # inside torch.cond and the like
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "").partition(".")[0]
+        self.saw_autocast |= torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
         versions = [(tensor, write_count(tensor)) for tensor in _tensors((args, kwargs))]
         result = func(*args, **kwargs)
         written = _written(name, args, kwargs)

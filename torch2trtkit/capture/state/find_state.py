@@ -37,8 +37,10 @@ class State:
     written: tuple[str, ...]
     replaced: tuple[str, ...]
     """The inputs that it writes into, and those in whose place it puts another tensor."""
-    on_cpu: bool
-    """Whether the model runs on the CPU."""
+    on_cpu: bool | None
+    """Whether the model runs on the CPU. None if it fails on the example."""
+    autocasts_on_gpu: bool = False
+    """Whether it stays on its GPU because it uses autocast, which chooses other dtypes on the CPU."""
 
     def __bool__(self) -> bool:
         return bool(self.attributes or self.written or self.replaced)
@@ -50,12 +52,16 @@ def find_state(model: nn.Module, examples: Examples, others: Sequence[Tensors]) 
     Parameters that a call changes are replaced by copies, which `eval_mode` undoes.
     """
     example = examples.inputs[0]
+    on_gpu = any(tensor.is_cuda for tensor in example.values())
+    autocasts = False
     for on_cpu in (True, False):
         observer = Observer(model, examples.signature, on_cpu=on_cpu)
-        if first := observer.run([example, example]):
+        first = observer.run([example, example])
+        autocasts |= on_gpu and observer.saw_autocast
+        if first and not (on_cpu and autocasts):
             break
     else:
-        return State({}, (), (), on_cpu=True)
+        return State({}, (), (), on_cpu=None)
     probes = [example, *({name: t.to(example[name].device) for name, t in inputs.items()} for inputs in others)]
     runs = [first, *(observer.run([inputs, inputs]) for inputs in probes[1:])]
     calls = [call for run in runs for call in run]
@@ -82,7 +88,7 @@ def find_state(model: nn.Module, examples: Examples, others: Sequence[Tensors]) 
         state |= changed
     written = dict.fromkeys(name for call in calls for name in call.written)
     replaced = dict.fromkeys(name for call in calls for name in call.replaced)
-    return State(_grouped(observer, state, calls), tuple(written), tuple(replaced), on_cpu)
+    return State(_grouped(observer, state, calls), tuple(written), tuple(replaced), on_cpu, autocasts)
 
 
 def _protect_parameters(model: nn.Module, changed: Iterable[Path]) -> None:

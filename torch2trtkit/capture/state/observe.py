@@ -25,6 +25,7 @@ from ...torch_compat.modules import TENSOR_TABLES, attributes_watched
 from .. import attributes
 from ..attributes import Path
 from ..model import borrowed, copies
+from ..saved import run_stepwise
 from .dataflow import EARLIER_INPUT, INPUT, Dataflow, Sources, Step, memory
 from .variables import Variables
 
@@ -79,6 +80,9 @@ class Observer:
         self._bits: dict[Path, Sources] = {}
         self._variables = Variables(model)
         self._names = {**attributes.holders(model), Variables: ""}
+        self._parameters: dict[int, tuple[Tensor, Tensor]] = {}
+        """Each parameter by its id, with the copy that the calls use. Copies last until a call changes one."""
+        self.saw_autocast = False
 
     def bit(self, path: Path) -> Sources:
         """Returns the bit of a tensor attribute among the sources of a value."""
@@ -95,8 +99,7 @@ class Observer:
         """
         calls: list[Call] = []
         flow = Dataflow()
-        with borrowed(self._model, on_cpu=self._on_cpu):
-            attributes.replace_tensors(self._model, _own_parameter)
+        with self._borrowed():
             initial = {path: attributes.duplicate(attributes.get(path)) for path in state}
             for inputs in sequence:
                 for path, tensor in initial.items():
@@ -107,7 +110,28 @@ class Observer:
                 if call is None:
                     break
                 calls.append(call)
+        self.saw_autocast |= flow.saw_autocast
+        changed = (attributes.get(path) for call in calls for path in (*call.tensors, *call.renormalized))
+        if len(calls) < len(sequence) or any(isinstance(value, nn.Parameter) for value in changed):
+            self._parameters.clear()
         return calls
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[None]:
+        with attributes.restored(self._model):
+            with torch.inference_mode(False):
+                attributes.replace_tensors(self._model, self._own_parameter)
+            with borrowed(self._model, on_cpu=self._on_cpu):
+                run_stepwise(self._model, [])
+                yield
+
+    def _own_parameter(self, tensor: Tensor) -> Tensor:
+        if not isinstance(tensor, nn.Parameter):
+            return tensor
+        if id(tensor) not in self._parameters:
+            device = "cpu" if self._on_cpu and not tensor.is_meta else None
+            self._parameters[id(tensor)] = tensor, attributes.duplicate(tensor, device)
+        return self._parameters[id(tensor)][1]
 
     def _attributes(self) -> dict[Path, Any]:
         return attributes.walk(list(self._names)[:-1]) | self._variables.values()
@@ -188,10 +212,6 @@ def _note_arguments(
         elif _form(value) != forms[path] and (attributes.items(value) is None or type(value) is not type(old)):
             call.edited.append(".".join(map(str, path[1:])))
     call.added |= added
-
-
-def _own_parameter(tensor: Tensor) -> Tensor:
-    return attributes.duplicate(tensor) if isinstance(tensor, nn.Parameter) else tensor
 
 
 def _moved(new: Tensor, old: Tensor) -> bool:
