@@ -3,14 +3,36 @@
 from __future__ import annotations
 
 import math
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
 
+from ..errors import ExportError, summarize
+
 LARGE = 2**26
 """The bytes from which an array is kept in a file."""
+_NO_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|Failed to allocate|bad.alloc")
+"""What PyTorch and ONNX Runtime say."""
+
+
+class OutOfMemory(ExportError):
+    """Raised when this machine has too little memory for a step of the export."""
+
+
+def require_memory(error: Exception, doing: str) -> None:
+    """Raises `OutOfMemory` if `error` is a failure to allocate. `doing` says what was under way."""
+    if isinstance(error, OutOfMemory):
+        raise error
+    if isinstance(error, MemoryError) or (not isinstance(error, ExportError) and _NO_MEMORY.search(str(error))):
+        raise OutOfMemory(
+            f"memory ran out while {doing}.",
+            summarize(error),
+            remedy="The model is checked at the largest shapes that it is exported for. Lower the maximum in "
+            "`dynamic_axes`, or export on a machine with more memory.",
+        ) from error
 
 
 def spilled(array: np.ndarray) -> np.ndarray:

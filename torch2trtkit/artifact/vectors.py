@@ -54,6 +54,8 @@ class Case:
     """How large inputs were made. Cases may share these."""
     parts: dict[str, Part] = field(default_factory=dict)
     """For each output of which the reference's array is only a part, which part. A new run gives the whole."""
+    on_cpu: Callable[[], Arrays] | None = None
+    """Where the reference was run on a GPU to save time, runs it again on the CPU."""
 
     @property
     def calls(self) -> list[Arrays]:
@@ -69,15 +71,16 @@ class Case:
             state = {name: outputs[output] for output, name in self.carried.items()}
         return {name: spilled(array) if array.nbytes >= LARGE else array for name, array in outputs.items()}
 
-    def cut(self, parts: Mapping[str, Part]) -> Case:
-        """Returns the case with only these parts, and its own, of its outputs and their margins."""
-        parts = {**parts, **self.parts}
+    def cut(self) -> Case:
+        """Returns the case with only its `parts` of every runner's outputs, and of their margins."""
+        if not (parts := self.parts):
+            return self
 
         def kept(arrays: Arrays) -> Arrays:
             return {name: parts[name].of(array) if name in parts else array for name, array in arrays.items()}
 
         outputs = {runner: kept(arrays) for runner, arrays in self.outputs.items()}
-        return replace(self, outputs=outputs, margins=kept(self.margins), parts=parts)
+        return replace(self, outputs=outputs, margins=kept(self.margins))
 
     @property
     def reference(self) -> str:
@@ -88,6 +91,11 @@ class Case:
     def expected(self) -> Arrays:
         """The outputs of the reference, by name."""
         return self.outputs[self.reference]
+
+    @property
+    def size(self) -> int:
+        """The number of elements in the inputs, by which cases are ordered from cheap to costly."""
+        return sum(array.size for array in self.inputs.values())
 
     def __str__(self) -> str:
         return f"{self.name} ({', '.join(f'{name} {list(array.shape)}' for name, array in self.inputs.items())})"
@@ -108,14 +116,14 @@ def in_parts(cases: Sequence[Case], outputs: Collection[str]) -> list[Case]:
         for parts, part in zip(chosen, choose_parts(arrays, max(_PART_BYTES // each, 1))):
             if part:
                 parts[name] = part
-    return [case.cut(parts) for case, parts in zip(cases, chosen)]
+    return [replace(case, parts=case.parts | parts).cut() for case, parts in zip(cases, chosen)]
 
 
 def save_cases(path: Path, cases: Sequence[Case]) -> None:
     """Writes the cases to an .npz file, with the outputs of the reference and of ONNX Runtime."""
     with zipfile.ZipFile(path, "w") as archive:
         writer = ArchiveWriter(archive, {key: recipe for case in cases for key, recipe in case.recipes.items()})
-        index = {"format": FORMAT, "cases": [_entry(case.cut({}), writer) for case in cases]}
+        index = {"format": FORMAT, "cases": [_entry(case.cut(), writer) for case in cases]}
         writer.write("index", np.frombuffer(json.dumps(index).encode(), np.uint8))
 
 

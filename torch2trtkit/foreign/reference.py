@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..artifact.files import Files
+from ..artifact.spill import OutOfMemory, require_memory, spilled
 from ..artifact.vectors import SOURCE, Case
 from ..errors import ExportError, summarize
 from ..graph.onnx_file import save_onnx
@@ -66,6 +67,8 @@ def run_reference(
         for narrower in narrower_spaces(batch.tie(space) if batch else space):
             try:
                 return Reference(narrower, _cases(session, narrower, examples, batch, dtypes), batch)
+            except OutOfMemory:
+                raise
             except ExportError as error:
                 errors.append(error)
     raise errors[0]
@@ -78,18 +81,23 @@ def _cases(
     points = plan(space, [{name: tuple(t.shape) for name, t in example.items()} for example in examples], ())
 
     def run(point: Point, tensors: Tensors) -> Case:
-        case = Case(point.name, point.profile, {name: np.array(t.numpy(), order="C") for name, t in tensors.items()})
+        case = Case(
+            point.name, point.profile, {name: spilled(t.numpy()) for name, t in tensors.items()}, recipes=maker.recipes
+        )
         try:
             runs = [session.run(chunk) for chunk in (batch.chunks(case.inputs) if batch else [case.inputs])]
             arrays = [np.stack(parts) for parts in zip(*runs)] if batch else runs[0]
         except Exception as error:
+            require_memory(error, f"running the file on {case}")
             raise ExportError(
                 f"the file itself fails in ONNX Runtime on {case}.",
                 summarize(error),
                 remedy="Narrow the shapes to those that it takes. If made-up values are the cause, pass real samples.",
             ) from error
         once = dict(zip(session.outputs, arrays)).values()
-        case.outputs[SOURCE] = {name: np.array(array, dtype) for (name, dtype), array in zip(dtypes.items(), once)}
+        case.outputs[SOURCE] = {
+            name: spilled(np.asarray(array, dtype)) for (name, dtype), array in zip(dtypes.items(), once)
+        }
         return case
 
     def at(number: int) -> Case:

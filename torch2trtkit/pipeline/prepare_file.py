@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from ..artifact.files import Files
 from ..artifact.manifest import Manifest
-from ..artifact.vectors import ENGINE, Case, load_cases
+from ..artifact.vectors import ENGINE
 from ..errors import ExportError
 from ..foreign import repair
 from ..foreign.calling import call_layout, output_specs
-from ..foreign.cases import file_cases
+from ..foreign.cases import file_cases, real_cases, stored_cases
 from ..foreign.earlier import fits, own_precision
 from ..foreign.interface import check_sizes, dtype_of, mend_interface, set_inputs
 from ..foreign.request import FileRequest
@@ -75,7 +74,7 @@ def _convert(request: FileRequest, target: Target, files: Files, stopwatch: Stop
         result,
         max(own, own_precision(earlier), key=lambda row: row.tolerance) if earlier else own,
         found.cases,
-        real=_real(found.cases),
+        real=real_cases(found.cases),
         state=earlier.state if earlier else (),
         source=request.source,
         repairs=[*repairs, *more, *found.repairs],
@@ -109,7 +108,7 @@ def _serves_as_it_is(request: FileRequest, stored: Files, manifest: Manifest, ta
 def _as_exported(request: FileRequest, stored: Files, manifest: Manifest) -> Converted:
     """Returns an earlier export's graph as it is, with PyTorch's stored results as the reference."""
     report = manifest.report
-    cases = load_cases(stored.vectors)
+    cases = stored_cases(request, stored, manifest)
     return Converted(
         request.file.model,
         Opset(report.opset, report.ir_version, f"as exported for {report.target}"),
@@ -119,7 +118,7 @@ def _as_exported(request: FileRequest, stored: Files, manifest: Manifest) -> Con
         manifest.result,
         own_precision(manifest),
         cases,
-        real=_real(cases),
+        real=real_cases(cases),
         state=manifest.state,
         nms=report.nms,
         judge=judge_of(report),
@@ -146,7 +145,3 @@ def _as_tuned(request: FileRequest, manifest: Manifest, converted: Converted) ->
         kept_fp32=report.kept_fp32,
         not_quantized=report.not_quantized,
     )
-
-
-def _real(cases: Sequence[Case]) -> slice:
-    return slice(sum(case.name == "example" or case.name.startswith("sample ") for case in cases))

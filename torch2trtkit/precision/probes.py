@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..artifact.spill import from_blocks
 from ..artifact.vectors import Arrays, Case
 from ..compare.spread import is_sample
 
@@ -17,6 +18,7 @@ _SCALES: dict[str, Callable[[np.random.Generator, tuple[int, ...]], Any]] = {
     "pixels less their mean": lambda generator, shape: generator.uniform(-128, 128, shape),
     "white": lambda generator, shape: np.full(shape, 255.0),
 }
+_BLOCK = 2**20
 _APART = 4
 """Up to this many inputs are also probed one at a time, as a large value in one may cancel that in another."""
 
@@ -62,8 +64,12 @@ def _signals(cases: Sequence[Case]) -> list[str]:
 
 
 def _drawn(scale: str, like: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    values = np.asarray(_SCALES[scale](generator, like.shape))
-    if like.dtype.kind != "f":  # 0 to 255 stands for the type's whole range
-        limits = np.iinfo(like.dtype)
-        values = limits.min + np.abs(values).clip(max=255) / 255 * (limits.max - limits.min)
-    return np.asarray(values, like.dtype)
+    def blocks() -> Iterator[np.ndarray]:
+        for start in range(0, like.size, _BLOCK):
+            values = _SCALES[scale](generator, (min(_BLOCK, like.size - start),))
+            if like.dtype.kind != "f":  # 0 to 255 stands for the type's whole range
+                limits = np.iinfo(like.dtype)
+                values = limits.min + np.abs(values).clip(max=255) / 255 * (limits.max - limits.min)
+            yield np.asarray(values, like.dtype)
+
+    return from_blocks(blocks, like.shape, like.dtype)

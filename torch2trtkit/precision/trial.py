@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 
 from ..artifact.files import Files
 from ..artifact.report import Check
+from ..artifact.spill import require_memory
 from ..artifact.vectors import ONNX_RUNTIME, Case
 from ..compare.criteria import Criteria
-from ..compare.outputs import compare, output_spreads, require_match
+from ..compare.outputs import output_spreads, require_match
 from ..simulate.session import Session
 from ..verify.onnx import open_onnx, run_onnx
+from ..verify.parts import compare_all
 from .baseline import Baseline
 from .writer import Scheme, Writer
 
@@ -46,7 +48,7 @@ class Trial:
         self._criteria = criteria
         self._cases = [replace(case, outputs={case.reference: case.expected}) for case in baseline.cases]
         self._pair = baseline.cases[0].reference, ONNX_RUNTIME
-        self._spreads = output_spreads(baseline.cases, criteria)
+        self._spreads = output_spreads([case.cut() for case in baseline.cases], criteria)
         self._outcomes: dict[Scheme, Outcome] = {}
         self._hardest: Case | None = None
 
@@ -97,7 +99,7 @@ class Trial:
             return replace(outcome, checks=[replace(check, tolerance=tolerance) for check in outcome.checks])
         criteria = replace(self._criteria, tolerance=tolerance)
         run_onnx(self._open(scheme), self._writer.graph, self._cases)
-        checks = compare(self._cases, self._pair, tolerance, criteria, spreads=self._spreads)
+        checks = compare_all(self._cases, self._pair, tolerance, criteria, spreads=self._spreads)
         require_match(self._cases, checks, criteria)
         scorer = self._baseline.scorer
         return Outcome(
@@ -112,9 +114,10 @@ class Trial:
         for case in (case for case in cases if not any(case is other for other in done)):
             try:
                 case.outputs[ONNX_RUNTIME] = case.run(session.run)
-            except Exception:  # a NaN can become an index. `require` reports it if it lasts
+            except Exception as error:  # a NaN can become an index. `require` reports it if it lasts
+                require_memory(error, f"running ONNX Runtime on {case}")
                 return [Check(self._pair, str(case), "", 0, None)]
-        return compare(cases, self._pair, 0, self._criteria, among=self._cases, spreads=self._spreads)
+        return compare_all(cases, self._pair, 0, self._criteria, among=self._cases, spreads=self._spreads)
 
     def _finish(self, scheme: Scheme, session: Session, done: Sequence[Case] = ()) -> None:
         checks = self._run(session, self._cases, done)

@@ -12,8 +12,8 @@ from ..backend import client
 from ..backend.library import Environment
 from ..backend.options import BuildOptions
 from ..compare.criteria import Criteria
-from ..compare.outputs import compare
 from ..spec.shapes import TensorSpec
+from .parts import compare_all
 
 
 def check_engine(
@@ -29,6 +29,8 @@ def check_engine(
     carried = {output: name for case in cases for output, name in case.carried.items()}
     runs = client.run(engine, built_with, calls, options, carried)
     for case, end in zip(cases, accumulate(len(case.calls) for case in cases)):
-        case.outputs[ENGINE] = {spec.name: runs[end - 1][spec.name].astype(spec.dtype) for spec in outputs}
+        case.outputs[ENGINE] = {spec.name: runs[end - 1][spec.name].astype(spec.dtype, copy=False) for spec in outputs}
     references = (cases[0].reference, ONNX_RUNTIME)
-    return [check for runner in references for check in compare(cases, (runner, ENGINE), criteria.tolerance, criteria)]
+    return [
+        check for runner in references for check in compare_all(cases, (runner, ENGINE), criteria.tolerance, criteria)
+    ]

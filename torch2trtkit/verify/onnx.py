@@ -8,15 +8,18 @@ import onnx_ir as ir
 
 from ..artifact.files import Files
 from ..artifact.report import Check
+from ..artifact.spill import require_memory
 from ..artifact.vectors import ONNX_RUNTIME, Arrays, Case
+from ..backend.stages import counted
 from ..compare.criteria import Criteria
-from ..compare.outputs import compare, require_match
+from ..compare.outputs import require_match
 from ..errors import VerificationError, summarize
 from ..graph.onnx_file import save_onnx
 from ..provenance import source
 from ..simulate.session import Session
 from ..spec.nms import NmsSpec
 from ..spec.shapes import TensorSpec
+from .parts import compare_all
 
 
 def check_onnx(
@@ -34,7 +37,14 @@ def check_onnx(
     for case in cases:
         observe(arrays := case.outputs[runner])
         case.outputs[runner] = {spec.name: arrays[spec.name] for spec in outputs}
-    checks = compare(cases, (cases[0].reference, runner), tolerance, criteria)
+    pair = cases[0].reference, runner
+    checks = compare_all(cases, pair, tolerance, criteria)
+    missed = {check.case for check in checks if not check.passed}
+    if again := [(case, case.on_cpu) for case in cases if case.on_cpu and str(case) in missed]:
+        for case, on_cpu in again:  # a GPU's own rounding must not refuse an export
+            case.expected.update(on_cpu())
+            case.on_cpu = None
+        checks = compare_all(cases, pair, tolerance, criteria)
     require_match(cases, checks, criteria)
     return checks
 
@@ -47,15 +57,17 @@ def open_onnx(
     try:
         return Session(files.onnx, outputs, nms, rounded=rounded)
     except Exception as error:
+        require_memory(error, "loading the graph into ONNX Runtime")
         raise _refusal("ONNX Runtime cannot load the graph.", model, error) from error
 
 
 def run_onnx(session: Session, model: ir.Model, cases: Sequence[Case], runner: str = ONNX_RUNTIME) -> None:
     """Runs every case, and stores its results under `runner`."""
-    for case in cases:
+    for case in counted(cases, "test inputs"):
         try:
             case.outputs[runner] = case.run(session.run)
         except Exception as error:
+            require_memory(error, f"running ONNX Runtime on {case}")
             baked = "" if case is cases[0] else case.clue
             raise _refusal(
                 f"ONNX Runtime cannot run {case}, which {case.reference} can.", model, error, baked

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+import time
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 
 import numpy as np
 import torch
 
+from ...artifact.spill import OutOfMemory, require_memory, spilled
 from ...artifact.vectors import PYTORCH, Arrays, Case
+from ...backend.stages import counted
 from ...errors import ExportError, summarize
 from ...inputs.examples import Examples, Tensors
 from ...inputs.maker import InputMaker
@@ -22,99 +26,167 @@ from .. import Captured
 from ..model import borrowed
 from ..state.stateful import StatefulSignature
 from ..swapped import Swapped
+from .gpu import has_gpu, on_the_gpu
 from .recorder import NmsRecorder
 from .steps import sequence_case
 
+_SLOW = 2.0
+"""The seconds on the CPU from which cases are worth a look at the cheap ones first, and one is worth the GPU."""
+_OVERHEAD = 0.005
+"""The seconds of a run that do not grow with its inputs."""
 
-def reference_cases(swapped: Swapped, examples: Examples, captured: Captured, nms: Sequence[NmsSpec]) -> list[Case]:
+
+def reference_cases(
+    swapped: Swapped,
+    examples: Examples,
+    captured: Captured,
+    nms: Sequence[NmsSpec],
+    first_look: Callable[[list[Case]], None] = lambda cases: None,
+) -> list[Case]:
     """Runs the user's model at each planned size, and returns the test cases with its outputs.
 
     The reference is the model without replacements, but for what only a call of NMS inside one of them can give.
+    If the other cases will be slow, `first_look` gets the example and the smallest case before they are run.
     """
+    reference = _Reference(swapped, examples, captured, nms)
     model = swapped.original
-    space = captured.space
-    maker = InputMaker(examples.inputs, space)
-    stateful = examples.signature if isinstance(examples.signature, StatefulSignature) else None
-    devices = {name: stateful.device if stateful else tensor.device for name, tensor in examples.inputs[0].items()}
-    cases: list[Case] = []
-    points = plan(space, examples.shapes, captured.edges)
+    stateful = reference.stateful
+    points = reference.points
+    cheap = () if stateful or nms else (0, len(examples.inputs))
+    cases = reference.run_points(cheap)
+    others = [number for number in range(len(points)) if number not in cases]
+    if cases and sum(reference.seconds_for(points[number]) for number in others) > _SLOW:
+        first_look(list(cases.values()))
+    cases |= reference.run_points(others)
+    ordered = [cases[number] for number in range(len(points))]
+    if stateful and stateful.carried:
+        with ordered_ties():
+            ordered.append(sequence_case(model, stateful, reference.step, partial(reference.run_on, points[0])))
+    for case in ordered:
+        if nms and not case.candidates:
+            with swapped.applied() as root, NmsRecorder(nms) as recorder:
+                examples.signature.call(root, reference.placed(case))
+            recorder.store(case)
+    return ordered
 
-    def placed(case: Case) -> Tensors:
-        return {name: torch.tensor(array, device=devices[name]) for name, array in case.inputs.items()}
 
-    def run(point: Point, inputs: Tensors) -> Case:
-        """With state, that which the case before has left: the state at export is often all zeros."""
-        if stateful is None:
-            return run_on(point, inputs)
-        with suppress(ExportError):
-            if cases:
-                left = {name: torch.from_numpy(cases[-1].expected[out]) for out, name in stateful.carried.items()}
-                return run_on(point, inputs | left)
-        return run_on(point, inputs | stateful.initial)
+class _Reference:
+    """Makes the inputs of the planned points, and runs the model on them."""
 
-    def run_on(point: Point, inputs: Tensors) -> Case:
-        case = Case(point.name, point.profile, _arrays(inputs), clue=_clue(point, points[0], captured))
+    def __init__(self, swapped: Swapped, examples: Examples, captured: Captured, nms: Sequence[NmsSpec]) -> None:
+        self._model = swapped.original
+        self._examples = examples
+        self._captured = captured
+        self._nms = nms
+        self._maker = InputMaker(examples.inputs, captured.space)
+        self._last: Case | None = None
+        self._varies = True
+        self._rates: list[float] = []
+        """The seconds for each element of the inputs, of each run on the CPU."""
+        self.points = plan(captured.space, examples.shapes, captured.edges)
+        self.stateful = stateful = examples.signature if isinstance(examples.signature, StatefulSignature) else None
+        self._devices = {name: stateful.device if stateful else t.device for name, t in examples.inputs[0].items()}
+        self._may_move = not (stateful or nms) and all(tensor.is_cpu for tensor in examples.inputs[0].values())
+
+    def run_points(self, numbers: Sequence[int]) -> dict[int, Case]:
+        """Returns the case of each of these points."""
+        cases = {}
+        with borrowed(self._model, on_cpu=bool(self.stateful and self.stateful.on_cpu)), ordered_ties():
+            for number in counted(numbers, "test inputs"):
+                cases[number] = self._last = self._case_at(number)
+        return cases
+
+    def seconds_for(self, point: Point) -> float:
+        """Estimates how long the model takes on the CPU. The best rate so far has the least overhead in it."""
+        size = sum(map(math.prod, self._captured.space.shapes(point.sizes).values()))
+        return size * min(self._rates, default=0)
+
+    def step(self, number: int) -> Tensors:
+        """Returns the inputs of one call of a sequence."""
+        make = self._maker.varied if self._varies and number else self._maker.resized
+        return make(self._examples.shapes[0], number)
+
+    def placed(self, case: Case) -> Tensors:
+        """Returns copies of the case's inputs on the devices of the example's."""
+        return {name: torch.from_numpy(spilled(array)).to(self._devices[name]) for name, array in case.inputs.items()}
+
+    def _case_at(self, number: int) -> Case:
+        point = self.points[number]
+        if point.example is not None:
+            return self._run(point, self._examples.inputs[point.example])
+        shapes = self._captured.space.shapes(point.sizes)
         try:
-            with NmsRecorder(nms) if nms else nullcontext() as recorder:
-                value, state = examples.signature.run(model, placed(case))
+            case = self._run(point, self._maker.varied(shapes, number))
+            if not any(np.isnan(array).any() for array in case.expected.values()):
+                return case
+        except OutOfMemory:
+            raise
+        except ExportError:
+            pass
+        self._varies = False  # the values may have had a structure that varying them broke
+        try:
+            return self._run(point, self._maker.resized(shapes, number))
+        except ExportError:
+            with suppress(ExportError):
+                return self._run(point, self._maker.filled(shapes, number))
+            raise
+
+    def _run(self, point: Point, inputs: Tensors) -> Case:
+        """With state, that which the case before has left: the state at export is often all zeros."""
+        stateful = self.stateful
+        if stateful is None:
+            return self.run_on(point, inputs)
+        with suppress(ExportError):
+            if self._last:
+                left = {name: torch.from_numpy(self._last.expected[out]) for out, name in stateful.carried.items()}
+                return self.run_on(point, inputs | left)
+        return self.run_on(point, inputs | stateful.initial)
+
+    def run_on(self, point: Point, inputs: Tensors) -> Case:
+        """Returns the case of these inputs, with the model's outputs."""
+        clue = _clue(point, self.points[0], self._captured)
+        case = Case(point.name, point.profile, _arrays(inputs), clue=clue, recipes=self._maker.recipes)
+        if self._may_move and self.seconds_for(point) > _SLOW and has_gpu():
+            # The model may hold or make tensors on the CPU, or the GPU may have too little memory.
+            with suppress(Exception), on_the_gpu(self._model) as device:
+                self._record(case, {name: torch.tensor(array, device=device) for name, array in case.inputs.items()})
+                case.on_cpu = partial(self._again, case)
+                return case
+        start = time.perf_counter()
+        self._record(case, self.placed(case))
+        self._rates.append(max(time.perf_counter() - start - _OVERHEAD, 0) / max(case.size, 1))
+        return case
+
+    def _again(self, case: Case) -> Arrays:
+        other = Case(case.name, case.profile, case.inputs, clue=case.clue)
+        with borrowed(self._model), ordered_ties():
+            self._record(other, self.placed(case))
+        return other.expected
+
+    def _record(self, case: Case, inputs: Tensors) -> None:
+        try:
+            with NmsRecorder(self._nms) if self._nms else nullcontext() as recorder:
+                value, state = self._examples.signature.run(self._model, inputs)
         except Exception as error:
+            require_memory(error, f"running the model in PyTorch on {case}")
             raise ExportError(
                 f"the model fails in PyTorch on {case}.",
-                source.of_exception(error, model),
+                source.of_exception(error, self._model),
                 summarize(error),
                 case.clue,
                 remedy="Narrow `dynamic_axes` to the sizes that the model takes, tie equal axes by name, "
                 "or state a stride with Axis(..., multiple_of=n).",
             ) from error
         try:
-            case.outputs[PYTORCH] = _arrays(nesting.flatten(captured.trace.result, value, "output", {}) | state)
+            case.outputs[PYTORCH] = _arrays(nesting.flatten(self._captured.trace.result, value, "output", {}) | state)
         except ExportError as error:
             raise ExportError(f"the model's result changes its form on {case}.", str(error), case.clue) from None
         if recorder is not None and recorder.complete:
             recorder.store(case)
-        return case
-
-    def run_unvaried(point: Point, number: int) -> Case:
-        try:
-            return run(point, maker.resized(space.shapes(point.sizes), number))
-        except ExportError:
-            with suppress(ExportError):
-                return run(point, maker.filled(space.shapes(point.sizes), number))
-            raise
-
-    def step(number: int) -> Tensors:
-        return (
-            maker.varied(examples.shapes[0], number) if varies and number else maker.resized(examples.shapes[0], number)
-        )
-
-    varies = True
-    with borrowed(model, on_cpu=bool(stateful and stateful.on_cpu)), ordered_ties():
-        for number, point in enumerate(points):
-            if point.example is not None:
-                cases.append(run(point, examples.inputs[point.example]))
-                continue
-            shapes = space.shapes(point.sizes)
-            try:
-                case = run(point, maker.varied(shapes, number))
-            except ExportError:
-                case = None
-            # The values may have had a structure that varying them broke.
-            valid = case is not None and not any(np.isnan(array).any() for array in case.outputs[PYTORCH].values())
-            cases.append(case if case and valid else run_unvaried(point, number))
-            varies &= valid
-    if stateful and stateful.carried:
-        with ordered_ties():
-            cases.append(sequence_case(model, stateful, step, partial(run_on, points[0])))
-    for case in cases:
-        if nms and not case.candidates:
-            with swapped.applied() as root, NmsRecorder(nms) as recorder:
-                examples.signature.call(root, placed(case))
-            recorder.store(case)
-    return cases
 
 
 def _arrays(tensors: dict[str, torch.Tensor]) -> Arrays:
-    return {name: np.array(tensor.numpy(force=True), order="C") for name, tensor in tensors.items()}
+    return {name: spilled(tensor.numpy(force=True)) for name, tensor in tensors.items()}
 
 
 def _clue(point: Point, example: Point, captured: Captured) -> str:

@@ -1,0 +1,50 @@
+"""Cuts large outputs to the parts that are stored, and compares a runner's whole outputs with those."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ..artifact.report import Check
+from ..artifact.vectors import Case, in_parts
+from ..compare.criteria import Criteria
+from ..compare.outputs import compare, ordinary_outputs
+from ..compare.spread import Spread
+
+
+def for_storage(cases: Sequence[Case], criteria: Criteria, whole: slice | None) -> list[Case]:
+    """Returns the cases with parts in place of their large outputs, but for those in `whole`, which a metric reads.
+
+    An output that follows from NMS has no fixed order, and stays whole.
+    """
+    names = ordinary_outputs(cases, criteria)
+    stored = in_parts(cases, [name for name in names if not any(name in spec.dependents for spec in criteria.nms)])
+    if whole:
+        stored[whole] = cases[whole]
+    return stored
+
+
+def compare_all(
+    cases: Sequence[Case],
+    pair: tuple[str, str],
+    tolerance: float,
+    criteria: Criteria,
+    among: Sequence[Case] = (),
+    spreads: Mapping[str, Spread] | None = None,
+) -> list[Check]:
+    """Compares two runners as `compare` does, on cases that may have been stored. The second's outputs are whole.
+
+    Where the reference is only a part, the rest of an output is checked for its shape, NaN and infinities.
+    """
+    checks = compare([case.cut() for case in cases], pair, tolerance, criteria, [case.cut() for case in among], spreads)
+    faults = {
+        (str(case), name): part.fault_in(case.outputs[pair[1]][name])
+        for case in cases
+        for name, part in case.parts.items()
+    }
+    for number, check in enumerate(checks):
+        if fault := faults.get((check.case, check.output)):
+            checks[number] = replace(check, error=None, detail=fault)
+        elif (check.case, check.output) in faults and check.detail:
+            checks[number] = replace(check, detail=f"in its stored part, {check.detail}")
+    return checks
