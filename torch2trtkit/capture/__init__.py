@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import partial
 
-import torch
 from torch import nn
 
 from ..errors import ExportError, summarize
@@ -16,27 +15,29 @@ from ..inputs.ties import always_equal, tie_by_trial
 from ..provenance import source
 from ..spec.shapes import ShapeSpace, Sizes
 from ..spec.targets import Target
-from .model import borrowed, copies
+from .model import borrowed
+from .placement import failure, runs_on_cpu
 from .sizes.baked import tie
 from .sizes.branches import every_side
 from .trace import Captured, Program, Tracer
 
 
 def capture(
-    model: nn.Module, examples: Examples, space: ShapeSpace, target: Target, opset: int, unstated: Collection[str] = ()
+    model: nn.Module,
+    examples: Examples,
+    space: ShapeSpace,
+    target: Target,
+    opset: int,
+    unstated: Collection[str] = (),
+    on_cpu: bool | None = None,
 ) -> Captured:
     """Captures a graph that holds at every size. `unstated` are the axes whose ranges come from the samples.
 
     Captures on the CPU, so that the graph does not depend on the device, unless the model runs only on its own.
+    `on_cpu` says which, if that is known.
     """
-    on_cpu = _failure(model, examples, copies(examples.inputs[0], "cpu"), on_cpu=True) is None
-    if not on_cpu and (error := _failure(model, examples, copies(examples.inputs[0], None), on_cpu=False)):
-        raise ExportError(
-            "the model fails on the example in PyTorch.",
-            source.of_exception(error, model),
-            summarize(error),
-            remedy="Check that model.eval()(*args, **kwargs) runs.",
-        ) from error
+    if on_cpu is None:
+        on_cpu = runs_on_cpu(model, examples)
 
     seen = [space.locate(shapes, "")[1] for shapes in examples.shapes]
     maker = InputMaker(examples.inputs, space)
@@ -51,7 +52,7 @@ def capture(
         return always_equal(space, seen, first, second) and (apart or len({sizes[first] for sizes in seen}) > 1)
 
     def runs(sizes: Sizes, within: ShapeSpace = space) -> bool:
-        return _failure(model, examples, maker.varied(within.shapes(sizes)), on_cpu) is None
+        return failure(model, examples, maker.varied(within.shapes(sizes)), on_cpu) is None
 
     if on_cpu:  # a trial that indexes out of bounds on a GPU would end the process's use of it
         space = stride_by_trial(space, unstated, seen, runs)
@@ -76,7 +77,7 @@ def capture(
 
     def require_running() -> None:
         changed = [f"{space.describe(axis)} = {size}" for axis, size in traced.items() if size != seen[0][axis]]
-        if changed and on_cpu and (error := _failure(model, examples, inputs_at(traced), on_cpu)):
+        if changed and on_cpu and (error := failure(model, examples, inputs_at(traced), on_cpu)):
             raise ExportError(
                 f"the model fails in PyTorch at {', '.join(changed)}, so that axis cannot be dynamic.",
                 source.of_exception(error, model),
@@ -91,11 +92,11 @@ def capture(
             program = trace_at(traced)
             first = program.translated()
             return settled(program)
-        except ExportError as failure:
+        except ExportError as refused:
             if refusal is None:
                 require_running()
             # A later trace got further, unless it raised, which may be the doing of a stand-in.
-            refusal = failure if refusal is None or first else refusal
+            refusal = refused if refusal is None or first else refusal
     try:
         return settled(trace_at(traced, strict=True), strict=True)  # Dynamo reads the bytecode, so follows more Python
     except ExportError:
@@ -108,12 +109,3 @@ def _sizes_to_trace(space: ShapeSpace, example: Sizes) -> Sizes:
         axis: min(size for profile in space.profiles for size in profile[axis] if size > 1) for axis in space.axes
     }
     return {axis: size if size > 1 else larger[axis] for axis, size in example.items()}
-
-
-def _failure(model: nn.Module, examples: Examples, inputs: dict[str, torch.Tensor], on_cpu: bool) -> Exception | None:
-    with borrowed(model, on_cpu=on_cpu):
-        try:
-            examples.signature.call(model, inputs)
-        except Exception as error:
-            return error
-    return None

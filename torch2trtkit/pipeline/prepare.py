@@ -57,8 +57,9 @@ def _capture_with_state(
     state = state_of(request, probed)
     while True:
         extended = with_state_inputs(request, state, files)
+        on_cpu = swapped.captures_on_cpu(extended.examples, state)
         with swapped.applied() as root, _with_advice(request):
-            captured = capture(root, extended.examples, extended.space, target, opset, request.unstated)
+            captured = capture(root, extended.examples, extended.space, target, opset, request.unstated, on_cpu)
         if not (new := unprobed(request, probed, captured.trace.traced_at)):
             return extended, captured
         probed += new
@@ -113,7 +114,7 @@ def _convert(
             cases, judge, notes = family.test_cases(request.model, examples, captured, judge)
     with stopwatch.timing("lower"):
         lowered = lower_captured(graph, target, opset.number, space, captured.trace.outputs, captured.trace.problems)
-    notes += lowered.notes
+    notes += lowered.notes + swapped.notes
     request.require_calibration(carries_its_own=is_quantized(graph))
     if not family:
         with stopwatch.timing("reference"):
