@@ -141,9 +141,9 @@ class Manifest:
             origin = f"built for: {self.built_with}" if self.built_with else None
             raise ExportError(f"{path} {problem}.", origin, remedy=_COPY_ALL)
         if "vectors" in roles:
-            from .vectors import load_cases
+            from .vectors import load_shapes
 
-            if mismatch := next(vector_mismatches(self, load_cases(files.vectors)), None):
+            if mismatch := next(vector_mismatches(self, load_shapes(files.vectors)), None):
                 raise ExportError(f"{files.manifest} does not describe its test vectors: {mismatch}.", remedy=_COPY_ALL)
 
 

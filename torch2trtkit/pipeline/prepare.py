@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
 
 from ..artifact.files import Files
 from ..capture import capture
@@ -24,6 +26,7 @@ from ..spec.targets import Target, ir_version
 from .carry import first_probes, state_of, unprobed, with_state_inputs
 from .check import check
 from .family import FAMILIES
+from .first_look import first_look
 from .request import Request
 from .results import Converted, Opset, Results
 from .stopwatch import Stopwatch
@@ -43,7 +46,7 @@ def prepare(request: Request, target: Target, files: Files) -> Results:
             captured, judge = family.capture(swapped, request.examples, request.space, target, number)
         else:
             request, captured = _capture_with_state(request, swapped, target, number, files)
-    converted = _convert(request, target, opset, swapped, captured, judge, stopwatch)
+    converted = _convert(request, target, opset, swapped, captured, judge, stopwatch, files)
     by_module = naming_the_module(model, request.examples, converted.graph, converted.cases)
     with nullcontext() if converted.nms or converted.judge else by_module:
         return check(Results(request, target, stopwatch, converted), files)
@@ -103,6 +106,7 @@ def _convert(
     captured: Captured,
     judge: FamilyJudge | None,
     stopwatch: Stopwatch,
+    files: Files,
 ) -> Converted:
     examples = request.examples
     family = request.family
@@ -116,12 +120,8 @@ def _convert(
         lowered = lower_captured(graph, target, opset.number, space, captured.trace.outputs, captured.trace.problems)
     notes += lowered.notes + swapped.notes
     request.require_calibration(carries_its_own=is_quantized(graph))
-    if not family:
-        with stopwatch.timing("reference"):
-            cases = reference_cases(swapped, examples, captured, lowered.nms)
-    request.number_samples(cases)
     signature = examples.signature
-    return Converted(
+    converted = Converted(
         graph,
         opset,
         space,
@@ -129,7 +129,6 @@ def _convert(
         signature.to_json(),
         captured.trace.result,
         lowered.own,
-        cases,
         real=slice(min(1, len(examples.inputs) - 1), len(examples.inputs)),
         state=signature.specs if isinstance(signature, StatefulSignature) else (),
         nms=lowered.nms,
@@ -137,3 +136,9 @@ def _convert(
         swapped=swapped.lines,
         notes=[*notes, *tie_notes(request.space, space), *stride_notes(request.space, space), *captured.trace.notes],
     )
+    if not family:
+        look = partial(first_look, request, target, converted, files)
+        with stopwatch.timing("reference"):
+            cases = reference_cases(swapped, examples, captured, lowered.nms, look)
+    request.number_samples(cases)
+    return replace(converted, cases=cases)

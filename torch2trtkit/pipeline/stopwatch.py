@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 
 from ..artifact.report import Check, Report
+from ..artifact.spill import require_memory
 from ..backend import stages
 from ..errors import VerificationError
 
@@ -35,8 +36,11 @@ class Stopwatch:
     def timing(self, stage: str) -> Iterator[None]:
         """Counts the time of the block toward `stage`."""
         start = time.perf_counter()
-        with stages.stage(_TITLES[stage]) if stage in _TITLES else nullcontext():
-            yield
+        try:
+            with stages.stage(_TITLES[stage]) if stage in _TITLES else nullcontext():
+                yield
+        except MemoryError as error:
+            require_memory(error, f'in the stage "{stage}"')
         self.seconds[stage] = round(self.seconds.get(stage, 0) + time.perf_counter() - start, 2)
 
 

@@ -22,6 +22,7 @@ from ..precision.writer import Writer
 from ..provenance import source
 from ..spec.precisions import BEST, FP16, FP32, TF32, NumberFormat
 from ..verify.onnx import open_onnx, run_onnx
+from ..verify.parts import for_storage
 from .results import Opset, Results, Tuned
 
 _METRIC_ROOM = 2
@@ -100,7 +101,8 @@ class Variant:
             if baseline.scorer and self._tuner is None:
                 score = baseline.scorer.require(baseline.cases, ONNX_RUNTIME, tuned.precision)
                 tuned = replace(tuned, scores={ONNX_RUNTIME: score})
-        save_cases(self.files.vectors, baseline.cases)
+        real = baseline.scorer.real if baseline.scorer else None
+        save_cases(self.files.vectors, for_storage(baseline.cases, baseline.criteria, real))
         tuned = replace(tuned, exact_fp32=self._needs_exact_fp32(), notes=[*self._notes, *tuned.notes])
         return replace(self._results, tuned=tuned)
 

@@ -11,7 +11,7 @@ from typing import Any
 from ..artifact.files import Files
 from ..artifact.manifest import Manifest, find_export
 from ..artifact.staging import scratch_folder
-from ..artifact.vectors import Case, load_cases
+from ..artifact.vectors import Case, load_shapes
 from ..errors import ExportError
 from ..foreign.interface import declared_shape
 from ..foreign.read import read_onnx
@@ -38,7 +38,7 @@ def write_repository(path: Path, repository: Path, name: str | None, version: in
     if version < 1 or delay < 0:
         raise ExportError("--version must be 1 or more, and --max-queue-delay 0 or more.")
     _require_servable(files, manifest)
-    cases = load_cases(files.vectors) if "vectors" in manifest.files else []
+    cases = load_shapes(files.vectors) if "vectors" in manifest.files else []
     carried = [spec for spec in manifest.state if spec.kind == "attribute"]
     limit, why_not = (0, "the model has state") if carried else batch_limit(files, manifest, cases)
     config = _config(name, manifest, _outputs(files, manifest, cases), limit, delay)
