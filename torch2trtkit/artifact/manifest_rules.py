@@ -45,7 +45,23 @@ class _ContainerLayout(BaseModel):
     class_name: str = Field("", alias="class")
 
 
-_Layout = Annotated[_ConstantLayout | _TensorLayout | _NumberLayout | _ContainerLayout, Field(discriminator="kind")]
+class _EmptyTensor(BaseModel):
+    dtype: str
+    shape: list[Annotated[int, Field(ge=0, le=_LARGEST_SIZE)]] = Field(min_length=2)
+
+
+class _CacheLayout(BaseModel):
+    kind: Literal["cache"]
+    items: list[_TensorLayout]
+    argument: str | None = None
+    tokens: str | None = None
+    empty: list[_EmptyTensor] = []
+    next: list[_TensorLayout] = []
+
+
+_Layout = Annotated[
+    _ConstantLayout | _TensorLayout | _NumberLayout | _ContainerLayout | _CacheLayout, Field(discriminator="kind")
+]
 
 
 class _Signature(BaseModel, extra="forbid", strict=True):
@@ -117,11 +133,17 @@ def _of_space(space: ShapeSpace) -> Iterator[str]:
     axes = {size for spec in space.inputs for size in spec.shape if not isinstance(size, int)}
     if not space.profiles:
         yield "there is no profile"
+    if not space.sums.keys() <= axes:
+        yield f"the inputs do not have the axes {list(space.sums)}"
+    axes -= space.sums.keys()
+    for name, terms in space.sums.items():
+        if not all(term in axes if isinstance(term, str) else 0 <= term <= _LARGEST_SIZE for term in terms):
+            yield f"{name} is the sum of {list(terms)}"
     if set(space.multiples) != axes or any(set(profile) != axes for profile in space.profiles):
         yield "the inputs, the profiles and the multiples do not have the same dynamic axes"
     for profile in space.profiles:
         for axis, (low, usual, high) in profile.items():
-            if not (0 <= low <= usual <= high <= _LARGEST_SIZE and usual and space.multiples[axis] >= 1):
+            if not (0 <= low <= usual <= high <= _LARGEST_SIZE and space.multiples[axis] >= 1):
                 yield f"{axis} has the range {[low, usual, high]} and the multiple {space.multiples[axis]}"
 
 
@@ -146,7 +168,17 @@ def _of_call(manifest: Manifest) -> Iterator[str]:
     if given != inputs:
         yield f"the arguments hold {given}, but the inputs are {inputs}"
     outputs = {spec.name: spec for spec in manifest.outputs}
+    caches = {name: part for name, part in call.signature.arguments.items() if isinstance(part, _CacheLayout)}
+    for name, cache in caches.items():
+        results += cache.next
+        is_empty = all(one.dtype in _DTYPES and not one.shape[-2] for one in cache.empty)
+        tokens = call.signature.arguments.get(cache.tokens or "")
+        is_whole = {"tokens", "empty", "next"} <= cache.model_fields_set and (not cache.tokens or tokens is not None)
+        if not (is_whole and is_empty and len(cache.items) == len(cache.empty) == len(cache.next)):
+            yield f"the parts of the cache {name} do not fit together"
     for part in results:
+        if isinstance(part, _CacheLayout) and part.argument not in (None, *caches):
+            yield f"the result holds the argument {part.argument}, which is no cache"
         if isinstance(part, _TensorLayout | _NumberLayout) and part.name not in outputs:
             yield f"the result holds {part.name}, but the outputs are {list(outputs)}"
         if isinstance(part, _NumberLayout) and outputs[part.name].shape:
@@ -168,7 +200,7 @@ def _of_state(manifest: Manifest) -> Iterator[str]:
 
 def _parts(layout: _Layout) -> Iterator[_Layout]:
     yield layout
-    if isinstance(layout, _ContainerLayout):
+    if isinstance(layout, _ContainerLayout | _CacheLayout):
         for item in layout.items:
             yield from _parts(item)
 

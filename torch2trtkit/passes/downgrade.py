@@ -144,7 +144,7 @@ def _shape(node: ir.Node, op: Builder) -> ir.Value | None:
 
 
 def _reshape(node: ir.Node, op: Builder) -> None:
-    """A size of 0 always meant "as the input". Dynamic axes are never 0, so only a written 0 tells the two apart."""
+    """A size of 0 always meant "as the input". Where a dynamic axis may be 0, test inputs show whether that matters."""
     sizes = constant(argument(node, 1))
     if sizes is None or sizes.all():
         node.attributes.pop("allowzero", None)

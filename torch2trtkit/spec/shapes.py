@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..errors import ExportError
@@ -50,12 +50,15 @@ class ShapeSpace:
     inputs: tuple[TensorSpec, ...]
     profiles: tuple[dict[str, Range], ...]
     multiples: dict[str, int]
+    sums: dict[str, tuple[str | int, ...]] = field(default_factory=dict)
+    """The sizes that follow from others, each with the axes and numbers that add up to it. None is among `axes`."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> ShapeSpace:
         """Reads the inputs and the profiles as the manifest stores them."""
         profiles = tuple({axis: Range(*sizes) for axis, sizes in profile.items()} for profile in data["profiles"])
-        return cls(tuple(map(TensorSpec.from_json, data["inputs"])), profiles, data["multiples"])
+        sums = {name: tuple(terms) for name, terms in data.get("sums", {}).items()}
+        return cls(tuple(map(TensorSpec.from_json, data["inputs"])), profiles, data["multiples"], sums)
 
     @property
     def axes(self) -> list[str]:
@@ -76,7 +79,10 @@ class ShapeSpace:
         return text if axis in (default_axis_name(*place) for place in places) else f"{text} ({axis!r})"
 
     def values(self, axis: str, profile: int) -> range:
-        """Returns every size that `axis` takes in a profile."""
+        """Returns every size that `axis` takes in a profile, or for a sum every size between its ends."""
+        if axis in self.sums:
+            low, high = (self.with_sums(self.corner(profile, end))[axis] for end in ("min", "max"))
+            return range(low, high + 1)
         bounds = self.profiles[profile][axis]
         return range(bounds.min, bounds.max + 1, self.multiples[axis])
 
@@ -84,8 +90,16 @@ class ShapeSpace:
         """Returns the sizes at a profile's "min", "opt" or "max"."""
         return {axis: getattr(bounds, which) for axis, bounds in self.profiles[profile].items()}
 
+    def with_sums(self, sizes: Sizes) -> Sizes:
+        """Returns the sizes of the dynamic axes, and those that follow from them."""
+        return sizes | {
+            name: sum(sizes[term] if isinstance(term, str) else term for term in terms)
+            for name, terms in self.sums.items()
+        }
+
     def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
         """Returns the shape of each input when the dynamic axes have these sizes."""
+        sizes = self.with_sums(sizes)
         return {
             spec.name: tuple(size if isinstance(size, int) else sizes[str(size)] for size in spec.shape)
             for spec in self.inputs
@@ -102,7 +116,8 @@ class ShapeSpace:
             replace(spec, shape=tuple(kept if size == dropped else size for size in spec.shape)) for spec in self.inputs
         )
         profiles = tuple({axis: r for axis, r in profile.items() if axis != dropped} for profile in self.profiles)
-        return ShapeSpace(inputs, profiles, {axis: n for axis, n in self.multiples.items() if axis != dropped})
+        sums = {name: tuple(kept if term == dropped else term for term in terms) for name, terms in self.sums.items()}
+        return ShapeSpace(inputs, profiles, {axis: n for axis, n in self.multiples.items() if axis != dropped}, sums)
 
     def locate(self, shapes: Shapes, remedy: str) -> tuple[int, Sizes]:
         """Returns the profile whose opt is nearest to `shapes`, among those that hold them, and each axis's size.
@@ -126,13 +141,18 @@ class ShapeSpace:
                         raise refusal(f"axis {index} of {spec.name} is {size}, but it is fixed at {wanted}")
                 elif sizes.setdefault(wanted, size) != size:
                     raise refusal(f"{self.describe(wanted)} must be of one size, not {sizes[wanted]} and {size}")
+        for axis, terms in self.sums.items():
+            if (total := self.with_sums(sizes)[axis]) != (size := sizes.pop(axis)):
+                first = (self.places(term)[0] if isinstance(term, str) else term for term in terms)
+                parts = " plus ".join(str(at) if isinstance(at, int) else f"axis {at[1]} of {at[0]}" for at in first)
+                raise refusal(f"{self.describe(axis)} is {size}, but must be {total}: {parts}")
         for axis, size in sizes.items():
             if size % self.multiples[axis]:
                 raise refusal(f"{self.describe(axis)} is {size}, which is not a multiple of {self.multiples[axis]}")
             if not any(size in self.values(axis, profile) for profile in range(len(self.profiles))):
                 raise refusal(f"{self.describe(axis)} is {size}, which is outside its range")
         distances = {
-            index: sum(abs(math.log(size / profile[axis].opt)) for axis, size in sizes.items())
+            index: sum(abs(math.log((size or 0.5) / (profile[axis].opt or 0.5))) for axis, size in sizes.items())
             for index, profile in enumerate(self.profiles)
             if all(size in self.values(axis, index) for axis, size in sizes.items())
         }
@@ -143,16 +163,16 @@ class ShapeSpace:
     def summary(self) -> list[str]:
         """Returns a line for each profile, such as "x [1..32, 3, 224, 224]"."""
 
-        def text(size: int | str | None, profile: dict[str, Range]) -> str:
+        def text(size: int | str | None, profile: int) -> str:
             if not isinstance(size, str):
                 return str(size)
-            low, _, high = profile[size]
-            step = f" by {self.multiples[size]}" if self.multiples[size] > 1 else ""
-            return str(low) if low == high else f"{low}..{high}{step}"
+            sizes = self.values(size, profile)
+            step = f" by {sizes.step}" if sizes.step > 1 else ""
+            return str(sizes.start) if len(sizes) == 1 else f"{sizes.start}..{sizes.stop - 1}{step}"
 
         return [
             ", ".join(f"{spec.name} [{', '.join(text(size, profile) for size in spec.shape)}]" for spec in self.inputs)
-            for profile in self.profiles
+            for profile in range(len(self.profiles))
         ]
 
 

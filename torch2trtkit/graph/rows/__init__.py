@@ -49,10 +49,10 @@ def independent_rows(model: ir.Model, space: ShapeSpace, batch_axes: Mapping[str
     def length(size: int | str | None) -> sizes.Size:
         if isinstance(size, int):
             return size
-        stride = space.multiples[str(size)]
-        ranges = [profile[str(size)] for profile in space.profiles]
-        low = min(r.min for r in ranges)
-        high = max(r.max for r in ranges)
+        ranges = [space.values(str(size), profile) for profile in range(len(space.profiles))]
+        stride = ranges[0].step
+        low = min(r[0] for r in ranges)
+        high = max(r[-1] for r in ranges)
         return low if low == high else stride * sizes.unknown(("axis", size), (low // stride, high // stride))
 
     specs = {spec.name: spec for spec in space.inputs}

@@ -29,7 +29,7 @@ class Bounds:
         for spec, fake in zip(space.inputs, fakes, strict=True):
             for axis, size in zip(spec.shape, fake.shape):
                 if isinstance(axis, str) and isinstance(size, torch.SymInt):
-                    sizes = [size for profile in space.profiles for size in profile[axis]]
+                    sizes = [space.values(axis, n)[end] for n in range(len(space.profiles)) for end in (0, -1)]
                     self._ranges.append((original_expression(size), min(sizes), max(sizes)))
         for node in program.graph.nodes:
             selects = node.meta.get("unbacked_bindings") and any(part in str(node.target) for part in _SELECTING)
