@@ -10,6 +10,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from ..inputs.arrays import to_array
+
 
 class _NotConstant(Exception):
     pass
@@ -41,7 +43,7 @@ def fold(node: Node, program: ExportedProgram, graph: ir.Graph) -> ir.Value | li
 
 def _constant(tensor: torch.Tensor) -> ir.Node:
     tensor = tensor.detach().resolve_conj()
-    array = ir.tensor((torch.view_as_real(tensor) if tensor.is_complex() else tensor).cpu().contiguous().numpy())
+    array = ir.tensor(to_array((torch.view_as_real(tensor) if tensor.is_complex() else tensor).contiguous()))
     node = ir.node("Constant", [], {"value": array})
     node.outputs[0].dtype = array.dtype
     node.outputs[0].shape = ir.Shape(array.numpy().shape)

@@ -17,6 +17,7 @@ from ..errors import ExportError
 from ..inputs.random_state import random_state
 from ..torch_compat.eager import full_precision
 from ..torch_compat.modules import child_table, compiled_original, undo_compile
+from ..torch_compat.programs import module_of
 from . import attributes
 from .saved import mirror_scripts
 from .saved.script_module import mirror
@@ -30,7 +31,7 @@ def unwrap(model: nn.Module | ExportedProgram) -> nn.Module:
     For an exported program or a TorchScript module, returns a module that runs it.
     """
     if isinstance(model, ExportedProgram):
-        return model.module()
+        return module_of(model)
     if isinstance(model, torch.jit.ScriptModule):
         return mirror(model, {}, "")
     if isinstance(model, str | os.PathLike):

@@ -15,9 +15,19 @@ from types import ModuleType
 from typing import Any
 
 from torch import nn
+from torch.export import ExportedProgram
 
+from ..capture.model import unwrap
 from ..errors import ExportError, summarize
 from ..provenance import source
+from .model_file import SUFFIXES
+
+
+def file_of(name: str) -> Path | None:
+    """Returns the path of the saved model that `name` stands for, or None if it stands for a factory."""
+    path = Path(os.path.expanduser(name))
+    is_named_so = path.suffix.lower() in SUFFIXES and ":" not in path.name
+    return path if is_named_so or (os.path.isfile(path) and path.suffix != ".py") else None
 
 
 def make_model(name: str, settings: Sequence[str]) -> tuple[nn.Module, Any]:
@@ -27,7 +37,9 @@ def make_model(name: str, settings: Sequence[str]) -> tuple[nn.Module, Any]:
     """
     home, _, attribute = name.rpartition(":")
     if not home or not all(part.isidentifier() for part in attribute.split(".")):
-        raise ExportError(f"{name!r} names no factory.", remedy="Write package.module:name or file.py:name.")
+        raise ExportError(
+            f"{name!r} names no factory.", remedy="Write package.module:name or file.py:name, or a saved model's path."
+        )
     keywords = dict(map(_keyword, settings))
     with _user_code(f"importing {home}"):
         module = _import(home)
@@ -38,8 +50,10 @@ def make_model(name: str, settings: Sequence[str]) -> tuple[nn.Module, Any]:
         own.sort(key=lambda key: getattr(getattr(module, key), "__module__", None) != module.__name__)
         raise ExportError(f"{home} has no {attribute}.", remedy=f"It has: {', '.join(own[:20])}.") from None
     with _user_code(f"calling {attribute}", "Give its arguments with --arg NAME=VALUE, or write a function that does."):
-        made: Any = factory if isinstance(factory, nn.Module) else factory(**keywords)  # type: ignore[operator]
+        made: Any = factory if isinstance(factory, nn.Module | ExportedProgram) else factory(**keywords)  # type: ignore[operator]
     model, example = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    if isinstance(model, ExportedProgram):
+        model = unwrap(model)
     if not isinstance(model, nn.Module):
         raise ExportError(f"{attribute} returned a {type(model).__name__}, not a model or (model, example inputs).")
     return model, example

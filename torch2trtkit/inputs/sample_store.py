@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ..errors import ExportError
+from .arrays import to_array
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -38,7 +39,7 @@ class SampleStore:
 
     def add(self, tensors: Mapping[str, torch.Tensor]) -> None:
         """Appends one sample to the file."""
-        arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+        arrays = {name: to_array(tensor) for name, tensor in tensors.items()}
         shapes = {name: array.shape for name, array in arrays.items()}
         self.shapes.append(self._distinct.setdefault(tuple(shapes.items()), shapes))
         self.all_constant &= all(not array.size or array.min() == array.max() for array in arrays.values())

@@ -1,6 +1,7 @@
 """Makes every float in a graph float32, so that the other passes meet one kind of graph.
 
-Inputs and outputs stay half if they were. Doubles become float32 there too, as TensorRT has no double.
+Inputs and outputs stay half if they were. Doubles become float32 there too, as TensorRT has no double. So
+does bfloat16, which TensorRT 8 and NumPy lack.
 """
 
 from __future__ import annotations
@@ -15,14 +16,15 @@ from ..provenance import source
 
 FLOAT = ir.DataType.FLOAT
 HALF = ir.DataType.FLOAT16
-NARROW = (HALF, ir.DataType.BFLOAT16)
+BFLOAT16 = ir.DataType.BFLOAT16
+NARROW = (HALF, BFLOAT16)
 _OTHER_FLOATS = (HALF, ir.DataType.DOUBLE)
 
 
 def widen(model: ir.Model) -> bool:
     """Converts half and double to float32, and returns whether the model computed anything in half.
 
-    Such a model has rounding errors of its own. A model in bfloat16 is refused.
+    Such a model has rounding errors of its own. One that still has bfloat16 is refused.
     """
     common.InlinePass()(model)
     common.OutputFixPass()(model)
@@ -30,28 +32,15 @@ def widen(model: ir.Model) -> bool:
     half_inputs = [value for value in graph.inputs if value.dtype == HALF]
     half_outputs = [index for index, value in enumerate(graph.outputs) if value.dtype == HALF]
 
-    values = [value for g in (graph, *graph.subgraphs()) for value in (*g.inputs, *g.initializers.values())]
-    had_half = bool(half_inputs)
     for node in graph.all_nodes():
-        values.extend(node.outputs)
-        dtypes = {value.dtype for value in node.outputs}
-        had_half |= HALF in dtypes
-        if ir.DataType.BFLOAT16 in dtypes:
+        if any(value.dtype == BFLOAT16 for value in node.outputs):
             raise ExportError(
-                "the model computes in bfloat16, which cannot be exported.",
+                "the graph computes in bfloat16, which ONNX Runtime cannot run as a reference.",
                 source.of_node(node),
-                remedy='Export model.float() with precision="bf16", and no autocast inside it.',
+                remedy='Export the model itself, or give a float32 file with precision="bf16".',
             )
-        for name, attribute in list(node.attributes.items()):
-            if name in ("to", "dtype") and attribute.value in _OTHER_FLOATS:
-                edit.set_attribute(node, name, int(FLOAT))
-            elif attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype in _OTHER_FLOATS:
-                edit.set_attribute(node, name, _widened(attribute.value))
-    for value in values:
-        if value.const_value is not None and value.const_value.dtype in _OTHER_FLOATS:
-            value.const_value = _widened(value.const_value)
-        if value.dtype in _OTHER_FLOATS:
-            value.dtype = FLOAT
+    had_half = bool(half_inputs) or _computes_in(graph, HALF)
+    _to_float32(graph, _OTHER_FLOATS)
 
     for value in half_inputs:
         uses = value.uses()
@@ -65,6 +54,35 @@ def widen(model: ir.Model) -> bool:
         graph.append(ir.node("Cast", [wide], {"to": int(HALF)}, outputs=[narrow]))
         graph.outputs[index] = narrow
     return had_half
+
+
+def widen_bfloat16(model: ir.Model) -> bool:
+    """Converts bfloat16 to float32, in the inputs and outputs too, and returns whether the model had any."""
+    common.InlinePass()(model)
+    graph = model.graph
+    had_any = any(value.dtype == BFLOAT16 for value in graph.inputs) or _computes_in(graph, BFLOAT16)
+    _to_float32(graph, (BFLOAT16,))
+    return had_any
+
+
+def _computes_in(graph: ir.Graph, dtype: ir.DataType) -> bool:
+    return any(value.dtype == dtype for node in graph.all_nodes() for value in node.outputs)
+
+
+def _to_float32(graph: ir.Graph, dtypes: tuple[ir.DataType, ...]) -> None:
+    values = [value for g in (graph, *graph.subgraphs()) for value in (*g.inputs, *g.initializers.values())]
+    for node in graph.all_nodes():
+        values.extend(node.outputs)
+        for name, attribute in list(node.attributes.items()):
+            if name in ("to", "dtype") and attribute.value in dtypes:
+                edit.set_attribute(node, name, int(FLOAT))
+            elif attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype in dtypes:
+                edit.set_attribute(node, name, _widened(attribute.value))
+    for value in values:
+        if value.const_value is not None and value.const_value.dtype in dtypes:
+            value.const_value = _widened(value.const_value)
+        if value.dtype in dtypes:
+            value.dtype = FLOAT
 
 
 def _widened(tensor: ir.TensorProtocol) -> ir.TensorProtocol:

@@ -90,7 +90,7 @@ class Launcher:
     def bind(self, inputs: Tensors, profile: int, dtypes: Mapping[str, torch.dtype]) -> Callable[[], Tensors]:
         """Returns a function that runs the engine on `inputs` where they lie, and fills the same outputs each time.
 
-        Only a tensor whose dtype TensorRT has narrowed is copied.
+        Only a tensor that the engine holds in another dtype is copied.
         """
         queue = self._queue
         graph = None

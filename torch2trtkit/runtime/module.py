@@ -35,7 +35,8 @@ class ExportedModule(nn.Module, ABC):
         self._signature = Signature(**manifest.signature)
         self._result = manifest.result
         self._space = manifest.space
-        self._dtypes = {spec.name: getattr(torch, spec.dtype) for spec in (*manifest.space.inputs, *manifest.outputs)}
+        specs = (*manifest.space.inputs, *manifest.outputs)
+        self._dtypes = {spec.name: getattr(torch, spec.torch_dtype) for spec in specs}
         self._state = State(manifest, self._signature, device) if manifest.state else None
         self.eval()
 

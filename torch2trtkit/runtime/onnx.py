@@ -9,6 +9,7 @@ import torch
 
 from ..artifact.manifest import Manifest, find_export
 from ..errors import ExportError, summarize
+from ..inputs.arrays import to_array
 from ..simulate.session import Session
 from ..spec.precisions import FORMATS
 from .module import ExportedModule, OnLimit, Tensors
@@ -37,11 +38,11 @@ class OnnxModule(ExportedModule):
     def _run(self, inputs: Tensors) -> Tensors:
         self._profile(inputs)
         try:
-            arrays = self._session.run({name: tensor.numpy(force=True) for name, tensor in inputs.items()})
+            arrays = self._session.run({name: to_array(tensor) for name, tensor in inputs.items()})
         except Exception as error:
             raise ExportError("ONNX Runtime failed on these inputs.", summarize(error)) from error
         device = next((tensor.device for tensor in inputs.values() if not tensor.is_cpu), None)
-        return {name: torch.as_tensor(array, device=device) for name, array in arrays.items()}
+        return {name: torch.as_tensor(array, dtype=self._dtypes[name], device=device) for name, array in arrays.items()}
 
     def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
         """It copies, but overwrites its results as an engine does, so that a program behaves alike on both."""

@@ -29,7 +29,10 @@ class State:
         self.lock = threading.Lock()
         with torch.inference_mode(False):
             self._initial = {s.input: torch.from_numpy(s.initial_value(inputs[s.input])) for s in self._kept}
-            self.tensors = {name: tensor.to(device, copy=True) for name, tensor in self._initial.items()}
+            self.tensors = {
+                name: tensor.to(device, getattr(torch, inputs[name].torch_dtype), copy=True)
+                for name, tensor in self._initial.items()
+            }
             """They stay where they are, so that CUDA graphs can read them."""
 
     def reset(self) -> None:

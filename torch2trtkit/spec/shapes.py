@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 from ..errors import ExportError
 
 DTYPES = ("float32", "float16", "float64", "int64", "int32", "uint8", "bool")
-"""The dtypes that an input or an output may have."""
+"""The dtypes that a graph's input or output may have."""
+BFLOAT16 = "bfloat16"
+MODEL_DTYPES = (*DTYPES, BFLOAT16)
+"""Those that a model's may have."""
 Sizes = dict[str, int]
 """A size for each dynamic axis, by name."""
 Shapes = Mapping[str, Sequence[int]]
@@ -32,11 +35,22 @@ class TensorSpec:
     name: str
     dtype: str
     shape: tuple[int | str | None, ...]
+    model_dtype: str | None = None
+    """The model's dtype, if that is bfloat16. `dtype` is then float32, which NumPy and every TensorRT have."""
+
+    def __post_init__(self) -> None:
+        if self.dtype == BFLOAT16:
+            vars(self).update(dtype="float32", model_dtype=BFLOAT16)
+
+    @property
+    def torch_dtype(self) -> str:
+        """The dtype that the model and the loaded module take or return."""
+        return self.model_dtype or self.dtype
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> TensorSpec:
         """Reads a tensor's name, dtype and shape as the manifest stores them."""
-        return cls(data["name"], data["dtype"], tuple(data["shape"]))
+        return cls(data["name"], data.get("model_dtype") or data["dtype"], tuple(data["shape"]))
 
 
 OVERFLOW = TensorSpec("int32.overflow", "float32", (1,))

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.export._unlift import _StatefulGraphModule
 from torch.fx._pytree import tree_flatten_spec
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from .tracing import running_modules
 
@@ -24,6 +25,20 @@ ASSERT_METADATA = torch.ops.aten._assert_tensor_metadata.default
 def is_program(module: nn.Module) -> bool:
     """Returns whether `module` came from `ExportedProgram.module()`."""
     return isinstance(module, _StatefulGraphModule)
+
+
+def module_of(program: torch.export.ExportedProgram) -> nn.Module:
+    """Returns a module that runs `program`. Unlike torch's, it takes each argument by position or by keyword."""
+    module: Any = program.module()
+    declared = inspect.signature(module.forward)
+    keywords = module._in_spec.child(1).context
+
+    def as_exported(_: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        given = declared.bind(*args, **kwargs).arguments
+        return tuple(given[name] for name in given if name not in keywords), {name: given[name] for name in keywords}
+
+    module.register_forward_pre_hook(as_exported, prepend=True, with_kwargs=True)
+    return module
 
 
 def flat_inputs(module: Any, args: Any, kwargs: Any) -> list[Any]:
@@ -41,13 +56,14 @@ def guards_of(guards: nn.Module, require: Callable[[Any, str], None]) -> Callabl
 
 
 @contextmanager
-def inside_modules(stack: Mapping[str, tuple[str, Any]] | None) -> Iterator[None]:
-    """Tells the running trace that the block lies in these modules of a program, which themselves are not called."""
+def inside_modules(program: nn.Module, stack: Mapping[str, tuple[str, Any]] | None) -> Iterator[None]:
+    """Tells the running trace that the block lies in these modules of `program`, which themselves are not called."""
     running: Any = running_modules()
     added = {}
-    if running:
-        outer = [*running.values()][-1][0]
-        added = {f"{outer}/{key}": (f"{outer}.{path}", kind) for key, (path, kind) in (stack or {}).items() if path}
+    if running is not None:
+        tracer: Any = get_proxy_mode().tracer  # type: ignore[union-attr]
+        outer = tracer.path_of_module(program)
+        added = {f"{outer}/{key}": (f"{outer}.{path}".rstrip("."), kind) for key, (path, kind) in (stack or {}).items()}
         running.update(added)
     try:
         yield

@@ -36,7 +36,7 @@ def check(module: nn.Module, path: str) -> None:
 
 def run(module: GraphModule, /, *args: Any, **kwargs: Any) -> Any:
     """Computes what `module.forward` does."""
-    outputs = _Steps(module).run(*programs.flat_inputs(module, args, kwargs), enable_io_processing=False)
+    outputs = _Steps(module, module).run(*programs.flat_inputs(module, args, kwargs), enable_io_processing=False)
     return module.graph.process_outputs(outputs)
 
 
@@ -45,8 +45,9 @@ def _lines(node: Node) -> Lines:
 
 
 class _Steps(Interpreter):
-    def __init__(self, module: GraphModule) -> None:
+    def __init__(self, module: GraphModule, program: GraphModule) -> None:
         super().__init__(module)
+        self._program = program
         self.extra_traceback = False
 
     def run_node(self, n: Node) -> Any:
@@ -61,11 +62,11 @@ class _Steps(Interpreter):
             return call_at(_lines(n) or _GUARDS, _require, *args)
         name = getattr(n.target, "__name__", "")
         if name == _GRAD_MODE:
-            return _Steps(args[1]).run(*args[2:])  # type: ignore[arg-type]
+            return _Steps(args[1], self._program).run(*args[2:])  # type: ignore[arg-type]
         if name == _AUTOCAST:
             with torch.autocast(*args[:4]):  # type: ignore[arg-type]
-                return _Steps(args[4]).run(*args[5:])  # type: ignore[arg-type]
-        with programs.inside_modules(n.meta.get("nn_module_stack")):
+                return _Steps(args[4], self._program).run(*args[5:])  # type: ignore[arg-type]
+        with programs.inside_modules(self._program, n.meta.get("nn_module_stack")):
             return call_at(_lines(n), partial(call_operator, n.target, args, kwargs))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ...errors import ExportError
+from ...inputs.arrays import to_array
 from ...inputs.examples import Examples, Tensors, dtype_name
 from ...spec.shapes import ShapeSpace, TensorSpec
 from ...spec.signature import Signature
@@ -100,9 +101,7 @@ def with_state(examples: Examples, space: ShapeSpace, state: State) -> tuple[Exa
     places = {unused(f"state.{name}"): paths for name, paths in state.attributes.items()}
     initial = {name: attributes.get(paths[0]).detach().clone() for name, paths in places.items()}
     inputs = tuple(TensorSpec(name, dtype_name(name, t), tuple(t.shape)) for name, t in initial.items())
-    specs = [
-        StateSpec(name, unused(f"{name}.next"), "attribute", encode(t.numpy(force=True))) for name, t in initial.items()
-    ]
+    specs = [StateSpec(name, unused(f"{name}.next"), "attribute", encode(to_array(t))) for name, t in initial.items()]
     specs += [StateSpec(name, unused(f"{name}.next"), "written") for name in state.written]
     specs += [StateSpec(name, unused(f"{name}.next"), "replaced") for name in state.replaced]
     plain = examples.signature.to_json()
