@@ -27,10 +27,11 @@ from ..inputs.made_up import MADE_UP, made_up_inputs
 from ..pipeline.export import export_engine, export_onnx
 from ..spec.axes import Axis
 from ..spec.precisions import FP32
-from ..spec.shapes import DTYPES
+from ..spec.shapes import MODEL_DTYPES
 from ..spec.size_limits import check_inputs
 from . import flags
-from .factory import make_model
+from .factory import file_of, make_model
+from .model_file import load_model
 from .samples import read_samples
 from .shapes import Profile, profiles
 from .weights import load_weights
@@ -40,13 +41,18 @@ def run(arguments: argparse.Namespace) -> Export:
     """Makes the model and its example from the arguments, and exports it to an engine or an ONNX file."""
     precision = flags.precision(arguments) or FP32.name
     options = flags.build_options(arguments)
-    given = [arguments.checkpoint, Path(arguments.factory.rpartition(":")[0]), *arguments.samples]
+    saved = file_of(arguments.factory)
+    given = [arguments.checkpoint, saved or Path(arguments.factory.rpartition(":")[0]), *arguments.samples]
     files = Files(arguments.output, has_engine=arguments.output.suffix != ".onnx")
     files.require_apart(filter(None, given))
     check_destination(files)
     if files.has_engine:
         require_build_files(options)
-    model, example = make_model(arguments.factory, arguments.arg)
+    if saved and arguments.arg:
+        raise ExportError("--arg is for a factory, and a saved model has none.")
+    model, example = load_model(saved, arguments.trusted) if saved else make_model(arguments.factory, arguments.arg)
+    if saved and (arguments.given_shapes or arguments.samples):
+        example = None
     if arguments.checkpoint:
         load_weights(model, arguments.checkpoint, arguments.checkpoint_key, arguments.trusted)
     parameters = inspect.signature(unwrap(model).forward).parameters.values()
@@ -97,8 +103,8 @@ def _dtypes(text: str, names: Sequence[str]) -> dict[str, str]:
     dtypes = dict.fromkeys(names, "float32")
     for item in filter(None, text.split(",")):
         name, _, dtype = item.strip().rpartition(":")
-        if name not in names or dtype not in DTYPES:
-            remedy = f"The inputs are {', '.join(names)}, and the types {', '.join(DTYPES)}."
+        if name not in names or dtype not in MODEL_DTYPES:
+            remedy = f"The inputs are {', '.join(names)}, and the types {', '.join(MODEL_DTYPES)}."
             raise ExportError(f"--dtypes has {item!r}, which is not like ids:int64.", remedy=remedy)
         dtypes[name] = dtype
     return dtypes

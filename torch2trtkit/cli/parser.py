@@ -53,12 +53,20 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace | None:
 
 def _export(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("factory", help="package.module:name or file.py:name; it returns the model, or (model, example inputs)")
+    add(
+        "factory",
+        help="package.module:name or file.py:name, which returns the model or (model, example inputs); "
+        "or a .pt2 or TorchScript file",
+    )
     add("output", type=path, help="the engine; a name that ends in .onnx stops at the ONNX file")
     add("--arg", action="append", default=[], metavar="NAME=VALUE", help="for the factory; may be repeated")
     add("--checkpoint", type=path, help="weights from torch.save, or a safetensors file")
     add("--checkpoint-key", metavar="KEY", help="which of its entries holds them, if several could")
-    add("--trusted", action="store_true", help="allow any Python object in it, which can run any code")
+    add(
+        "--trusted",
+        action="store_true",
+        help="load a saved model, or any Python object in the checkpoint; can run any code",
+    )
     flags.shapes(parser)
     add("--dtypes", default="", metavar="NAME:TYPE,...", help="such as ids:int64; default: float32")
     add("--multiple-of", type=int, default=1, metavar="N", help="the stride of each dynamic axis but the first")

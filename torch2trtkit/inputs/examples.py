@@ -11,8 +11,9 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from ..errors import ExportError
-from ..spec.shapes import DTYPES
+from ..spec.shapes import MODEL_DTYPES
 from ..spec.signature import Signature
+from .arrays import to_tensors
 from .sample_store import SampleStore
 
 Tensors = dict[str, torch.Tensor]
@@ -41,12 +42,11 @@ class Examples:
 def dtype_name(name: str, tensor: torch.Tensor) -> str:
     """Returns the name of a tensor's dtype. Raises if an engine cannot take or return such a tensor."""
     dtype = str(tensor.dtype).removeprefix("torch.")
-    if dtype not in DTYPES or tensor.layout != torch.strided:
+    if dtype not in MODEL_DTYPES or tensor.layout != torch.strided:
         kind = dtype if tensor.layout == torch.strided else str(tensor.layout)
-        remedy = 'Convert it. For a bfloat16 model, export model.float() with precision="bf16".'
         raise ExportError(
-            f"{name} is a {kind} tensor, but inputs and outputs must be dense, and one of {', '.join(DTYPES)}.",
-            remedy="Pass it as pairs of floats, with torch.view_as_real." if tensor.is_complex() else remedy,
+            f"{name} is a {kind} tensor, but inputs and outputs must be dense, and one of {', '.join(MODEL_DTYPES)}.",
+            remedy="Pass it as pairs of floats, with torch.view_as_real." if tensor.is_complex() else "Convert it.",
         )
     return dtype
 
@@ -90,7 +90,7 @@ def read_examples(
         else:
             store.add(tensors)
     if store is not None:
-        inputs += [{name: torch.from_numpy(array) for name, array in store[number].items()} for number in store.held()]
+        inputs += [to_tensors(store[number], inputs[0]) for number in store.held()]
     return Examples(signature, inputs)
 
 

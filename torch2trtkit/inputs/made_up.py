@@ -24,9 +24,11 @@ def made_up_inputs(
     def values(name: str, shape: Sequence[int]) -> np.ndarray:
         if "mask" in name.lower():
             return np.ones(shape)
-        if dtypes[name].startswith("float"):
+        if "float" in dtypes[name]:
             return generator.random(shape, np.float32)
         bound = {"uint8": 256, "bool": 2}.get(dtypes[name], min(tables[name], default=2))
         return generator.integers(0 if shape else bound - 1, bound, shape)
 
-    return {name: torch.from_numpy(np.array(values(name, shape), dtypes[name])) for name, shape in shapes.items()}
+    return {
+        name: torch.tensor(values(name, shape), dtype=getattr(torch, dtypes[name])) for name, shape in shapes.items()
+    }

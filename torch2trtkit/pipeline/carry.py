@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-import torch
-
 from ..artifact.files import Files
 from ..capture.reference.steps import in_sequence
 from ..capture.state.find_state import State, find_state
 from ..capture.state.stateful import StatefulSignature, with_state
+from ..inputs.arrays import to_tensors
 from ..inputs.examples import Examples
 from ..inputs.maker import InputMaker
 from ..inputs.settings import store_for
@@ -55,8 +54,10 @@ def with_state_inputs(request: Request, state: State, files: Files) -> Request:
     if request.store and signature.carried:
         store = store_for(request.precision, request.metric, files.main.parent)
         assert store is not None
-        for tensors in in_sequence(request.model, signature, request.store):
+        for tensors in in_sequence(
+            request.model, signature, (to_tensors(one, examples.inputs[0]) for one in request.store)
+        ):
             store.add(tensors)
-        held = [{name: torch.from_numpy(array) for name, array in store[number].items()} for number in store.held()]
+        held = [to_tensors(store[number], examples.inputs[0]) for number in store.held()]
         examples = Examples(signature, [examples.inputs[0], *held])
     return replace(request, examples=examples, space=space, store=store)

@@ -62,7 +62,8 @@ def _convert(request: FileRequest, target: Target, files: Files, stopwatch: Stop
         own = INT8 if is_quantized(graph) else FP16 if had_half else FP32
         notes = lower_quantization(graph, target) if own is INT8 else []
         lower(graph, target, opset.number)
-        outputs = output_specs(graph, dtypes, found.cases)
+        of_model = {spec.name: spec.torch_dtype for spec in earlier.outputs} if earlier else dtypes
+        outputs = output_specs(graph, of_model, found.cases)
         name_interface(graph, found.space, outputs)
     signature, result = (earlier.signature, earlier.result) if earlier else call_layout(found.space, outputs)
     return Converted(

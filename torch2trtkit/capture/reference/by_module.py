@@ -63,7 +63,7 @@ def _record(model: nn.Module, examples: Examples, case: Case) -> _Recorded:
         for module in model.modules():
             hooks.enter_context(module.register_forward_pre_hook(keep, with_kwargs=True))
             hooks.enter_context(module.register_forward_hook(keep))
-        inputs = {name: torch.tensor(case.inputs[name], device=t.device) for name, t in examples.inputs[0].items()}
+        inputs = {name: torch.tensor(case.inputs[name]).to(t) for name, t in examples.inputs[0].items()}
         examples.signature.call(model, inputs)
     return recorded
 

@@ -15,6 +15,7 @@ from ...artifact.spill import OutOfMemory, require_memory, spilled
 from ...artifact.vectors import PYTORCH, Arrays, Case
 from ...backend.stages import counted
 from ...errors import ExportError, summarize
+from ...inputs.arrays import to_array, to_tensors
 from ...inputs.examples import Examples, Tensors
 from ...inputs.maker import InputMaker
 from ...inputs.plan import Point, plan
@@ -108,7 +109,8 @@ class _Reference:
 
     def placed(self, case: Case) -> Tensors:
         """Returns copies of the case's inputs on the devices of the example's."""
-        return {name: torch.from_numpy(spilled(array)).to(self._devices[name]) for name, array in case.inputs.items()}
+        tensors = to_tensors({name: spilled(array) for name, array in case.inputs.items()}, self._examples.inputs[0])
+        return {name: tensor.to(self._devices[name]) for name, tensor in tensors.items()}
 
     def _case_at(self, number: int) -> Case:
         point = self.points[number]
@@ -149,7 +151,7 @@ class _Reference:
         if self._may_move and self.seconds_for(point) > _SLOW and has_gpu():
             # The model may hold or make tensors on the CPU, or the GPU may have too little memory.
             with suppress(Exception), on_the_gpu(self._model) as device:
-                self._record(case, {name: torch.tensor(array, device=device) for name, array in case.inputs.items()})
+                self._record(case, {name: tensor.to(device) for name, tensor in self.placed(case).items()})
                 case.on_cpu = partial(self._again, case)
                 return case
         start = time.perf_counter()
@@ -186,7 +188,7 @@ class _Reference:
 
 
 def _arrays(tensors: dict[str, torch.Tensor]) -> Arrays:
-    return {name: spilled(tensor.numpy(force=True)) for name, tensor in tensors.items()}
+    return {name: spilled(to_array(tensor)) for name, tensor in tensors.items()}
 
 
 def _clue(point: Point, example: Point, captured: Captured) -> str:

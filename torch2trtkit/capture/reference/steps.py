@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-import torch
 from torch import nn
 
 from ...artifact.vectors import Arrays, Case
 from ...errors import ExportError, summarize
+from ...inputs.arrays import to_array
 from ...inputs.examples import Tensors
 from ...provenance import source
 from ..model import borrowed, copies
@@ -59,18 +59,17 @@ def _bytes(cases: Iterable[Case], state: Arrays) -> int:
 
 
 def _arrays(tensors: Tensors) -> Arrays:
-    return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+    return {name: to_array(tensor) for name, tensor in tensors.items()}
 
 
-def in_sequence(model: nn.Module, signature: StatefulSignature, samples: Iterable[Arrays]) -> Iterator[Tensors]:
+def in_sequence(model: nn.Module, signature: StatefulSignature, samples: Iterable[Tensors]) -> Iterator[Tensors]:
     """Yields each sample with the state that the samples before it leave.
 
     Where the model fails on that state, it starts anew.
     """
     state = signature.initial
     with borrowed(model, on_cpu=signature.on_cpu):
-        for number, sample in enumerate(samples):
-            inputs = {name: torch.from_numpy(array) for name, array in sample.items()}
+        for number, inputs in enumerate(samples):
             for start in (state, signature.initial):
                 try:
                     written = signature.run(model, copies(inputs | start, signature.device))[1]
