@@ -261,11 +261,6 @@ def test_a_size_that_float32_rounds_otherwise_is_refused_though_the_result_hardl
     assert line_of(forward, "int(") in str(error.value)
 
 
-def test_an_empty_input_is_refused(onnx_path):
-    with pytest.raises(ExportError, match=r"(?s)axis 0 of x.*no empty input"):
-        export_onnx(Net(lambda m, x: x * 2), torch.randn(2, 8), onnx_path, dynamic_axes={"x": {0: (0, 2, 4)}})
-
-
 @pytest.mark.slow
 def test_an_operators_choice_of_kernel_is_no_branch(onnx_path):
     def forward(m, x):

@@ -39,7 +39,9 @@ NAMES = {
     "torch.fx.experimental._config": "backed_size_oblivious patch",
     "torch.fx.experimental.proxy_tensor": "get_proxy_mode get_proxy_slot",
     "torch.fx.experimental.sym_node": "SymNode.guard_bool SymNode.has_hint",
-    SHAPES: "GuardOnDataDependentSymNode free_unbacked_symbols statically_known_true",
+    SHAPES: """
+        GuardOnDataDependentSymNode ShapeEnv.create_symbol free_unbacked_symbols make_symbol statically_known_true
+    """,
     "torch.nn": "Module.__setattr__ Module._compiled_call_impl",
     "torch.nn.modules.transformer": "_detect_is_causal_mask",
     f"{EXPORTER}._core": "_handle_call_function_node_with_lowering _set_shape_type",

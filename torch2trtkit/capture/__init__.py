@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 
 from torch import nn
@@ -17,7 +18,7 @@ from ..spec.shapes import ShapeSpace, Sizes
 from ..spec.targets import Target
 from .model import borrowed
 from .placement import failure, runs_on_cpu
-from .sizes.baked import tie
+from .sizes.baked import empty_sizes, tie
 from .sizes.branches import every_side
 from .trace import Captured, Program, Tracer
 
@@ -73,7 +74,8 @@ def capture(
             return trace_at(space.locate(tied.shapes(sizes), "")[1], strict)
 
         with borrowed(model):
-            return every_side(first, tied, trace_side, traced, "If" not in target.missing)
+            captured = every_side(first, tied, trace_side, traced, "If" not in target.missing)
+        return replace(captured, failing_guards=[*captured.failing_guards, *empty_sizes(captured.space)])
 
     def require_running() -> None:
         changed = [f"{space.describe(axis)} = {size}" for axis, size in traced.items() if size != seen[0][axis]]
@@ -104,8 +106,9 @@ def capture(
 
 
 def _sizes_to_trace(space: ShapeSpace, example: Sizes) -> Sizes:
-    """The example's sizes, except that torch would take a size of 1 for a constant."""
+    """The example's sizes, except that torch would take a size of 0 or 1 for a constant."""
     larger = {
-        axis: min(size for profile in space.profiles for size in profile[axis] if size > 1) for axis in space.axes
+        axis: min((size for profile in space.profiles for size in profile[axis] if size > 1), default=1)
+        for axis in space.axes
     }
     return {axis: size if size > 1 else larger[axis] for axis, size in example.items()}

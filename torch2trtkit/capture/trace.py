@@ -29,7 +29,7 @@ from ..spec.signature import Signature
 from ..spec.targets import Target
 from ..torch_compat.size_patches import sizes_as_ints
 from ..torch_compat.symbols import GuardOnDataDependentSymNode, assume
-from ..torch_compat.tracing import asserts_kept, is_fake, sizes_kept_dynamic
+from ..torch_compat.tracing import asserts_kept, is_fake, sizes_kept_dynamic, zero_allowed
 from .checks import Checks
 from .lines import NodeLines, line_behind
 from .model import borrowed, copies
@@ -95,7 +95,11 @@ class _Flat(nn.Module):
         self.signature = signature
         self.on_forced = on_forced
         self.names = [spec.name for spec in space.inputs]
-        self.ties = [space.places(axis) for axis in space.axes]
+        self.ties = [space.places(axis) for axis in (*space.axes, *space.sums)]
+        self.sums = [
+            (space.places(axis)[0], [space.places(term)[0] if isinstance(term, str) else term for term in terms])
+            for axis, terms in space.sums.items()
+        ]
         self.result = learned.get("result")
         self.learn = learned.update  # torch.export undoes what forward stores on a module
         self.training = False
@@ -105,13 +109,16 @@ class _Flat(nn.Module):
         for (name, index), *others in self.ties:
             for other, other_index in others:
                 assume(inputs[name].shape[index] == inputs[other].shape[other_index])
+        for (name, index), terms in self.sums:
+            parts = [term if isinstance(term, int) else inputs[term[0]].shape[term[1]] for term in terms]
+            assume(inputs[name].shape[index] == sum(parts))
         if self.result is None and is_fake(tensors[0]):
             self.learn(caught=(caught := Caught()))
             with NodeLines(GuardLog(tensors, self.on_forced), caught), caught.watching():
                 value, state = self.signature.run(self.model, inputs)
         else:  # a strict trace, in which Dynamo keeps whole stacks, or the run before it
             value, state = self.signature.run(self.model, inputs)
-        result = self.result or nesting.describe(value, "output", {*self.names, *state}, root=True)
+        result = self.result or self.signature.describe_result(value, state, set(self.names))
         outputs = nesting.flatten(result, value, "output", {}) | state
         if self.result is None:
             self.learn(result=result, dtypes={name: _output_dtype(name, tensor) for name, tensor in outputs.items()})
@@ -142,14 +149,16 @@ class Tracer:
         self.python_sizes = PythonSizes()
 
     def trace(self, inputs: Tensors, *, strict: bool) -> Program:
-        """Runs torch.export on `inputs`. An axis of size 1 is a constant of the program."""
-        self._traced_at.append({name: tuple(tensor.shape) for name, tensor in inputs.items()})
+        """Runs torch.export on `inputs`. An axis of size 0 or 1 is a constant of the program."""
+        shapes = {name: tuple(tensor.shape) for name, tensor in inputs.items()}
+        if shapes not in self._traced_at:
+            self._generators.refuse_draws(partial(self._run, inputs))
+            self._traced_at.append(shapes)
         if not strict:
             self._learned.clear()
         elif not self._learned:
             with borrowed(self._model):
                 self._flat()(*copies(inputs, None).values())
-        self._generators.refuse_draws(partial(self._run, inputs))
         with tracing():
             program = self._export(inputs, strict)
         if caught := self._learned.get("caught"):
@@ -210,8 +219,14 @@ class Tracer:
             {i: torch.export.Dim.AUTO for i, axis in enumerate(spec.shape) if isinstance(axis, str) and given[i] > 1}
             for spec, given in zip(self._space.inputs, (tensor.shape for tensor in inputs.values()))
         )
+        may_be_empty = [
+            inputs[name].shape[index]
+            for axis in (*self._space.axes, *self._space.sums)
+            if any(0 in self._space.values(axis, profile) for profile in range(len(self._space.profiles)))
+            for name, index in self._space.places(axis)
+        ]
         while True:
-            with contextlib.ExitStack() as stack:
+            with zero_allowed(may_be_empty), contextlib.ExitStack() as stack:
                 helps = (
                     borrowed(self._model),
                     overridden(),

@@ -60,9 +60,9 @@ def profiles(
                     raise ExportError(f"{name} has {rank} axes, but is given as {'x'.join(map(str, shape))}.")
             profile[name] = dict(enumerate(zip(*corners)))
             for index, (least, middle, most) in profile[name].items():
-                if not 1 <= least <= middle <= most:
+                if not least <= middle <= most:
                     raise ExportError(
-                        f"axis {index} of {name} is {least}, {middle}, {most}, but needs 1 <= min <= opt <= max."
+                        f"axis {index} of {name} is {least}, {middle}, {most}, but needs min <= opt <= max."
                     )
         result.append(profile)
     return result

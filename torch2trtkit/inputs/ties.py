@@ -33,12 +33,12 @@ def tie_by_trial(space: ShapeSpace, seen: list[Sizes], runs: Callable[[Sizes], b
     ]
     if not pairs:
         return space
-    # Two small sizes for each axis, from the first profile that has them. Size 1 is avoided, as it would broadcast.
+    # Two small sizes for each axis, from the first profile that has them. 0 and 1 are avoided, as they are special.
     small = {}
     large = {}
     for axis in space.axes:
         values = max((space.values(axis, profile) for profile in range(len(space.profiles))), key=len)
-        usable = values[1:] if values[0] == 1 and len(values) > 2 else values
+        usable = values[min(sum(size < 2 for size in values[:2]), max(len(values) - 2, 0)) :]
         small[axis] = usable[0]
         large[axis] = usable[min(1, len(usable) - 1)]
     if not (runs(small) and runs(large)):

@@ -24,7 +24,9 @@ def first_probes(request: Request) -> list[Shapes]:
     """
     space = request.space
     profile, sizes = space.locate(request.examples.shapes[0], "")
-    other = {axis: next((n for n in space.values(axis, profile) if n != size), size) for axis, size in sizes.items()}
+    other = {
+        axis: next((n for n in space.values(axis, profile) if n and n != size), size) for axis, size in sizes.items()
+    }
     return unprobed(request, [], [space.shapes(other)])
 
 

@@ -13,6 +13,8 @@ from .shapes import Range, Shapes, ShapeSpace, TensorSpec, default_axis_name
 
 DynamicAxes = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 _Place = tuple[str, int]
+Links = dict[_Place, tuple[_Place, ...]]
+"""Axes that follow others, each with the one that it equals or those that it is the sum of."""
 _FORM = 'Write it like {"x": {0: (1, 8, 32)}} for (min, opt, max), or {"x": {0: "batch"}} with samples.'
 _MOST_ELEMENTS = 2**31 - 1
 
@@ -22,7 +24,7 @@ class Axis:
     """A dynamic axis, for when `(min, opt, max)` is not enough.
 
     Axes of one `name` are tied. Sizes must be multiples of `multiple_of`. With no sizes given, the range comes from a
-    tied axis or from the samples.
+    tied axis or from the samples. A name such as "past + new" makes the axis the sum of those two.
     """
 
     min: int | None = None
@@ -32,26 +34,22 @@ class Axis:
     multiple_of: int = 1
 
 
-def read_axes(dynamic_axes: DynamicAxes | None, dtypes: Mapping[str, str], examples: Sequence[Shapes]) -> ShapeSpace:
+def read_axes(
+    dynamic_axes: DynamicAxes | None, dtypes: Mapping[str, str], examples: Sequence[Shapes], links: Links | None = None
+) -> ShapeSpace:
     """Returns the shapes to export for, from `dynamic_axes` and the sizes that vary among the examples.
 
     `examples` are the shapes of `args`, then of each sample. Raises if one of them is outside the profiles.
     """
     declared = read_profiles(dynamic_axes, examples[0])
 
-    groups: dict[str, list[_Place]] = {}
-    for tensor, shape in examples[0].items():
-        for index in range(len(shape)):
-            given = [profile[tensor, index] for profile in declared if (tensor, index) in profile]
-            names = sorted({axis.name for axis in given if axis.name})
-            if len(names) > 1:
-                raise ExportError(f"axis {index} of {tensor} is called both {names[0]!r} and {names[1]!r}.")
-            if given or any(example[tensor][index] != shape[index] for example in examples):
-                groups.setdefault(names[0] if names else default_axis_name(tensor, index), []).append((tensor, index))
+    groups, summed = _grouped(declared, examples, links or {})
 
     profiles: tuple[dict[str, Range], ...] = tuple({} for _ in declared)
     multiples: dict[str, int] = {}
     for name, places in groups.items():
+        if name in summed:
+            continue
         tensor, index = places[0]
         seen = [example[tensor][index] for example in examples]
         stated = [[profile[place] for place in places if place in profile] for profile in declared]
@@ -62,7 +60,7 @@ def read_axes(dynamic_axes: DynamicAxes | None, dtypes: Mapping[str, str], examp
             multiples[name] = multiple
             for profile, bounds in zip(profiles, ranges):
                 profile[name] = bounds
-        elif not any(axis.min for axes in stated for axis in axes):
+        elif not any(axis.min is not None for axes in stated for axis in axes):
             raise ExportError(
                 f"{label} is marked dynamic, but has no range: it is {seen[0]} in every input given.",
                 remedy=f'Give (min, opt, max), as in {{"{tensor}": {{{index}: (1, 8, 32)}}}}, '
@@ -70,11 +68,16 @@ def read_axes(dynamic_axes: DynamicAxes | None, dtypes: Mapping[str, str], examp
             )
 
     dynamic = {place: name for name in multiples for place in groups[name]}
+    sums: dict[str, tuple[str | int, ...]] = {}
+    for name, parts in summed.items():
+        if any(part in dynamic for part in parts):
+            sums[name] = tuple(dynamic.get(part, examples[0][part[0]][part[1]]) for part in parts)
+    dynamic |= {place: name for name in sums for place in groups[name]}
     inputs = tuple(
         TensorSpec(tensor, dtypes[tensor], tuple(dynamic.get((tensor, i), size) for i, size in enumerate(shape)))
         for tensor, shape in examples[0].items()
     )
-    space = ShapeSpace(inputs, profiles, multiples)
+    space = ShapeSpace(inputs, profiles, multiples, sums)
     for profile_index in range(len(profiles)):
         for tensor, shape in space.shapes(space.corner(profile_index, "max")).items():
             if math.prod(shape) > _MOST_ELEMENTS:
@@ -87,10 +90,39 @@ def read_axes(dynamic_axes: DynamicAxes | None, dtypes: Mapping[str, str], examp
     return space
 
 
+def _grouped(
+    declared: Sequence[Mapping[_Place, Axis]], examples: Sequence[Shapes], links: Links
+) -> tuple[dict[str, list[_Place]], dict[str, tuple[_Place, ...]]]:
+    """Returns the places of each axis that may be dynamic, by its name, and the parts of those that are sums."""
+    tied: dict[_Place, list[_Place]] = {}
+    for place in ((tensor, index) for tensor, shape in examples[0].items() for index in range(len(shape))):
+        tied.setdefault(links[place][0] if len(links.get(place, ())) == 1 else place, []).append(place)
+    groups: dict[str, list[_Place]] = {}
+    summed: dict[str, tuple[_Place, ...]] = {}
+    for (tensor, index), places in tied.items():
+        given = [profile[place] for profile in declared for place in places if place in profile]
+        names = sorted({axis.name for axis in given if axis.name})
+        if len(names) > 1:
+            raise ExportError(f"axis {index} of {tensor} is called both {names[0]!r} and {names[1]!r}.")
+        parts = links.get((tensor, index))
+        name = names[0] if names and not parts else default_axis_name(tensor, index)
+        if parts:  # whatever else is said of it
+            summed[name] = parts
+        if parts or given or any(example[tensor][index] != examples[0][tensor][index] for example in examples):
+            groups.setdefault(name, []).extend(places)
+    for name in groups:
+        terms = [term.strip() for term in name.split("+")]
+        if len(terms) > 1 and all(term in groups and "+" not in term and term not in summed for term in terms):
+            summed[name] = tuple(groups[term][0] for term in terms)
+    return groups, summed
+
+
 def unstated_axes(dynamic_axes: DynamicAxes | None, space: ShapeSpace) -> tuple[str, ...]:
     """Returns the dynamic axes for which `dynamic_axes` gives neither a range nor a `multiple_of`."""
     declared = read_profiles(dynamic_axes, space.shapes(space.corner(0, "opt")))
-    stated = {place for profile in declared for place, axis in profile.items() if axis.min or axis.multiple_of > 1}
+    stated = {
+        place for profile in declared for place, axis in profile.items() if axis.min is not None or axis.multiple_of > 1
+    }
     return tuple(axis for axis in space.axes if stated.isdisjoint(space.places(axis)))
 
 
@@ -108,14 +140,9 @@ def _only(values: set[Any], label: str, what: str) -> Any:
 
 def _range(axes: list[Axis], seen: list[int], multiple: int, label: str) -> Range:
     stated = _only({(axis.min, axis.opt, axis.max) for axis in axes if axis.min is not None}, label, "ranges")
-    bounds = Range(*map(int, stated or (min(seen), seen[0], max(seen))))
-    if not 1 <= bounds.min <= bounds.opt <= bounds.max:
-        raise ExportError(
-            f"{label} has the range {tuple(bounds)}, but needs 1 <= min <= opt <= max.",
-            remedy=None
-            if bounds.min
-            else "An export takes no empty input. Start at 1, and handle 0 outside the model.",
-        )
+    bounds = Range(*map(int, stated or (min(seen), next(filter(None, seen), 0), max(seen))))
+    if not 0 <= bounds.min <= bounds.opt <= bounds.max:
+        raise ExportError(f"{label} has the range {tuple(bounds)}, but needs 0 <= min <= opt <= max.")
     if any(size % multiple for size in bounds):
         raise ExportError(f"{label} must be a multiple of {multiple}, but its range is {tuple(bounds)}.")
     return bounds

@@ -14,10 +14,13 @@ from typing import Any
 import torch
 
 from ..errors import ExportError
+from . import caches
 
 Layout = dict[str, Any]
 """One value. Its "kind" is tensor, number (a Python scalar that the graph computes), constant, list, tuple, mapping or
 dataclass, which is any object with attributes. Containers have "items", and may have "keys" and a "class" to restore.
+
+A "cache" is a DynamicCache, with its tensors as "items". In a result it may be an "argument". See `Signature.caches`.
 """
 
 CONSTANTS = (type(None), bool, int, float, str)
@@ -39,19 +42,23 @@ class Record(OrderedDict[str, Any]):
         return tuple(self.values())[key] if isinstance(key, int | slice) else super().__getitem__(key)
 
 
-def describe(value: Any, path: str, taken: set[str], *, root: bool = False) -> Layout:
+def describe(
+    value: Any, path: str, taken: set[str], *, root: bool = False, updated: Mapping[int, Layout] | None = None
+) -> Layout:
     """Returns the layout of `value`. Its tensors are named after their path, and the names are added to `taken`.
 
     The fields of a `root` value are named without its path, so a result {"logits": ...} has the output "logits".
+    `updated` has the layouts of the caches that were arguments, by the id of their first tensor.
     Raises if it holds itself, or is too deep or too large to be an interface.
     """
-    return _describe(value, path, _Walk(path, taken), root=root)
+    return _describe(value, path, _Walk(path, taken, updated or {}), root=root)
 
 
 @dataclasses.dataclass
 class _Walk:
     top: str
     taken: set[str]
+    updated: Mapping[int, Layout]
     inside: dict[int, str] = dataclasses.field(default_factory=dict)
     """The path of each container that is being described, by its id."""
     parts: int = 0
@@ -83,6 +90,12 @@ def _describe(value: Any, path: str, walk: _Walk, *, root: bool = False) -> Layo
         return {"kind": "number", "name": path, "dtype": _SYMBOLIC[type(value)]}
     if isinstance(value, CONSTANTS):
         return {"kind": "constant", "value": value}
+    if caches.is_cache(value):
+        tensors = caches.tensors_of(value, path)
+        if tensors and id(tensors[0]) in walk.updated:
+            return walk.updated[id(tensors[0])]
+        names = (f"{path}.{number // 2}.{caches.PARTS[number % 2]}" for number in range(len(tensors)))
+        return {"kind": "cache", "items": [_describe(tensor, name, walk) for tensor, name in zip(tensors, names)]}
 
     layout: Layout
     if isinstance(value, Mapping) and all(isinstance(key, str | int) for key in value):
@@ -171,8 +184,8 @@ def check_constant(fixed: Any, value: Any, path: str) -> None:
         )
 
 
-def restore(layout: Layout, tensors: Mapping[str, torch.Tensor]) -> Any:
-    """Rebuilds the nested value that `layout` describes, holding `tensors`."""
+def restore(layout: Layout, tensors: Mapping[str, torch.Tensor], arguments: Mapping[str, Any] | None = None) -> Any:
+    """Rebuilds the nested value that `layout` describes, holding `tensors`, and those `arguments` that it names."""
     kind = layout["kind"]
     if kind == "tensor":
         return tensors[layout["name"]]
@@ -180,7 +193,11 @@ def restore(layout: Layout, tensors: Mapping[str, torch.Tensor]) -> Any:
         return tensors[layout["name"]].item()
     if kind == "constant":
         return layout["value"]
-    items = [restore(child, tensors) for child in layout["items"]]
+    if arguments and layout.get("argument"):
+        return arguments[layout["argument"]]
+    items = [restore(child, tensors, arguments) for child in layout["items"]]
+    if kind == "cache":
+        return caches.holding(items)
     if "keys" not in layout:
         return items if kind == "list" else tuple(items)
     fields = dict(zip(layout["keys"], items))
@@ -224,6 +241,10 @@ def _find_class(name: str) -> Any:
 
 
 def _items(layout: Layout, value: Any, path: str) -> list[Any]:
+    if layout["kind"] == "cache":
+        if len(tensors := caches.tensors_of(value, path)) != len(layout["items"]):
+            raise _mismatch(path, f"a cache of {len(tensors) // 2} layers", f"one of {len(layout['items']) // 2}")
+        return tensors
     if layout["kind"] in ("list", "tuple"):
         if not isinstance(value, list | tuple):
             raise _mismatch(path, f"a {type(value).__name__}", f"a {layout['kind']}")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from unittest import mock
 
@@ -13,9 +13,18 @@ import torch._dynamo.config as dynamo_config
 import torch._meta_registrations
 import torch.fx.experimental._config as shape_config
 from torch._subclasses.fake_tensor import is_fake
+from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
-__all__ = ["asserts_kept", "is_fake", "node_of", "running_modules", "sizes_kept_dynamic", "traced_nodes"]
+__all__ = [
+    "asserts_kept",
+    "is_fake",
+    "node_of",
+    "running_modules",
+    "sizes_kept_dynamic",
+    "traced_nodes",
+    "zero_allowed",
+]
 
 
 @contextmanager
@@ -28,6 +37,24 @@ def sizes_kept_dynamic() -> Iterator[None]:
         shape_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
     ):
         yield
+
+
+def zero_allowed(traced: Collection[int]) -> AbstractContextManager[Any]:
+    """Stops torch from assuming that a dynamic size is not 0, if it is traced at one of these values.
+
+    torch's symbols are positive, so sympy decides `size == 0` by itself, and there is no guard.
+    """
+    create = symbolic_shapes.ShapeEnv.create_symbol
+    make = symbolic_shapes.make_symbol
+
+    def not_negative(*args: Any, positive: bool | None, **options: Any) -> Any:
+        return make(*args, nonnegative=positive, **options)
+
+    def create_symbol(environment: Any, value: Any, *args: Any, **options: Any) -> Any:
+        with mock.patch.object(symbolic_shapes, "make_symbol", not_negative if value in traced else make):
+            return create(environment, value, *args, **options)
+
+    return mock.patch.object(symbolic_shapes.ShapeEnv, "create_symbol", create_symbol) if traced else nullcontext()
 
 
 def asserts_kept() -> AbstractContextManager[Any]:

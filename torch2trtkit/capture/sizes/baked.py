@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ...errors import ExportError
 from ...spec.shapes import ShapeSpace, Sizes
-from .formulas import TRUE, Formula, Undecided, all_of, negation
+from .formulas import TRUE, Formula, Undecided, all_of, apply, negation, size
 from .guard_log import Kind
 from .guards import Guard
 from .solver import find, is_possible
@@ -54,8 +54,19 @@ def settle(guards: list[Guard], space: ShapeSpace, within: Formula = TRUE) -> tu
     return space, [failing for guard in others for failing in _failing_sizes(guard, space, within)]
 
 
+def empty_sizes(space: ShapeSpace) -> Iterator[FailingGuard]:
+    """Yields each axis at the size 0, if it may have that, since operators then take paths of their own."""
+    for axis in space.axes:
+        name, index = place = space.places(axis)[0]
+        guard = Guard.of(apply(">", size(place), 0), f"{name}.shape[{index}] > 0", None, Kind.PROVEN)
+        for profile, ranges in enumerate(space.profiles):
+            if not ranges[axis].min:
+                yield FailingGuard(guard, profile, {axis: 0})
+
+
 def _axes(guard: Guard, space: ShapeSpace) -> list[str]:
-    return [axis for axis in space.axes if set(space.places(axis)) & set(guard.places)]
+    named = [axis for axis in (*space.axes, *space.sums) if set(space.places(axis)) & set(guard.places)]
+    return [axis for axis in space.axes if any(axis in space.sums.get(name, [name]) for name in named)]
 
 
 def _failing_sizes(guard: Guard, space: ShapeSpace, within: Formula) -> Iterator[FailingGuard]:

@@ -90,9 +90,9 @@ def _joined(op: str, conditions: Iterable[Formula], neutral: Formula, deciding: 
 
 
 def renamed(formula: Formula, names: Mapping[Any, Any]) -> Formula:
-    """Returns the formula with other names for its sizes."""
+    """Returns the formula with other names, or with formulas, for its sizes."""
     if formula.op == "size":
-        return size(names[formula.value])
+        return new if isinstance(new := names[formula.value], Formula) else size(new)
     return apply(formula.op, *(renamed(arg, names) for arg in formula.args)) if formula.sizes else formula
 
 

@@ -21,6 +21,7 @@ import torch
 from torch.fx import traceback as fx_traceback
 
 from ...provenance import source
+from ...spec import signature
 from ...torch_compat.symbols import ShapeEnvironment, expression_of, original_expression
 from ...torch_compat.tracing import running_modules
 
@@ -159,7 +160,8 @@ class GuardLog:
 
     def _is_by_model(self, stack: list[FrameType]) -> bool:
         if self._operator is None:
-            return bool(source.model_stack())
+            # The signature chooses between a fresh cache and a filled one, on the model's behalf.
+            return bool(source.model_stack()) or _asking_file(stack) == signature.__file__
         files = (frame.f_code.co_filename for frame in _inside_operator(stack))
         return any(source.is_model_code(file) and not file.startswith("<") for file in files)
 

@@ -82,7 +82,8 @@ class GuardReader:
                     continue
                 if not symbol.is_Symbol or symbol in self.places:
                     own = sympy.Symbol(f"input{len(self.places)}", integer=True)
-                    fixed.append(Entry(sympy.Eq(own, symbol), Kind.BRANCH if symbol == 1 else Kind.REQUIREMENT, None))
+                    kind = Kind.BRANCH if symbol in (0, 1) else Kind.REQUIREMENT
+                    fixed.append(Entry(sympy.Eq(own, symbol), kind, None))
                     symbol = own
                 self.places[symbol] = (spec.name, index)
         self._unrecorded = [*_squeezes(program), *fixed] if self.places else []

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...spec.shapes import ShapeSpace, Sizes
-from .formulas import FALSE, Formula, Undecided, all_of, apply, conjuncts, evaluate, renamed
+from .formulas import FALSE, Formula, Undecided, all_of, apply, conjuncts, evaluate, renamed, size
 from .intervals import Box, by_algebra, by_intervals
 
 _AT_ONCE = 2**18
@@ -24,7 +24,10 @@ _ASSOCIATIVE = ("and", "or", "max", "min")
 
 def on_axes(formula: Formula, space: ShapeSpace) -> Formula:
     """Converts a formula on (input, position) pairs to one on the axes of `space`."""
-    names = {place: axis for axis in space.axes for place in space.places(axis)}
+    sizes = {axis: size(axis) for axis in space.axes}
+    for axis, terms in space.sums.items():
+        sizes[axis] = apply("+", *(size(term) if isinstance(term, str) else term for term in terms))
+    names = {place: formula for axis, formula in sizes.items() for place in space.places(axis)}
     if not formula.sizes <= names.keys():
         raise Undecided
     return renamed(formula, names)
