@@ -12,6 +12,7 @@ import torch
 
 from ..artifact.recipes import SMALL, Blended, Drawn, Recipe, Recipes, Repeated
 from ..spec.shapes import Shapes, ShapeSpace
+from .empties import without_empty_tensors
 
 Tensors = dict[str, torch.Tensor]
 _POOL = 65_521
@@ -26,6 +27,7 @@ class InputMaker:
 
     def __init__(self, examples: Sequence[Tensors], space: ShapeSpace) -> None:
         self._examples = [{name: tensor.detach().cpu() for name, tensor in e.items()} for e in examples]
+        self._examples = without_empty_tensors(self._examples)
         self._generator = torch.Generator().manual_seed(0)
         self._seeds = itertools.count()
         self.recipes = Recipes()
@@ -55,7 +57,7 @@ class InputMaker:
         """
         tensors = self.resized(shapes, variant)
         for name, tensor in tensors.items():
-            if reached := [bound for bound in self._bounds[name] if self._reaches(name, *bound)]:
+            if reached := [bound for bound in self._bounds[name] if tensor.numel() and self._reaches(name, *bound)]:
                 tensor.view(-1)[tensor.argmax()] = min(shapes[other][axis] - slack for other, axis, slack in reached)
         return {name: self._fit(name, tensor, shapes) for name, tensor in tensors.items()}
 
@@ -127,7 +129,7 @@ class InputMaker:
         if (descending := _direction([example[name] for example in self._examples])) is not None:
             tensor = tensor.sort(descending=descending).values
         for other, index, slack in self._bounds[name]:
-            tensor = tensor.clamp(max=shapes[other][index] - slack)
+            tensor = tensor.clamp(max=max(shapes[other][index] - slack, 0))
         return tensor
 
 

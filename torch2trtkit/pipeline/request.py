@@ -8,12 +8,14 @@ from typing import Any
 
 from torch import nn
 
+from ..capture.fresh_caches import with_empty_layers
 from ..capture.model import unwrap
 from ..inputs.examples import Examples, read_examples
 from ..inputs.random_state import random_state
 from ..inputs.settings import Settings, read_tolerance, store_for
 from ..precision.pins import read_pins
 from ..spec.axes import read_axes, unstated_axes
+from ..spec.decoders import cache_links, with_cache_lengths
 from ..spec.options import Precision
 from ..spec.precisions import CHOICES
 from ..spec.shapes import ShapeSpace
@@ -51,10 +53,12 @@ class Request(Settings):
         pins = read_pins(model, chosen.keep_fp32)
         store = store_for(CHOICES[chosen.name], metric, path)
         family = family_of(model)
+        args, kwargs = (args, kwargs) if family else with_empty_layers(model, args, kwargs)
         with random_state():  # a DataLoader draws a seed
             examples = (family.read_examples if family else read_examples)(model, args, kwargs, samples, store)
         shapes = [examples.shapes[0], *store.shapes] if store else examples.shapes
-        space = read_axes(axes, examples.dtypes, shapes)
+        axes = with_cache_lengths(axes, examples.signature)
+        space = read_axes(axes, examples.dtypes, shapes, cache_links(examples.signature, shapes[0]))
         return cls(
             CHOICES[chosen.name],
             pins,

@@ -54,13 +54,16 @@ class ExportedModule(nn.Module, ABC):
             outputs = {name: tensor for name, tensor in outputs.items() if name not in state.outputs}
         if all(tensor.is_cpu for tensor in inputs.values()):
             outputs = {name: tensor.cpu() for name, tensor in outputs.items()}
-        return self._finish(outputs, depth=6)
+        self._signature.update_caches(arguments, outputs)
+        return self._finish(outputs, depth=6, arguments=arguments)
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
         """Returns a function with no arguments that runs on whatever these tensors then hold, and copies nothing.
 
         Each call overwrites the tensors that the one before it returned.
         """
+        for name in self._signature.caches:
+            raise ExportError(f"{name} grows, so it cannot be a fixed buffer.", remedy="Call the module itself.")
         inputs = self._inputs(self._signature.bind(args, kwargs))
         if (state := self._state) is None:
             run = self._bind(inputs)
@@ -99,8 +102,8 @@ class ExportedModule(nn.Module, ABC):
                 inputs[name] = tensor.detach()
         return inputs
 
-    def _finish(self, outputs: Tensors, depth: int) -> Any:
-        result = nesting.restore(self._result, outputs)
+    def _finish(self, outputs: Tensors, depth: int, arguments: Mapping[str, Any] | None = None) -> Any:
+        result = nesting.restore(self._result, outputs, arguments)
         for name, spec in self._limits.items():  # last, as this waits for the GPU
             if problem := spec.limit_hit(outputs[name].tolist()):
                 report_limit(self._on_limit, problem, spec.line, depth)

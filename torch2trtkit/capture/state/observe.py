@@ -140,6 +140,7 @@ class Observer:
         self, flow: Dataflow, tensors: Tensors, state: Collection[Path], added: Mapping[Path, Any]
     ) -> Call | None:
         arguments = _Arguments(self._signature.arguments_with(tensors))
+        caches = {name: vars(arguments).pop(name) for name in self._signature.caches}  # which the signature follows
         for keys, value in added.items():
             attributes.put((arguments, *keys), value)
         given = attributes.walk([arguments], _ANY_DEPTH)
@@ -152,7 +153,7 @@ class Observer:
         with _watching(self._names) as (read, lines):
             try:
                 with flow:
-                    result = self._signature.apply(self._model, vars(arguments))
+                    result = self._signature.apply(self._model, vars(arguments) | caches), caches
                 layout = nesting.describe(result, "output", set())
             except Exception:  # capture and verification say what is wrong
                 return None

@@ -55,7 +55,8 @@ class StatefulSignature(Signature):
             for path, _, name in lent:
                 attributes.put(path, given[name])
             value = self.apply(model, arguments)
-            return value, {spec.output: self._new_value(spec, tensors, given, arguments) for spec in self.specs}
+            state = {spec.output: self._new_value(spec, tensors, given, arguments) for spec in self.specs}
+            return value, state | self.new_caches(arguments)
         finally:
             for path, own, _ in lent:
                 if attributes.get(path) is not None:
