@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from torch2trtkit.compare.outputs import difference
+from torch2trtkit.compare.difference import difference
 
 from .workload import Outputs, Run
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torch2trtkit.compare.outputs import difference
+from torch2trtkit.compare.difference import difference
 from torch2trtkit.inputs.maker import InputMaker
 from torch2trtkit.spec.axes import read_axes
 from torch2trtkit.spec.precisions import FP16

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..artifact.vectors import Case
 from ..spec.shapes import OVERFLOW
+from .blocks import blocks
 from .criteria import Criteria
 from .outputs import ordinary_outputs
 
@@ -18,8 +19,12 @@ def unproven_outputs(cases: Sequence[Case], criteria: Criteria) -> list[str]:
     for output in (name for name in ordinary_outputs(cases, criteria) if name != OVERFLOW.name):
         first = cases[0].expected[output]
         arrays = [array for case in cases if (array := case.expected[output]).size]
-        uniform = all((array == arrays[0].flat[0]).all() for array in arrays)
-        if uniform or all(np.array_equal(case.expected[output], first) for case in cases):
+        uniform = all(array.min() == array.max() == arrays[0].flat[0] for array in arrays)
+        if uniform or all(_equal(case.expected[output], first) for case in cases):
             kind = "constant" if arrays else "empty"
             notes.append(f"{output} was {kind} on every input, so its check proves nothing; pass real `samples`")
     return notes
+
+
+def _equal(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.shape == second.shape and all(np.array_equal(first[at], second[at]) for at in blocks(first.shape))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,11 +15,13 @@ from ..spec.precisions import FP32
 from ..spec.shapes import OVERFLOW
 from . import detections
 from .criteria import Criteria
-from .measure import MASK_MAGNITUDE, overall
+from .decisions import find_flips, has_labels
+from .difference import difference
+from .scale import FEWEST_FOR_SCALE, rms
 from .spread import Spread
 
-_FEWEST_FOR_SCALE = 16
-"""The fewest elements from which a scale can be told."""
+_Error = tuple[float | None, str]
+"""The smallest tolerance that passes, or None if none does, and its description."""
 
 
 def compare(
@@ -49,22 +52,19 @@ def compare(
         ]
     for output in ordinary_outputs(cases, criteria):
         references = [case.outputs[pair[0]][output] for case in cases]
-        usual = float(np.median([_rms(_magnitudes(case.outputs[pair[0]][output])) for case in among or cases]))
+        is_float = references[0].dtype.kind == "f"
+        usual = float(np.median([rms(case.outputs[pair[0]][output]) for case in among or cases])) if is_float else 0
         checks = []
         excused = []
         for number, (case, expected) in enumerate(zip(cases, references)):
             # An output that cancels to about zero, as a small one can by chance, keeps its usual rounding errors.
-            floor = usual if expected.size < _FEWEST_FOR_SCALE else usual / 10
+            floor = usual if expected.size < FEWEST_FOR_SCALE else usual / 10
             sources = [matches[spec.name][number] for spec in criteria.nms if output in spec.dependents]
             actual, comparable = detections.align(expected, case.outputs[pair[1]][output], sources)
-            error, detail = difference(expected, actual, floor, by_share=criteria.has_metric)
+            measure = _Measure(expected, floor, spreads.get(output), slack, criteria, case.margins.get(output))
+            error, detail = measure.of(actual)
             if error and output == OVERFLOW.name:
                 error = None
-            if error and output in spreads:
-                share = spreads[output].error(expected, actual, slack)
-                if (weighted := share / criteria.precision.spreads) > error:
-                    error = weighted
-                    detail += f"; the differences are {share:.2g} times its spread across inputs"
             checks.append(Check(pair, str(case), output, tolerance, error, detail))
             if not (comparable or checks[-1].passed):
                 excused.append(checks[-1])
@@ -73,78 +73,55 @@ def compare(
     return found
 
 
-def output_spreads(cases: Sequence[Case], criteria: Criteria) -> dict[str, Spread]:
-    """Returns how much each float output varies across the cases, by name, if it varies at all.
+@dataclass(frozen=True)
+class _Measure:
+    """Measures results against one output of one case."""
 
-    Outputs that follow from NMS have no fixed order, and are left out.
-    """
-    names = [
-        name for name in ordinary_outputs(cases, criteria) if not any(name in nms.dependents for nms in criteria.nms)
-    ]
-    return {name: spread for name in names if (spread := Spread.of(cases, name))}
+    expected: np.ndarray
+    floor: float
+    spread: Spread | None
+    slack: float
+    criteria: Criteria
+    margins: np.ndarray | None
+
+    def of(self, actual: np.ndarray) -> _Error:
+        """Returns the error. A decision that flipped counts as its margin, unless its plain difference is less."""
+        plain = self._plain(actual)
+        if plain[0] == 0 or self.margins is None or not self.expected.shape == actual.shape == self.margins.shape[:-1]:
+            return plain
+        if not (flips := find_flips(self.expected, actual, self.margins)):
+            return plain
+        return min(max(self._plain(flips.undone), (flips.error, flips.detail), key=_size), plain, key=_size)
+
+    def _plain(self, actual: np.ndarray) -> _Error:
+        labels = self.margins is not None and has_labels(self.margins)
+        error, detail = difference(self.expected, actual, self.floor, by_share=self.criteria.has_metric, labels=labels)
+        if error and self.spread and not labels:
+            share = self.spread.error(self.expected, actual, self.slack)
+            if (weighted := share / self.criteria.precision.spreads) > error:
+                return weighted, f"{detail}; the differences are {share:.2g} times its spread across inputs"
+        return error, detail
+
+
+def _size(error: _Error) -> float:
+    return math.inf if error[0] is None else error[0]
+
+
+def output_spreads(cases: Sequence[Case], criteria: Criteria) -> dict[str, Spread]:
+    """Returns how much each float output varies across the cases, by name, if it varies at all."""
+    return {name: spread for name in plain_outputs(cases, criteria) if (spread := Spread.of(cases, name))}
+
+
+def plain_outputs(cases: Sequence[Case], criteria: Criteria) -> list[str]:
+    """Returns the ordinary outputs that do not follow from NMS, and so have a fixed order."""
+    names = ordinary_outputs(cases, criteria)
+    return [name for name in names if not any(name in nms.dependents for nms in criteria.nms)]
 
 
 def ordinary_outputs(cases: Sequence[Case], criteria: Criteria) -> list[str]:
     """Returns the outputs to compare element by element: all but those of NMS, and none under a family's judge."""
     names = () if criteria.judge else cases[0].expected
     return [name for name in names if not any(name in spec.own_outputs for spec in criteria.nms)]
-
-
-def difference(
-    expected: np.ndarray, actual: np.ndarray, floor: float = 0.0, *, by_share: bool = False
-) -> tuple[float | None, str]:
-    """Returns the smallest tolerance that passes (None if none does), and where the arrays differ most.
-
-    With `by_share`, the error of integers and booleans is the share of them that differs.
-    """
-    if expected.shape != actual.shape:
-        return None, f"shape {list(actual.shape)} instead of {list(expected.shape)}"
-    if expected.dtype.kind != "f":
-        wrong = expected != actual
-    else:
-        wrong = np.isnan(expected) | np.isnan(actual) | ((np.isinf(expected) | np.isinf(actual)) & (expected != actual))
-    if wrong.any():
-        error = float(wrong.mean()) if by_share and expected.dtype.kind != "f" else None
-        return error, f"{_element(expected, actual, wrong)}; {wrong.sum()} of {wrong.size} elements are like this"
-    if expected.dtype.kind != "f" or not expected.size:
-        return 0.0, ""
-    reference, other = (np.where(np.isinf(expected), 0, array).astype(np.float32) for array in (expected, actual))
-    with np.errstate(over="ignore"):
-        errors = np.abs(other - reference) / np.maximum(np.abs(reference), _scale(reference, floor))
-        worst = overall(errors)
-    return (worst if math.isfinite(worst) else None), _element(expected, actual, errors) if worst else ""
-
-
-def _element(expected: np.ndarray, actual: np.ndarray, badness: np.ndarray) -> str:
-    index = np.unravel_index(badness.argmax(), badness.shape)
-    form = ".6g" if expected.dtype.kind == "f" else ""
-    return f"at {[int(i) for i in index]}, {actual[index].item():{form}} instead of {expected[index].item():{form}}"
-
-
-def _magnitudes(array: np.ndarray) -> np.ndarray:
-    """Returns absolute values, with zeros in the place of masks."""
-    magnitudes = np.nan_to_num(np.abs(array.astype(np.float32)), nan=0, posinf=0)
-    peak = magnitudes.max(initial=0)
-    return np.where(magnitudes == peak, 0, magnitudes) if peak >= MASK_MAGNITUDE else magnitudes
-
-
-def _rms(magnitudes: np.ndarray) -> float:
-    return math.sqrt(np.square(magnitudes, dtype=np.float64).sum() / max(np.count_nonzero(magnitudes), 1))
-
-
-def _scale(expected: np.ndarray, floor: float) -> np.ndarray:
-    """Returns what errors are relative to: the root mean square, lowered along smaller slices, but not below 1.
-
-    That keeps the pixel coordinates in one column of a detector's output from hiding errors in the scores beside them.
-    """
-    magnitudes = _magnitudes(expected)
-    whole = max(_rms(magnitudes), floor) or 1.0
-    scale = np.asarray(whole, np.float32)
-    for axis, size in enumerate(expected.shape):
-        if whole > 1 and size > 1 and expected.size // size >= _FEWEST_FOR_SCALE:
-            others = tuple(other for other in range(expected.ndim) if other != axis)
-            scale = np.minimum(scale, np.maximum(magnitudes.max(others, keepdims=True), 1))
-    return scale
 
 
 def require_match(cases: Sequence[Case], checks: Sequence[Check], criteria: Criteria) -> None:
@@ -168,13 +145,13 @@ def require_match(cases: Sequence[Case], checks: Sequence[Check], criteria: Crit
     if len(failures) > 5:
         lines.append(f"and {len(failures) - 5} more, listed in the error's `report.failures`")
     failed = [case for case in cases if str(case) in {check.case for check in failures}] or cases
-    if any(np.isnan(array).any() for array in failed[0].expected.values()):
+    if any(np.isnan(array.min(initial=0)) for array in failed[0].expected.values()):
         lines.append(f"The model itself gives NaN in {failed[0].reference}.")
     elif failed[0] is not cases[0] and failed[0].clue:
         lines.append(f"The example matches, so a size may be baked in, or the values matter. On {failed[0].name}:")
         lines.append(failed[0].clue)
     errors = [check.error for check in missed if check.error is not None]
-    remedy = "No tolerance would pass: shapes, integers and infinities must be equal, and NaN always fails."
+    remedy = "No tolerance would pass: shapes, infinities and integers away from a tie must be equal, and NaN fails."
     if len(errors) == len(missed):
         digit = 10.0 ** (math.floor(math.log10(max(errors))) - 1)
         enough = max((max(errors) // digit + 1) * digit, criteria.tolerance)  # it will apply to the later stages too

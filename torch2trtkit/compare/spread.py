@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..artifact.spill import from_blocks
 from ..artifact.vectors import ONNX_RUNTIME, Case
-from .measure import MASK_MAGNITUDE, overall
+from .blocks import Index, blocks, facing
+from .measure import Tally
+from .scale import mask_magnitude
 
 _FEWEST = 8
 """The fewest values from which a spread can be told, of one element or within one result."""
@@ -61,15 +65,16 @@ class Spread:
 
         `slack` is a share of each element that counts as rounding too.
         """
-        if not expected.size:
-            return 0.0
-        values = _usable(expected)
-        excused = self.rounding + (slack + _last_bits(expected)) * np.abs(values)
-        excess = np.maximum(np.abs(actual - values) - excused, 0)
-        return max(
-            overall(np.nan_to_num(excess / np.maximum(np.abs(values - one.offset), one.deviation)))
-            for one in self.estimates
-        )
+        mask = _mask(expected)
+        tallies = [Tally() for _ in self.estimates]
+        for index in blocks(expected.shape):
+            values = _usable(expected[index], mask)
+            excused = self.rounding + (slack + _last_bits(expected)) * np.abs(values)
+            excess = np.maximum(np.abs(actual[index] - values) - excused, 0)
+            for tally, one in zip(tallies, self.estimates):
+                reach = np.maximum(np.abs(values - facing(one.offset, index)), facing(one.deviation, index))
+                tally.add(np.fmax(excess / reach, 0), index)
+        return max(tally.overall for tally in tallies)
 
 
 def is_sample(case: Case) -> bool:
@@ -80,19 +85,27 @@ def is_sample(case: Case) -> bool:
 def _largest_gap(case: Case, output: str) -> float:
     expected = case.expected[output]
     exact = case.outputs.get(ONNX_RUNTIME, case.expected)[output]
-    gaps = np.abs(_usable(expected) - exact) if expected.shape == exact.shape else np.zeros(0)
-    return float(gaps.max(initial=0, where=np.isfinite(gaps)))
+    mask = _mask(expected)
+    indices = blocks(expected.shape) if expected.shape == exact.shape else ()
+    gaps = (np.abs(_usable(expected[index], mask) - exact[index]) for index in indices)
+    return max((float(block.max(initial=0, where=np.isfinite(block))) for block in gaps), default=0.0)
 
 
 def _last_bits(array: np.ndarray) -> float:
     return 2 * float(np.finfo(np.float16 if array.dtype == np.float16 else np.float32).eps)
 
 
-def _usable(array: np.ndarray) -> np.ndarray:
-    """Returns the array in float64, with NaN for infinities and for a mask such as -1e9."""
-    values = np.where(np.isfinite(array), array.astype(np.float64), np.nan)
-    extremes = np.abs(values) == np.fmax.reduce(np.abs(values), None, initial=MASK_MAGNITUDE)
-    return np.where(extremes, np.nan, values) if np.count_nonzero(extremes) > 1 else values
+def _mask(array: np.ndarray) -> float:
+    """Returns the magnitude of a mask such as -1e9, which fills several elements, or else infinity."""
+    if (mask := mask_magnitude(array)) == math.inf:
+        return mask
+    count = sum(np.count_nonzero(np.abs(array[index].astype(np.float32)) == mask) for index in blocks(array.shape))
+    return mask if count > 1 else math.inf
+
+
+def _usable(block: np.ndarray, mask: float) -> np.ndarray:
+    """Returns a block in float64, with NaN for infinities and for the mask."""
+    return np.where(np.abs(block.astype(np.float32, copy=False)) < mask, block.astype(np.float64), np.nan)
 
 
 def _within(array: np.ndarray, dynamic: tuple[int, ...], rounding: float) -> _Estimate | None:
@@ -104,14 +117,50 @@ def _within(array: np.ndarray, dynamic: tuple[int, ...], rounding: float) -> _Es
 
 def _estimate(arrays: Sequence[np.ndarray], shared: tuple[int, ...], rounding: float) -> _Estimate | None:
     """Estimates the spread of each element, pooled along the `shared` axes. Returns None if no element varies."""
-    with np.errstate(invalid="ignore", divide="ignore"):  # an element may be masked in all of them
-        count = sum(np.isfinite(_usable(array)).sum(shared, keepdims=True) for array in arrays)
-        offset = np.asarray(sum(np.nansum(_usable(array), shared, keepdims=True) for array in arrays) / count)
-        squares = sum(np.nansum(np.square(_usable(array) - offset), shared, keepdims=True) for array in arrays)
-        own = np.sqrt(squares / (count - 1))
-    varies = own > rounding + _last_bits(arrays[0]) * np.abs(offset)
-    if not varies.any():
+    shape = [1 if axis in shared else size for axis, size in enumerate(arrays[0].shape)]
+    offsets = _zeros(shape)
+    deviations = _zeros(shape)
+    masks = [_mask(array) for array in arrays]
+    squares = 0.0
+    varying = 0
+    for index in blocks(shape):
+        along = tuple(slice(None) if axis in shared else part for axis, part in enumerate(index))
+        count, offset, own = _moments([array[along] for array in arrays], masks, offsets[index].shape, shared)
+        varies = own > rounding + _last_bits(arrays[0]) * np.abs(offset)
+        squares += float(np.square(own).sum(where=varies))
+        varying += int(np.count_nonzero(varies))
+        stands_apart = (count >= _FEWEST) & (np.abs(offset) > np.maximum(_STANDS_APART * own, 1))
+        offsets[index] = offset
+        deviations[index] = np.where(varies, np.where(stands_apart, own, np.inf), np.nan)
+    if not varying:
         return None
-    common = np.sqrt(np.square(own).mean(where=varies))
-    stands_apart = (count >= _FEWEST) & (np.abs(offset) > np.maximum(_STANDS_APART * own, 1))
-    return _Estimate(offset, np.where(varies, np.where(stands_apart, np.minimum(own, common), common), np.inf))
+    common = math.sqrt(squares / varying)
+    for index in blocks(shape):
+        deviations[index] = np.where(np.isnan(deviations[index]), np.inf, np.minimum(deviations[index], common))
+    return _Estimate(offsets, deviations)
+
+
+def _moments(
+    arrays: Sequence[np.ndarray], masks: Sequence[float], shape: tuple[int, ...], shared: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the count, mean and standard deviation of the arrays' usable values, pooled along `shared` to `shape`."""
+
+    def usable_blocks() -> Iterator[tuple[Index, np.ndarray]]:
+        for array, mask in zip(arrays, masks):
+            yield from ((index, _usable(array[index], mask)) for index in blocks(array.shape))
+
+    count, total, squares = (np.zeros(shape) for _ in range(3))
+    with np.errstate(invalid="ignore", divide="ignore"):  # an element may be masked in all of them
+        for index, values in usable_blocks():
+            facing(count, index)[...] += np.isfinite(values).sum(shared, keepdims=True)
+            facing(total, index)[...] += np.nansum(values, shared, keepdims=True)
+        mean = np.asarray(total / count)
+        for index, values in usable_blocks():
+            facing(squares, index)[...] += np.nansum(np.square(values - facing(mean, index)), shared, keepdims=True)
+        return count, mean, np.sqrt(squares / (count - 1))
+
+
+def _zeros(shape: Sequence[int]) -> np.ndarray:
+    """Returns float32 zeros, which lie in a temporary file if they are many."""
+    zeros = np.broadcast_to(np.float32(0), shape)
+    return from_blocks(lambda: (zeros[index] for index in blocks(shape)), shape, zeros.dtype)

@@ -14,8 +14,10 @@ from ..compare.metric import Scorer
 from ..passes.overflow import add_overflow_output, needs_overflow_output
 from ..passes.quantized import is_quantized
 from ..precision.baseline import Baseline, check_baseline
+from ..precision.decisions import Decisions
 from ..precision.ranges import Ranges
 from ..precision.state import keep_state_exact
+from ..spec.precisions import FP32
 from ..spec.shapes import OVERFLOW
 from .results import Converted, Results
 
@@ -39,6 +41,7 @@ def with_baseline(results: Results) -> Results:
         converted.own,
         scorer,
         Ranges(graph),
+        Decisions(graph, keeps_scores=settings.precision is not FP32),
     )
     return replace(results, baseline=baseline)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,14 +10,17 @@ import onnx_ir as ir
 
 from ..artifact.files import Files
 from ..artifact.report import Check
-from ..artifact.vectors import ONNX_RUNTIME, Case
+from ..artifact.vectors import ONNX_RUNTIME, Arrays, Case
 from ..compare.criteria import Criteria
 from ..compare.metric import Scorer
+from ..compare.outputs import plain_outputs
+from ..graph.onnx_file import save_onnx
 from ..inputs.settings import Settings
 from ..spec.precisions import FP32, NumberFormat
 from ..spec.shapes import TensorSpec
 from ..spec.targets import Target
 from ..verify.onnx import check_onnx, open_onnx
+from .decisions import Decisions
 from .masks import shrink_masks
 from .probes import has_real_samples, probes
 from .ranges import Ranges
@@ -38,6 +41,8 @@ class Baseline:
     scorer: Scorer | None
     ranges: Ranges
     """Measured by `check_baseline`, unless the export is fp32."""
+    decisions: Decisions
+    """Watched by `check_baseline`."""
 
 
 def check_baseline(baseline: Baseline, files: Files) -> list[Check]:
@@ -46,12 +51,14 @@ def check_baseline(baseline: Baseline, files: Files) -> list[Check]:
     cases = baseline.cases
     criteria = baseline.criteria
     precision = baseline.settings.precision
-    tolerance = baseline.settings.baseline_tolerance(baseline.own)
     if precision is FP32:
-        return check_onnx(graph, files, baseline.outputs, cases, criteria, tolerance)
+        checks = _check(baseline, files, ONNX_RUNTIME, lambda outputs: None)
+        if baseline.decisions.tails:  # the file has the outputs that they were watched through
+            save_onnx(graph, files)
+        return checks
     runner = f"{ONNX_RUNTIME} (fp32 graph)"
     with baseline.ranges as ranges:
-        checks = check_onnx(graph, files, baseline.outputs, cases, criteria, tolerance, runner, ranges.observe)
+        checks = _check(baseline, files, runner, ranges.observe)
         if precision.can_overflow and not (has_real_samples(cases) or criteria.traits.has_known_scale):
             session = open_onnx(graph, files, baseline.outputs, criteria.nms)
             for inputs in probes(cases):
@@ -62,3 +69,17 @@ def check_baseline(baseline: Baseline, files: Files) -> list[Check]:
     if precision.can_overflow:
         shrink_masks(graph.graph, baseline.ranges)
     return checks
+
+
+def _check(baseline: Baseline, files: Files, runner: str, observe: Callable[[Arrays], None]) -> list[Check]:
+    """Compares the graph with the reference, and gives the cases their margins from the same run."""
+    cases = baseline.cases
+    criteria = baseline.criteria
+    tolerance = baseline.settings.baseline_tolerance(baseline.own)
+    with baseline.decisions.watching(plain_outputs(cases, criteria), cases) as watch:
+
+        def both(outputs: Arrays) -> None:
+            observe(outputs)
+            watch(outputs)
+
+        return check_onnx(baseline.graph, files, baseline.outputs, cases, criteria, tolerance, runner, both)

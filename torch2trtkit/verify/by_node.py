@@ -19,7 +19,7 @@ from ..artifact.files import Files
 from ..artifact.ownership import record_reproducer, require_reproducer_files
 from ..artifact.report import Check
 from ..artifact.vectors import Arrays, Case
-from ..compare.outputs import difference
+from ..compare.difference import difference
 from ..errors import ExportError, VerificationError, summarize
 from ..graph.onnx_file import save_onnx
 from ..provenance import source
