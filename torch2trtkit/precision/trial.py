@@ -46,9 +46,10 @@ class Trial:
         self._writer = writer
         self._files = files
         self._criteria = criteria
-        self._cases = [replace(case, outputs={case.reference: case.expected}) for case in baseline.cases]
+        cases = baseline.decisions.with_scores(baseline.cases)
+        self._cases = [replace(case, outputs={case.reference: case.expected}) for case in cases]
         self._pair = baseline.cases[0].reference, ONNX_RUNTIME
-        self._spreads = output_spreads([case.cut() for case in baseline.cases], criteria)
+        self._spreads = output_spreads([case.cut() for case in cases], criteria)
         self._outcomes: dict[Scheme, Outcome] = {}
         self._hardest: Case | None = None
 
@@ -108,6 +109,7 @@ class Trial:
 
     def _open(self, scheme: Scheme) -> Session:
         graph = self._writer.write(scheme)
+        self._baseline.decisions.show_scores(graph)
         return open_onnx(graph, self._files, self._baseline.outputs, self._criteria.nms, rounded=True)
 
     def _run(self, session: Session, cases: Sequence[Case], done: Sequence[Case] = ()) -> list[Check]:

@@ -19,7 +19,7 @@ import torch
 from torch import nn
 
 from ...artifact.vectors import Case
-from ...compare.outputs import difference
+from ...compare.difference import difference
 from ...errors import VerificationError, summarize
 from ...inputs.examples import Examples
 from ...provenance import source
