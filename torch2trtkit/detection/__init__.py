@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .judge import DetectorJudge
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
     from torch import nn
 
     from ..artifact.manifest import Manifest
@@ -63,15 +64,26 @@ class Detectors:
         self, swapped: Swapped, examples: Examples, space: ShapeSpace, target: Target, opset: int
     ) -> tuple[Captured, DetectorJudge]:
         """Captures the detector with its images as one batch."""
-        from .batches import require_independent_images
+        from ..passes.captured import lower_captured
+        from .batches import require_independent_fixed_batch
         from .trace import capture_detector, describe_detector, require_no_state
 
         require_no_state(swapped.original, examples)
         with swapped.applied() as root:
             spec = describe_detector(root)
             captured = capture_detector(root, examples, space, target, opset)
-            require_independent_images(root, examples, captured, target, opset)
+            require_independent_fixed_batch(root, examples, captured.space, target, opset)
+            if isinstance(space.inputs[0].shape[0], str):
+                graph = captured.trace.model.clone()
+                lower_captured(graph, target, opset, captured.space, captured.trace.outputs, captured.trace.problems)
+                self.check_structure(graph, captured.space)
         return captured, DetectorJudge(spec)
+
+    def check_structure(self, graph: ir.Model, space: ShapeSpace) -> None:
+        """Raises unless the lowered graph shows that the images of a batch do not affect each other."""
+        from .batches import require_independent_images
+
+        require_independent_images(graph, space)
 
     def test_cases(
         self, model: nn.Module, examples: Examples, captured: Captured, judge: DetectorJudge

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ..capture.trace import Captured
+import onnx_ir as ir
+
 from ..errors import ExportError
 from ..graph.rows import RowsMayMix, independent_rows
 from ..inputs.examples import Examples
@@ -15,21 +16,26 @@ from ..spec.targets import Target
 from .trace import capture_detector
 
 
-def require_independent_images(
-    detector: Any, examples: Examples, captured: Captured, target: Target, opset: int
+def require_independent_fixed_batch(
+    detector: Any, examples: Examples, space: ShapeSpace, target: Target, opset: int
 ) -> None:
-    """Raises unless the graph shows that no image affects another's result.
+    """Raises unless a graph for any number of images, up to the fixed one, shows that none affects another's result.
 
-    `detector` has its replacements in place.
+    A fixed batch is a number like any other in its own graph, and cannot be followed there. `detector` has its
+    replacements in place.
     """
-    count = captured.space.inputs[0].shape[0]
-    if count == 1:
+    count = space.inputs[0].shape[0]
+    if isinstance(count, int) and count > 1:
+        captured = capture_detector(detector, examples, _with_any_count(space, count), target, opset)
+        trace = captured.trace
+        lower_captured(trace.model, target, opset, captured.space, trace.outputs, trace.problems)
+        require_independent_images(trace.model, captured.space)
+
+
+def require_independent_images(graph: ir.Model, space: ShapeSpace) -> None:
+    """Raises unless a lowered graph shows that no image affects another's result, if their number is dynamic."""
+    if isinstance(space.inputs[0].shape[0], int):
         return
-    if isinstance(count, int):  # a fixed batch is a number like any other in the graph, and cannot be followed
-        captured = capture_detector(detector, examples, _with_any_count(captured.space, count), target, opset)
-    space = captured.space
-    graph = captured.trace.model.clone()
-    lower_captured(graph, target, opset, space, captured.trace.outputs, captured.trace.problems)
     try:
         independent_rows(graph, space, {"images": 0})
     except RowsMayMix as error:

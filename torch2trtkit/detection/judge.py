@@ -10,6 +10,7 @@ from ..artifact.report import Check
 from ..artifact.vectors import Arrays, Case
 from ..spec.detector import DetectorSpec
 from ..spec.traits import Traits
+from .repeats import reordered
 from .stages import compare_stages
 
 
@@ -30,8 +31,12 @@ class DetectorJudge:
         return compare_stages(cases, pair, tolerance, self.record)
 
     def has_evidence(self, cases: Sequence[Case]) -> bool:
-        """Returns whether the detector found anything on any input."""
+        """Returns whether the detector found anything on an image that every runner gets."""
         return any(case.expected["count"].any() for case in cases)
+
+    def engine_cases(self, cases: Sequence[Case]) -> list[Case]:
+        """Returns a batch that repeats images in other orders, which tell all its rows apart."""
+        return list(reordered(cases))
 
     def limit_hit(self, outputs: Arrays) -> str | None:
         """Says which limit of NMS an image hit."""
