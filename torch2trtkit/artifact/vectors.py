@@ -56,6 +56,8 @@ class Case:
     """For each output of which the reference's array is only a part, which part. A new run gives the whole."""
     on_cpu: Callable[[], Arrays] | None = None
     """Where the reference was run on a GPU to save time, runs it again on the CPU."""
+    cpu_rows: int | None = None
+    """If the graph shows a batch's rows independent, how many of the first ONNX Runtime runs. An engine runs all."""
 
     @property
     def calls(self) -> list[Arrays]:
@@ -67,6 +69,8 @@ class Case:
         """Makes the case's calls in order through `call`, passing the state on, and returns the last outputs."""
         state: Arrays = {}
         for inputs in self.calls:
+            if self.cpu_rows:
+                inputs = {name: array[: self.cpu_rows] for name, array in inputs.items()}
             outputs = call(inputs | state)
             state = {name: outputs[output] for output, name in self.carried.items()}
         return {name: spilled(array) if array.nbytes >= LARGE else array for name, array in outputs.items()}
@@ -139,6 +143,7 @@ def _entry(case: Case, writer: ArchiveWriter) -> dict[str, Any]:
         "candidates": store(case.candidates),
         "earlier": [store(inputs, is_input=True) for inputs in case.earlier],
         "carried": case.carried,
+        "cpu_rows": case.cpu_rows,
         "margins": store(case.margins),
         "parts": {
             name: {"shape": part.shape, "places": list(map(writer.store, part.places)), "infinities": part.infinities}
@@ -188,6 +193,7 @@ def _load(path: Path, *, values: bool) -> list[Case]:
                     name: Part(tuple(part["shape"]), list(map(reader.fetch, part["places"])), part["infinities"])
                     for name, part in entry.get("parts", {}).items()
                 },
+                cpu_rows=entry.get("cpu_rows"),
             )
             for entry in index["cases"]
         ]

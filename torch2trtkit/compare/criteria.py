@@ -30,6 +30,9 @@ class FamilyJudge(Protocol):
     def has_evidence(self, cases: Sequence[Case]) -> bool:
         """Returns whether the reference gave anything to compare."""
 
+    def engine_cases(self, cases: Sequence[Case]) -> list[Case]:
+        """Returns more cases, made from these, on which an engine is compared with the reference alone."""
+
     def limit_hit(self, outputs: Arrays) -> str | None:
         """Says which of the graph's limits changed these outputs, if one did."""
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from ..detection import Detectors
 
 if TYPE_CHECKING:  # loading and verifying an export use a family too, and import no exporter
+    import onnx_ir as ir
     from torch import nn
 
     from ..artifact.manifest import Manifest
@@ -50,10 +51,16 @@ class Family(Protocol):
     ) -> tuple[Captured, FamilyJudge]:
         """Captures the model with its replacements in place, and returns the judge of its outputs too."""
 
+    def check_structure(self, graph: ir.Model, space: ShapeSpace) -> None:
+        """Raises unless the lowered graph shows what the family's test cases and loaded module rely on."""
+
     def test_cases(
         self, model: nn.Module, examples: Examples, captured: Captured, judge: Any
     ) -> tuple[list[Case], FamilyJudge, list[str]]:
-        """Returns test inputs with the untouched model's results, the judge, and notes. May fit the graph to them."""
+        """Returns test inputs with the untouched model's results, the judge, and notes.
+
+        It may fit the captured graph to them, and then returns another judge.
+        """
 
     def judge_of(self, report: Report) -> FamilyJudge | None:
         """Returns the judge of a stored export, or None if its model was not of this family."""

@@ -110,16 +110,23 @@ def _convert(
 ) -> Converted:
     examples = request.examples
     family = request.family
-    graph = captured.trace.model
+    trace = captured.trace
+    graph = trace.model.clone() if family else trace.model
     space = captured.space
     notes: list[str] = []
-    if family:  # its cases come first, as they may say how the graph is written
-        with stopwatch.timing("reference"):
-            cases, judge, notes = family.test_cases(request.model, examples, captured, judge)
     with stopwatch.timing("lower"):
-        lowered = lower_captured(graph, target, opset.number, space, captured.trace.outputs, captured.trace.problems)
-    notes += lowered.notes + swapped.notes
+        lowered = lower_captured(graph, target, opset.number, space, trace.outputs, trace.problems)
     request.require_calibration(carries_its_own=is_quantized(graph))
+    if family:
+        family.check_structure(graph, space)
+        with stopwatch.timing("reference"):
+            cases, fitted, notes = family.test_cases(request.model, examples, captured, judge)
+        if fitted != judge:
+            judge = fitted
+            graph = trace.model
+            with stopwatch.timing("lower"):
+                lowered = lower_captured(graph, target, opset.number, space, trace.outputs, trace.problems)
+    notes += lowered.notes + swapped.notes
     signature = examples.signature
     converted = Converted(
         graph,

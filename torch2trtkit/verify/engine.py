@@ -25,12 +25,13 @@ def check_engine(
     options: BuildOptions,
 ) -> list[Check]:
     """Runs the cases on the engine, stores its outputs in them, and compares those with both other runners'."""
-    calls = [(case.profile, inputs) for case in cases for inputs in case.calls]
+    every = [*cases, *(criteria.judge.engine_cases(cases) if criteria.judge else ())]
+    calls = [(case.profile, inputs) for case in every for inputs in case.calls]
     carried = {output: name for case in cases for output, name in case.carried.items()}
     runs = client.run(engine, built_with, calls, options, carried)
-    for case, end in zip(cases, accumulate(len(case.calls) for case in cases)):
+    for case, end in zip(every, accumulate(len(case.calls) for case in every)):
         case.outputs[ENGINE] = {spec.name: runs[end - 1][spec.name].astype(spec.dtype, copy=False) for spec in outputs}
-    references = (cases[0].reference, ONNX_RUNTIME)
     return [
-        check for runner in references for check in compare_all(cases, (runner, ENGINE), criteria.tolerance, criteria)
+        *compare_all(every, (cases[0].reference, ENGINE), criteria.tolerance, criteria),
+        *compare_all(cases, (ONNX_RUNTIME, ENGINE), criteria.tolerance, criteria),
     ]
