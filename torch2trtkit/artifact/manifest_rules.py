@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from ..backend.library import CLASSIC, RTX
 from ..spec.nms import ROLES
 from ..spec.precisions import FORMATS
-from ..spec.shapes import DTYPES, ShapeSpace, TensorSpec
+from ..spec.shapes import DTYPES, MODEL_DTYPES, ShapeSpace, TensorSpec
 
 if TYPE_CHECKING:
     from .manifest import Manifest
@@ -171,7 +171,7 @@ def _of_call(manifest: Manifest) -> Iterator[str]:
     caches = {name: part for name, part in call.signature.arguments.items() if isinstance(part, _CacheLayout)}
     for name, cache in caches.items():
         results += cache.next
-        is_empty = all(one.dtype in _DTYPES and not one.shape[-2] for one in cache.empty)
+        is_empty = all(one.dtype in MODEL_DTYPES and not one.shape[-2] for one in cache.empty)
         tokens = call.signature.arguments.get(cache.tokens or "")
         is_whole = {"tokens", "empty", "next"} <= cache.model_fields_set and (not cache.tokens or tokens is not None)
         if not (is_whole and is_empty and len(cache.items) == len(cache.empty) == len(cache.next)):

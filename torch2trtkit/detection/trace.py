@@ -161,6 +161,8 @@ def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, targe
         raise ExportError(
             "axis 1 of images is dynamic, but the list counts as axis 0, so it is the channels.", remedy=_AXES
         )
+    if empty := [axis for axis in space.axes if any(not profile[axis].min for profile in space.profiles)]:
+        raise ExportError(f"{space.describe(empty[0])} may be 0, but a detector needs an image.", remedy="Start at 1.")
     transform = detector.transform
     images = examples.inputs[0]["images"]
     if transform.fixed_size is not None or (isinstance(height, int) and isinstance(width, int)):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 import torchvision
@@ -79,9 +81,18 @@ def overridden() -> Iterator[None]:
         for function, replacement in _OVERRIDES.items():
             stack.enter_context(functions.redirected(function, replacement))
         stack.enter_context(functions.istft_replaced(_istft))
+        attention = partial(_attend, nn.functional.scaled_dot_product_attention)
+        stack.enter_context(mock.patch.object(nn.functional, "scaled_dot_product_attention", attention))
         stack.enter_context(functions.distributions_unchecked())
         stack.enter_context(Calls())
         yield
+
+
+def _attend(original: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """torch takes no test of a dynamic size for `is_causal`. As a plain bool it is a branch like any other."""
+    if "is_causal" in kwargs:
+        kwargs["is_causal"] = bool(kwargs["is_causal"])
+    return original(*args, **kwargs)
 
 
 def _istft(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
