@@ -20,11 +20,13 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ...operators.calls import legacy
 from ...operators.calls.sized import is_symbolic
 from ...provenance import source
 from ...torch_compat.pytree import tree_map_only
 from ...torch_compat.size_patches import fakes_left_as_tensors
 from ...torch_compat.tracing import is_fake
+from .numpy_grids import MAKERS, TAKERS, Grid
 
 
 def _number(convert: Callable[[Any], Any], value: Any) -> Any:
@@ -58,11 +60,14 @@ class _Range:
         return len(range(*self.ends))
 
 
-class _RangesAsIndices(TorchFunctionMode):
+class _StandInsAsArguments(TorchFunctionMode):
+    """Gives torch what it takes in the place of a stand-in, as in `x[range(n)]` and `x.type(torch.FloatTensor)`."""
+
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (Tensor.__getitem__, Tensor.__setitem__):
             args = tree_map_only(_Range, lambda steps: torch.arange(*steps.ends), args)
-        return func(*args, **(kwargs or {}))
+        kwargs = {name: _original(value) for name, value in (kwargs or {}).items()}
+        return func(*map(_original, args), **kwargs)
 
 
 _BUILTINS = dict(vars(builtins))
@@ -85,9 +90,6 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.prod: math.prod,
     np.sqrt: _root,
     **dict.fromkeys((np.around, np.rint, np.round), round),
-    **dict.fromkeys((Tensor, torch.FloatTensor), partial(torch.tensor, dtype=torch.float32)),
-    torch.IntTensor: partial(torch.tensor, dtype=torch.int32),
-    torch.LongTensor: partial(torch.tensor, dtype=torch.int64),
 }
 _INSTANCES = {int: (int, torch.SymInt), float: (float, torch.SymFloat)}
 
@@ -104,10 +106,19 @@ class _StandIn:
         return _stand_in(getattr(self._original, name))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        is_of_grid = bool(args) and isinstance(args[0], Grid)
+        if self._original in TAKERS:
+            return (TAKERS[self._original] if is_of_grid else self._original)(*args, **kwargs)
+        if self._original in MAKERS:
+            is_dynamic = is_symbolic([list(x) if isinstance(x, torch.Size) else x for x in (*args, *kwargs.values())])
+            return (MAKERS[self._original] if is_dynamic else self._original)(*args, **kwargs)
+        if self._original in legacy.TYPES:
+            if is_of_grid:
+                return TAKERS[torch.tensor](args[0], *legacy.dtype_and_device(self._original))
+            made = legacy.construct(self._original, *args, **kwargs)
+            return self._original(*args, **kwargs) if made is None else made
         of_tensor = self._original in _OF_TENSORS_TOO and any(isinstance(x, Tensor) and is_fake(x) for x in args)
-        # torch.Tensor(n) is n elements, not the number.
-        is_shape = "Tensor" in self._original.__name__ and not all(isinstance(x, list | tuple) for x in args)
-        follows = (of_tensor or is_symbolic(args)) and not (kwargs or is_shape)
+        follows = (of_tensor or is_symbolic(args)) and not kwargs
         return _FUNCTIONS[self._original](*args) if follows else self._original(*args, **kwargs)
 
     def __instancecheck__(self, value: Any) -> bool:
@@ -120,11 +131,16 @@ class _StandIn:
         return hash(self._original)
 
 
-_STAND_INS = {id(original): _StandIn(original) for original in (*_FUNCTIONS, math, np, torch)}
+_ORIGINALS = (*_FUNCTIONS, *MAKERS, *TAKERS, *legacy.TYPES, math, np, torch, torch.cuda)
+_STAND_INS = {id(original): _StandIn(original) for original in _ORIGINALS}
 
 
 def _stand_in(value: Any) -> Any:
     return _STAND_INS.get(id(value), value)
+
+
+def _original(value: Any) -> Any:
+    return value._original if type(value) is _StandIn else value
 
 
 def _stays_a_tensor(tensor: Tensor, method: str) -> bool:
@@ -147,12 +163,24 @@ def _shadowed(namespace: dict[str, Any]) -> Iterator[None]:
         namespace.update(own)
 
 
+@contextmanager
+def _held_types_shadowed(holder: object) -> Iterator[None]:
+    """Reaches a legacy constructor that was chosen once, as by `self.Tensor = torch.FloatTensor`."""
+    held = {name: value for name, value in vars(holder).items() if any(value is kind for kind in legacy.TYPES)}
+    vars(holder).update({name: _stand_in(kind) for name, kind in held.items()})
+    try:
+        yield
+    finally:
+        vars(holder).update(held)
+
+
 class PythonSizes:
     """Keeps track of the files of one model that get stand-ins for `int`, `len` and the like."""
 
     def __init__(self) -> None:
         self._active: dict[int, dict[str, Any]] = {}
         self._suspected: dict[int, dict[str, Any]] = {}
+        self._holders: dict[int, object] = {}
 
     def suspect(self, frames: Iterable[FrameType]) -> None:
         """Notes the innermost file of the model among `frames` as one that may need stand-ins.
@@ -163,6 +191,9 @@ class PythonSizes:
             in_numpy = str(frame.f_globals.get("__name__")).partition(".")[0] == "numpy"
             if source.is_model_code(frame.f_code.co_filename) and not in_numpy:
                 self._suspected[id(frame.f_globals)] = frame.f_globals
+                holder = frame.f_locals.get(frame.f_code.co_varnames[0]) if frame.f_code.co_argcount else None
+                if hasattr(holder, "__dict__") and not isinstance(holder, type):  # the `self` of a method
+                    self._holders[id(holder)] = holder
                 return
 
     def suspect_cause(self, error: BaseException) -> None:
@@ -182,6 +213,8 @@ class PythonSizes:
             for namespace in self._active.values():
                 stack.enter_context(_shadowed(namespace))
             if self._active:
-                stack.enter_context(_RangesAsIndices())
+                for holder in list(self._holders.values()):
+                    stack.enter_context(_held_types_shadowed(holder))
+                stack.enter_context(_StandInsAsArguments())
                 stack.enter_context(fakes_left_as_tensors(_stays_a_tensor))
             yield

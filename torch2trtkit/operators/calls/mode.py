@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..rewrites.embeddings import embedding, embedding_bag
 from ..rewrites.unique import bin_count
-from . import pooling, sized, spectral
+from . import legacy, pooling, sized, spectral
 
 
 def _equal(input: Tensor, other: Tensor) -> Any:
@@ -46,6 +46,7 @@ def _correlation(input: Tensor) -> Tensor | None:
 
 
 _CALLS: dict[Any, Callable[..., Any]] = {
+    **legacy.CALLS,
     **pooling.CALLS,
     **sized.CALLS,
     **spectral.CALLS,
