@@ -17,10 +17,17 @@ from .compare import first_difference
 from .legacy import for_old_torch
 from .prefixes import strip_wrappers
 from .read import read_checkpoint
+from .state_dicts import weights_at
 
 
 def resave_checkpoint(
-    source: PathLike, destination: PathLike, *, legacy: bool = True, strip_prefixes: bool = False, trusted: bool = False
+    source: PathLike,
+    destination: PathLike,
+    *,
+    legacy: bool = True,
+    strip_prefixes: bool = False,
+    trusted: bool = False,
+    key: str | None = None,
 ) -> list[str]:
     """Writes the checkpoint at `source` to `destination`, with every tensor on the CPU.
 
@@ -31,6 +38,7 @@ def resave_checkpoint(
         legacy: Whether to write the format that torch 1.4 reads, or else the zip format of 1.6 and later.
         strip_prefixes: Whether to take DataParallel's `module.` and torch.compile's `_orig_mod.` out of the keys.
         trusted: Whether the file may hold any Python object. Loading one can run any code.
+        key: Writes only these weights, as a plain state dict: an entry and any prefix, such as "state_dict.model".
 
     Returns:
         A note for each thing that was changed, or that the loading machine must have.
@@ -47,7 +55,9 @@ def resave_checkpoint(
     in_place = destination.exists() and source.exists() and destination.samefile(source)
     if not in_place:
         require_checkpoint(destination)
-    checkpoint, metadata = read_checkpoint(source, trusted)
+    if in_place and key is not None:
+        raise ExportError(f"all of {source} but {key!r} would be lost.", remedy="Write to another file.")
+    checkpoint, metadata = read_checkpoint(source, trusted) if key is None else (weights_at(source, key, trusted), {})
     notes = [f"left out the safetensors metadata: {', '.join(metadata)}"] if metadata else []
     if metadata and in_place:
         raise ExportError(f"{source} has safetensors metadata, which would be lost.", remedy="Write to another file.")

@@ -21,6 +21,17 @@ _LEGACY_PICKLES = 5
 """The magic number, the format's version, the system, the object and the keys of its storages."""
 
 
+class Untrusted(ExportError):
+    """Raised for a file that cannot be loaded without the risk of running code."""
+
+    def __init__(self, path: Path, evidence: str) -> None:
+        super().__init__(
+            f"{path} needs more than weights_only=True allows, and loading it could run any code.",
+            evidence,
+            remedy="If you trust its source, pass trusted=True, or --trusted on the command line.",
+        )
+
+
 def read_checkpoint(path: Path, trusted: bool) -> tuple[Any, dict[str, str]]:
     """Returns the checkpoint, on the CPU, and the metadata that a safetensors file has beside it."""
     head = head_of(path, "a checkpoint")
@@ -99,11 +110,8 @@ def _load(path: Path, trusted: bool) -> Any:
             raise _cut_short(path) from error
         if isinstance(error, pickle.UnpicklingError) and not trusted:
             found = re.search(r"GLOBAL (\S+)", text)
-            raise ExportError(
-                f"{path} needs more than weights_only=True allows, and loading it could run any code.",
-                f"It holds {found[1]}." if found else "It may be written in pickle protocol 4 or 5.",
-                remedy="If you trust its source, pass trusted=True, or --trusted on the command line.",
-            ) from error
+            evidence = f"It holds {found[1]}." if found else "It may be written in pickle protocol 4 or 5."
+            raise Untrusted(path, evidence) from error
         missing = isinstance(error, (ImportError, AttributeError))
         remedy = "Run this where the classes in the checkpoint can be imported." if missing else None
         raise ExportError(f"torch cannot load {path}.", summarize(error), remedy=remedy) from error

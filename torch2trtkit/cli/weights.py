@@ -2,54 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-import torch
 from torch import nn
 
 from ..capture.model import unwrap
-from ..checkpoint.prefixes import strip_wrappers
-from ..checkpoint.read import read_checkpoint
+from ..checkpoint.matching import Match, best_matches
+from ..checkpoint.state_dicts import read_state_dicts, require_real
 from ..errors import ExportError
+from . import flags
+
+_CHECK = "Check the factory and its --arg."
 
 
 def load_weights(model: nn.Module, path: Path, key: str | None, trusted: bool) -> None:
-    """Loads the state dict of a checkpoint into the model. Raises unless every key fits.
+    """Loads the weights of a checkpoint into the model. Raises unless every key of the model is there and fits.
 
-    `key` picks one of several state dicts. The default is the one that shares the most keys with the model.
+    `key` picks one of several sets, by its place and prefix. The default is the one that has the most of those keys.
     """
     model = unwrap(model)
-    found = dict(_state_dicts(read_checkpoint(path, trusted)[0], "", 3))
-    if not found or (key is not None and key not in found):
-        places = f"It has them in: {', '.join(map(repr, found))}." if found else None
-        raise ExportError(f"{path} holds no weights{'' if key is None else f' at {key!r}'}.", remedy=places)
-    wanted = model.state_dict().keys()
-    for table in found.values():
-        if wanted.isdisjoint(table) or any("_orig_mod." in name for name in table):
-            strip_wrappers(table)
-    shared = {place: len(wanted & table.keys()) for place, table in found.items() if key in (None, place)}
-    best = [place for place, count in shared.items() if count == max(shared.values())]
-    if best[1:] and shared[best[0]]:
+    if not (found := read_state_dicts(path, trusted)):
+        raise ExportError(f"{path} holds no weights.")
+    matches = best_matches(model, found, key)
+    if not matches and key is not None and (anywhere := best_matches(model, found, None)):
         raise ExportError(
-            f"{path} holds several sets of weights: {', '.join(map(repr, best))}.",
-            remedy="Choose with --checkpoint-key.",
+            f"{path} holds no weights of this model at {key!r}.",
+            remedy=f"It has them in: {_listed(match.name for match in anywhere)}.",
         )
+    if not matches:
+        raise ExportError(
+            f"{path} does not fit the model.",
+            f"The model has the keys {_listed(model.state_dict()) or 'of no weights'}.",
+            f"The file has {_listed(max(found.values(), key=len))}.",
+            remedy=_CHECK,
+        )
+    match = matches[0]
+    is_ambiguous = not all(map(match.equals, matches[1:]))
+    if not (is_ambiguous and match.is_complete):  # a misfit is told first
+        _load(model, match, path)
+    if is_ambiguous:
+        raise ExportError(
+            f"{path} holds several sets of weights: {_listed((other.name for other in matches), 12)}.",
+            remedy=f"Choose with --checkpoint-key, as in --checkpoint-key={matches[-1].name}.",
+        )
+    if match.doubtful and key != match.name:
+        raise ExportError(
+            f"{path} does not fit the model.",
+            f"The model has no place for {_listed(match.doubtful)}.",
+            remedy=f"{_CHECK} If the model is meant to be only a part, pass --checkpoint-key={match.name}.",
+        )
+    if match.name or match.left_out:
+        at = f" at {match.name!r}" if match.name else ""
+        left_out = f", and left out {_listed(match.left_out)}" if match.left_out else ""
+        flags.note(f"loaded the weights{at} of {path}{left_out}")
+
+
+def _load(model: nn.Module, match: Match, path: Path) -> None:
+    require_real(match.weights, path)
     try:
-        model.load_state_dict(found[best[0]])
+        model.load_state_dict(match.weights)
     except RuntimeError as error:
         lines = [line.strip()[:400] for line in str(error).splitlines()[1:6]]
-        raise ExportError(
-            f"{path} does not fit the model.", *lines, remedy="Check the factory and its --arg."
-        ) from None
+        closest = f"The closest weights are at {match.name!r}." if match.name else None
+        raise ExportError(f"{path} does not fit the model.", closest, *lines, remedy=_CHECK) from None
 
 
-def _state_dicts(value: Any, place: str, depth: int) -> Iterator[tuple[str, dict[str, Any]]]:
-    value = value.state_dict() if isinstance(value, nn.Module) else value
-    if isinstance(value, dict):
-        if all(isinstance(key, str) for key in value) and any(isinstance(v, torch.Tensor) for v in value.values()):
-            yield place, value
-        for key, item in value.items() if depth else ():
-            if isinstance(item, Mapping | nn.Module):
-                yield from _state_dicts(item, f"{place}.{key}".removeprefix("."), depth - 1)
+def _listed(names: Iterable[str], most: int = 3) -> str:
+    names = list(names)
+    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most} more" if names[most:] else "")
