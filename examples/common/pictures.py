@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from .errors import InputError
@@ -22,7 +23,10 @@ def open_image(path: Path) -> Image.Image:
     """Opens an image in RGB, turned upright as an annotation tool shows it."""
     try:
         with Image.open(path) as image:
-            return ImageOps.exif_transpose(image).convert("RGB")
+            upright = ImageOps.exif_transpose(image)
+            if upright.mode.startswith("I;16"):  # which `convert` would clip
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            return upright.convert("RGB")
     except OSError as error:
         raise InputError(f"cannot read the image {path}: {error.strerror or error}.") from error
 

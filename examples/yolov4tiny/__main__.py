@@ -11,7 +11,7 @@ from ..common.metrics import MAP_TOLERANCE
 from . import command
 from .detect import detect
 from .evaluate import evaluate
-from .export import FORMS, export, require_plugin
+from .export import FORMS, export, held_out_pictures, require_plugin
 from .folder import read_folder
 from .generate import find_data
 from .model import SIZE
@@ -39,7 +39,7 @@ def main() -> None:
     print(f"PyTorch: {expected}  on {len(folder.held_out)} held-out images")
     for form in arguments.nms:
         path = out / f"{form}.engine"
-        result = export(network, folder, path, form)
+        result = export(network, held_out_pictures(folder), path, form)
         runs = result.status == "verified"
         runner = choose_runner(network, engine=path) if runs else choose_runner(network, onnx=path)
         measured = evaluate(runner, folder, size)

@@ -13,14 +13,14 @@ from .folder import Folder
 from .runner import Runner, choose_runner
 
 
-def evaluate(runner: Runner, folder: Folder, size: int) -> MeanAveragePrecision:
-    """Measures the runner's mAP on the held-out images, letterboxed to `size`."""
+def evaluate(runner: Runner, folder: Folder, size: int, stretches: bool = False) -> MeanAveragePrecision:
+    """Measures the runner's mAP on the held-out images, letterboxed or stretched to `size`."""
     truth = []
     found = []
     for start in range(0, len(folder.held_out), BATCH[2]):
         samples = folder.held_out[start : start + BATCH[2]]
         images = [open_image(sample.image) for sample in samples]
-        found += find(runner, images, size)
+        found += find(runner, images, size, stretches)
         for sample, image in zip(samples, images):
             boxes = ([fraction * side for fraction, side in zip(label[1:], image.size * 2)] for label in sample.labels)
             truth.append([Annotation(label.category, box) for label, box in zip(sample.labels, boxes)])
@@ -32,7 +32,7 @@ def main() -> None:
     arguments = command.new_parser(__doc__, "data", "weights", "runner").parse_args()
     network, folder = command.load(arguments)
     runner = choose_runner(network, arguments.engine, arguments.onnx)
-    print(f"{evaluate(runner, folder, network.size)}  on {len(folder.held_out)} held-out images")
+    print(f"{evaluate(runner, folder, network.size, network.stretches)}  on {len(folder.held_out)} held-out images")
 
 
 if __name__ == "__main__":

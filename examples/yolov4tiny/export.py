@@ -1,38 +1,46 @@
 """Exports the detector, with decoding and NMS inside, to an engine for batches of 1 to 8.
 
-python -m examples.yolov4tiny.export [--data FOLDER] [--nms plugin|plain] [--engine PATH]
+python -m examples.yolov4tiny.export [--weights PATH] [--data FOLDER | --images PATH...] [--engine PATH]
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from PIL import Image
 
 from torch2trtkit import Export, ExportError, export_engine, export_onnx
 from torch2trtkit.modules import NMS
 
 from ..common.command import run, user_path
 from ..common.errors import InputError
+from ..common.files import visible_files
 from ..common.pictures import open_image
 from . import command
-from .folder import Folder
-from .images import as_input, letterbox
+from .folder import IMAGES, Folder
+from .images import as_input, to_square
 from .model import Detector, YoloV4Tiny
 from .runner import DEVICE
+from .weights import is_darknets, load_weights
 
 FORMS = ("auto", "plugin", "plain")
 BATCH = (1, 4, 8)
 
 
 def export(
-    network: YoloV4Tiny, folder: Folder, path: Path, form: str, precision: str = "fp16", target: str | None = None
+    network: YoloV4Tiny,
+    pictures: Sequence[Image.Image],
+    path: Path,
+    form: str,
+    precision: str = "fp16",
+    target: str | None = None,
 ) -> Export:
-    """Exports the detector with NMS in that `form`, and verifies it on held-out images, labelled ones first.
+    """Exports the detector with NMS in that `form`, and verifies it on `pictures`.
 
     A `path` that ends in .onnx gets no engine.
     """
-    chosen = sorted(folder.held_out, key=lambda sample: not sample.labels)[: BATCH[2]]
-    images = as_input([letterbox(open_image(sample.image), network.size) for sample in chosen]).to(DEVICE)
+    images = as_input([to_square(picture, network.size, network.stretches) for picture in pictures]).to(DEVICE)
     return (export_onnx if path.suffix == ".onnx" else export_engine)(
         Detector(network, form=form).to(DEVICE),
         images[:1],
@@ -42,6 +50,28 @@ def export(
         precision=precision,
         target=target,
     )
+
+
+def held_out_pictures(folder: Folder) -> list[Image.Image]:
+    """Returns the largest batch of held-out images, labelled ones first."""
+    chosen = sorted(folder.held_out, key=lambda sample: not sample.labels)[: BATCH[2]]
+    return [open_image(sample.image) for sample in chosen]
+
+
+def _pictures_at(paths: Sequence[Path]) -> list[Image.Image]:
+    files: list[Path] = []
+    for path in paths:
+        files += [file for file in visible_files(path) if file.suffix.lower() in IMAGES] if path.is_dir() else [path]
+    if not files:
+        raise InputError(f"there are no images in {paths[0]}.")
+    return [open_image(file) for file in files[: BATCH[2]]]
+
+
+def _photographs() -> list[Image.Image]:
+    """A person, a cat and a cup, which come with scikit-image, and which COCO's weights know."""
+    from skimage import data
+
+    return [Image.fromarray(read()) for read in (data.astronaut, data.chelsea, data.coffee)]
 
 
 def require_plugin() -> None:
@@ -60,13 +90,19 @@ def main() -> None:
     parser.add_argument(
         "--engine", type=user_path, help="default: NMS.engine beside the weights; .onnx stops at that file"
     )
+    parser.add_argument("--images", type=user_path, nargs="+", help="files or folders to verify on, with no labels")
     parser.add_argument("--nms", choices=FORMS, default="auto", help="default: %(default)s")
     parser.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
     parser.add_argument("--target", help="such as 10.3 or jetpack-4.6; default: the installed TensorRT")
     arguments = parser.parse_args()
-    network, folder = command.load(arguments)
+    if arguments.images or (is_darknets(arguments.weights) and not arguments.data):
+        network = load_weights(arguments.weights, arguments.cfg, arguments.names)
+        pictures = _pictures_at(arguments.images) if arguments.images else _photographs()
+    else:
+        network, folder = command.load(arguments)
+        pictures = held_out_pictures(folder)
     path = arguments.engine or arguments.weights.parent / f"{arguments.nms}.engine"
-    print(export(network, folder, path, arguments.nms, arguments.precision, arguments.target))
+    print(export(network, pictures, path, arguments.nms, arguments.precision, arguments.target))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from ..common.files import hold_out_tenth, read_text, visible_files
 from .labels import Label, read_labels
 from .matching import VALIDATION, WHERE, match_labels
 
-_IMAGES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+IMAGES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _HELD_OUT = ((*VALIDATION, "val2014", "val2017"), ("test",))
 
 
@@ -34,7 +34,7 @@ def read_folder(root: Path, names: Sequence[str] | None = None) -> Folder:
     `names` are the classes of the weights that it is read for, if there are any yet.
     """
     files = visible_files(root)
-    images = [path for path in files if path.suffix.lower() in _IMAGES]
+    images = [path for path in files if path.suffix.lower() in IMAGES]
     if not images:
         raise InputError(f"there are no images in {root}.")
     listed = [" ".join(name.split()) for name in _names(files)]

@@ -41,6 +41,11 @@ def letterbox(image: Image.Image, size: int, zoom: float = 1, place: Sequence[fl
     return Letterboxed(pil_to_tensor(square), torch.tensor([width, height] * 2), torch.tensor([left, top] * 2))
 
 
+def to_square(image: Image.Image, size: int, stretches: bool) -> Letterboxed:
+    """Brings an image to a square of side `size`, as a letterbox unless it `stretches`."""
+    return letterbox(image.resize((size, size), Image.Resampling.BILINEAR) if stretches else image, size)
+
+
 def as_input(images: Sequence[Letterboxed]) -> Tensor:
     """Stacks images into the network's input, [B, 3, size, size] from 0 to 1."""
     return torch.stack([image.pixels for image in images]).contiguous() / 255

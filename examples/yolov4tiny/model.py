@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,20 @@ SIZE = 416
 STRIDES = (32, 16)
 ANCHORS = (((81, 82), (135, 169), (344, 319)), ((10, 14), (23, 27), (37, 58)))
 """Width and height in pixels at 416 x 416, for each head."""
-_SCALE_XY = 1.05
-"""Darknet's scale_x_y, which lets a centre reach the edge of its cell."""
+
+
+class Head(NamedTuple):
+    """How the predictions of one of the two heads are decoded."""
+
+    anchors: tuple[tuple[float, float], ...]
+    """Width and height in pixels of the input."""
+    scale_xy: float = 1.05
+    """Darknet's scale_x_y, which lets a centre reach the edge of its cell."""
+
+
+def default_heads(size: int) -> tuple[Head, ...]:
+    """Returns the heads that this example trains, for an input of `size` x `size`."""
+    return tuple(Head(tuple((w * size / SIZE, h * size / SIZE) for w, h in anchors)) for anchors in ANCHORS)
 
 
 def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -50,11 +62,18 @@ class YoloV4Tiny(nn.Module):
     corners: Tensor
     strides: Tensor
     anchors: Tensor
+    scales: Tensor
+    margins: Tensor
 
-    def __init__(self, names: Sequence[str], size: int = SIZE) -> None:
+    def __init__(
+        self, names: Sequence[str], size: int = SIZE, heads: Sequence[Head] = (), *, stretches: bool = False
+    ) -> None:
+        """`stretches` says that it was trained on images that were stretched to the square, and not letterboxed."""
         super().__init__()
         self.names = list(names)
         self.size = size
+        self.heads = tuple(heads) or default_heads(size)
+        self.stretches = stretches
         self.width = 5 + len(names)
         self.stem = nn.Sequential(convolution(3, 32, stride=2), convolution(32, 64, stride=2))
         self.blocks = nn.ModuleList(CspBlock(channels) for channels in (64, 128, 256))
@@ -65,13 +84,14 @@ class YoloV4Tiny(nn.Module):
         self.fine = self._head(384, 256)
 
         rows = [
-            (column * stride, row * stride, stride, width * size / SIZE, height * size / SIZE)
-            for stride, anchors in zip(STRIDES, ANCHORS)
+            (column * stride, row * stride, stride, width, height, scale, (scale - 1) / 2)
+            for stride, (anchors, scale) in zip(STRIDES, self.heads)
             for row in range(size // stride)
             for column in range(size // stride)
             for width, height in anchors
         ]
-        for name, table in zip(("corners", "strides", "anchors"), torch.tensor(rows).split([2, 1, 2], 1)):
+        tables = torch.tensor(rows).split([2, 1, 2, 1, 1], 1)
+        for name, table in zip(("corners", "strides", "anchors", "scales", "margins"), tables):
             self.register_buffer(name, table.clone(), persistent=False)
 
     def _head(self, inputs: int, hidden: int) -> nn.Sequential:
@@ -95,7 +115,7 @@ class YoloV4Tiny(nn.Module):
     def decode(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Turns logits into boxes, [B, N, 4] as centre and size in pixels, and scores, [B, N, classes]."""
         sigmoids = logits.sigmoid()
-        centres = self.corners + (sigmoids[..., :2] * _SCALE_XY - (_SCALE_XY - 1) / 2) * self.strides
+        centres = self.corners + (sigmoids[..., :2] * self.scales - self.margins) * self.strides
         sizes = logits[..., 2:4].clamp(-8, 8).exp() * self.anchors
         return torch.cat([centres, sizes], 2), sigmoids[..., 4:5] * sigmoids[..., 5:]
 

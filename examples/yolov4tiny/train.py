@@ -69,7 +69,7 @@ def image_size(text: str) -> int:
 
 def main() -> None:
     """Trains on the data set that the command line names."""
-    parser = command.new_parser(__doc__, "data", "weights")
+    parser = command.new_parser(__doc__, "data", "weights", "trains")
     parser.add_argument("--size", type=image_size, default=SIZE, help="the side of the input; default: %(default)s")
     parser.add_argument("--steps", type=positive, default=STEPS, help="default: %(default)s")
     parser.add_argument("--batch", type=positive, default=BATCH, help="default: %(default)s")
