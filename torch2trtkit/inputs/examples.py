@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
 
 from ..errors import ExportError
 from ..spec.shapes import MODEL_DTYPES
 from ..spec.signature import Signature
 from .arrays import to_tensors
 from .sample_store import SampleStore
+from .stream import each_sample, in_batches
+from .thinned_store import ThinnedStore
 
 Tensors = dict[str, torch.Tensor]
 _Call = tuple[tuple[Any, ...], Mapping[str, Any]]
@@ -56,7 +59,7 @@ def read_examples(
     args: Any,
     kwargs: Mapping[str, Any] | None,
     samples: Iterable[Any],
-    store: SampleStore | None = None,
+    store: SampleStore | ThinnedStore | None = None,
 ) -> Examples:
     """Flattens the example and the samples into named tensors. Raises if a sample does not fit the example.
 
@@ -74,17 +77,7 @@ def read_examples(
         raise ExportError("the model has weights with no values yet.", remedy="Load them, or run its lazy layers once.")
     if weights and all(tensor.device != weights[0].device for tensor in inputs[0].values()):
         inputs[0] = {name: tensor.to(weights[0].device) for name, tensor in inputs[0].items()}
-    if isinstance(samples, torch.Tensor | Mapping) or not isinstance(samples, Iterable):
-        raise ExportError(
-            f"`samples` is a {type(samples).__name__}, not a list of inputs.", remedy="Write samples=[(x1,), (x2,)]."
-        )
-    for number, sample in enumerate(samples):
-        has_labels = isinstance(samples, DataLoader) or isinstance(sample, list)
-        others = _without_labels(sample, len(args), example) if has_labels else []
-        try:
-            tensors = _read_sample(signature, example, sample, others, inputs[0])
-        except ExportError as error:
-            raise ExportError(f"sample {number} does not fit the example.", str(error)) from None
+    for tensors in _read_samples(signature, example, len(args), samples, inputs[0]):
         if store is None:  # a loader may reuse its buffers for the next sample
             inputs.append({name: tensor.detach().clone() for name, tensor in tensors.items()})
         else:
@@ -94,6 +87,53 @@ def read_examples(
     return Examples(signature, inputs)
 
 
+def _read_samples(
+    signature: Signature, example: Mapping[str, Any], positional: int, samples: Any, like: Tensors
+) -> Iterator[Tensors]:
+    """Yields each sample's tensors. If the first lacks the batch axis, all are rows, and are put into batches."""
+    own = signature.flatten(example)
+    batch = next((len(tensor) for tensor in like.values() if tensor.ndim), 1)
+    is_loaded = not isinstance(samples, list | tuple)
+    unbatched: list[str] = []
+
+    def read(number: int, sample: Any) -> Tensors:
+        sample = _with_tensors(sample, arrays := [])
+        others = _without_labels(sample, positional, example) if is_loaded or _has_labels(sample, signature) else []
+        try:
+            tensors = _read_sample(signature, example, sample, others)
+            tensors |= {name: _in_dtype(t, like[name].dtype) for name, t in tensors.items() if id(t) in arrays}
+            given = [name for name, tensor in tensors.items() if tensor is not own[name]]
+            if not number and all(tensors[name].ndim == like[name].ndim - 1 for name in given):
+                unbatched.extend(given)
+            _require_alike(tensors, like, unbatched)
+        except ExportError as error:
+            raise ExportError(f"sample {number} does not fit the example.", str(error)) from None
+        return tensors
+
+    is_stack = isinstance(samples, torch.Tensor | np.ndarray) and all(samples.ndim > t.ndim for t in like.values())
+    rows = itertools.starmap(read, enumerate(each_sample(samples, 0 if is_stack else batch)))
+    first = list(itertools.islice(rows, 1))
+    rows = itertools.chain((first.pop() for _ in range(len(first))), rows)
+    yield from in_batches(rows, unbatched, len(like[unbatched[0]])) if unbatched else rows
+
+
+def _with_tensors(value: Any, made: list[int]) -> Any:
+    """Returns a sample with tensors for its NumPy arrays, and adds their ids to `made`."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        made.append(id(tensor := torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))))
+        return tensor
+    if isinstance(value, Mapping):
+        return {key: _with_tensors(item, made) for key, item in value.items()}
+    return type(value)(_with_tensors(item, made) for item in value) if type(value) in (list, tuple) else value
+
+
+def _in_dtype(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """NumPy's floats may be of any width, and its integers of any that loses nothing."""
+    converted = tensor.to(dtype)
+    is_alike = tensor.is_floating_point() == dtype.is_floating_point
+    return converted if is_alike and (dtype.is_floating_point or np.array_equal(converted, tensor)) else tensor
+
+
 def _readings(sample: Any) -> Iterator[_Call]:
     """Yields the (args, kwargs) that a sample may stand for, likeliest first."""
     yield (sample if isinstance(sample, tuple) else (sample,)), {}
@@ -101,37 +141,60 @@ def _readings(sample: Any) -> Iterator[_Call]:
         yield (), sample
     elif isinstance(sample, list):
         yield tuple(sample), {}
-    elif isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[1], Mapping):
+    elif _is_pair(sample):
         yield (sample[0] if isinstance(sample[0], tuple) else (sample[0],)), sample[1]
 
 
+def _is_pair(sample: Any) -> bool:
+    return isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[1], Mapping)
+
+
+def _has_labels(sample: Any, signature: Signature) -> bool:
+    """Whether the extra items of a sample that is written out are labels, and no arguments that the example lacks."""
+    if isinstance(sample, Mapping):
+        others = [key for key in sample if key not in signature.arguments and not str(key).startswith("label")]
+        return signature.arguments.keys() <= sample.keys() and signature.defaults.keys().isdisjoint(others)
+    is_too_long = isinstance(sample, tuple) and len(sample) > len(signature.positional) and not signature.rest
+    return isinstance(sample, list) or (is_too_long and not _is_pair(sample))
+
+
 def _without_labels(batch: Any, positional: int, example: Mapping[str, Any]) -> list[_Call]:
-    """Returns the calls that a loader's batch may stand for, without the items that the example does not pass."""
+    """Returns the calls that a batch may stand for, without the items that the example does not pass."""
+    sole = next(iter(example.values())) if len(example) == 1 else None
     if isinstance(batch, Mapping):
         known = {name: value for name, value in batch.items() if name in example}
-        return [((), known)] if known else []
+        if known:
+            return [((), known)]
+        if isinstance(sole, Mapping):
+            return [(({key: value for key, value in batch.items() if key in sole},), {})]
+        alike = [value for value in batch.values() if _may_stand_for(value, sole)]
+        return [(tuple(alike), {})] if len(alike) == 1 else []
     if isinstance(batch, list | tuple) and len(batch) > max(positional, 1):
         return [(tuple(batch[:positional]), {})] if positional else list(_readings(batch[0]))
     return []
 
 
-def _read_sample(
-    signature: Signature, example: Mapping[str, Any], sample: Any, others: list[_Call], like: Tensors
-) -> Tensors:
+def _may_stand_for(value: Any, tensor: Any) -> bool:
+    are_tensors = isinstance(value, torch.Tensor) and isinstance(tensor, torch.Tensor)
+    return are_tensors and value.dtype == tensor.dtype and value.ndim >= max(tensor.ndim - 1, 1)
+
+
+def _read_sample(signature: Signature, example: Mapping[str, Any], sample: Any, others: list[_Call]) -> Tensors:
     errors = []
     readings = list(_readings(sample))
     for args, kwargs in (*readings, *others):
         try:
-            tensors = signature.flatten({**example, **signature.bind(args, kwargs)})
-            break
+            return signature.flatten({**example, **signature.bind(args, kwargs)})
         except ExportError as error:
             errors.append(error)
-    else:
-        raise errors[0 if isinstance(sample, tuple) else len(readings) - 1]
+    raise errors[0 if isinstance(sample, tuple) else len(readings) - 1]
+
+
+def _require_alike(tensors: Tensors, like: Tensors, unbatched: list[str]) -> None:
     for name, tensor in tensors.items():
-        if (tensor.dtype, tensor.ndim) != (like[name].dtype, like[name].ndim):
+        if (tensor.dtype, tensor.ndim + (name in unbatched)) != (like[name].dtype, like[name].ndim):
             raise ExportError(
                 f"{name} is {tensor.dtype} {list(tensor.shape)}, "
-                f"but in the example it is {like[name].dtype} {list(like[name].shape)}."
+                f"but in the example it is {like[name].dtype} {list(like[name].shape)}"
+                + (", and sample 0 has no batch axis." if name in unbatched and tensor.ndim == like[name].ndim else ".")
             )
-    return tensors
