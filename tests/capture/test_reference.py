@@ -2,9 +2,9 @@ from contextlib import contextmanager
 
 import pytest
 import torch
+from helpers import BATCH, Net, convnet
 from torch import nn
 
-from tests.helpers import BATCH, Net, convnet
 from torch2trtkit import VerificationError, export_onnx
 from torch2trtkit.capture.reference import cases
 from torch2trtkit.capture.reference.gpu import on_the_gpu

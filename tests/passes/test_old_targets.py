@@ -3,6 +3,7 @@
 import functools
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from helpers import ROOT, Net, line_of, mlp, nodes, old_python
 from old_models import IMAGES, MODELS
 
 from torch2trtkit import BuildOptions, ExportError, export_engine, export_onnx
+from torch2trtkit.artifact.vectors import load_cases
 from torch2trtkit.spec import targets
 
 TARGETS = {"7.0": (11, 6), "jetpack-4.6": (13, 7)}
@@ -166,4 +168,11 @@ def test_the_error_can_be_looked_up(text):
 def test_an_onnx_runtime_of_that_age_agrees_with_pytorch(exported, name, target, version):
     export = exported(name, target)
     cases = len({check.case for check in export.report.checks})
+    plain = {
+        f"{number} {kind} {key}": array
+        for number, case in enumerate(load_cases(Path(f"{export.onnx_path}.npz")))
+        for kind, arrays in (("input", case.inputs), ("output", case.expected))
+        for key, array in arrays.items()
+    }
+    np.savez(f"{export.onnx_path}.plain.npz", **plain)
     assert old_python(f"onnxruntime-{version}", "run_onnx.py", export.onnx_path).split() == [version, str(cases)]

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from helpers import QUIET, Net
+from stand_in import StandIn
 from torch import nn
 
-from tests.helpers import QUIET, Net
-from tests.stand_in import StandIn
 from torch2trtkit import ExportError, Metric, VerificationError, build_engine, export_engine, export_onnx, verify_engine
 from torch2trtkit.artifact import spill
 from torch2trtkit.artifact.files import Files

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ..graph.edit import HEAVY
@@ -18,6 +18,7 @@ _GOAL_SHARE = 0.8
 """A search aims at this share of the tolerance, since an engine rounds in other places than the CPU."""
 _GOAL_SHARE_8_BITS = 0.9
 """Those an engine rounds where the graph says, so its error is within a few percent of the CPU's."""
+_QUICK_SEARCHES = 3
 _STANDS_OUT = 3
 _MATTERS = 6
 """A layer has its input equalized if its error is that many times the median, and within that factor of the worst."""
@@ -37,7 +38,6 @@ class Tuner:
         self._graph = writer.graph.graph
         self._trial = trial
         self._tolerance = tolerance
-        self._measured: dict[tuple[Scheme, str], float] = {}
         self._may_shift = writer.precision is INT8 and any(node.op_type == "Relu" for node in self._graph)
         self.scheme = scheme
         self.held: dict[str, str] = {}
@@ -133,10 +133,20 @@ class Tuner:
                 return frozenset()
             return slower_than_fp16(self._graph, parts, parts.difference(nodes))
 
-        dropped = fewest(order, lambda nodes: trial.passes(only(parts.difference(nodes, followers(nodes))), goal))
+        dropped = self._fewest(order, lambda nodes: only(parts.difference(nodes, followers(nodes))), goal)
         reasons = {name: _reason(errors[name], case) for name in errors if name in dropped}
         more = followers(dropped)
         return reasons | {name: _SLOWER_THAN_FP16 for name in errors if name in more}
+
+    def _fewest(self, order: list[str], without: Callable[[Iterable[str]], Scheme], goal: float) -> list[str]:
+        """Searches on the hardest inputs and confirms on all. An input that then fails joins the next search."""
+        trial = self._trial
+        for _ in range(_QUICK_SEARCHES if goal < math.inf else 0):
+            dropped = fewest(order, lambda nodes: trial.may_pass(without(nodes), goal))
+            if trial.passes(without(dropped), goal):
+                return dropped
+            trial.screen_by(without(dropped))
+        return fewest(order, lambda nodes: trial.passes(without(nodes), goal))
 
     def _rank(self, scheme: Scheme, field: str, goal: float) -> tuple[dict[str, float], str]:
         """The error that each node of one of the scheme's sets adds, and the name of the case that shows it."""
@@ -146,10 +156,7 @@ class Tuner:
             alone = _with(scheme, field, nodes)
             if field == "quantized" and len(alone.quantized) < 2:  # the others' fp16 is slow to simulate
                 alone = replace(alone, narrow=alone.quantized)
-            key = replace(alone, equalized=self._writer.equalized(alone)), case.name
-            if key not in self._measured:
-                self._measured[key] = self._trial.error(key[0], case)
-            return self._measured[key]
+            return self._trial.error(replace(alone, equalized=self._writer.equalized(alone)), case)
 
         parts = [str(node.name) for node in self._graph if node.name in getattr(scheme, field)]
         floor = error(())
