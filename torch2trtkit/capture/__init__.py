@@ -21,6 +21,7 @@ from .placement import failure, runs_on_cpu
 from .sizes.baked import empty_sizes, tie
 from .sizes.branches import every_side
 from .trace import Captured, Program, Tracer
+from .unwritten import UnwrittenReads
 
 
 def capture(
@@ -59,10 +60,13 @@ def capture(
         space = stride_by_trial(space, unstated, seen, runs)
     traced = _sizes_to_trace(space, seen[0])
     tracer = Tracer(model, examples.signature, space, target, opset)
+    unwritten = UnwrittenReads(model, examples, space, on_cpu=on_cpu)
 
     def trace_at(sizes: Sizes, strict: bool = False) -> Program:
         with borrowed(model, on_cpu=on_cpu):
-            return tracer.trace(inputs_at(sizes), strict=strict)
+            program = tracer.trace(inputs_at(sizes), strict=strict)
+        unwritten.refuse(program.exported, inputs_at(sizes))
+        return program
 
     def settled(first: Program, strict: bool = False) -> Captured:
         guards = first.translated().guards

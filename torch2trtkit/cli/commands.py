@@ -24,14 +24,15 @@ def build(arguments: Namespace) -> Outcome:
     options = flags.build_options(arguments)
 
     from ..artifact.files import Files
-    from ..foreign.interface import true_inputs
+    from ..foreign.interface import declared_shape, dtype_of, true_inputs
     from ..foreign.read import read_onnx
-    from .samples import read_samples
+    from .samples import known_inputs, read_samples
 
     inputs = true_inputs(read_onnx(arguments.onnx).model.graph)
     ranks = {str(value.name): None if value.shape is None else len(value.shape) for value in inputs}
     axes = profiles(arguments.given_shapes, ranks)
-    samples = read_samples(arguments.samples, list(ranks))
+    declared = {str(value.name): (declared_shape(value), dtype_of(value)) for value in inputs}
+    samples = read_samples(arguments, known_inputs(declared, axes))
     del inputs
     Files(arguments.engine, has_engine=True).require_apart(arguments.samples)
 
@@ -73,7 +74,7 @@ def resave(arguments: Namespace) -> Outcome:
     from ..checkpoint import resave_checkpoint
 
     options = {"legacy": not arguments.zip, "strip_prefixes": arguments.strip_prefixes, "trusted": arguments.trusted}
-    notes = resave_checkpoint(arguments.source, arguments.destination, **options)
+    notes = resave_checkpoint(arguments.source, arguments.destination, key=arguments.key, **options)
     done = f"wrote {arguments.destination} in the {'zip' if arguments.zip else 'legacy'} format"
     return Outcome(_lines(notes, done), {"path": arguments.destination, "legacy": not arguments.zip, "notes": notes})
 

@@ -24,6 +24,7 @@ from ..backend.options import BuildOptions
 from ..capture.model import unwrap
 from ..errors import ExportError
 from ..inputs.made_up import MADE_UP, made_up_inputs
+from ..inputs.stream import Counted
 from ..pipeline.export import export_engine, export_onnx
 from ..spec.axes import Axis
 from ..spec.precisions import FP32
@@ -32,7 +33,7 @@ from ..spec.size_limits import check_inputs
 from . import flags
 from .factory import file_of, make_model
 from .model_file import load_model
-from .samples import read_samples
+from .samples import Input, model_inputs, read_samples
 from .shapes import Profile, profiles
 from .weights import load_weights
 
@@ -61,7 +62,9 @@ def run(arguments: argparse.Namespace) -> Export:
     dtypes = _dtypes(arguments.dtypes, names)
     for profile in ranges:
         check_inputs(dtypes, {name: [sizes[2] for sizes in axes.values()] for name, axes in profile.items()})
-    samples: Iterator[Any] = (_call(_tensors(sample), names) for sample in read_samples(arguments.samples, names))
+    inputs = model_inputs(example, dtypes, ranges)
+    arrays = read_samples(arguments, inputs)
+    samples: Iterator[Any] = (_call(_tensors(sample, inputs), names) for sample in arrays)
     made_up = example is None and not arguments.samples
     if example is not None:
         args, kwargs = ((), example) if isinstance(example, Mapping) and set(example) <= set(names) else (example, {})
@@ -73,9 +76,10 @@ def run(arguments: argparse.Namespace) -> Export:
     else:
         remedy = f"Add --shapes={names[0] if names else 'x'}:1x3x224x224 with your own sizes, or --samples."
         raise ExportError(f"the shapes of the inputs are needed: {', '.join(names)}.", remedy=remedy)
+    calls = Counted((call if call[1] else call[0] for call in samples), len(arrays))
     shared = {
         "kwargs": kwargs,
-        "samples": samples if arguments.samples else (),
+        "samples": calls if arguments.samples else (),
         "dynamic_axes": _dynamic_axes(ranges, arguments.multiple_of),
         "precision": precision,
         "opset": arguments.opset,
@@ -110,11 +114,12 @@ def _dtypes(text: str, names: Sequence[str]) -> dict[str, str]:
     return dtypes
 
 
-def _tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
+def _tensors(arrays: Mapping[str, np.ndarray], inputs: Mapping[str, Input]) -> dict[str, torch.Tensor]:
     try:
-        return {name: torch.from_numpy(np.array(array, order="C")) for name, array in arrays.items()}
+        tensors = {name: torch.from_numpy(np.array(array, order="C")) for name, array in arrays.items()}
     except (TypeError, ValueError) as error:
         raise ExportError(f"a sample holds what is no tensor: {error}") from None
+    return {name: t.bfloat16() if inputs[name].dtype == "bfloat16" else t for name, t in tensors.items()}
 
 
 def _call(tensors: Mapping[str, torch.Tensor], names: Sequence[str]) -> tuple[tuple[Any, ...], dict[str, Any]]:

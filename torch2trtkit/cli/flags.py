@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import ExportError, printable
 from ..spec.precisions import BEST, BF16, CHOICES, FP8, FP16, INT8
+from . import picture_flags
 from .shapes import CORNERS, AddShapes
 from .shapes import shapes as read_shapes
 
@@ -62,9 +63,10 @@ def shapes(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         default=[],
-        help="real inputs: .npz or .npy files, or folders",
+        help="real inputs: .npz or .npy files, JPEG or PNG pictures, or folders",
     )
     parser.set_defaults(given_shapes=None)
+    picture_flags.add(parser)
 
 
 def building(parser: argparse.ArgumentParser) -> None:

@@ -61,7 +61,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add("output", type=path, help="the engine; a name that ends in .onnx stops at the ONNX file")
     add("--arg", action="append", default=[], metavar="NAME=VALUE", help="for the factory; may be repeated")
     add("--checkpoint", type=path, help="weights from torch.save, or a safetensors file")
-    add("--checkpoint-key", metavar="KEY", help="which of its entries holds them, if several could")
+    add("--checkpoint-key", metavar="KEY", help="their entry and prefix, such as state_dict.student")
     add(
         "--trusted",
         action="store_true",
@@ -99,6 +99,7 @@ def _resave(parser: argparse.ArgumentParser) -> None:
     add("source", help="a file from torch.save, or a safetensors file")
     add("destination", help="may be the source")
     add("--zip", action="store_true", help="write the format of torch 1.6 and later, not the legacy one")
+    add("--key", help="write only the weights under this entry and prefix, such as state_dict.model")
     add("--strip-prefixes", action="store_true", help="take `module.` and `_orig_mod.` out of the keys")
     add("--trusted", action="store_true", help="allow any Python object, which can run any code")
 

@@ -66,10 +66,10 @@ class FileRequest(Settings):
         dtypes = {str(value.name): dtype_of(value) for value in inputs}
         if earlier:
             dtypes = {spec.name: spec.dtype for spec in earlier[1].space.inputs}
-        store = store_for(CHOICES[chosen.name], metric, files.main)
+        store = store_for(CHOICES[chosen.name], metric, files.main, samples)
         held = []
         with random_state():  # a DataLoader draws a seed
-            for sample in read_samples(samples, dtypes):
+            for sample in read_samples(samples, dtypes, declared):
                 store.add(sample) if store is not None else held.append(sample)
         shapes = [{name: tuple(tensor.shape) for name, tensor in sample.items()} for sample in held]
         if store:

@@ -2,34 +2,42 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 import torch
-from torch.utils.data import DataLoader
 
 from ..errors import ExportError
 from ..graph.edit import attribute, constant
 from ..inputs.made_up import made_up_inputs
 from ..inputs.maker import Tensors
+from ..inputs.stream import each_sample, in_batches
 from ..spec.shapes import Shapes, unknown_input
+from .ranges import Declared
 
 _VIEWS = ("Cast", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
-def read_samples(samples: Iterable[Any], dtypes: Mapping[str, str]) -> Iterator[Tensors]:
+def read_samples(samples: Iterable[Any], dtypes: Mapping[str, str], declared: Declared) -> Iterator[Tensors]:
     """Yields each sample as tensors by input name, in the file's dtypes.
 
-    A sample is a dict by input name, a tuple in the inputs' order, or one array.
+    A sample is a dict by input name, a tuple in the inputs' order, or one array. If the first lacks the batch axis,
+    all are rows, and are put into batches of the file's size, or of 1.
     """
-    if isinstance(samples, np.ndarray | torch.Tensor | Mapping | str) or not isinstance(samples, Iterable):
-        raise ExportError(
-            f"`samples` is a {type(samples).__name__}, not a list of inputs.", remedy='Write samples=[{"x": array}].'
-        )
-    for number, sample in enumerate(samples):
-        has_labels = isinstance(samples, DataLoader) or isinstance(sample, list)
+    read = _read(samples, dtypes)
+    first = list(itertools.islice(read, 1))
+    are_rows = all(len(declared[name] or ()) == tensor.ndim + 1 for row in first for name, tensor in row.items())
+    read = itertools.chain((first.pop() for _ in range(len(first))), read)
+    batch = next((shape[0] for shape in declared.values() if shape and isinstance(shape[0], int)), 1)
+    yield from in_batches(read, dtypes, batch) if are_rows else read
+
+
+def _read(samples: Iterable[Any], dtypes: Mapping[str, str]) -> Iterator[Tensors]:
+    for number, sample in enumerate(each_sample(samples)):
+        has_labels = not isinstance(samples, list | tuple) or isinstance(sample, list)
         if not isinstance(sample, Mapping):
             items = sample if isinstance(sample, list | tuple) else [sample]
             if len(items) > len(dtypes) and not has_labels:

@@ -12,6 +12,7 @@ from ..errors import ExportError
 from ..spec.options import Metric, Pins, check_tolerance
 from ..spec.precisions import BEST, FP8, FP16, NumberFormat
 from .sample_store import SampleStore
+from .thinned_store import ThinnedStore
 
 _HELD = 16
 _HELD_FOR_METRIC = 256
@@ -30,13 +31,17 @@ def read_tolerance(tolerance: Any) -> tuple[float | None, Metric | None]:
     return tolerance, None
 
 
-def store_for(precision: NumberFormat, metric: Metric | None, near: Path) -> SampleStore | None:
-    """Returns a new `SampleStore` beside the path `near` if the precision may need calibration, or else None."""
-    return (
-        SampleStore(near, _HELD_FOR_METRIC if metric else _HELD)
-        if precision.is_quantized or precision is BEST
-        else None
-    )
+def store_for(
+    precision: NumberFormat, metric: Metric | None, near: Path, samples: Any = ()
+) -> SampleStore | ThinnedStore | None:
+    """Returns a new `SampleStore` beside the path `near` if the precision may need calibration.
+
+    Otherwise a list of samples needs no store, and any other iterable is thinned.
+    """
+    most = _HELD_FOR_METRIC if metric else _HELD
+    if precision.is_quantized or precision is BEST:
+        return SampleStore(near, most)
+    return None if isinstance(samples, list | tuple) else ThinnedStore(2 * most)
 
 
 @dataclass(frozen=True)
@@ -48,8 +53,8 @@ class Settings:
     opset: int | None
     tolerance: float | None
     metric: Metric | None
-    store: SampleStore | None
-    """All the samples, where the precision may be calibrated. Only some of them are then verified."""
+    store: SampleStore | ThinnedStore | None
+    """The samples, unless all are verified. It has them all where the precision may be calibrated."""
 
     def tolerance_for(self, *precisions: NumberFormat) -> float:
         """Returns the user's tolerance, or else the loosest default among these precisions."""
@@ -73,7 +78,7 @@ class Settings:
     @property
     def can_calibrate(self) -> bool:
         """Whether there are stored samples, and not all of them are constant."""
-        return self.store is not None and not self.store.all_constant
+        return isinstance(self.store, SampleStore) and not self.store.all_constant
 
     def require_calibration(self, *, carries_its_own: bool) -> None:
         """Raises if a quantized precision was asked for, and there is nothing to take its scales from.

@@ -12,6 +12,7 @@ from ..capture.state.stateful import StatefulSignature, with_state
 from ..inputs.arrays import to_tensors
 from ..inputs.examples import Examples
 from ..inputs.maker import InputMaker
+from ..inputs.sample_store import SampleStore
 from ..inputs.settings import store_for
 from ..spec.shapes import Shapes
 from .request import Request
@@ -53,7 +54,7 @@ def with_state_inputs(request: Request, state: State, files: Files) -> Request:
     signature = examples.signature
     store = request.store
     assert isinstance(signature, StatefulSignature)
-    if request.store and signature.carried:
+    if isinstance(request.store, SampleStore) and request.store and signature.carried:
         store = store_for(request.precision, request.metric, files.main.parent)
         assert store is not None
         for tensors in in_sequence(

@@ -51,7 +51,7 @@ class Request(Settings):
         chosen = precision if isinstance(precision, Precision) else Precision(precision)
         model = unwrap(model)
         pins = read_pins(model, chosen.keep_fp32)
-        store = store_for(CHOICES[chosen.name], metric, path)
+        store = store_for(CHOICES[chosen.name], metric, path, samples)
         family = family_of(model)
         args, kwargs = (args, kwargs) if family else with_empty_layers(model, args, kwargs)
         with random_state():  # a DataLoader draws a seed

@@ -21,6 +21,7 @@ from ...provenance import source
 from ...provenance.statements import line_of
 from ...spec import nesting
 from ...spec.signature import Signature
+from ...torch_compat.memory import repeatable_memory
 from ...torch_compat.modules import TENSOR_TABLES, attributes_watched
 from .. import attributes
 from ..attributes import Path
@@ -150,7 +151,7 @@ class Observer:
         memories = {path: memory(value) for path, value in (held | given).items() if isinstance(value, Tensor)}
         known = [(tensor, self.bit(path) | INPUT * (path in state)) for path, tensor in held.items()]
         flow.begin([*known, *((tensor, INPUT) for tensor in tensors.values())])
-        with _watching(self._names) as (read, lines):
+        with repeatable_memory(), _watching(self._names) as (read, lines):
             try:
                 with flow:
                     result = self._signature.apply(self._model, vars(arguments) | caches), caches
