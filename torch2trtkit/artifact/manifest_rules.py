@@ -217,11 +217,13 @@ def _of_detections(manifest: Manifest) -> Iterator[str]:
         if nms.limit and (outputs[nms.limit].dtype, len(outputs[nms.limit].shape)) != ("int32", 1):
             yield f"{nms.limit} cannot be the limit of {nms.name}"
     if detector := manifest.report.detector:
-        if [(spec.name, len(spec.shape)) for spec in manifest.space.inputs] != [("images", 4)]:
+        if [(spec.name, len(spec.shape)) for spec in manifest.space.inputs] != [(detector.name_of("images"), 4)]:
             yield "a detector's one input must be `images`, with four axes"
         keys = manifest.result.get("keys", [])
-        named = manifest.result["kind"] == "mapping" and keys == [i.get("name") for i in manifest.result["items"]]
+        named = manifest.result["kind"] == "mapping" and [*map(detector.name_of, keys)] == [
+            i.get("name") for i in manifest.result["items"]
+        ]
         if not named or "boxes" not in detector.keys or not {"count", "limit", *detector.keys} <= set(keys):
             yield f"the result is not that of a detector with {detector.keys}"
-        if (detector.proposal_iou_threshold is None) == ("proposals.boxes" in outputs):
+        if (detector.proposal_iou_threshold is None) == (detector.name_of("proposals.boxes") in outputs):
             yield "the outputs are those of a detector with another number of stages"

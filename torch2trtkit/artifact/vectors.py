@@ -86,6 +86,23 @@ class Case:
         outputs = {runner: kept(arrays) for runner, arrays in self.outputs.items()}
         return replace(self, outputs=outputs, margins=kept(self.margins))
 
+    def renamed(self, names: Mapping[str, str]) -> Case:
+        """Returns the case with the same arrays under other tensor names. `names` has the new ones by the old."""
+
+        def new(entries: Mapping[str, Any]) -> dict[str, Any]:
+            return {names.get(name, name): entry for name, entry in entries.items()}
+
+        return replace(
+            self,
+            inputs=new(self.inputs),
+            outputs={runner: new(arrays) for runner, arrays in self.outputs.items()},
+            earlier=list(map(new, self.earlier)),
+            carried=new({output: names.get(name, name) for output, name in self.carried.items()}),
+            margins=new(self.margins),
+            parts=new(self.parts),
+            on_cpu=None,
+        )
+
     @property
     def reference(self) -> str:
         """The runner whose outputs are right by definition."""

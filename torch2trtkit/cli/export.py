@@ -58,8 +58,12 @@ def run(arguments: argparse.Namespace) -> Export:
         load_weights(model, arguments.checkpoint, arguments.checkpoint_key, arguments.trusted)
     parameters = inspect.signature(unwrap(model).forward).parameters.values()
     names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    ranges = profiles(arguments.given_shapes, dict.fromkeys(names))
-    dtypes = _dtypes(arguments.dtypes, names)
+    aliases = {new: old for new, old in zip(arguments.input_names or (), names) if new not in names}
+    ranges = profiles(arguments.given_shapes, dict.fromkeys([*names, *aliases]))
+    dtypes = _dtypes(arguments.dtypes, [*names, *aliases])
+    if example is None:  # else its own order of tensors counts, which the export finds
+        ranges = [{aliases.get(name, name): axes for name, axes in profile.items()} for profile in ranges]
+        dtypes |= {old: dtypes[new] for new, old in aliases.items() if dtypes[new] != "float32"}
     for profile in ranges:
         check_inputs(dtypes, {name: [sizes[2] for sizes in axes.values()] for name, axes in profile.items()})
     inputs = model_inputs(example, dtypes, ranges)
@@ -84,6 +88,8 @@ def run(arguments: argparse.Namespace) -> Export:
         "precision": precision,
         "opset": arguments.opset,
         "tolerance": arguments.tolerance,
+        "input_names": arguments.input_names,
+        "output_names": arguments.output_names,
     }
     if arguments.output.suffix != ".onnx":
         export = export_engine(model, args, arguments.output, target=arguments.target, build=options, **shared)

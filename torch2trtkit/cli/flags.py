@@ -35,6 +35,11 @@ def size(text: str) -> int:
     return int(float(match[1]) * 1024 ** "bkmgt".index(match[2] or match[3] or "m"))
 
 
+def names(text: str) -> list[str]:
+    """Parses names that are separated by commas."""
+    return [name.strip() for name in text.split(",")]
+
+
 def python(parser: argparse.ArgumentParser) -> None:
     """Adds --python to a command."""
     parser.add_argument(

@@ -70,6 +70,8 @@ def _export(parser: argparse.ArgumentParser) -> None:
     flags.shapes(parser)
     add("--dtypes", default="", metavar="NAME:TYPE,...", help="such as ids:int64; default: float32")
     add("--multiple-of", type=int, default=1, metavar="N", help="the stride of each dynamic axis but the first")
+    for kind in ("input", "output"):
+        add(f"--{kind}-names", type=flags.names, metavar="NAME,...", help=f"for the engine's {kind}s, in their order")
     add("--opset", type=int, help="default: the one that suits the target")
     flags.building(parser)
 

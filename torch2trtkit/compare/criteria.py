@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -38,6 +38,9 @@ class FamilyJudge(Protocol):
 
     def result_of(self, outputs: dict[str, Any], inputs: Arrays) -> Any:
         """Turns the graph's output tensors into what the model returns."""
+
+    def renamed(self, names: Mapping[str, str]) -> FamilyJudge:
+        """Returns the judge of the same graph with its tensors renamed. `names` has the new names by the old."""
 
 
 @dataclass(frozen=True)

@@ -74,4 +74,4 @@ def _batch_sizes(space: ShapeSpace, image: Sequence[int]) -> list[int]:
         batch, *rest = ([s] if isinstance(s, int) else space.values(str(s), profile) for s in space.inputs[0].shape)
         if all(size in values for size, values in zip(image, rest)):
             sizes.update(batch)
-    return sorted(sizes) or [space.shapes(space.corner(0, "min"))["images"][0]]
+    return sorted(sizes) or [space.shapes(space.corner(0, "min"))[space.inputs[0].name][0]]

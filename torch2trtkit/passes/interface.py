@@ -33,7 +33,12 @@ def name_interface(model: ir.Model, space: ShapeSpace, outputs: Sequence[TensorS
             if not value.is_graph_output():
                 value.shape = None
 
-    names = [spec.name for spec in (*space.inputs, *outputs)]
+    rename_interface(model, [spec.name for spec in (*space.inputs, *outputs)])
+
+
+def rename_interface(model: ir.Model, names: Sequence[str]) -> None:
+    """Gives the graph's inputs and then its outputs these names, and renames any other value that has one of them."""
+    graph = model.graph
     for value in list(graph.initializers.values()):
         while value.name in names:
             value.name = f"weight.{value.name}"

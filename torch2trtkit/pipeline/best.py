@@ -36,6 +36,7 @@ def fastest(
     errors = []
     shapes = space.shapes(space.corner(0, "opt"))
     timed = next(case for case in results.converted.cases if {n: a.shape for n, a in case.inputs.items()} == shapes)
+    timed = timed.renamed(results.converted.names)
     best: tuple[float, Results] | None = None
     for precision in results.target.offers(builder.compute_capability):
         if precision.is_quantized and (quantized or not results.settings.can_calibrate):

@@ -20,6 +20,7 @@ from ..engine.trtexec import trtexec_command
 from ..errors import ExportError
 from ..spec import targets
 from ..spec.axes import DynamicAxes
+from ..spec.names import Names
 from ..spec.options import Metric, Precision
 from ..spec.precisions import BEST
 from .finish import finish, require_possible
@@ -43,6 +44,8 @@ def export_engine(
     target: str | None = None,
     opset: int | None = None,
     tolerance: float | Metric | None = None,
+    input_names: Names | None = None,
+    output_names: Names | None = None,
     build: BuildOptions | None = None,
 ) -> Export:
     """Exports `model` to a TensorRT engine at `path`, verified against PyTorch and ONNX Runtime.
@@ -61,6 +64,8 @@ def export_engine(
         opset: The default suits the target.
         tolerance: The largest error allowed, relative to each output's scale, or a `Metric`. The default follows
             the precision.
+        input_names: Names for the engine's input tensors, in their order or by their default names.
+        output_names: The same for its outputs. The loaded module is called like the model all the same.
         build: Options for TensorRT's builder.
 
     Raises:
@@ -68,7 +73,19 @@ def export_engine(
     """
     options = read_options(build)
     with shown(options.progress), stage(READING):
-        request = Request.read(model, args, Path(path), kwargs, samples, dynamic_axes, precision, opset, tolerance)
+        request = Request.read(
+            model,
+            args,
+            Path(path),
+            kwargs,
+            samples,
+            dynamic_axes,
+            precision,
+            opset,
+            tolerance,
+            input_names,
+            output_names,
+        )
         builder, chosen = choose_builder(target, options)
     require_possible(request.precision, builder, chosen, options)
     files = Files(Path(path), has_engine=True)
@@ -90,6 +107,8 @@ def export_onnx(
     target: str | None = None,
     opset: int | None = None,
     tolerance: float | Metric | None = None,
+    input_names: Names | None = None,
+    output_names: Names | None = None,
     progress: bool = True,
 ) -> Export:
     """Exports `model` to an ONNX file for `target`, verified against PyTorch. Needs no TensorRT and no GPU.
@@ -98,7 +117,19 @@ def export_onnx(
     default target is "10".
     """
     with shown(progress), stage(READING):
-        request = Request.read(model, args, Path(path), kwargs, samples, dynamic_axes, precision, opset, tolerance)
+        request = Request.read(
+            model,
+            args,
+            Path(path),
+            kwargs,
+            samples,
+            dynamic_axes,
+            precision,
+            opset,
+            tolerance,
+            input_names,
+            output_names,
+        )
     if request.precision is BEST:
         raise ExportError('precision="best" times engines.', remedy="Use export_engine, or name a precision.")
     files = Files(Path(path), has_engine=False)

@@ -68,7 +68,7 @@ def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Re
         converted = results.converted
         tuned = results.tuned
         assert tuned is not None
-        criteria = variant.criteria(tuned)
+        criteria = results.criteria()
         settings = replace(options, tf32=False) if tuned.exact_fp32 else options
         job = BuildJob(converted.space.corners(), builder, settings, converted.nms, criteria.traits)
         with results.stopwatch.timing("build"):

@@ -27,6 +27,7 @@ from .carry import first_probes, state_of, unprobed, with_state_inputs
 from .check import check
 from .family import FAMILIES
 from .first_look import first_look
+from .rename import chosen_names
 from .request import Request
 from .results import Converted, Opset, Results
 from .stopwatch import Stopwatch
@@ -143,6 +144,7 @@ def _convert(
         swapped=swapped.lines,
         notes=[*notes, *tie_notes(request.space, space), *stride_notes(request.space, space), *captured.trace.notes],
     )
+    converted = replace(converted, names=chosen_names(converted, request.input_names, request.output_names))
     if not family:
         look = partial(first_look, request, target, converted, files)
         with stopwatch.timing("reference"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from ..inputs.settings import Settings, read_tolerance, store_for
 from ..precision.pins import read_pins
 from ..spec.axes import read_axes, unstated_axes
 from ..spec.decoders import cache_links, with_cache_lengths
+from ..spec.names import Names, by_default_names, check_names, new_names
 from ..spec.options import Precision
 from ..spec.precisions import CHOICES
 from ..spec.shapes import ShapeSpace
@@ -32,6 +34,9 @@ class Request(Settings):
     space: ShapeSpace
     unstated: tuple[str, ...]
     """The axes whose ranges come from the samples."""
+    input_names: Mapping[str, str]
+    """The new name of each renamed input, by its default name."""
+    output_names: Names | None
 
     @classmethod
     def read(
@@ -45,8 +50,12 @@ class Request(Settings):
         precision: Any,
         opset: Any,
         tolerance: Any,
+        input_names: Any = None,
+        output_names: Any = None,
     ) -> Request:
         """Checks the arguments of an export, reads the samples, and works out the shapes to export for."""
+        check_names(input_names, "input_names")
+        check_names(output_names, "output_names")
         tolerance, metric = read_tolerance(tolerance)
         chosen = precision if isinstance(precision, Precision) else Precision(precision)
         model = unwrap(model)
@@ -57,6 +66,8 @@ class Request(Settings):
         with random_state():  # a DataLoader draws a seed
             examples = (family.read_examples if family else read_examples)(model, args, kwargs, samples, store)
         shapes = [examples.shapes[0], *store.shapes] if store else examples.shapes
+        inputs = new_names(input_names, list(examples.dtypes), "input_names")
+        axes = by_default_names(axes, inputs, list(examples.dtypes))
         axes = with_cache_lengths(axes, examples.signature)
         space = read_axes(axes, examples.dtypes, shapes, cache_links(examples.signature, shapes[0]))
         return cls(
@@ -71,4 +82,6 @@ class Request(Settings):
             examples,
             space,
             unstated_axes(axes, space),
+            inputs,
+            output_names,
         )

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from ..artifact.manifest import Manifest
 from ..artifact.report import NO_TF32, Check, Report
 from ..artifact.vectors import ENGINE, Case
-from ..compare.criteria import FamilyJudge
+from ..compare.criteria import Criteria, FamilyJudge
 from ..engine.build import Built
 from ..inputs.settings import Settings
 from ..precision.baseline import Baseline
@@ -55,6 +55,8 @@ class Converted:
     source: str | None = None
     repairs: Sequence[str] = ()
     notes: Sequence[str] = ()
+    names: Mapping[str, str] = field(default_factory=dict)
+    """The names that tensors get in the files, by the default names that they have until then."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,11 @@ class Results:
     candidates: Sequence[str] = ()
     notes: Sequence[str] = ()
     """The notes on the export as a whole."""
+
+    def criteria(self) -> Criteria:
+        """Returns what the tuned graph and its engine are judged by."""
+        assert self.baseline is not None and self.tuned is not None
+        return replace(self.baseline.criteria, precision=self.tuned.precision, tolerance=self.tuned.tolerance)
 
     def manifest(self) -> Manifest:
         """Returns the export's manifest, without the checksums of its files."""

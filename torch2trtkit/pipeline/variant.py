@@ -10,7 +10,6 @@ from dataclasses import replace
 from ..artifact.files import Files
 from ..artifact.report import Check
 from ..artifact.vectors import ONNX_RUNTIME, save_cases
-from ..compare.criteria import Criteria
 from ..graph.edit import HEAVY, floats
 from ..graph.onnx_file import save_onnx
 from ..passes.quantized import HALF_SCALES, is_quantized
@@ -23,6 +22,7 @@ from ..provenance import source
 from ..spec.precisions import BEST, FP16, FP32, TF32, NumberFormat
 from ..verify.onnx import open_onnx, run_onnx
 from ..verify.parts import for_storage
+from .rename import renamed
 from .results import Opset, Results, Tuned
 
 _METRIC_ROOM = 2
@@ -67,15 +67,11 @@ class Variant:
         if first.layers:
             with stopwatch.timing("calibration"):
                 self._writer.calibration = calibrate(baseline, first.layers, self._writer.precision, self.files)
-        self._trial = Trial(baseline, self._writer, self.files, self.criteria(self._start))
+        self._trial = Trial(baseline, self._writer, self.files, self._results.criteria())
         goal = math.inf if baseline.settings.metric else self._start.tolerance
         self._tuner = Tuner(self._writer, self._trial, first.scheme, goal)
         with stopwatch.timing("precision"):
             self._tuner.fit()
-
-    def criteria(self, tuned: Tuned) -> Criteria:
-        """Returns what the graph of `tuned`, and its engine, are judged by."""
-        return replace(self._baseline.criteria, precision=tuned.precision, tolerance=tuned.tolerance)
 
     @property
     def is_reduced(self) -> bool:
@@ -90,21 +86,29 @@ class Variant:
 
     def _write(self) -> Results:
         baseline = self._baseline
-        is_stored = self._results.stored is not None
         with self._results.reporting():
             tuned = self._start if self._tuner is None else self._reduced(self._tuner)
-            if tuned.precision is FP16 and not is_stored:  # as `load_onnx` runs it
-                session = open_onnx(tuned.graph, self.files, baseline.outputs, baseline.criteria.nms)
-                run_onnx(session, tuned.graph, [replace(baseline.cases[0], outputs={})])
-            elif baseline.settings.precision is not FP32 or is_stored:
-                save_onnx(tuned.graph, self.files)
             if baseline.scorer and self._tuner is None:
                 score = baseline.scorer.require(baseline.cases, ONNX_RUNTIME, tuned.precision)
                 tuned = replace(tuned, scores={ONNX_RUNTIME: score})
-        real = baseline.scorer.real if baseline.scorer else None
-        save_cases(self.files.vectors, for_storage(baseline.cases, baseline.criteria, real))
         tuned = replace(tuned, exact_fp32=self._needs_exact_fp32(), notes=[*self._notes, *tuned.notes])
-        return replace(self._results, tuned=tuned)
+        results = renamed(replace(self._results, tuned=tuned))
+        self._save(results)
+        return results
+
+    def _save(self, results: Results) -> None:
+        assert results.tuned is not None and results.baseline is not None
+        graph = results.tuned.graph
+        converted = results.converted
+        is_stored = results.stored is not None
+        if results.tuned.precision is FP16 and not is_stored:  # as `load_onnx` runs it
+            with self._results.reporting():
+                session = open_onnx(graph, self.files, converted.outputs, converted.nms)
+                run_onnx(session, graph, [replace(converted.cases[0], outputs={})])
+        elif results.settings.precision is not FP32 or is_stored or self._results.converted.names:
+            save_onnx(graph, self.files)
+        real = converted.real if results.baseline.scorer else None
+        save_cases(self.files.vectors, for_storage(converted.cases, results.baseline.criteria, real))
 
     def note(self, text: str) -> None:
         """Adds a note to the results of each later `write`."""

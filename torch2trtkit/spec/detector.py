@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .nms import CANDIDATES_HIT, ROUNDS_HIT
 
@@ -20,6 +20,12 @@ class DetectorSpec:
     max_candidates: int
     max_rounds: int
     max_proposal_rounds: int
+    names: dict[str, str] = field(default_factory=dict)
+    """The name of each tensor that the user renamed, by its default name."""
+
+    def name_of(self, default: str) -> str:
+        """Returns the name in the engine of the tensor that is called `default` unless the user renames it."""
+        return self.names.get(default, default)
 
     def limit_hit(self, flags: Sequence[int], images: Sequence[int] | None = None) -> str | None:
         """Describes the first limit that an image hit, with its remedy, or returns None.
