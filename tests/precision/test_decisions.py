@@ -30,6 +30,8 @@ KINDS = {
     "of_a_vector": lambda y: torch.stack([y[0, part].sub(0.3).abs().argmin() for part in range(2)]),
     "top_k": lambda y: y.topk(3, 1).indices,
     "argsort": lambda y: y.argsort(1).flatten(1),
+    "stable_sort": lambda y: y.argsort(dim=1, descending=True, stable=True)[:, :5],
+    "padded_sort": lambda y: y[0, 1].flatten()[:601].argsort(stable=True),
     "gathered": lambda y: y.flip(1).gather(1, y.topk(2, 1).indices) * 2,
     "indexed": lambda y: y[0].flatten(1).flip(0)[y[0].flatten(1).argmax(0), torch.arange(24 * 32)],
     "beside_scores": lambda y: torch.cat([part.float() for part in y.max(1, keepdim=True)], 1),
@@ -149,9 +151,8 @@ def test_the_search_sees_an_error_that_flips_nothing(onnx_path):
         model.fc.bias.copy_(torch.tensor([5.0, 0]))
     export_onnx(model, torch.randn(16, 8), onnx_path, precision="fp16", target="10.3")
     x = torch.randn(16, 8) * 20
-    x -= ((model.fc(x) @ torch.tensor([1.0, -1]) + 0.3)[:, None] * (way := model.fc.weight[0] - model.fc.weight[1])) / (
-        way @ way
-    )
+    way = model.fc.weight[0] - model.fc.weight[1]
+    x -= (x @ way + 5.3)[:, None] * way / (way @ way)  # the second class now leads by 0.3
     (actual,) = Session(onnx_path, (), (), rounded=True).run({"x": x.detach().numpy()}).values()
     assert actual.tolist() == [1] * 16
 

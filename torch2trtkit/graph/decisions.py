@@ -7,7 +7,7 @@ to an output, through operators in which each element follows from a few others.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import onnx_ir as ir
@@ -27,9 +27,16 @@ class Kind(Enum):
     """What a decision does with its scores."""
 
     RANK = "rank"
+    SORT = "sort"
+    """A ranking of whole rows, in either direction. Its scores have another shape, and NaN as padding."""
     THRESHOLD = "threshold"
     SIGN = "sign"
     STEP = "step"
+
+    @property
+    def ranks(self) -> bool:
+        """Whether the decision gives places along an axis."""
+        return self in (Kind.RANK, Kind.SORT)
 
 
 @dataclass(frozen=True)
@@ -102,6 +109,8 @@ def _decision(node: ir.Node) -> Decision | None:
         return _ranking(result, node, attribute(node, "axis", -1), largest=bool(attribute(node, "largest", 1)))
     if operator == "ReduceMin":
         return _first_extreme(node)
+    if operator == "ScatterElements" and result.dtype in edit.INTEGERS:
+        return _stable_sort(node)
     if operator in COMPARISONS:
         return Decision(Kind.THRESHOLD, result, node, against=operand(node, 1))
     if operator == "Cast" and result.dtype == ir.DataType.BOOL:
@@ -133,6 +142,17 @@ def _first_extreme(node: ir.Node) -> Decision | None:
     if axes is None or list(axes) != [-1]:
         return None
     return Decision(Kind.RANK, node.outputs[0], equal, largest=extreme.op_type == "ReduceMax", labels=operand(where, 1))
+
+
+def _stable_sort(node: ir.Node) -> Decision | None:
+    """Recognises a sort that is written out: places are scattered to ranks, which are first counted by comparisons."""
+    if (earlier := edit.behind(operand(node), ("Reshape",)).producer()) and earlier.op_type == "ScatterElements":
+        return (decision := _stable_sort(earlier)) and replace(decision, result=node.outputs[0])
+    count = edit.behind(operand(node, 1), ("Cast",)).producer()
+    if count is None or count.op_type != "ReduceSum":
+        return None
+    compared = edit.behind(operand(count), ("And", "Cast", "Not", "Or", *COMPARISONS)).producer()
+    return Decision(Kind.SORT, node.outputs[0], compared) if compared and compared.op_type == "Unsqueeze" else None
 
 
 def _follows(node: ir.Node, decided: Collection[ir.Value]) -> bool:
@@ -167,7 +187,7 @@ def _tail(
             followed.add(value)
             pending += filter(None, node.inputs)
     moved = _moved_by(graph, decisions)
-    compared = [one for one in decisions.values() if one.kind is not Kind.RANK]
+    compared = [one for one in decisions.values() if not one.kind.ranks]
     if len(followed) > _LONGEST_TAIL or moved.intersection([*given, *(one.scores for one in compared)]):
         return None
     for one in decisions.values():
@@ -176,9 +196,7 @@ def _tail(
     given |= dict.fromkeys(
         value for node in graph if node.op_type == "ScatterElements" for value in followed.intersection(node.outputs)
     )
-    graded = [
-        one for one in decisions.values() if one.scores not in moved and (one.kind is Kind.RANK or not is_rounded)
-    ]
+    graded = [one for one in decisions.values() if one.scores not in moved and (one.kind.ranks or not is_rounded)]
     is_discrete = not is_rounded and all(one.kind is not Kind.STEP for one in decisions.values())
     return Tail(end, decisions, frozenset(followed), tuple(given), tuple(graded), is_discrete)
 

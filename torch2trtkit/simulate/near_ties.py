@@ -36,6 +36,10 @@ class NearTies:
             self._scores = arrays[operand(decision.softmax)]
         self._result = arrays[decision.result]
         self._width = width
+        if decision.kind is Kind.SORT and self._scores.size == self._result.size:
+            self._scores = np.where(np.isnan(self._scores), np.float32(np.inf), self._scores).reshape(
+                self._result.shape
+            )
 
     def at(self, places: np.ndarray) -> Options:
         """Returns the options of the elements at these places of the flattened result."""
@@ -43,7 +47,7 @@ class NearTies:
         if self._is_exact:
             return Options.certain(made)
         with np.errstate(invalid="ignore", over="ignore"):
-            if self._decision.kind is Kind.RANK:
+            if self._decision.kind.ranks:
                 scores, values, gaps = self._rivals(places)
             else:
                 scores = self._operand(self._scores, places)
@@ -60,6 +64,8 @@ class NearTies:
             places = self._arrays[labels]
             if places.shape != scores.shape[-1:] or self._result.size * places.size != scores.size:
                 return True  # it only looks like an argmax
+        if self._decision.kind is Kind.SORT and self._largest is None:
+            return True
         is_whole = all(np.array_equal(scores[index], np.rint(scores[index])) for index in blocks(scores.shape))
         return is_whole or bool(np.isnan(scores.min()))
 
@@ -117,6 +123,19 @@ class NearTies:
         return own, values, np.where(scores[window] == own, 0, np.abs(scores[window] - own))
 
     @cached_property
+    def _largest(self) -> bool | None:
+        """Whether the largest score ranks first. None for what only looks like a sort."""
+        scores = self._scores
+        order = self._result
+        if self._decision.kind is not Kind.SORT:
+            return self._decision.largest
+        if scores.shape != order.shape or order.min() < 0 or order.max() >= order.shape[-1]:
+            return None
+        ordered = np.take_along_axis(scores, order, -1)
+        pairs = ordered[..., :-1], ordered[..., 1:]
+        return True if np.greater_equal(*pairs).all() else False if np.less_equal(*pairs).all() else None
+
+    @cached_property
     def _ranks(self) -> int:
         return self._result.size * self._scores.shape[self._decision.axis] // self._scores.size
 
@@ -126,5 +145,5 @@ class NearTies:
         shape = self._scores.shape
         axis = self._decision.axis % len(shape)
         count = np.array([min(shape[axis], self._ranks + self._width - 1)], np.int64)
-        top_k = Operator("TopK", {"axis": 1, "largest": int(self._decision.largest)}, 2, EXPORTER_OPSET)
+        top_k = Operator("TopK", {"axis": 1, "largest": int(bool(self._largest))}, 2, EXPORTER_OPSET)
         return top_k([self._scores.reshape(math.prod(shape[:axis]), shape[axis], -1), count])
