@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from ..artifact.files import Files
 from ..artifact.report import Check
+from ..artifact.spill import require_memory
 from ..artifact.vectors import ONNX_RUNTIME, Arrays, Case
 from ..compare.criteria import Criteria
 from ..compare.metric import Scorer
@@ -62,8 +62,10 @@ def check_baseline(baseline: Baseline, files: Files) -> list[Check]:
         if precision.can_overflow and not (has_real_samples(cases) or criteria.traits.has_known_scale):
             session = open_onnx(graph, files, baseline.outputs, criteria.nms)
             for inputs in probes(cases):
-                with suppress(Exception):  # the model need not take them: a float may become an index
+                try:
                     ranges.observe_probe(session.run(inputs))
+                except Exception as error:  # the model need not take them: a float may become an index
+                    require_memory(error, "probing the largest input for overflow")
     for case in cases:
         case.outputs[ONNX_RUNTIME] = case.outputs.pop(runner)
     if precision.can_overflow:
