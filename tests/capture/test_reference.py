@@ -8,7 +8,7 @@ from torch import nn
 from torch2trtkit import VerificationError, export_onnx
 from torch2trtkit.capture.reference import cases
 from torch2trtkit.capture.reference.gpu import on_the_gpu
-from torch2trtkit.torch_compat.cpu_indexing import needs_the_cpu
+from torch2trtkit.torch_compat.gpu_runs import needs_the_cpu
 
 aten = torch.ops.aten
 

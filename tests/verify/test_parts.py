@@ -17,7 +17,7 @@ from torch2trtkit.artifact.vectors import ENGINE, PYTORCH, Case, in_parts, load_
 from torch2trtkit.compare.criteria import Criteria
 from torch2trtkit.simulate.session import Session
 from torch2trtkit.spec.precisions import FP32
-from torch2trtkit.verify.parts import compare_all
+from torch2trtkit.verify.parts import compare_all, for_storage
 
 CRITERIA = Criteria(FP32, FP32.tolerance)
 WHOLE = np.random.default_rng(0).random((20, 3, 150, 200), np.float32)
@@ -55,6 +55,12 @@ def test_a_stored_part_shows_its_elements_the_shape_and_any_nan(cases):
     for wrong in (changed(0, 2), changed((-1,) * 4, 2), changed(left_out, np.nan), changed(left_out, -np.inf)):
         assert not check_of(cut, wrong).passed
     assert "instead of [20, 3, 150, 200]" in check_of(cut, cut.expected["y"]).detail
+
+
+def test_an_output_whose_scale_a_part_would_miss_stays_whole(cases):
+    whole, _, left_out = cases
+    peaked = replace(whole, outputs={PYTORCH: {"y": changed(left_out, 5000)}})
+    assert [bool(for_storage([case], CRITERIA, None)[0].parts) for case in (whole, peaked)] == [True, False]
 
 
 def test_margins_are_cut_with_their_output_or_keep_it_whole(cases):

@@ -27,8 +27,8 @@ ENGINE = "engine"
 SOURCE = "the source file"
 """ONNX Runtime on the file that `build_engine` was given."""
 Arrays = dict[str, np.ndarray]
-_PART_BYTES = 2**21
-"""The most that is kept of one output of one case, with its margins."""
+PART_BYTES = 2**21
+"""What is normally kept of one output of one case, with its margins."""
 
 
 @dataclass
@@ -122,8 +122,8 @@ class Case:
         return f"{self.name} ({', '.join(f'{name} {list(array.shape)}' for name, array in self.inputs.items())})"
 
 
-def in_parts(cases: Sequence[Case], outputs: Collection[str]) -> list[Case]:
-    """Returns the cases with each of `outputs` cut to a part where it is large.
+def in_parts(cases: Sequence[Case], outputs: Collection[str], most: int = PART_BYTES) -> list[Case]:
+    """Returns the cases with each of `outputs` cut to a part where it has over `most` bytes.
 
     An output stays whole if its margins do not have its shape as their leading axes.
     """
@@ -134,7 +134,7 @@ def in_parts(cases: Sequence[Case], outputs: Collection[str]) -> list[Case]:
         if any(name in case.parts for case in cases) or any(m.shape[: a.ndim] != a.shape for m, a in margins):
             continue
         each = arrays[0].itemsize + max((m.nbytes // max(a.size, 1) for m, a in margins), default=0)
-        for parts, part in zip(chosen, choose_parts(arrays, max(_PART_BYTES // each, 1))):
+        for parts, part in zip(chosen, choose_parts(arrays, max(most // each, 1))):
             if part:
                 parts[name] = part
     return [replace(case, parts=case.parts | parts).cut() for case, parts in zip(cases, chosen)]

@@ -6,10 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..artifact.report import Check
-from ..artifact.vectors import Case, in_parts
+from ..artifact.vectors import PART_BYTES, Case, in_parts
 from ..compare.criteria import Criteria
-from ..compare.outputs import compare, ordinary_outputs
+from ..compare.outputs import compare, plain_outputs
+from ..compare.scale import rms
 from ..compare.spread import Spread
+
+_ALIKE = 1.25
+"""The factor within which a part must have the scale of the whole, as errors are relative to that."""
 
 
 def for_storage(cases: Sequence[Case], criteria: Criteria, whole: slice | None) -> list[Case]:
@@ -17,11 +21,24 @@ def for_storage(cases: Sequence[Case], criteria: Criteria, whole: slice | None) 
 
     An output that follows from NMS has no fixed order, and stays whole.
     """
-    names = ordinary_outputs(cases, criteria)
-    stored = in_parts(cases, [name for name in names if not any(name in spec.dependents for spec in criteria.nms)])
+    stored = list(cases)
+    for name in plain_outputs(cases, criteria):
+        stored = _representative(stored, name)
     if whole:
         stored[whole] = cases[whole]
     return stored
+
+
+def _representative(cases: list[Case], name: str) -> list[Case]:
+    """Cuts one output to parts that have its scale. Where a few elements set that, it takes more, or all."""
+    most = PART_BYTES
+    while True:
+        cut = in_parts(cases, [name], most)
+        pairs = [(old, new) for old, new in zip(cases, cut) if old.expected[name].size != new.expected[name].size]
+        scales = ((rms(old.expected[name]), rms(new.expected[name])) for old, new in pairs)
+        if all(max(pair) <= _ALIKE * min(pair) for pair in scales):
+            return cut
+        most *= 4
 
 
 def compare_all(

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ...torch_compat.cpu_indexing import IndexingOnTheCpu
+from ...torch_compat.gpu_runs import IndexingOnTheCpu, without_cudnn
 from .. import attributes
 from ..model import borrowed
 
@@ -30,8 +30,7 @@ def on_the_gpu(model: nn.Module) -> Iterator[torch.device]:
         stack.callback(torch.cuda.empty_cache)  # the builder will need that memory
         stack.enter_context(borrowed(model))
         attributes.replace_tensors(model, lambda tensor: attributes.duplicate(tensor, device))
-        stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
-        torch.backends.cudnn.enabled = False
+        stack.enter_context(without_cudnn())
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.enter_context(IndexingOnTheCpu())
         yield device

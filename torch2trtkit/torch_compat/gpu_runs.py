@@ -1,7 +1,9 @@
-"""Keeps a run on the GPU from harming the process, and from breaking ties in another way than the CPU."""
+"""Keeps a run on the GPU from harming the process, and its results close to those of the CPU."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -11,6 +13,17 @@ from .pytree import tree_leaves, tree_map_only
 
 _INDICES = {"index", "indices", "offsets", "repeats", "target"}
 _CHECKING = ("assert", "binary_cross_entropy", "multinomial", "argsort")
+
+
+@contextmanager
+def without_cudnn() -> Iterator[None]:
+    """Turns cuDNN off, and leaves its other switches alone."""
+    before = torch.backends.cudnn.enabled
+    torch.backends.cudnn.enabled = False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
 
 
 class IndexingOnTheCpu(TorchDispatchMode):
