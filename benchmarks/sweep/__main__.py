@@ -24,7 +24,7 @@ def warm_up() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         torch2trtkit.export_onnx(
-            torch.nn.Linear(2, 2), torch.rand(2, 2), path, samples=[torch.rand(3, 2)], target="rtx"
+            torch.nn.Linear(2, 2), torch.rand(2, 2), path, samples=[torch.rand(3, 2)], target="rtx", progress=False
         )
 
 

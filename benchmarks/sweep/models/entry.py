@@ -41,6 +41,8 @@ class Entry:
     build: Callable[[], nn.Module]
     inputs: Mapping[str, Input]
     constants: Mapping[str, Any] = field(default_factory=dict)
+    has_run: bool = False
+    """Whether the model is called on an example before the export, which fills its caches."""
 
     @property
     def dynamic_axes(self) -> dict[str, dict[int, Axis]]:
@@ -89,6 +91,8 @@ class Entry:
             model(**self.arguments(lambda axis: 8 if axis.name == "batch" else axis.opt))
             for norm in norms:  # a channel that hardly moved on noise would magnify any other input
                 norm.running_var += 0.05 * (norm.running_var.mean() + norm.running_mean.square().mean())
+        if self.has_run:
+            model.eval()(**self.example())
         return model.eval()
 
 

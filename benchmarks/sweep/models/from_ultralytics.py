@@ -13,3 +13,4 @@ def _yolo(name: str) -> Entry:
 
 
 MODELS = {name: _yolo(name) for name in ("yolo11n", "yolov5n", "yolov8n", "yolov8n-seg", "yolo11n-pose", "yolo26n")}
+MODELS["yolo11n"] = replace(MODELS["yolo11n"], has_run=True)
