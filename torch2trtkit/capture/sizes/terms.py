@@ -114,11 +114,26 @@ def _read(module: GraphModule, weights: Sequence[Any], known: dict[Any, Any]) ->
             else:
                 terms[node] = Term("weight", {}, **form, varies=False, value=inner)
         else:
-            named = _by_name(node.target, args, kwargs)
+            named = _without_unread_values(node, _by_name(node.target, args, kwargs))
             varies = any(isinstance(part, Term) and part.varies for part in tree_leaves(named))
             terms[node] = Term(node.target, named, **form, varies=varies)
         inputs += node.op == "placeholder" and (position >= len(weights) or weights[position] is None)
     raise AssertionError("a graph ends with its output")
+
+
+def _without_unread_values(node: Node, args: dict[str, Any]) -> dict[str, Any]:
+    """Puts zeros in place of an operand that gives only its dtype or shape, as in `grid.type_as(x)`."""
+    name = Term(node.target, args).name
+    key = "other" if name in ("type_as", "expand_as", "view_as", "reshape_as") else "self"
+    if key == "self" and not (name.startswith("new_") or name.endswith("_like")):
+        return args
+    if not isinstance(like := args.get(key), Term) or like.shape is None:
+        return args
+    shape = () if name == "type_as" or name.startswith("new_") else like.shape
+    if any(isinstance(size, str) for length in shape for size in length.sizes):  # it comes from the data
+        return args
+    zeros = {"size": list(shape), "dtype": like.dtype, "layout": None, "device": node.meta["val"].device}
+    return args | {key: Term(torch.ops.aten.zeros.default, zeros | {"pin_memory": None}, shape, like.dtype, False)}
 
 
 def _note_length(result: Any, args: dict[str, Any], known: dict[Any, Any]) -> None:
