@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 import torch
@@ -64,12 +64,12 @@ class RoIAlign(Part):
         columns = list(zip(*(part.flatten(0, 1)[:, None].unbind(3) for part in (xs, x_weights))))
 
         table = table.flatten(0, 1)
-        terms = [
-            F.embedding(y + x, table) * (y_weight * x_weight)[..., None]
-            for y, y_weight in rows
-            for x, x_weight in columns
-        ]
-        return sum(terms[1:], terms[0]).permute(0, 3, 1, 2)
+        total = None
+        for (y, y_weight), (x, x_weight) in product(rows, columns):  # added as they come, since each is large
+            term = F.embedding(y + x, table) * (y_weight * x_weight)[..., None]
+            total = term if total is None else total + term
+        assert total is not None
+        return total.permute(0, 3, 1, 2)
 
     def _taps(self, start: Tensor, end: Tensor, size: Tensor, bins: int) -> tuple[Tensor, Tensor]:
         """The pixels along one axis that each bin averages, and their weights: [B, R, bins, 2 * sampling_ratio]."""

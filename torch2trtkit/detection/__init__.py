@@ -64,7 +64,6 @@ class Detectors:
         self, swapped: Swapped, examples: Examples, space: ShapeSpace, target: Target, opset: int
     ) -> tuple[Captured, DetectorJudge]:
         """Captures the detector with its images as one batch."""
-        from ..passes.captured import lower_captured
         from .batches import require_independent_fixed_batch
         from .trace import capture_detector, describe_detector, require_no_state
 
@@ -73,10 +72,6 @@ class Detectors:
             spec = describe_detector(root)
             captured = capture_detector(root, examples, space, target, opset)
             require_independent_fixed_batch(root, examples, captured.space, target, opset)
-            if isinstance(space.inputs[0].shape[0], str):
-                graph = captured.trace.model.clone()
-                lower_captured(graph, target, opset, captured.space, captured.trace.outputs, captured.trace.problems)
-                self.check_structure(graph, captured.space)
         return captured, DetectorJudge(spec)
 
     def check_structure(self, graph: ir.Model, space: ShapeSpace) -> None:

@@ -41,9 +41,14 @@ def examine(model: Any, image: Tensor) -> tuple[Tensors, Tensors]:
     """
     call = super(Detector, model).forward if isinstance(model, Detector) else model
     if hasattr(model, "roi_heads"):
-        with _watched(model.rpn, "filter_proposals") as first, _watched(model.roi_heads, "forward") as second:
+        predicted: list[Tensor] = []
+        with (
+            _watched(model.rpn, "filter_proposals") as first,
+            _watched(model.roi_heads, "forward") as second,
+            model.roi_heads.box_predictor.register_forward_hook(lambda _, __, output: predicted.extend(output)),
+        ):
             (result,) = call([image])
-        outputs, tables = _two_stages(model, image, first, second, _floor(result, model.roi_heads))
+        outputs, tables = _two_stages(model, image, first, second, predicted, _floor(result, model.roi_heads))
         rows = model.roi_heads.detections_per_img
     else:
         with _watched(model, "postprocess_detections") as seen:
@@ -146,15 +151,16 @@ def _one_stage(model: Any, image: Tensor, seen: list[Any], floor: float) -> Tens
 
 
 def _two_stages(
-    model: Any, image: Tensor, first: list[Any], second: list[Any], floor: float
+    model: Any, image: Tensor, first: list[Any], second: list[Any], predicted: list[Tensor], floor: float
 ) -> tuple[Tensors, Tensors]:
+    """`predicted` has the logits and the deltas of the proposals that the model kept."""
     heads = model.roi_heads
-    (features, _, sizes, *_, (found,)) = second
+    (features, (kept,), sizes, *_, (found,)) = second
     outputs, proposals, floors = _proposals(model.rpn, *first)
 
-    def second_stage(index: Tensor, areas: Tensor) -> Tensor:
+    def second_stage(index: Tensor, areas: Tensor, known: list[Tensor] | None = None) -> Tensor:
         regions = proposals[index, BOX]
-        logits, deltas = heads.box_predictor(heads.box_head(heads.box_roi_pool(features, [regions], sizes)))
+        logits, deltas = known or heads.box_predictor(heads.box_head(heads.box_roi_pool(features, [regions], sizes)))
         scores = logits.softmax(1)
         row, labels = torch.where(scores[:, 1:] > floor)
         boxes = heads.box_coder.decode(deltas, [regions])[row, labels + 1]
@@ -166,7 +172,12 @@ def _two_stages(
         return torch.cat([table, areas[row]], 1)
 
     tables = [proposals.new_zeros(0, TO_AREA + 1)]
-    for index, areas in _by_level(heads.box_roi_pool, proposals[:, BOX]):
+    for number, (index, areas) in enumerate(_by_level(heads.box_roi_pool, proposals[:, BOX])):
+        if number == 0 and (same := (proposals[index, None, BOX] == kept).all(2)).any():  # pooled as the model did
+            done, rows = same.max(1)
+            tables.append(second_stage(index[done], areas[done], [part[rows[done]] for part in predicted]))
+            index = index[~done]
+            areas = areas[~done]
         tables += [second_stage(*chunk) for chunk in zip(index.split(_CHUNK), areas.split(_CHUNK)) if len(index)]
     candidates = {
         "proposals": proposals,

@@ -1,72 +1,81 @@
-"""The test cases of one of torchvision's detectors."""
+"""The test cases of one of torchvision's detectors.
+
+The graph shows that a batch's images do not affect each other. So only an engine has to run a made-up batch whole:
+PyTorch runs the two images that it repeats, and ONNX Runtime its first rows.
+"""
 
 from __future__ import annotations
 
 import itertools
 import random
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
-from ..artifact.vectors import PYTORCH, Case
+from ..artifact.recipes import Recipes, Repeated, Stacked, View
+from ..artifact.vectors import Case
+from ..backend.stages import counted
 from ..capture import Captured
 from ..capture.model import borrowed
-from ..compare.candidates import IMAGE
-from ..errors import ExportError, summarize
 from ..inputs.examples import Examples
 from ..inputs.plan import Point, plan
-from ..provenance import source
 from ..spec.shapes import ShapeSpace
+from .reference import Reference
+from .repeats import first_order
 
 
 def detector_cases(model: Any, examples: Examples, captured: Captured) -> list[Case]:
     """Returns a detector's test cases, for which the untouched model runs on each image alone."""
-    from .candidates import examine  # which loads torchvision
-
-    space = captured.space
-    device = examples.inputs[0]["images"].device
-    given = [image.detach() for example in examples.inputs for image in example["images"]]
-    variants = itertools.count()
-    cases = []
-    points = plan(space, examples.shapes, captured.edges)
-    points += [p for p in _largest(model.transform, space) if all(p.sizes != other.sizes for other in points)]
+    reference = Reference(model, examples.inputs[0]["images"].device)
+    cases = list(_inputs(model.transform, examples, captured))
     with borrowed(model):
-        for point in points:
-            if point.example is None:
-                count, _, *size = space.shapes(point.sizes)["images"]
-                images = torch.stack([_varied(given, next(variants), size) for _ in range(count)])
-            else:
-                images = examples.inputs[point.example]["images"]
-            case = Case(point.name, point.profile, {"images": np.array(images.numpy(force=True), order="C")})
-            try:
-                outputs, tables = zip(*(examine(model, image.to(device, copy=True)) for image in images))
-            except Exception as error:
-                raise ExportError(
-                    f"the model fails in PyTorch on {case}.",
-                    source.of_exception(error),
-                    summarize(error),
-                    remedy="Narrow `dynamic_axes` to the sizes that the model takes.",
-                ) from error
-            for image, table in enumerate(tables):
-                for stage in table.keys() & {"proposals", "detections"}:
-                    table[stage][:, IMAGE] = image
-            case.outputs[PYTORCH] = {
-                key: torch.stack([o[key] for o in outputs]).numpy(force=True) for key in outputs[0]
-            }
-            case.candidates = {key: torch.cat([t[key] for t in tables]).numpy(force=True) for key in tables[0]}
-            cases.append(case)
+        for case in counted(cases, "test inputs"):
+            reference.record(case)
     return cases
 
 
-def _varied(given: list[torch.Tensor], variant: int, size: list[int]) -> torch.Tensor:
+def _inputs(transform: Any, examples: Examples, captured: Captured) -> Iterator[Case]:
+    """Yields the cases without their results."""
+    space = captured.space
+    given = [example["images"].numpy(force=True) for example in examples.inputs]
+    sources = [image for batch in given for image in batch]
+    variants = itertools.count()
+    recipes = Recipes()
+    points = plan(space, examples.shapes, captured.edges)
+    points += [p for p in _largest(transform, space) if all(p.sizes != other.sizes for other in points)]
+    for point, rows in zip(points, _cpu_rows(points, space)):
+        count, _, *size = space.shapes(point.sizes)["images"]
+        if point.example is None:
+            order = first_order(count) if rows else range(count)
+            views = [_view(sources, next(variants), size) for _ in set(order)]
+            recipe = Stacked([views[number] for number in order])
+        else:
+            recipe = Stacked([Repeated(image, image.shape) for image in given[point.example]])
+        yield Case(point.name, point.profile, {"images": recipes.make(recipe)}, recipes=recipes, cpu_rows=rows)
+
+
+def _cpu_rows(points: Sequence[Point], space: ShapeSpace) -> list[int | None]:
+    """Returns how many rows ONNX Runtime runs at each point, or None for all.
+
+    Of a made-up batch that is the fewest that the graph takes. The smallest one gets a row more, to run as a batch.
+    """
+    rows: list[int | None] = [None] * len(points)
+    if isinstance(axis := space.inputs[0].shape[0], str):
+        options = {n: space.values(axis, point.profile) for n, point in enumerate(points) if point.example is None}
+        batches = sorted((points[n].sizes[axis], n) for n in options if points[n].sizes[axis] > options[n][0])
+        for rank, (count, number) in enumerate(batches):
+            fewest = options[number][0 if rank else 1]
+            rows[number] = fewest if fewest < count else None
+    return rows
+
+
+def _view(sources: Sequence[np.ndarray], variant: int, size: Sequence[int]) -> View:
     """A new view of one of the user's images. Noise would leave few of its objects to compare."""
     rng = random.Random(variant)
-    image = given[variant % len(given)].cpu()
-    rows, columns = (slice(rng.randint(0, side // 8), side - rng.randint(0, side // 8)) for side in image.shape[1:])
-    view = image[None, :, rows, columns].flip([3] * (variant // len(given) % 2))
-    return F.interpolate(view, size, mode="bilinear")[0] * rng.uniform(0.85, 1)
+    image = sources[variant % len(sources)]
+    rows, columns = ((rng.randint(0, side // 8), side - rng.randint(0, side // 8)) for side in image.shape[1:])
+    return View(image, rows, columns, bool(variant // len(sources) % 2), size, rng.uniform(0.85, 1))
 
 
 def _largest(transform: Any, space: ShapeSpace) -> list[Point]:

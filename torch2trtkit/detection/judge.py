@@ -32,7 +32,7 @@ class DetectorJudge:
 
     def has_evidence(self, cases: Sequence[Case]) -> bool:
         """Returns whether the detector found anything on an image that every runner gets."""
-        return any(case.expected["count"].any() for case in self._by_default_names(cases))
+        return any(case.expected["count"][: case.cpu_rows].any() for case in self._by_default_names(cases))
 
     def engine_cases(self, cases: Sequence[Case]) -> list[Case]:
         """Returns a batch that repeats images in other orders, which tell all its rows apart."""

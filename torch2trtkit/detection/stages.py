@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ..artifact.report import Check
-from ..artifact.vectors import PYTORCH, Arrays, Case
+from ..artifact.vectors import ENGINE, PYTORCH, Arrays, Case
 from ..compare.candidates import (
     BOX,
     CLASS,
@@ -50,7 +51,7 @@ def compare_stages(cases: Sequence[Case], pair: tuple[str, str], tolerance: floa
     stages = ("detections",) if spec.proposal_iou_threshold is None else ("proposals", "detections")
     scales = {stage: score_scale([case.candidates[stage] for case in cases]) for stage in stages}
     masks_compared = False
-    for case in cases:
+    for case in (_shared_rows(case, pair) for case in cases):
         findings = {"detections": list(_malformed(spec, *(case.outputs[runner] for runner in pair)))}
         if not findings["detections"]:
             verdicts = [_judge(spec, case, case.outputs[runner], scales, tolerance) for runner in pair]
@@ -70,6 +71,18 @@ def compare_stages(cases: Sequence[Case], pair: tuple[str, str], tolerance: floa
     if "masks" in spec.keys and not masks_compared:
         checks.append(Check(pair, "any input", "masks", tolerance, None, "no detection is the same on both sides"))
     return checks
+
+
+def _shared_rows(case: Case, pair: tuple[str, str]) -> Case:
+    """Cuts the outputs of PyTorch and the engine to the rows that ONNX Runtime ran, if that is one of the pair."""
+    whole = {PYTORCH, ENGINE}
+    if not case.cpu_rows or whole.issuperset(pair):
+        return case
+    cut = {
+        runner: {name: array[: case.cpu_rows] for name, array in case.outputs[runner].items()}
+        for runner in whole & case.outputs.keys()
+    }
+    return replace(case, outputs=case.outputs | cut)
 
 
 def _malformed(spec: DetectorSpec, expected: Arrays, actual: Arrays) -> Iterator[Finding]:

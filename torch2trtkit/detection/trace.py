@@ -24,7 +24,7 @@ from ..modules.detection import is_detector
 from ..modules.detection.results import by_size, stacked
 from ..spec.axes import read_axes
 from ..spec.detector import DetectorSpec
-from ..spec.shapes import Shapes, ShapeSpace
+from ..spec.shapes import Range, Shapes, ShapeSpace
 from ..spec.targets import Target
 from .resized import LARGEST_SIDE, compute_resized
 
@@ -186,7 +186,7 @@ def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, targe
     extra = read_axes({"resized": ranges}, {"resized": "float32"}, [{"resized": resized.shape}])
     extended = ShapeSpace(
         (*space.inputs, *extra.inputs),
-        tuple(profile | extra.profiles[0] for profile in space.profiles),
+        tuple(profile | extra.profiles[0] for profile in _with_small_batches(space)),
         space.multiples | extra.multiples,
     )
     root = _Batched(detector, _most_cells(detector, images, max(tall[0], wide[1]) + 1))
@@ -203,10 +203,26 @@ def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, targe
     return Captured(captured.trace, *settle(list(map(on_images, failing_guards)), space))
 
 
+def _with_small_batches(space: ShapeSpace) -> Iterator[dict[str, Range]]:
+    """Yields the profiles with an opt of two images, which is what PyTorch runs and traces for an example of one."""
+    axis = space.inputs[0].shape[0]
+    for profile in space.profiles:
+        if isinstance(axis, str) and profile[axis].min == 1:
+            profile = profile | {axis: profile[axis]._replace(opt=min(2, profile[axis].max))}
+        yield profile
+
+
 def _most_cells(detector: Any, like: Tensor, longest: int) -> dict[str, int]:
     """The pixels of each feature map, at most, for any image whose resized sides are at most `longest`."""
     transform = detector.transform
     size: Sequence[int] = (min(transform.min_size[-1], transform.max_size), min(longest, transform.max_size))
-    with borrowed(detector):
-        wide, tall = (detector.features(transform.padded(like[:1], shape)) for shape in (size, size[::-1]))
-    return {name: max(maps[name].shape[2:].numel() for maps in (wide, tall)) for name in wide}
+
+    def cells(images: Tensor) -> dict[str, int]:
+        with borrowed(detector):
+            wide, tall = (detector.features(transform.padded(images, shape)) for shape in (size, size[::-1]))
+        return {name: max(maps[name].shape[2:].numel() for maps in (wide, tall)) for name in wide}
+
+    try:
+        return cells(like[:0])  # an empty batch has the shapes for no work
+    except Exception:  # not every backbone takes one
+        return cells(like[:1])
