@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -116,7 +117,7 @@ def _callee(node: Any, owner: Any) -> Block:
 def operator_of(schema: torch.FunctionSchema) -> Any:
     """Returns the operator with this schema. A twin that only TorchScript's types need gives way to its original."""
     namespace, _, name = schema.name.partition("::")
-    overload = schema.overload_name.removesuffix("hacked_twin").removesuffix("_")
+    overload = re.sub(r"_?hacked_twin$", "", schema.overload_name)
     return getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
 
 

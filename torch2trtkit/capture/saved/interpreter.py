@@ -125,7 +125,8 @@ class Interpreter:
 def _operate(step: Instruction, args: list[Any]) -> Any:
     schema = step.schema
     # An operator gets a copy of a list, so what it does to that would be lost.
-    if schema is None or (schema.is_mutable and not step.has_tensors and "_foreach" not in step.kind):
+    changes_a_list = schema is not None and schema.is_mutable and not step.has_tensors and "_foreach" not in step.kind
+    if schema is None or len(schema.arguments) != len(args) or changes_a_list:
         raise _unsupported(f"the Python function {step.attributes['name']}" if "Python" in step.kind else step.kind)
     if schema.is_mutable and isinstance(args[0], Number):
         args[0].made = args[0].tensor()
