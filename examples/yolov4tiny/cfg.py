@@ -52,7 +52,7 @@ def read_config(path: Path) -> Config:
         if section.kind != kind:
             raise InputError(f"{section.place}: there is [{section.kind}] where YOLOv4-tiny has [{kind}].")
         for key, value in options.items():
-            if (found := section.options.get(key, _DEFAULTS.get(key))) != str(value):
+            if (found := section.options.get(key, _DEFAULTS.get(key, "nothing"))) != str(value):
                 raise InputError(f"{section.place}: [{kind}] has {key}={found}, but YOLOv4-tiny needs {key}={value}.")
     if len(sections) > len(expected):
         raise InputError(f"{sections[len(expected)].place}: YOLOv4-tiny has no layer after its second [yolo].")

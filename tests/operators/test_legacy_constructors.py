@@ -82,3 +82,15 @@ def test_state_is_still_found_beside_an_uninitialised_tensor(onnx_path):
     export_onnx(model, torch.rand(1, 2), onnx_path)
     loaded = load_onnx(onnx_path)
     assert [loaded(torch.zeros(1, 2)).tolist() for _ in range(2)] == [[[0, 1]], [[0, 2]]]
+
+
+def test_data_is_assigned_to_an_input_and_to_a_buffer(onnx_path):
+    def forward(model, x):
+        x.data = x.data.clamp(max=50)
+        model.kept.data = model.kept.data.to(x.device)
+        return x * 2 + model.kept
+
+    model = Net(forward)
+    model.register_buffer("kept", torch.ones(1))
+    export_onnx(model, torch.rand(1, 2), onnx_path)
+    assert load_onnx(onnx_path)(torch.tensor([[3.0, 70]])).tolist() == [[7, 101]]

@@ -100,7 +100,7 @@ def _batches(
     name = _input_for_pictures(inputs, arguments.layout)
     shape, dtype = inputs[name]
     steps = picture_flags.preprocessing(arguments, name, shape, dtype.replace("bfloat16", "float32"))
-    flags.note(f"{len(files)} pictures for {name}: {steps}")
+    flags.note(f"{len(files)} picture{'s' * (len(files) > 1)} for {name}: {steps}")
     batch = (shape[0] or 1) if len(shape) == 4 else 1
 
     def read(start: int) -> dict[str, np.ndarray]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ...torch_compat.pytree import tree_leaves
 from ...torch_compat.symbols import tensor_of_sizes
+from ...torch_compat.tracing import is_fake, node_of
 from ..rewrites.rules import same
 from .sized import is_symbolic, listed
 
@@ -54,7 +55,13 @@ def _resize(tensor: Tensor, *sizes: Any) -> Tensor | None:
 
 def _set_data(tensor: Tensor, value: Tensor) -> Tensor | None:
     """A trace misses `x.data = y`, and would go on with the old values."""
-    return None if isinstance(tensor, nn.Parameter) else tensor.set_(value)  # type: ignore[call-overload]
+    if isinstance(tensor, nn.Parameter) or not is_fake(tensor):
+        return None
+    node = node_of(tensor)
+    is_alike = (value.dtype, value.ndim) == (tensor.dtype, tensor.ndim) and all(map(same, value.shape, tensor.shape))
+    if node is not None and node.op == "placeholder" and is_alike:  # torch.export may refuse `set_` on an input
+        return tensor.copy_(value)
+    return tensor.set_(value)  # type: ignore[call-overload]
 
 
 CALLS: dict[Any, Callable[..., Any]] = {
