@@ -26,10 +26,15 @@ NAMES = {
     "torch:backends": "cuda.matmul.fp32_precision cudnn.conv.fp32_precision cudnn.rnn.fp32_precision cudnn.allow_tf32",
     "torch:backends.mkldnn": "conv.fp32_precision matmul.fp32_precision rnn.fp32_precision",
     "torch:ops.aten": """
+        _assert_scalar _assert_tensor_metadata
         _adaptive_avg_pool2d _adaptive_avg_pool3d _cdist_forward _conj_physical _fft_c2c _fft_c2r _fft_r2c
         _pdist_forward _to_copy _unique2 _unsafe_view _upsample_bicubic2d_aa _upsample_bilinear2d_aa
     """,
-    "torch._C": "_accelerator_synchronizeDevice",
+    "torch._C": """
+        _accelerator_synchronizeDevice _jit_debug_module_iterators _jit_pass_inline _should_allow_numbers_as_tensors
+        Graph OptionalType parse_schema
+    """,
+    "torch._C:ScriptModule": "_get_forward_hooks _get_forward_pre_hooks _get_method _method_names _type",
     "torch._dynamo.config": "patch rewrite_assert_with_torch_assert",
     "torch._meta_registrations": "pooling_output_shape",  # which calls div_rtn in torch 2.11
     "torch._ops": "OpOverload OpOverloadPacket",
@@ -37,6 +42,8 @@ NAMES = {
     "torch._subclasses.fake_tensor": "FakeTensor.numpy FakeTensor.tolist is_fake",
     "torch._utils": "_rebuild_parameter _rebuild_tensor_v2 _rebuild_tensor_v3",
     "torch.distributions": "Distribution._validate_args",
+    "torch.export._unlift": "_StatefulGraphModule",
+    "torch.fx._pytree": "tree_flatten_spec",
     "torch.fx.experimental._config": "backed_size_oblivious patch",
     "torch.fx.experimental.proxy_tensor": "get_proxy_mode get_proxy_slot",
     "torch.fx.experimental.sym_node": "SymNode.guard_bool SymNode.has_hint",
@@ -110,6 +117,8 @@ def custom_operator():
 ATTRIBUTES = {
     "a module": (nn.Module, "_buffers _modules _parameters"),
     "a compiled module": (lambda: torch.compile(nn.ReLU(), backend="eager"), "_orig_mod"),
+    "a TorchScript module": (lambda: torch.jit.script(nn.ReLU()), "_c"),
+    "a program's module": (lambda: torch.export.export(nn.ReLU(), (torch.ones(3),)).module(), "_guards_fn _in_spec"),
     "a state dict": (lambda: nn.ReLU().state_dict(), "_metadata"),
     "an operator": (lambda: torch.ops.aten.add.Tensor, "_schema.arguments _schema.is_mutable _schema.returns"),
     "a custom operator": (custom_operator, "_opoverload"),
@@ -119,7 +128,7 @@ ATTRIBUTES = {
         lambda: traced()[0].fake_mode.shape_env,
         "_suppress_guards_tls deferred_runtime_asserts evaluate_expr guards replace replacements var_to_range",
     ),
-    "a trace's proxy mode": (lambda: traced()[1], "tracer.graph tracer.module_stack"),
+    "a trace's proxy mode": (lambda: traced()[1], "tracer.graph tracer.module_stack tracer.path_of_module"),
 }
 """What only an instance has, with the way to make one."""
 

@@ -159,8 +159,14 @@ class Tracer:
         elif not self._learned:
             with borrowed(self._model):
                 self._flat()(*copies(inputs, None).values())
-        with tracing():
-            program = self._export(inputs, strict)
+        try:
+            with tracing():
+                program = self._export(inputs, strict)
+        except ExportError as error:
+            # torch loses track of the running modules if one raises and another goes on.
+            if error.__cause__ and not source.of_exception(error.__cause__) and (caught := self._learned.get("caught")):
+                self._refuse_caught(caught, inputs, strict)
+            raise
         if caught := self._learned.get("caught"):
             self._refuse_caught(caught, inputs, strict)
         if not self._learned["dtypes"]:

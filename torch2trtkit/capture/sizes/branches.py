@@ -194,7 +194,11 @@ def _guard(sides: Sequence[_Side]) -> Guard:
 
 def _probes(side: _Side, sides: Sequence[_Side], space: ShapeSpace) -> Iterator[FailingGuard]:
     """The smallest and the largest sizes on a side."""
-    guard = _guard([next(other for other in sides if other is not side)])
+    if (other := next(other for other in sides if other is not side)).conditions:
+        guard = _guard([other])
+    else:  # the other trace holds at every size
+        own = side.conditions[0]
+        guard = Guard.of(negation(side.region), f"not ({own.text})", own.line, Kind.PROVEN)
     for profile in range(len(space.profiles)):
         for order in (1, -1):
             box = {axis: sizes[::order] for axis, sizes in box_of(space, profile).items()}

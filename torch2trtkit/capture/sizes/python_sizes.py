@@ -189,7 +189,9 @@ class PythonSizes:
         """
         for frame in frames:
             in_numpy = str(frame.f_globals.get("__name__")).partition(".")[0] == "numpy"
-            if source.is_model_code(frame.f_code.co_filename) and not in_numpy:
+            # torch makes such a wrapper, with a new namespace, for each trace.
+            is_generated = (frame.f_code.co_filename, frame.f_code.co_name) == ("<string>", "<lambda>")
+            if source.is_model_code(frame.f_code.co_filename) and not (in_numpy or is_generated):
                 self._suspected[id(frame.f_globals)] = frame.f_globals
                 holder = frame.f_locals.get(frame.f_code.co_varnames[0]) if frame.f_code.co_argcount else None
                 if hasattr(holder, "__dict__") and not isinstance(holder, type):  # the `self` of a method
