@@ -62,6 +62,8 @@ def _fold_or_skip(
     if not any(problem.startswith(f"{where}\n") for problem in problems):
         absent = exporter.is_missing_translation(error)
         why = "has no ONNX form" if absent else f"cannot be translated: {summarize(_cause(error))}"
+        if node.target in TRANSLATIONS and not isinstance(_cause(error), ExportError):
+            why += " The fault is in torch2trtkit, not in the model; please report it."
         problems.append(f"{where}\n  {getattr(node.target, 'overloadpacket', node.target)} {why}")
     return _gap(node, values, graph)
 
