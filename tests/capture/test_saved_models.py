@@ -21,7 +21,7 @@ slow = pytest.mark.slow
 class Sized(nn.Module):
     def __init__(self):
         super().__init__()
-        self.body = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.Dropout(), nn.MaxPool2d(2))
+        self.body = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.Dropout(), nn.MaxPool2d(3, 1))
         self.head = nn.Linear(4, 4)
         nn.init.normal_(self.body[1].running_mean)
 
@@ -126,6 +126,11 @@ class Noisy(nn.Module):
         return x + torch.rand_like(x) * 1e-9
 
 
+class ByText(nn.Module):
+    def forward(self, x):
+        return x * 2 if str(x.size(0)) == "3" else x + 1
+
+
 class Looping(nn.Module):
     def forward(self, x):
         for _ in range(x.size(0)):
@@ -138,6 +143,7 @@ class Looping(nn.Module):
     [
         (OnValue, scripted, "if x.max() > 5:", "uses a tensor's value"),
         (Counting, scripted, "self.calls += 1", "changes calls in one call"),
+        (ByText, scripted, "str(x.size(0))", "compares text"),
         (Looping, scripted, "for _ in range", "baked in"),
         (Noisy, traced, "torch.rand_like", "random values"),
         (Noisy, lambda model, x: program(model, x, {0: Dim.AUTO}), "torch.rand_like", "random values"),

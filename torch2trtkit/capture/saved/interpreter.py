@@ -175,7 +175,7 @@ def _is_instance(step: Instruction, value: Any) -> bool:
 
 
 def _raise(step: Instruction, message: Any, *kind: Any) -> None:
-    raise torch.jit.Error(message)
+    raise torch.jit.Error(str(message))
 
 
 _STRUCTURES: dict[str, Callable[..., Any]] = {

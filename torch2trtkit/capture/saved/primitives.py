@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...errors import ExportError
+from ...provenance import source
 from ...torch_compat.script_graphs import DTYPES
 
 Table = dict[str, Callable[..., Any]]
@@ -46,10 +48,34 @@ def _set_item(items: Any, key: Any, item: Any) -> Any:
     return items
 
 
-def _format(text: str, *values: Any) -> str:
-    """A message must not fix a size."""
-    plain = (value if isinstance(value, str | int | float) else "?" for value in values)
-    return reduce(lambda done, value: done.replace("{}", str(value), 1), plain, text)
+class _Message:
+    """Text with a size or another value in it that a trace does not know. It can be raised or printed, but not read."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __add__(self, other: Any) -> _Message:
+        return _Message(f"{self}{other}")
+
+    def __radd__(self, other: Any) -> _Message:
+        return _Message(f"{other}{self}")
+
+    def __eq__(self, other: object) -> bool:
+        raise ExportError(
+            "the model compares text that it has made of a size or a value, and an engine cannot follow that.",
+            source.describe(source.model_stack()),
+            remedy="Compare the size itself.",
+        )
+
+
+def _format(text: str, *values: Any) -> str | _Message:
+    known = [isinstance(value, str | int) for value in values]
+    for value, is_known in zip(values, known):
+        text = text.replace("{}", str(value) if is_known else "?", 1)
+    return text if all(known) else _Message(text)
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -92,6 +118,7 @@ ON_PLAIN_VALUES: Table = {
     "aten::remainder": operator.mod,
     "aten::slice": _slice,
     "aten::sqrt": lambda value: torch.sym_sqrt(torch.sym_float(value)),
+    "aten::str": lambda value: _format("{}", value),
     "aten::values": lambda table: list(table.values()),
     "aten::warn": lambda *_: None,
     "prim::Print": lambda *_: None,
