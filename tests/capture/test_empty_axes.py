@@ -62,6 +62,12 @@ def test_a_branch_that_no_test_input_takes_is_kept(onnx_path):
         assert_matches(load_onnx(onnx_path), model, torch.rand(2, length), torch.rand(count))
 
 
+def test_a_side_that_returns_its_input_leaves_the_others_dynamic(onnx_path):
+    export_onnx(model := Net(lambda m, x: x.roll(1, 1)), torch.rand(2, 3), onnx_path, dynamic_axes=LENGTH)
+    for length in (0, 1, 5):
+        assert_matches(load_onnx(onnx_path), model, torch.rand(2, length))
+
+
 def test_a_line_that_fails_on_an_empty_input_is_named(onnx_path):
     def forward(m, x):
         return x.amax(1)

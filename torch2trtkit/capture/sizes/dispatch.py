@@ -79,6 +79,7 @@ def _body(graph: ir.Graph, name: str, inputs: Sequence[ir.Value], weights: list[
     for index, value in enumerate(graph.outputs):
         graph.append(copy := ir.node("Identity", [value], outputs=[ir.val(f"{value.name}.out", type=value.type)]))
         graph.outputs[index] = copy.outputs[0]
+    _forget_fixed_sizes(graph, inputs)
     for own, shared in zip(graph.inputs, inputs, strict=True):
         own.replace_all_uses_with(shared)
     graph.inputs.clear()
@@ -95,6 +96,18 @@ def _body(graph: ir.Graph, name: str, inputs: Sequence[ir.Value], weights: list[
             value.name = f"{name}/{value.name}"
     graph.name = name
     return graph
+
+
+def _forget_fixed_sizes(graph: ir.Graph, inputs: Sequence[ir.Value]) -> None:
+    """Drops the sizes that only this side fixes from each value that may turn out to be one of its inputs.
+
+    onnxscript's folding copies the shape of an Identity's result to its input, which the other sides read too.
+    """
+    pairs = [(own.shape, shared.shape) for own, shared in zip(graph.inputs, inputs) if own.shape and shared.shape]
+    for value in (value for node in graph.all_nodes() for value in node.outputs if value.shape):
+        if alike := [shared for own, shared in pairs if own == value.shape]:
+            axes = zip(value.shape or (), zip(*alike))
+            value.shape = ir.Shape([None if isinstance(n, int) and set(ends) != {n} else n for n, ends in axes])
 
 
 def _zeros(body: ir.Graph, outputs: Sequence[TensorSpec]) -> ir.Graph:
