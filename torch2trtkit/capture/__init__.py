@@ -58,7 +58,7 @@ def capture(
 
     if on_cpu:  # a trial that indexes out of bounds on a GPU would end the process's use of it
         space = stride_by_trial(space, unstated, seen, runs)
-    traced = _sizes_to_trace(space, seen[0])
+    traced = sizes_to_trace(space, seen[0])
     tracer = Tracer(model, examples.signature, space, target, opset)
     unwritten = UnwrittenReads(model, examples, space, on_cpu=on_cpu)
 
@@ -109,8 +109,8 @@ def capture(
         raise refusal from refusal.__cause__
 
 
-def _sizes_to_trace(space: ShapeSpace, example: Sizes) -> Sizes:
-    """The example's sizes, except that torch would take a size of 0 or 1 for a constant."""
+def sizes_to_trace(space: ShapeSpace, example: Sizes) -> Sizes:
+    """Returns the sizes of the first trace: the example's, except that torch would take 0 or 1 for a constant."""
     larger = {
         axis: min((size for profile in space.profiles for size in profile[axis] if size > 1), default=1)
         for axis in space.axes

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..artifact.files import Files
+from ..capture import sizes_to_trace
 from ..capture.reference.steps import in_sequence
 from ..capture.state.find_state import State, find_state
 from ..capture.state.stateful import StatefulSignature, with_state
@@ -21,14 +22,17 @@ from .request import Request
 def first_probes(request: Request) -> list[Shapes]:
     """Returns the shapes at which to look for state first.
 
-    They differ from the example's on every dynamic axis that allows it, which shows a state that follows a size.
+    One differs from the example's on every dynamic axis that allows it, which shows a state that follows a size. Those
+    of the first trace are among them, as the search would else start again after it.
     """
     space = request.space
     profile, sizes = space.locate(request.examples.shapes[0], "")
     other = {
         axis: next((n for n in space.values(axis, profile) if n and n != size), size) for axis, size in sizes.items()
     }
-    return unprobed(request, [], [space.shapes(other)])
+    traced = sizes_to_trace(space, sizes)
+    is_enough = all(traced[axis] != size for axis, size in sizes.items())
+    return unprobed(request, [], [space.shapes(one) for one in ([traced] if is_enough else [other, traced])])
 
 
 def unprobed(request: Request, probed: Sequence[Shapes], candidates: Sequence[Shapes]) -> list[Shapes]:
