@@ -68,6 +68,16 @@ def test_a_side_that_returns_its_input_leaves_the_others_dynamic(onnx_path):
         assert_matches(load_onnx(onnx_path), model, torch.rand(2, length))
 
 
+def test_attention_may_be_causal_on_an_empty_cache_only(onnx_path):
+    def forward(m, x, y):
+        both = torch.cat([x, y], 1)
+        return nn.functional.scaled_dot_product_attention(y, both, both, is_causal=x.shape[1] == 0)
+
+    export_onnx(model := Pair(forward), (torch.rand(1, 0, 4), y := torch.rand(1, 2, 4)), onnx_path, dynamic_axes=LENGTH)
+    for length in (0, 1, 5):
+        assert_matches(load_onnx(onnx_path), model, torch.rand(1, length, 4), y)
+
+
 def test_a_line_that_fails_on_an_empty_input_is_named(onnx_path):
     def forward(m, x):
         return x.amax(1)

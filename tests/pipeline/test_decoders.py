@@ -82,7 +82,7 @@ def test_an_engine_generates_what_pytorch_does(engine_path, make, precision):
     extras = ("attention_mask", "position_ids")
     export = export_engine(model := make(), path=engine_path, precision=precision, build=QUIET, **example(*extras))
     assert export.status == "verified"
-    ids = torch.randint(VOCABULARY, (3, 4), device="cuda")
+    ids = torch.randint(VOCABULARY, (3, 4)).cuda()
     expected = generate(model.cuda(), ids, extras)
     engine = load_engine(engine_path)
     for _ in range(3):  # plain launches, the capture of CUDA graphs, and their replay
@@ -120,6 +120,13 @@ def test_the_callers_cache_is_updated_though_the_model_does_not_return_it(onnx_p
     edit_manifest(onnx_path, lambda data: data["signature"]["arguments"]["y"].pop("empty"))
     with pytest.raises(ExportError, match="the cache y"):
         load_onnx(onnx_path)
+
+
+def test_a_fresh_cache_may_be_of_bfloat16(onnx_path):
+    x = torch.rand(1, 2, 4, dtype=torch.bfloat16)
+    export_onnx(Pair(running_mean), (x, DynamicCache()), onnx_path, precision="bf16")
+    load_onnx(onnx_path)(x, cache := DynamicCache())
+    torch.testing.assert_close(cache.layers[0].values, -x[:, None])
 
 
 def test_a_cache_that_the_model_makes_is_returned(onnx_path):

@@ -5,6 +5,7 @@ transformers is never imported here. Whoever has such a cache has imported it.
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -42,7 +43,7 @@ def tensors_of(cache: Any, path: str) -> list[torch.Tensor]:
             )
     if cache.offloading:
         raise ExportError(f"{path} offloads its layers, which an engine cannot do.", remedy=_PLAIN)
-    if more := vars(cache).keys() - vars(module.DynamicCache()).keys():
+    if more := _attributes(cache) - _usual_attributes():
         raise ExportError(
             f"{path} has the attribute {min(more)} besides its keys and values, and an engine would lose that.",
             remedy="Pass it to the model as an argument of its own, and return its new value.",
@@ -54,6 +55,15 @@ def tensors_of(cache: Any, path: str) -> list[torch.Tensor]:
             remedy="For an export with no cache, pass use_cache=False.",
         )
     return [getattr(layer, part) for layer in cache.layers for part in PARTS] if any(filled) else []
+
+
+def _attributes(cache: Any) -> set[str]:
+    return {name for holder in (cache, *cache.layers) for name in vars(holder)}
+
+
+@functools.cache
+def _usual_attributes() -> set[str]:
+    return _attributes(holding([torch.empty(1, 1, 0, 1)] * 2))
 
 
 def _is_filled(layer: Any) -> bool:
