@@ -6,7 +6,7 @@ from decoders import VOCABULARY, Decoder
 from helpers import QUIET, Net, Pair, assert_matches, line_of, nodes
 from torch import nn
 
-from torch2trtkit import Axis, ExportError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import Axis, ExportError, build_engine, export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.cli import main
 
 LENGTH = {"x": {1: (0, 3, 8)}}
@@ -54,6 +54,7 @@ def test_a_branch_for_an_empty_input_is_kept(onnx_path, is_empty):
         assert_matches(load_onnx(onnx_path), model, torch.rand(2, length, 4))
 
 
+@pytest.mark.slow
 def test_a_branch_that_no_test_input_takes_is_kept(onnx_path):
     model = Pair(lambda m, x, y: y + x.sum() + (1 if x.shape[1] == 0 and y.shape[0] == 13 else 0))
     axes = LENGTH | {"y": {0: (2, 4, 20)}}
@@ -68,6 +69,7 @@ def test_a_side_that_returns_its_input_leaves_the_others_dynamic(onnx_path):
         assert_matches(load_onnx(onnx_path), model, torch.rand(2, length))
 
 
+@pytest.mark.slow
 def test_attention_may_be_causal_on_an_empty_cache_only(onnx_path):
     def forward(m, x, y):
         both = torch.cat([x, y], 1)
@@ -78,6 +80,7 @@ def test_attention_may_be_causal_on_an_empty_cache_only(onnx_path):
         assert_matches(load_onnx(onnx_path), model, torch.rand(1, length, 4), y)
 
 
+@pytest.mark.slow
 def test_a_line_that_fails_on_an_empty_input_is_named(onnx_path):
     def forward(m, x):
         return x.amax(1)
@@ -100,6 +103,17 @@ def test_one_graph_serves_the_prompt_and_each_token(onnx_path):
     assert_decodes_alike(loaded := load_onnx(onnx_path), model)
     with pytest.raises(ExportError, match=r"axis 1 of mask .* is 5, but must be 4: axis 2 of keys plus axis 1 of ids"):
         loaded(*prompt()[:3], torch.ones(2, 5, dtype=torch.int32))
+
+
+@pytest.mark.slow
+@pytest.mark.builds
+def test_an_export_with_a_sum_builds_for_a_part_of_its_range(onnx_path, tmp_path, best_status):
+    export_onnx(Decoder(), prompt(), onnx_path, dynamic_axes=AXES)
+    lengths = {"ids": {1: (1, 2, 4)}, "keys": {2: (0, 2, 4)}, "values": {2: (0, 2, 4)}, "mask": {1: (1, 4, 8)}}
+    axes = {name: {0: (1, 1, 1), **length} for name, length in lengths.items()}
+    export = build_engine(onnx_path, tmp_path / "part.engine", dynamic_axes=axes, build=QUIET)
+    assert export.status == best_status
+    assert "mask [1, 1..8]" in str(export)
 
 
 @pytest.mark.gpu

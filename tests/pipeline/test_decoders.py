@@ -101,7 +101,7 @@ def running_mean(m, x, y):
 def test_the_callers_cache_is_updated_though_the_model_does_not_return_it(onnx_path):
     model = Pair(running_mean)
     model(torch.rand(1, 3, 4), filled := DynamicCache())
-    export_onnx(model, (torch.rand(1, 2, 4), filled), onnx_path, dynamic_axes={"y": (0, 4, 8)})
+    export_onnx(model, (torch.rand(1, 2, 4), filled), onnx_path, dynamic_axes={"y": (0, 4, 8)}, input_names=["x", "k"])
     assert filled.get_seq_length() == 3
     loaded = load_onnx(onnx_path)
     ours = DynamicCache()
@@ -122,6 +122,7 @@ def test_the_callers_cache_is_updated_though_the_model_does_not_return_it(onnx_p
         load_onnx(onnx_path)
 
 
+@pytest.mark.slow
 def test_a_fresh_cache_may_be_of_bfloat16(onnx_path):
     x = torch.rand(1, 2, 4, dtype=torch.bfloat16)
     export_onnx(Pair(running_mean), (x, DynamicCache()), onnx_path, precision="bf16")

@@ -60,12 +60,11 @@ class Batch:
 
 
 def _ranges(space: ShapeSpace) -> dict[tuple[str, int], set[tuple[int, ...]]]:
+    corners = space.corners()
     return {
-        (spec.name, index): {
-            (n, *(p[size] if isinstance(size, str) else [size] * 3)) for n, p in enumerate(space.profiles)
-        }
+        (spec.name, index): {(n, *(shape[index] for shape in shapes[spec.name])) for n, shapes in enumerate(corners)}
         for spec in space.inputs
-        for index, size in enumerate(spec.shape)
+        for index in range(len(spec.shape))
     }
 
 
