@@ -24,6 +24,8 @@ def chosen_names(converted: Converted, inputs: Mapping[str, str], output_names: 
     The next value of a renamed input follows its name. Raises if the names do not fit the model.
     """
     names = {spec.output: f"{inputs[spec.input]}.next" for spec in converted.state if spec.input in inputs}
+    outputs = {spec.name for spec in converted.outputs}
+    names |= {f"{old}.next": f"{new}.next" for old, new in inputs.items() if f"{old}.next" in outputs}  # of a cache
     names |= {**inputs, **new_names(output_names, [spec.name for spec in converted.outputs], "output_names")}
     require_distinct(names, [spec.name for spec in (*converted.space.inputs, *converted.outputs)])
     return {old: new for old, new in names.items() if old != new}
