@@ -47,6 +47,7 @@ def _copy_hooks(new: nn.Module, original: nn.Module) -> None:
             vars(new)[name].update(vars(original).get(name, {}))
     for key, hook in original._load_state_dict_pre_hooks.items():
         if getattr(hook, "with_module", False):  # it holds a weak reference to the original
-            new._load_state_dict_pre_hooks[key] = type(hook)(hook.hook, new)
+            wrapper: Any = hook
+            new._load_state_dict_pre_hooks[key] = type(wrapper)(wrapper.hook, new)
     if original._backward_hooks:
         new._is_full_backward_hook = original._is_full_backward_hook

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..common.errors import InputError
 from ..common.files import read_text
@@ -86,7 +86,7 @@ def _head(yolo: _Section) -> Head:
     return Head(tuple(anchors[int(index)] for index in mask), yolo.numbers("scale_x_y", 1, "1")[0])
 
 
-_Layer = tuple[str, dict[str, object]]
+_Layer = tuple[str, dict[str, Any]]
 
 
 def _layers(classes: int) -> Iterator[_Layer]:

@@ -34,7 +34,7 @@ def load_weights(model: nn.Module, path: Path, key: str | None, trusted: bool) -
         raise ExportError(
             f"{path} does not fit the model.",
             f"The model has the keys {_listed(model.state_dict()) or 'of no weights'}.",
-            f"The file has {_listed(max(found.values(), key=len))}.",
+            f"The file has {_listed(max(found.values(), key=lambda keys: len(list(keys))))}.",
             remedy=_CHECK,
         )
     match = matches[0]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ..capture.trace import Captured
     from ..inputs.examples import Examples
     from ..inputs.sample_store import SampleStore
+    from ..inputs.thinned_store import ThinnedStore
     from ..runtime.module import ExportedModule, OnLimit
     from ..spec.shapes import ShapeSpace
     from ..spec.targets import Target
@@ -47,7 +48,7 @@ class Detectors:
         args: Any,
         kwargs: Mapping[str, Any] | None,
         samples: Iterable[Any],
-        store: SampleStore | None,
+        store: SampleStore | ThinnedStore | None,
     ) -> Examples:
         """Reads lists of images as batches."""
         from .trace import read_images

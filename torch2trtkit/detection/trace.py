@@ -19,6 +19,7 @@ from ..capture.state.find_state import find_state
 from ..errors import ExportError
 from ..inputs.examples import Examples, read_examples
 from ..inputs.sample_store import SampleStore
+from ..inputs.thinned_store import ThinnedStore
 from ..modules import swap
 from ..modules.detection import is_detector
 from ..modules.detection.results import by_size, stacked
@@ -102,7 +103,7 @@ def read_images(
     args: Any,
     kwargs: Mapping[str, Any] | None,
     samples: Iterable[Any],
-    store: SampleStore | None = None,
+    store: SampleStore | ThinnedStore | None = None,
 ) -> Examples:
     """Reads the example and the samples of a detector. Each list of images becomes a batch for each size in it."""
     if isinstance(samples, Tensor | Mapping) or not isinstance(samples, Iterable):
@@ -148,7 +149,8 @@ def describe_detector(detector: Any) -> DetectorSpec:
             raise ExportError(f"model.{name} is {getattr(detector, name)!r}, but must be a positive whole number.")
     rpn = getattr(detector, "rpn", None)
     thresholds = float(getattr(detector, "roi_heads", detector).nms_thresh), rpn and float(rpn.nms_thresh)
-    return DetectorSpec(list(detector.keys), *thresholds, *(int(getattr(detector, name)) for name in _LIMITS))
+    limits: dict[str, Any] = {name: int(getattr(detector, name)) for name in _LIMITS}
+    return DetectorSpec(list(detector.keys), *thresholds, **limits)
 
 
 def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, target: Target, opset: int) -> Captured:

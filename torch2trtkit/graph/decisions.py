@@ -191,7 +191,7 @@ def _tail(
     if len(followed) > _LONGEST_TAIL or moved.intersection([*given, *(one.scores for one in compared)]):
         return None
     for one in decisions.values():
-        logits = one.softmax and operand(one.softmax)
+        logits = operand(one.softmax) if one.softmax else None
         given |= dict.fromkeys(filter(None, (one.result, one.scores, one.against, one.labels, logits)))
     given |= dict.fromkeys(
         value for node in graph if node.op_type == "ScatterElements" for value in followed.intersection(node.outputs)

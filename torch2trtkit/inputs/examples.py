@@ -97,7 +97,8 @@ def _read_samples(
     unbatched: list[str] = []
 
     def read(number: int, sample: Any) -> Tensors:
-        sample = _with_tensors(sample, arrays := [])
+        arrays: list[int] = []
+        sample = _with_tensors(sample, arrays)
         others = _without_labels(sample, positional, example) if is_loaded or _has_labels(sample, signature) else []
         try:
             tensors = _read_sample(signature, example, sample, others)
@@ -111,7 +112,7 @@ def _read_samples(
         return tensors
 
     is_stack = isinstance(samples, torch.Tensor | np.ndarray) and all(samples.ndim > t.ndim for t in like.values())
-    rows = itertools.starmap(read, enumerate(each_sample(samples, 0 if is_stack else batch)))
+    rows: Iterator[Tensors] = itertools.starmap(read, enumerate(each_sample(samples, 0 if is_stack else batch)))
     first = list(itertools.islice(rows, 1))
     rows = itertools.chain((first.pop() for _ in range(len(first))), rows)
     yield from in_batches(rows, unbatched, len(like[unbatched[0]])) if unbatched else rows

@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # loading and verifying an export use a family too, and impor
     from ..compare.criteria import FamilyJudge
     from ..inputs.examples import Examples
     from ..inputs.sample_store import SampleStore
+    from ..inputs.thinned_store import ThinnedStore
     from ..runtime.module import ExportedModule, OnLimit
     from ..spec.shapes import ShapeSpace
     from ..spec.targets import Target
@@ -39,7 +40,7 @@ class Family(Protocol):
         args: Any,
         kwargs: Mapping[str, Any] | None,
         samples: Iterable[Any],
-        store: SampleStore | None,
+        store: SampleStore | ThinnedStore | None,
     ) -> Examples:
         """Reads the user's inputs into flat, named tensors."""
 

@@ -127,7 +127,7 @@ class _Walk:
         shape = self._shape(node.outputs[0])
         operator = self._operator(node)
         if node.op_type == "Clip":  # whose bounds must stay scalars
-            bounds = [one and self._arrays[one] for one in node.inputs[1:]]
+            bounds = [self._arrays[one] if one else None for one in node.inputs[1:]]
             return combine(lambda x: operator([x, *bounds])[0], [self._at(operand(node), places)], self._width)
         operands = [self._at(one, _broadcast(places, shape, self._shape(one))) for one in node.inputs if one]
         return combine(lambda *arrays: operator(np.broadcast_arrays(*arrays))[0], operands, self._width)
@@ -176,7 +176,8 @@ class _Walk:
             axis = attribute(node, "axis", 0) % len(table)
             keys = [where[axis : axis + len(indices)] if node.op_type == "Gather" else where]
             after = where[axis + (len(indices) if node.op_type == "Gather" else 1) :]
-        found = Options.certain(_flat([*where[:axis], *(0 for _ in keys), *after], table, places))
+        start: list[np.ndarray | int] = [*where[:axis], *[0] * len(keys), *after]
+        found = Options.certain(_flat(start, table, places))
         for part, key in enumerate(keys, axis):
             chosen = self._at(operand(node, 1), _flat(key, indices, places))
             is_inside = (-table[part] <= chosen.values) & (chosen.values < table[part])

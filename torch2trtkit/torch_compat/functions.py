@@ -13,7 +13,14 @@ import torch
 from torch import _assert as torch_assert
 from torch.nn.modules.transformer import _detect_is_causal_mask as detect_causal_mask
 
-__all__ = ["detect_causal_mask", "distributions_unchecked", "istft_replaced", "redirected", "torch_assert"]
+__all__ = [
+    "attention_wrapped",
+    "detect_causal_mask",
+    "distributions_unchecked",
+    "istft_replaced",
+    "redirected",
+    "torch_assert",
+]
 
 
 def _relay(*args: Any, _replacement: Any, **kwargs: Any) -> Any:
@@ -42,6 +49,13 @@ def redirected(function: Any, replacement: Callable[..., Any]) -> Iterator[None]
 def istft_replaced(replacement: Callable[..., torch.Tensor]) -> AbstractContextManager[Any]:
     """Puts `replacement` in place of `torch.istft`, which is written in C++ and so cannot be redirected."""
     return mock.patch.object(torch, "istft", replacement)
+
+
+def attention_wrapped(wrapper: Callable[..., torch.Tensor]) -> AbstractContextManager[Any]:
+    """Sends the calls of `F.scaled_dot_product_attention` to `wrapper`, which gets that C++ function first."""
+    functional = torch.nn.functional
+    wrapped = partial(wrapper, functional.scaled_dot_product_attention)
+    return mock.patch.object(functional, "scaled_dot_product_attention", wrapped)
 
 
 def distributions_unchecked() -> AbstractContextManager[Any]:

@@ -7,9 +7,11 @@ and line. Whatever is proven of a Python model is so proven of them. The referen
 from __future__ import annotations
 
 from functools import partial
+from typing import cast
 
 import torch
 from torch import nn
+from torch.fx import GraphModule
 
 from ...torch_compat.modules import child_table
 from ...torch_compat.programs import is_program
@@ -45,4 +47,4 @@ def run_stepwise(model: nn.Module, notes: list[str]) -> None:
         if isinstance(module, Mirror):
             module.run_stepwise(notes)
         elif is_program(module):
-            vars(module)["forward"] = partial(program.run, module)
+            vars(module)["forward"] = partial(program.run, cast(GraphModule, module))

@@ -58,8 +58,8 @@ def _of_the_model(lines: Sequence[Line]) -> Lines:
 
 def call_at(lines: Lines, function: Callable[..., Any], *args: Any) -> Any:
     """Calls `function` as if `lines` were running."""
-    first, *rest = (*(_caller(_registered(line)) for line in lines), function, *args)
-    return first(*rest)
+    chain: list[Any] = [*(_caller(_registered(line)) for line in lines), function, *args]
+    return chain[0](*chain[1:])
 
 
 def describe(lines: Lines) -> str | None:

@@ -58,7 +58,7 @@ class Interpreter:
             if step.kind == "prim::Constant":
                 value = step.attributes["value"]
                 number = step.attributes.get("number")
-                result = Number(*number) if number else value.copy() if isinstance(value, list | dict) else value
+                result: Any = Number(*number) if number else value.copy() if isinstance(value, list | dict) else value
             else:
                 result = self._step(step, [values[number] for number in step.inputs])
             several = len(step.outputs) != 1 or step.kind in _SEVERAL
@@ -147,7 +147,7 @@ def _unsupported(what: str) -> ExportError:
 
 @cache
 def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
-    return namedtuple(name, fields)  # type: ignore[misc]
+    return namedtuple(name, fields)
 
 
 def _tuple(step: Instruction, *items: Any) -> tuple[Any, ...]:

@@ -62,10 +62,10 @@ class _Steps(Interpreter):
             return call_at(_lines(n) or _GUARDS, _require, *args)
         name = getattr(n.target, "__name__", "")
         if name == _GRAD_MODE:
-            return _Steps(args[1], self._program).run(*args[2:])  # type: ignore[arg-type]
+            return _Steps(args[1], self._program).run(*args[2:])
         if name == _AUTOCAST:
-            with torch.autocast(*args[:4]):  # type: ignore[arg-type]
-                return _Steps(args[4], self._program).run(*args[5:])  # type: ignore[arg-type]
+            with torch.autocast(*args[:4]):
+                return _Steps(args[4], self._program).run(*args[5:])
         with programs.inside_modules(self._program, n.meta.get("nn_module_stack")):
             return call_at(_lines(n), partial(call_operator, n.target, args, kwargs))
 

@@ -55,11 +55,11 @@ class Mirror(nn.Module):
 
     def run_stepwise(self, notes: list[str]) -> None:
         """Makes the methods run in the `Interpreter`, which adds to `notes`."""
-        self._notes = lambda: notes  # type: ignore[assignment, return-value]
+        self._notes = lambda: notes  # type: ignore[assignment]
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         script = self._original()[0]
-        notes = self._notes()
+        notes: Any = self._notes()
         if args and args[0] is _INNER:
             return Interpreter(name, _call_method, notes).call(script.body(name), [self, *args[1:]])
         if script.has_hooks and name == "forward":

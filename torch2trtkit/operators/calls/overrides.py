@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 import torchvision
@@ -81,8 +79,7 @@ def overridden() -> Iterator[None]:
         for function, replacement in _OVERRIDES.items():
             stack.enter_context(functions.redirected(function, replacement))
         stack.enter_context(functions.istft_replaced(_istft))
-        attention = partial(_attend, nn.functional.scaled_dot_product_attention)
-        stack.enter_context(mock.patch.object(nn.functional, "scaled_dot_product_attention", attention))
+        stack.enter_context(functions.attention_wrapped(_attend))
         stack.enter_context(functions.distributions_unchecked())
         stack.enter_context(Calls())
         yield
