@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 from detectors import picture, tiny
+from torch2trtkit.modules.detection.detectors import Detector
 
-from torch2trtkit import export_onnx
+from torch2trtkit import VerificationError, export_onnx
 from torch2trtkit.artifact.vectors import Case
 from torch2trtkit.capture.model import borrowed
 from torch2trtkit.capture.reference import gpu
@@ -42,6 +43,27 @@ def test_the_cpu_can_replace_what_a_gpu_gave(monkeypatch):
     assert exact.on_cpu is None and same.tolist() == [True, False, False]
     np.testing.assert_equal(case.on_cpu(), exact.expected)
     np.testing.assert_equal(case.candidates, exact.candidates)
+
+
+@pytest.mark.slow
+def test_a_refusal_does_not_wait_for_the_other_images(onnx_path, monkeypatch):
+    images = []
+    examine = candidates.examine
+    monkeypatch.setattr(candidates, "examine", lambda model, image: images.append(image) or examine(model, image))
+    torch.manual_seed(0)
+    model = tiny()
+    model.max_proposal_rounds = 1
+    with pytest.raises(VerificationError, match=r"set model\.max_proposal_rounds higher"):
+        export_onnx(model, ([picture(96, 128)],), onnx_path, samples=[([picture(96, 128, 2)],)], target="10")
+    assert len(images) == 1
+
+
+@pytest.mark.slow
+def test_the_example_is_not_refused_for_rounds_that_it_will_get(onnx_path, monkeypatch):
+    monkeypatch.setattr(Detector, "max_proposal_rounds", 1)
+    torch.manual_seed(0)
+    export = export_onnx(tiny(), ([picture(96, 128)],), onnx_path, samples=[([picture(96, 128, 2)],)], target="10")
+    assert export.report.detector.max_proposal_rounds > 1
 
 
 @pytest.mark.gpu

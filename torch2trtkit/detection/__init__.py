@@ -5,7 +5,7 @@ Each method imports what it needs: verifying a stored engine needs no torch, and
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .judge import DetectorJudge
@@ -82,16 +82,28 @@ class Detectors:
         require_independent_images(graph, space)
 
     def test_cases(
-        self, model: nn.Module, examples: Examples, captured: Captured, judge: DetectorJudge
+        self,
+        model: nn.Module,
+        examples: Examples,
+        captured: Captured,
+        judge: DetectorJudge,
+        first_look: Callable[[list[Case]], None] = lambda cases: None,
     ) -> tuple[list[Case], DetectorJudge, list[str]]:
         """Runs the detector on views of the user's images, and gives NMS the rounds that those need."""
         from .cases import detector_cases
-        from .proposal_rounds import fit_proposal_rounds
+        from .proposal_rounds import fit_proposal_rounds, would_raise_rounds
 
         spec = judge.record
-        cases = detector_cases(model, examples, captured)
+        may_fit = "max_proposal_rounds" not in vars(model)
+
+        def look(first: list[Case]) -> None:
+            # Other cases may yet find something, and the graph may yet get more rounds.
+            if judge.has_evidence(first) and not (may_fit and would_raise_rounds(first, spec)):
+                first_look(first)
+
+        cases = detector_cases(model, examples, captured, look)
         notes: list[str] = []
-        if "max_proposal_rounds" not in vars(model):
+        if may_fit:
             spec, notes = fit_proposal_rounds(captured.trace.model, cases, spec)
         return cases, DetectorJudge(spec), notes
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,13 +25,20 @@ from .reference import Reference
 from .repeats import first_order
 
 
-def detector_cases(model: Any, examples: Examples, captured: Captured) -> list[Case]:
-    """Returns a detector's test cases, for which the untouched model runs on each image alone."""
+def detector_cases(
+    model: Any, examples: Examples, captured: Captured, first_look: Callable[[list[Case]], None] = lambda cases: None
+) -> list[Case]:
+    """Returns a detector's test cases, for which the untouched model runs on each image alone.
+
+    If that is slow, `first_look` gets the example before the others are run.
+    """
     reference = Reference(model, examples.inputs[0]["images"].device)
     cases = list(_inputs(model.transform, examples, captured))
     with borrowed(model):
         for case in counted(cases, "test inputs"):
             reference.record(case)
+            if case is cases[0] and reference.is_slow:
+                first_look([case])
     return cases
 
 

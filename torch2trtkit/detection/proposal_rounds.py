@@ -34,6 +34,12 @@ def fit_proposal_rounds(graph: ir.Model, cases: Sequence[Case], spec: DetectorSp
     return replace(spec, max_proposal_rounds=rounds), [note]
 
 
+def would_raise_rounds(cases: Sequence[Case], spec: DetectorSpec) -> bool:
+    """Returns whether the cases leave less headroom under the limit than `fit_proposal_rounds` aims for."""
+    threshold = spec.proposal_iou_threshold
+    return threshold is not None and _HEADROOM * rounds_needed(cases, threshold) > spec.max_proposal_rounds
+
+
 def rounds_needed(cases: Sequence[Case], iou_threshold: float) -> int:
     """Returns the fewest rounds of NMS with which PyTorch's proposals hit no limit."""
     return max((_rounds(boxes, iou_threshold) for case in cases for boxes in _contenders(case)), default=1)

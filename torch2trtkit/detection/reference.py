@@ -33,7 +33,8 @@ class Reference:
         self._device = device
         self._known: dict[str, _Found] = {}
         self._from_gpu: set[str] = set()
-        self._is_slow = False
+        self.is_slow = False
+        """Whether the last image that stayed on its own device took long."""
 
     def record(self, case: Case) -> None:
         """Stores PyTorch's results in the case. The model must be `borrowed`."""
@@ -59,7 +60,7 @@ class Reference:
         return case.expected
 
     def _run(self, key: str, image: np.ndarray, case: Case) -> _Found:
-        if self._is_slow and self._device.type == "cpu" and gpu.has_gpu():
+        if self.is_slow and self._device.type == "cpu" and gpu.has_gpu():
             # The model may hold or make tensors on the CPU, or the GPU may have too little memory.
             with suppress(Exception), gpu.on_the_gpu(self._model) as device:
                 found = self._examine(image, device, case)
@@ -67,7 +68,7 @@ class Reference:
                 return found
         start = time.perf_counter()
         found = self._examine(image, self._device, case)
-        self._is_slow = time.perf_counter() - start > _SLOW
+        self.is_slow = time.perf_counter() - start > _SLOW
         return found
 
     def _examine(self, image: np.ndarray, device: torch.device, case: Case) -> _Found:
