@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..detection import Detectors
@@ -56,11 +56,17 @@ class Family(Protocol):
         """Raises unless the lowered graph shows what the family's test cases and loaded module rely on."""
 
     def test_cases(
-        self, model: nn.Module, examples: Examples, captured: Captured, judge: Any
+        self,
+        model: nn.Module,
+        examples: Examples,
+        captured: Captured,
+        judge: Any,
+        first_look: Callable[[list[Case]], None],
     ) -> tuple[list[Case], FamilyJudge, list[str]]:
         """Returns test inputs with the untouched model's results, the judge, and notes.
 
-        It may fit the captured graph to them, and then returns another judge.
+        It may fit the captured graph to them, and then returns another judge. If they are slow to make, it may give
+        the first ones to `first_look`, which raises if the graph clearly fails on those.
         """
 
     def judge_of(self, report: Report) -> FamilyJudge | None:

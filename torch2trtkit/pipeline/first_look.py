@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 from ..artifact.files import Files
@@ -24,7 +25,8 @@ def first_look(request: Request, target: Target, converted: Converted, files: Fi
         replace(case, outputs={case.reference: dict(case.expected)}, margins=dict(case.margins)) for case in cases
     ]
     early = replace(converted, graph=converted.graph.clone(), cases=copies, real=slice(1))
-    with naming_the_module(request.model, request.examples, early.graph, copies):
+    by_module = naming_the_module(request.model, request.examples, early.graph, copies)
+    with nullcontext() if converted.judge else by_module:
         try:
             check(Results(request, target, Stopwatch(), early), files)
         except VerificationError as error:

@@ -114,20 +114,12 @@ def _convert(
     trace = captured.trace
     graph = trace.model.clone() if family else trace.model
     space = captured.space
-    notes: list[str] = []
     with stopwatch.timing("lower"):
         lowered = lower_captured(graph, target, opset.number, space, trace.outputs, trace.problems)
     request.require_calibration(carries_its_own=is_quantized(graph))
     if family:
         family.check_structure(graph, space)
-        with stopwatch.timing("reference"):
-            cases, fitted, notes = family.test_cases(request.model, examples, captured, judge)
-        if fitted != judge:
-            judge = fitted
-            graph = trace.model
-            with stopwatch.timing("lower"):
-                lowered = lower_captured(graph, target, opset.number, space, trace.outputs, trace.problems)
-    notes += lowered.notes + swapped.notes
+    notes = lowered.notes + swapped.notes
     signature = examples.signature
     converted = Converted(
         graph,
@@ -145,9 +137,16 @@ def _convert(
         notes=[*notes, *tie_notes(request.space, space), *stride_notes(request.space, space), *captured.trace.notes],
     )
     converted = replace(converted, names=chosen_names(converted, request.input_names, request.output_names))
-    if not family:
-        look = partial(first_look, request, target, converted, files)
-        with stopwatch.timing("reference"):
+    look = partial(first_look, request, target, converted, files)
+    with stopwatch.timing("reference"):
+        if family:
+            cases, judge, notes = family.test_cases(request.model, examples, captured, judge, look)
+            converted = replace(converted, notes=[*notes, *converted.notes])
+        else:
             cases = reference_cases(swapped, examples, captured, lowered.nms, look)
+    if judge != converted.judge:  # the captured graph was fitted to the cases
+        with stopwatch.timing("lower"):
+            lower_captured(trace.model, target, opset.number, space, trace.outputs, trace.problems)
+        converted = replace(converted, graph=trace.model, judge=judge)
     request.number_samples(cases)
     return replace(converted, cases=cases)
