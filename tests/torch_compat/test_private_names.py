@@ -58,8 +58,9 @@ NAMES = {
     f"{EXPORTER}._registration": "ONNXRegistry.from_torchlib",
     "torch.utils._python_dispatch": "TorchDispatchMode",
     "torch.utils._pytree": "tree_leaves tree_map tree_map_only",
+    "torch.utils._sympy.interp": "_run_sympy_handler sympy_interp",
     "torch.utils._sympy.printers": "PythonPrinter",
-    "torch.utils._sympy.value_ranges": "ValueRanges bound_sympy",
+    "torch.utils._sympy.value_ranges": "ValueRanges bound_sympy sympy_interp",
     "torchvision.ops.boxes": "_batched_nms_coordinate_trick _batched_nms_vanilla",
 }
 """What is imported, called or patched, by its module."""
