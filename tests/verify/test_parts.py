@@ -135,3 +135,9 @@ def test_32_frames_of_1080p_fit_in_6_gb(precision, tmp_path):
     limit = resource.RLIMIT_DATA, (6 * 10**9,) * 2
     subprocess.run([sys.executable, "-c", job], check=True, preexec_fn=lambda: resource.setrlimit(*limit))
     assert (tmp_path / "m.onnx.npz").stat().st_size < 50e6
+
+
+def test_many_cases_and_outputs_share_one_budget():
+    cases = [Case(str(number), 0, {}, {PYTORCH: dict.fromkeys("abcdef", WHOLE[:8])}) for number in range(10)]
+    stored = for_storage(cases, CRITERIA, None)
+    assert 2**23 < sum(array.nbytes for case in stored for array in case.expected.values()) <= 2**24

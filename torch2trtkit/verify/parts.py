@@ -12,6 +12,9 @@ from ..compare.outputs import compare, plain_outputs
 from ..compare.scale import rms
 from ..compare.spread import Spread
 
+_ALL_PARTS = 2**24
+"""The bytes that the parts of all cases and outputs share, for each runner."""
+_SMALLEST_PART = 2**16
 _ALIKE = 1.25
 """The factor within which a part must have the scale of the whole, as errors are relative to that."""
 
@@ -22,16 +25,17 @@ def for_storage(cases: Sequence[Case], criteria: Criteria, whole: slice | None) 
     An output that follows from NMS has no fixed order, and stays whole.
     """
     stored = list(cases)
-    for name in plain_outputs(cases, criteria):
-        stored = _representative(stored, name)
+    names = plain_outputs(cases, criteria)
+    for name in names:
+        share = max(_ALL_PARTS // (len(cases) * len(names)), _SMALLEST_PART)
+        stored = _representative(stored, name, min(share, PART_BYTES))
     if whole:
         stored[whole] = cases[whole]
     return stored
 
 
-def _representative(cases: list[Case], name: str) -> list[Case]:
+def _representative(cases: list[Case], name: str, most: int) -> list[Case]:
     """Cuts one output to parts that have its scale. Where a few elements set that, it takes more, or all."""
-    most = PART_BYTES
     while True:
         cut = in_parts(cases, [name], most)
         pairs = [(old, new) for old, new in zip(cases, cut) if old.expected[name].size != new.expected[name].size]
