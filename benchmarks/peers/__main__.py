@@ -5,6 +5,8 @@ python -m benchmarks.peers [--models NAME ...] [--routes NAME ...]
 
 import argparse
 import sys
+import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,19 +16,24 @@ from examples.common.command import positive
 
 from . import assets, chart, results, table
 from .models import MODELS
+from .results import Row
 from .routes import ROUTES
-from .schedule import run_model
+from .schedule import measure
+from .targets import ratios
 
 
 def parse_arguments(words: list[str] | None) -> argparse.Namespace:
     """Reads the options from `words`, or else from the command line."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="NAME", help=", ".join(MODELS))
+    whole = [name for name in MODELS if not name.endswith("-tiny")]
+    add("--models", nargs="+", choices=MODELS, default=whole, metavar="NAME", help=", ".join(MODELS))
     add("--routes", nargs="+", choices=ROUTES, default=list(ROUTES), metavar="NAME", help=", ".join(ROUTES))
     add("--assets", type=Path, default=Path("out"), help="for weights and photographs; default: %(default)s")
     add("--work", type=Path, default=Path("out/peers"), help="for engines, caches and results; default: %(default)s")
-    add("--calls", type=positive, help=f"in each of {ROUNDS} rounds; default: {CALLS}, or 32 for fasterrcnn")
+    add("--calls", type=positive, default=CALLS, help=f"the most in each of {ROUNDS} rounds; default: %(default)s")
+    add("--jobs", type=positive, default=1, help="builds at once; above 1, they disturb each other's choice of kernels")
+    add("--limit", type=positive, metavar="SECONDS", help="for the builds of a model, or with --jobs of all models")
     add("--compile-python", default=sys.executable, metavar="PYTHON", help="runs torch.compile; default: this one")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--resume", action="store_true", help="keep the rows that are measured already")
@@ -39,23 +46,29 @@ def parse_arguments(words: list[str] | None) -> argparse.Namespace:
 def run(arguments: argparse.Namespace, path: Path) -> None:
     """Measures the chosen routes of each chosen model, and replaces their rows in the results at `path`."""
     arguments.work.mkdir(parents=True, exist_ok=True)
-    for model in dict.fromkeys(arguments.models):
-        routes = [name for name, route in ROUTES.items() if name in arguments.routes and model in route.models]
-        for name in routes:
+    started = f"{time.strftime('%Y-%m-%d %H:%M:%S')}, --jobs {arguments.jobs}"
+    models = list(dict.fromkeys(arguments.models))
+    for group in [models] if arguments.jobs > 1 else [[model] for model in models]:
+        rows = {(row.model, row.route): row for row in results.read(path)}
+        kept = {key for key, row in rows.items() if arguments.resume and row.status == "measured"}
+        keys = [(model, name) for model in group for name, route in ROUTES.items() if model in route.models]
+        new = {key: Row(*key, run=started) for key in keys if key[1] in arguments.routes and key not in kept}
+        for model, name in new:
             if arguments.rebuild and (engine := ROUTES[name].engine):
                 (arguments.work / model / engine).unlink(missing_ok=True)
-        rows = results.read(path)
-        chosen = [row for row in rows if row.model == model and row.route in routes]
-        again = [row for row in chosen if not (arguments.resume and row.status == "measured")]
-        results.write(path, [row for row in rows if row not in again])
-        calls = arguments.calls or (32 if model == "fasterrcnn" else CALLS)
-        run_model(path, arguments.assets, calls, model, routes, arguments.compile_python)
-        report(path)
+        if new:
+            measure(list(new.values()), arguments, partial(save, path, list((rows | new).values())))
+
+
+def save(path: Path, rows: list[Row]) -> None:
+    """Writes the results to `path`, with their tables and chart."""
+    results.write(path, rows, ratios(rows))
+    report(path)
 
 
 def report(path: Path) -> str:
-    """Writes the table and the chart beside the results at `path`, and returns the table."""
-    rows = sorted(results.read(path), key=lambda row: (list(MODELS).index(row.model), list(ROUTES).index(row.route)))
+    """Writes the tables and the chart beside the results at `path`, and returns the tables."""
+    rows = sorted(results.read(path), key=lambda row: list(MODELS).index(row.model))
     path.with_suffix(".svg").write_text(chart.svg(rows), encoding="utf-8")
     path.with_suffix(".md").write_text(text := table.markdown(rows), encoding="utf-8")
     return text

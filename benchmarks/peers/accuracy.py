@@ -1,7 +1,7 @@
 """How far a route's outputs are from those of PyTorch in exact fp32."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,21 +9,39 @@ from torchvision.ops import box_iou
 
 from torch2trtkit.compare.difference import difference
 
-from .workload import Outputs, Run
+from .workload import Outputs, Run, Runner, Workload
 
 MATCH_IOU = 0.5
 """The IoU above which two detections of one class match."""
 
 
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    """Turns TF32 off in cuDNN's convolutions for a block. Matrix products are without it by default."""
-    before = torch.backends.cudnn.allow_tf32
-    torch.backends.cudnn.allow_tf32 = False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = before
+def exact(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls `function` with TF32 off in cuDNN's convolutions. Matrix products are without it by default."""
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        return function(*args)
+
+
+class Reference:
+    """The model's outputs and top-1 classes in exact fp32, which every route is compared with."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._detects = workload.detects
+        self._crops = [*workload.held_out, *workload.new_crops]
+        self._outputs = workload.read(exact(workload.model, *workload.args))
+        self._classes = exact(top1, workload.core, self._crops) if self._crops else None
+
+    def compare(self, runner: Runner) -> dict[str, Any]:
+        """Calls a route, and returns the fields of its row that say how right it is."""
+        outputs = runner.read(runner.call())
+        if self._detects:
+            found, unmatched = detection_error(self._outputs, outputs)
+            return {"error": found, "unmatched": unmatched, "detections": len(self._outputs[0])}
+        fields = {"error": error(runner.expected or self._outputs, outputs)}
+        if self._classes is not None and runner.classify:
+            same = (top1(runner.classify, self._crops) == self._classes).view(2, -1)
+            fields["top1"], fields["top1_new_crops"] = same.float().mean(1).tolist()
+            fields["crops"] = same.shape[1]
+        return fields
 
 
 def error(expected: Outputs, actual: Outputs) -> float | None:

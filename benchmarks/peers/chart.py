@@ -18,8 +18,8 @@ def svg(rows: list[Row]) -> str:
     parts = [_text(10, _LINE, "Median time of a call; shorter is better")]
     y = _LINE
     for model in dict.fromkeys(row.model for row in rows):
-        panel = [row for row in rows if row.model == model]
-        slowest = max(row.median_ms or 0 for row in panel)
+        panel = [row for row in rows if row.model == model and not row.route.endswith("-b32")]
+        slowest = max((row.median_ms or 0 for row in panel), default=0)
         y += _LINE * 3 // 2
         parts.append(f'<g font-weight="bold">{_text(10, y, model)}</g>')
         for row in panel:

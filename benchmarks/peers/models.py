@@ -11,7 +11,13 @@ def _loader(module: str, function: str, *args: int) -> Callable[[Path], Workload
     return lambda assets: getattr(importlib.import_module(module, __package__), function)(assets, *args)
 
 
+SEEDED = {
+    name + "-tiny" * tiny: _loader(".seeded", name.removesuffix("-dynamic"), tiny)
+    for tiny in (False, True)
+    for name in ("resnet50-dynamic", "vit", "bert", "convnext")
+}
 MODELS = {
+    **SEEDED,
     "resnet50-b1": _loader(".pretrained", "resnet50", 1),
     "resnet50-b32": _loader(".pretrained", "resnet50", 32),
     "resnet50-metric-b32": _loader(".pretrained", "resnet50_metric", 32),

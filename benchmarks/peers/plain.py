@@ -24,7 +24,10 @@ def launches(workload: Workload, work: Path, *, graph: bool = False) -> Runner:
         partial.write_bytes(_build(trt, polygraphy, network, work / TIMINGS))
         partial.replace(path)
     engine = PlainEngine(polygraphy.engine_from_bytes(path.read_bytes()), workload.core_args, graph)
-    return Runner(workload.make_call(engine, HALF_INSIDE), note=recipe.read_text(encoding="utf-8"))
+    # The fp16 flag only allows half. TensorRT may keep a whole transformer in float32, which doubles the file.
+    width = path.stat().st_size / sum(weight.numel() for weight in workload.core.parameters())
+    note = f"{recipe.read_text(encoding='utf-8')}, {width:.1f} bytes a weight"
+    return Runner(workload.make_call(engine, HALF_INSIDE), note=note, float32=width > 3.4)
 
 
 def libraries() -> tuple[Any, Any]:
@@ -43,17 +46,16 @@ def export(workload: Workload, path: Path, dynamo: bool, opset: int) -> None:
 
     Inputs and outputs are named by position, as TensorRT does not keep their order.
     """
-    with torch.no_grad():
-        count = len(workload.core(*workload.core_args))
-        torch.onnx.export(
-            workload.core,
-            workload.core_args,
-            str(path),
-            input_names=[f"input_{place}" for place in range(len(workload.core_args))],
-            output_names=[f"output_{place}" for place in range(count)],
-            opset_version=opset,
-            dynamo=dynamo,
-        )
+    # Not under no_grad, where nn.MultiheadAttention takes a path that cannot be exported.
+    torch.onnx.export(
+        workload.core,
+        workload.core_args,
+        str(path),
+        input_names=[f"input_{place}" for place in range(len(workload.core_args))],
+        output_names=[f"output_{place}" for place in range(len(workload.core(*workload.core_args)))],
+        opset_version=opset,
+        dynamo=dynamo,
+    )
 
 
 def _parse(trt: Any, polygraphy: Any, workload: Workload, path: Path) -> tuple[Any, str]:

@@ -1,11 +1,12 @@
 """The rows, and the JSON file that holds them."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-FORMAT = 1
+FORMAT = 2
 BASELINE = "eager-fp32"
 
 
@@ -27,6 +28,11 @@ class Row:
     top1_new_crops: float | None = None
     crops: int | None = None
     environment: dict[str, str] = field(default_factory=dict)
+    run: str = ""
+    build_seconds: float | None = None
+    engine_bytes: int | None = None
+    float32: bool = False
+    kernels: list[tuple[float, float, str]] = field(default_factory=list)
 
 
 def read(path: Path) -> list[Row]:
@@ -35,23 +41,19 @@ def read(path: Path) -> list[Row]:
         return []
     try:
         saved = json.loads(path.read_text(encoding="utf-8"))
-        if saved["format"] == FORMAT:
+        if saved["format"] in (1, FORMAT):
             return [Row(**row) for row in saved["rows"]]
     except (ValueError, KeyError, TypeError):
         pass
-    raise ValueError(f"{path} does not hold results of format {FORMAT}. Move it away, or choose another --work.")
+    raise ValueError(f"{path} does not hold results of format 1 or {FORMAT}. Move it away, or choose another --work.")
 
 
-def write(path: Path, rows: list[Row]) -> None:
-    """Replaces the file with these rows in one step."""
+def write(path: Path, rows: list[Row], ratios: Sequence[Any] = ()) -> None:
+    """Replaces the file with these rows and their ratios in one step."""
     partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps({"format": FORMAT, "rows": list(map(asdict, rows))}, indent=1), encoding="utf-8")
+    saved = {"format": FORMAT, "ratios": list(map(asdict, ratios)), "rows": list(map(asdict, rows))}
+    partial.write_text(json.dumps(saved, indent=1), encoding="utf-8")
     partial.replace(path)
-
-
-def add(path: Path, row: Row) -> None:
-    """Appends a row to the file."""
-    write(path, [*read(path), row])
 
 
 def speed_up(row: Row, rows: list[Row]) -> float | None:

@@ -62,6 +62,7 @@ class Workload:
     int8_metric: Metric | None = None
     held_out: Iterable[Tensor] = ()
     new_crops: Iterable[Tensor] = ()
+    dynamic_axes: Any = None
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,16 @@ class Runner:
     """A route that is ready to be measured.
 
     `call` is timed. `read` turns its result into outputs, and `classify` takes batches other than the timed one.
+    A call makes `runs` runs. `expected` is its result, if it has inputs of its own.
     """
 
     call: Call
     read: Callable[[Any], Outputs] = tuple
     classify: Run | None = None
     note: str = ""
+    float32: bool = False
+    runs: int = 1
+    expected: Outputs = ()
 
 
 def fully_converted(model: nn.Module, args: tuple[Tensor, ...], **more: Any) -> Workload:

@@ -1,5 +1,6 @@
 """The parts of the benchmark against peers that need no GPU."""
 
+import json
 import sys
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -7,7 +8,8 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from benchmarks.peers import accuracy, chart, results, schedule, table, worker
+from benchmarks.peers import accuracy, chart, results, schedule, table, targets, worker
+from benchmarks.peers.__main__ import report
 from benchmarks.peers.pretrained import Classifier
 from benchmarks.peers.results import Row
 from benchmarks.peers.routes import Route
@@ -33,37 +35,46 @@ def test_a_worker_records_every_outcome(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorrt", SimpleNamespace(__version__="11.0", BuilderFlag=object))
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "none")
-    path = tmp_path / "results.json"
-    worker.work(path, tmp_path, 2, "tiny", ["eager-fp32", "plain", "eager-fp16", "broken", "compile"])
+    session = worker.Session(tmp_path, tmp_path, "tiny")
+    session.load()
 
-    exact, absent, half, broken = results.read(path)
-    assert (exact.error, exact.top1, exact.top1_new_crops, exact.crops, exact.calls) == (0, 1, 1, 6, 20)
+    def row(route):
+        steps = [("prepare", route), *[("turn", route, 2)] * 3, ("finish", route)]
+        return Row("tiny", route, **{key: value for step in steps for key, value in session.answer(*step).items()})
+
+    exact, half = row("eager-fp32"), row("eager-fp16")
+    assert (exact.error, exact.top1, exact.top1_new_crops, exact.crops, exact.calls) == (0, 1, 1, 6, 4)
     assert 0 < half.error < 1e-2 and 0 < half.median_ms <= half.p99_ms
-    assert absent.status == "not available" and "TensorRT 11.0 has no fp16" in absent.note
-    assert broken.status == "failed" and "ZeroDivisionError" in broken.note
+    assert session.answer("prepare", "plain")["status"] == "not available"
+    assert "ZeroDivisionError" in session.answer("prepare", "broken")["note"]
 
 
-def test_the_run_outlives_a_crash(tmp_path, monkeypatch):
-    path = tmp_path / "results.json"
-    started = []
+def test_the_run_outlives_a_crash_and_a_hang(tmp_path, monkeypatch):
+    script = """for line in open(0):
+        if "plain" in line: exit(3)
+        if "compile" not in line: print("{}", flush=True)"""
+    start = schedule.Worker
+    monkeypatch.setattr(schedule, "Worker", lambda _, variables: start([sys.executable, "-c", script], variables))
+    rows = [Row("vit", route) for route in ("eager-fp32", "compile", "plain", "plain-graph")]
+    options = SimpleNamespace(work=tmp_path, assets="", compile_python="", calls=1, jobs=2, limit=3)
+    schedule.measure(rows, options, lambda: None)
+    assert [row.note or row.status for row in rows] == [
+        "measured",
+        "it ran out of time in prepare",
+        "its process ended with status 3",
+        "plain built no engine",
+    ]
 
-    def crash_on_plain(command, env):
-        for route in command[command.index("minilm") + 1 :]:
-            started.append((command[0], route))
-            if route == "plain":
-                return SimpleNamespace(returncode=-11)
-            results.add(path, Row("minilm", route, "measured"))
-        return SimpleNamespace(returncode=0)
 
-    monkeypatch.setattr(schedule.subprocess, "run", crash_on_plain)
-    schedule.run_model(
-        path, tmp_path, 1, "minilm", ["eager-fp32", "compile", "plain", "plain-graph", "ours-fp16"], "py"
-    )
-    assert started == [*((sys.executable, route) for route in ("eager-fp32", "plain", "ours-fp16")), ("py", "compile")]
-    assert {row.route: row.note for row in results.read(path) if row.status == "failed"} == {
-        "plain": "its process ended with status -11",
-        "plain-graph": "plain built no engine",
-    }
+def test_a_target_needs_a_right_result_from_the_same_run():
+    def verdicts(**ours):
+        plain = Row("vit", "plain-graph", median_ms=2.0, error=0.0)
+        return [one.met for one in targets.ratios([plain, Row("vit", "ours-fp16", **ours)])]
+
+    assert verdicts(median_ms=1.5, error=0.0) == [True, True]
+    assert verdicts(median_ms=2.0, error=0.0) == [True, False]
+    assert verdicts(median_ms=1.5) == [False, False]
+    assert verdicts(median_ms=1.5, error=0.0, run="later") == verdicts() == [None, None]
 
 
 def test_table_and_chart():
@@ -80,7 +91,10 @@ def test_table_and_chart():
     assert slow == 4 * fast
 
 
-def test_results_of_another_format_are_refused(tmp_path):
-    (path := tmp_path / "results.json").write_text('{"format": 2, "rows": []}')
-    with pytest.raises(ValueError, match="format 1"):
-        results.add(path, Row("m", "plain"))
+def test_format_1_opens_and_an_unknown_one_is_refused(tmp_path):
+    row = {"model": "minilm", "route": "ours-replay", "status": "measured", "median_ms": 1, "p99_ms": 2, "error": 0}
+    (path := tmp_path / "results.json").write_text(json.dumps({"format": 1, "rows": [row]}))
+    assert "| minilm | ours-replay | 1.000 ms |" in report(path)
+    path.write_text('{"format": 3, "rows": []}')
+    with pytest.raises(ValueError, match="format 1 or 2"):
+        results.read(path)
