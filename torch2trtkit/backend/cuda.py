@@ -119,6 +119,28 @@ class Stream:
         _call("cuStreamSynchronize", c_void_p(self.handle))
 
 
+class Clock:
+    """Measures work by the GPU's own time."""
+
+    def __init__(self) -> None:
+        self._events = c_void_p(), c_void_p()
+        for event in self._events:
+            _call("cuEventCreate", byref(event), 0)
+            _release(self, "cuEventDestroy_v2", event)
+
+    def measure(self, stream: Stream, launches: list[Callable[[], None]]) -> float:
+        """Returns the milliseconds that the work takes which the `launches` put on `stream`."""
+        start, end = self._events
+        _call("cuEventRecord", start, c_void_p(stream.handle))
+        for launch in launches:
+            launch()
+        _call("cuEventRecord", end, c_void_p(stream.handle))
+        stream.synchronize()
+        ms = ctypes.c_float()
+        _call("cuEventElapsedTime", byref(ms), start, end)
+        return ms.value
+
+
 class Memory:
     """Device memory for the worker, which has no torch."""
 

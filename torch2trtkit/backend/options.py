@@ -37,6 +37,8 @@ class BuildOptions:
         cache_limit: The most bytes that it may hold.
         refittable: Whether to build an engine that takes new weights, so that an export in which only they have
             changed is refitted from the cache. Such an engine may be slower.
+        forms: Whether blocks such as attention may be written in an equal form that runs faster. On a GPU this costs
+            a few small builds, whose outcome the cache keeps.
     """
 
     workspace: int | None = None
@@ -53,6 +55,7 @@ class BuildOptions:
     cache: str | os.PathLike[str] | bool = True
     cache_limit: int = 8 * 2**30
     refittable: bool = False
+    forms: bool = True
 
     def __post_init__(self) -> None:
         if self.workspace is not None and not (isinstance(self.workspace, int) and self.workspace > 0):

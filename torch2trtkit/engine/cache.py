@@ -50,7 +50,7 @@ class EngineCache:
         if given is True:
             given = os.environ.get("TORCH2TRTKIT_CACHE") or os.path.join(cache_home(), "engines")
         # A plugin on another machine could have changed unseen.
-        self._folder = None if given is False or (options.plugins and options.python) else user_path(given)
+        self.folder = None if given is False or (options.plugins and options.python) else user_path(given)
         self._used: list[Path] = []
         self._unproven: tuple[Path, Path] | None = None
 
@@ -100,7 +100,7 @@ class EngineCache:
         return self._builder.conflict(self._builder)
 
     def _entry(self, graph: ir.Model, job: Mapping[str, Any], options: BuildOptions) -> Path | None:
-        if self._folder is None:
+        if self.folder is None:
             return None
         try:
             code = [sha256(Path(path)) for path in (building.__file__, weak_typing.__file__, *options.plugins)]
@@ -111,7 +111,7 @@ class EngineCache:
         facts = [structure, asdict(self._builder), settings, str(options.timing_cache), __version__, code]
         facts.append({key: value for key, value in job.items() if key not in _PATHS})
         key = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
-        return self._folder / f"{key[:32]}-{weights[:32]}.cached"
+        return self.folder / f"{key[:32]}-{weights[:32]}.cached"
 
     def _refit(self, entry: Path, job: Mapping[str, Any], options: BuildOptions) -> dict[str, Any] | None:
         with tempfile.TemporaryDirectory(dir=Path(job["engine"]).parent) as folder:
