@@ -8,6 +8,7 @@ import ctypes
 import itertools
 import threading
 import time
+from collections import defaultdict
 from contextlib import contextmanager, nullcontext
 
 import torch
@@ -43,6 +44,13 @@ class Stream:
     def synchronize(self):
         self._gpu.finished = max(self._gpu.finished, self.last_run)
 
+    def query(self):
+        return self.last_run <= self._gpu.finished
+
+    def record_event(self):
+        (event := Stream(self._gpu, None)).wait_stream(self)
+        return event
+
     def submit(self, work):
         """Does `work(stream)`, or records it during a capture."""
         if self.captured is None:
@@ -52,7 +60,7 @@ class Stream:
 
 
 class Gpu:
-    """One device, with the driver's functions as methods. It serves one engine, whose runs must never overlap."""
+    """One device, with the driver's functions as methods. Runs that share scratch memory must never overlap."""
 
     def __init__(self, monkeypatch):
         self.events = []
@@ -69,7 +77,8 @@ class Gpu:
         self._recordings = {}
         self._handles = itertools.count(1)
         self._thread = threading.local()
-        self._busy = threading.Lock()
+        self._busy = defaultdict(threading.Lock)
+        self._last_runs = defaultdict(int)
         self._multiply = torch.mul
 
         monkeypatch.setattr(cuda, "_driver", lambda: self)
@@ -81,6 +90,7 @@ class Gpu:
             "device": nullcontext,
             "current_stream": self.current_stream,
             "stream": self._use_stream,
+            "set_stream": lambda stream: setattr(self._thread, "stream", stream),
             "Stream": self._new_stream,
             "ExternalStream": lambda handle, device: self.streams[handle],
             "is_current_stream_capturing": lambda: self.current_stream().captured is not None,
@@ -90,6 +100,7 @@ class Gpu:
             monkeypatch.setattr(torch.cuda, name, replacement)
         monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", self._current_handle, raising=False)
         monkeypatch.setattr(torch._C, "_cuda_synchronize", self._synchronize, raising=False)
+        monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)
         monkeypatch.setattr(torch, "mul", self._mul)
 
     def require(self, holds, fault):
@@ -98,16 +109,17 @@ class Gpu:
             self.faults.append(fault)
 
     @contextmanager
-    def running(self, stream):
+    def running(self, stream, scratch):
         """Wraps one run of the engine on `stream`, and yields its number."""
         self.require(getattr(self._thread, "active", False), "a thread with no CUDA context ran the engine")
-        self.require(not self._busy.locked(), "two threads ran the engine at once")
-        with self._busy:
-            self.require(max(stream.last_run, self.finished) == self.runs, "a run did not wait for the one before")
-            self.runs += 1
-            stream.last_run = self.runs
+        self.require(not self._busy[scratch].locked(), "two threads ran the engine at once")
+        with self._busy[scratch]:
+            waited = max(stream.last_run, self.finished) >= self._last_runs[scratch]
+            self.require(waited, "a run did not wait for the one before")
+            number = self.runs = self.runs + 1
+            stream.last_run = self._last_runs[scratch] = number
             time.sleep(1e-4)  # lets another thread in
-            yield self.runs
+            yield number
 
     def current_stream(self, device=None):
         return getattr(self._thread, "stream", self.streams[0])
@@ -115,7 +127,7 @@ class Gpu:
     def _current_handle(self, index):
         return self.current_stream().cuda_stream
 
-    def _new_stream(self):
+    def _new_stream(self, device=None):
         handle = next(self._handles)
         return self.streams.setdefault(handle, Stream(self, handle))
 

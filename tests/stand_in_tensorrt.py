@@ -179,7 +179,7 @@ class Context:
         if settings != (self._shapes, self._addresses):
             self._gpu.faults.append("a graph was replayed after its context had changed")
             return
-        with self._gpu.running(stream) as self._last_run:
+        with self._gpu.running(stream, self.device_memory) as self._last_run:
             self._trt.last_context = self
             inputs = {name: self._view(name, shape, self._addresses[name]) for name, shape in self._shapes.items()}
             for name, result in engine.compute(inputs).items():

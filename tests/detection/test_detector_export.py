@@ -43,6 +43,8 @@ def test_a_list_of_any_length_and_sizes(exported):
     assert assert_same_results(loaded, model, IMAGES) > 20
     assert assert_same_results(loaded, model, torch.stack(IMAGES[2:4])) > 0
     assert loaded([]) == []
+    results = loaded.map([IMAGES[:2], (tuple(IMAGES[:2]), ({}, {})), []])
+    torch.testing.assert_close(list(results), [loaded(IMAGES[:2])] * 2 + [[]])
 
 
 def test_sizes_at_which_torchvision_rounds_down(exported):
@@ -179,6 +181,7 @@ def test_the_engine_is_called_like_the_model(engine_path):
     for _ in range(3):
         assert assert_same_results(engine, model.cpu(), IMAGES) > 20
     assert len(engine.batched._launcher.cache.entries) == 4
+    torch.testing.assert_close(list(engine.map([IMAGES] * 4)), [engine(IMAGES)] * 4)
 
 
 class OwnHeads(RoIHeads):

@@ -11,7 +11,7 @@ from stand_in_tensorrt import ALIGNMENT, TensorRT
 
 from torch2trtkit import BuildOptions, export_engine, load_engine
 from torch2trtkit.backend.library import CLASSIC, RTX, system
-from torch2trtkit.runtime import engine, launcher
+from torch2trtkit.runtime import engine, launcher, transfers
 
 VERSIONS = {"8": (CLASSIC, "8.5.3.1"), "10": (CLASSIC, "10.3.0"), "rtx": (RTX, "1.1.1")}
 
@@ -40,6 +40,8 @@ def gpu(monkeypatch):
 
     monkeypatch.setattr(engine, "Launcher", on_the_cpu)
     monkeypatch.setattr(launcher, "_ALIGNMENT", ALIGNMENT)
+    monkeypatch.setattr(transfers, "on_host", lambda tensor: False)
+    monkeypatch.setattr(transfers, "_pinned", torch.clone)
     yield (device := Gpu(monkeypatch))
     assert not device.faults
 

@@ -1,9 +1,12 @@
 """The loaded engine on a GPU."""
 
+import mmap
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -113,7 +116,7 @@ def test_threads_on_their_own_streams(exported):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
-    assert graphs(engine) == 4
+    assert max(len(member.launcher.cache.entries) for member in engine._pool._members) == 4
 
 
 def test_another_thread_may_synchronize_during_a_capture(exported, monkeypatch):
@@ -243,3 +246,49 @@ def test_outputs_whose_size_depends_on_the_data(builder, engine_path):
     inputs = [x.cuda() for x in inputs]
     torch.testing.assert_close([engine(x) for x in inputs], [model(x) for x in inputs])
     assert graphs(engine) == 0
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+@pytest.mark.parametrize("way", ["map", "threads"])
+def test_10_000_calls_equal_single_ones_in_flat_memory(exported, way):
+    engine = load_engine(exported[1])
+    inputs = [images(batch, height) for batch in (1, 3, 7, 12) for height in (8, 15, 24)]
+    cases = [(x, engine(x)) for x in inputs]
+    cases += [(x.cpu(), y.cpu()) for x, y in cases] + [(x.cpu().pin_memory(), y.cpu()) for x, y in cases[:3]]
+    streams = [torch.cuda.default_stream()] * 2 + [torch.cuda.Stream(), torch.cuda.Stream()]
+
+    def reusing(chosen):
+        for x, _ in chosen:
+            yield (buffer := torch.empty_like(x, pin_memory=x.is_pinned()).copy_(x))
+            buffer.zero_()
+
+    def work(seed):
+        chosen = random.Random(seed).choices(cases, k=500)
+        with torch.cuda.stream(streams[seed]):
+            results = list((engine.map if way == "map" else partial(map, engine))(reusing(chosen)))
+            assert all(torch.equal(result, y) for result, (_, y) in zip(results, chosen, strict=True))
+
+    used = []
+    with ThreadPoolExecutor(1 if way == "map" else 4) as pool:
+        for _ in range(5):
+            list(pool.map(work, range(4)))
+            used.append(torch.tensor([resident_bytes(), torch.cuda.memory_reserved()]))
+    assert (used[-1] - used[2]).max() < 16 * 2**20, used
+    assert (len(engine._pool._members) > 1) == (way == "threads")
+
+
+def test_threads_on_the_default_stream_wait_for_its_work(exported):
+    model, path = exported
+    engine = load_engine(path)
+
+    def work(x):
+        for _ in range(30):
+            late = torch.zeros_like(x)
+            torch.cuda._sleep(1_000_000)
+            check(engine, model, late.add_(x))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, [images() for _ in range(4)]))

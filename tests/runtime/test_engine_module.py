@@ -121,6 +121,14 @@ def test_state_advances_once_a_call_whatever_is_captured(version, captures, accu
     assert gpu.events.count("capture") == captures
 
 
+def test_map_takes_the_state_no_further_than_its_results(accumulator, load_on_stand_in):
+    engine, _ = load_on_stand_in(accumulator)
+    args = (torch.ones(4), torch.zeros(4))
+    results = engine.map([args] * 9)
+    assert [int(next(results)[0]) for _ in range(3)] == [2, 3, 4]
+    assert engine(*args)[0] == 5 and args[1][0] == -4
+
+
 def test_a_reset_on_another_stream_waits_for_the_last_run(accumulator, load_on_stand_in, gpu):
     engine, _ = load_on_stand_in(accumulator)
     engine(torch.ones(4), torch.ones(4))

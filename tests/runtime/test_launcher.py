@@ -227,7 +227,7 @@ def test_a_call_is_ordered_on_the_current_stream_without_waiting_for_it(max_grap
 
 
 @EVERY_VERSION
-def test_threads_never_overlap_and_each_gets_its_own_result(version, exported, load, gpu):
+def test_each_thread_gets_its_own_result(version, exported, load, gpu):
     model = exported[0]
     engine, _ = load(version, max_graphs=2)
 
@@ -263,11 +263,15 @@ def test_another_threads_synchronize_waits_for_a_capture(load, call, gpu):
 
 def test_a_call_inside_the_users_capture_is_refused(load, gpu):
     engine, _ = load()
-    bound = engine.bind(rows())
-    gpu.current_stream().captured = []
-    for refused in (bound, lambda: engine(rows())):
-        with pytest.raises(ExportError, match="while a CUDA graph is being captured"):
-            refused()
+    x = rows()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        calls = [engine.bind(rows()), lambda: engine(rows()), lambda: engine(x)]
+        for _ in range(20):
+            engine(x)
+        stream.captured = []
+        for refused in calls:
+            with pytest.raises(ExportError, match="while a CUDA graph is being captured"):
+                refused()
 
 
 def test_a_dropped_engine_waits_for_its_last_run_and_frees_its_graphs(load, call, gpu):

@@ -28,11 +28,14 @@ def _driver() -> ctypes.CDLL:
 
 
 def _call(function: str, *arguments: Any) -> None:
-    status = getattr(_driver(), function)(*arguments)
-    if status:
-        name = c_char_p()
-        _driver().cuGetErrorName(status, byref(name))
-        raise CudaError(f"{function} failed with {(name.value or b'error %d' % status).decode()}.")
+    if status := getattr(_driver(), function)(*arguments):
+        raise _failure(function, status)
+
+
+def _failure(function: str, status: int) -> CudaError:
+    name = c_char_p()
+    _driver().cuGetErrorName(status, byref(name))
+    return CudaError(f"{function} failed with {(name.value or b'error %d' % status).decode()}.")
 
 
 def _device(index: int) -> c_int:
@@ -86,7 +89,8 @@ def _primary_context(index: int) -> c_void_p:
 
 def activate(index: int) -> None:
     """Binds this thread to the context that torch and TensorRT use for a GPU."""
-    _call("cuCtxSetCurrent", _primary_context(index))
+    if status := _driver().cuCtxSetCurrent(_primary_context(index)):  # as in `launch`, `_call` would delay every run
+        raise _failure("cuCtxSetCurrent", status)
 
 
 def free_memory(index: int) -> int:
@@ -188,4 +192,5 @@ class Graph:
 
     def launch(self, stream: int) -> None:
         """Replays the graph on the stream that has this handle."""
-        _call("cuGraphLaunch", self._executable, c_void_p(stream))
+        if status := _driver().cuGraphLaunch(self._executable, c_void_p(stream)):
+            raise _failure("cuGraphLaunch", status)

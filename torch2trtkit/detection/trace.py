@@ -27,6 +27,7 @@ from ..spec.axes import read_axes
 from ..spec.detector import DetectorSpec
 from ..spec.shapes import Range, Shapes, ShapeSpace
 from ..spec.targets import Target
+from .module import images_of
 from .resized import LARGEST_SIDE, compute_resized
 
 _LIMITS = ("max_candidates", "max_rounds", "max_proposal_rounds")
@@ -120,23 +121,13 @@ def read_images(
 
 def _batches(calls: Iterable[Any]) -> Iterator[Tensor]:
     for number, call in enumerate(calls):
-        images = _images_of(call)
+        images = images_of(call)
         try:
             if not (groups := by_size(images)):
                 raise ValueError("it holds no image.")
         except ValueError as error:
             raise ExportError(f"{f'sample {number - 1}' if number else 'the example'} does not fit: {error}") from None
         yield from (stacked(images, places) for places in groups)
-
-
-def _images_of(call: Any) -> Any:
-    """Targets that come with them, as from a loader, are of no use in eval mode."""
-    if isinstance(call, Mapping):
-        return call.get("images")
-    if isinstance(call, Tensor):
-        return call[None] if call.ndim == 3 else call
-    is_arguments = isinstance(call, list | tuple) and call and not (isinstance(call[0], Tensor) and call[0].ndim < 4)
-    return call[0] if is_arguments else call
 
 
 def describe_detector(detector: Any) -> DetectorSpec:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from ..errors import ExportError
+from ..spec import nesting
 from ..spec.shapes import MODEL_DTYPES
 from ..spec.signature import Signature
 from .arrays import to_tensors
@@ -116,6 +117,35 @@ def _read_samples(
     first = list(itertools.islice(rows, 1))
     rows = itertools.chain((first.pop() for _ in range(len(first))), rows)
     yield from in_batches(rows, unbatched, len(like[unbatched[0]])) if unbatched else rows
+
+
+def batch_reader(signature: Signature, like: Tensors) -> Callable[[Any], dict[str, Any]]:
+    """Returns a function that reads a loader's batch as a sample is read, and gives the arguments by name.
+
+    `like` has the dtypes and ranks of the inputs. Constants that a batch leaves out are the example's.
+    """
+    layouts = signature.arguments
+    example = {name: None if name in signature.caches else nesting.restore(layouts[name], like) for name in layouts}
+    constants = {name: example[name] for name in layouts if layouts[name]["kind"] == "constant"}
+    positional = signature.by_position + len(example.get(signature.rest or "") or ())
+    unused = {name for name in signature.defaults if name not in layouts and not name.startswith("label")}
+
+    def read(batch: Any) -> dict[str, Any]:
+        arrays: list[int] = []
+        converted = _with_tensors(batch, arrays)
+        batch = converted if arrays else batch  # the model may write into the caller's own containers
+        readings = list(_readings(batch))
+        has_argument = isinstance(batch, Mapping) and not unused.isdisjoint(batch)
+        errors = []
+        for args, kwargs in readings + ([] if has_argument else _without_labels(batch, positional, example)):
+            try:
+                signature.flatten(arguments := constants | signature.bind(args, kwargs))
+                return arguments
+            except ExportError as error:
+                errors.append(error)
+        raise errors[0 if isinstance(batch, tuple) else len(readings) - 1]
+
+    return read
 
 
 def _with_tensors(value: Any, made: list[int]) -> Any:

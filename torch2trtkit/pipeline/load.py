@@ -20,6 +20,7 @@ def load_engine(
     *,
     device: torch.device | str | int | None = None,
     max_graphs: int = 8,
+    max_concurrency: int = 4,
     on_limit: OnLimit = "raise",
     plugins: Sequence[PathLike] = (),
 ) -> nn.Module:
@@ -29,11 +30,13 @@ def load_engine(
         path: An engine written by `export_engine`, with its manifest beside it.
         device: The GPU to run on. The default is torch's current one.
         max_graphs: How many input shapes may have a CUDA graph at one time. With 0, every call is a plain launch.
+        max_concurrency: How many threads' calls may run at once. Each takes its own working memory and graphs, which
+            are made only when calls overlap.
         on_limit: What a call does when NMS hits a limit: "raise", "warn" or "ignore". Only the last lets it return
             without waiting for the GPU.
         plugins: The plugin libraries that the engine was built with. A manifest is never allowed to load code.
     """
-    return _as_the_model(*open_engine(Path(path), device, max_graphs, on_limit, plugins), on_limit)
+    return _as_the_model(*open_engine(Path(path), device, max_graphs, max_concurrency, on_limit, plugins), on_limit)
 
 
 def load_onnx(path: PathLike, *, on_limit: OnLimit = "raise") -> nn.Module:

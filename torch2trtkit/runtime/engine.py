@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -18,22 +19,32 @@ from ..backend.options import plugin_paths
 from ..backend.plan import Plan
 from ..errors import ExportError
 from ..spec import targets
+from ..spec.nesting import CONSTANTS
 from .integers import can_overflow, narrowed_inputs, require_int32, require_no_overflow
-from .launcher import Launcher
-from .module import ExportedModule, OnLimit, Tensors
+from .launcher import Launcher, Plans
+from .module import ExportedModule, OnLimit, Tensors, dtypes_of
+from .pool import Pool
+from .run_queue import on_gpu
 
-Result = TypeVar("Result")
 _COPY_BUDGET = 512 * 2**20
-"""TensorRT 8 gives a profile to one context only, so there each graph needs its own copy of the engine. The copies
-together may take this many bytes."""
+"""TensorRT 8 gives a profile to one context only, so there each graph needs its own copy of the engine. Those of all
+launchers together may take this many bytes."""
+_AHEAD = 2
+"""While `map` waits for a batch's download, the next batch runs and the one after it is uploaded."""
 
 
 def open_engine(
-    path: Path, device: torch.device | str | int | None, max_graphs: int, on_limit: OnLimit, plugins: Sequence[PathLike]
+    path: Path,
+    device: torch.device | str | int | None,
+    max_graphs: int,
+    max_concurrency: int,
+    on_limit: OnLimit,
+    plugins: Sequence[PathLike],
 ) -> tuple[EngineModule, Manifest]:
     """Loads an engine as a module that is called with the graph's own signature. See `load_engine`."""
-    if not isinstance(max_graphs, int) or max_graphs < 0:
-        raise ExportError(f"`max_graphs` is {max_graphs!r}, but must be a whole number, 0 or more.")
+    for name, value, least in (("max_graphs", max_graphs, 0), ("max_concurrency", max_concurrency, 1)):
+        if not isinstance(value, int) or value < least:
+            raise ExportError(f"`{name}` is {value!r}, but must be a whole number, {least} or more.")
     gpu = torch.device("cuda", device) if isinstance(device, int) else torch.device(device or "cuda")
     if gpu.type != "cuda":
         raise ExportError(f"an engine cannot run on {gpu}.", remedy="Use load_onnx for the CPU.")
@@ -62,38 +73,70 @@ def open_engine(
     with torch.cuda.device(index):
         cuda.activate(index)
         plan = open_plan()
-        shared = targets.find(manifest.built_with.target).shared_profiles or not manifest.space.axes
-        if not shared:
-            max_graphs = min(max_graphs, _COPY_BUDGET // len(blob))
-        plan_for_graph = (lambda: plan) if shared else open_plan
-        launcher = Launcher(plan, plan_for_graph, torch.device("cuda", index), max_graphs, manifest.capturable)
-    return EngineModule(manifest, launcher, on_limit), manifest
+        if targets.find(manifest.built_with.target).shared_profiles or not manifest.space.axes:
+            plans = Plans(lambda: plan, lambda: True)
+        else:
+            copies = _COPY_BUDGET // len(blob)
+            plans = Plans(open_plan, partial(threading.Semaphore(copies).acquire, blocking=False))
+            max_concurrency = min(max_concurrency, 1 + copies)
+        settings = (plans, torch.device("cuda", index), dtypes_of(manifest), max_graphs, manifest.capturable)
+
+        def another() -> Launcher:
+            cuda.activate(index)
+            return Launcher(plans.get(), *settings)
+
+        pool = Pool(Launcher(plan, *settings), another, 1 if manifest.state else max_concurrency)
+    return EngineModule(manifest, pool, on_limit), manifest
 
 
 class EngineModule(ExportedModule):
     """A loaded export that runs on its TensorRT engine."""
 
-    def __init__(self, manifest: Manifest, launcher: Launcher, on_limit: OnLimit) -> None:
-        super().__init__(manifest, on_limit, launcher.device)
-        self._launcher = launcher
+    def __init__(self, manifest: Manifest, pool: Pool, on_limit: OnLimit) -> None:
+        super().__init__(manifest, on_limit, pool.first.device)
+        self._pool = pool
+        self._launcher = pool.first
         narrowed = narrowed_inputs(manifest)
         state = self._state.tensors if self._state else {}
         require_int32(state, [name for name in narrowed if name in state])
         self._narrowed = [name for name in narrowed if name not in state]
         self._can_overflow = can_overflow(manifest)
+        self.ahead = 0 if self._state or self._signature.caches else _AHEAD
+        self._may_repeat = self.ahead > 0 and not self._narrowed
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the engine on the model's arguments. A call just like an earlier one is not checked again."""
+        if not self._may_repeat:
+            return self._call(self._signature.bind(args, kwargs), depth=7)
+        call = (*map(_identity, args), *kwargs, *map(_identity, kwargs.values()), len(args))
+        outputs = self._pool.repeat(call)
+        if outputs is None:
+            inputs = self._inputs(self._signature.bind(args, kwargs))
+            outputs = self._start(inputs, None if ... in call else call)()
+        return self._finish(self._unwrapped(outputs), depth=6)
+
+    def _start(self, inputs: Tensors, call: Hashable = None, *, overlap: bool = False) -> Callable[[], Tensors]:
+        require_int32(inputs, self._narrowed)
+        return on_gpu(self._launcher.device, self._pool.start, inputs, self._profile, call, overlap)
 
     def _run(self, inputs: Tensors) -> Tensors:
-        require_int32(inputs, self._narrowed)
-        return self._unwrapped(self._on_its_gpu(self._launcher.run, inputs, self._profile, self._dtypes))
+        return self._unwrapped(self._start(inputs)())
+
+    def begin(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
+        """Starts a call with these arguments by name, and returns a function that waits for its result."""
+        if not self.ahead:
+            return super().begin(arguments)
+        outputs = self._start(self._inputs(arguments), overlap=True)
+        return lambda: self._finish(self._unwrapped(outputs()), depth=5)
 
     def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
-        run = self._on_its_gpu(self._launcher.bind, inputs, self._profile(inputs), self._dtypes)
+        run = on_gpu(self._launcher.device, self._launcher.bind, inputs, self._profile(inputs))
 
         def checked() -> Tensors:
             require_int32(inputs, self._narrowed)
-            return self._unwrapped(self._on_its_gpu(run))
+            return self._unwrapped(run())
 
-        return checked
+        return checked if self._narrowed or self._can_overflow else run
 
     def _unwrapped(self, outputs: Tensors) -> Tensors:
         """The outputs, unless an integer on the way to them wrapped around."""
@@ -102,15 +145,11 @@ class EngineModule(ExportedModule):
         return outputs
 
     def _after_the_last_run(self, action: Callable[[], None]) -> None:
-        self._on_its_gpu(self._launcher.in_order, action)
+        on_gpu(self._launcher.device, self._launcher.in_order, action)
 
-    def _on_its_gpu(self, function: Callable[..., Result], *args: Any) -> Result:
-        if torch.cuda.current_device() != self._launcher.device.index:
-            with torch.cuda.device(self._launcher.device):
-                return self._on_its_gpu(function, *args)
-        if torch.cuda.is_current_stream_capturing():
-            raise ExportError(
-                "an engine cannot be called while a CUDA graph is being captured.",
-                remedy="Call it outside the capture; it replays graphs of its own.",
-            )
-        return function(*args)
+
+def _identity(value: Any) -> Hashable:
+    """All that the checks and a graph know of an argument, or `...` if it is no plain tensor or constant."""
+    if type(value) is torch.Tensor:
+        return value.data_ptr(), value.shape, value.stride(), value.dtype, value.is_neg(), value.is_cuda
+    return value if type(value) in CONSTANTS else ...

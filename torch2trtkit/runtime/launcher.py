@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,9 +14,12 @@ from ..backend import cuda
 from ..backend.plan import Context, Plan
 from ..errors import ExportError
 from .cache import GraphCache
+from .capture_gate import device_synchronization_held
 from .module import Tensors
-from .run_queue import RunQueue
+from .run_queue import RunQueue, on_gpu
 
+Locate = Callable[[Tensors], int]
+"""Returns the profile for these inputs, or raises."""
 _ALIGNMENT = 256
 _CAPTURE_ATTEMPTS = 3
 """A capture can fail by chance, when another library synchronizes the device. After this many, it is given up."""
@@ -24,6 +27,15 @@ _PLACES = 4
 """For each shape, so many places in memory get a graph that reads inputs from there."""
 _VISITS = 16
 """The calls with inputs at one place after which it gets its graph."""
+
+
+@dataclass(frozen=True)
+class Plans:
+    """Where the launchers of one engine get plans for further contexts."""
+
+    get: Callable[[], Plan]
+    reserve: Callable[[], bool]
+    """Returns whether one more graph may have a plan, and counts it if so."""
 
 
 @dataclass
@@ -40,14 +52,25 @@ class _Replay:
 
 
 class Launcher:
-    """Runs one engine on one GPU, and keeps a CUDA graph for each of up to `max_graphs` frequent shapes."""
+    """Runs an engine, one call at a time, and keeps a CUDA graph for each of up to `max_graphs` frequent shapes.
+
+    Its outputs have the `dtypes` of the model.
+    """
 
     def __init__(
-        self, plan: Plan, plan_for_graph: Callable[[], Plan], device: torch.device, max_graphs: int, capturable: bool
+        self,
+        plan: Plan,
+        plans: Plans,
+        device: torch.device,
+        dtypes: Mapping[str, torch.dtype],
+        max_graphs: int,
+        capturable: bool,
     ) -> None:
         self._plan = plan
-        self._plan_for_graph = plan_for_graph
+        self._plans = plans
+        self._reserved = 0
         self.device = device
+        self._model_dtypes = dtypes
         self._capturable = capturable
         self._dtypes = {name: getattr(torch, dtype) for name, dtype in plan.dtypes.items()}
         self._allocate = partial(_bytes, device)
@@ -57,14 +80,36 @@ class Launcher:
         self._plain_shapes: dict[str, tuple[int, ...]] = {}
         self._failed_captures = 0
         self.cache: GraphCache[_Replay] = GraphCache(max_graphs if capturable else 0)
+        self._repeats: dict[Hashable, tuple[cuda.Graph, _Replay, Hashable, Hashable]] = {}
         self._queue = RunQueue(device)
         self._queue.keep(self, self._scratch, self._plain, self.cache)
 
-    def run(self, inputs: Tensors, locate: Callable[[Tensors], int], dtypes: Mapping[str, torch.dtype]) -> Tensors:
-        """Runs the engine, and returns new output tensors of `dtypes`.
+    def is_idle(self) -> bool:
+        """Returns whether a run would start without waiting for another."""
+        return not self._queue.lock.locked() and self._queue.stream.query()
 
-        `locate` gives the inputs' profile or raises. The device must be current.
+    def repeat(self, call: Hashable) -> Tensors | None:
+        """Runs the graph that `run` has noted for `call`, with as little as possible before the launch.
+
+        Returns None if there is none, or if the device or the stream has changed.
         """
+        queue = self._queue
+        with queue.lock:
+            known = self._repeats.get(call)
+            if known is None or not queue.try_enter():
+                return None
+            graph, replay, key, place = known
+            graph.launch(queue.handle)
+            self.cache.get(key)  # which counts the use
+            replay.by_place.get(place)
+            return self._copied_outputs(replay)
+
+    def run(self, inputs: Tensors, locate: Locate, call: Hashable = None) -> Tensors:
+        """Runs the engine, and returns new output tensors. The device must be current.
+
+        `call` is a key for `repeat`. It must fix the inputs' shapes, dtypes and places in memory.
+        """
+        dtypes = self._model_dtypes
         key = tuple([tensor.shape for tensor in inputs.values()])
         queue = self._queue
         with queue.lock:
@@ -73,21 +118,25 @@ class Launcher:
             if replay is None:
                 profile = locate(inputs)
                 if self._failed_captures < _CAPTURE_ATTEMPTS and self.cache.wants(key):
-                    replay = self._capture(key, profile, inputs)
+                    with device_synchronization_held():  # a new context may spoil another launcher's capture
+                        replay = self._capture(key, profile, inputs)
                 if replay is None:
                     return {name: t.to(dtypes[name]) for name, t in self._launch(key, profile, inputs).items()}
-            graph = replay.graph and self._graph_that_copies(replay, inputs)
+            place = tuple([(tensor.data_ptr(), tensor.stride(), tensor.is_neg()) for tensor in inputs.values()])
+            graph = replay.graph and self._graph_that_copies(replay, place, inputs)
             if graph is None:
                 graph = replay.graph
                 for name, buffer in replay.inputs.items():
                     buffer.copy_(inputs[name])
+            elif call is not None:
+                self._repeats[call] = (graph, replay, key, place)
             if graph is None:
                 queue.enqueue(replay.context)
             else:
                 graph.launch(queue.handle)
-            return {name: buffer.to(dtypes[name], copy=True) for name, buffer in replay.outputs.items()}
+            return self._copied_outputs(replay)
 
-    def bind(self, inputs: Tensors, profile: int, dtypes: Mapping[str, torch.dtype]) -> Callable[[], Tensors]:
+    def bind(self, inputs: Tensors, profile: int) -> Callable[[], Tensors]:
         """Returns a function that runs the engine on `inputs` where they lie, and fills the same outputs each time.
 
         Only a tensor that the engine holds in another dtype is copied.
@@ -96,9 +145,9 @@ class Launcher:
         graph = None
         for name in self._plan.inputs:
             _require_in_place(name, inputs[name], self.device)
-        with queue.lock, torch.inference_mode(False):
+        with queue.lock, torch.inference_mode(False), device_synchronization_held():
             queue.enter()
-            context = Context(self._plan_for_graph(), self._scratch, self._allocate, replays=self._capturable)
+            context = Context(self._plans.get(), self._scratch, self._allocate, replays=self._capturable)
             shapes = queue.reshape(context, profile, inputs)
             if unknown := [name for name in self._plan.outputs if name not in shapes]:
                 raise ExportError(
@@ -108,7 +157,7 @@ class Launcher:
             read = {name: inputs[name].to(self._dtypes[name]) for name in self._plan.inputs}
             written = self._empty(shapes)
             context.bind(read | written)
-            outputs = {name: buffer.to(dtypes[name]) for name, buffer in written.items()}
+            outputs = {name: buffer.to(self._model_dtypes[name]) for name, buffer in written.items()}
             before = [(buffer, inputs[name]) for name, buffer in read.items() if buffer is not inputs[name]]
             after = [(outputs[name], buffer) for name, buffer in written.items() if buffer is not outputs[name]]
             if self._capturable and not self._plan.rtx:
@@ -116,7 +165,14 @@ class Launcher:
                     graph = queue.capture(context, before, after)
 
         def run() -> Tensors:
-            with self._queue.lock:
+            with queue.lock:
+                if graph is not None and queue.try_enter():
+                    graph.launch(queue.handle)
+                    return outputs
+            return on_gpu(self.device, enter_and_run)
+
+        def enter_and_run() -> Tensors:
+            with queue.lock:
                 queue.enter()
                 if graph is not None:
                     graph.launch(queue.handle)
@@ -137,6 +193,9 @@ class Launcher:
             self._queue.enter()
             action()
 
+    def _copied_outputs(self, replay: _Replay) -> Tensors:
+        return {name: buffer.to(self._model_dtypes[name], copy=True) for name, buffer in replay.outputs.items()}
+
     def _launch(self, key: object, profile: int, inputs: Tensors) -> Tensors:
         if key != self._plain_key:
             self._plain_key = None
@@ -153,13 +212,19 @@ class Launcher:
 
     def _capture(self, key: object, profile: int, inputs: Tensors) -> _Replay | None:
         """Adds a graph for these shapes to the cache, or returns None if that is not possible."""
+        if len(self.cache.entries) == self._reserved < self.cache.capacity:
+            if not self._plans.reserve():
+                self.cache.capacity = self._reserved
+                return None
+            self._reserved += 1
         self._queue.stream.synchronize()  # the evicted graph may still be running
+        self._repeats.clear()
         evicted = self.cache.make_room()
         try:
             if evicted:
                 context = evicted.context
             else:
-                context = Context(self._plan_for_graph(), self._scratch, self._allocate, replays=True)
+                context = Context(self._plans.get(), self._scratch, self._allocate, replays=True)
             with torch.inference_mode(False):  # the buffers are written to in every mode
                 outputs = self._empty(self._queue.reshape(context, profile, inputs))
                 buffers = self._empty({name: tuple(inputs[name].shape) for name in self._plan.inputs})
@@ -173,9 +238,8 @@ class Launcher:
         replay = self.cache.entries[key] = _Replay(context, buffers, outputs, graph)
         return replay
 
-    def _graph_that_copies(self, replay: _Replay, inputs: Tensors) -> cuda.Graph | None:
+    def _graph_that_copies(self, replay: _Replay, place: Hashable, inputs: Tensors) -> cuda.Graph | None:
         """In a loop, torch's allocator puts the inputs in the same few places again and again."""
-        place = tuple([(tensor.data_ptr(), tensor.stride(), tensor.is_neg()) for tensor in inputs.values()])
         graph = replay.by_place.get(place)
         if graph is not None or self._failed_captures >= _CAPTURE_ATTEMPTS or not replay.by_place.wants(place):
             return graph
@@ -186,6 +250,7 @@ class Launcher:
         except ExportError:
             self._failed_captures += 1
             return None
+        self._repeats.clear()
         replay.by_place.make_room()
         replay.by_place.entries[place] = graph
         return graph

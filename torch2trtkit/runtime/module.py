@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, get_args
 
 import torch
@@ -12,8 +12,10 @@ from torch import nn
 
 from ..artifact.manifest import Manifest
 from ..errors import ExportError
+from ..inputs.examples import batch_reader
 from ..spec import nesting
 from ..spec.signature import Signature
+from .batches import results_in_order
 from .state import State
 
 Tensors = dict[str, torch.Tensor]
@@ -26,6 +28,9 @@ class ExportedModule(nn.Module, ABC):
     The results are on the CPU if every input is there, and else on the GPU.
     """
 
+    ahead = 0
+    """How many later batches `map` starts before it gives a result."""
+
     def __init__(self, manifest: Manifest, on_limit: OnLimit, device: torch.device) -> None:
         super().__init__()
         if on_limit not in get_args(OnLimit):
@@ -35,14 +40,31 @@ class ExportedModule(nn.Module, ABC):
         self._signature = Signature(**manifest.signature)
         self._result = manifest.result
         self._space = manifest.space
-        specs = (*manifest.space.inputs, *manifest.outputs)
-        self._dtypes = {spec.name: getattr(torch, spec.torch_dtype) for spec in specs}
+        self._dtypes = dtypes_of(manifest)
         self._state = State(manifest, self._signature, device) if manifest.state else None
         self.eval()
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the export on the model's arguments, and updates the state if it has any."""
-        arguments = self._signature.bind(args, kwargs)
+        return self._call(self._signature.bind(args, kwargs), depth=7)
+
+    def map(self, batches: Iterable[Any]) -> Iterator[Any]:
+        """Yields the result of a call on each batch, in order. An engine overlaps their uploads, runs and downloads.
+
+        A batch is a tensor, a tuple or list of arguments, or a dict of keyword arguments. Labels are dropped.
+        """
+        like = {
+            spec.name: torch.empty([0] * len(spec.shape), dtype=self._dtypes[spec.name]) for spec in self._space.inputs
+        }
+        read = batch_reader(self._signature, like)
+        return results_in_order(lambda batch: self.begin(read(batch)), batches, self.ahead)
+
+    def begin(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
+        """Starts a call with these arguments by name, and returns a function that waits for its result."""
+        result = self._call(dict(arguments), depth=7)
+        return lambda: result
+
+    def _call(self, arguments: dict[str, Any], depth: int) -> Any:
         inputs = self._inputs(arguments)
         if (state := self._state) is None:
             outputs = self._run(inputs)
@@ -55,7 +77,7 @@ class ExportedModule(nn.Module, ABC):
         if all(tensor.is_cpu for tensor in inputs.values()):
             outputs = {name: tensor.cpu() for name, tensor in outputs.items()}
         self._signature.update_caches(arguments, outputs)
-        return self._finish(outputs, depth=6, arguments=arguments)
+        return self._finish(outputs, depth, arguments)
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
         """Returns a function with no arguments that runs on whatever these tensors then hold, and copies nothing.
@@ -125,6 +147,11 @@ class ExportedModule(nn.Module, ABC):
     def extra_repr(self) -> str:
         """Describes the inputs and their ranges when the module is printed."""
         return "\n".join(self._space.summary())
+
+
+def dtypes_of(manifest: Manifest) -> dict[str, torch.dtype]:
+    """Returns the dtype that the model has for each input and output."""
+    return {spec.name: getattr(torch, spec.torch_dtype) for spec in (*manifest.space.inputs, *manifest.outputs)}
 
 
 def report_limit(on_limit: OnLimit, problem: str, line: str | None, depth: int) -> None:

@@ -1,28 +1,30 @@
-"""Orders the runs of one engine across threads and streams, and captures them."""
+"""Orders the runs of one launcher across threads and streams, and captures them."""
 
 from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 
 from ..backend import cuda
 from ..backend.plan import Context
-from ..errors import summarize
+from ..errors import ExportError, summarize
 from ..torch_compat.cuda import current_stream_handle
 from .capture_gate import device_synchronization_held
 from .module import Tensors
 
+Result = TypeVar("Result")
 Copies = Sequence[tuple[torch.Tensor, torch.Tensor]]
 """Pairs of a destination and its source."""
 
 
 class RunQueue:
-    """Puts the runs of one engine in order, whichever threads and streams they come from.
+    """Puts the runs of one launcher in order, whichever threads and streams they come from.
 
-    An engine's contexts share one block of scratch memory, so each use takes `lock` and then calls `enter`.
+    A launcher's contexts share one block of scratch memory, so each use takes `lock` and then calls `enter`.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -42,6 +44,14 @@ class RunQueue:
             stream.wait_stream(self.stream)
             self.stream = stream
             self.handle = stream.cuda_stream
+
+    def try_enter(self) -> bool:
+        """Does the work of `on_gpu` and `enter` if the device and the stream are the last run's. Returns if so."""
+        index = self._index
+        if torch.cuda.current_device() != index or current_stream_handle(index) != self.handle:
+            return False
+        cuda.activate(index)
+        return not (self.handle and torch.cuda.is_current_stream_capturing())  # the default stream cannot be captured
 
     def keep(self, owner: object, *buffers: object) -> None:
         """Lets `buffers` outlive `owner` until the last run has finished, which may still be queued."""
@@ -87,6 +97,19 @@ class RunQueue:
             _copy_by_kernel(after)
             self.stream.synchronize()
             return cuda.Graph(self._own, record)
+
+
+def on_gpu(device: torch.device, function: Callable[..., Result], *args: Any) -> Result:
+    """Calls `function` with `device` current. Raises if the caller is capturing a graph."""
+    if torch.cuda.current_device() != device.index:
+        with torch.cuda.device(device):
+            return on_gpu(device, function, *args)
+    if torch.cuda.is_current_stream_capturing():
+        raise ExportError(
+            "an engine cannot be called while a CUDA graph is being captured.",
+            remedy="Call it outside the capture; it replays graphs of its own.",
+        )
+    return function(*args)
 
 
 def _copy_by_kernel(copies: Copies) -> None:
