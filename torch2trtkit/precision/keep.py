@@ -36,7 +36,7 @@ def nodes_to_keep(graph: ir.Graph, ranges: Ranges | None, exact: Collection[str]
         kept.setdefault(node, "boxes and their scores")
     for node in graph:
         for peak in _peaks(node, ranges.peak) if ranges else ():
-            if not _fits(peak):
+            if not _fits(peak) and not (peak < SMALLEST and ranges and _is_lost_in_a_sum(node, ranges)):
                 kept.setdefault(node, f"values of magnitude {peak:.3g}")
         for peak in _peaks(node, ranges.probed) if ranges else ():
             if peak > OVERFLOW:  # with no room to spare, as the probes reach the end of their scale
@@ -62,6 +62,22 @@ def _peaks(node: ir.Node, peak_of: Callable[[ir.Value], float]) -> Iterator[floa
 
 def _fits(peak: float) -> bool:
     return peak == 0 or SMALLEST <= peak <= LARGEST
+
+
+def _is_lost_in_a_sum(node: ir.Node, ranges: Ranges) -> bool:
+    """Whether a node only makes or adds a term that is far below the rounding of its sum, as a small layer scale does.
+
+    An epsilon can be such a term too, but `_guarded` keeps it.
+    """
+    if node.op_type not in ("Add", "Mul") or not floats(node.outputs):
+        return False
+    result = node.outputs[0]
+    if node.op_type == "Add":
+        terms = [value for value in floats(node.inputs) if not _fits(ranges.peak(value))]
+        are_lost = all(v.producer() and ranges.peak(v) <= ranges.peak(result) * 2**-14 for v in terms)
+        return are_lost and _fits(ranges.peak(result))
+    is_summed = all(user.op_type == "Add" and _is_lost_in_a_sum(user, ranges) for user in result.consumers())
+    return is_summed and ranges.peak(result) < SMALLEST and not result.is_graph_output()
 
 
 def _upstream(start: Iterable[ir.Value], within: set[ir.Node]) -> set[ir.Node]:
