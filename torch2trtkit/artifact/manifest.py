@@ -61,6 +61,13 @@ class Manifest:
     """The inputs that the model changes."""
     checked_integers: tuple[str, ...] | None = None
     """The int64 inputs that are more than indices or masks, and so must fit where TensorRT narrows them. None: all."""
+    latency_profile: bool = False
+    """Whether the engine has one more profile than `space`, for the smallest size alone."""
+
+    @property
+    def engine_space(self) -> ShapeSpace:
+        """The shapes with all the profiles that the engine has."""
+        return self.space.with_latency_profile() if self.latency_profile else self.space
 
     def write_with_checksums(self, files: Files) -> Manifest:
         """Adds the size and checksum of each file to the manifest, writes it, and returns it."""

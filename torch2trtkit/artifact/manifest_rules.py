@@ -90,6 +90,8 @@ def contradictions(manifest: Manifest) -> Iterator[str]:
     report = manifest.report
     if len({built is None, manifest.status == "onnx", "engine" not in manifest.files}) > 1:
         yield "`status`, `built_with` and `files` disagree on whether there is an engine"
+    if manifest.latency_profile and not (built and manifest.space.axes):
+        yield "only an engine with a dynamic axis can have a latency profile"
     if report.precision not in FORMATS:
         yield f"{report.precision!r} is not a precision"
     if built and built.package not in (CLASSIC, RTX):

@@ -33,6 +33,25 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Speed:
+    """The median time of a call of the engine and of the eager model, with the inputs on the GPU."""
+
+    at: str
+    """The first input and its shape."""
+    gpu: str | None
+    engine_ms: float
+    pytorch_ms: float | None = None
+
+    def __str__(self) -> str:
+        text = f"{self.engine_ms:.3f} ms for {self.at} on the {self.gpu or 'GPU'}"
+        if self.pytorch_ms is None or self.engine_ms <= 0:
+            return f"{text}; PyTorch was not timed"
+        ratio = round(self.pytorch_ms / self.engine_ms, 1)
+        verdict = f"{ratio} times as fast as" if ratio > 1 else "NO FASTER than"
+        return f"{text}, {verdict} PyTorch's {self.pytorch_ms:.3f} ms"
+
+
+@dataclass(frozen=True)
 class Report:
     """What an export did and measured. It is made once, from the results of the stages, and stored in the manifest."""
 
@@ -73,6 +92,8 @@ class Report:
     """The name of the ONNX file that `build_engine` was given, and what wrote it."""
     repairs: list[str] = field(default_factory=list)
     """What was changed in that file's graph."""
+    speed: Speed | None = None
+    """Measured where the export verified the engine."""
 
     @property
     def failures(self) -> list[Check]:
@@ -125,6 +146,8 @@ class Report:
             rows.append(("in fp32", f"{len(self.kept_fp32)} places, listed in report.kept_fp32"))
         if self.origin in _REUSED:
             rows.append(("reused", _REUSED[self.origin]))
+        if self.speed:
+            rows.append(("speed", str(self.speed)))
         if self.not_run:
             rows.append(("not run", self.not_run))
         rows.extend(("note", note) for note in self.notes)

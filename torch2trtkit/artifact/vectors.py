@@ -114,6 +114,11 @@ class Case:
         return self.outputs[self.reference]
 
     @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each input, by name."""
+        return {name: array.shape for name, array in self.inputs.items()}
+
+    @property
     def size(self) -> int:
         """The number of elements in the inputs, by which cases are ordered from cheap to costly."""
         return sum(array.size for array in self.inputs.values())

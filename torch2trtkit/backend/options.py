@@ -39,6 +39,8 @@ class BuildOptions:
             changed is refitted from the cache. Such an engine may be slower.
         forms: Whether blocks such as attention may be written in an equal form that runs faster. On a GPU this costs
             a few small builds, whose outcome the cache keeps.
+        latency_profile: Whether a dynamic engine gets a second profile, for its smallest size alone. That size then
+            runs faster, for up to twice the build time and the file size. None decides by the model.
     """
 
     workspace: int | None = None
@@ -56,6 +58,7 @@ class BuildOptions:
     cache_limit: int = 8 * 2**30
     refittable: bool = False
     forms: bool = True
+    latency_profile: bool | None = None
 
     def __post_init__(self) -> None:
         if self.workspace is not None and not (isinstance(self.workspace, int) and self.workspace > 0):
@@ -74,6 +77,8 @@ class BuildOptions:
                 raise ExportError(f"`{name}` is {getattr(self, name)!r}, but must be a path or None.")
         if not isinstance(self.bisect, int) or self.bisect < 0:
             raise ExportError(f"`bisect` is {self.bisect!r}, but must be a number of builds, 0 or more.")
+        if not isinstance(self.latency_profile, (bool, type(None))):
+            raise ExportError(f"`latency_profile` is {self.latency_profile!r}, but must be True, False or None.")
         plugin_paths(self.plugins)
         python_words(self.python)
         for name in ("timing_cache", "cache", "log", "reproducer"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -59,14 +59,14 @@ def copies(tensors: Mapping[str, torch.Tensor], device: torch.device | str | Non
 
 
 @contextmanager
-def borrowed(model: nn.Module, *, on_cpu: bool = False) -> Iterator[nn.Module]:
-    """Yields `model` in eval mode, with no wrappers inside it and no reduced-precision shortcuts.
+def borrowed(model: nn.Module, *, on_cpu: bool = False, exact: bool = True) -> Iterator[nn.Module]:
+    """Yields `model` in eval mode, with no wrappers inside it and, if `exact`, no reduced-precision shortcuts.
 
     Afterwards its modes, attributes and buffers, and every random generator, are as before. The model is not
     deep-copied: many cannot be, and closures inside a copy would still point at the original.
     """
     with ExitStack() as stack:
-        for context in (random_state(), eval_mode(model), full_precision()):
+        for context in (random_state(), eval_mode(model), full_precision() if exact else nullcontext()):
             stack.enter_context(context)
         with torch.inference_mode(False), torch.no_grad():
             _use_scratch_tensors(model, on_cpu)

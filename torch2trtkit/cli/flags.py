@@ -88,6 +88,7 @@ def building(parser: argparse.ArgumentParser) -> None:
     add("--builderOptimizationLevel", "--optimization-level", dest="level", type=int, metavar="0-5")
     add("--timingCacheFile", "--timing-cache", dest="timing_cache", type=path, default=True, metavar="FILE")
     add("--refit", "--refittable", action="store_true", help="build so that new weights need only a refit")
+    add("--latency-profile", action=argparse.BooleanOptionalAction, help="a profile for the smallest size alone")
     add("--no-cache", dest="cache", action="store_false", help="build even if the engine cache has this engine")
     add("--time-limit", type=float, default=3600, metavar="SECONDS", help="default: %(default)s")
     add("--log", type=path, metavar="FILE", help="keep TensorRT's whole log")
@@ -128,6 +129,7 @@ def build_options(arguments: argparse.Namespace) -> BuildOptions:
         log=arguments.log,
         cache=arguments.cache,
         refittable=arguments.refit,
+        latency_profile=arguments.latency_profile,
     )
 
 

@@ -14,6 +14,7 @@ from ..backend.process import Unreachable
 from ..errors import ExportError
 from ..passes.quantized import is_quantized
 from .results import Results
+from .speed import usual_case
 from .variant import Variant
 
 
@@ -30,13 +31,10 @@ def fastest(
     results: Results, files: Files, builder: Environment, options: BuildOptions, engine: Callable[[Variant], Results]
 ) -> Results:
     """Returns the fastest variant, whose files end up as `files`. `engine` builds and verifies one, or raises."""
-    space = results.converted.space
     quantized = is_quantized(results.converted.graph)
     lines = []
     errors = []
-    shapes = space.shapes(space.corner(0, "opt"))
-    timed = next(case for case in results.converted.cases if {n: a.shape for n, a in case.inputs.items()} == shapes)
-    timed = timed.renamed(results.converted.names)
+    timed = usual_case(results.converted).renamed(results.converted.names)
     best: tuple[float, Results] | None = None
     for precision in results.target.offers(builder.compute_capability):
         if precision.is_quantized and (quantized or not results.settings.can_calibrate):

@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ..artifact.manifest import Manifest
-from ..artifact.report import NO_TF32, Check, Report
+from ..artifact.report import NO_TF32, Check, Report, Speed
 from ..artifact.vectors import ENGINE, Case
 from ..compare.criteria import Criteria, FamilyJudge
 from ..engine.build import Built
@@ -101,7 +101,9 @@ class Results:
     """Set where the graph has its precision already, as that of an earlier export does."""
     tuned: Tuned | None = None
     built: Built | None = None
+    latency_profile: bool = False
     verdict: Verdict | None = None
+    speed: Speed | None = None
     candidates: Sequence[str] = ()
     notes: Sequence[str] = ()
     """The notes on the export as a whole."""
@@ -126,6 +128,7 @@ class Results:
             capturable=bool(built and built.capturable),
             state=converted.state,
             checked_integers=built.checked_integers if built else None,
+            latency_profile=self.latency_profile,
         )
 
     def report(self, failed: Sequence[Check] = ()) -> Report:
@@ -142,6 +145,9 @@ class Results:
         verdict = self.verdict or Verdict(())
         notes = [*converted.notes, *tuned.notes, *[NO_TF32] * tuned.exact_fp32]
         notes += [*(self.built.notes if self.built else ()), *self.notes]
+        shapes = converted.space.summary()
+        if self.latency_profile:
+            shapes.append(f"{converted.space.with_latency_profile().summary()[-1]} also has a profile of its own")
         return Report(
             target=str(self.target),
             precision=tuned.precision.name,
@@ -149,7 +155,7 @@ class Results:
             ir_version=tuned.opset.ir_version,
             opset_reason=tuned.opset.reason,
             tolerance=tuned.tolerance,
-            shapes=converted.space.summary(),
+            shapes=shapes,
             checks=[*self.checks, *tuned.checks, *verdict.checks, *failed],
             kept_fp32=list(tuned.kept_fp32),
             notes=list(dict.fromkeys(notes)),
@@ -166,6 +172,7 @@ class Results:
             origin=self.built.origin if self.built else None,
             source=converted.source,
             repairs=list(converted.repairs),
+            speed=self.speed,
         )
 
     def reporting(self) -> AbstractContextManager[None]:

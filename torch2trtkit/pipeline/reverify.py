@@ -13,7 +13,7 @@ from ..backend.options import BuildOptions
 from ..compare.criteria import Criteria
 from ..compare.outputs import require_match
 from ..spec.options import check_tolerance
-from ..verify.engine import check_engine
+from ..verify.engine import check_engine, check_latency_profile
 from .family import judge_of
 from .stopwatch import Stopwatch, reporting
 
@@ -35,9 +35,10 @@ def verify_engine(path: PathLike, *, tolerance: float | None = None, build: Buil
     criteria = Criteria.of_report(report, judge_of(report))
     stopwatch = Stopwatch(report.seconds)
     with stopwatch.timing("engine check"):
-        checks = check_engine(
-            files.main, manifest.built_with, manifest.outputs, cases, criteria, build or BuildOptions()
-        )
+        run = files.main, manifest.built_with, manifest.outputs, cases, criteria, build or BuildOptions()
+        checks = check_engine(*run)
+        if manifest.latency_profile:
+            checks += check_latency_profile(*run, manifest.space)[1]
     report = replace(
         report,
         checks=[*(check for check in report.checks if ENGINE not in check.pair), *checks],

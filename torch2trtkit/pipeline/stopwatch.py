@@ -22,6 +22,7 @@ _TITLES = {
     "precision": "Choosing each layer's precision",
     "write": "Writing the ONNX file and the test vectors",
     "engine check": "Checking the engine",
+    "speed": "Timing the engine and the model",
 }
 """What is shown during each stage. A build shows TensorRT's own steps."""
 

@@ -124,6 +124,11 @@ class ShapeSpace:
         profiles = ([self.shapes(self.corner(n, which)) for which in Range._fields] for n in range(len(self.profiles)))
         return [{spec.name: [shapes[spec.name] for shapes in corners] for spec in self.inputs} for corners in profiles]
 
+    def with_latency_profile(self) -> ShapeSpace:
+        """Returns this space with one more profile, which holds only the first one's smallest size."""
+        smallest = {axis: Range(size, size, size) for axis, size in self.corner(0, "min").items()}
+        return replace(self, profiles=(*self.profiles, smallest))
+
     def tie(self, kept: str, dropped: str) -> ShapeSpace:
         """Returns this space with the axis `dropped` merged into `kept`. The two must have the same ranges."""
         inputs = tuple(

@@ -40,7 +40,7 @@ def bench(path: Path, shapes: Shapes, seconds: float, options: BuildOptions) -> 
         assert manifest.built_with is not None
         built = manifest.built_with
         shapes = _complete(manifest.space, shapes)
-        profile = manifest.space.locate(shapes, "Change --shapes.")[0]
+        profile = manifest.engine_space.locate(shapes, "Change --shapes.")[0]
         real = (profile, _real_inputs(files, manifest, shapes)) if files.vectors.exists() else None
         result = client.time(path, built, real or shapes, manifest.capturable, options, seconds=seconds, layers=True)
     origins = _modules(files.onnx) if manifest and files.onnx.exists() else {}

@@ -38,7 +38,7 @@ def inspect_file(path: Path, options: BuildOptions) -> dict[str, Any]:
 
 
 def _stored(manifest: Manifest) -> dict[str, Any]:
-    space = manifest.space
+    space = manifest.engine_space
     report = manifest.report
     return {
         "inputs": list(map(asdict, space.inputs)),

@@ -105,7 +105,7 @@ def _config(name: str, manifest: Manifest, outputs: Sequence[TensorSpec], limit:
             dims = f"dims: {sizes}" if sizes else "dims: [1] reshape { shape: [] }"
             lines.append(f"{role} {{ name: {_quoted(spec.name)} data_type: {_type(manifest, spec)} {dims} }}")
     if built:  # with no list, Triton uses only the first profile
-        numbers = ", ".join(f'"{number}"' for number in range(len(manifest.space.profiles)))
+        numbers = ", ".join(f'"{number}"' for number in range(len(manifest.engine_space.profiles)))
         lines.append(
             f"instance_group {{ count: 1 kind: KIND_GPU{f' profile: [{numbers}]' if manifest.space.axes else ''} }}"
         )

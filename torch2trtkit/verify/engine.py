@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from ..backend import client
 from ..backend.library import Environment
 from ..backend.options import BuildOptions
 from ..compare.criteria import Criteria
-from ..spec.shapes import TensorSpec
+from ..spec.shapes import ShapeSpace, TensorSpec
 from .parts import compare_all
 
 
@@ -26,11 +27,48 @@ def check_engine(
 ) -> list[Check]:
     """Runs the cases on the engine, stores its outputs in them, and compares those with both other runners'."""
     every = [*cases, *(criteria.judge.engine_cases(cases) if criteria.judge else ())]
+    _run(engine, built_with, outputs, every, options)
+    return _compare(cases, every, criteria)
+
+
+def check_latency_profile(
+    engine: Path,
+    built_with: Environment,
+    outputs: Sequence[TensorSpec],
+    cases: Sequence[Case],
+    criteria: Criteria,
+    options: BuildOptions,
+    space: ShapeSpace,
+) -> tuple[list[Case], list[Check]]:
+    """Runs the smallest cases again, in the latency profile that follows those of `space`, after `check_engine`.
+
+    Returns all the cases, with copies in place of those that were run, and the checks of the copies.
+    """
+    smallest = space.shapes(space.corner(0, "min"))
+    profile = len(space.profiles)
+    cases = [
+        replace(case, name=f"{case.name} in the latency profile", profile=profile, outputs=dict(case.outputs))
+        if case.shapes == smallest
+        else case
+        for case in cases
+    ]
+    again = [case for case in cases if case.profile == profile]
+    _run(engine, built_with, outputs, again, options)
+    names = set(map(str, again))
+    return cases, [check for check in _compare(cases, cases, criteria) if check.case in names]
+
+
+def _run(
+    engine: Path, built_with: Environment, outputs: Sequence[TensorSpec], every: Sequence[Case], options: BuildOptions
+) -> None:
     calls = [(case.profile, inputs) for case in every for inputs in case.calls]
-    carried = {output: name for case in cases for output, name in case.carried.items()}
+    carried = {output: name for case in every for output, name in case.carried.items()}
     runs = client.run(engine, built_with, calls, options, carried)
     for case, end in zip(every, accumulate(len(case.calls) for case in every)):
         case.outputs[ENGINE] = {spec.name: runs[end - 1][spec.name].astype(spec.dtype, copy=False) for spec in outputs}
+
+
+def _compare(cases: Sequence[Case], every: Sequence[Case], criteria: Criteria) -> list[Check]:
     return [
         *compare_all(every, (cases[0].reference, ENGINE), criteria.tolerance, criteria),
         *compare_all(cases, (ONNX_RUNTIME, ENGINE), criteria.tolerance, criteria),
