@@ -55,10 +55,12 @@ def _require_plain_tensors(plan: Plan) -> None:
 
 
 def _choose_shapes(plan: Plan, given: Mapping[str, Sequence[int]]) -> tuple[int, dict[str, Sequence[int]]]:
-    """Returns the first profile that holds the given shapes, and all shapes. The other inputs get its `opt`."""
+    """Returns a profile that holds the given shapes, best as its `opt`, and all shapes. The rest get its `opt`."""
     lines = []
-    for profile in range(plan.engine.num_optimization_profiles):
-        ranges = plan.ranges(profile)
+    every = list(map(plan.ranges, range(plan.engine.num_optimization_profiles)))
+    misses = [any(opt != list(given.get(name, opt)) for name, (_, opt, _) in ranges.items()) for ranges in every]
+    for profile in sorted(range(len(every)), key=misses.__getitem__):
+        ranges = every[profile]
         if all(name in ranges and _within(shape, ranges[name]) for name, shape in given.items()):
             return profile, {name: given.get(name, opt) for name, (_, opt, _) in ranges.items()}
         lines.append(", ".join(f"{name} from {low} to {high}" for name, (low, _, high) in ranges.items()))
@@ -114,7 +116,7 @@ def _time(
 def _latencies(launch: Callable[[], None], stream: cuda.Stream, seconds: float) -> list[float]:
     times: list[float] = []
     end = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end or len(times) < _FEWEST_RUNS:
+    while (start := time.perf_counter()) < end or len(times) < _FEWEST_RUNS * min(2 * seconds, 1):
         launch()
         stream.synchronize()
         times.append((time.perf_counter() - start) * 1000)

@@ -39,7 +39,7 @@ class ExportedModule(nn.Module, ABC):
         self._limits = {spec.limit: spec for spec in manifest.report.nms if spec.limit and on_limit != "ignore"}
         self._signature = Signature(**manifest.signature)
         self._result = manifest.result
-        self._space = manifest.space
+        self._space = manifest.engine_space
         self._dtypes = dtypes_of(manifest)
         self._state = State(manifest, self._signature, device) if manifest.state else None
         self.eval()
