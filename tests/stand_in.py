@@ -18,7 +18,7 @@ class StandIn:
         self._fault = fault
         self._ms = ms
         monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, "10.3.0", "Linux", "Stand-in", capability))
-        for name in ("build", "refit", "run", "time"):
+        for name in ("build", "refit", "run", "time", "race"):
             monkeypatch.setattr(client, name, getattr(self, name))
 
     def build(self, builder, job, options):
@@ -39,6 +39,9 @@ class StandIn:
             runs.append({name: array * gain for name, array in session.run(state | inputs).items()})
             state = {name: runs[-1][output] for output, name in (carried or {}).items()}
         return runs
+
+    def race(self, engines, built, options):
+        return [self._ms(graph_of(engine)) for engine in engines]
 
     def time(self, engine, built, inputs, capturable, options, **_):
         graph = graph_of(engine)

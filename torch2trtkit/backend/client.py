@@ -171,6 +171,12 @@ def time(
         )
 
 
+def race(engines: Sequence[Path], built: Environment, options: BuildOptions) -> list[float]:
+    """Times engines of fixed shapes in turns, in one worker, and returns the least milliseconds of each."""
+    request = {"task": "race", "package": built.package, "built": asdict(built), "engines": list(map(File, engines))}
+    return ask(request, options)
+
+
 @contextmanager
 def _engine_request(task: str, engine: Path, built: Environment, cases: Sequence[Inputs]) -> Iterator[dict[str, Any]]:
     with tempfile.TemporaryDirectory(prefix="torch2trtkit-") as folder:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,8 @@ from .plan import Plan
 
 _FEWEST_RUNS = 20
 _PROFILED_RUNS = 20
+_RACE_SECONDS = 0.5
+_RUNS_A_TURN = 4
 
 
 def measure(request: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,6 +44,28 @@ def measure(request: Mapping[str, Any]) -> dict[str, Any]:
         **result,
         "layers": _layers(plan, profile, inputs) if request["layers"] else [],
     }
+
+
+def race(request: Mapping[str, Any]) -> list[float]:
+    """Returns the least milliseconds that a run of each of the request's engines takes, on made-up inputs.
+
+    They take short turns by the GPU's own clock, so that other work on it seldom spoils every turn of one engine.
+    """
+    launches = {}
+    for path in dict.fromkeys(request["engines"]):
+        plan = open_plan({**request, "engine": path})
+        inputs = {name: _made_up(opt, plan.dtypes[name]) for name, (_, opt, _) in plan.ranges(0).items()}
+        launches[path] = _launcher(plan, 0, inputs, capturable=True)
+    clock = cuda.Clock()
+    least = dict.fromkeys(launches, math.inf)
+    end = time.perf_counter() + _RACE_SECONDS
+    turns = 0
+    while time.perf_counter() < end or turns < _FEWEST_RUNS:
+        turns += 1
+        for path, (runner, launch, _) in launches.items():
+            launch()  # keeps the GPU busy while the turn is queued
+            least[path] = min(least[path], clock.measure(runner.stream, [launch] * _RUNS_A_TURN) / _RUNS_A_TURN)
+    return [least[path] for path in request["engines"]]
 
 
 def _require_plain_tensors(plan: Plan) -> None:
@@ -81,9 +106,10 @@ def _made_up(shape: Sequence[int], dtype: str) -> np.ndarray:
     return np.asarray(np.random.default_rng(0).random(shape) if floats else np.zeros(shape), dtype)
 
 
-def _time(
-    plan: Plan, profile: int, inputs: Mapping[str, np.ndarray], capturable: bool, seconds: float, free: int
-) -> dict[str, Any]:
+def _launcher(
+    plan: Plan, profile: int, inputs: Mapping[str, np.ndarray], capturable: bool
+) -> tuple[Runner, Callable[[], None], bool]:
+    """Returns a runner that holds the inputs, what starts a run of it, and whether that is a CUDA graph."""
     # Nothing reads the outputs, so those whose size depends on the data may keep their memory from run to run.
     runner = Runner(plan, lru_cache(maxsize=None)(cuda.Memory), replays=capturable)
     runner.load(profile, inputs)
@@ -95,7 +121,13 @@ def _time(
         with contextlib.suppress(ExportError):
             launch = partial(cuda.Graph(runner.stream, runner.enqueue).launch, runner.stream.handle)
             graphed = True
+    return runner, launch, graphed
 
+
+def _time(
+    plan: Plan, profile: int, inputs: Mapping[str, np.ndarray], capturable: bool, seconds: float, free: int
+) -> dict[str, Any]:
+    runner, launch, graphed = _launcher(plan, profile, inputs, capturable)
     _latencies(launch, runner.stream, seconds / 2)  # until the clocks are up, and RTX has specialized its kernels
     times = _latencies(launch, runner.stream, seconds)
     start = time.perf_counter()

@@ -51,7 +51,7 @@ def _do(request: Mapping[str, Any], loaded: library.Library, parent: ParentConne
         return refit(loaded, request)
     try:
         from .device import describe, run
-        from .timing import measure
+        from .timing import measure, race
     except ImportError as error:
         raise ExportError("that Python has no numpy.", summarize(error), remedy="Install numpy there.") from None
-    return {"describe": describe, "run": run, "time": measure}[request["task"]](request)
+    return {"describe": describe, "run": run, "time": measure, "race": race}[request["task"]](request)

@@ -23,6 +23,7 @@ from ..spec.axes import DynamicAxes
 from ..spec.names import Names
 from ..spec.options import Metric, Precision
 from ..spec.precisions import BEST
+from .attempts import attempts
 from .finish import finish, require_possible
 from .prepare import prepare
 from .request import Request
@@ -90,7 +91,10 @@ def export_engine(
     require_possible(request.precision, builder, chosen, options)
     files = Files(Path(path), has_engine=True)
     with shown(options.progress), staged(files) as scratch, eval_mode(request.model):
-        manifest = finish(prepare(request, chosen, scratch), scratch, builder, options)
+        for attempt in attempts(prepare(request, chosen, scratch), scratch, builder, options):
+            with attempt.guard:
+                manifest = finish(attempt.check(), scratch, builder, attempt.options)
+                break
     return Export.of(files, manifest)
 
 
@@ -136,8 +140,11 @@ def export_onnx(
     chosen = default_target() if target is None else targets.find(target)
     chosen.require(request.precision)
     with shown(progress), staged(files) as scratch, eval_mode(request.model):
-        variant = Variant(prepare(request, chosen, scratch), request.precision, scratch)
-        results = variant.write()
+        for attempt in attempts(prepare(request, chosen, scratch), scratch, None, BuildOptions()):
+            with attempt.guard:
+                variant = Variant(attempt.check(), request.precision, scratch)
+                results = variant.write()
+                break
         variant.warn_unless_reduced(depth=4)
         if not chosen.buildable:
             assert results.tuned is not None

@@ -18,6 +18,7 @@ from ..foreign.repair import inline_and_label, repairing
 from ..foreign.request import FileRequest
 from ..spec.axes import DynamicAxes
 from ..spec.options import Metric
+from .attempts import attempts
 from .finish import finish, require_possible
 from .prepare_file import prepare_file
 from .stopwatch import READING
@@ -67,5 +68,8 @@ def build_engine(
                 inline_and_label(file.model)
             if node := plugin_node(file.model, options):
                 return Export.of(files, build_unchecked(request, node, chosen, scratch, builder, options))
-        manifest = finish(prepare_file(request, chosen, scratch), scratch, builder, options)
+        for attempt in attempts(prepare_file(request, chosen, scratch), scratch, builder, options):
+            with attempt.guard:
+                manifest = finish(attempt.check(), scratch, builder, attempt.options)
+                break
     return Export.of(files, manifest)

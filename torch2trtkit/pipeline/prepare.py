@@ -23,6 +23,7 @@ from ..passes.captured import lower_captured
 from ..passes.quantized import is_quantized
 from ..provenance import source
 from ..spec.targets import Target, ir_version
+from .attempts import Draft
 from .carry import first_probes, state_of, unprobed, with_state_inputs
 from .check import check
 from .family import FAMILIES
@@ -33,8 +34,8 @@ from .results import Converted, Opset, Results
 from .stopwatch import Stopwatch
 
 
-def prepare(request: Request, target: Target, files: Files) -> Results:
-    """Converts the model to a float32 graph that matches it on ONNX Runtime, and leaves that in `files`."""
+def prepare(request: Request, target: Target, files: Files) -> Draft:
+    """Converts the model to a float32 graph, and computes the results that it must match."""
     number, reason = target.choose_opset(request.opset)
     opset = Opset(number, ir_version(number), reason)
     model = request.model
@@ -48,9 +49,13 @@ def prepare(request: Request, target: Target, files: Files) -> Results:
         else:
             request, captured = _capture_with_state(request, swapped, target, number, files)
     converted = _convert(request, target, opset, swapped, captured, judge, stopwatch, files)
-    by_module = naming_the_module(model, request.examples, converted.graph, converted.cases)
-    with nullcontext() if converted.nms or converted.judge else by_module:
-        return check(Results(request, target, stopwatch, converted), files)
+
+    def check_by_module(results: Results, files: Files) -> Results:
+        by_module = naming_the_module(model, request.examples, converted.graph, converted.cases)
+        with nullcontext() if converted.nms or converted.judge else by_module:
+            return check(results, files)
+
+    return Draft(Results(request, target, stopwatch, converted), check_by_module)
 
 
 def _capture_with_state(

@@ -19,24 +19,26 @@ from ..passes.interface import name_interface
 from ..passes.quantized import is_quantized, lower_quantization
 from ..spec.precisions import FORMATS, FP16, FP32, INT8
 from ..spec.targets import Target, ir_version
-from .check import check, with_baseline
+from .attempts import Draft
+from .check import with_baseline
 from .family import judge_of
 from .results import Converted, Opset, Results, Tuned
 from .stopwatch import Stopwatch
 
 
-def prepare_file(request: FileRequest, target: Target, files: Files) -> Results:
-    """Converts the file to a graph that matches it on ONNX Runtime, and leaves that in `files`.
+def prepare_file(request: FileRequest, target: Target, files: Files) -> Draft:
+    """Converts the file to a float32 graph, and computes the results that it must match.
 
-    The graph of an earlier export that already has the precision asked for is neither checked again nor saved here.
+    The graph of an earlier export that already has the precision asked for is not checked again.
     """
     stopwatch = Stopwatch()
     if not (request.earlier and _serves_as_it_is(request, *request.earlier, target)):
-        return check(Results(request, target, stopwatch, _convert(request, target, files, stopwatch)), files)
+        return Draft(Results(request, target, stopwatch, _convert(request, target, files, stopwatch)))
     results = Results(request, target, stopwatch, _as_exported(request, *request.earlier))
     if request.precision.name != request.earlier[1].report.precision:
-        return check(results, files)
-    return with_baseline(replace(results, stored=_as_tuned(request, request.earlier[1], results.converted)))
+        return Draft(results, is_final=True)
+    stored = replace(results, stored=_as_tuned(request, request.earlier[1], results.converted))
+    return Draft(stored, lambda results, files: with_baseline(results), is_final=True)
 
 
 def _convert(request: FileRequest, target: Target, files: Files, stopwatch: Stopwatch) -> Converted:

@@ -17,6 +17,7 @@ _TITLES = {
     "repair": "Repairing the ONNX file",
     "reference": "Computing the reference's results",
     "lower": "Rewriting the graph for the target",
+    "forms": "Choosing the form of each block",
     "ONNX check": "Checking the graph on ONNX Runtime",
     "calibration": "Calibrating",
     "precision": "Choosing each layer's precision",

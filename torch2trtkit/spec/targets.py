@@ -93,6 +93,8 @@ class Target:
     dynamic_top_k: bool = True
     sizes_from_data: bool = True
     max_nms_candidates: int = 5000
+    fused_forms: tuple[str, ...] = ()
+    """The forms, by their names in `forms.table`, that its documentation says it fuses."""
 
     def __str__(self) -> str:
         return "TensorRT-RTX" if self.rtx else f"TensorRT {self.name}"
@@ -237,6 +239,7 @@ _10_0 = Target(
     only_fp32=_operators("GRU MeanVarianceNormalization Shrink STFT"),
     scatter_reductions=_operators("ScatterElements"),
     fp8_convolutions=False,
+    fused_forms=("three projections",),  # "Fused Attention": [batch, head, token, width], with the query scaled
 )
 _10_1 = replace(_10_0, missing=_10_0.missing - {"DeformConv"})
 _10_3 = replace(_10_1, fp8_convolutions=True)

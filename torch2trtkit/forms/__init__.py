@@ -1,0 +1,1 @@
+"""Equal forms of a graph's blocks, and the choice among them by timing."""

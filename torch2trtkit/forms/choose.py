@@ -1,0 +1,103 @@
+"""Chooses a form for each kind of block in a graph, and writes the graph in those forms."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+
+import onnx_ir as ir
+
+from ..backend.stages import counted
+from ..provenance import source
+from ..spec.targets import Target
+from .blocks import Block, at_usual_shapes, cut, digest, find_blocks, inputs_of, products
+from .table import FORMS, infer_shapes, write_form
+from .timer import Timer
+
+FEWEST_WEIGHTS = 200_000
+FEWEST_PRODUCTS = 10**9
+"""A graph with fewer multiplications in its blocks is left as it is, and so is a kind of block with a tenth of that."""
+_CHOSEN = "pkg.torch2trtkit.forms"
+"""Node metadata while the forms are written, which new nodes inherit: the node's forms, with a line each."""
+
+
+def choose_forms(
+    model: ir.Model,
+    shapes: Mapping[str, Sequence[int]],
+    target: Target,
+    timer: Timer | None,
+    kept: Collection[str] = (),
+) -> tuple[ir.Model, list[str]]:
+    """Returns a copy of `model` in the chosen forms, or `model` if there are none, and notes for the report.
+
+    `shapes` are the inputs' usual ones. With no `timer`, the forms are those that `target` is documented to fuse.
+    A block with a node named in `kept` stays as it is.
+    """
+    weights = sum(value.const_value.size for value in model.graph.initializers.values() if value.const_value)
+    if weights < FEWEST_WEIGHTS or not (timer or target.fused_forms):
+        return model, []
+    copy = model.clone()
+    for value in copy.graph.outputs:
+        value.shape = None
+    blocks = [block for block in find_blocks(infer_shapes(copy).graph) if not any(node.name in kept for node in block)]
+    usual = at_usual_shapes(copy, blocks, shapes) if blocks else {}
+    kinds: dict[str, list[Block]] = defaultdict(list)
+    for block in blocks:
+        if all(value in usual for value in inputs_of(block)):
+            kinds[digest(block, usual)].append(block)
+    work = {key: len(kind) * products(kind[0], usual) for key, kind in kinds.items()}
+    if sum(work.values()) < FEWEST_PRODUCTS:
+        return model, []
+
+    chosen: dict[str | None, list[str]] = {}
+    notes = []
+    keys = sorted((key for key in kinds if work[key] >= FEWEST_PRODUCTS / 10), key=work.__getitem__, reverse=True)
+    for kind in map(kinds.__getitem__, counted(keys, "blocks")):
+        block = _sample(kind)
+        piece = cut(copy, block)
+        if timer:
+            choice = timer.choose(digest(block, usual), piece, [usual[value] for value in inputs_of(block)])
+            forms = choice.forms
+            why = choice.before and f"{choice.after:.3f} ms" + f" against {choice.before:.3f} as written" * bool(forms)
+        else:
+            forms = [name for name in target.fused_forms if write_form(piece, name)]
+            why = f"not timed, as {target} is documented to fuse it" * bool(forms)
+        if why:
+            notes.append(f"the form of {_place(kind)}: {', '.join(forms) or 'as written'} ({why})")
+        chosen |= {node.name: forms for block in kind for node in block if forms}
+    if not chosen:
+        return model, notes
+    _write(copy, chosen)
+    for value, given in zip(copy.graph.outputs, model.graph.outputs):
+        value.shape = given.shape
+    return copy, notes
+
+
+def _sample(kind: Sequence[Block]) -> Block:
+    """Returns the nodes to time. Convolutions have layouts of their own, so the way from block to block counts too."""
+    first, *others = kind
+    joins = others and first[-1].outputs[0] in inputs_of(others[0]) and any(node.op_type == "Conv" for node in first)
+    return first + others[0] if joins else first
+
+
+def _place(kind: Sequence[Block]) -> str:
+    layer = next(node for node in kind[0] if node.op_type in ("Conv", "MatMul"))
+    name = source.modules_of(layer)[-1] or layer.name
+    return f"the block with {name}" + f" and {len(kind) - 1} like it" * (len(kind) > 1)
+
+
+def _write(model: ir.Model, chosen: Mapping[str | None, Sequence[str]]) -> None:
+    for node in model.graph:
+        node.metadata_props[_CHOSEN] = "\n".join(chosen.get(node.name, ()))
+    for name in FORMS:
+        if any(name in forms for forms in chosen.values()):
+            write_form(model, name, partial(_has_form, name))
+    for node in model.graph:
+        node.metadata_props.pop(_CHOSEN, None)
+        for value in node.outputs:
+            value.shape = None
+
+
+def _has_form(name: str, node: ir.Node) -> bool:
+    return name in node.metadata_props.get(_CHOSEN, "").splitlines()
