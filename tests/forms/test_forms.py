@@ -35,6 +35,12 @@ class Attention(nn.Module):
         return x + nn.functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
 
 
+@pytest.fixture(autouse=True)
+def any_size(monkeypatch):
+    monkeypatch.setattr(choose, "FEWEST_WEIGHTS", 0)
+    monkeypatch.setattr(choose, "FEWEST_PRODUCTS", 0)
+
+
 def seeded(model):
     torch.manual_seed(0)
     for parameter in model.parameters():
@@ -91,10 +97,7 @@ def test_heads_are_followed_through_their_views(monkeypatch, tmp_path, by_head):
 
 
 @pytest.fixture
-def export(monkeypatch, tmp_path):
-    monkeypatch.setattr(choose, "FEWEST_WEIGHTS", 0)
-    monkeypatch.setattr(choose, "FEWEST_PRODUCTS", 0)
-
+def export(tmp_path):
     def run(**options):
         build = BuildOptions(**{"cache": tmp_path / "cache", **options})
         model = seeded(Attention())
@@ -149,7 +152,7 @@ def test_a_form_that_does_not_build_is_left_out(monkeypatch, export):
 
 
 @pytest.mark.parametrize(("target", "count"), [("10", 5), ("8.5", 3)])
-def test_with_no_gpu_the_documented_form_is_used(tmp_path, export, target, count):
+def test_with_no_gpu_the_documented_form_is_used(tmp_path, target, count):
     torch2trtkit.export_onnx(seeded(Attention()), torch.randn(2, 5, 12), tmp_path / "m.onnx", target=target)
     assert products(graph_of(tmp_path / "m.onnx")) == count
 

@@ -14,7 +14,7 @@ from ..graph.edit import HEAVY, argument, constant, floats, operand
 from ..passes.simplify import tidy
 from ..precision.keep import SMALLEST
 from .convolutions import cuts_patches
-from .match import made_by, norm
+from .match import TO_FIRST, TO_LAST, before, made_by, norm
 
 Block = list[ir.Node]
 Usual = Mapping[ir.Value, np.ndarray | tuple[int, ...]]
@@ -40,16 +40,14 @@ def find_blocks(graph: ir.Graph) -> list[Block]:
         for skip in floats(node.inputs) if node.op_type == "Add" else ():
             nodes = _between(skip, node, places)
             if any(inner.op_type == "MatMul" for inner in nodes):
-                take(nodes | _norm_after(node.outputs[0], places) if norm(skip) else nodes)
+                end = _past_norm(node.outputs[0], places).producer() if norm(skip) else node
+                take(_between(skip, end or node, places))
     for node in filter(cuts_patches, graph):
-        start = operand(node)
-        end = node.outputs[0]
-        while (step := made_by(start, "Transpose")) is not None and len(start.uses()) == 1:
-            start = operand(step)
-        start = found.x if (found := norm(start)) else start
-        while len(users := end.consumers()) == 1 and users[0].op_type in ("Reshape", "Transpose"):
-            end = users[0].outputs[0]
-        take((_between(start, end.producer() or node, places) | _norm_after(end, places)) - taken)
+        found = norm(before(operand(node), TO_FIRST) or operand(node))
+        start = (before(found.x, TO_LAST) or found.x) if found else operand(node)
+        end = _past_views(node.outputs[0])
+        end = _past_views(_past_norm(end, places))
+        take(_between(start, end.producer() or node, places) - taken)
     return [block for block in blocks if block]
 
 
@@ -68,16 +66,20 @@ def _between(start: ir.Value, end: ir.Node, places: Mapping[ir.Node, int]) -> se
     return found
 
 
-def _norm_after(value: ir.Value, places: Mapping[ir.Node, int]) -> set[ir.Node]:
-    end = None
-    node = value.consumers()[-1] if value.uses() else None
+def _past_views(value: ir.Value) -> ir.Value:
+    users = value.consumers()
+    is_view = len(users) == 1 and users[0].op_type in ("Reshape", "Transpose")
+    return _past_views(users[0].outputs[0]) if is_view else value
+
+
+def _past_norm(value: ir.Value, places: Mapping[ir.Node, int]) -> ir.Value:
+    """Returns the result of the norm of `value`, or `value` if it has none."""
+    end = step = value
     for _ in range(10):  # the parts of a norm
-        if node is None or node not in places:
-            break
-        if (found := norm(node.outputs[0])) and found.x is value:
-            end = node
-        node = min(node.successors(), key=lambda user: places.get(user, 0), default=None)
-    return set() if end is None else _between(value, end, places)
+        if users := [user for user in step.consumers() if user in places]:
+            step = min(users, key=places.__getitem__).outputs[0]
+            end = step if (found := norm(step)) and found.x is value else end
+    return end
 
 
 def inputs_of(block: Block) -> list[ir.Value]:

@@ -22,6 +22,14 @@ _CHOSEN = "pkg.torch2trtkit.forms"
 """Node metadata while the forms are written, which new nodes inherit: the node's forms, with a line each."""
 
 
+def has_many_weights(model: ir.Model) -> bool:
+    """Returns whether the model is large enough for `choose_forms` to be worth calling."""
+    return (
+        sum(value.const_value.size for value in model.graph.initializers.values() if value.const_value)
+        >= FEWEST_WEIGHTS
+    )
+
+
 def choose_forms(
     model: ir.Model,
     shapes: Mapping[str, Sequence[int]],
@@ -34,9 +42,6 @@ def choose_forms(
     `shapes` are the inputs' usual ones. With no `timer`, the forms are those that `target` is documented to fuse.
     A block with a node named in `kept` stays as it is.
     """
-    weights = sum(value.const_value.size for value in model.graph.initializers.values() if value.const_value)
-    if weights < FEWEST_WEIGHTS or not (timer or target.fused_forms):
-        return model, []
     copy = model.clone()
     for value in copy.graph.outputs:
         value.shape = None

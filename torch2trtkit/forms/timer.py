@@ -121,7 +121,8 @@ class Timer:
         try:
             if self._precision is not FP32:
                 raise_opset(piece, self._target, self._precision, False, False)
-                _narrow(piece, ir.DataType[self._precision.onnx_type])
+                with np.errstate(over="ignore"):  # as a mask does
+                    _narrow(piece, ir.DataType[self._precision.onnx_type])
             save_onnx(piece, files := Files(path, has_engine=True))
             built = build_plan(
                 piece, files, BuildJob([{}], self._builder, options), EngineCache(self._builder, options)

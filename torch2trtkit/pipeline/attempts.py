@@ -11,7 +11,7 @@ from ..backend.library import Environment
 from ..backend.options import BuildOptions
 from ..backend.process import Unreachable
 from ..errors import ExportError
-from ..forms.choose import choose_forms
+from ..forms.choose import choose_forms, has_many_weights
 from ..forms.timer import Timer
 from ..passes import quiet
 from ..passes.quantized import is_quantized
@@ -61,7 +61,7 @@ def attempts(draft: Draft, files: Files, builder: Environment | None, options: B
     graph = converted.graph
     precision = results.settings.precision
     is_fixed = draft.is_final or converted.nms or converted.judge or precision.is_quantized or is_quantized(graph)
-    if options.forms and not is_fixed:
+    if options.forms and not is_fixed and has_many_weights(graph):
         timed = FP16 if precision is BEST else precision
         timer = Timer(builder, options, results.target, timed) if builder and builder.gpu else None
         kept = pinned_nodes(graph.graph, results.settings.pins, "")[0] if results.settings.pins else ()
