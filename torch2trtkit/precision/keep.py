@@ -65,19 +65,26 @@ def _fits(peak: float) -> bool:
 
 
 def _is_lost_in_a_sum(node: ir.Node, ranges: Ranges) -> bool:
-    """Whether a node only makes or adds a term that is far below the rounding of its sum, as a small layer scale does.
+    """Whether a node only makes or adds a term that is far below the rounding of its sum, as a small bias does.
 
     An epsilon can be such a term too, but `_guarded` keeps it.
     """
-    if node.op_type not in ("Add", "Mul") or not floats(node.outputs):
+    if node.op_type not in ("Add", "Mul", *HEAVY) or not floats(node.outputs):
         return False
     result = node.outputs[0]
-    if node.op_type == "Add":
+    if node.op_type != "Mul":
         terms = [value for value in floats(node.inputs) if not _fits(ranges.peak(value))]
-        are_lost = all(v.producer() and ranges.peak(v) <= ranges.peak(result) * 2**-14 for v in terms)
-        return are_lost and _fits(ranges.peak(result))
+        are_terms = all(_is_bias(value, node) or (node.op_type == "Add" and value.producer()) for value in terms)
+        are_lost = all(ranges.peak(value) <= ranges.peak(result) * 2**-14 for value in terms)
+        return are_terms and are_lost and _fits(ranges.peak(result))
     is_summed = all(user.op_type == "Add" and _is_lost_in_a_sum(user, ranges) for user in result.consumers())
     return is_summed and ranges.peak(result) < SMALLEST and not result.is_graph_output()
+
+
+def _is_bias(value: ir.Value, node: ir.Node) -> bool:
+    if node.op_type == "Add":
+        return value.is_initializer() and any(source.op_type == "MatMul" for source in node.predecessors())
+    return node.op_type in ("Conv", "ConvTranspose", "Gemm") and value is edit.argument(node, 2)
 
 
 def _upstream(start: Iterable[ir.Value], within: set[ir.Node]) -> set[ir.Node]:
