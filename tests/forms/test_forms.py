@@ -157,6 +157,13 @@ def test_with_no_gpu_the_documented_form_is_used(tmp_path, target, count):
     assert products(graph_of(tmp_path / "m.onnx")) == count
 
 
+@pytest.mark.parametrize("target", ["10", pytest.param("8.5", marks=pytest.mark.slow)])
+def test_only_the_class_token_goes_through_the_last_layers(tmp_path, target):
+    torch2trtkit.export_onnx(*vit(), tmp_path / "m.onnx", target=target, dynamic_axes=BATCH)
+    graph = infer_shapes(ir.load(tmp_path / "m.onnx")).graph
+    assert [node.outputs[0].shape[1:] for node in graph if node.op_type == "Erf"] == [(1, 16)]
+
+
 @pytest.mark.gpu
 def test_forms_are_timed_on_a_gpu(export):
     assert any(note.startswith("the form of") and " ms" in note for note in export()[0].notes)

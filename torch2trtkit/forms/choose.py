@@ -9,9 +9,11 @@ from functools import partial
 import onnx_ir as ir
 
 from ..backend.stages import counted
+from ..passes.simplify import tidy
 from ..provenance import source
 from ..spec.targets import Target
 from .blocks import Block, at_usual_shapes, cut, digest, find_blocks, inputs_of, products
+from .one_token import take_token_early
 from .table import FORMS, infer_shapes, write_form
 from .timer import Timer
 
@@ -71,9 +73,15 @@ def choose_forms(
         if why:
             notes.append(f"the form of {_place(kind)}: {', '.join(forms) or 'as written'} ({why})")
         chosen |= {node.name: forms for block in kind for node in block if forms}
-    if not chosen:
-        return model, notes
     _write(copy, chosen)
+    if take_token_early(copy.graph):
+        tidy(copy)
+        notes.append("the last layers are computed only for the token that is read")
+    elif not chosen:
+        return model, notes
+    for node in copy.graph:
+        for value in node.outputs:
+            value.shape = None
     for value, given in zip(copy.graph.outputs, model.graph.outputs):
         value.shape = given.shape
     return copy, notes
@@ -100,8 +108,6 @@ def _write(model: ir.Model, chosen: Mapping[str | None, Sequence[str]]) -> None:
             write_form(model, name, partial(_has_form, name))
     for node in model.graph:
         node.metadata_props.pop(_CHOSEN, None)
-        for value in node.outputs:
-            value.shape = None
 
 
 def _has_form(name: str, node: ir.Node) -> bool:

@@ -8,9 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph.edit import Builder, argument, attribute, constant, operand, set_attribute
-from .match import TO_FIRST, TO_LAST, Linear, before, linear, made_by, norm, write_linear, write_norm
-
-_POINTWISE = ("Add", "Div", "Erf", "Mul", "Pow", "Relu", "Sigmoid", "Sub", "Tanh")
+from .match import POINTWISE, TO_FIRST, TO_LAST, Linear, before, linear, made_by, norm, write_linear, write_norm
 
 
 def cuts_patches(node: ir.Node) -> bool:
@@ -78,7 +76,7 @@ def convolve(node: ir.Node, op: Builder, *, norms_too: bool) -> ir.Value | None:
             op.metadata = dict(layer.node.metadata_props)
             weight = np.ascontiguousarray(layer.weight.T)[..., None, None]
             return x and op("Conv", x, op.number(weight), op.number(layer.bias), kernel_shape=[1, 1])
-        if (step := made_by(value, *_POINTWISE)) is None:
+        if (step := made_by(value, *POINTWISE)) is None:
             return before(value, TO_LAST)
         inputs = list(map(moved, step.inputs))
         op.metadata = dict(step.metadata_props)

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from ..graph.edit import KEEP_FP32, Builder, argument, attribute, constant, operand
 
+POINTWISE = ("Add", "Div", "Erf", "Mul", "Pow", "Relu", "Sigmoid", "Sqrt", "Sub", "Tanh")
 TO_LAST = (0, 2, 3, 1)
 TO_FIRST = (0, 3, 1, 2)
 
