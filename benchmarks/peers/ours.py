@@ -1,5 +1,6 @@
 """The routes through torch2trtkit."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ def load(workload: Workload, work: Path, precision: str = "fp16") -> Any:
     if not (path := work / engine_name(precision)).exists():
         samples = workload.calibration if precision == "int8" else workload.samples
         metric = workload.int8_metric if precision == "int8" else None
-        build = torch2trtkit.BuildOptions(timing_cache=work / TIMINGS, cache=False)
+        cache = "TORCH2TRTKIT_CACHE" in os.environ  # else the time is that of a first export
+        build = torch2trtkit.BuildOptions(timing_cache=work / TIMINGS, cache=cache)
         options = {"samples": samples, "precision": precision, "tolerance": metric, "build": build}
         axes = workload.dynamic_axes
         print(torch2trtkit.export_engine(workload.model, workload.args, path, dynamic_axes=axes, **options), flush=True)
