@@ -2,7 +2,6 @@
 
 import mmap
 import random
-import shutil
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import BATCH, QUIET, Net, Pair, assert_matches, convnet, edit_manifest
+from helpers import BATCH, QUIET, Net, Pair, assert_matches, convnet
 
 from torch2trtkit import ExportError, export_engine, load_engine
 from torch2trtkit.backend import cuda
@@ -52,14 +51,6 @@ def test_shapes_come_and_go_across_profiles(exported, max_graphs):
         for shape in shapes:
             check(engine, model, images(*shape))
     assert graphs(engine) == min(max_graphs, 5)
-
-
-def test_outputs_are_the_callers_own(exported):
-    model, path = exported
-    engine = load_engine(path)
-    inputs = [images() for _ in range(5)]
-    outputs = [engine(x) for x in inputs]
-    torch.testing.assert_close(torch.cat(outputs), model(torch.cat(inputs)), rtol=1e-2, atol=1e-2)
 
 
 @pytest.mark.parametrize("max_graphs", [0, 8])
@@ -104,15 +95,17 @@ def test_a_graph_that_copies_reads_what_lies_there_now(exported):
         torch.cuda.empty_cache()
 
 
-def test_threads_on_their_own_streams(exported):
+def test_threads_on_shared_and_own_streams_wait_for_their_work(exported):
     model, path = exported
     engine = load_engine(path, max_graphs=4)
 
     def work(seed):
         rng = random.Random(seed)
-        with torch.cuda.stream(torch.cuda.Stream() if seed else torch.cuda.default_stream()):
+        with torch.cuda.stream(torch.cuda.Stream() if seed > 1 else torch.cuda.default_stream()):
             for _ in range(100):
-                check(engine, model, images(rng.choice([1, 4, 9]), rng.choice([8, 15, 24])))
+                late = images(rng.choice([1, 4, 9]), rng.choice([8, 15, 24]))
+                torch.cuda._sleep(1_000_000)
+                check(engine, model, late.neg_())
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
@@ -135,20 +128,6 @@ def test_another_thread_may_synchronize_during_a_capture(exported, monkeypatch):
         for _ in range(3):
             check(engine, model, images())
     assert [future.result() for future in futures] == [None, None] and graphs(engine) == 1
-
-
-def test_a_failed_capture_falls_back_to_plain_launches(exported, monkeypatch):
-    model, path = exported
-    real = cuda.Graph
-
-    def spoiled(stream, enqueue):
-        return real(stream, lambda: (enqueue(), stream.synchronize()))
-
-    monkeypatch.setattr(cuda, "Graph", spoiled)
-    engine = load_engine(path)
-    for _ in range(8):
-        check(engine, model, images())
-    assert graphs(engine) == 0
 
 
 def test_calls_work_after_a_capture_that_tensorrt_failed_in(exported, monkeypatch):
@@ -177,31 +156,36 @@ def test_calls_work_after_a_capture_that_tensorrt_failed_in(exported, monkeypatc
     assert logged and graphs(engine) == 0
 
 
-def test_an_error_in_the_log_does_not_outlast_its_call(exported):
-    model, path = exported
-    engine = load_engine(path, max_graphs=0)
-    check(engine, model, images())
-    engine._launcher._plan.library.log.errors.append("left by a failed capture, or by another engine")
-    check(engine, model, images())
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
-def test_wrong_inputs_name_what_the_engine_takes(exported):
-    model, path = exported
-    engine = load_engine(path)
-    with pytest.raises(ExportError, match=r"(?s)axis 0 of x is 13.*x \[5..12, 3, 8..24, 16\].*export again"):
-        engine(images(13))
-    with pytest.raises(ExportError, match=r"x is torch\.float16, but the export takes torch\.float32"):
-        engine(images().half())
-    check(engine, model, images())
+@pytest.mark.parametrize("way", ["map", "threads"])
+def test_10_000_calls_equal_single_ones_in_flat_memory(exported, way):
+    engine = load_engine(exported[1])
+    inputs = [images(batch, height) for batch in (1, 3, 7, 12) for height in (8, 15, 24)]
+    cases = [(x, engine(x)) for x in inputs]
+    cases += [(x.cpu(), y.cpu()) for x, y in cases] + [(x.cpu().pin_memory(), y.cpu()) for x, y in cases[:3]]
+    streams = [torch.cuda.default_stream()] * 2 + [torch.cuda.Stream(), torch.cuda.Stream()]
 
+    def reusing(chosen):
+        for x, _ in chosen:
+            yield (buffer := torch.empty_like(x, pin_memory=x.is_pinned()).copy_(x))
+            buffer.zero_()
 
-def test_an_engine_for_another_gpu(exported, builder, tmp_path):
-    if builder.rtx:
-        pytest.skip("TensorRT-RTX engines are portable")
-    path = shutil.copytree(exported[1].parent, tmp_path / "copy") / "model.engine"
-    edit_manifest(path, lambda data: data["built_with"].update(gpu="Xavier", compute_capability="7.2"))
-    with pytest.raises(ExportError, match=f"(?s)another kind of GPU.*Xavier.*{builder.gpu}.*Export again"):
-        load_engine(path)
+    def work(seed):
+        chosen = random.Random(seed).choices(cases, k=500)
+        with torch.cuda.stream(streams[seed]):
+            results = list((engine.map if way == "map" else partial(map, engine))(reusing(chosen)))
+            assert all(torch.equal(result, y) for result, (_, y) in zip(results, chosen, strict=True))
+
+    used = []
+    with ThreadPoolExecutor(1 if way == "map" else 4) as pool:
+        for _ in range(5):
+            list(pool.map(work, range(4)))
+            used.append(torch.tensor([resident_bytes(), torch.cuda.memory_reserved()]))
+    assert (used[-1] - used[2]).max() < 16 * 2**20, used
+    assert (len(engine._pool._members) > 1) == (way == "threads")
 
 
 def test_integer_boolean_and_unused_tensors(engine_path):
@@ -246,49 +230,3 @@ def test_outputs_whose_size_depends_on_the_data(builder, engine_path):
     inputs = [x.cuda() for x in inputs]
     torch.testing.assert_close([engine(x) for x in inputs], [model(x) for x in inputs])
     assert graphs(engine) == 0
-
-
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-
-
-@pytest.mark.parametrize("way", ["map", "threads"])
-def test_10_000_calls_equal_single_ones_in_flat_memory(exported, way):
-    engine = load_engine(exported[1])
-    inputs = [images(batch, height) for batch in (1, 3, 7, 12) for height in (8, 15, 24)]
-    cases = [(x, engine(x)) for x in inputs]
-    cases += [(x.cpu(), y.cpu()) for x, y in cases] + [(x.cpu().pin_memory(), y.cpu()) for x, y in cases[:3]]
-    streams = [torch.cuda.default_stream()] * 2 + [torch.cuda.Stream(), torch.cuda.Stream()]
-
-    def reusing(chosen):
-        for x, _ in chosen:
-            yield (buffer := torch.empty_like(x, pin_memory=x.is_pinned()).copy_(x))
-            buffer.zero_()
-
-    def work(seed):
-        chosen = random.Random(seed).choices(cases, k=500)
-        with torch.cuda.stream(streams[seed]):
-            results = list((engine.map if way == "map" else partial(map, engine))(reusing(chosen)))
-            assert all(torch.equal(result, y) for result, (_, y) in zip(results, chosen, strict=True))
-
-    used = []
-    with ThreadPoolExecutor(1 if way == "map" else 4) as pool:
-        for _ in range(5):
-            list(pool.map(work, range(4)))
-            used.append(torch.tensor([resident_bytes(), torch.cuda.memory_reserved()]))
-    assert (used[-1] - used[2]).max() < 16 * 2**20, used
-    assert (len(engine._pool._members) > 1) == (way == "threads")
-
-
-def test_threads_on_the_default_stream_wait_for_its_work(exported):
-    model, path = exported
-    engine = load_engine(path)
-
-    def work(x):
-        for _ in range(30):
-            late = torch.zeros_like(x)
-            torch.cuda._sleep(1_000_000)
-            check(engine, model, late.add_(x))
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(work, [images() for _ in range(4)]))

@@ -108,7 +108,7 @@ class EngineModule(ExportedModule):
         """Runs the engine on the model's arguments. A call just like an earlier one is not checked again."""
         if not self._may_repeat:
             return self._call(self._signature.bind(args, kwargs), depth=7)
-        call = (*map(_identity, args), *kwargs, *map(_identity, kwargs.values()), len(args))
+        call = (len(args), *kwargs, *[_identity(value) for value in (*args, *kwargs.values())])
         outputs = self._pool.repeat(call)
         if outputs is None:
             inputs = self._inputs(self._signature.bind(args, kwargs))

@@ -168,21 +168,19 @@ class Launcher:
             with queue.lock:
                 if graph is not None and queue.try_enter():
                     graph.launch(queue.handle)
-                    return outputs
-            return on_gpu(self.device, enter_and_run)
-
-        def enter_and_run() -> Tensors:
-            with queue.lock:
-                queue.enter()
-                if graph is not None:
-                    graph.launch(queue.handle)
-                    return outputs
-                for destination, source in before:
-                    destination.copy_(source)
-                queue.enqueue(context)
-                for destination, source in after:
-                    destination.copy_(source)
+                else:
+                    on_gpu(self.device, enter_and_run)
             return outputs
+
+        def enter_and_run() -> None:
+            queue.enter()
+            if graph is not None:
+                return graph.launch(queue.handle)
+            for destination, source in before:
+                destination.copy_(source)
+            queue.enqueue(context)
+            for destination, source in after:
+                destination.copy_(source)
 
         queue.keep(run, context, graph, inputs, read, written, outputs)
         return run
