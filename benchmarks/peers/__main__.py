@@ -1,4 +1,4 @@
-"""Times engines against PyTorch and the plain ONNX route, and writes results.json, results.md and results.svg.
+"""Times engines against PyTorch and the plain ONNX route, and writes results.json and results.md.
 
 python -m benchmarks.peers [--models NAME ...] [--routes NAME ...]
 """
@@ -14,7 +14,7 @@ import torch
 from benchmarks.timing import CALLS, ROUNDS
 from examples.common.command import positive
 
-from . import assets, chart, results, table
+from . import assets, results, table
 from .models import MODELS
 from .results import Row
 from .routes import ROUTES
@@ -26,8 +26,7 @@ def parse_arguments(words: list[str] | None) -> argparse.Namespace:
     """Reads the options from `words`, or else from the command line."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    whole = [name for name in MODELS if not name.endswith("-tiny")]
-    add("--models", nargs="+", choices=MODELS, default=whole, metavar="NAME", help=", ".join(MODELS))
+    add("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="NAME", help=", ".join(MODELS))
     add("--routes", nargs="+", choices=ROUTES, default=list(ROUTES), metavar="NAME", help=", ".join(ROUTES))
     add("--assets", type=Path, default=Path("out"), help="for weights and photographs; default: %(default)s")
     add("--work", type=Path, default=Path("out/peers"), help="for engines, caches and results; default: %(default)s")
@@ -39,7 +38,7 @@ def parse_arguments(words: list[str] | None) -> argparse.Namespace:
     mode("--resume", action="store_true", help="keep the rows that are measured already")
     mode("--rebuild", action="store_true", help="build the chosen routes' engines again, with their timing caches")
     mode("--fetch", action="store_true", help="only put the pretrained weights and the photographs into --assets")
-    mode("--report", action="store_true", help="only write the table and the chart from results.json")
+    mode("--report", action="store_true", help="only write the tables from results.json")
     return parser.parse_args(words)
 
 
@@ -61,15 +60,14 @@ def run(arguments: argparse.Namespace, path: Path) -> None:
 
 
 def save(path: Path, rows: list[Row]) -> None:
-    """Writes the results to `path`, with their tables and chart."""
+    """Writes the results to `path`, with their tables."""
     results.write(path, rows, ratios(rows))
     report(path)
 
 
 def report(path: Path) -> str:
-    """Writes the tables and the chart beside the results at `path`, and returns the tables."""
+    """Writes the tables beside the results at `path`, and returns the tables."""
     rows = sorted(results.read(path), key=lambda row: list(MODELS).index(row.model))
-    path.with_suffix(".svg").write_text(chart.svg(rows), encoding="utf-8")
     path.with_suffix(".md").write_text(text := table.markdown(rows), encoding="utf-8")
     return text
 

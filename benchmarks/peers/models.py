@@ -12,9 +12,8 @@ def _loader(module: str, function: str, *args: int) -> Callable[[Path], Workload
 
 
 SEEDED = {
-    name + "-tiny" * tiny: _loader(".seeded", name.removesuffix("-dynamic"), tiny)
-    for tiny in (False, True)
-    for name in ("resnet50-dynamic", "vit", "bert", "convnext")
+    "resnet50-dynamic": _loader(".seeded", "resnet50"),
+    **{name: _loader(".seeded", name) for name in ("vit", "bert", "convnext")},
 }
 MODELS = {
     **SEEDED,

@@ -28,8 +28,7 @@ class Route:
 
 
 def _serving(prepare: Callable[..., Runner], **options: object) -> Route:
-    models = ("resnet50-dynamic", "resnet50-dynamic-tiny")
-    return Route(partial(prepare, **options), ours.engine_name("fp16"), models, prepare.__name__)
+    return Route(partial(prepare, **options), ours.engine_name("fp16"), ("resnet50-dynamic",), prepare.__name__)
 
 
 ROUTES = {

@@ -45,11 +45,6 @@ def environments(rows: list[Row]) -> str:
     return ", ".join(value if key == "gpu" else f"{key} {value}" for key, value in pairs)
 
 
-def error_text(row: Row) -> str:
-    """Returns a row's error as the table and the chart show it."""
-    return "no match" if row.error is None else f"{row.error:.1e}"
-
-
 def _cells(row: Row, rows: list[Row]) -> tuple[str, ...]:
     if row.status != "measured":
         return row.status, "", "", "", row.note
@@ -65,5 +60,6 @@ def _cells(row: Row, rows: list[Row]) -> tuple[str, ...]:
     if row.top1_new_crops is not None:
         notes.append(f"{row.top1_new_crops:.1%} on the calibration photographs")
     ratio = None if row.route.endswith("-b32") else speed_up(row, rows)
+    error = "no match" if row.error is None else f"{row.error:.1e}"
     times = f"{row.median_ms:.3f} ms", f"{row.p99_ms:.3f} ms"
-    return *times, f"{ratio:.2f}" if ratio else "", error_text(row), "; ".join(notes)
+    return *times, f"{ratio:.2f}" if ratio else "", error, "; ".join(notes)

@@ -42,7 +42,7 @@ def ratios(rows: list[Row]) -> list[Ratio]:
     for target, route, against, at_most, models in _TARGETS:
         for ours in rows:
             other = by_name.get((ours.model, against))
-            if ours.route != route or not other or (models and ours.model.removesuffix("-tiny") not in models):
+            if ours.route != route or not other or (models and ours.model not in models):
                 continue
             found.append(ratio := Ratio(target, ours.model, route, against, at_most))
             if ours.median_ms and other.median_ms and ours.run == other.run:

@@ -3,12 +3,11 @@
 import json
 import sys
 from types import SimpleNamespace
-from xml.etree import ElementTree
 
 import pytest
 import torch
 
-from benchmarks.peers import accuracy, chart, results, schedule, table, targets, worker
+from benchmarks.peers import accuracy, results, schedule, table, targets, worker
 from benchmarks.peers.__main__ import report
 from benchmarks.peers.pretrained import Classifier
 from benchmarks.peers.results import Row
@@ -77,7 +76,7 @@ def test_a_target_needs_a_right_result_from_the_same_run():
     assert verdicts(median_ms=1.5, error=0.0, run="later") == verdicts() == [None, None]
 
 
-def test_table_and_chart():
+def test_table():
     rows = [
         Row("m", "eager-fp32", "measured", median_ms=4.0, p99_ms=5.0, error=0.0),
         Row("m", "plain", note="a | b"),
@@ -87,8 +86,6 @@ def test_table_and_chart():
         r"| m | plain | failed |  |  |  | a \| b |",
         "| m | ours-fp16 | 1.000 ms | 2.000 ms | 4.00 | 1.0e-03 |  |",
     ]
-    _, slow, fast = (float(bar.get("width")) for bar in ElementTree.fromstring(chart.svg(rows)).findall("{*}rect"))
-    assert slow == 4 * fast
 
 
 def test_format_1_opens_and_an_unknown_one_is_refused(tmp_path):
