@@ -15,7 +15,7 @@ from .decompose import decompose
 from .defaults import write_out_defaults
 from .downgrade import downgrade
 from .fences import is_unfenced, remove_fences
-from .hidden_rows import defer_zeroing
+from .hidden_rows import drop_needless_zeroing
 from .limits import beyond_limits, check_sizes, refuse
 from .nonzero import spell_out_nonzero
 from .old_parsers import narrow_constants, restrict
@@ -35,7 +35,7 @@ def passes_for(target: Target, opset: int, problems: Sequence[str] = ()) -> Sequ
     table = [  # whether the target needs the pass, and the pass
         (always, Rewrite(sizes.floor_size_divisions)),
         (always, Rewrite(simplify)),
-        (always, IfModified(Rewrite(defer_zeroing), fold_and_infer)),
+        (always, IfModified(Rewrite(drop_needless_zeroing), fold_and_infer)),
         (not target.needs_fences, When(is_unfenced, Rewrite(remove_fences), fold_and_infer)),
         (always, IfModified(Rewrite(supply_missing, target), fold_and_infer)),
         ("NonZero" in target.missing and target.sizes_from_data, Rewrite(spell_out_nonzero)),

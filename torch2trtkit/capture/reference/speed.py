@@ -19,7 +19,7 @@ from .gpu import has_gpu
 
 _DEVICE = torch.device("cuda", 0)
 """The GPU that the worker uses."""
-_SECONDS = 0.3
+_SECONDS = 0.15
 _MOST_CALLS = 200
 
 
