@@ -2,6 +2,8 @@ import inspect
 import json
 import subprocess
 import sys
+import tarfile
+import tempfile
 from pathlib import Path
 
 import onnx_ir as ir
@@ -33,6 +35,14 @@ class Net(nn.Module):
 class Pair(Net):
     def forward(self, x, y):
         return self.function(self, x, y)
+
+
+_UNPACKED = tempfile.TemporaryDirectory()
+DATA = Path(_UNPACKED.name)
+"""An export in each stored format, as its release wrote it."""
+for archive in (ROOT / "tests" / "data").glob("*.tar.xz"):
+    with tarfile.open(archive) as packed:
+        packed.extractall(DATA, filter="data")
 
 
 def mlp():

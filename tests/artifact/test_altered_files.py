@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 import pytest
 import torch
-from helpers import QUIET, ROOT, edit_manifest
+from helpers import DATA, QUIET, edit_manifest
 
 from torch2trtkit import ExportError, build_engine, load_engine, load_onnx, verify_engine
 from torch2trtkit.artifact.files import Files
@@ -22,7 +22,6 @@ from torch2trtkit.backend.library import Environment
 from torch2trtkit.tools.inspection import as_table, inspect_file
 from torch2trtkit.tools.triton import write_repository
 
-DATA = ROOT / "tests" / "data"
 STORED = {1: "model.engine", 2: "model.onnx", 3: "model.onnx", 4: "model.onnx", 5: "model.engine"}
 HERE = Environment("tensorrt_rtx", "1.7.1.116", "Linux x86_64", None, None)
 VALUES = [None, True, -1, 0, 1, 3, 2**70, 0.5, float("nan"), "", "x", "int64", "tuple", [], [None], [1, 2, 3], {}]

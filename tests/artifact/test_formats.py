@@ -1,7 +1,7 @@
 """Exports stored by earlier releases still open whole."""
 
 import torch
-from helpers import ROOT
+from helpers import DATA
 
 from torch2trtkit import load_onnx
 from torch2trtkit.artifact.files import Files
@@ -11,8 +11,6 @@ from torch2trtkit.compare.criteria import Criteria
 from torch2trtkit.compare.outputs import compare
 from torch2trtkit.modules import NMS
 from torch2trtkit.pipeline.family import judge_of
-
-DATA = ROOT / "tests" / "data"
 
 
 def failures(cases, report):

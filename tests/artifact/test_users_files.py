@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import QUIET, ROOT, assert_matches, mlp, snapshot
+from helpers import DATA, QUIET, assert_matches, mlp, snapshot
 from test_staging import KILLED, forks, status_of
 
 from torch2trtkit import (
@@ -31,7 +31,7 @@ from torch2trtkit.cli import main
 from torch2trtkit.pipeline import export
 
 X = torch.randn(2, 6)
-ONNX = ROOT / "tests" / "data" / "format5" / "model.engine.onnx"
+ONNX = DATA / "format5" / "model.engine.onnx"
 
 
 @pytest.fixture(autouse=True)

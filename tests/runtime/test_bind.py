@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import Pair, mlp
+from helpers import BATCH, QUIET, Net, Pair, mlp
 
 from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
 
@@ -57,6 +57,15 @@ def test_wrong_inputs_are_refused_when_they_are_bound(loaded):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("loaded", ["cuda"], indirect=True)
+def test_a_tensor_that_cannot_be_read_in_place_is_refused(loaded):
+    x, y = inputs(3, "cuda")
+    for bad, fault in ((x.cpu(), "on cpu"), (x.T.contiguous().T, "not contiguous"), (x.repeat(2, 1)[3:], "256 bytes")):
+        with pytest.raises(ExportError, match=f"x .*{fault}"):
+            loaded[1].bind(bad, y)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("loaded", ["cuda"], indirect=True)
 def test_a_call_waits_for_the_current_stream(loaded):
     model, engine, _ = loaded
     call = engine.bind(*(args := inputs(3, "cuda")))
@@ -66,3 +75,12 @@ def test_a_call_waits_for_the_current_stream(loaded):
             torch.cuda._sleep(20_000_000)
             args[0].normal_()
             torch.testing.assert_close(call(), model(*args), rtol=5e-3, atol=5e-3)
+
+
+@pytest.mark.gpu
+def test_an_output_whose_size_depends_on_the_data_is_refused(builder, engine_path):
+    if builder.rtx:
+        pytest.skip("TensorRT-RTX has no NonZero")
+    export_engine(Net(lambda m, x: x[x[:, 0] > 0]), torch.randn(8, 3), engine_path, dynamic_axes=BATCH, build=QUIET)
+    with pytest.raises(ExportError, match="depends on the data"):
+        load_engine(engine_path).bind(torch.randn(4, 3, device="cuda"))

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import QUIET, ROOT, Net, mlp
+from helpers import DATA, QUIET, Net, mlp
 
 from torch2trtkit import ExportError, build_engine, export_onnx, load_onnx
 
@@ -71,6 +71,6 @@ def test_the_deepest_value_and_one_that_is_there_twice_convert(onnx_path):
 def test_as_a_sample(make, onnx_path, engine_path):
     with pytest.raises(ExportError, match="sample 0"):
         export_onnx(mlp(), X, onnx_path, samples=[(make(X),)], target="rtx")
-    stored = ROOT / "tests" / "data" / "format5" / "model.engine.onnx"
+    stored = DATA / "format5" / "model.engine.onnx"
     with pytest.raises(ExportError, match="sample 0"):
         build_engine(stored, engine_path, samples=[{"x": make(X)}], build=QUIET)

@@ -7,7 +7,7 @@ import pytest
 import small_models
 import torch
 from google.protobuf import text_format
-from helpers import BATCH, QUIET, ROOT, Net, mlp, snapshot
+from helpers import BATCH, DATA, QUIET, Net, mlp, snapshot
 from onnx_files import dense, edit
 from stand_in import StandIn
 
@@ -97,7 +97,7 @@ def test_ordinary_models_are_batched(name, axes, options, onnx_path):
 
 
 def test_an_export_of_an_older_format_is_judged_by_its_graph():
-    limit, reason = batch_limit(*find_export((ROOT / "tests" / "data") / "format2" / "model.onnx"), [])
+    limit, reason = batch_limit(*find_export(DATA / "format2" / "model.onnx"), [])
     assert limit > 1 and reason is None
 
 
