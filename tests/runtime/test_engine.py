@@ -2,6 +2,7 @@
 
 import mmap
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import BATCH, QUIET, Net, Pair, assert_matches, convnet
+from helpers import BATCH, QUIET, Net, Pair, assert_matches, convnet, edit_manifest
 
 from torch2trtkit import ExportError, export_engine, load_engine
 from torch2trtkit.backend import cuda
@@ -230,3 +231,52 @@ def test_outputs_whose_size_depends_on_the_data(builder, engine_path):
     inputs = [x.cuda() for x in inputs]
     torch.testing.assert_close([engine(x) for x in inputs], [model(x) for x in inputs])
     assert graphs(engine) == 0
+
+
+def test_outputs_are_the_callers_own(exported):
+    model, path = exported
+    engine = load_engine(path)
+    inputs = [images() for _ in range(5)]
+    outputs = [engine(x) for x in inputs]
+    torch.testing.assert_close(torch.cat(outputs), model(torch.cat(inputs)), rtol=1e-2, atol=1e-2)
+
+
+def test_a_failed_capture_falls_back_to_plain_launches(exported, monkeypatch):
+    model, path = exported
+    real = cuda.Graph
+
+    def spoiled(stream, enqueue):
+        return real(stream, lambda: (enqueue(), stream.synchronize()))
+
+    monkeypatch.setattr(cuda, "Graph", spoiled)
+    engine = load_engine(path)
+    for _ in range(8):
+        check(engine, model, images())
+    assert graphs(engine) == 0
+
+
+def test_an_error_in_the_log_does_not_outlast_its_call(exported):
+    model, path = exported
+    engine = load_engine(path, max_graphs=0)
+    check(engine, model, images())
+    engine._launcher._plan.library.log.errors.append("left by a failed capture, or by another engine")
+    check(engine, model, images())
+
+
+def test_wrong_inputs_name_what_the_engine_takes(exported):
+    model, path = exported
+    engine = load_engine(path)
+    with pytest.raises(ExportError, match=r"(?s)axis 0 of x is 13.*x \[5..12, 3, 8..24, 16\].*export again"):
+        engine(images(13))
+    with pytest.raises(ExportError, match=r"x is torch\.float16, but the export takes torch\.float32"):
+        engine(images().half())
+    check(engine, model, images())
+
+
+def test_an_engine_for_another_gpu(exported, builder, tmp_path):
+    if builder.rtx:
+        pytest.skip("TensorRT-RTX engines are portable")
+    path = shutil.copytree(exported[1].parent, tmp_path / "copy") / "model.engine"
+    edit_manifest(path, lambda data: data["built_with"].update(gpu="Xavier", compute_capability="7.2"))
+    with pytest.raises(ExportError, match=f"(?s)another kind of GPU.*Xavier.*{builder.gpu}.*Export again"):
+        load_engine(path)
