@@ -1,5 +1,7 @@
 """An output that is a decision may flip at a near tie, and nowhere else."""
 
+from unittest import mock
+
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -19,6 +21,7 @@ from torch2trtkit.compare.criteria import Criteria
 from torch2trtkit.compare.outputs import compare
 from torch2trtkit.simulate.session import Session
 from torch2trtkit.spec.precisions import FP16
+from torch2trtkit.verify import parts
 
 pytestmark = pytest.mark.filterwarnings("ignore:no layer is in")
 PALETTE = torch.arange(36, dtype=torch.uint8).reshape(12, 3) * 7
@@ -65,7 +68,8 @@ def exported(request, tmp_path_factory):
     model = Net(lambda m, x: decide(m.conv(x)), conv=nn.Conv2d(3, 12, 1)).requires_grad_(False)
     x = torch.randn(1, 3, 24, 32)
     path = tmp_path_factory.mktemp("decisions") / "model.onnx"
-    export_onnx(model, x, path, target=request.param)
+    with mock.patch.object(parts, "_ALL_PARTS", 2**30):  # so that these many outputs are stored whole
+        export_onnx(model, x, path, target=request.param)
     assert len(ir.load(path).graph.outputs) <= len(KINDS) + 1  # and the flag for an overflow
     return model.conv(x), load_cases(Files(path, has_engine=False).vectors)[0]
 

@@ -148,14 +148,17 @@ def batch_reader(signature: Signature, like: Tensors) -> Callable[[Any], dict[st
     return read
 
 
-def _with_tensors(value: Any, made: list[int]) -> Any:
+def _with_tensors(value: Any, made: list[int], inside: tuple[int, ...] = ()) -> Any:
     """Returns a sample with tensors for its NumPy arrays, and adds their ids to `made`."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         made.append(id(tensor := torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))))
         return tensor
+    if id(value) in inside or len(inside) > nesting.DEEPEST + 2:  # it fits no example
+        return value
+    inside += (id(value),)
     if isinstance(value, Mapping):
-        return {key: _with_tensors(item, made) for key, item in value.items()}
-    return type(value)(_with_tensors(item, made) for item in value) if type(value) in (list, tuple) else value
+        return {key: _with_tensors(item, made, inside) for key, item in value.items()}
+    return type(value)(_with_tensors(item, made, inside) for item in value) if type(value) in (list, tuple) else value
 
 
 def _in_dtype(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

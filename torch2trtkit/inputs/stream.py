@@ -6,6 +6,7 @@ import itertools
 import operator
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -76,7 +77,8 @@ def _bounded(samples: Any) -> Iterator[Any]:
             message = f"only the first {count} samples are used, as `samples` may be endless. A list is read whole."
             warnings.warn(message, stacklevel=1)
             return
-        size += sum(leaf.nbytes for leaf in tree_leaves(sample) if isinstance(leaf, Tensor | np.ndarray))
+        with suppress(RecursionError):  # the reader of the sample refuses one that holds itself
+            size += sum(leaf.nbytes for leaf in tree_leaves(sample) if isinstance(leaf, Tensor | np.ndarray))
         yield sample
 
 

@@ -24,7 +24,7 @@ A "cache" is a DynamicCache, with its tensors as "items". In a result it may be 
 """
 
 CONSTANTS = (type(None), bool, int, float, str)
-_DEEPEST = 64
+DEEPEST = 64
 _MOST_PARTS = 100_000
 _SYMBOLIC = {torch.SymInt: "int64", torch.SymFloat: "float32", torch.SymBool: "bool"}
 _classes_seen: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
@@ -67,8 +67,8 @@ class _Walk:
         self.parts += 1
         if id(value) in self.inside:
             problem = f"{path} is {self.inside[id(value)]} again, so {self.top} holds itself"
-        elif len(self.inside) > _DEEPEST:
-            problem = f"{self.top} is nested more than {_DEEPEST} levels deep"
+        elif len(self.inside) > DEEPEST:
+            problem = f"{self.top} is nested more than {DEEPEST} levels deep"
         elif self.parts > _MOST_PARTS:
             problem = f"{self.top} has over {_MOST_PARTS:,} parts"
         else:
