@@ -30,8 +30,8 @@ class Attention(nn.Module):
         self.qkv = nn.Linear(12, 36)
 
     def forward(self, x):
-        sizes, order = ((3, 3, 4), (3, 0, 2, 1, 4)) if self.by_head else ((3, 3, 4), (2, 0, 3, 1, 4))
-        q, k, v = self.qkv(x).reshape(*x.shape[:2], *sizes).permute(order).unbind(0)
+        order = (3, 0, 2, 1, 4) if self.by_head else (2, 0, 3, 1, 4)
+        q, k, v = self.qkv(x).reshape(*x.shape[:2], 3, 3, 4).permute(order).unbind(0)
         return x + nn.functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
 
 
@@ -77,15 +77,14 @@ def applicable(monkeypatch, tmp_path, model, x, **options):
 
 
 ATTENTION = {"three projections", "three projections with scaled scores", "one projection"}
-COMMON = {"patches as a matrix product", "folded constants"}
-CHANNELS = {"groups of 8 channels", "groups of 32 channels", "1x1 convolutions", "channels first"}
+CHANNELS = {"folded scale", "1x1 convolutions", "channels first"}
 
 
 @pytest.mark.parametrize("target", ["10", pytest.param("8.5", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("make", "own"), [(vit, ATTENTION), (convnext, CHANNELS)])
 def test_forms_are_equal(monkeypatch, tmp_path, make, own, target):
     names = applicable(monkeypatch, tmp_path, *make(), target=target, dynamic_axes=BATCH)
-    assert names == own | COMMON | ({"LayerNorm in parts"} if target == "10" else set())
+    assert names == own | {"patches as a matrix product"} | ({"LayerNorm in parts"} if target == "10" else set())
 
 
 @pytest.mark.parametrize("by_head", [False, True])
@@ -123,7 +122,7 @@ def test_the_fastest_form_is_kept_and_remembered(monkeypatch, tmp_path, export):
     builds = len(gpu.builds)
     assert export()[0].origin == "cache" and len(gpu.builds) == builds
     (entry,) = (tmp_path / "cache" / "forms").iterdir()
-    entry.write_text('{"forms": ["unheard of"]', encoding="utf-8")
+    entry.write_bytes(b'{"forms": [')
     assert export()[1] == 5 and json.loads(entry.read_bytes())["forms"] == ["three projections"]
     assert export(forms=False)[1] == 3
 
@@ -139,7 +138,7 @@ def test_a_form_that_misses_the_tolerance_is_given_up(monkeypatch, export):
     assert count == 3 and any("other forms failed" in note for note in report.notes)
 
 
-def test_a_form_that_does_not_build_is_left_out(monkeypatch, export):
+def test_a_form_that_does_not_build_is_left_out(monkeypatch, tmp_path, export):
     gpu = StandIn(monkeypatch, ms=lambda graph: 1 / products(graph))
 
     def build(builder, job, options):
@@ -148,7 +147,7 @@ def test_a_form_that_does_not_build_is_left_out(monkeypatch, export):
         return gpu.build(builder, job, options)
 
     monkeypatch.setattr(client, "build", build)
-    assert export()[1] == 3
+    assert export()[1] == 3 and not (tmp_path / "cache" / "forms").exists()
 
 
 @pytest.mark.parametrize(("target", "count"), [("10", 5), ("8.5", 3)])

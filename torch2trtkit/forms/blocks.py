@@ -12,12 +12,12 @@ from onnxscript import optimizer
 
 from ..graph.edit import HEAVY, argument, constant, floats, operand
 from ..passes.simplify import tidy
-from ..precision.keep import SMALLEST
 from .convolutions import cuts_patches
 from .match import TO_FIRST, TO_LAST, before, made_by, norm
 
 Block = list[ir.Node]
-Usual = Mapping[ir.Value, np.ndarray | tuple[int, ...]]
+Known = np.ndarray | tuple[int, ...]
+Usual = Mapping[ir.Value, Known]
 """What values are at the usual shapes: an array if that follows from the shapes, and otherwise a shape."""
 
 _LONGEST = 200
@@ -103,7 +103,7 @@ def at_usual_shapes(model: ir.Model, blocks: Iterable[Block], shapes: Mapping[st
             value.shape = ir.Shape(shapes[str(value.name)])
         _infer(fixed)
         seen = list(fixed.graph.outputs)
-    usual: dict[ir.Value, np.ndarray | tuple[int, ...]] = {}
+    usual: dict[ir.Value, Known] = {}
     for value, known in zip(values, seen):
         while (copy := made_by(known, "Identity")) is not None:
             known = operand(copy)
@@ -132,12 +132,6 @@ def products(block: Block, usual: Usual) -> int:
     return count
 
 
-def is_tiny(value: ir.Value | None) -> bool:
-    """Returns whether `value` is a vector of factors too small for fp16, which keeps its readers in float32."""
-    array = constant(value)
-    return array is not None and 1 < array.size <= max(array.shape) and 0 < np.abs(array).max() < SMALLEST
-
-
 def digest(block: Block, usual: Usual) -> str:
     """Returns a digest of the block's structure and shapes, which leaves out names and weights."""
     numbers = {value: n for n, value in enumerate([*inputs_of(block), *(v for node in block for v in node.outputs)])}
@@ -147,7 +141,7 @@ def digest(block: Block, usual: Usual) -> str:
             return None
         known = usual.get(value, constant(value))
         if isinstance(known, np.ndarray):
-            known = (known.shape, is_tiny(value)) if floats([value]) else known.tolist()
+            known = known.shape if floats([value]) else known.tolist()
         return numbers.get(value), str(value.dtype), known
 
     parts = [(n.op_type, sorted(map(str, n.attributes.items())), list(map(describe, n.inputs))) for n in block]
@@ -170,7 +164,7 @@ def cut(model: ir.Model, block: Block) -> ir.Model:
     return ir.Model(view.clone(), ir_version=model.ir_version)
 
 
-def fix_shapes(piece: ir.Model, inputs: Sequence[np.ndarray | tuple[int, ...]]) -> None:
+def fix_shapes(piece: ir.Model, inputs: Sequence[Known]) -> None:
     """Gives each input of a piece its usual shape, or makes it the constant that it is there."""
     for value, known in zip(list(piece.graph.inputs), inputs):
         value.shape = ir.Shape(known if isinstance(known, tuple) else known.shape)

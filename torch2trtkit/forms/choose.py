@@ -66,7 +66,8 @@ def choose_forms(
         if timer:
             choice = timer.choose(digest(block, usual), piece, [usual[value] for value in inputs_of(block)])
             forms = choice.forms
-            why = choice.before and f"{choice.after:.3f} ms" + f" against {choice.before:.3f} as written" * bool(forms)
+            facts = [f"{choice.after:.3f} ms against {choice.before:.3f} as written"] * bool(choice.before)
+            why = "; ".join(facts + ["some forms could not be timed"] * (not choice.is_complete))
         else:
             forms = [name for name in target.fused_forms if write_form(piece, name)]
             why = f"not timed, as {target} is documented to fuse it" * bool(forms)

@@ -1,4 +1,4 @@
-"""Writes convolutions as matrix products or with wider groups, and linear layers as convolutions."""
+"""Writes convolutions as matrix products, and linear layers as convolutions."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.edit import Builder, argument, attribute, constant, operand, set_attribute
+from ..graph.edit import Builder, argument, attribute, constant, operand
 from .match import POINTWISE, TO_FIRST, TO_LAST, Linear, before, linear, made_by, norm, write_linear, write_norm
 
 
@@ -34,30 +34,6 @@ def multiply_patches(node: ir.Node, op: Builder) -> ir.Value | None:
     x = op("Reshape", op("Transpose", x, perm=[0, 2, 4, 1, 3, 5]), op.constant([0, rows, columns, weight[0].size]))
     layer = Linear(x, weight.reshape(count, -1).T, np.zeros(count) if bias is None else bias, node)
     return op("Transpose", write_linear(op, layer), perm=TO_FIRST)
-
-
-def widen_groups(node: ir.Node, op: Builder, *, width: int) -> ir.Value | None:
-    """Gives the depthwise convolution before a norm groups of `width` channels, with zeros between channels.
-
-    Zero times an infinity is NaN, so it needs the norm, which spreads an infinity over the channels in any case.
-    """
-    layer = norm(node.outputs[0])
-    conv = made_by(before(layer.x, TO_LAST), "Conv") if layer else None
-    weight = constant(operand(conv, 1)) if conv is not None else None
-    if layer is None or conv is None or weight is None:
-        return None
-    count = len(weight)
-    if weight.shape[1] != 1 or attribute(conv, "group", 1) != count or count % width:
-        return None
-    if len(conv.outputs[0].uses()) > 1 or len(layer.x.uses()) > (2 if node.op_type == "Div" else 1):
-        return None
-    if layer.x.is_graph_output() or conv.outputs[0].is_graph_output():
-        return None
-    wide = np.zeros((count, width, *weight.shape[2:]), np.float32)
-    wide[np.arange(count), np.arange(count) % width] = weight[:, 0]
-    conv.replace_input_with(1, Builder(conv).number(wide))
-    set_attribute(conv, "group", count // width)
-    return node.outputs[0]
 
 
 def convolve(node: ir.Node, op: Builder, *, norms_too: bool) -> ir.Value | None:

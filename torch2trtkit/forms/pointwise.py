@@ -1,11 +1,11 @@
-"""Moves the work on single elements: constants into weights, and other forms of LayerNorm and GELU."""
+"""Other forms of a layer scale, LayerNorm and GELU."""
 
 from __future__ import annotations
 
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.edit import Builder, constant, operand
+from ..graph.edit import Builder, operand
 from .match import TO_FIRST, before, is_number, linear, made_by, norm, peel, write_linear, write_norm
 
 _SMALLEST_PEAK = 2.0**-10
@@ -27,24 +27,6 @@ def fold_scale(node: ir.Node, op: Builder) -> ir.Value | None:
         return None
     y = write_linear(op, layer._replace(weight=weight, bias=layer.bias * scale.ravel()))
     return op("Transpose", y, perm=TO_FIRST) if last else y
-
-
-def fold_affine(node: ir.Node, op: Builder) -> ir.Value | None:
-    """Folds the scale and bias of a norm into the linear layer that ends in `node`, if only such layers read it."""
-    layer = linear(node.outputs[0])
-    found = norm(layer.x) if layer else None
-    if layer is None or found is None or found.scale is None or found.bias is None or layer.x.is_graph_output():
-        return None
-    if any(user.op_type != "MatMul" or constant(operand(user, 1)) is None for user in layer.x.consumers()):
-        return None
-    if not found.scale.shape == found.bias.shape == layer.weight.shape[:1]:
-        return None
-    x = found.node.outputs[0]
-    if found.node.op_type != "Div":
-        op.metadata = dict(found.node.metadata_props)
-        x = op("LayerNormalization", found.x, op.number(np.ones_like(found.scale)), epsilon=found.epsilon)
-    bias = layer.bias + found.bias.astype(np.float64) @ layer.weight
-    return write_linear(op, layer._replace(x=x, weight=found.scale[:, None] * layer.weight, bias=bias))
 
 
 def split_norm(node: ir.Node, op: Builder) -> ir.Value | None:

@@ -11,8 +11,8 @@ from onnx_ir.passes import common
 from ..graph import edit
 from ..passes.simplify import tidy
 from .attention import keep_batch_first, project
-from .convolutions import convolve, multiply_patches, widen_groups
-from .pointwise import fold_affine, fold_scale, halve_last, split_norm
+from .convolutions import convolve, multiply_patches
+from .pointwise import fold_scale, halve_last, split_norm
 
 Form = Sequence[Mapping[str, Callable[[ir.Node, edit.Builder], ir.Value | None]]]
 """Rules by operator. The later sets run only if the first one applied. A rule returns the node's new result."""
@@ -20,10 +20,6 @@ Form = Sequence[Mapping[str, Callable[[ir.Node, edit.Builder], ir.Value | None]]
 
 def _attention(*, joined: bool, scaled: str) -> Form:
     return {"MatMul": partial(project, joined=joined, scaled=scaled)}, {"Transpose": keep_batch_first}
-
-
-def _groups(width: int) -> Form:
-    return [dict.fromkeys(("Div", "LayerNormalization"), partial(widen_groups, width=width))]
 
 
 def _convolutions(*, norms_too: bool) -> Form:
@@ -37,8 +33,7 @@ ROUNDS: Sequence[Mapping[str, Form]] = (
         "one projection": _attention(joined=True, scaled="weights"),
     },
     {"patches as a matrix product": [{"Conv": multiply_patches}]},
-    {"groups of 8 channels": _groups(8), "groups of 32 channels": _groups(32)},
-    {"folded constants": [{"Add": fold_affine, "Mul": lambda *at: fold_scale(*at) or halve_last(*at)}]},
+    {"folded scale": [{"Mul": fold_scale}]},
     {"1x1 convolutions": _convolutions(norms_too=False), "channels first": _convolutions(norms_too=True)},
     {"LayerNorm in parts": [{"LayerNormalization": split_norm}]},
 )
@@ -53,8 +48,8 @@ def write_form(model: ir.Model, name: str, within: Callable[[ir.Node], bool] = l
         for node in list(model.graph):
             if node.domain == "" and node.op_type in rules and edit.floats(node.outputs[:1]) and within(node):
                 result = rules[node.op_type](node, edit.Builder(node, model.opset_imports[""]))
-                changed |= result is not None
-                if result is not None and result is not node.outputs[0]:
+                if result is not None:
+                    changed = True
                     edit.replace(node, [result])
         tidy(model)
         if not changed:

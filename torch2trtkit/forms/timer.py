@@ -31,7 +31,7 @@ from ..passes.simplify import tidy
 from ..precision.opsets import raise_opset
 from ..spec.precisions import FP32, NumberFormat
 from ..spec.targets import Target
-from .blocks import fix_shapes, is_tiny
+from .blocks import Known, fix_shapes
 from .match import made_by
 from .table import FORMS, ROUNDS, write_form
 
@@ -46,6 +46,8 @@ class Choice(pydantic.BaseModel):
     forms: list[str] = []
     before: float = 0
     after: float = 0
+    is_complete: bool = True
+    """Whether every form was built and timed."""
 
 
 class Timer:
@@ -60,7 +62,7 @@ class Timer:
         self._options = replace(options, cache=False, bisect=0, progress=False, time_limit=limit)
         self._deadline = time.monotonic() + _SECONDS_IN_ALL
 
-    def choose(self, key: str, piece: ir.Model, inputs: Sequence[np.ndarray | tuple[int, ...]]) -> Choice:
+    def choose(self, key: str, piece: ir.Model, inputs: Sequence[Known]) -> Choice:
         """Returns the fastest forms of `piece`, whose digest is `key`, from the cache or by timing them."""
         if self._folder is None:
             return self._race(piece, inputs)
@@ -70,9 +72,11 @@ class Timer:
         entry = self._folder / "forms" / f"{key[:32]}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:16]}.json"
         with suppress(OSError, ValueError):
             choice = Choice.model_validate_json(entry.read_bytes())
-            if choice.model_fields_set == set(Choice.model_fields) and set(choice.forms) <= set(FORMS):
+            if choice.before and set(choice.forms) <= set(FORMS):
                 return choice
         choice = self._race(piece, inputs)
+        if not (choice.before and choice.is_complete):
+            return choice
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             entry.parent.mkdir(exist_ok=True)
@@ -81,7 +85,7 @@ class Timer:
             partial.replace(entry)
         return choice
 
-    def _race(self, piece: ir.Model, inputs: Sequence[np.ndarray | tuple[int, ...]]) -> Choice:
+    def _race(self, piece: ir.Model, inputs: Sequence[Known]) -> Choice:
         choice = Choice()
         with TemporaryDirectory(prefix="torch2trtkit-") as folder:
             first = best = None
@@ -90,17 +94,17 @@ class Timer:
                 if not rivals:
                     continue
                 if (first := first or self._build(piece, inputs, Path(folder, "as written.engine"))) is None:
-                    break
-                built = {
-                    name: engine
-                    for name, rival in rivals.items()
-                    if (engine := self._build(rival, inputs, Path(folder, f"{name}.engine")))
-                }
-                if built and (times := self._time([first, best or first, *built.values()])):
+                    return Choice(is_complete=False)
+                engines = {name: self._build(rivals[name], inputs, Path(folder, f"{name}.engine")) for name in rivals}
+                built = {name: engine for name, engine in engines.items() if engine}
+                times = self._time([first, best or first, *built.values()]) if built else None
+                choice.is_complete &= bool(times) and len(built) == len(rivals)
+                if times:
+                    choice.before, choice.after = times[:2]
                     fastest, name = min(zip(times[2:], built))
-                    choice = Choice(forms=choice.forms, before=times[0], after=times[1])
                     if fastest < _CLEARLY_FASTER * min(times[:2]):
-                        choice = Choice(forms=[*choice.forms, name], before=times[0], after=fastest)
+                        choice.forms.append(name)
+                        choice.after = fastest
                         piece = rivals[name]
                         best = built[name]
         return choice
@@ -113,7 +117,7 @@ class Timer:
         except ExportError:
             return None
 
-    def _build(self, piece: ir.Model, inputs: Sequence[np.ndarray | tuple[int, ...]], path: Path) -> Path | None:
+    def _build(self, piece: ir.Model, inputs: Sequence[Known], path: Path) -> Path | None:
         if time.monotonic() > self._deadline:
             return None
         fix_shapes(piece := piece.clone(), inputs)
@@ -138,8 +142,6 @@ def _narrow(piece: ir.Model, dtype: ir.DataType) -> None:
     """Writes the piece in 16 bits as the middle of a model would be, with no casts at its ends in fp16."""
     graph = piece.graph
     is_half = dtype == ir.DataType.FLOAT16
-    small = [node for node in graph if is_half and node.op_type == "Mul" and any(map(is_tiny, node.inputs))]
-    kept = {*small, *(user for node in small for user in node.successors())}
     for value in graph.inputs if is_half else ():
         if value.dtype == ir.DataType.FLOAT:
             cast = ir.node("Cast", [None], {"to": int(ir.DataType.FLOAT)})
@@ -148,8 +150,7 @@ def _narrow(piece: ir.Model, dtype: ir.DataType) -> None:
             cast.replace_input_with(0, value)
             value.type = ir.TensorType(dtype)
             graph.insert_before(graph[0], cast)
-            kept.add(cast)
-    to_narrow(piece, {node for node in graph if node not in kept and KEEP_FP32 not in node.metadata_props}, dtype)
+    to_narrow(piece, {node for node in graph if node.op_type != "Cast" and KEEP_FP32 not in node.metadata_props}, dtype)
     for index, value in enumerate(graph.outputs):
         if is_half and (back := made_by(value, "Cast")) is not None:
             operand(back).shape = value.shape
