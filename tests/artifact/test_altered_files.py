@@ -12,6 +12,7 @@ import onnx
 import pytest
 import torch
 from helpers import DATA, QUIET, edit_manifest
+from transformers import DynamicCache
 
 from torch2trtkit import ExportError, build_engine, load_engine, load_onnx, verify_engine
 from torch2trtkit.artifact.files import Files
@@ -22,7 +23,13 @@ from torch2trtkit.backend.library import Environment
 from torch2trtkit.tools.inspection import as_table, inspect_file
 from torch2trtkit.tools.triton import write_repository
 
-STORED = {1: "model.engine", 2: "model.onnx", 3: "model.onnx", 4: "model.onnx", 5: "model.engine"}
+STORED = {
+    1: "model.engine",
+    2: "model.onnx",
+    3: "model.onnx",
+    4: "model.onnx",
+    **dict.fromkeys((5, 6, 7), "model.engine"),
+}
 HERE = Environment("tensorrt_rtx", "1.7.1.116", "Linux x86_64", None, None)
 VALUES = [None, True, -1, 0, 1, 3, 2**70, 0.5, float("nan"), "", "x", "int64", "tuple", [], [None], [1, 2, 3], {}]
 VALUES += [{"kind": "tensor", "name": "x"}, "\ud800"]
@@ -112,14 +119,15 @@ def uses(number, files, folder, monkeypatch):
     cases = load_cases(files.vectors)
     inputs = [torch.from_numpy(array) for array in cases[0].inputs.values()]
     args = ({"a": inputs[0], "b": inputs[1]}, 2.0) if number == 1 else inputs
-    monkeypatch.setattr(client, "run", lambda *_: [case.outputs[ONNX_RUNTIME] for case in cases])
+    args = {6: inputs[:2], 7: (inputs[0].bfloat16(), *inputs[1:3])}.get(number, args)
+    monkeypatch.setattr(client, "run", lambda *_: [case.outputs[ONNX_RUNTIME] for case in cases for _ in case.calls])
 
     def triton():
         shutil.rmtree(folder / "repository", ignore_errors=True)
         write_repository(files.main, folder / "repository", None, 1, 0)
 
     return [
-        lambda: load_onnx(files.main)(*args),
+        lambda: load_onnx(files.main)(*args, *[DynamicCache()] * (number == 7)),
         lambda: load_engine(files.main),
         lambda: as_table(inspect_file(files.main, QUIET)),
         triton,

@@ -1,7 +1,9 @@
 """Exports stored by earlier releases still open whole."""
 
+import numpy as np
 import torch
 from helpers import DATA
+from transformers import DynamicCache
 
 from torch2trtkit import load_onnx
 from torch2trtkit.artifact.files import Files
@@ -111,3 +113,20 @@ def test_format_6():
     results = [loaded(torch.from_numpy(inputs["x"]), calls) for inputs in sequence.calls]
     assert len(results) == 16
     torch.testing.assert_close(results[-1], torch.from_numpy(sequence.expected["output"]))
+
+
+def test_format_7():
+    files = Files(DATA / "format7" / "model.engine", has_engine=True)
+    manifest = Manifest.read(files)
+    manifest.check(files, "onnx", "weights", "vectors")
+    assert manifest.space.inputs[0].name == "scores" and manifest.space.sums == {"past + new": ("past", "new")}
+    cache = DynamicCache()
+    loaded = load_onnx(files.onnx)
+    scores = torch.eye(16, dtype=torch.bfloat16)[[3, 5]]
+    for length, total in ((2, 3), (4, 6)):
+        classes, _, sums, returned = loaded(scores, torch.tensor([[1, 2]]), torch.ones(1, length), cache)
+        assert classes.tolist() == [3, 5] and sums == total and returned is cache
+    cases = load_cases(files.vectors)
+    largest = next(case for case in cases if case.name == "max")
+    assert largest.recipes and "classes" in largest.margins and not failures(cases, manifest.report)
+    assert np.array_equal(largest.parts["twice"].of(largest.inputs["scores"] * 2), largest.expected["twice"])
