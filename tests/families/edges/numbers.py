@@ -161,6 +161,11 @@ def sized():
         y.diagonal().add_(x[:, 1])
         return y
 
+    def legacy(x):
+        y = x.new(x.shape).zero_()
+        y.data = x + x.new().resize_(x.shape[0], 1).fill_(1)
+        return y + x.new().resize_as_(x).fill_(2)
+
     return Edge(
         lambda draw, n: (draw(n, 6),),
         {
@@ -177,6 +182,7 @@ def sized():
             "edge": lambda x: F.pad(x[None], (2, -1), mode="replicate"),
             "copied": lambda x: torch.empty_like(x).copy_(x.data[0]),
             "diagonals": diagonals,
+            "legacy constructors": legacy,
             "triangles": lambda x: (torch.triu_indices(x.shape[0], 3, 1), torch.tril_indices(x.shape[0], 3, -1)),
             "first places": lambda x: torch.nonzero_static(x > 0, size=5),
             "as a tensor": lambda x: torch.as_tensor(x.shape) + x.new_tensor(x.shape[0]),
