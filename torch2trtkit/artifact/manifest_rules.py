@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from ..backend.library import CLASSIC, RTX
 from ..spec.nms import ROLES
 from ..spec.precisions import FORMATS
-from ..spec.shapes import DTYPES, MODEL_DTYPES, ShapeSpace, TensorSpec
+from ..spec.shapes import BFLOAT16, DTYPES, MODEL_DTYPES, ShapeSpace, TensorSpec
 
 if TYPE_CHECKING:
     from .manifest import Manifest
@@ -127,6 +127,8 @@ def _of_tensors(specs: Sequence[TensorSpec]) -> Iterator[str]:
     for spec in specs:
         if spec.dtype not in _DTYPES:
             yield f"{spec.name} has the dtype {spec.dtype!r}"
+        if spec.model_dtype is not None and (spec.model_dtype, spec.dtype) != (BFLOAT16, "float32"):
+            yield f"{spec.name} cannot hold {spec.model_dtype!r} as {spec.dtype}"
         if any(isinstance(size, int) and not 0 <= size <= _LARGEST_SIZE for size in spec.shape):
             yield f"{spec.name} has the shape {list(spec.shape)}"
 

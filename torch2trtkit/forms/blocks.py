@@ -40,8 +40,8 @@ def find_blocks(graph: ir.Graph) -> list[Block]:
         for skip in floats(node.inputs) if node.op_type == "Add" else ():
             nodes = _between(skip, node, places)
             if any(inner.op_type == "MatMul" for inner in nodes):
-                end = _past_norm(node.outputs[0], places).producer() if norm(skip) else node
-                take(_between(skip, end or node, places))
+                last = _past_norm(node.outputs[0], places).producer() if norm(skip) else node
+                take(_between(skip, last or node, places))
     for node in filter(cuts_patches, graph):
         found = norm(before(operand(node), TO_FIRST) or operand(node))
         start = (before(found.x, TO_LAST) or found.x) if found else operand(node)

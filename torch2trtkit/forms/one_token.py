@@ -13,7 +13,7 @@ def take_token_early(graph: ir.Graph) -> bool:
     moved = False
     for node in list(graph):
         index = constant(operand(node, 1)) if node.op_type == "Gather" and attribute(node, "axis") == 1 else None
-        if index is None or index.ndim or len(shape := operand(node).shape or ()) != 3:
+        if index is None or index.ndim or len(shape := list(operand(node).shape or ())) != 3:
             continue
         region = {node}
         for step in reversed(graph):
@@ -29,7 +29,7 @@ def take_token_early(graph: ir.Graph) -> bool:
                     if value not in taken:
                         op = Builder(step)
                         taken[value] = op("Gather", value, op.constant([index]), axis=1)
-                        taken[value].dtype = value.dtype
+                        taken[value].dtype = ir.DataType.FLOAT
                     step.replace_input_with(place, taken[value])
         node.replace_input_with(1, Builder(node).constant(0))
         moved = True
@@ -38,7 +38,7 @@ def take_token_early(graph: ir.Graph) -> bool:
 
 def _is_tokenwise(node: ir.Node, tokens: object) -> bool:
     for value in floats(node.inputs):
-        shape = value.shape or ()
+        shape = list(value.shape or ())
         if value.is_initializer():
             if len(shape) > 1 + (node.op_type == "MatMul"):
                 return False
