@@ -28,7 +28,7 @@ def test_every_file_has_the_names_and_the_module_is_called_as_before(monkeypatch
         X,
         engine_path,
         samples=[torch.randn(4, 6) for _ in range(8)],
-        dynamic_axes={"input:0": {0: (1, 4, 8)}},
+        dynamic_axes={"input:0": {0: (1, 4, 8)}, "a.weight": {0: "batch"}},
         precision=precision,
         tolerance=Metric(lambda expected, actual: (expected - actual).abs().mean(), at_most=0.05),
         input_names=["input:0"],

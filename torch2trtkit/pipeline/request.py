@@ -67,7 +67,7 @@ class Request(Settings):
             examples = (family.read_examples if family else read_examples)(model, args, kwargs, samples, store)
         shapes = [examples.shapes[0], *store.shapes] if store else examples.shapes
         inputs = new_names(input_names, list(examples.dtypes), "input_names")
-        axes = by_default_names(axes, inputs, list(examples.dtypes))
+        axes = by_default_names(axes, inputs, list(examples.dtypes), output_names)
         axes = with_cache_lengths(axes, examples.signature)
         space = read_axes(axes, examples.dtypes, shapes, cache_links(examples.signature, shapes[0]))
         return cls(

@@ -52,11 +52,18 @@ def require_distinct(names: Mapping[str, str], defaults: Sequence[str]) -> None:
             )
 
 
-def by_default_names(dynamic_axes: Any, names: Mapping[str, str], defaults: Sequence[str]) -> Any:
-    """Returns `dynamic_axes` with each key that is a new name replaced by the default one, which takes precedence."""
+def by_default_names(
+    dynamic_axes: Any, names: Mapping[str, str], defaults: Sequence[str], output_names: Names | None
+) -> Any:
+    """Returns `dynamic_axes` with each key that is a new name replaced by the default one, which takes precedence.
+
+    Entries for `output_names`, which torch.onnx.export asks for, are dropped, as their shapes follow.
+    """
     if isinstance(dynamic_axes, list | tuple):
-        return [by_default_names(profile, names, defaults) for profile in dynamic_axes]
+        return [by_default_names(profile, names, defaults, output_names) for profile in dynamic_axes]
     if not isinstance(dynamic_axes, Mapping):
         return dynamic_axes
     back = {new: old for old, new in names.items() if new not in defaults and old not in dynamic_axes}
-    return {back.get(key, key): axes for key, axes in dynamic_axes.items()}
+    outputs = set(output_names.values() if isinstance(output_names, Mapping) else output_names or ())
+    outputs -= {*back, *(name.partition(".")[0] for name in defaults), *defaults}
+    return {back.get(key, key): axes for key, axes in dynamic_axes.items() if key not in outputs}
