@@ -15,6 +15,7 @@ from .decompose import decompose
 from .defaults import write_out_defaults
 from .downgrade import downgrade
 from .fences import is_unfenced, remove_fences
+from .fixed_pads import state_padded_sizes
 from .hidden_rows import drop_needless_zeroing
 from .limits import beyond_limits, check_sizes, refuse
 from .nonzero import spell_out_nonzero
@@ -51,6 +52,7 @@ def passes_for(target: Target, opset: int, problems: Sequence[str] = ()) -> Sequ
         (opset < EXPORTER_OPSET, Sequential(fold_and_infer, Rewrite(downgrade, opset, target.outdated))),
         (always, Rewrite(_set_ir_version, opset)),
         (always, fold_and_infer),
+        (target.rtx, Rewrite(state_padded_sizes)),
         (always, Rewrite(plugins.define)),
         (not target.buildable, Rewrite(narrow_constants)),
         (not target.buildable, Rewrite(check_sizes, target)),  # no builder will be there to say so
