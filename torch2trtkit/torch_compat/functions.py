@@ -5,7 +5,7 @@ from __future__ import annotations
 import types
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 from unittest import mock
 
@@ -53,8 +53,14 @@ def istft_replaced(replacement: Callable[..., torch.Tensor]) -> AbstractContextM
 
 def attention_wrapped(wrapper: Callable[..., torch.Tensor]) -> AbstractContextManager[Any]:
     """Sends the calls of `F.scaled_dot_product_attention` to `wrapper`, which gets that C++ function first."""
+    torch.overrides.get_overridable_functions()  # torch keeps this list for good, so it must be made before the patch
     functional = torch.nn.functional
-    wrapped = partial(wrapper, functional.scaled_dot_product_attention)
+    original = functional.scaled_dot_product_attention
+
+    @wraps(original)  # torch reads the names of the functions that it lists
+    def wrapped(*args: Any, **kwargs: Any) -> torch.Tensor:
+        return wrapper(original, *args, **kwargs)
+
     return mock.patch.object(functional, "scaled_dot_product_attention", wrapped)
 
 

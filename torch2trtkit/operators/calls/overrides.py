@@ -78,8 +78,8 @@ def overridden() -> Iterator[None]:
     with ExitStack() as stack:
         for function, replacement in _OVERRIDES.items():
             stack.enter_context(functions.redirected(function, replacement))
-        stack.enter_context(functions.istft_replaced(_istft))
         stack.enter_context(functions.attention_wrapped(_attend))
+        stack.enter_context(functions.istft_replaced(_istft))
         stack.enter_context(functions.distributions_unchecked())
         stack.enter_context(Calls())
         yield
