@@ -11,7 +11,8 @@ from torch import Tensor
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 
 from .mixing import Part
-from .select import numbers, quotient
+from .ranking import numbers
+from .select import quotient
 from .transform import Canvas
 
 

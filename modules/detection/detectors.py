@@ -18,8 +18,9 @@ from .boxes import decode
 from .heads import Heads
 from .mixing import Part
 from .proposals import Proposals
+from .ranking import LOWEST, best, largest, pick, top_k
 from .results import CANDIDATES_HIT, PROPOSAL_ROUNDS_HIT, ROUNDS_HIT, by_size, stacked, trimmed
-from .select import LOWEST, Selected, best, joined, largest, pick, quotient, select, top_k
+from .select import Selected, joined, quotient, select
 from .transform import Canvas, Transform
 
 Padded = dict[str, Tensor]

@@ -11,8 +11,9 @@ from torchvision.models.detection.roi_heads import RoIHeads
 
 from .boxes import decode, shorter_side
 from .mixing import Part
+from .ranking import best, largest, pick
 from .roi_align import RoIAlign
-from .select import Selected, best, largest, pick, quotient, select
+from .select import Selected, quotient, select
 from .transform import Canvas
 
 SMALLEST_SIDE = 1e-2

@@ -11,7 +11,8 @@ from torchvision.models.detection.rpn import RegionProposalNetwork
 from .anchors import Anchors
 from .boxes import decode, shorter_side
 from .mixing import Part
-from .select import LOWEST, Selected, joined, pick, select, top_k
+from .ranking import LOWEST, pick, top_k
+from .select import Selected, joined, select
 from .transform import Canvas
 
 

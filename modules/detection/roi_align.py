@@ -13,7 +13,8 @@ from torch import Tensor
 from torchvision.ops import MultiScaleRoIAlign
 
 from .mixing import Part
-from .select import joined, numbers
+from .ranking import numbers
+from .select import joined
 from .transform import Canvas
 
 

@@ -12,7 +12,7 @@ from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 from ..sizes import pad_to_multiple
 from .mixing import Part
-from .select import numbers
+from .ranking import numbers
 
 
 class Canvas(NamedTuple):

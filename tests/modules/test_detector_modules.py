@@ -8,8 +8,8 @@ import torch
 from detectors import Pyramid, assert_same_results, picture, tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from torch2trtkit.modules.detection.ranking import LOWEST, top_k
 from torch2trtkit.modules.detection.roi_align import RoIAlign
-from torch2trtkit.modules.detection.select import LOWEST, top_k
 from torch2trtkit.modules.detection.transform import Canvas
 from torchvision.models.detection import FCOS, FasterRCNN, MaskRCNN, RetinaNet
 from torchvision.ops import MultiScaleRoIAlign

@@ -10,7 +10,7 @@ import torch
 from detectors import picture, tiny
 from helpers import QUIET, nodes
 from stand_in import StandIn
-from torch2trtkit.modules.detection.select import LOWEST
+from torch2trtkit.modules.detection.ranking import LOWEST
 
 from torch2trtkit import ExportError, build_engine, export_onnx
 from torch2trtkit.backend import client

@@ -1,7 +1,7 @@
 """Leaves a detector's fences out of the graph for a target that does not need them.
 
 A fence is a Pad that changes no result. It ends a fused region of TensorRT 8, which could otherwise round boxes.
-`nms.greedy` writes its own only on request. Those of `modules.detection.select` are traced with the model, which knows
+`nms.greedy` writes its own only on request. Those of `modules.detection` are traced with the model, which knows
 no target, so they are removed here.
 """
 
@@ -16,7 +16,7 @@ from ..graph.edit import Builder, argument, attribute, constant, operand
 _UNFENCED = "torch2trtkit.unfenced"
 """Model metadata. It stays with the file, even where that is copied without its manifest."""
 _BELOW_EVERY_SCORE = np.float32(-2e30)
-"""What the fence before a TopK adds: twice `modules.detection.select.LOWEST`."""
+"""What the fence before a TopK adds: twice `modules.detection.ranking.LOWEST`."""
 
 
 def mark_unfenced(model: ir.Model) -> None:
