@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Set
 from enum import Enum, auto
 
 import onnx_ir as ir
@@ -19,6 +20,8 @@ _WRAPPING = {"Add", "CumSum", "Mul", "Neg", "ReduceSum", "Sub"}
 _GROWING = _WRAPPING - {"Neg"} | {"ReduceProd"}
 _POSITIONS = {"ArgMax", "ArgMin", "NonZero"}
 _COMPARING = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+_LARGE = 2**12
+"""A constant factor beyond this makes a number of any integer, such as a flag or a class."""
 _HIDDEN = -1e4
 """An attention mask adds this, or less, to a score that it hides."""
 
@@ -46,47 +49,81 @@ def inputs_read_as_numbers(graph: ir.Model) -> list[str]:
 
 
 def arithmetic_on_numbers(graph: ir.Model) -> list[ir.Node]:
-    """Returns the nodes of a lowered graph that can make an int64 beyond int32 from the values of its inputs.
+    """Returns the nodes of a lowered graph, subgraphs included, that can make an int64 beyond int32 from its data.
 
-    These are sums and products of integer inputs that are not only indices, and casts of floats whose results are used
-    as numbers. Sizes, positions and counts are left out, as they are below the number of elements.
+    These are casts of floats, their sums and products and those of integer inputs, and the products of counts and
+    positions, which by themselves are below the number of elements. What is only used as an index is left out.
     """
-    numbers = {value for value in graph.graph.inputs if value.dtype in INTEGERS}
-    data = set(graph.graph.inputs)
+    data = {value for one in (graph.graph, *graph.graph.subgraphs()) for value in one.inputs}
+    numbers = {value for value in data if value.dtype is not None and value.dtype.is_integer()}
+    counts: set[ir.Value] = set()
     found = []
-    for node in graph.graph:
+    for node in _inner_first(graph.graph):
+        if any(not data.isdisjoint(inner.outputs) for inner in subgraphs(node)):
+            data.update(node.outputs)
+            numbers.update(output for output in node.outputs if output.dtype in INTEGERS)
         if node.op_type in ("Shape", "Size") or data.isdisjoint(node.inputs):
             continue
         data.update(node.outputs)
         result = node.outputs[0]
-        if result.dtype not in INTEGERS or node.op_type in _POSITIONS:
+        if result.dtype not in INTEGERS:
             continue
-        is_cast = node.op_type == "Cast" and operand(node).dtype == ir.DataType.FLOAT and _stays_a_number(result)
-        values = (value for index, value in enumerate(node.inputs) if (node.op_type, index) not in _INDEXING)
-        if is_cast or not numbers.isdisjoint(values):
-            numbers.update(output for output in node.outputs[: 1 if node.op_type == "TopK" else None])
-            grows = is_cast or node.op_type in _GROWING
-            if grows and result.dtype == ir.DataType.INT64 and _is_read_as_number(result, _Form.SUM):
-                found.append(node)
+        values = [value for index, value in enumerate(node.inputs) if (node.op_type, index) not in _INDEXING]
+        if node.op_type in _POSITIONS | {"CumSum", "ReduceSum"} or not counts.isdisjoint(values):
+            counts.add(result)
+        if node.op_type == "Cast" and (dtype := operand(node).dtype) is not None and dtype.is_floating_point():
+            numbers.add(result)
+            grows = not _may_saturate(result)
+        elif node.op_type == "Mul" and (result in counts or any(map(_is_large, values))):
+            numbers.add(result)
+            grows = True
+        elif node.op_type not in _POSITIONS and not numbers.isdisjoint(values):
+            numbers.update(node.outputs[: 1 if node.op_type == "TopK" else None])
+            grows = node.op_type in _GROWING
+        else:
+            continue
+        if grows and result.dtype == ir.DataType.INT64 and _is_read_as_number(result, _Form.SUM):
+            found.append(node)
     return found
 
 
-def _stays_a_number(start: ir.Value) -> bool:
-    """Whether an int64 is returned, or is cast back, without having been clamped or used as an index."""
-    pending = [start]
-    seen = {start}
-    while pending:
-        value = pending.pop()
-        if value.is_graph_output():
-            return True
-        for node, index in value.uses():
-            if node.op_type == "Cast" and attribute(node, "to") == ir.DataType.FLOAT:
-                return True
-            if node.op_type in ("Div", "Mod") or _form_after(node, index, _Form.SUM):
-                new = {output for output in node.outputs if output.dtype == ir.DataType.INT64} - seen
-                seen |= new
-                pending += new
-    return False
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    """Returns the branches of an If, or the body of a loop."""
+    return [one.as_graph() for one in node.attributes.values() if one.type == ir.AttributeType.GRAPH]
+
+
+def _inner_first(graph: ir.Graph) -> Iterator[ir.Node]:
+    for node in graph:
+        for inner in subgraphs(node):
+            yield from _inner_first(inner)
+        yield node
+
+
+def _is_large(factor: ir.Value | None) -> bool:
+    return constant(factor) is not None and not _is_constant(factor, -_LARGE, _LARGE)
+
+
+def _may_saturate(value: ir.Value, open_ends: Set[str] = frozenset({"Min", "Max"})) -> bool:
+    """Whether a cast float may stop at the ends of int32, as it does on a GPU, with no effect on any result.
+
+    That holds if it is only clamped by constants at both ends, or compared with constants.
+    """
+    for node, index in value.uses():
+        op = node.op_type
+        is_by_constants = all(constant(other) is not None for other in node.inputs if other and other is not value)
+        if op in ("Shape", "Size") or (op, index) in _INDEXING or (op in _COMPARING and is_by_constants):
+            continue
+        if op in ("Clip", "Max", "Min") and is_by_constants:
+            ends = open_ends - (
+                {end for end, at in zip(("Max", "Min"), node.inputs[1:]) if at} if op == "Clip" else {op}
+            )
+        elif index == 0 and op in _KEEPING_ALL | _KEEPING_SOME:
+            ends = open_ends
+        else:
+            return False
+        if ends and not all(_may_saturate(output, ends) for output in node.outputs):
+            return False
+    return not value.is_graph_output()
 
 
 def _is_read_as_number(start: ir.Value, form: _Form = _Form.GIVEN) -> bool:

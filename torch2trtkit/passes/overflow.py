@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ..graph.edit import KEEP_FP32, WRAPS, Builder
-from ..graph.wide_integers import arithmetic_on_numbers
+from ..graph.edit import KEEP_FP32, WRAPS, Builder, refusal, replace
+from ..graph.wide_integers import arithmetic_on_numbers, subgraphs
 from ..spec.shapes import OVERFLOW
 
+_WHY = "it tests whether integers fit int32"
 _LARGEST = 2**31 - 2**10
 """The largest magnitude that passes. It leaves room for the rounding of float32, in which the results are tested."""
 
@@ -24,22 +28,73 @@ def add_overflow_output(model: ir.Model) -> None:
     The first operation to wrap still has right operands, so it is always seen.
     """
     graph = model.graph
-    total = None
-    for node in _watched(model):
-        op = Builder(node, model.opset_imports[""])
-        op.metadata[KEEP_FP32] = "it tests whether integers fit int32"
-        excess = op("Relu", op("Sub", op("Abs", _in_float32(node, op)), op.number(_LARGEST)))
-        excess = op.reduce("ReduceSum", op("Reshape", excess, op.constant([-1])), [0])
-        total = excess if total is None else op("Add", total, excess)
+    total = _excess(graph, set(_watched(model)), model.opset_imports[""])
     assert total is not None
     total.name = OVERFLOW.name
-    total.dtype = ir.DataType.FLOAT
-    total.shape = ir.Shape(OVERFLOW.shape)
     graph.outputs.append(total)
-    for node in graph:
-        if node.outputs[0].dtype is None and KEEP_FP32 in node.metadata_props:
+    for node in graph.all_nodes():
+        if node.outputs[0].dtype is None and node.metadata_props.get(KEEP_FP32) == _WHY:
             node.outputs[0].dtype = ir.DataType.FLOAT
     common.NameFixPass()(model)
+
+
+def _excess(graph: ir.Graph, watched: Collection[ir.Node], opset: int) -> ir.Value | None:
+    """Returns by how much the graph's watched nodes go beyond int32, or None if it has none."""
+    total = None
+    for node in list(graph):
+        op = _builder(node, opset)
+        if node in watched:
+            excess = op("Relu", op("Sub", op("Abs", _in_float32(node, op)), op.number(_LARGEST)))
+            part = op.reduce("ReduceSum", op("Reshape", excess, op.constant([-1])), [0])
+        elif (inner := _from_subgraphs(node, watched, opset)) is not None:
+            part = inner
+        else:
+            continue
+        total = part if total is None else _added(total, part, graph)
+    return total and _typed(total)
+
+
+def _from_subgraphs(node: ir.Node, watched: Collection[ir.Node], opset: int) -> ir.Value | None:
+    """Gives an If or a Loop one more output, for the excess inside it."""
+    graphs = subgraphs(node)
+    parts = [_excess(graph, watched, opset) for graph in graphs]
+    if not any(parts):
+        return None
+    if node.op_type == "If":
+        for graph, part in zip(graphs, parts):
+            if part is None:
+                graph.append(ir.node("Constant", [], {"value": ir.tensor(np.zeros(1, np.float32))}))
+            graph.outputs.append(part or _typed(graph[-1].outputs[0]))
+        node.resize_outputs(len(node.outputs) + 1)
+        return _typed(node.outputs[-1])
+    if node.op_type != "Loop":
+        raise refusal(node, "holds int64 arithmetic that could go beyond int32")
+    (body,) = graphs
+    carried = len(body.inputs) - 2  # the outputs that are gathered follow those that are carried
+    body.inputs.append(_typed(ir.Value()))
+    body.outputs.insert(1 + carried, _typed(_added(body.inputs[-1], parts[0], body)))
+    op = _builder(node, opset)
+    outputs = list(op.node("Loop", [*node.inputs, op.number([0])], {"body": body}, len(node.outputs) + 1).outputs)
+    total = outputs.pop(carried)
+    replace(node, outputs)
+    return _typed(total)
+
+
+def _builder(node: ir.Node, opset: int) -> Builder:
+    op = Builder(node, opset)
+    op.metadata[KEEP_FP32] = _WHY
+    return op
+
+
+def _added(total: ir.Value, part: ir.Value | None, graph: ir.Graph) -> ir.Value:
+    graph.append(node := ir.node("Add", [total, part], metadata_props={KEEP_FP32: _WHY}))
+    return node.outputs[0]
+
+
+def _typed(value: ir.Value) -> ir.Value:
+    value.dtype = ir.DataType.FLOAT
+    value.shape = ir.Shape(OVERFLOW.shape)
+    return value
 
 
 def _watched(model: ir.Model) -> list[ir.Node]:
