@@ -45,6 +45,8 @@ def test_an_engine_is_right_or_raises(builder, engine_path):
     x = x.cuda()
     y = y.cuda()
     bound = engine.bind(x, y)
+    for _ in range(30):  # after which the call is repeated with no checks before the launch
+        engine(x, y)
     y.add_(2**33)
     for call in (bound, lambda: engine(x, y)):
         if targets.find(builder.target).int64:

@@ -102,17 +102,18 @@ class EngineModule(ExportedModule):
         self._narrowed = [name for name in narrowed if name not in state]
         self._can_overflow = can_overflow(manifest)
         self.ahead = 0 if self._state or self._signature.caches else _AHEAD
-        self._may_repeat = self.ahead > 0 and not self._narrowed
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the engine on the model's arguments. A call just like an earlier one is not checked again."""
-        if not self._may_repeat:
+        if not self.ahead:
             return self._call(self._signature.bind(args, kwargs), depth=7)
         call = (len(args), *kwargs, *[_identity(value) for value in (*args, *kwargs.values())])
         outputs = self._pool.repeat(call)
         if outputs is None:
             inputs = self._inputs(self._signature.bind(args, kwargs))
             outputs = self._start(inputs, None if ... in call else call)()
+        elif self._narrowed:  # after the launch, so that the GPU does not wait for Python
+            require_int32(self._inputs(self._signature.bind(args, kwargs)), self._narrowed)
         return self._finish(self._unwrapped(outputs), depth=6)
 
     def _start(self, inputs: Tensors, call: Hashable = None, *, overlap: bool = False) -> Callable[[], Tensors]:
@@ -133,8 +134,9 @@ class EngineModule(ExportedModule):
         run = on_gpu(self._launcher.device, self._launcher.bind, inputs, self._profile(inputs))
 
         def checked() -> Tensors:
+            outputs = run()
             require_int32(inputs, self._narrowed)
-            return self._unwrapped(run())
+            return self._unwrapped(outputs)
 
         return checked if self._narrowed or self._can_overflow else run
 
