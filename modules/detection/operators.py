@@ -46,4 +46,17 @@ def _flags(boxes: Tensor, classes: Tensor, valid: Tensor, *settings: Any) -> tup
     return valid.new_empty(valid.shape), valid.new_empty(valid.shape)
 
 
+@torch.library.custom_op("torch2trtkit::candidates", mutates_args=())
+def _candidates(
+    boxes: Tensor, scores: Tensor, classes: Tensor, iou_threshold: float, by_class: int, count: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The same tensors, which an export marks as all that NMS chooses from. See `passes.nms.exact`."""
+    return _copies(boxes, scores, classes)
+
+
+def _copies(boxes: Tensor, scores: Tensor, classes: Tensor, *settings: Any) -> tuple[Tensor, Tensor, Tensor]:
+    return boxes.clone(), scores.clone(), classes.clone()
+
+
+_candidates.register_fake(_copies)
 _quotient.register_fake(torch.add)

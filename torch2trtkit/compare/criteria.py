@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from ..artifact.report import Check, Report
 from ..artifact.vectors import Arrays, Case
+from ..spec.limits import Limits, limits_of
 from ..spec.nms import NmsSpec
 from ..spec.precisions import FORMATS, NumberFormat
 from ..spec.traits import Traits
@@ -64,6 +65,11 @@ class Criteria:
     def traits(self) -> Traits:
         """The traits of the model's family, or the defaults if it has none."""
         return self.judge.traits if self.judge else Traits()
+
+    @property
+    def limits(self) -> Limits:
+        """The outputs that report a limit of NMS."""
+        return limits_of(self.nms, self.judge.record if self.judge else None)
 
     @property
     def has_detections(self) -> bool:

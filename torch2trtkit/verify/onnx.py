@@ -17,6 +17,7 @@ from ..errors import VerificationError, summarize
 from ..graph.onnx_file import save_onnx
 from ..provenance import source
 from ..simulate.session import Session
+from ..spec.limits import Limits
 from ..spec.nms import NmsSpec
 from ..spec.shapes import TensorSpec
 from .parts import compare_all
@@ -50,7 +51,13 @@ def check_onnx(
 
 
 def open_onnx(
-    model: ir.Model, files: Files, outputs: Sequence[TensorSpec], nms: Sequence[NmsSpec], *, rounded: bool = False
+    model: ir.Model,
+    files: Files,
+    outputs: Sequence[TensorSpec],
+    nms: Sequence[NmsSpec],
+    *,
+    rounded: bool = False,
+    limits: Limits | None = None,
 ) -> Session:
     """Saves `model`, and loads the file into ONNX Runtime."""
     save_onnx(model, files)
