@@ -51,6 +51,12 @@ _SUPPRESS = _placeholder(
     2,
     {"iou_threshold": _KINDS.STRING, "by_class": _KINDS.INT, "rounds": _KINDS.INT},
 )
+_CANDIDATES = _placeholder(
+    "Candidates",
+    dict.fromkeys(("boxes", "scores", "classes"), "float"),
+    3,
+    {"iou_threshold": _KINDS.STRING, "by_class": _KINDS.INT, "count": _KINDS.INT},
+)
 _GREEDY = _placeholder("Greedy", {"hits": "bool", "valid": "bool"}, 1, {})
 _FAKE_QUANTIZE = _placeholder(
     "FakeQuantize",
@@ -86,6 +92,12 @@ def _suppress(
 ) -> Any:
     """Another placeholder."""
     return _SUPPRESS(boxes, classes, valid, iou_threshold=repr(iou_threshold), by_class=by_class, rounds=rounds)
+
+
+def _candidates(
+    boxes: onnxscript.FLOAT, scores: onnxscript.FLOAT, classes: onnxscript.FLOAT, iou: float, by_class: int, count: int
+) -> Any:
+    return _CANDIDATES(boxes, scores, classes, iou_threshold=repr(iou), by_class=by_class, count=count)
 
 
 def _torchvision_nms(boxes: onnxscript.FLOAT, scores: onnxscript.FLOAT, iou_threshold: float) -> Any:
@@ -170,6 +182,7 @@ TRANSLATIONS: dict[Callable[..., Any], Any] = {
     torch.ops.aten.fake_quantize_per_tensor_affine.tensor_qparams: _per_tensor,
     torch.ops.aten.scaled_dot_product_attention.default: attention,
     torch.ops.aten.sym_numel.default: _count,
+    torch.ops.torch2trtkit.candidates.default: _candidates,
     torch.ops.torch2trtkit.greedy.default: _greedy,
     torch.ops.torch2trtkit.plugin.default: _plugin,
     torch.ops.torch2trtkit.recurrent.default: recurrent.layer,

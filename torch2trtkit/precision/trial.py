@@ -166,7 +166,9 @@ class Trial:
             writer, files = self._for_many_tries if self._outcomes else (self._writer, self._files)
             graph = writer.write(scheme)
             self._baseline.decisions.show_scores(graph)
-            self._opened = scheme, open_onnx(graph, files, self._baseline.outputs, self._criteria.nms, rounded=True)
+            outputs = self._baseline.outputs
+            session = open_onnx(graph, files, outputs, self._criteria.nms, rounded=True, limits=self._criteria.limits)
+            self._opened = scheme, session
         return self._opened[1]
 
     def _run(self, scheme: Scheme, cases: Sequence[Case]) -> list[Check]:
