@@ -108,7 +108,7 @@ def vector_mismatches(manifest: Manifest, cases: Sequence[Case]) -> Iterator[str
             stated = {spec.name: spec.dtype for spec in specs}
             if stated != (stored := {name: array.dtype.name for name, array in arrays.items()}):
                 yield f"it lists {stated}, and they hold {stored}"
-        unlisted = case.candidates.keys() - {spec.name for spec in manifest.report.nms}
+        unlisted = {key.partition(".")[0] for key in case.candidates} - {spec.name for spec in manifest.report.nms}
         if unlisted and not manifest.report.detector:
             yield f"it has no call of NMS and no detector for {sorted(unlisted)}"
         if case.profile >= len(space.profiles):
@@ -214,7 +214,9 @@ def _of_detections(manifest: Manifest) -> Iterator[str]:
     for nms in manifest.report.nms:
         if nms.form not in ("plain", "plugin") or nms.max_candidates < 1:
             yield f"{nms.name} has the form {nms.form!r} and {nms.max_candidates} candidates"
-        if set(nms.outputs) not in (set(ROLES), set(ROLES[:4])) or len(set(nms.own_outputs)) < len(nms.own_outputs):
+        roles = set(nms.outputs)
+        fit = roles >= {"count", *nms.detector.keys} if nms.detector else roles in (set(ROLES), set(ROLES[:4]))
+        if not fit or len(set(nms.own_outputs)) < len(nms.own_outputs):
             yield f"{nms.name} has the outputs {nms.own_outputs} for {list(nms.outputs)}"
         if unknown := {*nms.own_outputs, *nms.dependents} - outputs.keys():
             yield f"{nms.name} refers to {sorted(unknown)}, but the outputs are {list(outputs)}"

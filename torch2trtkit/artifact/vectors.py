@@ -58,6 +58,8 @@ class Case:
     """Where the reference was run on a GPU to save time, runs it again on the CPU."""
     cpu_rows: int | None = None
     """If the graph shows a batch's rows independent, how many of the first ONNX Runtime runs. An engine runs all."""
+    replay: Callable[[Arrays], Arrays] | None = None
+    """Where the model calls detectors, gives its outputs had those found what they did in a runner's outputs."""
 
     @property
     def calls(self) -> list[Arrays]:
@@ -92,6 +94,10 @@ class Case:
         def new(entries: Mapping[str, Any]) -> dict[str, Any]:
             return {names.get(name, name): entry for name, entry in entries.items()}
 
+        def replay(outputs: Arrays) -> Arrays:
+            assert self.replay is not None
+            return new(self.replay(outputs | {old: outputs[name] for old, name in names.items() if name in outputs}))
+
         return replace(
             self,
             inputs=new(self.inputs),
@@ -101,6 +107,7 @@ class Case:
             margins=new(self.margins),
             parts=new(self.parts),
             on_cpu=None,
+            replay=replay if self.replay else None,
         )
 
     @property

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .nms import CANDIDATES_HIT, ROUNDS_HIT
+CANDIDATES_HIT = 1
+ROUNDS_HIT = 2
+"""The bits of an image's entry in the `limit` output."""
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .detector import CANDIDATES_HIT, DetectorSpec
+
 DOMAIN = "torch2trtkit"
 ROLES = ("count", "boxes", "scores", "classes", "indices")
-CANDIDATES_HIT = 1
-ROUNDS_HIT = 2
-"""The bits of an image's entry in the `limit` output."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,13 @@ class NmsSpec:
     """The output that is not 0 for an image whose result a limit may have changed. None if none can."""
     dependents: list[str]
     """The other outputs that are computed from the result."""
+    detector: DetectorSpec | None = None
+    """Set if this is a call of one of torchvision's detectors, whose engine's outputs are then the roles."""
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The `outputs`, and `limit` if there is one."""
+        return self.outputs | ({"limit": self.limit} if self.limit else {})
 
     @property
     def own_outputs(self) -> list[str]:
@@ -39,6 +45,8 @@ class NmsSpec:
 
     def limit_hit(self, flags: Sequence[int]) -> str | None:
         """Describes the first limit that an image hit, or returns None. `flags` is the `limit` output."""
+        if self.detector:
+            return self.detector.limit_hit(flags)
         for image, flag in enumerate(flags):
             if flag & CANDIDATES_HIT:
                 more = "max_candidates or " if self.form == "plain" else ""
@@ -48,5 +56,7 @@ class NmsSpec:
         return None
 
     def __str__(self) -> str:
+        if self.detector:
+            return f"{self.name}: {self.detector}"
         form = "EfficientNMS_TRT" if self.form == "plugin" else f"plain operators, {self.max_rounds} rounds"
         return f"{form}, {self.max_candidates} candidates: {self.reason}"

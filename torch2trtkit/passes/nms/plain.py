@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.edit import Builder
-from ...spec.nms import CANDIDATES_HIT, ROUNDS_HIT
+from ...spec.detector import CANDIDATES_HIT, ROUNDS_HIT
 from . import greedy
 from .call import Call
 

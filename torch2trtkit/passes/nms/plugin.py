@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.edit import Builder
-from ...spec.nms import CANDIDATES_HIT
+from ...spec.detector import CANDIDATES_HIT
 from ...spec.targets import Target
 from .call import Call
 
