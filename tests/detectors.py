@@ -7,6 +7,7 @@ from torch import nn
 from torchvision.models import detection
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.keypoint_rcnn import KeypointRCNNHeads, KeypointRCNNPredictor
 from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
 from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign
 from torchvision.transforms.functional import to_tensor
@@ -99,6 +100,9 @@ def tiny(kind=detection.FasterRCNN, **settings):
     if issubclass(kind, detection.MaskRCNN):
         common |= {"mask_roi_pool": pool(4), "mask_head": MaskRCNNHeads(32, (8,), 1)}
         common |= {"mask_predictor": MaskRCNNPredictor(8, 8, 4)}
+    if issubclass(kind, detection.KeypointRCNN):
+        common |= {"keypoint_roi_pool": pool(4), "keypoint_head": KeypointRCNNHeads(32, (8,))}
+        common |= {"keypoint_predictor": KeypointRCNNPredictor(8, 3)}
     return calibrated(kind(Pyramid(), **common | settings))
 
 
@@ -118,6 +122,6 @@ def assert_same_results(runner, model, images, tolerance=1e-4):
             )
             found = {key: value[distances.argmin(1)] for key, value in found.items()}
         for key, value in expected.items():
-            scale = max(image.shape) if key == "boxes" else 1
+            scale = max(image.shape) if key in ("boxes", "keypoints") else 1
             torch.testing.assert_close(found[key], value, rtol=0, atol=tolerance * scale)
     return sum(len(result["boxes"]) for result in results)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, ClassVar
 
 import torch
@@ -16,6 +17,7 @@ from torchvision.models.detection.ssd import SSD
 from .anchors import Anchors
 from .boxes import decode
 from .heads import Heads
+from .keypoints import padded_keypoints
 from .mixing import Part
 from .proposals import Proposals
 from .ranking import LOWEST, best, largest, pick, top_k
@@ -61,13 +63,14 @@ class Detector(Part):
         return {"0": features} if isinstance(features, Tensor) else features
 
     def padded(
-        self, images: Tensor, size: Sequence[int] | None = None, most_cells: Mapping[str, int] | None = None
+        self, *batches: Tensor, sizes: Sequence[Sequence[int]] = (), most_cells: Mapping[str, int] | None = None
     ) -> Padded:
-        """Returns the outputs of an engine for `images` [B, C, H, W], which docs/detection.md lists.
+        """Returns the outputs of an engine, which docs/detection.md lists, for a batch or for several of one image.
 
-        A trace of images of no fixed size passes their resized `size`, and the `most_cells` of each feature map.
+        A trace of images of no fixed size passes their resized `sizes`, and the `most_cells` of each feature map.
         """
-        canvas = self.transform.padded(images, size)._replace(most_cells=most_cells)
+        parts = [self.transform.padded(*batch) for batch in zip_longest(batches, sizes)]
+        canvas = Canvas.joined(parts)._replace(most_cells=most_cells)
         candidates = self.max_candidates if torch.compiler.is_exporting() else None
         found, limit, more = self._detect(canvas, self.features(canvas), candidates)
         return {
@@ -87,7 +90,7 @@ class Detector(Part):
 
 
 class TwoStageDetector(Detector):
-    """Replaces Faster R-CNN and Mask R-CNN."""
+    """Replaces Faster, Mask and Keypoint R-CNN."""
 
     stock = GeneralizedRCNN
     replaces = ("forward", "eager_outputs")
@@ -99,7 +102,8 @@ class TwoStageDetector(Detector):
     @property
     def keys(self) -> tuple[str, ...]:
         """Returns the keys of torchvision's result, in its order."""
-        return ("boxes", "labels", "scores", "masks")[: 3 + self.roi_heads.has_mask()]
+        masks = ("masks",) * self.roi_heads.has_mask()
+        return ("boxes", "labels", "scores", *masks, *("keypoints", "keypoints_scores") * self.roi_heads.has_keypoint())
 
     def _detect(
         self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None
@@ -107,6 +111,7 @@ class TwoStageDetector(Detector):
         proposals = self.rpn.padded(canvas, list(features.values()), self.max_proposal_rounds)
         found, cut = self.roi_heads.padded(canvas, features, proposals, candidates, self.max_rounds)
         more = {"masks": self.roi_heads.padded_masks(canvas, features, found)} if "masks" in self.keys else {}
+        more |= padded_keypoints(self.roi_heads, canvas, features, found) if "keypoints" in self.keys else {}
         more |= {
             "proposals.count": _count(proposals),
             "proposals.boxes": proposals.boxes,

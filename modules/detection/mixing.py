@@ -19,14 +19,14 @@ class Part(nn.Module):
 
     stock: ClassVar[type]
     replaces: ClassVar[tuple[str, ...]]
-    """The methods of `stock` whose work it takes over."""
+    """The methods of `stock` whose work it takes over, `forward` first."""
 
     @classmethod
-    def replacing(cls, module: nn.Module, path: str) -> nn.Module:
+    def replacing(cls, module: nn.Module, path: str, *, own_forward: bool = False) -> nn.Module:
         """Returns a copy of `module` that shares its weights and has this class's methods. `path` is for errors."""
         if isinstance(module, Part):
             return module
-        require_stock(module, cls.stock, cls.replaces, path)
+        require_stock(module, cls.stock, cls.replaces[own_forward:], path)
         new = _blank(cls, type(module))
         vars(new).update({key: copy.copy(v) if isinstance(v, dict | set) else v for key, v in vars(module).items()})
         vars(new).pop("_compiled_call_impl", None)  # Module.compile() binds it to the original

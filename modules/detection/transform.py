@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
@@ -21,7 +23,7 @@ class Canvas(NamedTuple):
     pixels: Tensor
     """[B, C, H, W]: the resized images, with zeros below and to the right of them."""
     extent: Tensor
-    """[4]: their width, height, width and height there."""
+    """[4]: their width, height, width and height there. [B, 1, 4] if they differ in size, as is the next."""
     to_input: Tensor
     """[4]: the factors that take a box back to the input's coordinates."""
     most_cells: Mapping[str, int] | None = None
@@ -29,7 +31,17 @@ class Canvas(NamedTuple):
 
     def clip(self, boxes: Tensor) -> Tensor:
         """Clips boxes to the resized images."""
-        return boxes.relu().minimum(self.extent)
+        return boxes.relu().minimum(self.extent[:, None] if 1 < self.extent.ndim < boxes.ndim else self.extent)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Canvas]) -> Canvas:
+        """Pads canvases of one image each to the largest, as torchvision does with a list."""
+        if len(parts) == 1:
+            return parts[0]
+        pixels, extents, factors, _ = zip(*parts)
+        height, width = (reduce(torch.sym_max, (one.shape[axis] for one in pixels)) for axis in (2, 3))
+        padded = [F.pad(one, (0, width - one.shape[3], 0, height - one.shape[2])) for one in pixels]
+        return cls(torch.cat(padded), torch.stack(extents)[:, None], torch.stack(factors)[:, None])
 
 
 class Transform(Part):

@@ -6,9 +6,9 @@ from dataclasses import replace
 import onnx_ir as ir
 import pytest
 import torch
-from detectors import AXES, Pyramid, assert_same_results, picture, tiny
-from helpers import QUIET, Net, assert_matches, line_of, nodes
-from torchvision.models.detection import FasterRCNN, KeypointRCNN, MaskRCNN, RetinaNet
+from detectors import AXES, assert_same_results, picture, tiny
+from helpers import QUIET, Net, assert_matches, nodes
+from torchvision.models.detection import FasterRCNN, MaskRCNN, RetinaNet
 from torchvision.models.detection.roi_heads import RoIHeads
 
 from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
@@ -206,7 +206,6 @@ REFUSALS = {
     "box_roi_pool is adaptive": lambda: with_change(lambda m: setattr(m.roi_heads.box_roi_pool, "sampling_ratio", -1)),
     "model.max_rounds is 0": lambda: with_change(lambda m: setattr(m, "max_rounds", 0)),
     "must be float32": lambda: tiny().half(),
-    "finds keypoints": lambda: KeypointRCNN(Pyramid(), 2),
 }
 
 
@@ -224,17 +223,9 @@ def test_bad_axes(axes, message, onnx_path):
         export_onnx(tiny(), EXAMPLE, onnx_path, dynamic_axes={"images": axes}, target="10")
 
 
-def test_a_detector_inside_another_model_converts_at_a_fixed_size(onnx_path):
+def test_a_detector_with_code_of_its_own_converts_inside_a_model_at_a_fixed_size(onnx_path):
     model = Net(lambda m, x: m.detector([x])[0], detector=tiny())
+    model.detector.roi_heads.__class__ = OwnHeads
     export_onnx(model, picture(96, 128), onnx_path, target="10")
     for image in torch.rand(3, 3, 96, 128):
         assert_matches(load_onnx(onnx_path), model, image, tolerance=1e-3)
-
-
-def test_a_detector_that_cannot_be_traced_inside_another_model_is_pointed_to(onnx_path):
-    def forward(m, x):
-        return m.detector([x])[0]["boxes"]
-
-    with pytest.raises(ExportError, match=r"Export the detector itself, model\.detector") as caught:
-        export_onnx(Net(forward, detector=tiny(MaskRCNN)), picture(96, 128), onnx_path, target="10")
-    assert line_of(forward, "m.detector") in str(caught.value)

@@ -11,7 +11,7 @@ from ..artifact.vectors import Arrays, Case
 from ..spec.limits import Limits, limits_of
 from ..spec.nms import NmsSpec
 from ..spec.precisions import FORMATS, NumberFormat
-from ..spec.traits import Traits
+from ..spec.traits import EXACT_OUTPUTS, Traits
 
 
 class FamilyJudge(Protocol):
@@ -63,7 +63,9 @@ class Criteria:
 
     @property
     def traits(self) -> Traits:
-        """The traits of the model's family, or the defaults if it has none."""
+        """The traits of the model's family, or of the detectors that it calls, or else the defaults."""
+        if exact := [spec.outputs.get(role, "") for spec in self.nms if spec.detector for role in EXACT_OUTPUTS]:
+            return Traits(tuple(exact), has_known_scale=True, has_box_heads=True)
         return self.judge.traits if self.judge else Traits()
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from .decisions import find_flips, has_labels
 from .difference import difference
 from .scale import FEWEST_FOR_SCALE, rms
 from .spread import Spread
+from .stages import compare_call
 
 _Error = tuple[float | None, str]
 """The smallest tolerance that passes, or None if none does, and its description."""
@@ -44,12 +45,18 @@ def compare(
     if spreads is None:
         spreads = output_spreads(cases, criteria) if is_engine and tolerance > FP32.tolerance else {}
     slack = FP32.tolerance if is_engine else 0  # only on the CPU is float32's rounding measured
-    matches = {spec.name: detections.match(spec, cases, pair) for spec in criteria.nms}
-    for spec in criteria.nms:
+    calls = [spec for spec in criteria.nms if not spec.detector]
+    matches = {spec.name: detections.match(spec, cases, pair) for spec in calls}
+    for spec in calls:
         found += [
             Check(pair, str(case), f"{spec.name} detections", tolerance, match.error, match.detail)
             for case, match in zip(cases, matches[spec.name])
         ]
+    stages = [check for spec in criteria.nms if spec.detector for check in compare_call(spec, cases, pair, tolerance)]
+    found += stages
+    if stages and all(check.error is not None for check in stages):
+        names = {name for spec in criteria.nms for name in spec.dependents}
+        cases = [_replayed(case, pair, names.difference(*(spec.dependents for spec in calls))) for case in cases]
     for output in ordinary_outputs(cases, criteria):
         references = [case.outputs[pair[0]][output] for case in cases]
         is_float = references[0].dtype.kind == "f"
@@ -59,7 +66,7 @@ def compare(
         for number, (case, expected) in enumerate(zip(cases, references)):
             # An output that cancels to about zero, as a small one can by chance, keeps its usual rounding errors.
             floor = usual if expected.size < FEWEST_FOR_SCALE else usual / 10
-            sources = [matches[spec.name][number] for spec in criteria.nms if output in spec.dependents]
+            sources = [matches[spec.name][number] for spec in calls if output in spec.dependents]
             actual, comparable = detections.align(expected, case.outputs[pair[1]][output], sources)
             measure = _Measure(expected, floor, spreads.get(output), slack, criteria, case.margins.get(output))
             error, detail = measure.of(actual)
@@ -71,6 +78,16 @@ def compare(
         # A result such as the best box follows any accepted difference in the detections. It must match somewhere.
         found += [check for check in checks if check not in excused] or checks
     return found
+
+
+def _replayed(case: Case, pair: tuple[str, str], names: set[str]) -> Case:
+    """Makes the reference of these outputs what the model computes from the other runner's own detections."""
+    if case.replay is None or case.earlier or not names:
+        return case
+    again = case.replay(case.outputs[pair[1]])
+    return replace(
+        case, outputs=case.outputs | {pair[0]: case.outputs[pair[0]] | {name: again[name] for name in names}}
+    )
 
 
 @dataclass(frozen=True)

@@ -28,19 +28,13 @@ if TYPE_CHECKING:
 
 
 class Detectors:
-    """The family of Faster R-CNN, Mask R-CNN, RetinaNet, FCOS and SSD, as torchvision ships them."""
+    """The family of Faster, Mask and Keypoint R-CNN, RetinaNet, FCOS and SSD, as torchvision ships them."""
 
     def recognises(self, model: nn.Module) -> bool:
         """Returns whether `model` is one of these detectors, with torchvision's own forward."""
         from .trace import is_stock_detector
 
         return is_stock_detector(model)
-
-    def advice_for(self, model: nn.Module) -> str | None:
-        """Returns the remedy for a model that holds a detector, or extends one."""
-        from .trace import advice_for_holder
-
-        return advice_for_holder(model)
 
     def read_examples(
         self,

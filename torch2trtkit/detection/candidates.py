@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.models.detection.ssd import SSD
 from torchvision.ops import box_area, clip_boxes_to_image
 
+from ..artifact.vectors import Arrays
 from ..compare.candidates import BOX, CLASS, SCORE, SHARE, SPAN, WEIGHT
 from ..compare.measure import OUTLIER
+from ..compare.stages import BINS, TO_AREA
 from ..modules.detection.boxes import decode
 from ..modules.detection.detectors import Detector
 from ..modules.detection.heads import SMALLEST_SIDE
+from ..modules.detection.padded import pad_rows
 from ..modules.detection.roi_align import level_areas
 from ..torch_compat.vision import nms_class_by_class
-from .stages import TO_AREA
 
 Tensors = dict[str, Tensor]
 _SPARE = 0.25
@@ -32,32 +37,48 @@ _NEAR = 1.1
 _CHUNK = 500
 
 
-# On a GPU batched_nms moves the classes apart, which rounds the boxes. That error is not the export's.
-@nms_class_by_class()
-def examine(model: Any, image: Tensor) -> tuple[Tensors, Tensors]:
+def examine(model: Any, image: Tensor) -> tuple[Arrays, Arrays]:
     """Runs a detector on one image, and returns its result as an engine pads it, and its tables of candidates.
 
     The tables' column for the image is 0.
     """
-    call = super(Detector, model).forward if isinstance(model, Detector) else model
-    if hasattr(model, "roi_heads"):
-        predicted: list[Tensor] = []
-        with (
-            _watched(model.rpn, "filter_proposals") as first,
-            _watched(model.roi_heads, "forward") as second,
-            model.roi_heads.box_predictor.register_forward_hook(lambda _, __, output: predicted.extend(output)),
-        ):
-            (result,) = call([image])
-        outputs, tables = _two_stages(model, image, first, second, predicted, _floor(result, model.roi_heads))
-        rows = model.roi_heads.detections_per_img
-    else:
-        with _watched(model, "postprocess_detections") as seen:
-            (result,) = call([image])
-        outputs = {}
-        tables = {"detections": _one_stage(model, image, seen, _floor(result, model))}
-        rows = model.detections_per_img
-    outputs |= _padded({key: result[key] for key in ("boxes", "scores", "labels")}, rows)
-    return outputs | {"limit": torch.zeros((), dtype=torch.int32)}, tables
+    return examine_call(model, [image], model)[1][0]
+
+
+# On a GPU batched_nms moves the classes apart, which rounds the boxes. That error is not the export's.
+@nms_class_by_class()
+def examine_call(model: Any, images: Any, call: Any) -> tuple[list[Tensors], list[tuple[Arrays, Arrays]]]:
+    """Returns the result of `call(images)`, which runs the detector, and for each image what `examine` gives."""
+    if isinstance(model, Detector):
+        call = partial(inspect.unwrap(model.stock.forward), model)
+    heads = getattr(model, "roi_heads", model)
+    with ExitStack() as stack:
+        if heads is model:
+            seen = stack.enter_context(_watched(model, "postprocess_detections"))
+        else:
+            first = stack.enter_context(_watched(model.rpn, "filter_proposals"))
+            second = stack.enter_context(_watched(heads, "forward"))
+            predicted: list[Any] = []
+            for part in (heads.box_predictor, heads.keypoint_predictor):
+                if part is not None:
+                    stack.enter_context(part.register_forward_hook(lambda _, __, output: predicted.append(output)))
+        results = call(images)
+    found = []
+    for number, (image, result) in enumerate(zip(images, results)):
+        floor = _floor(result, heads)
+        if heads is model:
+            outputs = {}
+            tables = {"detections": _one_stage(model, image, number, seen, floor)}
+        else:
+            outputs, tables = _two_stages(model, image, number, first, second, predicted, floor)
+        outputs |= _padded({key: value for key, value in result.items() if key != "masks"}, heads.detections_per_img)
+        outputs["limit"] = torch.zeros((), dtype=torch.int32)
+        found.append((_arrays(outputs), _arrays(tables)))
+    return results, found
+
+
+def _arrays(tensors: Tensors) -> Arrays:
+    return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
 
 
 @contextmanager
@@ -81,12 +102,8 @@ def _watched(module: nn.Module, name: str) -> Iterator[list[Any]]:
 
 def _padded(columns: Tensors, rows: int, prefix: str = "") -> Tensors:
     count = len(next(iter(columns.values())))
-    padded = {prefix + key: _pad(value, rows) for key, value in columns.items()}
+    padded = {prefix + key: pad_rows(value, rows) for key, value in columns.items()}
     return {f"{prefix}count": torch.tensor([count], dtype=torch.int32), **padded}
-
-
-def _pad(value: Tensor, rows: int) -> Tensor:
-    return torch.cat([value, value.new_zeros(rows - len(value), *value.shape[1:])])
 
 
 def _floor(result: Tensors, settings: Any) -> float:
@@ -122,8 +139,9 @@ def _kth(scores: Tensor, k: int, threshold: float) -> float:
     return max(threshold, float(scores.topk(k)[0][-1])) if len(scores) > k else threshold
 
 
-def _one_stage(model: Any, image: Tensor, seen: list[Any], floor: float) -> Tensor:
-    outputs, anchors, sizes, _ = seen
+def _one_stage(model: Any, image: Tensor, number: int, seen: list[Any], floor: float) -> Tensor:
+    outputs = seen[0]
+    anchors, size = (part[number] for part in seen[1:3])
 
     def rows(scores: Tensor, first_label: int, deltas: Tensor, anchors: Tensor) -> Tensor:
         """Of a group that has a top-k of its own."""
@@ -134,29 +152,32 @@ def _one_stage(model: Any, image: Tensor, seen: list[Any], floor: float) -> Tens
         index = pairs // scores.shape[1]
         labels = pairs % scores.shape[1] + first_label
         boxes = decode(model.box_coder, deltas[index], anchors[index]) if len(index) else anchors[:0]
-        return _table(index, labels, best, boxes, torch.full_like(best, threshold), sizes[0], None)
+        return _table(index, labels, best, boxes, torch.full_like(best, threshold), size, None)
 
     if isinstance(model, SSD):
-        scores = outputs["cls_logits"][0].softmax(1)
-        deltas = outputs["bbox_regression"][0]
-        tables = [rows(scores[:, label, None], label, deltas, anchors[0]) for label in range(1, scores.shape[1])]
+        scores = outputs["cls_logits"][number].softmax(1)
+        deltas = outputs["bbox_regression"][number]
+        tables = [rows(scores[:, label, None], label, deltas, anchors) for label in range(1, scores.shape[1])]
     else:
         tables = []
         for level, (logits, deltas) in enumerate(zip(outputs["cls_logits"], outputs["bbox_regression"])):
-            scores = logits[0].sigmoid()
+            scores = logits[number].sigmoid()
             if "bbox_ctrness" in outputs:
-                scores = (scores * outputs["bbox_ctrness"][level][0].sigmoid()).sqrt()
-            tables.append(rows(scores, 0, deltas[0], anchors[0][level]))
-    return _in_input(torch.cat(tables), image, sizes[0])
+                scores = (scores * outputs["bbox_ctrness"][level][number].sigmoid()).sqrt()
+            tables.append(rows(scores, 0, deltas[number], anchors[level]))
+    return _in_input(torch.cat(tables), image, size)
 
 
 def _two_stages(
-    model: Any, image: Tensor, first: list[Any], second: list[Any], predicted: list[Tensor], floor: float
+    model: Any, image: Tensor, number: int, first: list[Any], second: list[Any], predicted: list[Any], floor: float
 ) -> tuple[Tensors, Tensors]:
-    """`predicted` has the logits and the deltas of the proposals that the model kept."""
+    """`predicted` has the logits and the deltas of the proposals that the model kept, and then any heatmaps."""
     heads = model.roi_heads
-    (features, (kept,), sizes, *_, (found,)) = second
-    outputs, proposals, floors = _proposals(model.rpn, *first)
+    features = {name: maps[number, None] for name, maps in second[0].items()}
+    kept, size, found = (second[place][number] for place in (1, 2, -1))
+    sizes = [size]
+    own = [part.split([*map(len, second[1])])[number] for part in predicted[0]]
+    outputs, proposals, floors = _proposals(model.rpn, number, *first)
 
     def second_stage(index: Tensor, areas: Tensor, known: list[Tensor] | None = None) -> Tensor:
         regions = proposals[index, BOX]
@@ -172,10 +193,10 @@ def _two_stages(
         return torch.cat([table, areas[row]], 1)
 
     tables = [proposals.new_zeros(0, TO_AREA + 1)]
-    for number, (index, areas) in enumerate(_by_level(heads.box_roi_pool, proposals[:, BOX])):
-        if number == 0 and (same := (proposals[index, None, BOX] == kept).all(2)).any():  # pooled as the model did
+    for turn, (index, areas) in enumerate(_by_level(heads.box_roi_pool, proposals[:, BOX])):
+        if turn == 0 and (same := (proposals[index, None, BOX] == kept).all(2)).any():  # pooled as the model did
             done, rows = same.max(1)
-            tables.append(second_stage(index[done], areas[done], [part[rows[done]] for part in predicted]))
+            tables.append(second_stage(index[done], areas[done], [part[rows[done]] for part in own]))
             index = index[~done]
             areas = areas[~done]
         tables += [second_stage(*chunk) for chunk in zip(index.split(_CHUNK), areas.split(_CHUNK)) if len(index)]
@@ -192,22 +213,45 @@ def _two_stages(
             )
             return logits[torch.arange(len(index)), found["labels"][index]].sigmoid()
 
-        outputs["masks"] = _pad(found["masks"][:, 0], heads.detections_per_img)
+        outputs["masks"] = pad_rows(found["masks"][:, 0], heads.detections_per_img)
         candidates["masks"] = _from_other_level(heads.mask_roi_pool, found["boxes"], outputs["masks"], masks)[None]
+    if heads.has_keypoint():
+        maps = predicted[1].split([len(one["boxes"]) for one in second[-1]])[number]
+        factors = maps.new_tensor([size[1] / image.shape[2], size[0] / image.shape[1]])
+        for name, table in zip(
+            ("heatmaps", "grids"), _heatmaps(heads.keypoint_roi_pool, maps, found["boxes"], factors)
+        ):
+            candidates[name] = pad_rows(table, heads.detections_per_img)[None]
     return outputs, candidates
 
 
+def _heatmaps(pool: Any, maps: Tensor, boxes: Tensor, factors: Tensor) -> tuple[Tensor, Tensor]:
+    """The highest value in each band of a resized heatmap, across and down, and the size that it was resized to.
+
+    That size is 0 for a box that may be pooled from either of two levels. The `factors` of the image's resize follow.
+    """
+    lengths = (boxes[:, 2:] - boxes[:, :2]).clamp(min=1).ceil()
+    bands = maps.new_zeros(*maps.shape[:2], 2, BINS)
+    for row, (width, height) in enumerate(lengths.long().tolist()):
+        resized = F.interpolate(maps[row, None], (height, width), mode="bicubic")[0]
+        bands[row] = torch.stack([F.adaptive_max_pool1d(resized.amax(axis), BINS) for axis in (1, 2)], 1)
+    for border in level_areas(pool, pool.scales):
+        lengths[(box_area(boxes) / border).log().abs() < math.log(_NEAR)] = 0
+    return bands, torch.cat([lengths, factors.expand_as(lengths)], 1)
+
+
 def _proposals(
-    rpn: Any, boxes: Tensor, logits: Tensor, sizes: Any, lengths: list[int], kept: Any
+    rpn: Any, number: int, boxes: Tensor, logits: Tensor, sizes: Any, lengths: list[int], kept: Any
 ) -> tuple[Tensors, Tensor, Tensor]:
     """The model's proposals, the candidates, and for each level the best score left out and the score needed."""
-    (regions,), (chances,) = kept
+    regions, chances = (part[number] for part in kept)
+    logits = logits.view(len(boxes), -1)[number]
     lowest = float(torch.tensor(rpn.score_thresh).clamp(0, 1).logit())
     reachable = chances.min() if len(chances) == rpn.post_nms_top_n() else 0
     tables = []
     floors = []
     best = []
-    for level, (scores, decoded) in enumerate(zip(logits.flatten().split(lengths), boxes[0].split(lengths))):
+    for level, (scores, decoded) in enumerate(zip(logits.split(lengths), boxes[number].split(lengths))):
         threshold = _kth(scores, rpn.pre_nms_top_n(), lowest)
         k = min(rpn.pre_nms_top_n(), len(scores))
         chosen = scores.topk(k)[1]  # as the model breaks ties
@@ -216,7 +260,7 @@ def _proposals(
         index, left_out = torch.cat([chosen, rest]).tensor_split([count + math.ceil(_SPARE * k) + 8])
         thresholds = torch.full_like(scores[index], threshold)
         tables.append(
-            _table(index, index * 0 + level, scores[index], decoded[index], thresholds, sizes[0], rpn.min_size)
+            _table(index, index * 0 + level, scores[index], decoded[index], thresholds, sizes[number], rpn.min_size)
         )
         floors.append([float(scores[left_out].max()) if len(left_out) else -math.inf, threshold])
         best.append(tables[-1][:k])

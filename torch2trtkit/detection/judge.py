@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 from ..artifact.report import Check
 from ..artifact.vectors import Arrays, Case
+from ..compare.stages import compare_stages
 from ..spec.detector import DetectorSpec
-from ..spec.traits import Traits
+from ..spec.traits import EXACT_OUTPUTS, Traits
 from .repeats import reordered
-from .stages import compare_stages
 
 
 @dataclass(frozen=True)
@@ -20,14 +20,14 @@ class DetectorJudge:
 
     record: DetectorSpec
     traits: ClassVar[Traits] = Traits(
-        exact_outputs=("boxes", "scores", "proposals.boxes", "proposals.scores"),
+        exact_outputs=EXACT_OUTPUTS,
         module_prefix="detector.",
         has_known_scale=True,  # pictures from 0 to 1
         has_box_heads=True,
     )
 
     def compare(self, cases: Sequence[Case], pair: tuple[str, str], tolerance: float) -> list[Check]:
-        """Compares proposals, detections and masks."""
+        """Compares proposals, detections, masks and keypoints."""
         return compare_stages(self._by_default_names(cases), pair, tolerance, self.record)
 
     def has_evidence(self, cases: Sequence[Case]) -> bool:

@@ -17,7 +17,7 @@ from ..capture.model import borrowed
 from ..capture.reference import gpu
 from ..errors import ExportError, summarize
 from ..provenance import source
-from .repeats import joined_candidates
+from .repeats import joined
 
 _SLOW = 2.0
 """The seconds for an image on the CPU from which the others are worth the GPU."""
@@ -42,10 +42,8 @@ class Reference:
         for key, image in zip(keys, case.inputs["images"]):
             if key not in self._known:
                 self._known[key] = self._run(key, image, case)
-        outputs, candidates = zip(*(self._known[key] for key in keys))
-        stacked = {name: np.stack([one[name] for one in outputs]) for name in outputs[0]}
-        case.outputs.setdefault(PYTORCH, {}).update(stacked)
-        case.candidates = joined_candidates(candidates)
+        outputs, case.candidates = joined([self._known[key] for key in keys])
+        case.outputs.setdefault(PYTORCH, {}).update(outputs)
         if not self._from_gpu.isdisjoint(keys):
             case.on_cpu = partial(self._again, case)
 
@@ -75,7 +73,7 @@ class Reference:
         from .candidates import examine  # which loads torchvision
 
         try:
-            found = examine(self._model, torch.tensor(image, device=device))
+            return examine(self._model, torch.tensor(image, device=device))
         except Exception as error:
             require_memory(error, f"running the model in PyTorch on {case}")
             raise ExportError(
@@ -84,5 +82,3 @@ class Reference:
                 summarize(error),
                 remedy="Narrow `dynamic_axes` to the sizes that the model takes.",
             ) from error
-        outputs, candidates = ({name: tensor.numpy(force=True) for name, tensor in part.items()} for part in found)
-        return outputs, candidates

@@ -42,6 +42,12 @@ def reordered(cases: Sequence[Case]) -> Iterator[Case]:
             )
 
 
+def joined(images: Sequence[tuple[Arrays, Arrays]]) -> tuple[Arrays, Arrays]:
+    """Returns the outputs and the candidates of a batch from those of each of its images."""
+    outputs, candidates = zip(*images)
+    return {name: np.stack([one[name] for one in outputs]) for name in outputs[0]}, joined_candidates(candidates)
+
+
 def joined_candidates(images: Sequence[Arrays]) -> Arrays:
     """Returns the candidates of a batch from those of each of its images."""
     joined = {key: np.concatenate([image[key] for image in images]) for key in images[0]}

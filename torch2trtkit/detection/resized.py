@@ -21,9 +21,12 @@ _MANTISSA = 52
 
 
 def compute_resized(model: ir.Model, short: int, long: int, sides: range) -> None:
-    """Removes the graph's second input, whose shape stood for the resized size of the first."""
-    images, stand_in = model.graph.inputs
-    op = Builder(model.graph[0])
+    """Removes the second half of the graph's inputs, whose shapes stood for the resized sizes of the first."""
+    for images in model.graph.inputs[: len(model.graph.inputs) // 2][::-1]:
+        _replace_shape(Builder(model.graph[0]), images, model.graph.inputs.pop(), short, long, sides)
+
+
+def _replace_shape(op: Builder, images: ir.Value, stand_in: ir.Value, short: int, long: int, sides: range) -> None:
     size = op("Slice", op("Shape", images), op.constant([2]), op.constant([4]))
     height, width = (_Integers(op, op("Gather", size, op.constant([axis]))) for axis in (0, 1))
     result = resized(_Integers(op, size), height, width, short, long, sides).value
@@ -33,7 +36,6 @@ def compute_resized(model: ir.Model, short: int, long: int, sides: range) -> Non
         start = op.constant([attribute(node, "start", 0)])
         end = op.constant([attribute(node, "end", 2)])
         edit.replace(node, [op("Slice", result, start, end)])
-    model.graph.inputs.pop()
 
 
 def resized(side: Any, height: Any, width: Any, short: int, long: int, sides: range) -> Any:

@@ -43,16 +43,16 @@ class _Batched(nn.Module):
         self.most_cells = most_cells
         self.training = False
 
-    def forward(self, images: Tensor, resized: Tensor | None = None) -> Any:
+    def forward(self, images: Tensor, others: Sequence[Tensor] = (), resized: Sequence[Tensor] = ()) -> Any:
         # Trial runs may have a resized size that no image leads to, and which the bounds do not cover.
         most_cells = self.most_cells if torch.compiler.is_exporting() else None
-        return self.detector.padded(images, None if resized is None else tuple(resized.shape), most_cells)
+        return self.detector.padded(images, *others, sizes=[tuple(one.shape) for one in resized], most_cells=most_cells)
 
 
 def is_stock_detector(model: nn.Module) -> bool:
     """Returns whether `model` is one of torchvision's detectors, with its own forward.
 
-    A subclass with another forward is exported like any other model.
+    A subclass with another forward is a model that calls a detector.
     """
     if not is_detector(model):
         return False
@@ -61,14 +61,15 @@ def is_stock_detector(model: nn.Module) -> bool:
     return has_stock_forward(model)
 
 
-def detector_replacements(model: nn.Module) -> swap.Replacements:
+def detector_replacements(model: nn.Module, dtypes: Iterable[torch.dtype] = ()) -> swap.Replacements:
     """Returns the replacements for a detector's stages. Raises if it has a part that they cannot stand for."""
     from ..modules.detection import mixing, replace
 
+    _require_float32(model, dtypes)
     if problem := replace.obstacle(model):
         raise ExportError(f"this {type(model).__name__} cannot be exported: {problem}.")
     try:
-        return replace.replacements(model)
+        return replace.replacements(model, own_forward=True)
     except mixing.Overridden as error:
         raise ExportError(
             "the detector has code of its own where the export puts its replacements.",
@@ -77,16 +78,17 @@ def detector_replacements(model: nn.Module) -> swap.Replacements:
         ) from None
 
 
-def advice_for_holder(model: nn.Module) -> str | None:
-    """Returns the remedy for a model that holds a detector.
+def _require_float32(model: nn.Module, dtypes: Iterable[torch.dtype]) -> None:
+    if {*dtypes, *(weight.dtype for weight in model.parameters())} != {torch.float32}:
+        raise ExportError(
+            "a detector and its images must be float32, as boxes are not exact in half precision.",
+            remedy='Export model.float() with precision="fp16".',
+        )
 
-    Raises if the detector itself could not be exported either.
-    """
-    for path, module in model.named_modules():
-        if is_detector(module):
-            detector_replacements(module)
-            return f"Export the detector itself, model.{path}, and do the rest before or after the engine."
-    return None
+
+def examples_of(model: nn.Module, batches: Sequence[Tensor]) -> Examples:
+    """Returns the example of a call on one batch, or on images of several sizes that are a batch each."""
+    return read_examples(_Batched(model), (batches[0], batches[1:]), None, ())
 
 
 def require_no_state(model: nn.Module, examples: Examples) -> None:
@@ -111,11 +113,7 @@ def read_images(
         raise ExportError(f"`samples` is a {type(samples).__name__}.", remedy="Write samples=[([image],), ...].")
     batches = _batches(itertools.chain([kwargs if kwargs and "images" in kwargs else args], samples))
     first = next(batches)
-    if {tensor.dtype for tensor in (first, *model.parameters())} != {torch.float32}:
-        raise ExportError(
-            "a detector and its images must be float32, as boxes are not exact in half precision.",
-            remedy='Export model.float() with precision="fp16".',
-        )
+    _require_float32(model, [first.dtype])
     return read_examples(_Batched(model), first, None, batches, store)
 
 
@@ -147,26 +145,22 @@ def describe_detector(detector: Any) -> DetectorSpec:
 def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, target: Target, opset: int) -> Captured:
     """Captures a detector that has its replacements in place.
 
-    The resized size is traced as the shape of a second input, which a pass then computes from the first.
+    The resized size of each input is traced as the shape of another, which a pass then computes from the first.
     """
-    _, channels, height, width = space.inputs[0].shape
-    if not isinstance(channels, int):
+    if not isinstance(space.inputs[0].shape[1], int):
         raise ExportError(
             "axis 1 of images is dynamic, but the list counts as axis 0, so it is the channels.", remedy=_AXES
         )
     if empty := [axis for axis in space.axes if any(not profile[axis].min for profile in space.profiles)]:
         raise ExportError(f"{space.describe(empty[0])} may be 0, but a detector needs an image.", remedy="Start at 1.")
     transform = detector.transform
-    images = examples.inputs[0]["images"]
-    if transform.fixed_size is not None or (isinstance(height, int) and isinstance(width, int)):
+    images, *others = batches = list(examples.inputs[0].values())
+    if transform.fixed_size is not None or all(isinstance(n, int) for spec in space.inputs for n in spec.shape[2:]):
         return capture(_Batched(detector), examples, space, target, opset)
 
-    corners = [
-        space.shapes(space.corner(p, end))["images"] for p in range(len(space.profiles)) for end in ("min", "max")
-    ]
-    heights, widths = (
-        (min(shape[axis] for shape in corners), max(shape[axis] for shape in corners)) for axis in (2, 3)
-    )
+    corners = [space.shapes(space.corner(p, end)) for p in range(len(space.profiles)) for end in ("min", "max")]
+    shapes = [shape for corner in corners for shape in corner.values()]
+    heights, widths = ((min(shape[axis] for shape in shapes), max(shape[axis] for shape in shapes)) for axis in (2, 3))
     sides = range(min(*heights, *widths), max(*heights, *widths) + 1)
     if max(sides[-1], transform.min_size[-1], transform.max_size) > LARGEST_SIDE:
         raise ExportError(f"a detector's images can be dynamic up to {LARGEST_SIDE} pixels a side.", remedy=_AXES)
@@ -175,20 +169,24 @@ def capture_detector(detector: Any, examples: Examples, space: ShapeSpace, targe
     # A pixel to spare at both ends, for torchvision's rounding.
     ends = [(max(1, wide[0] - 1), tall[0] + 1), (max(1, tall[1] - 1), wide[1] + 1)]
     ranges = {axis: (low, min(max(low, _TRACED[axis]), high), high) for axis, (low, high) in enumerate(ends)}
-    resized = images.new_zeros([size for _, size, _ in ranges.values()])
-    extra = read_axes({"resized": ranges}, {"resized": "float32"}, [{"resized": resized.shape}])
+    resized = {f"resized.{n}": images.new_zeros([size for _, size, _ in ranges.values()]) for n in range(len(batches))}
+    stand_ins = {name: tensor.shape for name, tensor in resized.items()}
+    extra = read_axes(dict.fromkeys(resized, ranges), dict.fromkeys(resized, "float32"), [stand_ins])
     extended = ShapeSpace(
         (*space.inputs, *extra.inputs),
         tuple(profile | extra.profiles[0] for profile in _with_small_batches(space)),
         space.multiples | extra.multiples,
     )
-    root = _Batched(detector, _most_cells(detector, images, max(tall[0], wide[1]) + 1))
-    captured = capture(root, read_examples(root, (images, resized), None, ()), extended, target, opset)
+    root = _Batched(detector, _most_cells(detector, images, max(tall[0], wide[1]) + 1, is_square=bool(others)))
+    example = read_examples(root, (images, others, [*resized.values()]), None, ())
+    captured = capture(root, example, extended, target, opset)
     compute_resized(captured.trace.model, transform.min_size[-1], transform.max_size, sides)
+    if others:
+        return Captured(captured.trace, space, [])
 
     def on_images(guard: Guard) -> Guard:
         def holds(shapes: Shapes) -> bool:
-            return guard.holds({**shapes, "resized": transform.resized_size(*shapes["images"][2:])})
+            return guard.holds({**shapes, "resized.0": transform.resized_size(*shapes["images"][2:])})
 
         return replace(guard, places=(*guard.places, ("images", 2), ("images", 3)), holds=holds)
 
@@ -205,10 +203,14 @@ def _with_small_batches(space: ShapeSpace) -> Iterator[dict[str, Range]]:
         yield profile
 
 
-def _most_cells(detector: Any, like: Tensor, longest: int) -> dict[str, int]:
-    """The pixels of each feature map, at most, for any image whose resized sides are at most `longest`."""
+def _most_cells(detector: Any, like: Tensor, longest: int, *, is_square: bool) -> dict[str, int]:
+    """The pixels of each feature map, at most, for any image whose resized sides are at most `longest`.
+
+    A tall and a wide image share a canvas that `is_square`.
+    """
     transform = detector.transform
-    size: Sequence[int] = (min(transform.min_size[-1], transform.max_size), min(longest, transform.max_size))
+    longest = min(longest, transform.max_size)
+    size = (longest if is_square else min(transform.min_size[-1], transform.max_size), longest)
 
     def cells(images: Tensor) -> dict[str, int]:
         with borrowed(detector):

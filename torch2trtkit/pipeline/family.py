@@ -31,9 +31,6 @@ class Family(Protocol):
     def recognises(self, model: nn.Module) -> bool:
         """Returns whether `model` belongs to this family."""
 
-    def advice_for(self, model: nn.Module) -> str | None:
-        """Returns the remedy for a model that could not be captured, if it holds a member of this family."""
-
     def read_examples(
         self,
         model: nn.Module,

@@ -16,6 +16,7 @@ from ..capture.state.stateful import StatefulSignature
 from ..capture.swapped import Swapped
 from ..capture.trace import Captured
 from ..compare.criteria import FamilyJudge
+from ..detection.calls import DetectorCalls
 from ..errors import ExportError, summarize
 from ..inputs.strides import stride_notes
 from ..inputs.ties import tie_notes
@@ -26,7 +27,6 @@ from ..spec.targets import Target, ir_version
 from .attempts import Draft
 from .carry import first_probes, state_of, unprobed, with_state_inputs
 from .check import check
-from .family import FAMILIES
 from .first_look import first_look
 from .rename import chosen_names
 from .request import Request
@@ -42,13 +42,16 @@ def prepare(request: Request, target: Target, files: Files) -> Draft:
     family = request.family
     stopwatch = Stopwatch()
     judge = None
+    calls = DetectorCalls(model)
     swapped = Swapped(model, target, fake_quantize_replacements(model) | (family.replacements(model) if family else {}))
     with stopwatch.timing("capture"), _as_export_error():
         if family:
             captured, judge = family.capture(swapped, request.examples, request.space, target, number)
         else:
-            request, captured = _capture_with_state(request, swapped, target, number, files)
-    converted = _convert(request, target, opset, swapped, captured, judge, stopwatch, files)
+            with calls.as_placeholders():
+                request, captured = _capture_with_state(request, swapped, target, number, files)
+            captured = calls.filled(captured, target, number)
+    converted = _convert(request, target, opset, swapped, captured, judge, calls, stopwatch, files)
 
     def check_by_module(results: Results, files: Files) -> Results:
         by_module = naming_the_module(model, request.examples, converted.graph, converted.cases)
@@ -67,7 +70,7 @@ def _capture_with_state(
     while True:
         extended = with_state_inputs(request, state, files)
         on_cpu = swapped.captures_on_cpu(extended.examples, state)
-        with swapped.applied() as root, _with_advice(request):
+        with swapped.applied() as root:
             captured = capture(root, extended.examples, extended.space, target, opset, request.unstated, on_cpu)
         if not (new := unprobed(request, probed, captured.trace.traced_at)):
             return extended, captured
@@ -75,17 +78,6 @@ def _capture_with_state(
         if (more := state_of(request, probed)) == state:
             return extended, captured
         state = more
-
-
-@contextmanager
-def _with_advice(request: Request) -> Iterator[None]:
-    """Gives a refusal the remedy of a family whose member the model holds."""
-    try:
-        yield
-    except ExportError as error:
-        for remedy in filter(None, (family.advice_for(request.model) for family in FAMILIES)):
-            raise ExportError(error.what, *error.evidence, remedy=remedy) from error.__cause__
-        raise
 
 
 @contextmanager
@@ -111,6 +103,7 @@ def _convert(
     swapped: Swapped,
     captured: Captured,
     judge: FamilyJudge | None,
+    calls: DetectorCalls,
     stopwatch: Stopwatch,
     files: Files,
 ) -> Converted:
@@ -136,7 +129,7 @@ def _convert(
         lowered.own,
         real=slice(min(1, len(examples.inputs) - 1), len(examples.inputs)),
         state=signature.specs if isinstance(signature, StatefulSignature) else (),
-        nms=lowered.nms,
+        nms=[*lowered.nms, *calls.specs],
         judge=judge,
         swapped=swapped.lines,
         notes=[*notes, *tie_notes(request.space, space), *stride_notes(request.space, space), *captured.trace.notes],
@@ -148,7 +141,7 @@ def _convert(
             cases, judge, notes = family.test_cases(request.model, examples, captured, judge, look)
             converted = replace(converted, notes=[*notes, *converted.notes])
         else:
-            cases = reference_cases(swapped, examples, captured, lowered.nms, look)
+            cases = reference_cases(swapped, examples, captured, lowered.nms, look, calls.watch)
     if judge != converted.judge:  # the captured graph was fitted to the cases
         with stopwatch.timing("lower"):
             lower_captured(trace.model, target, opset.number, space, trace.outputs, trace.problems)

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+EXACT_OUTPUTS = ("boxes", "scores", "proposals.boxes", "proposals.scores")
+"""The `exact_outputs` of a detector."""
+
 
 @dataclass(frozen=True)
 class Traits:

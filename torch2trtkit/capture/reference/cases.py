@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 
 import numpy as np
@@ -35,6 +35,8 @@ _SLOW = 2.0
 """The seconds on the CPU from which cases are worth a look at the cheap ones first, and one is worth the GPU."""
 _OVERHEAD = 0.005
 """The seconds of a run that do not grow with its inputs."""
+Watch = Callable[[Case, Callable[[], Arrays]], AbstractContextManager[None]]
+"""Gives the context in which the model runs on a case. Its second argument runs the model on that case again."""
 
 
 def reference_cases(
@@ -43,17 +45,18 @@ def reference_cases(
     captured: Captured,
     nms: Sequence[NmsSpec],
     first_look: Callable[[list[Case]], None] = lambda cases: None,
+    watch: Watch | None = None,
 ) -> list[Case]:
     """Runs the user's model at each planned size, and returns the test cases with its outputs.
 
     The reference is the model without replacements, but for what only a call of NMS inside one of them can give.
     If the other cases will be slow, `first_look` gets the example and the smallest case before they are run.
     """
-    reference = _Reference(swapped, examples, captured, nms)
+    reference = _Reference(swapped, examples, captured, nms, watch)
     model = swapped.original
     stateful = reference.stateful
     points = reference.points
-    cheap = () if stateful or nms else (0, len(examples.inputs))
+    cheap = () if stateful or nms or watch else (0, len(examples.inputs))
     cases = reference.run_points(cheap)
     others = [number for number in range(len(points)) if number not in cases]
     if cases and sum(reference.seconds_for(points[number]) for number in others) > _SLOW:
@@ -64,7 +67,7 @@ def reference_cases(
         with ordered_ties():
             ordered.append(sequence_case(model, stateful, reference.step, partial(reference.run_on, points[0])))
     for case in ordered:
-        if nms and not case.candidates:
+        if nms and nms[0].name not in case.candidates:
             with swapped.applied() as root, NmsRecorder(nms) as recorder:
                 examples.signature.call(root, reference.placed(case))
             recorder.store(case)
@@ -74,11 +77,14 @@ def reference_cases(
 class _Reference:
     """Makes the inputs of the planned points, and runs the model on them."""
 
-    def __init__(self, swapped: Swapped, examples: Examples, captured: Captured, nms: Sequence[NmsSpec]) -> None:
+    def __init__(
+        self, swapped: Swapped, examples: Examples, captured: Captured, nms: Sequence[NmsSpec], watch: Watch | None
+    ) -> None:
         self._model = swapped.original
         self._examples = examples
         self._captured = captured
         self._nms = nms
+        self._watch = watch
         self._maker = InputMaker(examples.inputs, captured.space)
         self._last: Case | None = None
         self._varies = True
@@ -87,7 +93,7 @@ class _Reference:
         self.points = plan(captured.space, examples.shapes, captured.edges)
         self.stateful = stateful = examples.signature if isinstance(examples.signature, StatefulSignature) else None
         self._devices = {name: stateful.device if stateful else t.device for name, t in examples.inputs[0].items()}
-        self._may_move = not (stateful or nms) and all(tensor.is_cpu for tensor in examples.inputs[0].values())
+        self._may_move = not (stateful or nms or watch) and all(tensor.is_cpu for tensor in examples.inputs[0].values())
 
     def run_points(self, numbers: Sequence[int]) -> dict[int, Case]:
         """Returns the case of each of these points."""
@@ -117,8 +123,10 @@ class _Reference:
         if point.example is not None:
             return self._run(point, self._examples.inputs[point.example])
         shapes = self._captured.space.shapes(point.sizes)
+        # Pixels of uint8 are varied into noise, in which a detector finds nothing.
+        make = self._maker.resized if self._watch and number % 2 and point.sizes else self._maker.varied
         try:
-            case = self._run(point, self._maker.varied(shapes, number))
+            case = self._run(point, make(shapes, number))
             if not any(np.isnan(array).any() for array in case.expected.values()):
                 return case
         except OutOfMemory:
@@ -155,7 +163,8 @@ class _Reference:
                 case.on_cpu = partial(self._again, case)
                 return case
         start = time.perf_counter()
-        self._record(case, self.placed(case))
+        with self._watch(case, partial(self._again, case)) if self._watch else nullcontext():
+            self._record(case, self.placed(case))
         self._rates.append(max(time.perf_counter() - start - _OVERHEAD, 0) / max(case.size, 1))
         return case
 

@@ -14,7 +14,9 @@ import numpy as np
 
 from ..artifact.report import Check
 from ..artifact.vectors import ENGINE, PYTORCH, Arrays, Case
-from ..compare.candidates import (
+from ..spec.detector import DetectorSpec
+from ..spec.nms import NmsSpec
+from .candidates import (
     BOX,
     CLASS,
     IMAGE,
@@ -31,26 +33,28 @@ from ..compare.candidates import (
     score_scale,
     worst,
 )
-from ..compare.measure import overall
-from ..spec.detector import DetectorSpec
+from .measure import overall
 
 FROM_AREA = 13
 TO_AREA = 14
 """More columns of the detections' candidates: the areas of its proposal at which a candidate holds."""
+BINS = 56
+"""The bands along each side of a heatmap whose highest values are stored."""
 
 _Verdict = tuple[dict[str, list[Finding]], list[list[int]]]
 """The findings by stage, and for each image the candidates that were kept."""
 
 
 def compare_stages(cases: Sequence[Case], pair: tuple[str, str], tolerance: float, spec: DetectorSpec) -> list[Check]:
-    """Compares two runners' proposals, detections and masks, and returns a check for each case and stage.
+    """Compares two runners' proposals, detections, masks and keypoints, and returns a check for each case and stage.
 
     Each runner is held against PyTorch's candidates, PyTorch's own result too.
     """
     checks: list[Check] = []
     stages = ("detections",) if spec.proposal_iou_threshold is None else ("proposals", "detections")
     scales = {stage: score_scale([case.candidates[stage] for case in cases]) for stage in stages}
-    masks_compared = False
+    extras = {stage: of for stage, of in (("masks", _masks), ("keypoints", _keypoints)) if stage in spec.keys}
+    compared = set()
     for case in (_shared_rows(case, pair) for case in cases):
         findings = {"detections": list(_malformed(spec, *(case.outputs[runner] for runner in pair)))}
         if not findings["detections"]:
@@ -61,16 +65,34 @@ def compare_stages(cases: Sequence[Case], pair: tuple[str, str], tolerance: floa
                 ]
                 for stage in stages
             }
-            if "masks" in spec.keys:
+            for stage, compare in extras.items():
                 own = (
                     verdicts[0] if pair[0] == PYTORCH else _judge(spec, case, case.outputs[PYTORCH], scales, tolerance)
                 )
-                findings["masks"] = _masks(case, case.outputs[pair[1]]["masks"], own[1], verdicts[1][1])
-                masks_compared |= bool(findings["masks"])
+                findings[stage] = compare(case, case.outputs[pair[1]], _same_rows(own[1], verdicts[1][1]))
+                compared |= {stage} if findings[stage] else set()
         checks += [Check(pair, str(case), stage, tolerance, *worst(found)) for stage, found in findings.items()]
-    if "masks" in spec.keys and not masks_compared:
-        checks.append(Check(pair, "any input", "masks", tolerance, None, "no detection is the same on both sides"))
+    for stage in sorted(extras.keys() - compared):
+        checks.append(Check(pair, "any input", stage, tolerance, None, "no detection is the same on both sides"))
     return checks
+
+
+def compare_call(spec: NmsSpec, cases: Sequence[Case], pair: tuple[str, str], tolerance: float) -> list[Check]:
+    """Compares the stages of one call of a detector inside a model."""
+    assert spec.detector is not None
+    prefix = f"{spec.name}."
+    own = [
+        replace(
+            case,
+            outputs={
+                runner: {role: arrays[name] for role, name in spec.roles.items()}
+                for runner, arrays in case.outputs.items()
+            },
+            candidates={key.removeprefix(prefix): table for key, table in case.candidates.items()},
+        )
+        for case in cases
+    ]
+    return [replace(c, output=f"{spec.name} {c.output}") for c in compare_stages(own, pair, tolerance, spec.detector)]
 
 
 def _shared_rows(case: Case, pair: tuple[str, str]) -> Case:
@@ -145,12 +167,41 @@ def _with_ties(judge: Judge, table: np.ndarray, result: Result, floors: np.ndarr
     return np.concatenate([table, more])
 
 
-def _masks(case: Case, actual: np.ndarray, ours: list[list[int]], theirs: list[list[int]]) -> list[Finding]:
-    """Those of the candidates that both kept. A box at the border of two levels may be pooled from either."""
+def _same_rows(ours: list[list[int]], theirs: list[list[int]]) -> list[tuple[int, int, int]]:
+    """The image, PyTorch's row and the other runner's row of each candidate that both kept."""
+    return [
+        (image, row, found.index(candidate))
+        for image, (expected, found) in enumerate(zip(ours, theirs))
+        for row, candidate in enumerate(expected)
+        if candidate >= 0 and candidate in found
+    ]
+
+
+def _masks(case: Case, actual: Arrays, rows: list[tuple[int, int, int]]) -> list[Finding]:
+    """A box at the border of two levels may be pooled from either."""
     errors = []
-    for image, (expected, found) in enumerate(zip(ours, theirs)):
-        for row, candidate in enumerate(expected):
-            if candidate >= 0 and candidate in found:
-                options = (case.outputs[PYTORCH]["masks"][image, row], case.candidates["masks"][image, row])
-                errors.append(min((np.abs(actual[image, found.index(candidate)] - one) for one in options), key=np.sum))
+    for image, row, other in rows:
+        options = (case.outputs[PYTORCH]["masks"][image, row], case.candidates["masks"][image, row])
+        errors.append(min((np.abs(actual["masks"][image, other] - one) for one in options), key=np.sum))
     return [(overall(np.stack(errors)), f"masks are off by up to {np.max(errors):.3g}")] if errors else []
+
+
+def _keypoints(case: Case, actual: Arrays, rows: list[tuple[int, int, int]]) -> list[Finding]:
+    """A keypoint may lie on any pixel of its box at which PyTorch's heatmap nearly ties with its peak.
+
+    A box that is rounded up to another number of pixels has another heatmap, and is left out.
+    """
+    errors = []
+    scale = np.abs(case.candidates["heatmaps"]).max() or 1
+    for image, row, other in rows:
+        lengths, factors = case.candidates["grids"][image, row].reshape(2, 2)
+        start, end = actual["boxes"][image, other].reshape(2, 2) * factors
+        if (np.ceil((sides := (end - start).clip(1)) - 1e-4) == lengths).all():
+            points = actual["keypoints"][image, other]
+            pixels = (points[:, :2] * factors - start) / sides * lengths - 0.5
+            nearest = pixels.round().clip(0, lengths - 1)
+            bands = case.candidates["heatmaps"][image, row]
+            there = np.take_along_axis(bands, ((nearest + 0.5) / lengths * BINS).astype(int)[..., None], 2)[..., 0]
+            lower = bands.max((1, 2))[:, None] - np.column_stack([there, actual["keypoints_scores"][image, other]])
+            errors.append(np.column_stack([lower / scale, (pixels - nearest) / lengths, points[:, 2] - 1]))
+    return [(overall(np.abs(errors)), f"keypoints are off by up to {np.abs(errors).max():.3g}")] if errors else []
