@@ -7,6 +7,7 @@ from dataclasses import replace
 from ..artifact.files import Files
 from ..artifact.manifest import Manifest
 from ..artifact.vectors import ENGINE
+from ..detection.replay import add_replays
 from ..errors import ExportError
 from ..foreign import repair
 from ..foreign.calling import call_layout, output_specs
@@ -112,6 +113,7 @@ def _as_exported(request: FileRequest, stored: Files, manifest: Manifest) -> Con
     """Returns an earlier export's graph as it is, with PyTorch's stored results as the reference."""
     report = manifest.report
     cases = stored_cases(request, stored, manifest)
+    add_replays(cases, stored, manifest)
     return Converted(
         request.file.model,
         Opset(report.opset, report.ir_version, f"as exported for {report.target}"),

@@ -12,6 +12,7 @@ from ..artifact.vectors import ENGINE, load_cases
 from ..backend.options import BuildOptions
 from ..compare.criteria import Criteria
 from ..compare.outputs import require_match
+from ..detection.replay import add_replays
 from ..spec.options import check_tolerance
 from ..verify.engine import check_engine, check_latency_profile
 from .family import judge_of
@@ -31,6 +32,7 @@ def verify_engine(path: PathLike, *, tolerance: float | None = None, build: Buil
     manifest.check(files, "engine", "vectors")
     assert manifest.built_with is not None
     cases = load_cases(files.vectors)
+    add_replays(cases, files, manifest)
     report = manifest.report if tolerance is None else replace(manifest.report, tolerance=float(tolerance))
     criteria = Criteria.of_report(report, judge_of(report))
     stopwatch = Stopwatch(report.seconds)
