@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from inspect import ismemberdescriptor
 from types import SimpleNamespace
@@ -121,6 +121,12 @@ def replace_tensors(model: nn.Module, make: Callable[[torch.Tensor], torch.Tenso
                 made[id(value)] = make(value)
             if made[id(value)] is not value:
                 put(path, made[id(value)])
+
+
+def protect(model: nn.Module, tensors: Iterable[torch.Tensor]) -> None:
+    """Gives the model copies in the place of these tensors of its own."""
+    if ids := set(map(id, tensors)):
+        replace_tensors(model, lambda tensor: duplicate(tensor) if id(tensor) in ids else tensor)
 
 
 def duplicate(tensor: torch.Tensor, device: torch.device | str | None = None) -> torch.Tensor:

@@ -17,7 +17,7 @@ from typing import Any
 
 from ..provenance import source
 from ..provenance.handlers import catching_frame
-from ..provenance.statements import UNKNOWN, always_raises, is_report, source_of, value_of
+from ..provenance.statements import UNKNOWN, always_raises, is_report, line_of, source_of, value_of
 from ..torch_compat.size_patches import value_tests_answered_by
 from ..torch_compat.symbols import GuardOnDataDependentSymNode
 
@@ -96,7 +96,7 @@ class Checks:
             if isinstance(statement, ast.Assert | ast.If) and line <= (statement.test.end_lineno or 0):
                 if not _is_check(statement) or any(map(catching_frame, _raised(statement, frame))):
                     continue
-                where = str(source.Frame(file, statement.lineno, frame.f_code.co_name))
+                where = line_of(frame, statement.lineno)
                 check = self._checks.setdefault((file, statement.lineno), _Check(statement, file, where))
                 return check.answer(frame.f_lasti)
         return None

@@ -37,7 +37,7 @@ def fake_quantize_replacements(model: nn.Module) -> swap.Replacements:
     """Returns a traceable replacement for each FakeQuantize module. Raises if one still observes."""
     library = sys.modules.get("torch.ao.quantization.fake_quantize")
     made: swap.Replacements = {}
-    for path, module in model.named_modules() if library else ():
+    for path, module in model.named_modules():
         if library and isinstance(module, library.FakeQuantize):
             if module.observer_enabled[0]:
                 raise ExportError(

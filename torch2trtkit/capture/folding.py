@@ -11,23 +11,19 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from ..inputs.arrays import to_array
-
-
-class _NotConstant(Exception):
-    pass
+from ..torch_compat.programs import weights_of
 
 
 def fold(node: Node, program: ExportedProgram, graph: ir.Graph) -> ir.Value | list[ir.Value] | None:
     """Adds the node's results to `graph` as constants. None if they depend on an input, or on chance."""
-    stored = {**program.state_dict, **program.constants}
-    weights = {spec.arg.name: stored.get(spec.target or "") for spec in program.graph_signature.input_specs}
+    weights = weights_of(program)
 
     @cache
     def value(part: Node) -> Any:
         if (weight := weights.get(part.name)) is not None:
             return weight
         if not callable(part.target) or torch.Tag.nondeterministic_seeded in getattr(part.target, "tags", ()):
-            raise _NotConstant
+            raise ValueError("it is no constant")
         args, kwargs = torch.fx.node.map_arg((part.args, part.kwargs), value)
         return part.target(*args, **kwargs)
 

@@ -7,11 +7,10 @@ from typing import Any
 
 from torch import nn
 
-from ..errors import ExportError, summarize
 from ..inputs.examples import read_examples
-from ..provenance import source
 from ..spec import caches
 from .model import borrowed, copies
+from .placement import example_error
 
 
 def with_empty_layers(model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None) -> tuple[Any, Any]:
@@ -29,12 +28,7 @@ def with_empty_layers(model: nn.Module, args: Any, kwargs: Mapping[str, Any] | N
         try:
             signature.apply(model, arguments)
         except Exception as error:
-            raise ExportError(
-                "the model fails on the example in PyTorch.",
-                source.of_exception(error, model),
-                summarize(error),
-                remedy="Check that model.eval()(*args, **kwargs) runs.",
-            ) from error
+            raise example_error(error, model) from error
     given = signature.bind(args, kwargs)
     shaped = {
         id(given[name]): caches.holding(

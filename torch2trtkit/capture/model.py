@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -59,18 +59,16 @@ def copies(tensors: Mapping[str, torch.Tensor], device: torch.device | str | Non
 
 
 @contextmanager
-def borrowed(model: nn.Module, *, on_cpu: bool = False, exact: bool = True) -> Iterator[nn.Module]:
-    """Yields `model` in eval mode, with no wrappers inside it and, if `exact`, no reduced-precision shortcuts.
+def borrowed(model: nn.Module, *, on_cpu: bool = False, exact: bool = True) -> Iterator[None]:
+    """Puts `model` in eval mode, with no wrappers inside it and, if `exact`, no reduced-precision shortcuts.
 
     Afterwards its modes, attributes and buffers, and every random generator, are as before. The model is not
     deep-copied: many cannot be, and closures inside a copy would still point at the original.
     """
-    with ExitStack() as stack:
-        for context in (random_state(), eval_mode(model), full_precision() if exact else nullcontext()):
-            stack.enter_context(context)
-        with torch.inference_mode(False), torch.no_grad():
-            _use_scratch_tensors(model, on_cpu)
-            yield model
+    precision = full_precision() if exact else nullcontext()
+    with random_state(), eval_mode(model), precision, torch.inference_mode(False), torch.no_grad():
+        _use_scratch_tensors(model, on_cpu)
+        yield
 
 
 @contextmanager
@@ -95,8 +93,8 @@ def _switch_to_eval(model: nn.Module) -> None:
     switches = [module for module in overriding if _is_mode_switch(module.train)]
     own_eval = _overrides(model, "eval") and _is_mode_switch(model.eval)
     # What an override does to the weights is not undone by calling it again, but by handing it copies.
-    changed = {id(tensor) for module in switches + [model] * own_eval for tensor in _weights(module)}
-    attributes.replace_tensors(model, lambda tensor: attributes.duplicate(tensor) if id(tensor) in changed else tensor)
+    changing = switches + [model] * own_eval
+    attributes.protect(model, [tensor for module in changing for tensor in (*module.parameters(), *module.buffers())])
     for module in overriding:
         if module not in switches:
             vars(module)["train"] = partial(nn.Module.train, module)
@@ -104,10 +102,6 @@ def _switch_to_eval(model: nn.Module) -> None:
         model.eval()
     else:
         model.train(False)
-
-
-def _weights(module: nn.Module) -> list[torch.Tensor]:
-    return [*module.parameters(), *module.buffers()]
 
 
 def _overrides(module: nn.Module, method: str) -> bool:

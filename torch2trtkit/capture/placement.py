@@ -27,10 +27,11 @@ def runs_on_cpu(model: nn.Module, examples: Examples) -> bool:
     if failure(model, examples, copies(examples.inputs[0], "cpu"), on_cpu=True) is None:
         return True
     if error := failure(model, examples, copies(examples.inputs[0], None), on_cpu=False):
-        raise ExportError(
-            FAILS,
-            source.of_exception(error, model),
-            summarize(error),
-            remedy="Check that model.eval()(*args, **kwargs) runs.",
-        ) from error
+        raise example_error(error, model) from error
     return False
+
+
+def example_error(error: Exception, model: nn.Module) -> ExportError:
+    """Returns the refusal for a model that has raised `error` on the example."""
+    remedy = "Check that model.eval()(*args, **kwargs) runs."
+    return ExportError(FAILS, source.of_exception(error, model), summarize(error), remedy=remedy)

@@ -8,7 +8,7 @@ import itertools
 import pickle
 import random
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 from typing import Any
 from unittest import mock
@@ -16,13 +16,14 @@ from unittest import mock
 import numpy as np
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
 from ..errors import ExportError
 from ..provenance import source
 from ..provenance.handlers import traced_by
 from ..provenance.statements import line_of, model_frames, source_of, value_of
 from ..torch_compat.operators import arguments_by_name, schema_of
+from ..torch_compat.programs import all_nodes
 
 Run = Callable[[AbstractContextManager[None]], None]
 """Calls the model inside the context that it is given."""
@@ -34,12 +35,10 @@ _Draws = dict[tuple[str, int], list[bytes]]
 
 def random_operators(program: ExportedProgram) -> list[str]:
     """Returns a problem for each of torch's random operators that a result depends on."""
-    modules = (module for module in program.graph_module.modules() if isinstance(module, GraphModule))
     return [
         f"{source.of_meta(node.meta)}\n  {node.target.overloadpacket} gives random values in eval mode, and an engine"
         " cannot. Turn it off (for dropout, pass training=self.training), or make the noise an input"
-        for module in modules
-        for node in module.graph.nodes
+        for node in all_nodes(program.graph_module)
         if _is_random(node) and _is_used(node)
     ]
 
@@ -142,7 +141,7 @@ def _noting_draws(draws: _Draws, generators: list[Any], skipped: int) -> Iterato
     running: list[tuple[FrameType, int]] = []
 
     def on_event(frame: FrameType, event: str, details: Any) -> Any:
-        if not source.is_model_code(frame.f_code.co_filename) or _is_in_numpy(frame):
+        if not source.is_model_frame(frame):
             return None
         for number, generator in enumerate(generators):
             if (state := _frozen(_state(generator))) != states[number]:
@@ -157,10 +156,6 @@ def _noting_draws(draws: _Draws, generators: list[Any], skipped: int) -> Iterato
 
     with traced_by(on_event):
         yield
-
-
-def _is_in_numpy(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] == "numpy"
 
 
 def _is_for_training(frame: FrameType, line: int) -> bool:
@@ -192,8 +187,7 @@ def _noting_entropy(lines: list[str]) -> Iterator[None]:
     seed = random.Random.seed
 
     def note() -> None:
-        with suppress(StopIteration):
-            frame = next(frame for frame in model_frames() if not _is_in_numpy(frame))
+        if frame := next(filter(source.is_model_frame, model_frames()), None):
             calls = [node for node in source_of(frame).at(frame.f_lineno) if isinstance(node, ast.Call)]
             # A RandomState takes entropy first, and then its seed.
             seeds = (call for call in calls if ast.unparse(call.func).endswith("RandomState"))

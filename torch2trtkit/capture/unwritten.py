@@ -10,9 +10,9 @@ from collections.abc import Callable, Container
 import torch
 from torch import nn
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
 
 from ..errors import ExportError
+from ..inputs.arrays import shapes_of
 from ..inputs.examples import Examples, Tensors
 from ..inputs.maker import InputMaker
 from ..inputs.plan import plan
@@ -20,6 +20,7 @@ from ..provenance import source
 from ..spec import nesting
 from ..spec.shapes import ShapeSpace
 from ..torch_compat.memory import ALLOCATIONS, Allocations
+from ..torch_compat.programs import all_nodes
 from .model import borrowed, copies
 
 
@@ -38,12 +39,11 @@ class UnwrittenReads:
 
         The model is not run unless `program`, its trace on `traced`, makes one.
         """
-        graphs = (module.graph for module in program.graph_module.modules() if isinstance(module, GraphModule))
-        if not any(getattr(node.target, "overloadpacket", None) in ALLOCATIONS for g in graphs for node in g.nodes):
+        if not any(getattr(n.target, "overloadpacket", None) in ALLOCATIONS for n in all_nodes(program.graph_module)):
             return
         maker = InputMaker(self._examples.inputs, self._space)
         planned = [self._space.shapes(point.sizes) for point in plan(self._space, [], [])]
-        for shapes in [{name: tuple(tensor.shape) for name, tensor in traced.items()}, *planned]:
+        for shapes in [shapes_of(traced), *planned]:
             if shapes not in self._passed:
                 self._refuse_on({name: t.to(traced[name].device) for name, t in maker.resized(shapes).items()})
                 self._passed.append(shapes)
@@ -69,7 +69,7 @@ class UnwrittenReads:
         """Returns the model's results, or None if it raises. The lines not among `filled` make tensors of zeros."""
 
         def fill(tensor: torch.Tensor) -> None:
-            note(line := source.describe(source.model_stack()))
+            note(line := source.running_line())
             tensor.fill_((line in filled) * (100 if tensor.is_floating_point() else 1))
 
         with borrowed(self._model, on_cpu=self._on_cpu):

@@ -95,6 +95,7 @@ def _matches(own: StateDict, weights: StateDict, place: str, wrappers: _Parts, k
                 named[parts[:cut]] += 1
                 shaped[parts[:cut]] += _fits(weights[name], own[wanted[parts[cut:]]])
     needed = sum(parts[-1] != _COUNTER for parts in wanted)
+    has_layers = any(parts[1:] for parts in wanted)
     chosen = _parts(key or "", wrappers)
     prefixes = [prefix for prefix in named if (*_parts(place, wrappers), *prefix)[: len(chosen)] == chosen]
     top = max(((named[prefix], shaped[prefix]) for prefix in prefixes), default=(0, 0))
@@ -108,10 +109,9 @@ def _matches(own: StateDict, weights: StateDict, place: str, wrappers: _Parts, k
         }
         # The level of the file that stands for the whole model. The keys of one bare layer fit too much to tell.
         shared = len(_common_start(root[::-1], prefix[::-1]))
-        level = prefix[: size - shared] if any(parts[1:] for parts in wanted) else ()
+        level = prefix[: size - shared] if has_layers else ()
         others = {parts: name for parts, name in theirs.items() if name not in kept}
         doubtful = [n for parts, n in others.items() if parts[: len(level)] == level and not _is_for_training(parts)]
-        is_whole = any(parts[1:] for parts in wanted) and not shared
         paths = {_parts(path, wrappers): path for path in getattr(own, "_metadata", ())}
         modules = {
             path: paths[(*root, *parts[size:])]
@@ -119,13 +119,9 @@ def _matches(own: StateDict, weights: StateDict, place: str, wrappers: _Parts, k
             if (parts := _parts(path, wrappers))[:size] == prefix and (*root, *parts[size:]) in paths
         }
         name = ".".join(filter(None, (place, *prefix)))
+        loaded = renamed(weights, kept, modules)
         yield Match(
-            name,
-            top,
-            top[1] == needed,
-            renamed(weights, kept, modules),
-            [*others.values()],
-            [] if is_whole else doubtful,
+            name, top, top[1] == needed, loaded, [*others.values()], [] if has_layers and not shared else doubtful
         )
 
 

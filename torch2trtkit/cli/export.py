@@ -91,7 +91,7 @@ def run(arguments: argparse.Namespace) -> Export:
         "input_names": arguments.input_names,
         "output_names": arguments.output_names,
     }
-    if arguments.output.suffix != ".onnx":
+    if files.has_engine:
         export = export_engine(model, args, arguments.output, target=arguments.target, build=options, **shared)
     else:
         target = arguments.target or (_installed_target(options) if options.python else None)

@@ -62,14 +62,8 @@ def shapes(parser: argparse.ArgumentParser) -> None:
         names = f"--{corner}Shapes", f"--{corner}-shapes"
         add(*names, dest=corner, type=read_shapes, action=AddShapes, metavar="SHAPES")
     add("--profile", type=int, default=0, metavar="N", help="the shapes that follow belong to profile N")
-    add(
-        "--samples",
-        type=path,
-        nargs="+",
-        action="extend",
-        default=[],
-        help="real inputs: .npz or .npy files, JPEG or PNG pictures, or folders",
-    )
+    about = "real inputs: .npz or .npy files, JPEG or PNG pictures, or folders"
+    add("--samples", type=path, nargs="+", action="extend", default=[], help=about)
     parser.set_defaults(given_shapes=None)
     picture_flags.add(parser)
 

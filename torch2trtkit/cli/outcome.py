@@ -18,7 +18,6 @@ class Outcome(NamedTuple):
 
     text: str
     data: dict[str, Any]
-    """For --json."""
     status: int = 0
 
     @classmethod

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Callable, Sequence
 
 from .. import __version__
@@ -41,7 +40,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace | None:
     sound = "0 if all fits together, 1 if there is a problem, 2 if it could not look"
     flags.python(command(commands.doctor, "check the driver, the GPU, TensorRT, torch and ONNX Runtime", sound))
 
-    arguments, unknown = parser.parse_known_args(sys.argv[1:] if argv is None else argv)
+    arguments, unknown = parser.parse_known_args(argv)
     if arguments.command == "build":
         arguments.others = unknown
     elif unknown:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import torch
 
-Tensors = dict[str, torch.Tensor]
+from .arrays import Tensors
+
 _LENGTH = 7
 
 

@@ -15,12 +15,11 @@ from ..errors import ExportError
 from ..spec import nesting
 from ..spec.shapes import MODEL_DTYPES
 from ..spec.signature import Signature
-from .arrays import to_tensors
+from .arrays import Tensors, shapes_of, to_tensors
 from .sample_store import SampleStore
 from .stream import each_sample, in_batches
 from .thinned_store import ThinnedStore
 
-Tensors = dict[str, torch.Tensor]
 _Call = tuple[tuple[Any, ...], Mapping[str, Any]]
 
 
@@ -40,7 +39,7 @@ class Examples:
     @property
     def shapes(self) -> list[dict[str, tuple[int, ...]]]:
         """The shape of each input by name, for the example and then for each sample."""
-        return [{name: tuple(tensor.shape) for name, tensor in tensors.items()} for tensors in self.inputs]
+        return list(map(shapes_of, self.inputs))
 
 
 def dtype_name(name: str, tensor: torch.Tensor) -> str:
@@ -102,7 +101,7 @@ def _read_samples(
         sample = _with_tensors(sample, arrays)
         others = _without_labels(sample, positional, example) if is_loaded or _has_labels(sample, signature) else []
         try:
-            tensors = _read_sample(signature, example, sample, others)
+            tensors = _first_fit(signature, example, sample, others)[1]
             tensors |= {name: _in_dtype(t, like[name].dtype) for name, t in tensors.items() if id(t) in arrays}
             given = [name for name, tensor in tensors.items() if tensor is not own[name]]
             if not number and all(tensors[name].ndim == like[name].ndim - 1 for name in given):
@@ -134,16 +133,9 @@ def batch_reader(signature: Signature, like: Tensors) -> Callable[[Any], dict[st
         arrays: list[int] = []
         converted = _with_tensors(batch, arrays)
         batch = converted if arrays else batch  # the model may write into the caller's own containers
-        readings = list(_readings(batch))
         has_argument = isinstance(batch, Mapping) and not unused.isdisjoint(batch)
-        errors = []
-        for args, kwargs in readings + ([] if has_argument else _without_labels(batch, positional, example)):
-            try:
-                signature.flatten(arguments := constants | signature.bind(args, kwargs))
-                return arguments
-            except ExportError as error:
-                errors.append(error)
-        raise errors[0 if isinstance(batch, tuple) else len(readings) - 1]
+        others = [] if has_argument else _without_labels(batch, positional, example)
+        return _first_fit(signature, constants, batch, others)[0]
 
     return read
 
@@ -213,12 +205,16 @@ def _may_stand_for(value: Any, tensor: Any) -> bool:
     return are_tensors and value.dtype == tensor.dtype and value.ndim >= max(tensor.ndim - 1, 1)
 
 
-def _read_sample(signature: Signature, example: Mapping[str, Any], sample: Any, others: list[_Call]) -> Tensors:
+def _first_fit(
+    signature: Signature, defaults: Mapping[str, Any], sample: Any, others: list[_Call]
+) -> tuple[dict[str, Any], Tensors]:
+    """The arguments and the tensors of the first call that fits, among the sample's readings and `others`."""
     errors = []
     readings = list(_readings(sample))
     for args, kwargs in (*readings, *others):
         try:
-            return signature.flatten({**example, **signature.bind(args, kwargs)})
+            arguments = {**defaults, **signature.bind(args, kwargs)}
+            return arguments, signature.flatten(arguments)
         except ExportError as error:
             errors.append(error)
     raise errors[0 if isinstance(sample, tuple) else len(readings) - 1]

@@ -12,9 +12,9 @@ import torch
 
 from ..artifact.recipes import SMALL, Blended, Drawn, Recipe, Recipes, Repeated
 from ..spec.shapes import Shapes, ShapeSpace
+from .arrays import Tensors
 from .empties import without_empty_tensors
 
-Tensors = dict[str, torch.Tensor]
 _POOL = 65_521
 """The values that a large input is drawn from: a prime number of them."""
 

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 
 from ..errors import ExportError
-from .arrays import to_array
+from .arrays import shapes_of, to_array
 
 Shapes = dict[str, tuple[int, ...]]
+MOST_BYTES = 2**27
 
 
 class SampleStore:
@@ -22,11 +23,10 @@ class SampleStore:
     The file lies beside the export, as the system's temporary folder may be memory. It does not outlive the process.
     """
 
-    def __init__(self, near: Path, most: int, most_bytes: int = 2**27) -> None:
-        """Opens the file. At most `most` samples, and `most_bytes` of them, are picked for verification."""
+    def __init__(self, near: Path, most: int) -> None:
+        """Opens the file. At most `most` samples, and `MOST_BYTES` of them, are picked for verification."""
         self._folder = next(folder for folder in near.absolute().parents if folder.is_dir())
         self._most = most
-        self._most_bytes = most_bytes
         self._starts = [0]
         self._distinct: dict[object, Shapes] = {}
         self.shapes: list[Shapes] = []
@@ -40,7 +40,7 @@ class SampleStore:
     def add(self, tensors: Mapping[str, torch.Tensor]) -> None:
         """Appends one sample to the file."""
         arrays = {name: to_array(tensor) for name, tensor in tensors.items()}
-        shapes = {name: array.shape for name, array in arrays.items()}
+        shapes = shapes_of(tensors)
         self.shapes.append(self._distinct.setdefault(tuple(shapes.items()), shapes))
         self.all_constant &= all(not array.size or array.min() == array.max() for array in arrays.values())
         try:
@@ -64,7 +64,7 @@ class SampleStore:
     def held(self) -> list[int]:
         """Returns the numbers of the samples to verify on, spread evenly over all."""
         largest = max(np.diff(self._starts), default=1)
-        count = min(len(self), self._most, max(1, self._most_bytes // largest))
+        count = min(len(self), self._most, max(1, MOST_BYTES // largest))
         return np.linspace(0, len(self) - 1, count).round().astype(int).tolist()
 
     def _full(self, error: OSError) -> ExportError:

@@ -7,6 +7,7 @@ import operator
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -16,26 +17,26 @@ from torch.utils.data import Dataset
 
 from ..errors import ExportError
 from ..torch_compat.pytree import tree_leaves
+from .arrays import Tensors
 
-Tensors = dict[str, Tensor]
 _Item = TypeVar("_Item")
 MOST_SAMPLES = 2048
 _MOST_BYTES = 2**32
 """Where an iterable that does not tell its length is cut off, as it may be endless."""
 
 
+@dataclass(frozen=True)
 class Counted(Generic[_Item]):
     """An iterable that tells its length, and so is read to its end."""
 
-    def __init__(self, items: Iterable[_Item], length: int) -> None:
-        self._items = items
-        self._length = length
+    items: Iterable[_Item]
+    length: int
 
     def __iter__(self) -> Iterator[_Item]:
-        return iter(self._items)
+        return iter(self.items)
 
     def __len__(self) -> int:
-        return self._length
+        return self.length
 
 
 def each_sample(samples: Any, batch: int = 1) -> Iterator[Any]:

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import torch
 
-from .arrays import to_array
-
-Shapes = dict[str, tuple[int, ...]]
+from .arrays import Tensors, shapes_of, to_array
+from .sample_store import MOST_BYTES, Shapes
 
 
 class ThinnedStore:
@@ -18,12 +17,11 @@ class ThinnedStore:
     They are spread evenly over the stream. Those with an input's extreme sizes and its largest magnitude are added.
     """
 
-    def __init__(self, most: int, most_bytes: int = 2**27) -> None:
-        """Besides the extreme ones, at most `most` samples and `most_bytes` of them are kept."""
+    def __init__(self, most: int) -> None:
+        """Besides the extreme ones, at most `most` samples and `MOST_BYTES` of them are kept."""
         self._most = most
-        self._most_bytes = most_bytes
         self._step = 1
-        self._kept: dict[int, dict[str, torch.Tensor]] = {}
+        self._kept: dict[int, Tensors] = {}
         self._records: dict[object, tuple[float, int]] = {}
         self._distinct: dict[object, Shapes] = {}
         self.shapes: list[Shapes] = []
@@ -31,7 +29,7 @@ class ThinnedStore:
     def add(self, tensors: Mapping[str, torch.Tensor]) -> None:
         """Takes the next sample, and drops those that are no longer needed."""
         number = len(self)
-        shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+        shapes = shapes_of(tensors)
         self.shapes.append(self._distinct.setdefault(tuple(shapes.items()), shapes))
         for key, measure in _measures(tensors):
             if key not in self._records or measure > self._records[key][0]:
@@ -42,7 +40,7 @@ class ThinnedStore:
         while True:
             even = [n for n in self._kept if n % self._step == 0]
             size = sum(tensor.nbytes for n in even for tensor in self._kept[n].values())
-            if len(even) <= self._most and (size <= self._most_bytes or len(even) == 1):
+            if len(even) <= self._most and (size <= MOST_BYTES or len(even) == 1):
                 break
             self._step *= 2
         self._kept = {n: kept for n, kept in self._kept.items() if n in even or n in extreme}

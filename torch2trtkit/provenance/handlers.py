@@ -71,7 +71,7 @@ class Caught:
     def note_call(self, name: str, args: Any) -> None:
         """Notes the model's line if the torch function `name` raises for some values, and the model would go on."""
         if (kind := _error_on_values(name, args)) and catching_frame(kind):
-            self.on_values.append(source.describe(source.model_stack()) or name)
+            self.on_values.append(source.running_line() or name)
 
 
 def _compares_a_sizes_type(frame: FrameType) -> bool:

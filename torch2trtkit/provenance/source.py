@@ -69,6 +69,11 @@ def is_model_code(file: str) -> bool:
     return not (standard or file.startswith((*_machinery(), "torch/", "<frozen", "<eval_with_key")))
 
 
+def is_model_frame(frame: FrameType) -> bool:
+    """Returns whether a frame runs model code, and not NumPy's."""
+    return is_model_code(frame.f_code.co_filename) and str(frame.f_globals.get("__name__")).partition(".")[0] != "numpy"
+
+
 def describe(frames: Iterable[Frame]) -> str | None:
     """Returns the innermost line of model code; when that is a library's, the user's call into it comes first."""
     generated = ("<string>", "<lambda>")  # torch wraps its decompositions in these
@@ -106,6 +111,11 @@ def model_stack() -> list[Frame]:
         if is_model_code(file):
             frames.append(_frame(frame, line))
     return []
+
+
+def running_line() -> str | None:
+    """Returns the line of the model that is running, if any."""
+    return describe(model_stack())
 
 
 def format_trace(frames: Iterable[Frame]) -> str:

@@ -16,21 +16,7 @@ from . import source
 
 UNKNOWN: Any = object()
 _REPORTING = re.compile(r"print|(\w+\.)*(warn\w*|_?log(ger|ging)?\.(debug|info|error|critical))")
-_HARMLESS_CALLS = (
-    "dict",
-    "float",
-    "frozenset",
-    "int",
-    "keys",
-    "len",
-    "list",
-    "max",
-    "min",
-    "set",
-    "size",
-    "str",
-    "tuple",
-)
+_HARMLESS_CALLS = re.compile(r"(?s)(.*\.)?(dict|float|frozenset|int|keys|len|list|max|min|set|size|str|tuple)")
 
 
 class Source:
@@ -109,7 +95,7 @@ def always_raises(block: list[ast.stmt]) -> bool:
 def value_of(node: ast.expr, frame: FrameType) -> Any:
     """Evaluates an expression of a frame once more. `UNKNOWN` if that fails or might change something."""
     for part in ast.walk(node):
-        is_call = isinstance(part, ast.Call) and ast.unparse(part.func).rpartition(".")[2] not in _HARMLESS_CALLS
+        is_call = isinstance(part, ast.Call) and not _HARMLESS_CALLS.fullmatch(ast.unparse(part.func))
         if is_call or isinstance(part, ast.NamedExpr | ast.Yield | ast.YieldFrom):
             return UNKNOWN
     try:

@@ -18,6 +18,7 @@ OnFailure = Callable[[torch.fx.Node, Exception, dict[str, Any], ir.Graph], Any]
 """Takes a node, its error, the ONNX values so far by their nodes' names, and the graph. Returns the node's values."""
 
 _read_registry = cache(_registration.ONNXRegistry.from_torchlib)
+_read_decompositions = lru_cache(maxsize=4)(_decomp.create_onnx_friendly_decomposition_table)
 
 
 def registry_cached() -> AbstractContextManager[Any]:
@@ -33,17 +34,11 @@ def registry_cached() -> AbstractContextManager[Any]:
 
 def decompositions_extended(extend: Callable[[Decompositions], Decompositions]) -> AbstractContextManager[Any]:
     """Makes the exporter decompose by the table that `extend` makes of its own, which is cached and must not change."""
-    make = _decomp.create_onnx_friendly_decomposition_table
 
     def table(translated: Any) -> Decompositions:
-        return extend(_cached(make, frozenset(translated)))
+        return extend(_read_decompositions(frozenset(translated)))
 
     return mock.patch.object(_decomp, "create_onnx_friendly_decomposition_table", table)
-
-
-@lru_cache(maxsize=4)
-def _cached(make: Any, translated: frozenset[Any]) -> Decompositions:
-    return make(translated)
 
 
 def failures_handled(on_failure: OnFailure) -> AbstractContextManager[Any]:

@@ -13,14 +13,7 @@ import torch
 from torch import _assert as torch_assert
 from torch.nn.modules.transformer import _detect_is_causal_mask as detect_causal_mask
 
-__all__ = [
-    "attention_wrapped",
-    "detect_causal_mask",
-    "distributions_unchecked",
-    "istft_replaced",
-    "redirected",
-    "torch_assert",
-]
+__all__ = ["detect_causal_mask", "torch_assert"]
 
 
 def _relay(*args: Any, _replacement: Any, **kwargs: Any) -> Any:

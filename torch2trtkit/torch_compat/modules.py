@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any
 from unittest import mock
@@ -30,10 +30,9 @@ def undo_compile(module: nn.Module) -> None:
     vars(module).pop("_compiled_call_impl", None)
 
 
-@contextmanager
 def attributes_watched(
     on_read: Callable[[nn.Module, str, FrameType], None], on_assign: Callable[[nn.Module, str], None]
-) -> Iterator[None]:
+) -> AbstractContextManager[Any]:
     """Reports each read of any module's plain attribute, with the frame that reads it, and each assignment."""
     assign = nn.Module.__setattr__
 
@@ -46,5 +45,4 @@ def attributes_watched(
         on_assign(module, name)
         assign(module, name, value)
 
-    with mock.patch.object(nn.Module, "__getattribute__", get), mock.patch.object(nn.Module, "__setattr__", put):
-        yield
+    return mock.patch.multiple(nn.Module, __getattribute__=get, __setattr__=put)

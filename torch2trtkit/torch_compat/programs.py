@@ -1,4 +1,4 @@
-"""The insides of the module that `ExportedProgram.module()` returns."""
+"""The insides of an exported program, and of the module that runs it."""
 
 from __future__ import annotations
 
@@ -20,6 +20,22 @@ GUARDS = "_guards_fn"
 """The child that tests the inputs against those that the program was exported for."""
 ASSERT_SCALAR = torch.ops.aten._assert_scalar.default
 ASSERT_METADATA = torch.ops.aten._assert_tensor_metadata.default
+
+
+def graphs_of(module: nn.Module) -> list[torch.fx.Graph]:
+    """Returns the graph of a program's module, and those inside it, such as the sides of a `cond`."""
+    return [part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
+
+
+def all_nodes(module: nn.Module) -> list[Any]:
+    """Returns the nodes of all those graphs."""
+    return [node for graph in graphs_of(module) for node in graph.nodes]
+
+
+def weights_of(program: torch.export.ExportedProgram) -> dict[str, Any]:
+    """Returns the program's weights and constants by the names of their nodes."""
+    stored = {**program.state_dict, **program.constants}
+    return {spec.arg.name: stored[spec.target] for spec in program.graph_signature.input_specs if spec.target in stored}
 
 
 def is_program(module: nn.Module) -> bool:

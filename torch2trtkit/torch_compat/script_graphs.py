@@ -102,9 +102,7 @@ def _fields(named_tuple: Any) -> tuple[str, ...]:
 def _callee(node: Any, owner: Any) -> Block:
     """Python has no access to a callee's graph, so the call is inlined in a graph of its own. `owner` keeps `node`."""
     graph: Any = torch._C.Graph()
-    given = []
-    for value in node.inputs():
-        given.append(graph.addInput().setType(value.type()))
+    given = [graph.addInput().setType(value.type()) for value in node.inputs()]
     if node.kind() == "prim::CallFunction":
         given[0] = graph.appendNode(graph.createClone(node.inputsAt(0).node(), lambda value: value)).output()
     remaining = iter(given)

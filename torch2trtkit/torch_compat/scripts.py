@@ -46,16 +46,15 @@ class Script:
     def signature(self, method: str) -> inspect.Signature:
         """Returns the parameters of a method, without `self`."""
         kind = inspect.Parameter
-        return inspect.Signature(
-            [
-                kind(
-                    argument.name.replace(".", "_"),
-                    kind.KEYWORD_ONLY if argument.kwarg_only else kind.POSITIONAL_OR_KEYWORD,
-                    default=argument.default_value if argument.has_default_value() else kind.empty,
-                )
-                for argument in self._module._get_method(method).schema.arguments[1:]
-            ]
-        )
+        parameters = [
+            kind(
+                argument.name.replace(".", "_"),
+                kind.KEYWORD_ONLY if argument.kwarg_only else kind.POSITIONAL_OR_KEYWORD,
+                default=argument.default_value if argument.has_default_value() else kind.empty,
+            )
+            for argument in self._module._get_method(method).schema.arguments[1:]
+        ]
+        return inspect.Signature(parameters)
 
     def run(self, method: str, *args: Any) -> Any:
         """Has TorchScript run a method as it is written, with no fusions."""

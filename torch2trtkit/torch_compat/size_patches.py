@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -49,15 +49,15 @@ def sizes_hashed_by(hash_of: Callable[[torch.SymInt, FrameType], int | None]) ->
 def sizes_written_as_numbers(applies_to: Callable[[FrameType], bool]) -> Iterator[None]:
     """Makes the text of a size its traced number, under a guard, in the frames that `applies_to` accepts."""
 
-    def writer(original: Any, convert: Any) -> Any:
+    def patch(kind: type, convert: type) -> Any:
+        original: Any = kind.__repr__
+
         def write(size: Any) -> str:
             return repr(convert(size)) if applies_to(sys._getframe(1)) else original(size)
 
-        return write
+        return mock.patch.object(kind, "__repr__", write)
 
-    with ExitStack() as stack:
-        for kind, convert in ((torch.SymInt, int), (torch.SymFloat, float), (torch.SymBool, bool)):
-            stack.enter_context(mock.patch.object(kind, "__repr__", writer(kind.__repr__, convert)))
+    with patch(torch.SymInt, int), patch(torch.SymFloat, float), patch(torch.SymBool, bool):
         yield
 
 
@@ -78,8 +78,7 @@ def value_tests_answered_by(answer: Callable[[], bool | None]) -> AbstractContex
     return mock.patch.object(SymNode, "guard_bool", chosen)
 
 
-@contextmanager
-def fakes_left_as_tensors(applies_to: Callable[[torch.Tensor, str], bool]) -> Iterator[None]:
+def fakes_left_as_tensors(applies_to: Callable[[torch.Tensor, str], bool]) -> AbstractContextManager[Any]:
     """Makes a fake tensor's `numpy` and `tolist` return the tensor itself, if `applies_to` accepts it and that name."""
 
     def converter(method: str) -> Any:
@@ -90,7 +89,4 @@ def fakes_left_as_tensors(applies_to: Callable[[torch.Tensor, str], bool]) -> It
 
         return convert
 
-    with ExitStack() as stack:
-        for method in ("numpy", "tolist"):
-            stack.enter_context(mock.patch.object(FakeTensor, method, converter(method)))
-        yield
+    return mock.patch.multiple(FakeTensor, numpy=converter("numpy"), tolist=converter("tolist"))

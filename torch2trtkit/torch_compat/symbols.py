@@ -18,20 +18,7 @@ from torch.fx.experimental.symbolic_shapes import (
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-__all__ = [
-    "GuardOnDataDependentSymNode",
-    "ShapeEnvironment",
-    "assume",
-    "expression_of",
-    "fake_inputs",
-    "free_unbacked_symbols",
-    "original_expression",
-    "python_code",
-    "statically_known_true",
-    "tensor_of_sizes",
-    "trace_id",
-    "traced_value",
-]
+__all__ = ["GuardOnDataDependentSymNode", "assume", "free_unbacked_symbols", "statically_known_true", "tensor_of_sizes"]
 
 
 def expression_of(size: Any) -> Any:

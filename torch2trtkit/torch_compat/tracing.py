@@ -16,15 +16,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
-__all__ = [
-    "asserts_kept",
-    "is_fake",
-    "node_of",
-    "running_modules",
-    "sizes_kept_dynamic",
-    "traced_nodes",
-    "zero_allowed",
-]
+__all__ = ["is_fake"]
 
 
 @contextmanager

@@ -90,7 +90,7 @@ class Interpreter:
             only_reports = not step.outputs and kinds <= _REPORTS
             if catching_frame(torch.jit.Error) if any(raises) else not only_reports:
                 raise
-        note = f"the engine does not make this check on values: {source.describe(source.model_stack())}"
+        note = f"the engine does not make this check on values: {source.running_line()}"
         if note not in self._notes:
             self._notes.append(note)
         return raises[1]
@@ -140,14 +140,12 @@ def _operate(step: Instruction, args: list[Any]) -> Any:
 def _unsupported(what: str) -> ExportError:
     return ExportError(
         f"the TorchScript model uses {what}, which torch2trtkit cannot follow.",
-        source.describe(source.model_stack()),
+        source.running_line(),
         remedy="Export the nn.Module that it was made from, or write that line in another way.",
     )
 
 
-@cache
-def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
-    return namedtuple(name, fields)
+_named_tuple: Any = cache(namedtuple)
 
 
 def _tuple(step: Instruction, *items: Any) -> tuple[Any, ...]:

@@ -66,7 +66,7 @@ class _Message:
     def __eq__(self, other: object) -> bool:
         raise ExportError(
             "the model compares text that it has made of a size or a value, and an engine cannot follow that.",
-            source.describe(source.model_stack()),
+            source.running_line(),
             remedy="Compare the size itself.",
         )
 
@@ -84,6 +84,7 @@ def _method(name: str) -> Callable[..., Any]:
 
 _OPERATORS = ("add", "sub", "mul", "floordiv", "neg", "eq", "ne", "lt", "le", "gt", "ge")
 _METHODS = ("clear", "copy", "extend", "get", "insert", "pop", "reverse", "setdefault", "update")
+_PROPERTIES = ("data", "device", "is_cpu", "is_cuda", "is_nested", "requires_grad")
 ON_PLAIN_VALUES: Table = {
     **{f"aten::{name}": getattr(operator, name) for name in _OPERATORS},
     **{f"aten::{name}": _method(name) for name in _METHODS},
@@ -120,17 +121,16 @@ ON_PLAIN_VALUES: Table = {
     "aten::sqrt": lambda value: torch.sym_sqrt(torch.sym_float(value)),
     "aten::str": lambda value: _format("{}", value),
     "aten::values": lambda table: list(table.values()),
-    "aten::warn": lambda *_: None,
-    "prim::Print": lambda *_: None,
     "prim::TupleIndex": operator.getitem,
     "prim::Uninitialized": lambda: None,
     "prim::abs": abs,
     "prim::max": lambda *values: _extreme(torch.sym_max, *values),
     "prim::min": lambda *values: _extreme(torch.sym_min, *values),
     "prim::tolist": lambda tensor, *_: tensor.tolist(),
-    "prim::unchecked_cast": lambda value: value,
-    **dict.fromkeys(("aten::_unwrap_optional", "prim::unchecked_unwrap_optional"), lambda value: value),
-    **dict.fromkeys(("aten::set_grad_enabled", "prim::Enter", "prim::Exit"), lambda *_: None),
+    **dict.fromkeys(("aten::_unwrap_optional", "prim::unchecked_cast", "prim::unchecked_unwrap_optional"), lambda x: x),
+    **dict.fromkeys(
+        ("aten::set_grad_enabled", "aten::warn", "prim::Enter", "prim::Exit", "prim::Print"), lambda *_: None
+    ),
 }
 """For an instruction that is not declared on tensors."""
 
@@ -138,7 +138,7 @@ ON_TENSORS: Table = {
     **dict.fromkeys(("aten::Int", "aten::IntImplicit"), lambda x: _integer(x.item())),
     **dict.fromkeys(("aten::Float", "aten::FloatImplicit"), lambda x: torch.sym_float(x.item())),
     **dict.fromkeys(("aten::ScalarImplicit", "aten::item"), lambda x: x.item()),
-    **{f"prim::{name}": operator.attrgetter(name) for name in ("data", "device", "is_cpu", "is_cuda", "is_nested")},
+    **{f"prim::{name}": operator.attrgetter(name) for name in _PROPERTIES},
     "aten::Bool": lambda x: _truth(x.item()),
     "aten::dim": Tensor.dim,
     "aten::is_floating_point": Tensor.is_floating_point,
@@ -146,7 +146,6 @@ ON_TENSORS: Table = {
     "aten::numel": Tensor.numel,
     "aten::size": lambda x, axis=None: list(x.shape) if axis is None else x.shape[axis],
     "prim::dtype": lambda x: DTYPES.index(x.dtype),
-    "prim::requires_grad": operator.attrgetter("requires_grad"),
     "prim::shape": lambda x: list(x.shape),
 }
 """For one that is."""

@@ -19,19 +19,16 @@ from .operators import call_operator
 from .training import refuse_training
 
 _GUARDS = (Line("the exported program", 1, "its guards", ""),)
-_AUTOCAST = "wrap_with_autocast"
-_GRAD_MODE = "wrap_with_set_grad_enabled"
 
 
 def check(module: nn.Module, path: str) -> None:
     """Raises if the program was exported in training mode. `path` is its place in the model."""
-    for graph in (part.graph for part in module.modules() if isinstance(part, GraphModule)):
-        for node in graph.nodes:
-            if node.op == "call_function" and schema_of(node.target):
-                inner = [*node.meta.get("nn_module_stack", {}).values()][-1:]
-                place = ".".join(filter(None, [path, *(name for name, _ in inner)]))
-                arguments = arguments_by_name(node.target, node.args, node.kwargs)
-                refuse_training(node.target.__name__.partition(".")[0], arguments, _lines(node), place)
+    for node in programs.all_nodes(module):
+        if node.op == "call_function" and schema_of(node.target):
+            inner = [*node.meta.get("nn_module_stack", {}).values()][-1:]
+            place = ".".join(filter(None, [path, *(name for name, _ in inner)]))
+            arguments = arguments_by_name(node.target, node.args, node.kwargs)
+            refuse_training(node.target.__name__.partition(".")[0], arguments, _lines(node), place)
 
 
 def run(module: GraphModule, /, *args: Any, **kwargs: Any) -> Any:
@@ -61,9 +58,9 @@ class _Steps(Interpreter):
         if n.target is programs.ASSERT_SCALAR:
             return call_at(_lines(n) or _GUARDS, _require, *args)
         name = getattr(n.target, "__name__", "")
-        if name == _GRAD_MODE:
+        if name == "wrap_with_set_grad_enabled":
             return _Steps(args[1], self._program).run(*args[2:])
-        if name == _AUTOCAST:
+        if name == "wrap_with_autocast":
             with torch.autocast(*args[:4]):
                 return _Steps(args[4], self._program).run(*args[5:])
         with programs.inside_modules(self._program, n.meta.get("nn_module_stack")):

@@ -65,7 +65,7 @@ class Mirror(nn.Module):
         if script.has_hooks and name == "forward":
             raise ExportError(
                 f"the TorchScript module {script.name} has hooks, which torch2trtkit cannot follow.",
-                source.describe(source.model_stack()),
+                source.running_line(),
                 remedy="Export the nn.Module that it was made from.",
             )
         bound = script.signature(name).bind(*args, **kwargs)

@@ -48,12 +48,10 @@ class _Side:
         new = [guard for guard in guards if guard not in self._read]
         self._read.update(new)
         for guard in new:
-            no_ones = all_of(apply(">", size(place), 1) for place in guard.places)
-            if guard.kind in (Kind.BRANCH, Kind.OPERATOR, Kind.REQUIREMENT) and is_baked(
-                guard, self._space, self.region
-            ):
-                may_broadcast = not is_baked(guard, self._space, all_of([self.region, no_ones]))
-                if guard.kind is not Kind.REQUIREMENT or may_broadcast:
+            may_branch = guard.kind in (Kind.BRANCH, Kind.OPERATOR, Kind.REQUIREMENT)
+            if may_branch and is_baked(guard, self._space, self.region):
+                no_ones = all_of([self.region, *(apply(">", size(place), 1) for place in guard.places)])
+                if guard.kind is not Kind.REQUIREMENT or not is_baked(guard, self._space, no_ones):  # it broadcasts
                     self.conditions.append(guard)
         settle([guard for guard in new if guard.kind is not Kind.LAYOUT], self._space, self.region)
 
@@ -165,9 +163,8 @@ def _joined(groups: _Groups, space: ShapeSpace, has_if: bool) -> Captured:
     choices = [(kept.translate(), _guard(members)) for kept, members in groups.items()]
     failing_guards = [failing for side in sides for failing in _probes(side, sides, space)]
     for trace, guard in choices:
-        failing_guards += settle(
-            [other for other in trace.guards if other.kind is Kind.LAYOUT], space, guard.condition
-        )[1]
+        layouts = [other for other in trace.guards if other.kind is Kind.LAYOUT]
+        failing_guards += settle(layouts, space, guard.condition)[1]
     joined: Trace | None
     if len(choices) == 1:
         joined = choices[0][0]
@@ -180,9 +177,8 @@ def _joined(groups: _Groups, space: ShapeSpace, has_if: bool) -> Captured:
         raise _CannotJoin("the sides differ in the rank or type of a result, or no If can hold them")
     else:
         note = "the engine holds each side of this branch on a size, in float32"
-    return Captured(
-        replace(joined, notes=[*joined.notes, *(f"{note}: {line}" for line in lines)]), space, failing_guards
-    )
+    notes = [*joined.notes, *(f"{note}: {line}" for line in lines)]
+    return Captured(replace(joined, notes=notes), space, failing_guards)
 
 
 def _guard(sides: Sequence[_Side]) -> Guard:

@@ -19,7 +19,7 @@ from ...torch_compat.operators import schema_of
 from ...torch_compat.pytree import tree_map
 from .formulas import Formula, Undecided, all_of, apply, conjuncts, evaluate, negation, number
 from .solver import allowed, box_of, every_point, is_possible, on_axes, search
-from .terms import Term
+from .terms import Term, is_from_data
 
 _MOST_POINTS = 2**13
 _MOST_ELEMENTS = 2**30
@@ -84,13 +84,15 @@ class _Comparison:
         if a.dtype != b.dtype or a.shape is None or b.shape is None:
             return (a.dtype, a.shape) == (b.dtype, b.shape)
         pairs = zip(a.shape, b.shape)
-        return len(a.shape) == len(b.shape) and all(all(map(_from_data, pair)) or self._equal(*pair) for pair in pairs)
+        return len(a.shape) == len(b.shape) and all(
+            (is_from_data([m]) and is_from_data([n])) or self._equal(m, n) for m, n in pairs
+        )
 
     def _operands(self, a: Term, b: Term) -> list[tuple[Any, Any]] | None:
         """The pairs that are left to compare, or None if the terms differ."""
         if not self._same_form(a, b) or a.name == "as_strided":  # which would see a copy's other strides
             return None
-        if any(map(_from_data, a.shape or ())):  # equal shapes then follow only from equal steps
+        if is_from_data(a.shape):  # equal shapes then follow only from equal steps
             return [(a.args, b.args)] if a.op == b.op else None
         a = self._core(a)
         b = self._core(b)
@@ -104,7 +106,7 @@ class _Comparison:
 
     def _core(self, term: Term) -> Term:
         """The earliest term that has the same elements in the same order."""
-        while isinstance(inner := self._source(term), Term) and not any(map(_from_data, inner.shape or ())):
+        while isinstance(inner := self._source(term), Term) and not is_from_data(inner.shape):
             term = inner
         return term
 
@@ -194,10 +196,6 @@ class _Comparison:
                     raise Undecided
                 if search(region, box | {axis: range(n, n + 1) for axis, n in sizes.items()}) is not None:
                     yield sizes
-
-
-def _from_data(length: Formula) -> bool:
-    return any(isinstance(name, str) for name in length.sizes)
 
 
 def _in_order(*results: Term) -> list[Term]:

@@ -202,10 +202,5 @@ def evaluate(formula: Formula, sizes: Mapping[Any, Any]) -> Any:
     try:
         with np.errstate(all="ignore"):
             return value(formula)
-    except (
-        KeyError,
-        ArithmeticError,
-        TypeError,
-        ValueError,
-    ) as error:  # an unknown operation, or one out of its domain
+    except (KeyError, ArithmeticError, TypeError, ValueError) as error:  # an unknown operation, or outside its domain
         raise Undecided from error

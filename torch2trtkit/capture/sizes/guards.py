@@ -16,6 +16,7 @@ from torch.export import ExportedProgram
 
 from ...provenance import source
 from ...spec.shapes import Shapes, ShapeSpace
+from ...torch_compat.programs import all_nodes
 from ...torch_compat.symbols import ShapeEnvironment, expression_of, fake_inputs, python_code
 from ..lines import squeezed_axes
 from .float_sizes import rounded_formula
@@ -106,10 +107,7 @@ class GuardReader:
         return list(self._read.values())
 
     def rounding_guards(self, nodes: Iterable[torch.fx.Node]) -> Iterator[Guard]:
-        """Yields for each of `nodes` the guard that it rounds to the same size in single and in double precision.
-
-        Python computes int(size * 0.7) in double precision and the graph in single, which differ at some sizes.
-        """
+        """Yields for each of `nodes` the guard that it rounds to the same size in single and in double precision."""
         convert = partial(from_sympy, names=self.places)
         for node in nodes:
             if self._on_inputs(expression := expression_of(node.meta["val"])):
@@ -133,11 +131,10 @@ class GuardReader:
 
 def _squeezes(program: ExportedProgram) -> Iterator[Entry]:
     """torch takes it that a dynamic axis is not 1 and stays, and records no guard for that."""
-    for module in program.graph_module.modules():
-        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
-            if str(node.target).startswith(("aten.squeeze.", "aten.squeeze_.", "aten.squeeze_copy.")):
-                for _, size in squeezed_axes(node.args[0].meta["val"], *node.args[1:], **node.kwargs):
-                    yield Entry(sympy.Ne(expression_of(size), 1), Kind.BRANCH, source.of_meta(node.meta))
+    for node in all_nodes(program.graph_module):
+        if str(node.target).startswith(("aten.squeeze.", "aten.squeeze_.", "aten.squeeze_copy.")):
+            for _, size in squeezed_axes(node.args[0].meta["val"], *node.args[1:], **node.kwargs):
+                yield Entry(sympy.Ne(expression_of(size), 1), Kind.BRANCH, source.of_meta(node.meta))
 
 
 def _kind(expression: sympy.Basic) -> Kind:

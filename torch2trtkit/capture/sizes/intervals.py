@@ -29,8 +29,7 @@ def by_intervals(condition: Formula, box: Box) -> Formula:
         if part.op == "number":
             return part.value, part.value
         if part.op == "size":
-            ends = int(box[part.value][0]), int(box[part.value][-1])
-            return min(ends), max(ends)
+            return _extremes([int(box[part.value][0]), int(box[part.value][-1])])
         return _interval(part.op, [interval(arg) for arg in part.args])
 
     def verdict(comparison: Formula) -> bool | None:

@@ -150,8 +150,8 @@ def _stays_a_tensor(tensor: Tensor, method: str) -> bool:
 
 
 @contextmanager
-def _shadowed(namespace: dict[str, Any]) -> Iterator[None]:
-    visible = _BUILTINS | namespace
+def _shadowed(namespace: dict[str, Any], visible: dict[str, Any]) -> Iterator[None]:
+    """Puts a stand-in into `namespace` for each of the `visible` values that has one."""
     names = [name for name, value in visible.items() if id(value) in _STAND_INS]
     own = {name: namespace[name] for name in names if name in namespace}
     namespace.update({name: _stand_in(visible[name]) for name in names})
@@ -161,17 +161,6 @@ def _shadowed(namespace: dict[str, Any]) -> Iterator[None]:
         for name in names:
             namespace.pop(name, None)
         namespace.update(own)
-
-
-@contextmanager
-def _held_types_shadowed(holder: object) -> Iterator[None]:
-    """Reaches a legacy constructor that was chosen once, as by `self.Tensor = torch.FloatTensor`."""
-    held = {name: value for name, value in vars(holder).items() if any(value is kind for kind in legacy.TYPES)}
-    vars(holder).update({name: _stand_in(kind) for name, kind in held.items()})
-    try:
-        yield
-    finally:
-        vars(holder).update(held)
 
 
 class PythonSizes:
@@ -188,10 +177,9 @@ class PythonSizes:
         `frames` were running, from the innermost outward, when a size became a constant or a trace raised.
         """
         for frame in frames:
-            in_numpy = str(frame.f_globals.get("__name__")).partition(".")[0] == "numpy"
             # torch makes such a wrapper, with a new namespace, for each trace.
             is_generated = (frame.f_code.co_filename, frame.f_code.co_name) == ("<string>", "<lambda>")
-            if source.is_model_code(frame.f_code.co_filename) and not (in_numpy or is_generated):
+            if source.is_model_frame(frame) and not is_generated:
                 self._suspected[id(frame.f_globals)] = frame.f_globals
                 holder = frame.f_locals.get(frame.f_code.co_varnames[0]) if frame.f_code.co_argcount else None
                 if hasattr(holder, "__dict__") and not isinstance(holder, type):  # the `self` of a method
@@ -213,10 +201,11 @@ class PythonSizes:
         """Puts the stand-ins into the files that `widen` has chosen, for the length of a trace."""
         with ExitStack() as stack:
             for namespace in self._active.values():
-                stack.enter_context(_shadowed(namespace))
+                stack.enter_context(_shadowed(namespace, _BUILTINS | namespace))
             if self._active:
-                for holder in list(self._holders.values()):
-                    stack.enter_context(_held_types_shadowed(holder))
+                for held in map(vars, list(self._holders.values())):  # as after `self.Tensor = torch.FloatTensor`
+                    kinds = {name: value for name, value in held.items() if any(value is t for t in legacy.TYPES)}
+                    stack.enter_context(_shadowed(held, kinds))
                 stack.enter_context(_StandInsAsArguments())
                 stack.enter_context(fakes_left_as_tensors(_stays_a_tensor))
             yield

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Iterator, KeysView, Mapping, Set
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from numbers import Number
 from types import FrameType
 from typing import Any
@@ -42,11 +42,11 @@ class SizeKeys:
     def followed(self) -> Iterator[None]:
         """Lets the model hash sizes and write them into strings."""
         self._from_trials |= self._current_keys().keys() - self._keys.keys()
-        with ExitStack() as stack:
-            stack.callback(lambda: self._keys.update(self._current_keys()))
-            stack.enter_context(sizes_hashed_by(self._hash))
-            stack.enter_context(sizes_written_as_numbers(self._needs_the_number))
-            yield
+        try:
+            with sizes_hashed_by(self._hash), sizes_written_as_numbers(self._needs_the_number):
+                yield
+        finally:
+            self._keys |= self._current_keys()
 
     def _current_keys(self) -> dict[Any, Any]:
         return {(place, id(key)): key for place, container in self._containers.items() for key in container}

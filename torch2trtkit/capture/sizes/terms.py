@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from ...torch_compat.operators import arguments_by_name, schema_of
+from ...torch_compat.programs import graphs_of, weights_of
 from ...torch_compat.pytree import tree_leaves
 from ...torch_compat.symbols import expression_of
 from .formulas import Formula, apply, from_sympy, number
@@ -48,25 +50,26 @@ class Term:
         """Returns the operator's name without its overload, if it is torch's own."""
         return self.op.overloadpacket.__name__ if getattr(self.op, "namespace", "") == "aten" else ""
 
-    def operands(self) -> Iterator[Any]:
+    def operands(self) -> list[Any]:
         """Returns the arguments, with lists opened."""
-        return iter(tree_leaves(self.args))
+        return tree_leaves(self.args)
 
 
 def read_terms(program: ExportedProgram, places: Places) -> list[Any]:
     """Returns a term or a constant for each of the program's results."""
-    modules = (module for module in program.graph_module.modules() if isinstance(module, GraphModule))
-    if not all(map(_writes_are_plain, modules)):
+    if not all(map(_writes_are_plain, graphs_of(program.graph_module))):
         program = program.run_decompositions({})  # which makes it functional
-
-    stored = {**program.state_dict, **program.constants}
-    weights = [stored.get(spec.target or "") for spec in program.graph_signature.input_specs]
-    return _read(program.graph_module, weights, dict(places))
+    return _read(program.graph_module, weights_of(program), dict(places))
 
 
-def _writes_are_plain(module: GraphModule) -> bool:
+def is_from_data(shape: Iterable[Formula] | None) -> bool:
+    """Returns whether the values of the inputs set one of these sizes."""
+    return any(isinstance(name, str) for length in shape or () for name in length.sizes)
+
+
+def _writes_are_plain(graph: Graph) -> bool:
     """Whether each operator that works in place changes a whole new tensor, which is then read only as its result."""
-    order = {node: position for position, node in enumerate(module.graph.nodes)}
+    order = {node: position for position, node in enumerate(graph.nodes)}
     sharing: dict[Node, list[Node]] = {}
     whole: set[Node] = set()
     for node in order:
@@ -86,13 +89,13 @@ def _writes_are_plain(module: GraphModule) -> bool:
     return True
 
 
-def _read(module: GraphModule, weights: Sequence[Any], known: dict[Any, Any]) -> list[Any]:
+def _read(module: GraphModule, weights: dict[str, Any], known: dict[Any, Any]) -> list[Any]:
     def convert(size: Any) -> Formula:
         return from_sympy(expression_of(size), known) if isinstance(size, _SYMBOLIC) else number(size)
 
     terms: dict[Node, Any] = {}
-    inputs = 0
-    for position, node in enumerate(module.graph.nodes):
+    inputs = itertools.count()
+    for node in module.graph.nodes:
         result: Any = node.meta.get("val")
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), terms.__getitem__)
         if node.target is torch.ops.aten.slice.Tensor:
@@ -101,23 +104,23 @@ def _read(module: GraphModule, weights: Sequence[Any], known: dict[Any, Any]) ->
         form: dict[str, Any] = {"shape": tuple(map(convert, result.shape)), "dtype": result.dtype} if is_tensor else {}
         if node.op == "output":
             return tree_leaves(args)
+        position = next(inputs) if node.op == "placeholder" and node.name not in weights else None
         if isinstance(result, _SYMBOLIC) and expression_of(result).free_symbols <= known.keys():
             terms[node] = _size(node, args) or convert(result)
-        elif node.op == "placeholder" and position < len(weights) and weights[position] is not None:
-            terms[node] = Term("weight", {}, **form, varies=False, value=weights[position])
+        elif node.name in weights:
+            terms[node] = Term("weight", {}, **form, varies=False, value=weights[node.name])
         elif node.op == "placeholder":
-            terms[node] = Term("input", {"position": inputs}, **form)
+            terms[node] = Term("input", {"position": position}, **form)
         elif node.op == "get_attr":
             inner = operator.attrgetter(node.target)(module)
             if isinstance(inner, GraphModule):
-                terms[node] = Term("graph", {"results": _read(inner, (), known)}, varies=False, value=inner)
+                terms[node] = Term("graph", {"results": _read(inner, {}, known)}, varies=False, value=inner)
             else:
                 terms[node] = Term("weight", {}, **form, varies=False, value=inner)
         else:
             named = _without_unread_values(node, _by_name(node.target, args, kwargs))
             varies = any(isinstance(part, Term) and part.varies for part in tree_leaves(named))
             terms[node] = Term(node.target, named, **form, varies=varies)
-        inputs += node.op == "placeholder" and (position >= len(weights) or weights[position] is None)
     raise AssertionError("a graph ends with its output")
 
 
@@ -130,7 +133,7 @@ def _without_unread_values(node: Node, args: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(like := args.get(key), Term) or like.shape is None:
         return args
     shape = () if name == "type_as" or name.startswith("new_") else like.shape
-    if any(isinstance(size, str) for length in shape for size in length.sizes):  # it comes from the data
+    if is_from_data(shape):
         return args
     zeros = {"size": list(shape), "dtype": like.dtype, "layout": None, "device": node.meta["val"].device}
     return args | {key: Term(torch.ops.aten.zeros.default, zeros | {"pin_memory": None}, shape, like.dtype, False)}

@@ -144,7 +144,7 @@ class Dataflow(TorchFunctionMode):
 
     def note(self, operator: str, values: Any) -> None:
         """Adds a step on `values`."""
-        self.steps.append(Step(operator, [self._operand(leaf) for leaf in _leaves(values)], _line()))
+        self.steps.append(Step(operator, [self._operand(leaf) for leaf in _leaves(values)], source.running_line()))
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -168,16 +168,16 @@ class Dataflow(TorchFunctionMode):
         elif tables := [tensor for tensor in _tensors(read) if self.was_renormalized(tensor)]:
             for table in tables:  # read whole, it shows which rows earlier calls looked up
                 self._sources[memory(table)] |= INPUT
-                self._lines[memory(table)] = _line()
+                self._lines[memory(table)] = source.running_line()
         sources = self.sources(read)
         if sources & INPUT:
             self.note(name, read)
         if sources & EARLIER_INPUT and self.leftover_line is None:
-            self.leftover_line = _line()
+            self.leftover_line = source.running_line()
         self.to_python |= sources if name in _READ_OUT else 0
         self.tested |= sources if name in _TESTS else 0
         for tensor in written:
-            self._lines[memory(tensor)] = _line()
+            self._lines[memory(tensor)] = source.running_line()
             if name in _OVERWRITES and _fills_its_memory(tensor):
                 self._sources[memory(tensor)] = 0
         for tensor in (*written, *results):
@@ -193,7 +193,3 @@ class Dataflow(TorchFunctionMode):
         flat = value.detach().flatten()
         flat = torch.view_as_real(flat.resolve_conj()).flatten() if flat.is_complex() else flat
         return torch.cat([flat[:: len(flat) // _SAMPLED + 1].double(), flat.float().norm(1).double()[None]])
-
-
-def _line() -> str | None:
-    return source.describe(source.model_stack())

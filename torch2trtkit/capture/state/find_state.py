@@ -8,7 +8,7 @@ operation by operation, that of the first.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -20,7 +20,7 @@ from ...inputs.examples import Examples, Tensors
 from .. import attributes
 from ..attributes import Path
 from .dataflow import EARLIER_INPUT, INPUT, Step, memory
-from .observe import Call, Observer
+from .observe import Call, Observer, changed_parameters
 
 _AS_A_BUFFER = (
     "Keep it in a tensor of fixed shape and dtype that exists before the first call, such as a buffer, or pass it in "
@@ -65,7 +65,7 @@ def find_state(model: nn.Module, examples: Examples, others: Sequence[Tensors]) 
     probes = [example, *({name: t.to(example[name].device) for name, t in inputs.items()} for inputs in others)]
     runs = [first, *(observer.run([inputs, inputs]) for inputs in probes[1:])]
     calls = [call for run in runs for call in run]
-    _protect_parameters(model, [path for call in calls for path in (*call.tensors, *call.renormalized)])
+    attributes.protect(model, changed_parameters(calls))
     _require_own_memory(model, observer, calls)
     _require_plain_arguments(calls)
 
@@ -89,11 +89,6 @@ def find_state(model: nn.Module, examples: Examples, others: Sequence[Tensors]) 
     written = dict.fromkeys(name for call in calls for name in call.written)
     replaced = dict.fromkeys(name for call in calls for name in call.replaced)
     return State(_grouped(observer, state, calls), tuple(written), tuple(replaced), on_cpu, autocasts)
-
-
-def _protect_parameters(model: nn.Module, changed: Iterable[Path]) -> None:
-    if ids := {id(value) for value in map(attributes.get, changed) if isinstance(value, nn.Parameter)}:
-        attributes.replace_tensors(model, lambda tensor: attributes.duplicate(tensor) if id(tensor) in ids else tensor)
 
 
 def _carried(observer: Observer, runs: Sequence[list[Call]]) -> set[Path]:
@@ -132,6 +127,10 @@ def _is_fixed(path: Path, calls: Sequence[Call]) -> bool:
     return isinstance(attributes.get(path), Tensor) and all(change.keeps_form for change in changes)
 
 
+def _written(calls: Sequence[Call]) -> set[Path]:
+    return {path for call in calls for path, change in call.tensors.items() if change.in_place}
+
+
 def _line(path: Path, calls: Sequence[Call]) -> str | None:
     return next(filter(None, (call.lines.get(path) for call in calls)), None)
 
@@ -149,9 +148,8 @@ def _require_fixed_form(observer: Observer, state: Collection[Path], calls: Sequ
 
 
 def _require_own_memory(model: nn.Module, observer: Observer, calls: Sequence[Call]) -> None:
-    written = {path for call in calls for path, change in call.tensors.items() if change.in_place}
     tensors = {path: t for path, t in attributes.walk(attributes.holders(model)).items() if isinstance(t, Tensor)}
-    for path in written & tensors.keys():
+    for path in _written(calls) & tensors.keys():
         for other, tensor in tensors.items():
             if tensor is not tensors[path] and memory(tensor) is memory(tensors[path]):
                 raise ExportError(
@@ -227,7 +225,7 @@ def _unexplained(
 def _grouped(observer: Observer, state: Collection[Path], calls: Sequence[Call]) -> dict[str, tuple[Path, ...]]:
     """A tensor that is written in place is one state, however many attributes hold it."""
     groups: dict[object, list[Path]] = defaultdict(list)
-    in_place = {path for call in calls for path, change in call.tensors.items() if change.in_place}
+    in_place = _written(calls)
     shared = {id(attributes.get(path)) for path in in_place & {*state}}
     for path in sorted({*state, *in_place}, key=observer.bit):
         if (key := id(attributes.get(path))) in shared:

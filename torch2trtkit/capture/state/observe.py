@@ -71,6 +71,12 @@ class Call:
     """The entries that it added to its arguments."""
 
 
+def changed_parameters(calls: Sequence[Call]) -> list[nn.Parameter]:
+    """Returns the model's parameters whose copies the calls have changed."""
+    changed = (attributes.get(path) for call in calls for path in (*call.tensors, *call.renormalized))
+    return [value for value in changed if isinstance(value, nn.Parameter)]
+
+
 class Observer:
     """Runs sequences of calls, each from the model's present state, which it leaves as it is."""
 
@@ -112,8 +118,7 @@ class Observer:
                     break
                 calls.append(call)
         self.saw_autocast |= flow.saw_autocast
-        changed = (attributes.get(path) for call in calls for path in (*call.tensors, *call.renormalized))
-        if len(calls) < len(sequence) or any(isinstance(value, nn.Parameter) for value in changed):
+        if len(calls) < len(sequence) or changed_parameters(calls):
             self._parameters.clear()
         return calls
 
@@ -255,7 +260,7 @@ def _watching(modules: Collection[Any]) -> Iterator[tuple[set[Path], dict[Path, 
 
     def on_assign(module: nn.Module, name: str) -> None:
         if id(module) in known:
-            lines[module, name] = source.describe(source.model_stack())
+            lines[module, name] = source.running_line()
 
     with attributes_watched(on_read, on_assign):
         yield read, lines
@@ -264,6 +269,5 @@ def _watching(modules: Collection[Any]) -> Iterator[tuple[set[Path], dict[Path, 
 @lru_cache(maxsize=4096)
 def _appends(code: CodeType) -> frozenset[int]:
     """The places in the bytecode that fetch a list only to add to it, as for a log."""
-    steps = list(dis.get_instructions(code))
-    pairs = pairwise(steps)
+    pairs = pairwise(dis.get_instructions(code))
     return frozenset(at for a, b in pairs if b.argval in ("append", "extend") for at in range(a.offset, b.offset))
