@@ -79,10 +79,9 @@ def changes_form(m, x):
 
 
 @pytest.mark.parametrize(("forward", "target"), [(changes_form, "10"), (three_ways, "7.2")])
-def test_sides_that_cannot_be_joined(forward, target, onnx_path):
-    with pytest.raises(ExportError, match="axis 0 of x should be dynamic") as error:
-        export_onnx(branching(forward), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH, target=target)
-    assert line_of(forward, "if ") in str(error.value)
+def test_sides_that_cannot_be_joined(forward, target, refusal):
+    message = refusal(branching(forward), torch.randn(4, 3), dynamic_axes=BATCH, target=target)
+    assert "axis 0 of x should be dynamic" in message and line_of(forward, "if ") in message
 
 
 def checked(m, x):
@@ -119,7 +118,35 @@ def catches(m, x):
 
 
 @pytest.mark.parametrize("forward", [returns_early, catches])
-def test_a_branch_on_a_value_is_refused_though_no_test_input_takes_it(forward, onnx_path):
-    with pytest.raises(ExportError, match=r"(?s)uses a tensor's value.*\(module 0\).*torch.where") as error:
-        export_onnx(nn.Sequential(Net(forward)), torch.randn(4, 3), onnx_path)
-    assert line_of(forward, "if ") in str(error.value)
+def test_a_branch_on_a_value_is_refused_though_no_test_input_takes_it(forward, refusal):
+    why = r"(?s)uses a tensor's value.*\(module 0\).*torch.where"
+    assert line_of(forward, "if ") in refusal(nn.Sequential(Net(forward)), torch.randn(4, 3), match=why)
+
+
+GRIDS = {
+    "type_as": lambda x: torch.arange(x.shape[1]).type_as(x),
+    "new_ones": lambda x: x.new_ones(x.shape[1]).cumsum(0),
+    "ones_like": lambda x: torch.ones_like(x).cumsum(1),
+    "expand_as": lambda x: torch.arange(x.shape[1]).expand_as(x),
+}
+
+
+class Cached(nn.Module):
+    def __init__(self, make):
+        super().__init__()
+        self.make = make
+        self.length = None
+
+    def forward(self, x):
+        if self.length != x.shape[1]:
+            self.grid = self.make(x)
+            self.length = x.shape[1]
+        return x + self.grid
+
+
+@pytest.mark.parametrize("name", GRIDS)
+def test_a_filled_cache_that_takes_only_the_form_of_an_input_needs_no_branch(name, onnx_path, assert_converts):
+    model = Cached(GRIDS[name])
+    model(torch.rand(2, 5))
+    assert_converts(model, torch.rand(2, 4), [(2, 5), (2, 7)], dynamic_axes={"x": {1: (2, 4, 8)}}, target="rtx")
+    assert not nodes(onnx_path, "If")

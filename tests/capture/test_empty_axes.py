@@ -47,11 +47,9 @@ def test_an_empty_example_gives_test_inputs_of_every_length(onnx_path):
 
 
 @pytest.mark.parametrize("is_empty", [lambda x: not x.numel(), lambda x: x.shape[1] < 1])
-def test_a_branch_for_an_empty_input_is_kept(onnx_path, is_empty):
+def test_a_branch_for_an_empty_input_is_kept(is_empty, assert_converts):
     model = Net(lambda m, x: x.new_full((2, 4), 7) if is_empty(x) else x.mean(1))
-    export_onnx(model, torch.rand(2, 3, 4), onnx_path, dynamic_axes=LENGTH)
-    for length in (0, 1, 5):
-        assert_matches(load_onnx(onnx_path), model, torch.rand(2, length, 4))
+    assert_converts(model, torch.rand(2, 3, 4), [(2, 0, 4), (2, 1, 4), (2, 5, 4)], dynamic_axes=LENGTH)
 
 
 @pytest.mark.slow
@@ -63,10 +61,8 @@ def test_a_branch_that_no_test_input_takes_is_kept(onnx_path):
         assert_matches(load_onnx(onnx_path), model, torch.rand(2, length), torch.rand(count))
 
 
-def test_a_side_that_returns_its_input_leaves_the_others_dynamic(onnx_path):
-    export_onnx(model := Net(lambda m, x: x.roll(1, 1)), torch.rand(2, 3), onnx_path, dynamic_axes=LENGTH)
-    for length in (0, 1, 5):
-        assert_matches(load_onnx(onnx_path), model, torch.rand(2, length))
+def test_a_side_that_returns_its_input_leaves_the_others_dynamic(assert_converts):
+    assert_converts(Net(lambda m, x: x.roll(1, 1)), torch.rand(2, 3), [(2, 0), (2, 1), (2, 5)], dynamic_axes=LENGTH)
 
 
 @pytest.mark.slow
@@ -81,13 +77,11 @@ def test_attention_may_be_causal_on_an_empty_cache_only(onnx_path):
 
 
 @pytest.mark.slow
-def test_a_line_that_fails_on_an_empty_input_is_named(onnx_path):
+def test_a_line_that_fails_on_an_empty_input_is_named(refusal):
     def forward(m, x):
         return x.amax(1)
 
-    with pytest.raises(ExportError) as error:
-        export_onnx(Net(forward), torch.rand(2, 3), onnx_path, dynamic_axes=LENGTH)
-    assert line_of(forward, "amax") in str(error.value)
+    assert line_of(forward, "amax") in refusal(Net(forward), torch.rand(2, 3), dynamic_axes=LENGTH)
 
 
 def test_the_command_takes_a_size_of_0(tmp_path, onnx_path):

@@ -5,9 +5,7 @@ import sys
 
 import pytest
 import torch
-from helpers import BATCH, Net, assert_matches, line_of
-
-from torch2trtkit import ExportError, export_onnx, load_onnx
+from helpers import BATCH, Net, line_of
 
 
 def value_in_try(m, x):
@@ -83,11 +81,10 @@ REFUSED = [
 
 
 @pytest.mark.parametrize("forward", REFUSED)
-def test_a_path_that_the_trace_cannot_see_is_refused(forward, onnx_path):
+def test_a_path_that_the_trace_cannot_see_is_refused(forward, refusal):
     before = sys.gettrace()
-    with pytest.raises(ExportError) as error:
-        export_onnx(Net(forward), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
-    assert line_of(require_small if forward is check_in_a_callee else forward, "# here") in str(error.value)
+    message = refusal(Net(forward), torch.randn(4, 3), dynamic_axes=BATCH)
+    assert line_of(require_small if forward is check_in_a_callee else forward, "# here") in message
     assert sys.gettrace() is before
 
 
@@ -122,8 +119,5 @@ def operator_that_fails_at_some_sizes(m, x):
 
 
 @pytest.mark.parametrize("forward", [harmless, size_in_try, operator_that_fails_at_some_sizes])
-def test_what_pytorch_raises_too_is_followed(forward, onnx_path):
-    export_onnx(Net(forward), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
-    loaded = load_onnx(onnx_path)
-    for size in range(1, 9):
-        assert_matches(loaded, Net(forward), torch.randn(size, 3))
+def test_what_pytorch_raises_too_is_followed(forward, assert_converts):
+    assert_converts(Net(forward), torch.randn(4, 3), [(size, 3) for size in range(1, 9)], dynamic_axes=BATCH)

@@ -3,11 +3,8 @@
 import math
 
 import numpy as np
-import pytest
 import torch
-from helpers import BATCH, Net, assert_matches, line_of, nodes
-
-from torch2trtkit import ExportError, export_onnx, load_onnx
+from helpers import BATCH, Net, line_of, nodes
 
 
 def uses_them_on_numbers_too(m, x):
@@ -22,25 +19,19 @@ def loops(m, x):
     return torch.stack([x[row] * 2 for row in range(rows)])
 
 
-def test_they_act_as_the_originals_on_plain_values(onnx_path):
-    model = Net(uses_them_on_numbers_too)
-    export_onnx(model, torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
-    for size in range(1, 9):
-        assert_matches(load_onnx(onnx_path), model, torch.randn(size, 3))
+def test_they_act_as_the_originals_on_plain_values(assert_converts):
+    assert_converts(Net(uses_them_on_numbers_too), torch.randn(4, 3), [(n, 3) for n in range(1, 9)], dynamic_axes=BATCH)
 
 
-def test_the_refusal_is_about_what_they_cannot_follow_and_the_file_is_left_as_it_was(onnx_path):
+def test_the_refusal_is_about_what_they_cannot_follow_and_the_file_is_left_as_it_was(refusal):
     before = dict(globals())
-    with pytest.raises(ExportError, match="should be dynamic") as error:
-        export_onnx(Net(loops), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
-    assert line_of(loops, "in range") in str(error.value).replace("<listcomp>", "")
+    message = refusal(Net(loops), torch.randn(4, 3), match="should be dynamic", dynamic_axes=BATCH)
+    assert line_of(loops, "in range") in message.replace("<listcomp>", "")
     assert globals().keys() == before.keys() and all(globals()[name] is value for name, value in before.items())
 
 
-def test_the_least_of_two_ratios_is_not_baked_in(onnx_path):
+def test_the_least_of_two_ratios_is_not_baked_in(onnx_path, assert_converts):
     """Both give the same result at the smallest size that takes the other."""
     model = Net(lambda m, x: x * min(x.shape[0] / 2, 3.0))
-    export_onnx(model, torch.randn(4, 3), onnx_path, dynamic_axes={"x": {0: (2, 4, 8)}})
+    assert_converts(model, torch.randn(4, 3), [(size, 3) for size in range(2, 9)], dynamic_axes={"x": {0: (2, 4, 8)}})
     assert nodes(onnx_path, "Min") or nodes(onnx_path, "If")
-    for size in range(2, 9):
-        assert_matches(load_onnx(onnx_path), model, torch.randn(size, 3))

@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import BATCH, Net, assert_matches, line_of
+from helpers import BATCH, Net, line_of
 from torch import nn
-
-from torch2trtkit import ExportError, export_onnx, load_onnx
 
 RARELY = 1e-9
 
@@ -39,17 +37,15 @@ DRAWING = {
 
 
 @pytest.mark.parametrize("name", DRAWING)
-def test_a_draw_is_refused(name, onnx_path):
+def test_a_draw_is_refused(name, refusal):
     model = Net(DRAWING[name], python=random.Random(0), numpy={"deep": [np.random.default_rng(0)]})
-    with pytest.raises(ExportError, match=r"random (values|numbers)") as error:
-        export_onnx(model, torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
-    assert line_of(DRAWING[name], "RARELY" if name == "on one side" else "lambda") in str(error.value)
+    message = refusal(model, torch.randn(4, 3), match=r"random (values|numbers)", dynamic_axes=BATCH)
+    assert line_of(DRAWING[name], "RARELY" if name == "on one side" else "lambda") in message
 
 
-def test_dropout_between_recurrent_layers_is_refused(onnx_path):
+def test_dropout_between_recurrent_layers_is_refused(refusal):
     model = Net(lambda m, x: m.rnn.train()(x)[0], rnn=nn.GRU(3, 2, 2, dropout=RARELY))
-    with pytest.raises(ExportError, match=r"(?s)random values.*test_randomness.py:\d+"):
-        export_onnx(model, torch.randn(4, 1, 3), onnx_path)
+    refusal(model, torch.randn(4, 1, 3), match=r"(?s)random values.*test_randomness.py:\d+")
 
 
 def idle(m, x):
@@ -69,6 +65,5 @@ def seeded(m, x):
 
 
 @pytest.mark.parametrize("forward", [idle, seeded])
-def test_a_draw_that_leaves_nothing_to_chance_is_exported(forward, onnx_path):
-    export_onnx(Net(forward), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
-    assert_matches(load_onnx(onnx_path), Net(forward), torch.randn(6, 3))
+def test_a_draw_that_leaves_nothing_to_chance_is_exported(forward, assert_converts):
+    assert_converts(Net(forward), torch.randn(4, 3), [(6, 3)], dynamic_axes=BATCH)

@@ -10,7 +10,7 @@ from helpers import QUIET, Net, assert_matches, line_of
 from torch import nn
 from torch.export import Dim
 
-from torch2trtkit import ExportError, Precision, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import Precision, export_engine, export_onnx, load_engine, load_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 X = torch.rand(2, 3, 16, 18)
@@ -50,16 +50,6 @@ def program(model, x, axes=None):
     return reloaded(torch.export.export(model, (x,), dynamic_shapes=axes and (axes,)))
 
 
-def loaded(model, x, path, **options):
-    return load_onnx(export_onnx(model, x, path, **options).onnx_path)
-
-
-def refusal(model, x, path, **options):
-    with pytest.raises(ExportError) as caught:
-        export_onnx(model, x, path, **options)
-    return str(caught.value)
-
-
 FORMS = {
     "scripted in training mode": lambda model, x: torch.jit.script(model.train()),
     "traced": traced,
@@ -71,9 +61,9 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", [pytest.param(form, marks=[slow] * ("frozen" in form)) for form in FORMS])
-def test_sizes_stay_dynamic(form, onnx_path):
+def test_sizes_stay_dynamic(form, exported):
     model = Sized().eval()
-    module = loaded(FORMS[form](model, X), X, onnx_path, dynamic_axes=SIDES)
+    module = exported(FORMS[form](model, X), X, dynamic_axes=SIDES)
     assert_matches(module, model.eval(), torch.rand(3, 3, 25, 11))
 
 
@@ -96,10 +86,10 @@ class Rebound(Total):
 @pytest.mark.parametrize(
     ("kind", "save"), [(Rebound, scripted), (Total, traced), (Total, lambda *given: program(*given).module())]
 )
-def test_state_is_carried_and_the_model_is_left_alone(kind, save, onnx_path):
+def test_state_is_carried_and_the_model_is_left_alone(kind, save, exported):
     child = save(kind(), torch.zeros(3))
     model = nn.Sequential(child)
-    module = loaded(model, torch.rand(3), onnx_path)
+    module = exported(model, torch.rand(3))
     assert [module(torch.ones(3))[0].item() for _ in range(3)] == [2, 4, 6]
     assert model[0] is child and child.training and not child.total.any()
 
@@ -149,8 +139,8 @@ class Looping(nn.Module):
         (Noisy, lambda model, x: program(model, x, {0: Dim.AUTO}), "torch.rand_like", "random values"),
     ],
 )
-def test_a_refusal_names_the_original_line(kind, save, line, why, onnx_path):
-    message = refusal(save(kind(), X), X, onnx_path, dynamic_axes={"x": {0: (1, 2, 4)}})
+def test_a_refusal_names_the_original_line(kind, save, line, why, refusal):
+    message = refusal(save(kind(), X), X, dynamic_axes={"x": {0: (1, 2, 4)}})
     assert why in message and line_of(kind.forward, line) in message and line in message
 
 
@@ -175,20 +165,20 @@ def test_a_script_keeps_both_sides_of_a_branch_on_a_size(onnx_path):
         torch.testing.assert_close(module(x).rest, OnSize()(x).rest)
 
 
-def test_a_check_whose_error_the_model_catches_is_refused(onnx_path):
+def test_a_check_whose_error_the_model_catches_is_refused(refusal):
     def forgiving(model, x):
         try:
             return model.child(x).first
         except Exception:
             return x
 
-    assert "x.min() > -100" in refusal(Net(forgiving, child=scripted(OnSize(), X)), X, onnx_path)
+    assert "x.min() > -100" in refusal(Net(forgiving, child=scripted(OnSize(), X)), X)
 
 
 @pytest.mark.parametrize("save", [traced, program])
 @pytest.mark.parametrize("layer", [nn.BatchNorm2d(3), nn.Dropout()])
-def test_a_recording_in_training_mode_is_refused(save, layer, onnx_path):
-    message = refusal(save(nn.Sequential(layer), X), X, onnx_path)
+def test_a_recording_in_training_mode_is_refused(save, layer, refusal):
+    message = refusal(save(nn.Sequential(layer), X), X)
     assert "recorded in training mode" in message and "module 0" in message
 
 
@@ -201,9 +191,9 @@ class Unless(nn.Module):
     ("kind", "axes", "needed"),
     [(nn.ReLU, {0: Dim("n", max=8)}, "<= 8"), (nn.ReLU, None, "== 2"), (Unless, {0: Dim.AUTO}, "!= 37")],
 )
-def test_shapes_beyond_a_programs_are_refused(kind, axes, needed, onnx_path):
+def test_shapes_beyond_a_programs_are_refused(kind, axes, needed, refusal):
     x = torch.rand(2, 3)
-    message = refusal(program(kind(), x, axes), x, onnx_path, samples=[torch.rand(64, 3)])
+    message = refusal(program(kind(), x, axes), x, samples=[torch.rand(64, 3)])
     assert "what the program was exported for" in message and needed in message
 
 
@@ -212,9 +202,9 @@ class Weighted(nn.Module):
         return x - 2 * weight
 
 
-def test_a_program_takes_its_keywords_by_position(onnx_path):
+def test_a_program_takes_its_keywords_by_position(exported):
     x, weight = torch.rand(2, 3)
-    module = loaded(torch.export.export(Weighted(), (x,), {"weight": weight}), (x, weight), onnx_path)
+    module = exported(torch.export.export(Weighted(), (x,), {"weight": weight}), (x, weight))
     assert_matches(module, Weighted(), weight, weight=x)
 
 
@@ -235,13 +225,13 @@ class Ignoring(nn.Module):
         return self.outside(x)
 
 
-def test_an_instruction_that_cannot_be_followed_is_named(onnx_path):
-    message = refusal(torch.jit.script(Ignoring()), X, onnx_path)
+def test_an_instruction_that_cannot_be_followed_is_named(refusal):
+    message = refusal(torch.jit.script(Ignoring()), X)
     assert "the Python function" in message and line_of(Ignoring.forward, "self.outside") in message
 
 
-def test_a_path_is_not_loaded(onnx_path):
-    assert "torch.export.load" in refusal("model.pt2", X, onnx_path)
+def test_a_path_is_not_loaded(refusal):
+    assert "torch.export.load" in refusal("model.pt2", X)
 
 
 class Sequences(nn.Module):
@@ -261,11 +251,11 @@ class Sequences(nn.Module):
 
 @slow
 @pytest.mark.parametrize("save", [scripted, traced])
-def test_recurrent_and_fused_layers(save, onnx_path):
+def test_recurrent_and_fused_layers(save, exported):
     model = Sequences().eval()
     x = torch.rand(2, 5, 8)
     with torch.no_grad():
-        module = loaded(save(model, x), x, onnx_path, dynamic_axes={"x": {0: (1, 2, 3), 1: (2, 5, 9)}})
+        module = exported(save(model, x), x, dynamic_axes={"x": {0: (1, 2, 3), 1: (2, 5, 9)}})
     assert_matches(module, model, torch.rand(3, 7, 8))
 
 

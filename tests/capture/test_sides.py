@@ -161,13 +161,6 @@ def net(forward):
     return Net(forward, grid=torch.arange(8.0), stale=stale, grids={}, made_for=(1, 8))
 
 
-def assert_right_everywhere(path, forward):
-    loaded = load_onnx(path)
-    for shape in itertools.product(range(1, 4), range(1, 17)):
-        x = torch.randn(shape)
-        torch.testing.assert_close(loaded(x), net(forward)(x.clone()))
-
-
 DIFFERENT = [
     one_and_a_residue, one_after_an_operator_has_asked, derived_sizes_of_zero_and_one, broadcasts_at_one,
     squeezes_in_the_middle_of_the_range, moves_data_otherwise, pads_otherwise, stale_table, key_of_a_dict,
@@ -180,17 +173,13 @@ ALIKE = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("forward", DIFFERENT)
-def test_sides_that_differ_are_all_held(forward, onnx_path):
-    export_onnx(net(forward), torch.randn(2, 8), onnx_path, dynamic_axes=AXES, target="rtx")
-    assert_right_everywhere(onnx_path, forward)
-
-
-@pytest.mark.parametrize("forward", ALIKE)
-def test_a_shortcut_needs_no_if(forward, onnx_path):
-    export_onnx(net(forward), torch.randn(2, 8), onnx_path, dynamic_axes=AXES, target="rtx")
-    assert_right_everywhere(onnx_path, forward)
-    assert not nodes(onnx_path, "If")
+@pytest.mark.parametrize("forward", DIFFERENT + ALIKE)
+def test_each_side_is_right_and_a_shortcut_needs_no_if(forward, onnx_path, exported):
+    loaded = exported(net(forward), torch.randn(2, 8), dynamic_axes=AXES, target="rtx")
+    for shape in itertools.product(range(1, 4), range(1, 17)):
+        x = torch.randn(shape)
+        torch.testing.assert_close(loaded(x), net(forward)(x.clone()))
+    assert forward in DIFFERENT or not nodes(onnx_path, "If")
 
 
 @pytest.mark.builds
@@ -201,14 +190,12 @@ def test_one_point_of_three_wide_axes_and_a_batch_of_one_are_built(builder, engi
         return x.mean((1, 2)) * (2 if x.shape[0] * 10**6 + x.shape[1] * 1000 + x.shape[2] == 3_224_225 else 3)
 
     axes = {"x": {0: (1, 2, 8), 1: (16, 32, 500), 2: (16, 48, 500)}}
+    export = functools.partial(export_engine, Net(forward), torch.rand(2, 32, 48), engine_path, dynamic_axes=axes)
     if builder.version.startswith("8."):  # which holds no more than two sides
         with pytest.raises(ExportError, match=r"If node|branch"):
-            export_engine(Net(forward), torch.rand(2, 32, 48), engine_path, dynamic_axes=axes, build=QUIET)
+            export(build=QUIET)
         return
-    assert (
-        export_engine(Net(forward), torch.rand(2, 32, 48), engine_path, dynamic_axes=axes, build=QUIET).status
-        == best_status
-    )
+    assert export(build=QUIET).status == best_status
     for shape in ((3, 224, 225), (3, 224, 224), (1, 224, 225)):
         assert_matches(load_onnx(engine_path), Net(forward), torch.rand(shape))
 
@@ -246,19 +233,18 @@ def rank_from_a_size(m, x):
         (rank_from_a_size, "squeeze"),
     ],
 )
-def test_what_no_graph_can_hold_is_refused_by_line(forward, text, onnx_path):
-    with pytest.raises(ExportError) as error:
-        export_onnx(Net(forward, scale11=2.0), torch.randn(2, 8), onnx_path, dynamic_axes=AXES)
-    assert line_of(forward, text) in str(error.value)
+def test_what_no_graph_can_hold_is_refused_by_line(forward, text, refusal):
+    assert line_of(forward, text) in refusal(Net(forward, scale11=2.0), torch.randn(2, 8), dynamic_axes=AXES)
 
 
-def test_a_size_that_float32_rounds_otherwise_is_refused_though_the_result_hardly_changes(onnx_path):
+def test_a_size_that_float32_rounds_otherwise_is_refused_though_the_result_hardly_changes(refusal):
     def forward(m, x):
         return x[: int(x.shape[0] * (x.shape[1] / 10))].amax() * 0 + 1
 
-    with pytest.raises(ExportError, match=r"(?s)single precision.*false at 90 and 7") as error:
-        export_onnx(Net(forward), torch.randn(20, 7), onnx_path, dynamic_axes={"x": {0: (10, 20, 100), 1: (6, 7, 8)}})
-    assert line_of(forward, "int(") in str(error.value)
+    axes = {"x": {0: (10, 20, 100), 1: (6, 7, 8)}}
+    why = "(?s)single precision.*false at 90 and 7"
+    message = refusal(Net(forward), torch.randn(20, 7), match=why, dynamic_axes=axes)
+    assert line_of(forward, "int(") in message
 
 
 @pytest.mark.slow

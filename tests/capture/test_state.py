@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections import deque
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -32,8 +33,9 @@ def no_gradients():
         yield
 
 
-def exported(model, args, path, **options):
-    return load_onnx(export_onnx(model, args, path, target="10", **options).onnx_path)
+@pytest.fixture
+def exported(exported):
+    return partial(exported, target="10")
 
 
 def with_buffers(model, **buffers):
@@ -105,11 +107,11 @@ LENGTH = {"x": {2: (2, 5, 9)}}
 
 
 @pytest.mark.parametrize("make", MODELS)
-def test_state_follows_the_model_and_can_be_reset(make, onnx_path):
+def test_state_follows_the_model_and_can_be_reset(make, exported):
     model = make()
     chunks = [torch.randn(1, 4, length) for length in (5, 2, 9, 3, 5, 5)]
     untouched = copy.deepcopy(model)
-    loaded = exported(model, torch.randn(1, 4, 5), onnx_path, dynamic_axes=LENGTH)
+    loaded = exported(model, torch.randn(1, 4, 5), dynamic_axes=LENGTH)
     expected = [untouched(chunk).clone() for chunk in chunks]
     assert_close([model(chunk).clone() for chunk in chunks], expected, rtol=0, atol=0)
     for _ in range(2):
@@ -117,10 +119,10 @@ def test_state_follows_the_model_and_can_be_reset(make, onnx_path):
         loaded.reset_state()
 
 
-def test_a_binding_and_ordinary_calls_share_the_state(onnx_path):
+def test_a_binding_and_ordinary_calls_share_the_state(exported):
     model = streaming()
     x = torch.randn(1, 4, 5)
-    loaded = exported(model, x, onnx_path)
+    loaded = exported(model, x)
     bound = loaded.bind(x)
     for call in [bound, lambda: loaded(x)] * 3:
         x.normal_()
@@ -133,7 +135,7 @@ class Cache:
     length: torch.Tensor
 
 
-def test_tensors_in_an_argument_are_written_and_replaced(onnx_path):
+def test_tensors_in_an_argument_are_written_and_replaced(exported):
     def forward(m, x, y):
         y["kept"].layers[0][:, 1:].add_(x)
         y["kept"].length = y["kept"].length + 1
@@ -147,7 +149,7 @@ def test_tensors_in_an_argument_are_written_and_replaced(onnx_path):
     model = Pair(forward)
     ours = cache(1)
     theirs = cache(1)
-    loaded = exported(model, (torch.rand(1, 3), cache(2)), onnx_path, dynamic_axes={"y.pair.1": {0: (1, 2, 8)}})
+    loaded = exported(model, (torch.rand(1, 3), cache(2)), dynamic_axes={"y.pair.1": {0: (1, 2, 8)}})
     for x in torch.rand(4, 1, 3):
         assert_close(loaded(x, ours), model(x, theirs))
     assert_close((vars(ours["kept"]), ours["pair"]), (vars(theirs["kept"]), theirs["pair"]))
@@ -155,9 +157,9 @@ def test_tensors_in_an_argument_are_written_and_replaced(onnx_path):
         loaded.bind(x, ours)
 
 
-def test_written_arguments_may_interleave_but_not_overlap(onnx_path):
+def test_written_arguments_may_interleave_but_not_overlap(exported):
     model = Pair(lambda m, x, y: x.add_(1) * y)
-    loaded = exported(model, (torch.rand(3), torch.rand(3)), onnx_path)
+    loaded = exported(model, (torch.rand(3), torch.rand(3)))
     both = torch.ones(3, 2)
     assert loaded(both[:, 0], both[:, 1]).tolist() == [2, 2, 2] and both.tolist() == [[2, 1]] * 3
     with pytest.raises(ExportError, match="x and y share memory"):
@@ -219,14 +221,14 @@ def longest(m, x):
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
-def test_other_state_is_refused_by_name(forward, memory, onnx_path):
+def test_other_state_is_refused_by_name(forward, memory, exported):
     model = Net(lambda m, x: m.part(x), part=Net(forward, memory=copy.deepcopy(memory)))
     with pytest.raises(ExportError, match=r"(?s)part\.memory.*test_state\.py:") as error:
-        exported(model, torch.randn(2, 3), onnx_path, dynamic_axes=BATCH)
+        exported(model, torch.randn(2, 3), dynamic_axes=BATCH)
     assert not isinstance(error.value, VerificationError) and repr(model.part.memory) == repr(memory)
 
 
-def test_state_outside_the_model_is_refused(onnx_path):
+def test_state_outside_the_model_is_refused(exported):
     seen = {"x": torch.zeros(3)}
     calls = 0
 
@@ -241,9 +243,9 @@ def test_state_outside_the_model_is_refused(onnx_path):
         return x * 2 if calls > 1000 else x
 
     with pytest.raises(ExportError, match=f"(?s)state outside it.*{line_of(remembering, 'y = x +')}"):
-        exported(Net(remembering), torch.rand(3), onnx_path)
+        exported(Net(remembering), torch.rand(3))
     with pytest.raises(ExportError, match="changes calls in one call"):
-        exported(Net(counting), torch.rand(3), onnx_path)
+        exported(Net(counting), torch.rand(3))
 
 
 @pytest.mark.parametrize(
@@ -254,20 +256,20 @@ def test_state_outside_the_model_is_refused(onnx_path):
         (lambda x, y: x.add_(y.setdefault("first", x.clone())), "y.first"),
     ],
 )
-def test_other_changes_of_an_argument_are_refused_by_name(change, name, onnx_path):
+def test_other_changes_of_an_argument_are_refused_by_name(change, name, exported):
     model = Pair(lambda m, x, y: (change(x, y), x * 2)[1])
     with pytest.raises(ExportError, match=name):
-        exported(model, (torch.rand(3), {"list": [], "step": 0}), onnx_path)
+        exported(model, (torch.rand(3), {"list": [], "step": 0}))
 
 
-def test_views_of_written_memory_are_refused(onnx_path):
+def test_views_of_written_memory_are_refused(exported):
     whole = torch.zeros(2, 3)
     model = Net(lambda m, x: (m.whole.add_(x), m.row * 2)[1], whole=whole, row=whole[0])
     with pytest.raises(ExportError, match="whole, which shares memory with row"):
-        exported(model, torch.rand(3), onnx_path)
+        exported(model, torch.rand(3))
 
 
-def test_caches_logs_and_scratch_are_not_state(onnx_path):
+def test_caches_logs_and_scratch_are_not_state(exported):
     def forward(m, x):
         if m.grid is None or m.grid.shape[0] != x.shape[0]:
             m.grid = torch.arange(x.shape[0])[:, None].type_as(x)
@@ -281,27 +283,27 @@ def test_caches_logs_and_scratch_are_not_state(onnx_path):
     model = Net(forward, grid=None, log=[], features={}, linear=nn.Linear(3, 3))
     model.linear.weight.clamp_(-0.1, 0.1)
     with_buffers(model, calls=torch.zeros(()), scratch=torch.zeros(3))
-    loaded = exported(model, torch.rand(2, 3), onnx_path, dynamic_axes=BATCH)
+    loaded = exported(model, torch.rand(2, 3), dynamic_axes=BATCH)
     assert (model.grid, model.log, model.features, model.calls) == (None, [], {}, 0) and "state" not in repr(loaded)
     assert_matches(loaded, model, torch.rand(5, 3))
 
 
-def test_a_write_on_one_side_of_a_branch_on_a_size(onnx_path):
+def test_a_write_on_one_side_of_a_branch_on_a_size(exported):
     def forward(m, x):
         if x.shape[0] == 7:
             m.total.add_(x.sum(0))
         return x + m.total
 
     model = with_buffers(Net(forward), total=torch.zeros(3))
-    loaded = exported(model, torch.rand(2, 3), onnx_path, dynamic_axes=BATCH)
+    loaded = exported(model, torch.rand(2, 3), dynamic_axes=BATCH)
     for rows in (2, 7, 7, 3):
         assert_matches(loaded, model, torch.rand(rows, 3))
 
 
-def test_an_embedding_with_a_largest_norm_keeps_its_weights(onnx_path):
+def test_an_embedding_with_a_largest_norm_keeps_its_weights(exported):
     model = Net(lambda m, x: F.embedding(x, m.table, max_norm=0.5), table=nn.Parameter(torch.randn(9, 4)))
     table = model.table.clone()
-    loaded = exported(model, torch.tensor([1, 5]), onnx_path)
+    loaded = exported(model, torch.tensor([1, 5]))
     assert torch.equal(model.table, table) and "state" not in repr(loaded)
     assert_matches(loaded, model, torch.tensor([0, 8]))
 
@@ -412,11 +414,9 @@ def _warmed_up(x):
 
 
 @pytest.mark.parametrize(("step", "name"), [(_smoothed, "HISTORY"), (lambda m, x: _warmed_up(x), "COUNTS.calls")])
-def test_a_global_container_that_calls_change_and_read_is_refused(onnx_path, step, name):
-    with pytest.raises(ExportError, match=f"changes {name} in one call"):
-        export_onnx(Net(step), torch.rand(3), onnx_path)
+def test_a_global_container_that_calls_change_and_read_is_refused(step, name, refusal):
+    refusal(Net(step), torch.rand(3), match=f"changes {name} in one call")
 
 
-def test_a_global_log_is_no_state(onnx_path):
-    export_onnx(model := Net(lambda m, x: LOG.append(1) or x * 2), torch.rand(3), onnx_path)
-    assert_matches(load_onnx(onnx_path), model, torch.rand(3))
+def test_a_global_log_is_no_state(assert_converts):
+    assert_converts(Net(lambda m, x: LOG.append(1) or x * 2), torch.rand(3), [3])
