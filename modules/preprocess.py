@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,20 +10,12 @@ from torch import Tensor, nn
 _FITS = ("letterbox", "stretch", "crop")
 
 
-class _Placement(NamedTuple):
-    """Where one side of a frame lies in the result. These are tensors, so that no branch depends on a frame's size."""
-
-    length: Tensor
-    resized: Tensor
-    start: Tensor
-    """Below 0 if the frame is cropped."""
-
-
 class Preprocess(nn.Module):
     """Resizes and normalizes uint8 frames [B, H, W, 3] of any size into RGB floats [B, 3, h, w].
 
     The resize is OpenCV's bilinear one, which has no antialiasing. Resized sides are rounded half to even, and an odd
-    pixel of padding or cropping goes to the bottom or the right.
+    pixel of padding or cropping goes to the bottom or the right. Frames may be int32, as TensorRT before 8.5 has
+    no uint8.
 
     Args:
         size: The result's side, or its (h, w).
@@ -67,43 +58,59 @@ class Preprocess(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         """Returns the model's input for a batch of frames."""
-        placements = self._place(frames)
+        length, resized, start = self._place(frames)[..., None]
+        # Each of these has a row for each axis. Numerators are whole, which float32 holds exactly.
+        places = torch.arange(max(self.size), dtype=torch.float32, device=frames.device) - start
+        steps = 2 * resized
+        position = ((2 * places + 1) * length - resized).relu()
+        before = (position / steps).floor()
+        weights = (position - before * steps) / steps
+        neighbours = torch.minimum(torch.stack([before, before + 1]), length - 1).long()
+
         images = frames.float()  # first, as TensorRT can do nothing else with uint8
-        inside = []
-        for axis, placement, side in zip((1, 2), placements, self.size):
-            places = torch.arange(side, device=frames.device) - placement.start
-            inside.append((places >= 0) & (places < placement.resized))
-            images = _resample(images, axis, places, placement)
+        for axis, side in enumerate(self.size):
+            first, second = (images.index_select(axis + 1, indices) for indices in neighbours[:, axis, :side])
+            images = first + (second - first) * weights[axis, :side].reshape(-1, *[1] * (2 - axis))
         images = images.permute(0, 3, 1, 2)
         if self.bgr:
             images = images.flip(1)
         if self.fit == "letterbox":
-            images = torch.where(inside[0][:, None] & inside[1], images, self.fill)
+            inside = (places >= 0) & (places < resized)
+            images = torch.where(inside[0, : self.size[0], None] & inside[1, : self.size[1]], images, self.fill)
         return ((images / 255 - self.mean) / self.std).to(self.mean.dtype)
 
     def to_frame(self, boxes: Tensor, frames: Tensor) -> Tensor:
         """Maps corners [B, N, 4] from the result's pixels to those of `frames`, and clips them to the frames."""
-        rows, columns = self._place(frames)
+        length, resized, start = self._place(frames, (1, 0, 1, 0))
         if boxes.shape[-1] != 4:
             raise ValueError(f"boxes must be corners [B, N, 4], but have the shape {list(boxes.shape)}.")
-        length, resized, start = (torch.stack([x, y, x, y]).float() for x, y in zip(columns, rows))
         return torch.minimum(((boxes - start) * (length / resized)).relu(), length)
 
     def extra_repr(self) -> str:
         """Describes the settings when the module is printed."""
         return f"{self.size}, fit={self.fit!r}, bgr={self.bgr}"
 
-    def _place(self, frames: Tensor) -> list[_Placement]:
-        if frames.dtype != torch.uint8 or frames.ndim != 4 or frames.shape[3] != 3:
-            raise ValueError(f"frames must be uint8 [B, H, W, 3], but are {frames.dtype} {list(frames.shape)}.")
-        lengths = [torch.full((), side, dtype=torch.int64, device=frames.device) for side in frames.shape[1:3]]
-        placements = []
-        for length, side, other_length, other_side in zip(lengths, self.size, lengths[::-1], self.size[::-1]):
-            in_proportion = _divide_half_to_even(length * other_side, other_length)
-            least, most = {"letterbox": (1, side), "stretch": (side, side), "crop": (side, None)}[self.fit]
-            resized = in_proportion.clamp(least, most)
-            placements.append(_Placement(length, resized, torch.div(side - resized, 2, rounding_mode="trunc")))
-        return placements
+    def _place(self, frames: Tensor, axes: Sequence[int] = (0, 1)) -> Tensor:
+        """Returns rows of the frame's length along `axes`, its resized length, and where it starts in the result.
+
+        This is arithmetic on sizes, which TensorRT does once for each shape. It has no branch, and divides nothing
+        negative, which would take many more operators.
+        """
+        if frames.dtype not in (torch.uint8, torch.int32) or frames.ndim != 4 or frames.shape[3] != 3:
+            raise ValueError(
+                f"frames must be int32 or uint8 [B, H, W, 3], but are {frames.dtype} {list(frames.shape)}."
+            )
+        lengths = frames.shape[1:3]
+        columns = []
+        for axis, side in enumerate(self.size):
+            resized = _divide_half_to_even(lengths[axis] * self.size[1 - axis], lengths[1 - axis])
+            if self.fit == "letterbox":
+                resized = torch.sym_max(torch.sym_min(resized, side), 1)
+            else:
+                resized = torch.sym_max(resized, side) if self.fit == "crop" else side
+            start = torch.sym_max(side - resized, 0) // 2 - torch.sym_max(resized - side, 0) // 2
+            columns.append((lengths[axis], resized, start))
+        return torch.tensor([[columns[axis][row] for axis in axes] for row in range(3)], device=frames.device).float()
 
 
 def _for_each_channel(name: str, given: float | Sequence[float]) -> Tensor:
@@ -113,17 +120,6 @@ def _for_each_channel(name: str, given: float | Sequence[float]) -> Tensor:
     return values.expand(3)[:, None, None].clone()
 
 
-def _divide_half_to_even(numerator: Tensor, denominator: Tensor) -> Tensor:
-    whole = torch.div(numerator, denominator, rounding_mode="trunc")
-    return whole + (2 * (numerator - whole * denominator) + whole % 2 > denominator)
-
-
-def _resample(images: Tensor, axis: int, places: Tensor, placement: _Placement) -> Tensor:
-    """Interpolates at `places` of the resized side. Positions are exact fractions, so every runner reads alike."""
-    steps = 2 * placement.resized
-    last = placement.length - 1
-    position = torch.minimum(((2 * places + 1) * placement.length - placement.resized).clamp(min=0), last * steps)
-    before = torch.div(position, steps, rounding_mode="trunc")
-    weights = ((position - before * steps).float() / steps.float()).reshape(-1, *[1] * (3 - axis))
-    first = images.index_select(axis, before)
-    return first + (images.index_select(axis, torch.minimum(before + 1, last)) - first) * weights
+def _divide_half_to_even(numerator: int, denominator: int) -> int:
+    is_odd = numerator // denominator - 2 * (numerator // (2 * denominator))
+    return (2 * numerator + denominator - 1 + is_odd) // (2 * denominator)

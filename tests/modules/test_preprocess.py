@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from helpers import QUIET, Pair, assert_matches
 
-from torch2trtkit import export_engine, load_engine, load_onnx
+from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.modules import Preprocess
 
 FITS = ["letterbox", "stretch", "crop"]
@@ -69,3 +69,11 @@ def test_one_engine_takes_tall_and_wide_frames(fit, engine_path):
     loaded = (load_engine if export.status == "verified" else load_onnx)(engine_path)
     for size in ((333, 41), (9, 640), (64, 96)):
         assert_matches(loaded, model, frames(*size), boxes, tolerance=1e-3)
+
+
+def test_int32_frames_serve_a_tensorrt_with_no_uint8(tmp_path):
+    model = Preprocess(8).eval()
+    axes = {"frames": {1: (1, 9, 20), 2: (1, 9, 20)}}
+    export_onnx(model, frames(9, 12).int(), tmp_path / "m.onnx", dynamic_axes=axes, target="jetpack-4.6")
+    x = frames(17, 5)
+    torch.testing.assert_close(load_onnx(tmp_path / "m.onnx")(x.int()), model(x))
