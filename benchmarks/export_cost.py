@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 SENTENCES = ["An engine is built for one GPU.", "The cat slept on the warm windowsill for most of the afternoon."]
 Arguments = dict[str, Any]
@@ -49,10 +49,7 @@ def fasterrcnn() -> Arguments:
     torch.manual_seed(0)
     model = build(STOCK, 91).eval()
     load_start(model, STOCK, "detr")
-    first = model.rpn.head
-    second = model.roi_heads.box_predictor
-    spreads = {first.cls_logits: 1.0, first.bbox_pred: 0.1, second.cls_score: 1.0, second.bbox_pred: 0.5}
-    scale_layers(model, images[0], spreads)
+    scale_heads(model, images[0])
     return {
         "model": model,
         "args": (images[:1],),
@@ -62,8 +59,11 @@ def fasterrcnn() -> Arguments:
 
 
 @torch.no_grad()
-def scale_layers(model: nn.Module, image: Tensor, spreads: dict[Any, float]) -> None:
-    """Scales untrained layers so that their outputs on `image` have these standard deviations."""
+def scale_heads(model: Any, image: Tensor) -> None:
+    """Scales Faster R-CNN's untrained heads so that their outputs on `image` have usual standard deviations."""
+    first = model.rpn.head
+    second = model.roi_heads.box_predictor
+    spreads = {first.cls_logits: 1.0, first.bbox_pred: 0.1, second.cls_score: 1.0, second.bbox_pred: 0.5}
 
     def scale(layer: Any, _: Any, output: Tensor) -> Tensor:
         factor = spreads[layer] / output.std()
