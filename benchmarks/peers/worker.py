@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.timing import timings
+from benchmarks.timing import kernel_times, timings
 
 from . import accuracy
 from .models import MODELS
@@ -95,13 +95,9 @@ class Session:
         fields = {"calls": len(times), "median_ms": statistics.median(times), "p99_ms": p99}
         return fields | self._reference.compare(self._runners[name])
 
-    @torch.inference_mode()
-    def profile(self, name: str, calls: int = 10) -> Fields:
-        """Returns each kernel's milliseconds and launches in a call. TensorRT's profiler sees only whole regions."""
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-            timings(self._runners[name].call, calls)
-        kernels = [event for event in profiler.key_averages() if event.device_type.name == "CUDA"]
-        return {"kernels": sorted((k.device_time_total / 1e3 / calls, k.count / calls, k.key) for k in kernels)[::-1]}
+    def profile(self, name: str) -> Fields:
+        """Returns the `kernel_times` of a route."""
+        return {"kernels": kernel_times(self._runners[name].call)}
 
 
 def main() -> None:
