@@ -156,10 +156,10 @@ def _to_coordinates(graph: ir.Graph) -> set[ir.Node]:
 def _of_boxes(graph: ir.Graph, outputs: list[ir.Value]) -> list[ir.Node]:
     """The arithmetic from the last heavy layers to `outputs`, and all that follows from it until it meets features."""
     found = _upstream(outputs, {node for node in graph if node.op_type not in HEAVY})
-    neutral: set[ir.Node] = set()  # made of constants, integers and conditions
+    neutral: set[ir.Node] = set()  # made of constants, integers and conditions, but not features of uint8 frames
     for node in graph:
         sources = {value.producer() for value in floats(node.inputs) if not value.is_initializer()}
-        if all(source in found or source in neutral for source in sources):
+        if not _has_weights(node) and all(source in found or source in neutral for source in sources):
             (found if sources & found else neutral).add(node)
     found |= _upstream((value for node in found for value in floats(node.inputs)), neutral)
     for node in reversed(graph):  # weights that only blend features become half early, which lets their region be half
