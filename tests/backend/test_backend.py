@@ -143,11 +143,21 @@ def test_a_python_that_does_not_exist(engine_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"workspace": "4GiB"}, {"optimization_level": 9}, {"time_limit": 0}, {"timing_cache": 1}]
+    ("name", "value"),
+    [
+        ("workspace", "4GiB"),
+        ("optimization_level", 9),
+        ("time_limit", 0),
+        ("timing_cache", 1),
+        ("plugins", "lib.so"),
+        ("log", 3),
+        ("bisect", -1),
+        ("reproducer", True),
+    ],
 )
-def test_bad_options(options):
-    with pytest.raises(ExportError, match=next(iter(options))):
-        BuildOptions(**options)
+def test_bad_options(name, value):
+    with pytest.raises(ExportError, match=f"`{name}` is"):
+        BuildOptions(**{name: value})
 
 
 def test_a_build_that_fails_with_a_timing_cache_is_tried_without(tmp_path, monkeypatch):

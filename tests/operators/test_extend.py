@@ -15,7 +15,6 @@ from stand_in import StandIn, graph_of
 from torch import nn
 
 from torch2trtkit import (
-    BuildOptions,
     ExportError,
     VerificationError,
     export_engine,
@@ -185,9 +184,3 @@ def test_a_library_that_cannot_be_loaded(engine_path, tmp_path):
     (library := tmp_path / "libscale.so").write_text("no library")
     with pytest.raises(ExportError, match=r"plugin library .*libscale.so cannot be loaded"):
         export_engine(nn.Linear(6, 2), torch.randn(2, 6), engine_path, build=replace(QUIET, plugins=[library]))
-
-
-@pytest.mark.parametrize("option", [{"plugins": "lib.so"}, {"log": 3}, {"bisect": -1}, {"reproducer": True}])
-def test_bad_options(option):
-    with pytest.raises(ExportError, match=f"`{next(iter(option))}` is"):
-        BuildOptions(**option)

@@ -56,12 +56,6 @@ def parse(library: Library, job: Mapping[str, Any]) -> Parsed:
     return Parsed(builder, network, parser)
 
 
-def write_plan(plan: Any, path: str) -> None:
-    """Writes a serialized engine to `path`."""
-    with open(path, "wb") as file:
-        file.write(plan)
-
-
 def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
     """Builds `job["onnx"]` and writes the engine to `job["engine"]`. Raises with TensorRT's errors if it cannot.
 
@@ -111,7 +105,7 @@ def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[
             *_brief(broken),
             remedy="Narrow `dynamic_axes`, or tie the axes that must be equal.",
         )
-    write_plan(plan, job["engine"])
+    Path(job["engine"]).write_bytes(plan)
     if cache:
         cache.save(builder.create_builder_config())
     return {"notes": notes, "cannot_run": here.conflict(here) or library.rejection(memoryview(plan), here)}

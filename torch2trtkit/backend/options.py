@@ -7,9 +7,25 @@ import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Callable
 
 from ..errors import ExportError
+
+_PATH = (str, os.PathLike)
+_VALID: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "workspace": (lambda n: n is None or (isinstance(n, int) and n > 0), "a number of bytes, such as 4 * 2**30"),
+    "optimization_level": (lambda n: n in (None, *range(6)), "from 0 to 5"),
+    "time_limit": (
+        lambda n: n is None or (isinstance(n, (int, float)) and n > 0),
+        "a positive number of seconds or None",
+    ),
+    **dict.fromkeys(("timing_cache", "cache"), (lambda x: isinstance(x, (*_PATH, bool)), "a path, True or False")),
+    "cache_limit": (lambda n: isinstance(n, int) and n >= 0, "a number of bytes"),
+    **dict.fromkeys(("log", "reproducer"), (lambda x: x is None or isinstance(x, _PATH), "a path or None")),
+    "bisect": (lambda n: isinstance(n, int) and n >= 0, "a number of builds, 0 or more"),
+    "latency_profile": (lambda x: x is None or isinstance(x, bool), "True, False or None"),
+}
+"""The test of each option's value, and what it must be."""
 
 
 @dataclass(frozen=True)
@@ -61,24 +77,9 @@ class BuildOptions:
     latency_profile: bool | None = None
 
     def __post_init__(self) -> None:
-        if self.workspace is not None and not (isinstance(self.workspace, int) and self.workspace > 0):
-            raise ExportError(f"`workspace` is {self.workspace!r}, but must be a number of bytes, such as 4 * 2**30.")
-        if self.optimization_level not in (None, *range(6)):
-            raise ExportError(f"`optimization_level` is {self.optimization_level!r}, but must be from 0 to 5.")
-        if self.time_limit is not None and not (isinstance(self.time_limit, (int, float)) and self.time_limit > 0):
-            raise ExportError(f"`time_limit` is {self.time_limit!r}, but must be a positive number of seconds or None.")
-        for name in ("timing_cache", "cache"):
-            if not isinstance(getattr(self, name), (str, os.PathLike, bool)):
-                raise ExportError(f"`{name}` is {getattr(self, name)!r}, but must be a path, True or False.")
-        if not isinstance(self.cache_limit, int) or self.cache_limit < 0:
-            raise ExportError(f"`cache_limit` is {self.cache_limit!r}, but must be a number of bytes.")
-        for name in ("log", "reproducer"):
-            if not isinstance(getattr(self, name), (str, os.PathLike, type(None))):
-                raise ExportError(f"`{name}` is {getattr(self, name)!r}, but must be a path or None.")
-        if not isinstance(self.bisect, int) or self.bisect < 0:
-            raise ExportError(f"`bisect` is {self.bisect!r}, but must be a number of builds, 0 or more.")
-        if not isinstance(self.latency_profile, (bool, type(None))):
-            raise ExportError(f"`latency_profile` is {self.latency_profile!r}, but must be True, False or None.")
+        for name, (accepts, wanted) in _VALID.items():
+            if not accepts(value := getattr(self, name)):
+                raise ExportError(f"`{name}` is {value!r}, but must be {wanted}.")
         plugin_paths(self.plugins)
         python_words(self.python)
         for name in ("timing_cache", "cache", "log", "reproducer"):
@@ -90,7 +91,7 @@ class BuildOptions:
 
 def _expanded(value: Any) -> Any:
     """Returns a path with its leading `~` expanded. Any other value stays as it is."""
-    starts_at_home = isinstance(value, (str, os.PathLike)) and os.fspath(value)[:1] == "~"
+    starts_at_home = isinstance(value, _PATH) and os.fspath(value)[:1] == "~"
     return os.path.expanduser(value) if starts_at_home else value
 
 
@@ -117,6 +118,6 @@ def python_words(python: str | os.PathLike[str] | Sequence[str] | None) -> list[
 
 def plugin_paths(plugins: Sequence[str | os.PathLike[str]]) -> list[str]:
     """Returns the absolute paths of plugin libraries on this machine."""
-    if not isinstance(plugins, (list, tuple)) or not all(isinstance(path, (str, os.PathLike)) for path in plugins):
+    if not isinstance(plugins, (list, tuple)) or not all(isinstance(path, _PATH) for path in plugins):
         raise ExportError(f"`plugins` is {plugins!r}, but must be a list of paths.")
     return [os.path.abspath(_expanded(path)) for path in plugins]

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import ExportError
 from . import cuda
-from .builder import parse, write_plan
+from .builder import parse
 from .library import Library
 from .plan import Plan
 
@@ -38,7 +38,7 @@ def refit(library: Library, job: Mapping[str, Any]) -> dict[str, Any]:
         given = _set_from_layers(trt, refitter, parsed.network)
     if not given or refitter.get_missing_weights() or not refitter.refit_cuda_engine() or log.errors:
         raise ExportError(f"{here.library} could not refit the engine.", *list(log.errors)[:3])
-    write_plan(plan.engine.serialize(), job["engine"])
+    Path(job["engine"]).write_bytes(plan.engine.serialize())
     return {"notes": [], "cannot_run": None}
 
 
