@@ -16,6 +16,7 @@ from . import extend, rewrites  # noqa: F401  (these register the operators)
 from .attention import attention
 from .calls import recurrent
 
+op: Any = onnxscript.opset18
 _LOWEST_SCORE = -3.4e38
 _KINDS = OpSchema.AttrType
 _SETTINGS = {
@@ -105,7 +106,6 @@ def _torchvision_nms(boxes: onnxscript.FLOAT, scores: onnxscript.FLOAT, iou_thre
 
     ONNX also drops a box whose score is -inf, as that is above no threshold.
     """
-    op: Any = onnxscript.opset18
     starts, ends = (op.Slice(boxes, [first], [first + 2], [1]) for first in (0, 2))
     boxes = op.Unsqueeze(op.Concat(starts, op.Max(starts, ends), axis=1), [0])
     scores = op.Max(scores, op.CastLike(op.Constant(value_float=_LOWEST_SCORE), scores))
@@ -136,22 +136,19 @@ def _per_tensor(x: onnxscript.FLOAT, scale: onnxscript.FLOAT, zero_point: onnxsc
 
 
 def _per_tensor_numbers(x: onnxscript.FLOAT, scale: float, zero_point: int, low: int, high: int) -> Any:
-    op: Any = onnxscript.opset18
     return _per_tensor(x, op.Constant(value_float=scale), op.Constant(value_int=zero_point), low, high)
 
 
 def _quotient(dividend: onnxscript.INT64, divisor: onnxscript.INT64) -> Any:
-    return onnxscript.opset18.Div(dividend, divisor)
+    return op.Div(dividend, divisor)
 
 
 def _count(x: onnxscript.FLOAT) -> Any:
-    op: Any = onnxscript.opset18
     sizes = [op.Squeeze(op.Shape(x, start=axis, end=axis + 1)) for axis in range(len(x.shape or ()))]
     return reduce(op.Mul, sizes, op.Constant(value_int=1))
 
 
 def _joined(parts: Sequence[onnxscript.FLOAT], length: int) -> Any:
-    op: Any = onnxscript.opset18
     rest = whole = op.Constant(value_ints=[length])
     for part in parts:
         rest = op.Sub(rest, op.Shape(part, start=1, end=2))
@@ -165,12 +162,10 @@ def _joined(parts: Sequence[onnxscript.FLOAT], length: int) -> Any:
 
 
 def _root(x: onnxscript.FLOAT) -> Any:
-    op: Any = onnxscript.opset18
     return op.Sqrt(op.Cast(x, to=onnxscript.FLOAT.dtype))
 
 
 def _rounded(x: onnxscript.FLOAT, digits: None = None) -> Any:
-    op: Any = onnxscript.opset18
     return op.Cast(op.Round(x), to=onnxscript.INT64.dtype)
 
 

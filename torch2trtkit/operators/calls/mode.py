@@ -54,13 +54,8 @@ _CALLS: dict[Any, Callable[..., Any]] = {
     F.embedding: embedding,
     F.embedding_bag: embedding_bag,
     Tensor.data.__get__: torch.detach,  # type: ignore[attr-defined]
-    **dict.fromkeys(
-        (torch.allclose, Tensor.allclose), lambda *args, **kwargs: torch.isclose(*args, **kwargs).all().item()
-    ),
-    **dict.fromkeys((torch.bincount, Tensor.bincount), _weighted_count),
-    **dict.fromkeys((torch.corrcoef, Tensor.corrcoef), _correlation),
-    **dict.fromkeys((torch.cov, Tensor.cov), _covariance),
-    **dict.fromkeys((torch.equal, Tensor.equal), _equal),
+    **sized.functions_and_methods(allclose=lambda *args, **kwargs: torch.isclose(*args, **kwargs).all().item()),
+    **sized.functions_and_methods(bincount=_weighted_count, corrcoef=_correlation, cov=_covariance, equal=_equal),
 }
 """Functions that torch lets a mode take over. Each returns None to leave the call to torch."""
 

@@ -29,6 +29,11 @@ def listed(setting: Any) -> list[Size]:
     return [] if setting is None else list(setting) if isinstance(setting, Sequence) else [setting]
 
 
+def functions_and_methods(**replacements: Callable[..., Any]) -> dict[Any, Callable[..., Any]]:
+    """Returns each replacement by both the function of torch and the method of a tensor that have its name."""
+    return {getattr(owner, name): call for name, call in replacements.items() for owner in (torch, Tensor)}
+
+
 def _linspace(start: Any, end: Any, steps: Size, *, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
     """Counts from the nearer end, as PyTorch does. A model may cut the result to integers, so the rounding matters."""
     if not is_symbolic(start, end, steps) or (dtype and not dtype.is_floating_point):
@@ -109,13 +114,9 @@ CALLS: dict[Any, Callable[..., Any]] = {
     torch.tril_indices: partial(_triangle, False),
     torch.triu_indices: partial(_triangle, True),
     torch.unravel_index: lambda indices, shape: unravel(indices.long(), listed(shape)),
-    **dict.fromkeys((torch.kron, Tensor.kron), _kron),
-    **dict.fromkeys((torch.mean, Tensor.mean), _mean),
-    **dict.fromkeys((torch.narrow, Tensor.narrow), _narrow),
-    **dict.fromkeys((torch.take, Tensor.take), lambda input, index: input.reshape(input.numel())[index]),
     F.affine_grid: lambda theta, size, align_corners=None: affine_grid(theta, size, bool(align_corners)),
     torch.linspace: _linspace,
-    **dict.fromkeys((torch.take_along_dim, Tensor.take_along_dim), _take_along),
-    **dict.fromkeys((torch.tensor_split, Tensor.tensor_split), _tensor_split),
+    **functions_and_methods(kron=_kron, mean=_mean, narrow=_narrow, tensor_split=_tensor_split),
+    **functions_and_methods(take=lambda input, index: input.reshape(input.numel())[index], take_along_dim=_take_along),
 }
 """Each returns None to leave the call to torch."""

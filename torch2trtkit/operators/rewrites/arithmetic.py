@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .basics import scalar
+from .basics import as_floats, scalar
 from .rules import RULES, Context, aten, rewrite
 
 
@@ -63,7 +63,7 @@ def sign_bit(context: Context, x: Tensor) -> Tensor:
 @rewrite(aten.atan2.default)
 def atan2(context: Context, y: Tensor, x: Tensor) -> Tensor:
     """Writes `atan2` from the arctangent of a ratio of at most 1, with the signs of zeros respected."""
-    y, x = (part if part.is_floating_point() else part.float() for part in (y, x))
+    y, x = map(as_floats, (y, x))
     y_negative, x_negative = (sign_bit(context, part) for part in (y, x))
     y = y.abs()
     x = x.abs()
@@ -79,7 +79,7 @@ def atan2(context: Context, y: Tensor, x: Tensor) -> Tensor:
 def hypotenuse(context: Context, x: Tensor, y: Tensor) -> Tensor:
     """Writes `hypot` with its operands scaled, so that no square overflows."""
     high = x.abs().maximum(y.abs())
-    scale = torch.where(high > 0, high, 1)  # so that no square overflows
+    scale = torch.where(high > 0, high, 1)
     length = high * ((x / scale).square() + (y / scale).square()).sqrt()
     return torch.where(x.isinf() | y.isinf(), math.inf, length)
 

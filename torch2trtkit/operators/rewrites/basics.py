@@ -23,6 +23,11 @@ def scalar(number: Any, like: Tensor, dtype: torch.dtype = torch.int64) -> Tenso
     return torch.scalar_tensor(number, dtype=dtype, device=like.device)
 
 
+def as_floats(x: Tensor) -> Tensor:
+    """Returns integers and booleans as float32, and floats as they are."""
+    return x if x.is_floating_point() else x.float()
+
+
 def quotient(dividend: Tensor, divisor: Tensor | Size) -> Tensor:
     """Divides integers that are not negative, and rounds down."""
     divisor = divisor if isinstance(divisor, Tensor) else scalar(divisor, dividend, dividend.dtype)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ...torch_compat.pytree import tree_leaves
+from .basics import as_floats
 from .rules import Context, Refusal, Rule, aten
 
 
@@ -23,7 +24,7 @@ def _parts(z: Any) -> tuple[Any, Any]:
     if not isinstance(z, Tensor):
         return (z.real, z.imag) if isinstance(z, complex) else (z, 0)
     if not z.is_complex():
-        z = z if z.is_floating_point() else z.float()
+        z = as_floats(z)
         return z, torch.zeros_like(z)
     pair = torch.view_as_real(z.resolve_conj())
     return pair[..., 0], pair[..., 1]

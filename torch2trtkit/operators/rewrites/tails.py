@@ -12,14 +12,11 @@ import torch
 from torch import Tensor
 
 from .arithmetic import as_tensors
+from .basics import as_floats
 from .rules import RULES, Context, aten, rewrite
 
 _SMALL = 1 / 8
 """Below this, seven terms of a series are exact in float32. Above it, adding 1 costs three bits at most."""
-
-
-def _floats(x: Tensor) -> Tensor:
-    return x if x.is_floating_point() else x.float()
 
 
 def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
@@ -38,13 +35,13 @@ def _near_zero(x: Tensor, term: Callable[[int], float], elsewhere: Tensor) -> Te
 @rewrite(aten.log1p.default)
 def log1p(context: Context, x: Tensor) -> Tensor:
     """Writes log(1 + x) with a series near 0, where the sum would lose x."""
-    return _near_zero(x := _floats(x), lambda n: -((-1) ** n) / n, (x + 1).log())
+    return _near_zero(x := as_floats(x), lambda n: -((-1) ** n) / n, (x + 1).log())
 
 
 @rewrite(aten.expm1.default, aten.special_expm1.default)
 def expm1(context: Context, x: Tensor) -> Tensor:
     """Writes exp(x) - 1 with a series near 0, where the difference would cancel."""
-    return _near_zero(x := _floats(x), lambda n: 1 / math.factorial(n), x.exp() - 1)
+    return _near_zero(x := as_floats(x), lambda n: 1 / math.factorial(n), x.exp() - 1)
 
 
 def _log_add(log_of_base: float, context: Context, x: Tensor, y: Tensor) -> Tensor:
@@ -85,7 +82,7 @@ def _scaled_tail(x: Tensor) -> Tensor:
 @rewrite(aten.erfc.default, aten.special_erfc.default)
 def erfc(context: Context, x: Tensor) -> Tensor:
     """Writes `erfc` from a polynomial fit of `erfcx`, as 1 - erf(x) cancels for large x."""
-    x = _floats(x)
+    x = as_floats(x)
     tail = _scaled_tail(x) * (-x * x).exp()
     return torch.where(x < 0, 2 - tail, tail)
 
@@ -93,13 +90,13 @@ def erfc(context: Context, x: Tensor) -> Tensor:
 @rewrite(aten.special_erfcx.default)
 def erfcx(context: Context, x: Tensor) -> Tensor:
     """Writes exp(x * x) * erfc(x) from a polynomial fit."""
-    tail = _scaled_tail(x := _floats(x))
+    tail = _scaled_tail(x := as_floats(x))
     return torch.where(x < 0, 2 * (x * x).exp() - tail, tail)
 
 
 @rewrite(aten.special_log_ndtr.default)
 def log_ndtr(context: Context, x: Tensor) -> Tensor:
     """Writes the logarithm of the normal distribution function so that it stays accurate in both tails."""
-    x = _floats(x) / math.sqrt(2)
+    x = as_floats(x) / math.sqrt(2)
     half = _scaled_tail(x) / 2
     return torch.where(x < 0, half.log() - x * x, (-half * (-x * x).exp()).log1p())
