@@ -58,11 +58,7 @@ def _attributes(node: ir.Node, schema: onnx.defs.OpSchema) -> Iterator[str]:
             node.resize_inputs(max(len(node.inputs), index + 1))
             node.replace_input_with(index, Builder(node).constant([value] if name == "k" else value, dtype))
         elif not _says_nothing(node, name, value):
-            raise ExportError(
-                f"{node.op_type} has {name}={value!r}, which the file's opset does not define.",
-                source.of_node(node),
-                remedy="Export the file again, at the opset that it is meant to have.",
-            )
+            raise _undefined(node, f"{name}={value!r}")
         yield name
 
 
@@ -84,15 +80,19 @@ def _inputs(node: ir.Node, schema: onnx.defs.OpSchema) -> Iterator[str]:
         name = next((old for old, new in _INPUT_NAMES.items() if new == formal.name), formal.name)
         if value is not None:
             if name not in schema.attributes or (array := constant(value)) is None:
-                raise ExportError(
-                    f"{node.op_type} has the input {formal.name}, which the file's opset does not define.",
-                    source.of_node(node),
-                    remedy="Export the file again, at the opset that it is meant to have.",
-                )
+                raise _undefined(node, f"the input {formal.name}")
             several = schema.attributes[name].type in (schema.AttrType.INTS, schema.AttrType.FLOATS)
             edit.set_attribute(node, name, array.ravel().tolist() if several else array.item())
             yield name
     node.resize_inputs(schema.max_input)
+
+
+def _undefined(node: ir.Node, part: str) -> ExportError:
+    return ExportError(
+        f"{node.op_type} has {part}, which the file's opset does not define.",
+        source.of_node(node),
+        remedy="Export the file again, at the opset that it is meant to have.",
+    )
 
 
 def _upsample(node: ir.Node, opset: int) -> None:

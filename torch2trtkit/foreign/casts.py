@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ..graph.edit import attribute, operand
+from ..graph.edit import attribute, operand, predecessor
 
 _PLAIN = {
     ir.DataType[name] for name in ("BOOL", "UINT8", "INT8", "INT16", "INT32", "INT64", "FLOAT16", "FLOAT", "DOUBLE")
@@ -22,8 +22,8 @@ def drop_needless_casts(model: ir.Model) -> int:
     for node in before:
         x = operand(node)
         to = attribute(node, "to")
-        inner = x.producer()
-        if inner is not None and inner.op_type == "Cast" and operand(inner).dtype == to and _keeps(to, x.dtype):
+        inner = predecessor(node, "Cast")
+        if inner and operand(inner).dtype == to and _keeps(to, x.dtype):
             x = operand(inner)
         if x.dtype == to:
             node.op_type = "Identity"

@@ -11,7 +11,7 @@ from onnx_ir.passes import common
 
 from ..errors import ExportError
 from ..provenance import source
-from ..spec.shapes import DTYPES, ShapeSpace, TensorSpec
+from ..spec.shapes import DTYPES, Shape, ShapeSpace, TensorSpec
 from ..spec.size_limits import MOST_ELEMENTS, SMALLER
 
 
@@ -25,7 +25,7 @@ def true_inputs(graph: ir.Graph) -> list[ir.Value]:
     return [value for value in graph.inputs if value.name not in graph.initializers]
 
 
-def declared_shape(value: ir.Value) -> tuple[int | str | None, ...] | None:
+def declared_shape(value: ir.Value) -> Shape | None:
     """Returns the shape that the file states for a value, or None if it does not even state the rank.
 
     A dynamic size is its name, or None if it has no real one.
@@ -97,20 +97,17 @@ def renew_shapes(model: ir.Model) -> list[str]:
         value.type = value.shape = None
     infer(model)
     names = {size for value in model.graph.inputs for size in declared_shape(value) or () if isinstance(size, str)}
+
+    def contradicts(stated: Shape | None, found: Shape | None) -> bool:
+        if stated is None or found is None:
+            return False
+        unequal = (b for a, b in zip(stated, found) if isinstance(a, int) and a != b)
+        return len(stated) != len(found) or any(isinstance(size, int) or size in names for size in unequal)
+
     stale = []
     for value, (kind, shape) in noted.items():
         value.type = value.type or kind
-        found = declared_shape(value)
-        if (kind and kind != value.type) or (
-            shape is not None
-            and found is not None
-            and (
-                len(shape) != len(found)
-                or any(
-                    isinstance(a, int) and a != b and (isinstance(b, int) or b in names) for a, b in zip(shape, found)
-                )
-            )
-        ):
+        if (kind and kind != value.type) or contradicts(shape, declared_shape(value)):
             stale.append(value.name)
     return [f"notes on shapes or types that the graph contradicts are dropped: {first_few(stale)}"] if stale else []
 

@@ -9,13 +9,12 @@ import onnx_ir as ir
 from ..errors import ExportError, summarize
 from ..graph import edit
 from ..graph.edit import Builder, argument, attribute, constant
-from ..passes.definitions import inline_definitions
+from ..passes.definitions import ASIDE, inline_definitions
 from ..passes.downgrade import fit_schema
 from ..spec.targets import EXPORTER_OPSET, ir_version
 from .attributes import OLD_RESIZE
 from .interface import infer
 
-_ASIDE = "torch2trtkit.aside"
 _SMALL = 1024
 
 
@@ -37,13 +36,14 @@ def _up(model: ir.Model, opset: int) -> ir.Model:
     """Converts upward with ONNX's converter, which gets the large weights as inputs: a protobuf holds only 2 GiB."""
     graph = model.graph
     lines = {node.name: dict(node.metadata_props) for node in graph.all_nodes()}
-    weights = {name: v.const_value for name, v in graph.initializers.items() if _is_large(v.const_value)}
+    tensors = {name: value.const_value for name, value in graph.initializers.items()}
+    weights = {name: tensor for name, tensor in tensors.items() if tensor is not None and tensor.size > _SMALL}
     for name in weights:
         graph.inputs.append(graph.initializers.pop(name))
     for node in graph.all_nodes():
         if not onnx.defs.has(node.op_type, opset):  # some exporters use operators ahead of their opset
-            node.domain = _ASIDE
-            model.opset_imports[_ASIDE] = 1
+            node.domain = ASIDE
+            model.opset_imports[ASIDE] = 1
     model.ir_version = ir_version(EXPORTER_OPSET)
     try:
         model = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), EXPORTER_OPSET))
@@ -53,7 +53,7 @@ def _up(model: ir.Model, opset: int) -> ir.Model:
             summarize(error),
             remedy="Export it again at opset 13 or later.",
         ) from error
-    model.opset_imports.pop(_ASIDE, None)
+    model.opset_imports.pop(ASIDE, None)
     for value in [value for value in model.graph.inputs if value.name in weights]:
         model.graph.inputs.remove(value)
         value.const_value = weights[str(value.name)]
@@ -67,16 +67,10 @@ def _up(model: ir.Model, opset: int) -> ir.Model:
     return model
 
 
-def _is_large(tensor: ir.TensorProtocol | None) -> bool:
-    return tensor is not None and tensor.size > _SMALL
-
-
 def _down(model: ir.Model, opset: int) -> None:
     inline_definitions(model, _is_new, infer)
-    edit.apply(model, {"GridSample": _grid_sample} if opset >= 20 else {})
+    edit.apply(model, {"DFT": _dft, "GridSample": _grid_sample} if opset >= 20 else {})
     for node in model.graph.all_nodes():
-        if node.op_type == "DFT" and opset >= 20:
-            _dft(node)
         fit_schema(node, opset, EXPORTER_OPSET)
 
 
@@ -93,7 +87,7 @@ def _grid_sample(node: ir.Node, op: Builder) -> None:
     edit.set_attribute(node, "mode", {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode))
 
 
-def _dft(node: ir.Node) -> None:
+def _dft(node: ir.Node, op: Builder) -> None:
     axis = -2 if argument(node, 2) is None else constant(argument(node, 2))
     if axis is None:
         raise edit.refusal(node, "has an axis that is computed at run time")

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from ..errors import ExportError
 from ..spec.axes import Axis, DynamicAxes, read_axes, read_profiles
-from ..spec.shapes import Shapes, ShapeSpace, unknown_input
+from ..spec.shapes import Shape, Shapes, ShapeSpace, unknown_input
 from ..spec.size_limits import check_inputs
 
-Declared = Mapping[str, tuple[int | str | None, ...] | None]
+Declared = Mapping[str, Shape | None]
 """The shape that the file states for each input."""
 
 
@@ -53,9 +53,7 @@ def read_space(
     return _tied(space, {axis: labels.get(space.places(axis)[0]) for axis in space.axes})
 
 
-def _shape(
-    name: str, shape: tuple[int | str | None, ...] | None, mappings: Sequence[Mapping], samples: Sequence[Shapes]
-) -> tuple[int | str | None, ...]:
+def _shape(name: str, shape: Shape | None, mappings: Sequence[Mapping], samples: Sequence[Shapes]) -> Shape:
     if shape is None:
         given = [len(sample[name]) for sample in samples] + [len(m[name]) for m in mappings if name in m]
         if not given:
@@ -69,7 +67,7 @@ def _shape(
     return shape
 
 
-def _no_range(names: Sequence[str], shapes: Mapping[str, Sequence[int | str | None]]) -> ExportError:
+def _no_range(names: Sequence[str], shapes: Mapping[str, Shape]) -> ExportError:
     def guess(name: str, corner: int) -> str:
         sizes = [
             s if isinstance(s, int) else ((32, 128, 512) if i else (1, 4, 8))[corner]
@@ -106,8 +104,9 @@ def narrower_spaces(space: ShapeSpace) -> Iterator[ShapeSpace]:
     They keep those three shapes. First axes of equal range are tied, and then sizes must be multiples of a stride.
     """
     tied = _tied(space, dict.fromkeys(space.axes, True))
-    yield from [space, tied] if tied != space else [space]
-    for base in [space, tied] if tied != space else [space]:
+    bases = [space, tied] if tied != space else [space]
+    yield from bases
+    for base in bases:
         common = {
             axis: math.gcd(*(size for profile in base.profiles for size in profile[axis]))
             for axis in base.axes

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ..errors import ExportError, summarize
+from ..graph.edit import all_values
 from ..passes import quiet
 from ..passes.widen import widen
 from ..provenance import source
@@ -91,9 +92,7 @@ def modernize(model: ir.Model) -> tuple[ir.Model, list[str], bool]:
     Returns the new model, the lines for the report, and whether the file computes in half precision.
     """
     casts = drop_needless_casts(model)
-    values = [*model.graph.inputs, *model.graph.initializers.values()]
-    values += [value for node in model.graph.all_nodes() for value in node.outputs]
-    doubles = sum(value.dtype == ir.DataType.DOUBLE for value in values)
+    doubles = sum(value.dtype == ir.DataType.DOUBLE for value in all_values(model.graph))
     had_half = widen(model)
     model = to_exporter_opset(model)
     infer(model)

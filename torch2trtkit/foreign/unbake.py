@@ -141,7 +141,7 @@ class _BatchRewriter:
             self.known[new] = (constant(new),) * 2  # type: ignore[assignment]
         else:
             items = op("Mul", self._items(op), op("Mul", sizes, op.constant(at)))
-            scaled = op("Div", items, op.constant(self._batch.size))
+            scaled = op("Div", items, self._batch.size)
             new = op("Add", op("Mul", sizes, op.constant(~at)), scaled)
             self.known[new] = small, np.where(at, large * _TIMES, large)
         new.name = f"{node.name}.sizes"
@@ -156,8 +156,8 @@ class _BatchRewriter:
             return False
         op = Builder(node)
         along = np.where(np.arange(small.ndim) == place, -1, 1)
-        rows = op("Reshape", op("Range", op.constant(0), self._items(op), op.constant(1)), op.constant(along))
-        length = op("Div", op("Gather", op("Shape", operand(node)), op.constant(axis)), self._items(op))
+        rows = op("Reshape", op("Range", op.constant(0), self._items(op), 1), op.constant(along))
+        length = op("Div", op("Gather", op("Shape", operand(node)), axis), self._items(op))
         new = op("Add", op.cast(operand(node, 1), ir.DataType.INT64), op("Mul", rows, length))
         new.name = f"{node.name}.indices"
         starts = np.arange(_TIMES).reshape(along) * self.pair(operand(node))[0].shape[axis]
@@ -197,7 +197,7 @@ class _BatchRewriter:
     def _items(self, op: Builder) -> ir.Value:
         name, axis = next(iter(self._batch.axes.items()))
         value = next(value for value in self._model.graph.inputs if value.name == name)
-        return op("Gather", op("Shape", value), op.constant(axis))
+        return op("Gather", op("Shape", value), axis)
 
 
 def _axis_after(data: Pair, axis: int, shape: tuple[int, ...], size: int) -> int:

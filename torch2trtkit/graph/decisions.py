@@ -13,7 +13,7 @@ from enum import Enum
 import onnx_ir as ir
 
 from . import edit
-from .edit import attribute, operand
+from .edit import attribute, operand, predecessor
 from .exactness import COMPARISONS, LOOKUPS, ROUNDINGS, moves_elements, rounded_values
 
 ELEMENTWISE = {"Abs", "Add", "And", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Cast", "Clip"}
@@ -121,22 +121,17 @@ def _decision(node: ir.Node) -> Decision | None:
 
 
 def _ranking(result: ir.Value, node: ir.Node, axis: int, *, largest: bool) -> Decision:
-    source = operand(node).producer()
     is_best = node.op_type == "ArgMax"  # whose probability is never small
-    softmax = source if source and source.op_type == "Softmax" and not is_best else None
+    softmax = None if is_best else predecessor(node, "Softmax")
     return Decision(Kind.RANK, result, node, axis=axis, largest=largest, softmax=softmax)
 
 
 def _first_extreme(node: ir.Node) -> Decision | None:
     """Recognises the argmax of a vector, which is written as the least place at which it equals its extreme."""
-    where = operand(node).producer()
-    if where is None or where.op_type != "Where" or (equal := operand(where).producer()) is None:
-        return None
-    if equal.op_type == "Or":  # with a test for NaN
-        equal = operand(equal).producer()
-    if equal is None or equal.op_type != "Equal" or (extreme := operand(equal, 1).producer()) is None:
-        return None
-    if extreme.op_type not in ("ReduceMax", "ReduceMin") or operand(extreme) is not operand(equal):
+    where = predecessor(node, "Where")
+    equal = predecessor(predecessor(where, "Or") or where, "Equal")  # the Or adds a test for NaN
+    extreme = predecessor(equal, "ReduceMax", "ReduceMin", index=1)
+    if not (where and equal and extreme) or operand(extreme) is not operand(equal):
         return None
     axes = edit.constant(edit.argument(node, 1)) if edit.argument(node, 1) else attribute(node, "axes", [-1])
     if axes is None or list(axes) != [-1]:

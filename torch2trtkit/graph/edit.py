@@ -21,10 +21,12 @@ WRAPS = "pkg.torch2trtkit.wraps"
 MASKED = -(2.0**126)
 """What attention adds to a score that it hides. No model is likely to use this very number."""
 INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
+RECURRENT = ("GRU", "LSTM", "RNN")
+HEAVY = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", *RECURRENT}
 
 
 class Builder:
-    """Adds nodes just before `origin`, with its source line. Calling it adds a node with one output."""
+    """Adds nodes just before `origin`, with its source line."""
 
     def __init__(self, origin: ir.Node, opset: int = EXPORTER_OPSET) -> None:
         self.origin = origin
@@ -39,8 +41,10 @@ class Builder:
         self.origin.prepend(node)
         return node
 
-    def __call__(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
-        return self.node(op_type, inputs, attributes, 1).outputs[0]
+    def __call__(self, op_type: str, *inputs: ir.Value | int | Sequence[int] | None, **attributes: Any) -> ir.Value:
+        """Adds a node with one output, and returns that. An integer or a list of them becomes an int64 constant."""
+        values = [x if x is None or isinstance(x, ir.Value) else self.constant(x) for x in inputs]
+        return self.node(op_type, values, attributes, 1).outputs[0]
 
     def constant(self, value: Any, dtype: ir.DataType | None = ir.DataType.INT64) -> ir.Value:
         """Adds a constant, which is int64 unless `dtype` says otherwise."""
@@ -64,17 +68,17 @@ class Builder:
         """Returns the size of an axis, as a scalar."""
         if value.shape is not None and isinstance(value.shape[axis], int):
             return self.constant(value.shape[axis])
-        return self("Gather", self("Shape", value), self.constant(axis))
+        return self("Gather", self("Shape", value), axis)
 
     def places(self, count: ir.Value, trailing: int = 0) -> ir.Value:
         """Returns 0 to `count` - 1, along an axis that has `trailing` axes of size 1 after it."""
-        places = self("Range", self.constant(0), count, self.constant(1))
-        return self("Reshape", places, self.constant([-1] + [1] * trailing)) if trailing else places
+        places = self("Range", 0, count, 1)
+        return self("Reshape", places, [-1] + [1] * trailing) if trailing else places
 
     def reduce(self, op_type: str, value: ir.Value, axes: Sequence[int] | None, keepdims: int = 1) -> ir.Value:
         """Adds a reduction in the form that the graph's opset has. With no axes, it reduces all."""
         if axes and self.opset >= (13 if op_type == "ReduceSum" else 18):
-            return self(op_type, value, self.constant(axes), keepdims=keepdims)
+            return self(op_type, value, axes, keepdims=keepdims)
         return self(op_type, value, axes=axes or None, keepdims=keepdims)
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
@@ -121,6 +125,12 @@ def operand(node: ir.Node, index: int = 0) -> ir.Value:
     return value
 
 
+def predecessor(node: ir.Node | None, *operators: str, index: int = 0) -> ir.Node | None:
+    """Returns the node that makes an input of `node`, if it is one of `operators`. Calls can be chained on None."""
+    found = operand(node, index).producer() if node else None
+    return found if found and found.op_type in operators else None
+
+
 def behind(value: ir.Value, operators: Collection[str]) -> ir.Value:
     """Follows `value` back through the first inputs of `operators`, and returns the value before them."""
     node = value.producer()
@@ -133,6 +143,22 @@ def constant(value: ir.Value | None) -> np.ndarray | None:
     return None if tensor is None else tensor.numpy()
 
 
+def weight_of(layer: ir.Node) -> np.ndarray:
+    """Returns the second input of a layer whose weights are known to be constant."""
+    weight = constant(operand(layer, 1))
+    assert weight is not None
+    return weight
+
+
+def constant_axes(node: ir.Node, index: int = 1) -> list[int] | None:
+    """Returns the axes that an optional input lists, or None if it is absent. Raises unless they are constant."""
+    if argument(node, index) is None:
+        return None
+    if (axes := constant(argument(node, index))) is None:
+        raise refusal(node, "has axes that are computed at run time")
+    return axes.reshape(-1).tolist()
+
+
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     """Returns the value of the node's attribute, or `default`."""
     return node.attributes[name].value if name in node.attributes else default
@@ -143,9 +169,9 @@ def set_attribute(node: ir.Node, name: str, value: Any) -> None:
     node.attributes[name] = ir.convenience.convert_attribute(name, value)
 
 
-def rank(node: ir.Node) -> int:
-    """Returns the rank of the node's first input. Raises if it is unknown."""
-    shape = operand(node).shape
+def rank(node: ir.Node, index: int = 0) -> int:
+    """Returns the rank of an input of the node. Raises if it is unknown."""
+    shape = operand(node, index).shape
     if shape is None:
         raise refusal(node, "has an input of unknown rank")
     return len(shape)
@@ -160,10 +186,9 @@ def refusal(node: ir.Node, problem: str) -> ExportError:
     )
 
 
-RECURRENT = ("GRU", "LSTM", "RNN")
-
-
-HEAVY = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", *RECURRENT}
+def all_values(graph: ir.Graph) -> list[ir.Value]:
+    """Returns the graph's inputs and initializers, and the results of its nodes, in subgraphs too."""
+    return [*graph.inputs, *graph.initializers.values(), *(v for node in graph.all_nodes() for v in node.outputs)]
 
 
 def floats(values: Iterable[ir.Value | None]) -> list[ir.Value]:

@@ -27,7 +27,7 @@ def _standardize(node: ir.Node, op: Builder, axes: list[int]) -> ir.Value:
     over = op.constant(axes)
     centred = op("Sub", x, op("ReduceMean", x, over))
     variance = op("ReduceMean", op("Mul", centred, centred), over)
-    epsilon = op.constant(attribute(node, "epsilon", 1e-5), ir.DataType.FLOAT)
+    epsilon = op.number(attribute(node, "epsilon", 1e-5))
     return op("Div", centred, op("Sqrt", op("Add", variance, epsilon)))
 
 
@@ -42,7 +42,7 @@ def _layer_norm(node: ir.Node, op: Builder) -> ir.Value:
 def _instance_norm(node: ir.Node, op: Builder) -> ir.Value:
     rank = edit.rank(node)
     y = _standardize(node, op, list(range(2, rank)))
-    scale, bias = (op("Reshape", operand(node, index), op.constant([1, -1] + [1] * (rank - 2))) for index in (1, 2))
+    scale, bias = (op("Reshape", operand(node, index), [1, -1] + [1] * (rank - 2)) for index in (1, 2))
     return op("Add", op("Mul", y, scale), bias)
 
 
@@ -64,11 +64,7 @@ def _mish(node: ir.Node, op: Builder) -> ir.Value:
 def _is_inf(node: ir.Node, op: Builder) -> ir.Value:
     largest = np.finfo(np.float32).max
     above, below = (
-        op(
-            compare,
-            operand(node),
-            op.constant(sign * (largest if attribute(node, name, 1) else np.inf), ir.DataType.FLOAT),
-        )
+        op(compare, operand(node), op.number(sign * (largest if attribute(node, name, 1) else np.inf)))
         for compare, sign, name in (("Greater", 1, "detect_positive"), ("Less", -1, "detect_negative"))
     )
     return op("Or", above, below)
@@ -78,10 +74,9 @@ def _trilu(node: ir.Node, op: Builder) -> ir.Value:
     x = operand(node)
     shape = op("Shape", operand(node))
     rows, columns = (
-        op("Range", op.constant(0), op("Gather", shape, op.constant(axis)), op.constant(1))
-        for axis in (edit.rank(node) - 2, edit.rank(node) - 1)
+        op("Range", op.constant(0), op("Gather", shape, axis), 1) for axis in (edit.rank(node) - 2, edit.rank(node) - 1)
     )
-    diagonal = op("Sub", op("Unsqueeze", columns, op.constant([0])), op("Unsqueeze", rows, op.constant([1])))
+    diagonal = op("Sub", op("Unsqueeze", columns, [0]), op("Unsqueeze", rows, [1]))
     offset = argument(node, 1) or op.constant(0)
     kept = op("Not", op("Less" if attribute(node, "upper", 1) else "Greater", diagonal, offset))
     return op("And", kept, x) if x.dtype == ir.DataType.BOOL else op("Where", kept, x, op.constant(0, x.dtype))
@@ -98,9 +93,9 @@ def spell_out_clip(node: ir.Node, op: Builder) -> ir.Value:
 
 
 def _open_clip(node: ir.Node, op: Builder) -> ir.Value | None:
-    """An omitted bound is the largest float, which would make inf finite."""
+    """An omitted bound is the largest float, which would make inf finite. On integers, TensorRT 8 can fail on it."""
     is_open = argument(node, 1) is None or argument(node, 2) is None
-    return spell_out_clip(node, op) if is_open and operand(node).dtype == ir.DataType.FLOAT else None
+    return spell_out_clip(node, op) if is_open and operand(node).dtype in (ir.DataType.FLOAT, *edit.INTEGERS) else None
 
 
 def _or_equal(node: ir.Node, op: Builder) -> ir.Value:
@@ -150,10 +145,10 @@ def _gather_nd(node: ir.Node, op: Builder) -> ir.Value:
     assert indices.shape is not None
     zero = flat = op.constant(0)
     for axis in range(depth):
-        index = op("Gather", indices, op.constant(axis), axis=len(indices.shape) - 1)
+        index = op("Gather", indices, axis, axis=len(indices.shape) - 1)
         size = op.size(x, axis)
         flat = op("Add", op("Mul", flat, size), op("Where", op("Less", index, zero), op("Add", index, size), index))
-    rest = [op("Reshape", op.size(x, axis), op.constant([1])) for axis in range(depth, edit.rank(node))]
+    rest = [op("Reshape", op.size(x, axis), [1]) for axis in range(depth, edit.rank(node))]
     return op("Gather", op("Reshape", x, op("Concat", op.constant([-1]), *rest, axis=0)), flat, axis=0)
 
 

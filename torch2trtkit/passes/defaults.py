@@ -6,30 +6,12 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import INTEGERS, Builder, argument, attribute, operand
-from .decompose import spell_out_clip
+from ..graph.edit import Builder, argument, attribute, operand
 
 
 def write_out_defaults(model: ir.Model) -> None:
     """Writes out each default that TensorRT would read differently from ONNX."""
-    edit.apply(
-        model,
-        {
-            "Clip": _clip,
-            "EyeLike": _eye,
-            "NonMaxSuppression": _nms,
-            "RoiAlign": _roi_align,
-            "Squeeze": _squeeze,
-            "ScatterElements": _scatter,
-            "ScatterND": _scatter,
-        },
-    )
-
-
-def _clip(node: ir.Node, op: Builder) -> ir.Value | None:
-    """TensorRT 8 can take an omitted bound for a float, which it then fails to compare with integers."""
-    is_open = argument(node, 1) is None or argument(node, 2) is None
-    return spell_out_clip(node, op) if is_open and operand(node).dtype in INTEGERS else None
+    edit.apply(model, _RULES)
 
 
 def _eye(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -37,8 +19,8 @@ def _eye(node: ir.Node, op: Builder) -> ir.Value | None:
     x = operand(node)
     if (x.shape is not None and x.shape.is_static()) or (dtype := node.outputs[0].dtype or x.dtype) is None:
         return None
-    rows, columns = (op("Range", op.constant(0), op.size(x, axis), op.constant(1)) for axis in (0, 1))
-    rows = op("Add", op("Unsqueeze", rows, op.constant([1])), op.constant(attribute(node, "k", 0)))
+    rows, columns = (op("Range", op.constant(0), op.size(x, axis), 1) for axis in (0, 1))
+    rows = op("Add", op("Unsqueeze", rows, [1]), attribute(node, "k", 0))
     return op.cast(op("Equal", rows, columns), dtype)
 
 
@@ -46,7 +28,7 @@ def _nms(node: ir.Node, op: Builder) -> None:
     """With no score threshold ONNX keeps every box, and TensorRT drops those that score 0 or less."""
     if argument(node, 4) is None:
         node.resize_inputs(5)
-        node.replace_input_with(4, op.constant([np.finfo(np.float32).min], ir.DataType.FLOAT))
+        node.replace_input_with(4, op.number([np.finfo(np.float32).min]))
 
 
 def _roi_align(node: ir.Node, op: Builder) -> None:
@@ -66,4 +48,14 @@ def _squeeze(node: ir.Node, op: Builder) -> ir.Value | None:
     if argument(node, 1) is not None or x.shape is None:
         return None
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    return op("Squeeze", x, op.constant(ones)) if ones else op("Identity", x)
+    return op("Squeeze", x, ones) if ones else op("Identity", x)
+
+
+_RULES: dict[str, edit.Rule] = {
+    "EyeLike": _eye,
+    "NonMaxSuppression": _nms,
+    "RoiAlign": _roi_align,
+    "ScatterElements": _scatter,
+    "ScatterND": _scatter,
+    "Squeeze": _squeeze,
+}

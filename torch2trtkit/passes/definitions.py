@@ -12,7 +12,7 @@ from ..errors import ExportError
 from ..provenance import source
 from ..spec.targets import EXPORTER_OPSET
 
-_ASIDE = "torch2trtkit.aside"
+ASIDE = "torch2trtkit.aside"
 _FUNCTION_DEPTH = 4
 _INFER = common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)
 
@@ -27,7 +27,7 @@ def inline_definitions(
         for number, node in enumerate(nodes):
             _call_definition(model, node, model.opset_imports[""], f"{node.op_type}{number}")
         common.InlinePass()(model)
-        model.opset_imports.pop(_ASIDE, None)
+        model.opset_imports.pop(ASIDE, None)
         infer(model)
 
 
@@ -54,7 +54,7 @@ def _call_definition(model: ir.Model, node: ir.Node, opset: int, name: str) -> N
             source.of_node(node),
             remedy=f"Export the file again at opset {EXPORTER_OPSET}.",
         )
-    proto.domain = node.domain = _ASIDE
+    proto.domain = node.domain = ASIDE
     proto.name = node.op_type = name
     del proto.output[len(node.outputs) :]
     del proto.opset_import[:]
@@ -62,4 +62,4 @@ def _call_definition(model: ir.Model, node: ir.Node, opset: int, name: str) -> N
     for inner in function.all_nodes():
         inner.metadata_props.update(node.metadata_props)
     model.functions[function.identifier()] = function
-    model.opset_imports[_ASIDE] = 1
+    model.opset_imports[ASIDE] = 1

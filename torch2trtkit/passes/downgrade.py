@@ -9,12 +9,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Sequence
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import INTEGERS, Builder, argument, attribute, constant, operand
+from ..graph.edit import INTEGERS, Builder, argument, attribute, constant, constant_axes, operand
 from .decompose import spell_out_clip
 from .sizes import spell_out_integer_extremes
 
@@ -55,18 +54,9 @@ def fit_schema(node: ir.Node, source: int, opset: int) -> None:
     node.version = None
 
 
-def _constant_axes(node: ir.Node, index: int) -> list[int] | None:
-    if argument(node, index) is None:
-        return None
-    axes = constant(argument(node, index))
-    if axes is None:
-        raise edit.refusal(node, "has axes that are computed at run time")
-    return axes.reshape(-1).tolist()
-
-
 def _reduce(node: ir.Node, op: Builder) -> ir.Value:
     """Axes were an attribute."""
-    axes = _constant_axes(node, 1)
+    axes = constant_axes(node)
     if not axes and attribute(node, "noop_with_empty_axes", 0):
         if node.op_type not in ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"):
             raise edit.refusal(node, "reduces over no axis")
@@ -86,21 +76,21 @@ def _split(node: ir.Node, op: Builder) -> Sequence[ir.Value] | None:
         part = -(-size // count)
         parts = op.constant([part] * (count - 1) + [size - part * (count - 1)])
         return op.node("Split", [x, parts], {"axis": axis}, count).outputs
-    length = op("Gather", op("Shape", x), op.constant([axis % edit.rank(node)]))
-    step = op("Div", op("Add", length, op.constant([count - 1])), op.constant([count]))
-    bounds = [op("Mul", step, op.constant([number])) for number in range(count + 1)]  # Slice clamps them
-    return [op("Slice", x, start, end, op.constant([axis])) for start, end in itertools.pairwise(bounds)]
+    length = op("Gather", op("Shape", x), [axis % edit.rank(node)])
+    step = op("Div", op("Add", length, [count - 1]), [count])
+    bounds = [op("Mul", step, [number]) for number in range(count + 1)]  # Slice clamps them
+    return [op("Slice", x, start, end, [axis]) for start, end in itertools.pairwise(bounds)]
 
 
 def _spread(op: Builder, values: ir.Value, filler: ir.Value, positions: list[int], length: int) -> ir.Value:
     """`filler`, a vector of `length` elements, with `values` at `positions`."""
     order = [length + positions.index(index) if index in positions else index for index in range(length)]
-    return op("Gather", op("Concat", filler, values, axis=0), op.constant(order))
+    return op("Gather", op("Concat", filler, values, axis=0), order)
 
 
 def _pad(node: ir.Node, op: Builder) -> None:
     """Pads covered every axis."""
-    if (axes := _constant_axes(node, 3)) is not None:
+    if (axes := constant_axes(node, 3)) is not None:
         rank = edit.rank(node)
         positions = [axis % rank + offset for offset in (0, rank) for axis in axes]
         node.replace_input_with(1, _spread(op, operand(node, 1), op.constant([0] * 2 * rank), positions, 2 * rank))
@@ -118,8 +108,7 @@ def _resize(node: ir.Node, op: Builder) -> None:
     if argument(node, 3) is not None:
         node.replace_input_with(3, _spread(op, operand(node, 3), op("Shape", operand(node)), positions, rank))
     else:
-        ones = op.constant(np.ones(rank), ir.DataType.FLOAT)
-        node.replace_input_with(2, _spread(op, operand(node, 2), ones, positions, rank))
+        node.replace_input_with(2, _spread(op, operand(node, 2), op.number([1] * rank), positions, rank))
 
 
 def _scatter(node: ir.Node, op: Builder) -> None:
@@ -162,7 +151,7 @@ def _list_as_attribute(node: ir.Node, op: Builder) -> Sequence[ir.Value] | None:
         bounds = [op.constant([0])]
         axis = op.constant([attribute(node, "axis", 0)])
         for number in range(len(node.outputs)):
-            bounds.append(op("Add", bounds[-1], op("Gather", operand(node, 1), op.constant([number]))))
+            bounds.append(op("Add", bounds[-1], op("Gather", operand(node, 1), [number])))
         return [op("Slice", x, start, end, axis) for start, end in itertools.pairwise(bounds)]
     node.resize_inputs(1)
     return None

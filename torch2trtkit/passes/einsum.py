@@ -44,7 +44,7 @@ def multiply_and_sum(node: ir.Node, op: Builder) -> ir.Value | None:
     if operand(node).dtype not in INTEGERS:
         return None
     terms, result = _terms(node)
-    widths = [_rank(node, index) - len(term) + 1 if _ELLIPSIS in term else 0 for index, term in enumerate(terms)]
+    widths = [edit.rank(node, index) - len(term) + 1 if _ELLIPSIS in term else 0 for index, term in enumerate(terms)]
     operands = [_diagonals(node, op, index, _spelled(term, widths[index])) for index, term in enumerate(terms)]
     kept = _spelled(result, max(widths))
     order = list(dict.fromkeys([*kept, *(label for _, term in operands for label in term)]))
@@ -67,13 +67,6 @@ def _equation(terms: list[Term], result: Term) -> str:
     return f"{','.join(map(''.join, terms))}->{''.join(result)}"
 
 
-def _rank(node: ir.Node, index: int) -> int:
-    shape = operand(node, index).shape
-    if shape is None:
-        raise edit.refusal(node, "has an input of unknown rank")
-    return len(shape)
-
-
 def _spelled(term: Term, width: int) -> Term:
     """With a number for each of the ellipsis's axes, counted from its end as broadcasting does."""
     return [part for label in term for part in (map(str, range(width, 0, -1)) if label == _ELLIPSIS else [label])]
@@ -82,14 +75,14 @@ def _spelled(term: Term, width: int) -> Term:
 def _diagonals(node: ir.Node, op: Builder, index: int, term: Term) -> tuple[ir.Value, Term]:
     """The operand and its labels, with one last axis in the place of each two that share a letter."""
     value = operand(node, index)
-    width = _rank(node, index) - len(term) + 1
+    width = edit.rank(node, index) - len(term) + 1
     while twice := next((label for label in term if term.count(label) > 1), None):
         labels = _spelled(term, width)
         pair = [axis for axis, label in enumerate(labels) if label == twice][:2]
         others = [axis for axis in range(len(labels)) if axis not in pair]
         size = op.size(value, pair[0])
-        merged = op("Reshape", op("Transpose", value, perm=others + pair), op.constant([0] * len(others) + [-1]))
-        value = op("Gather", merged, op("Mul", op.places(size), op("Add", size, op.constant(1))), axis=len(others))
+        merged = op("Reshape", op("Transpose", value, perm=others + pair), [0] * len(others) + [-1])
+        value = op("Gather", merged, op("Mul", op.places(size), op("Add", size, 1)), axis=len(others))
         term = [*term, twice]
         for _ in pair:
             term.remove(twice)
@@ -103,4 +96,4 @@ def _arranged(op: Builder, value: ir.Value, term: Term, order: Term) -> ir.Value
     absent = [axis for axis, label in enumerate(order) if label not in term]
     if not absent:
         return value
-    return op("Unsqueeze", value, op.constant(absent)) if op.opset >= 13 else op("Unsqueeze", value, axes=absent)
+    return op("Unsqueeze", value, absent) if op.opset >= 13 else op("Unsqueeze", value, axes=absent)

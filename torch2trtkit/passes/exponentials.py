@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import INTEGERS, Builder, argument, attribute, constant, operand
+from ..graph.edit import INTEGERS, Builder, attribute, constant_axes, operand
 
 _WHY = "a sum of exponentials"
 
@@ -17,11 +17,7 @@ def log_sum_exp(node: ir.Node, op: Builder) -> ir.Value | None:
     keepdims = attribute(node, "keepdims", 1)
     if x.dtype in INTEGERS:
         return None
-    axes = attribute(node, "axes")
-    if argument(node, 1) is not None:
-        if (listed := constant(operand(node, 1))) is None:
-            raise edit.refusal(node, "has axes that are computed at run time")
-        axes = listed.reshape(-1).tolist()
+    axes = constant_axes(node) or attribute(node, "axes")
     if not axes and attribute(node, "noop_with_empty_axes", 0):
         return op("Identity", x)
     op.metadata[edit.KEEP_FP32] = _WHY

@@ -24,7 +24,7 @@ def flatten_scatter(node: ir.Node, op: Builder) -> ir.Value | None:
     for other in range(rank):
         step = along if other == axis else op.places(op.size(indices, other), rank - 1 - other)
         place = step if place is None else op("Add", op("Mul", place, op.size(data, other)), step)
-    flat = [op("Reshape", value, op.constant([-1])) for value in (data, place, updates)]
+    flat = [op("Reshape", value, [-1]) for value in (data, place, updates)]
     flat[1] = op("Max", flat[1], zero)  # changes no valid index, and shows `_is_flat` that none is negative
     result = op("ScatterElements", *flat, reduction=attribute(node, "reduction"))
     return op("Reshape", result, op("Shape", data), allowzero=1)

@@ -22,7 +22,7 @@ def zero_initial_states(node: ir.Node, op: Builder) -> None:
     batch = op.size(x, 0 if batch_first else 1)
     directions = op.size(weights, 0)
     sizes = [*((batch, directions) if batch_first else (directions, batch)), op.size(weights, 2)]
-    shape = op("Concat", *(op("Reshape", size, op.constant([1])) for size in sizes), axis=0)
+    shape = op("Concat", *(op("Reshape", size, [1]) for size in sizes), axis=0)
     zeros = op("Expand", op.constant([[[0]]], x.dtype or weights.dtype), shape)
     node.resize_inputs(states[-1] + 1)
     for index in absent:

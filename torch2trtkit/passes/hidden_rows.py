@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, constant, operand
+from ..graph.edit import Builder, constant, operand, predecessor
 
 
 def drop_needless_zeroing(model: ir.Model) -> None:
@@ -16,9 +16,7 @@ def drop_needless_zeroing(model: ir.Model) -> None:
 def _bypass(node: ir.Node, op: Builder) -> None:
     mixed = operand(node)
     result = node.outputs[0]
-    product = mixed.producer()
-    weights = operand(product).producer() if product is not None and product.op_type == "MatMul" else None
-    if weights is None or weights.op_type != "Softmax" or result.is_graph_output():
+    if predecessor(predecessor(node, "MatMul"), "Softmax") is None or result.is_graph_output():
         return
     factors = constant(operand(node, 1))
     if factors is not None and (factors == 1).all() and mixed.shape is not None and mixed.shape == result.shape:

@@ -18,7 +18,7 @@ def relu(node: ir.Node, op: Builder) -> ir.Value | None:
 
 def negate(node: ir.Node, op: Builder) -> ir.Value | None:
     """Writes Neg of int64 as a subtraction."""
-    return op("Sub", op.constant(0), operand(node)) if operand(node).dtype == ir.DataType.INT64 else None
+    return op("Sub", 0, operand(node)) if operand(node).dtype == ir.DataType.INT64 else None
 
 
 def cast_exponent(node: ir.Node, op: Builder) -> ir.Value | None:

@@ -101,9 +101,8 @@ def value_types(model: ir.Model) -> dict[str, bool] | None:
 
     Returns None for a graph with no half value at all.
     """
-    graph = model.graph
     loose = allowed_half(model)
-    values = [*graph.inputs, *graph.initializers.values(), *(v for node in graph.all_nodes() for v in node.outputs)]
+    values = edit.all_values(model.graph)
     if not loose and all(value.dtype != HALF for value in values):
         return None
 

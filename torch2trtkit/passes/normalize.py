@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, argument, operand
+from ..graph.edit import Builder, argument, operand, predecessor
 
 
 def shorten_normalize(model: ir.Model) -> None:
@@ -16,13 +16,10 @@ def shorten_normalize(model: ir.Model) -> None:
 def _by_norm(node: ir.Node, op: Builder) -> ir.Value | None:
     """x / expand(clip(norm(x), floor)) is x / max(norm(x), floor), if the expansion is to the shape of x."""
     x = operand(node)
-    divisor = operand(node, 1)
-    expand = divisor.producer()
-    clip = operand(expand).producer() if expand is not None and expand.op_type == "Expand" else None
-    if clip is None or clip.op_type != "Clip" or argument(clip, 1) is None or argument(clip, 2) is not None:
+    clip = predecessor(predecessor(node, "Expand", index=1), "Clip")
+    if clip is None or argument(clip, 1) is None or argument(clip, 2) is not None:
         return None
-    norm = operand(clip).producer()
-    if norm is None or norm.op_type not in ("ReduceL1", "ReduceL2") or x.shape is None or x.shape != divisor.shape:
+    if predecessor(clip, "ReduceL1", "ReduceL2") is None or x.shape is None or x.shape != operand(node, 1).shape:
         return None
     if any(not isinstance(size, int) and size.value is None for size in x.shape):
         return None

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import INTEGERS, Builder, argument, attribute, constant, operand
+from ..graph.edit import INTEGERS, Builder, argument, attribute, constant, operand, predecessor
 from .decompose import spell_out_clip
 from .resample import spell_out_pad, spell_out_resize
 
@@ -20,12 +20,8 @@ def restrict(model: ir.Model, operators: Collection[str]) -> None:
 
 def _clip(node: ir.Node, op: Builder) -> ir.Value | None:
     """Both bounds must be given, as constant floats."""
-    x = operand(node)
-    low = argument(node, 1)
-    high = argument(node, 2)
-    if x.dtype == ir.DataType.FLOAT and constant(low) is not None and constant(high) is not None:
-        return None
-    return spell_out_clip(node, op)
+    has_bounds = all(constant(argument(node, index)) is not None for index in (1, 2))
+    return None if has_bounds and operand(node).dtype == ir.DataType.FLOAT else spell_out_clip(node, op)
 
 
 def _equal(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -50,10 +46,10 @@ def _range(node: ir.Node, op: Builder) -> ir.Value | None:
     bounds = []
     for index in range(3):
         array = constant(operand(node, index))
-        cast = operand(node, index).producer()
+        cast = predecessor(node, "Cast", index=index)
         if array is not None and array == np.round(array):
             bounds.append(op.constant(array))
-        elif cast is not None and cast.op_type == "Cast" and operand(cast).dtype == ir.DataType.INT64:
+        elif cast and operand(cast).dtype == ir.DataType.INT64:
             bounds.append(operand(cast))
         else:
             return None

@@ -18,6 +18,8 @@ from ..spec.targets import Target
 
 QUANTIZE = "QuantizeLinear"
 DEQUANTIZE = "DequantizeLinear"
+HALF_SCALES = 19
+"""The opset from which Q/DQ takes half scales, and fp8."""
 _FAKE = "FakeQuantize"
 
 
@@ -122,7 +124,3 @@ def _refusal(node: ir.Node, problem: str) -> ExportError:
         source.of_node(node),
         remedy='Export the model while it is fake-quantized, or the float model with precision="int8".',
     )
-
-
-HALF_SCALES = 19
-"""From here on Q/DQ takes half scales, and fp8."""

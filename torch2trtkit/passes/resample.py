@@ -33,7 +33,7 @@ def spell_out_resize(node: ir.Node, op: Builder) -> ir.Value | None:
         axis %= rank
         old = op.size(operand(node), axis)
         if sizes is not None:
-            new = op("Gather", sizes, op.constant(number))
+            new = op("Gather", sizes, number)
             step = None
             if _keeps_size(node, axis):
                 continue
@@ -43,7 +43,7 @@ def spell_out_resize(node: ir.Node, op: Builder) -> ir.Value | None:
                 continue
             new = _scaled(node, op, axis, old, float(scales[number]))
             step = op.number(1 / float(scales[number]))
-        positions = op("Range", op.constant(0), new, op.constant(1))
+        positions = op.places(new)
         source, last = _source(op, positions, old, new, step, coordinates)
         if mode == "nearest":
             shift = op.number({"floor": 0, "ceil": 0, "round_prefer_ceil": 0.5, "round_prefer_floor": -0.5}[rounding])
@@ -53,7 +53,7 @@ def spell_out_resize(node: ir.Node, op: Builder) -> ir.Value | None:
         below = op("Floor", source)
         first = _take(op, x, below, axis)
         second = _take(op, x, op("Min", op("Add", below, op.number(1)), last), axis)
-        weight = op("Reshape", op("Sub", source, below), op.constant([-1] + [1] * (rank - 1 - axis)))
+        weight = op("Reshape", op("Sub", source, below), [-1] + [1] * (rank - 1 - axis))
         x = op("Add", op("Mul", first, op("Sub", op.number(1), weight)), op("Mul", second, weight))
     return op("Identity", x)
 
@@ -73,14 +73,14 @@ def _scaled(node: ir.Node, op: Builder, axis: int, size: ir.Value, scale: float)
     numerator, denominator = scale.as_integer_ratio()
     if denominator > 1024:
         raise edit.refusal(node, f"multiplies a dynamic size by {scale:g}; pass size=scale_size(...) instead")
-    return op("Div", op("Mul", size, op.constant(numerator)), op.constant(denominator))
+    return op("Div", op("Mul", size, numerator), denominator)
 
 
 def _source(
     op: Builder, positions: ir.Value, old: ir.Value, new: ir.Value, step: ir.Value | None, coordinates: str | None
 ) -> tuple[ir.Value, ir.Value]:
     """Where in the input each position of the output lies, and the input's last position."""
-    zeros = op("Mul", positions, op.constant(0))
+    zeros = op("Mul", positions, 0)
     half = op.number(0.5)
     one = op.number(1)
     # A size may become a float only once it is spread over a tensor.
@@ -119,11 +119,11 @@ def spell_out_pad(node: ir.Node, op: Builder) -> ir.Value | None:
     for axis in range(rank):
         if _keeps_size(node, axis) if pads is None else not pads[[axis, rank + axis]].any():
             continue
-        before, after = (op("Gather", operand(node, 1), op.constant(index)) for index in (axis, rank + axis))
+        before, after = (op("Gather", operand(node, 1), index) for index in (axis, rank + axis))
         size = op.size(operand(node), axis)
-        last = op("Sub", size, op.constant(1))
+        last = op("Sub", size, 1)
         count = op("Add", op("Add", size, before), after)
-        wanted = op("Sub", op("Range", zero, count, op.constant(1)), before)
+        wanted = op("Sub", op("Range", zero, count, 1), before)
         if mode == "reflect":
             wanted = op("Max", wanted, op("Sub", zero, wanted))
             wanted = op("Min", wanted, op("Sub", op("Add", last, last), wanted))

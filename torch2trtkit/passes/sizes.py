@@ -14,12 +14,13 @@ import onnx_ir as ir
 
 from ..graph import edit
 from ..graph.edit import INTEGERS, Builder, attribute, constant, operand
+from ..graph.exactness import COMPARISONS
 
 _FX_NODE = "pkg.torch.onnx.fx_node"
 _OFFSET = 2**30
 _MOVING = {"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
 _ARITHMETIC = {"Add", "Div", "Max", "Min", "Mul", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum", "Sub"}
-_LOGIC = {"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"}
+_LOGIC = {"And", "Not", "Or", *COMPARISONS}
 _ON_SIZES = _MOVING | _ARITHMETIC | _LOGIC | {"Abs", "Mod", "Neg", "Where"}
 _LARGEST_SHAPE_TENSOR = 64
 _SIZE_INPUTS = {
@@ -90,11 +91,8 @@ def _from_sizes(model: ir.Model) -> set[ir.Value]:
     """The values that are computed from sizes and constants alone, without being spread into tensors."""
     found: set[ir.Value] = set()
     for node in model.graph.all_nodes():
-        inputs = [value for value in node.inputs if value is not None]
-        follows = node.op_type in _ON_SIZES
-        if node.op_type in ("Shape", "Size") or (
-            follows and all(value in found or constant(value) is not None for value in inputs)
-        ):
+        are_sizes = (value in found or constant(value) is not None for value in node.inputs if value)
+        if node.op_type in ("Shape", "Size") or (node.op_type in _ON_SIZES and all(are_sizes)):
             found.update(node.outputs)
     return found
 
@@ -214,10 +212,10 @@ def keep_inputs_on_the_gpu(model: ir.Model) -> None:
             op = Builder(model.graph[0])
             # A scatter takes neither of these types. Only casts read uint8 by now.
             wide = ir.DataType.FLOAT if value.dtype in (ir.DataType.BOOL, ir.DataType.UINT8) else value.dtype
-            flat = op("Reshape", value if wide == value.dtype else op.cast(value, ir.DataType.FLOAT), op.constant([-1]))
+            flat = op("Reshape", value if wide == value.dtype else op.cast(value, ir.DataType.FLOAT), [-1])
             first = op.constant([0])
             same = op("ScatterElements", flat, first, op("Gather", flat, first))
-            same = op("Reshape", same, op.constant(list(shape))) if shape else op("Squeeze", same, first)
+            same = op("Reshape", same, list(shape)) if shape else op("Squeeze", same, first)
             same.dtype = wide
             same.shape = value.shape
             same = op.cast(same, value.dtype) if value.dtype == ir.DataType.BOOL else same

@@ -29,10 +29,9 @@ def has_small_integers(model: ir.Model) -> bool:
 def widen_integers(model: ir.Model) -> None:
     """Rewrites arithmetic on small integers in int32, with the same wrap-around. Quantized values are left alone."""
     graph = model.graph
-    nodes = list(graph.all_nodes())
-    codes = {v for node in nodes if node.op_type in (QUANTIZE, DEQUANTIZE) for v in (*node.inputs, *node.outputs)}
-    values = [*graph.inputs, *graph.initializers.values(), *(value for node in nodes for value in node.outputs)]
-    small = {value: value.dtype for value in values if value.dtype in _SMALL and value not in codes}
+    pairs = (node for node in graph.all_nodes() if node.op_type in (QUANTIZE, DEQUANTIZE))
+    codes = {v for node in pairs for v in (*node.inputs, *node.outputs)}
+    small = {value: value.dtype for value in edit.all_values(graph) if value.dtype in _SMALL and value not in codes}
     frames = [index for index, value in enumerate(graph.outputs) if small.get(value) == _UINT8]
     for value, dtype in small.items():
         if value.is_graph_input() and dtype == _UINT8:

@@ -26,18 +26,18 @@ def spell_out_stft(node: ir.Node, op: Builder) -> ir.Value:
     length = _frame_length(node)
     parts = _parts(node)
     step = op("Reshape", op.cast(operand(node, 1), ir.DataType.INT64), op.constant([]))
-    count = op("Add", op("Div", op("Sub", op.size(signal, 1), op.constant(length)), step), op.constant(1))
+    count = op("Add", op("Div", op("Sub", op.size(signal, 1), length), step), 1)
     places = op("Add", op("Mul", op.places(count, 1), step), op.constant(np.arange(length)))
-    frames = op("Gather", op("Reshape", signal, op.constant([0, 0, parts])), places, axis=1)
+    frames = op("Gather", op("Reshape", signal, [0, 0, parts]), places, axis=1)
     if window is not None:
-        frames = op("Mul", frames, op("Reshape", window, op.constant([length, 1])))
+        frames = op("Mul", frames, op("Reshape", window, [length, 1]))
 
     terms = length // 2 + 1 if attribute(node, "onesided", 1) else length
     turns = np.exp(-2j * np.pi * (np.outer(np.arange(length), np.arange(terms)) % length) / length)
     by_part = np.stack([turns, 1j * turns][:parts], 1)
     matrix = np.stack([by_part.real, by_part.imag], -1).reshape(length * parts, terms * 2)
-    product = op("MatMul", op("Reshape", frames, op.constant([0, 0, length * parts])), op.constant(matrix, dtype))
-    return op("Reshape", product, op.constant([0, 0, terms, 2]))
+    product = op("MatMul", op("Reshape", frames, [0, 0, length * parts]), op.constant(matrix, dtype))
+    return op("Reshape", product, [0, 0, terms, 2])
 
 
 def _parts(node: ir.Node) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, argument, attribute, constant, operand
+from ..graph.edit import Builder, argument, attribute, constant, operand, weight_of
 from .simplify import tidy
 
 
@@ -34,11 +34,9 @@ def _on_pixels(node: ir.Node, op: Builder, images: dict[ir.Value, ir.Value]) -> 
         result = op("Relu", images[operand(node)])
     elif node.op_type == "Gemm" and _is_linear(node):
         x = operand(node)
-        weight = constant(operand(node, 1))
-        assert weight is not None
-        weight = weight if attribute(node, "transB", 0) else weight.T
+        weight = weight_of(node) if attribute(node, "transB", 0) else weight_of(node).T
         if x not in images:
-            images[x] = op("Reshape", x, op.constant([-1, weight.shape[1], 1, 1]))
+            images[x] = op("Reshape", x, [-1, weight.shape[1], 1, 1])
             images[x].type = x.type
         result = op("Conv", images[x], op.constant(weight[..., None, None], x.dtype), *node.inputs[2:])
     else:

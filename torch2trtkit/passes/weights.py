@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, argument, attribute, constant, operand
+from ..graph.edit import Builder, argument, attribute, constant, operand, predecessor
 
 
 def fold_into_weights(model: ir.Model) -> None:
@@ -20,8 +20,8 @@ def _affine(node: ir.Node, op: Builder) -> ir.Value | None:
     """A factor or a shift for each channel after a convolution, as FrozenBatchNorm2d has."""
     x = operand(node)
     values = constant(operand(node, 1))
-    conv = x.producer()
-    if conv is None or conv.op_type != "Conv" or len(x.uses()) > 1 or x.is_graph_output():
+    conv = predecessor(node, "Conv")
+    if conv is None or len(x.uses()) > 1 or x.is_graph_output():
         return None
     weight = constant(operand(conv, 1))
     given = argument(conv, 2)
@@ -42,10 +42,9 @@ def _transpose(node: ir.Node, op: Builder) -> None:
 
     It applies where the first axis stays first and the others have fixed sizes, as after RoIAlign.
     """
-    reshape = operand(node).producer()
     weight = constant(operand(node, 1))
-    transpose = operand(reshape).producer() if reshape is not None and reshape.op_type == "Reshape" else None
-    if transpose is None or transpose.op_type != "Transpose" or weight is None or attribute(node, "transA", 0):
+    transpose = predecessor(predecessor(node, "Reshape"), "Transpose")
+    if transpose is None or weight is None or attribute(node, "transA", 0):
         return
     order = attribute(transpose, "perm")
     shape = operand(transpose).shape
@@ -56,6 +55,6 @@ def _transpose(node: ir.Node, op: Builder) -> None:
     if len(sizes) != len(order) - 1 or math.prod(sizes) != weight.shape[axis]:
         return
     sources = np.arange(math.prod(sizes)).reshape(1, *sizes).transpose(order).ravel()
-    node.replace_input_with(0, op("Reshape", operand(transpose), op.constant([-1, len(sources)])))
+    node.replace_input_with(0, op("Reshape", operand(transpose), [-1, len(sources)]))
     operand(node).type = operand(transpose).type
     node.replace_input_with(1, op.constant(weight.take(sources.argsort(), axis), operand(node, 1).dtype))

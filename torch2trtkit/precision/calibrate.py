@@ -39,9 +39,7 @@ class Calibration:
         peaks, means = ({name: known[name] * gains[name] for name in gains} for known in (self.peaks, self.means))
         limits = {name: float(array.max()) for name, array in peaks.items()}
         limits = {**self.limits, **limits}
-        peaks = {**self.peaks, **peaks}
-        means = {**self.means, **means}
-        return replace(self, limits=limits, peaks=peaks, means=means, gains=gains)
+        return replace(self, limits=limits, peaks={**self.peaks, **peaks}, means={**self.means, **means}, gains=gains)
 
 
 class Histograms:
@@ -61,22 +59,15 @@ class Histograms:
         outputs = []
         for name in names:
             op = edit.Builder(values[name].consumers()[0])
-            flat = op("Reshape", values[name], op.constant([-1]))
+            flat = op("Reshape", values[name], [-1])
             flat = op("Abs", op("Concat", flat, op.number([0]), axis=0))  # never empty
-            outputs.append(size := op("Size", flat))
-            size.name = f"{name}.size"
-            size.dtype = ir.DataType.INT64
+            outputs.append(size := _named(op("Size", flat), f"{name}.size", ir.DataType.INT64))
             drawn = op("Gather", flat, op("Mod", places, size))
-            outputs.append(op("Concat", op("ReduceMax", flat), drawn, axis=0))
-            outputs[-1].name = f"{name}.drawn"
-            outputs[-1].dtype = ir.DataType.FLOAT
+            outputs.append(_named(op("Concat", op("ReduceMax", flat), drawn, axis=0), f"{name}.drawn"))
             outputs += _by_channel(op, values[name])
         layers = {node.name: node for node in model.graph if node.name in int8_layers and has_small_patches(node)}
         self._patches = PatchCovariances(layers.values())
-        for node in [node for node in graph if node.name in layers]:
-            outputs.append(window(node))
-            outputs[-1].name = f"{node.name}.window"
-            outputs[-1].dtype = ir.DataType.FLOAT
+        outputs += [_named(window(node), f"{node.name}.window") for node in list(graph) if node.name in layers]
         graph.outputs.clear()
         graph.outputs.extend(outputs)
         tidy(self.probed)
@@ -132,7 +123,10 @@ def _by_channel(op: edit.Builder, value: ir.Value) -> list[ir.Value]:
         peaks = op("Abs", value)
     else:
         return []
-    for result, kind in ((means, "means"), (peaks, "peaks")):
-        result.name = f"{value.name}.{kind}"
-        result.dtype = ir.DataType.FLOAT
-    return [means, peaks]
+    return [_named(means, f"{value.name}.means"), _named(peaks, f"{value.name}.peaks")]
+
+
+def _named(value: ir.Value, name: str, dtype: ir.DataType = ir.DataType.FLOAT) -> ir.Value:
+    value.name = name
+    value.dtype = dtype
+    return value

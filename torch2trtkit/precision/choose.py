@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ..artifact.files import Files
 from ..errors import ExportError, summarize
-from ..graph.edit import HEAVY, attribute, constant, operand
+from ..graph.edit import HEAVY, attribute, operand, weight_of
 from ..passes.narrow import can_narrow
 from ..passes.quantized import is_quantized
 from ..provenance import source
@@ -76,8 +76,7 @@ def _has_kernel(node: ir.Node, baseline: Baseline, precision: NumberFormat) -> b
         return True
     if precision is INT8:
         return baseline.target.int8_convolutions
-    weight = constant(operand(node, 1))
-    assert weight is not None
+    weight = weight_of(node)
     dense = node.op_type == "Conv" and attribute(node, "group", 1) == 1 and weight.ndim == 4
     return baseline.target.fp8_convolutions and dense and not any(size % 16 for size in weight.shape[:2])
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.edit import Builder, argument, constant, operand
+from ..graph.edit import Builder, argument, constant, operand, weight_of
 from .layers import along_inputs
 
 _SCALE_FREE = ("LeakyRelu", "MaxPool", "Relu")
@@ -55,6 +55,5 @@ def equalize(graph: ir.Graph, by_value: Mapping[str, np.ndarray]) -> None:
             if (array := constant(argument(source, index))) is not None:
                 source.replace_input_with(index, Builder(source).number((array.T * gain).T))
         for user in value.consumers():
-            weight = constant(operand(user, 1))
-            assert weight is not None
+            weight = weight_of(user)
             user.replace_input_with(1, Builder(user).number(weight / along_inputs(user, weight, gain)))

@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..graph.edit import Builder, attribute, constant, operand
+from ..graph.edit import Builder, attribute, constant, operand, weight_of
 
 _LARGEST_PATCH = 640
 """In elements. The work grows with its cube, and the errors of a larger patch mostly cancel by themselves."""
@@ -34,14 +34,13 @@ def window(layer: ir.Node) -> ir.Value:
     """Adds the nodes that cut out the part of a convolution's input which `PatchCovariances.observe` takes."""
     op = Builder(layer)
     value = operand(layer)
-    weight = constant(operand(layer, 1))
-    assert weight is not None
+    weight = weight_of(layer)
     shape = op("Shape", value)
     side = op.constant([_SIDE])
     axes = op.constant(list(range(2, weight.ndim)))
-    starts = op("Div", op("Sub", op("Gather", shape, axes), side), op.constant([2]))
-    starts = op("Div", op("Add", starts, op("Abs", starts)), op.constant([2]))  # opset 11 has no Max for integers
-    rows = op("Slice", value, op.constant([0]), op.constant([_ROWS]))
+    starts = op("Div", op("Sub", op("Gather", shape, axes), side), [2])
+    starts = op("Div", op("Add", starts, op("Abs", starts)), [2])  # opset 11 has no Max for integers
+    rows = op("Slice", value, [0], [_ROWS])
     return op("Slice", rows, starts, op("Add", starts, side), axes)
 
 
@@ -56,9 +55,8 @@ class PatchCovariances:
     def observe(self, windows: Mapping[str, np.ndarray]) -> None:
         """Adds the patches of one run. `windows` holds each layer's input as "NAME.window"."""
         for name, node in self._layers.items():
-            weight = constant(operand(node, 1))
+            weight = weight_of(node)
             array = windows[f"{name}.window"]
-            assert weight is not None
             steps = attribute(node, "dilations", [1] * (weight.ndim - 2))
             spans = [(size - 1) * step + 1 for size, step in zip(weight.shape[2:], steps)]
             if not array.size or np.less(array.shape[2:], spans).any():

@@ -7,7 +7,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.edit import Builder, argument, attribute, constant
+from ..graph.edit import Builder, argument, attribute, constant, weight_of
 
 _PRODUCTS_PER_MOVE = 256
 """A GPU's tensor cores do roughly so many multiplications while its memory moves one half element."""
@@ -34,8 +34,7 @@ def estimated_cost(layer: ir.Node, axis: int, read: int) -> float:
 
     `axis` has the weights' output channels.
     """
-    weight = constant(argument(layer, 1))
-    assert weight is not None
+    weight = weight_of(layer)
     stride = math.prod(attribute(layer, "strides", ()))
     groups = attribute(layer, "group", 1)
     places = read / (weight.shape[1 - axis] * groups) / (stride if layer.op_type == "Conv" else 1)

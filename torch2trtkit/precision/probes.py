@@ -41,15 +41,11 @@ def probes(cases: Sequence[Case]) -> Iterator[Arrays]:
     generator = np.random.default_rng(0)
     signals = _signals(cases)
     for profile in sorted({case.profile for case in cases}):
-        inputs = max((case.inputs for case in cases if case.profile == profile), key=_size)
+        inputs = max((case for case in cases if case.profile == profile), key=lambda case: case.size).inputs
         for scale in _SCALES if signals else ():
             yield inputs | {name: _drawn(scale, inputs[name], generator) for name in signals}
         for name in signals if 1 < len(signals) <= _APART else ():
             yield inputs | {name: _drawn("pixels", inputs[name], generator)}
-
-
-def _size(inputs: Arrays) -> int:
-    return sum(array.size for array in inputs.values())
 
 
 def _signals(cases: Sequence[Case]) -> list[str]:

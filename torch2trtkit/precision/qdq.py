@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, argument, attribute, constant, operand
+from ..graph.edit import Builder, argument, attribute, constant, operand, weight_of
 from ..passes.quantized import pair
 from ..spec.precisions import FP8, NumberFormat
 from .calibrate import Calibration
@@ -122,13 +122,10 @@ def quantize(
 
     for node in list(model.graph):
         if node.name in layers:
-            weight = constant(operand(node, 1))
-            axis = weight_axis(node)
-            assert weight is not None and axis is not None
+            weight = weight_of(node)
+            axis = None if precision is FP8 else weight_axis(node)  # only late releases scale fp8 by channel
             name = str(operand(node).name)
             through_pair(node, 0, limits[name], None)
-            if precision is FP8:  # whose kernels take a scale for each channel only in late releases
-                axis = None
             peaks = np.abs(weight).max(tuple(n for n in range(weight.ndim) if n != axis), keepdims=True)
             if name in measured.means:
                 # Rounded here, the weights get the codes that the bias counts on, whatever their type is later.

@@ -20,7 +20,7 @@ from .session import Session
 def smallest_failure(checks: Sequence[Check], cases: Sequence[Case]) -> tuple[Case, Check] | None:
     """Returns the failed check whose case has the smallest inputs, with that case. None if all passed."""
     failing = [(case, check) for check in checks for case in cases if not check.passed and str(case) == check.case]
-    return min(failing, key=lambda found: sum(array.size for array in found[0].inputs.values()), default=None)
+    return min(failing, key=lambda found: found[0].size, default=None)
 
 
 def reads(node: ir.Node) -> list[ir.Value]:

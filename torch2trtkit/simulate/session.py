@@ -11,11 +11,9 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from ..spec.nms import NmsSpec
-from ..spec.shapes import TensorSpec
+from ..spec.shapes import HELD_AS, TensorSpec
 from .nms_plugin import replace_plugins
 from .rounding import spell_out_rounding
-
-_HELD_AS = {"float64": "float32", "int8": "int32", "int16": "int32"}
 
 
 def session_options() -> ort.SessionOptions:
@@ -53,7 +51,7 @@ class Session:
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Runs the graph, and returns its outputs by name."""
-        feed = {name: np.asarray(array, _HELD_AS.get(array.dtype.name)) for name, array in inputs.items()}
+        feed = {name: np.asarray(array, HELD_AS.get(array.dtype.name)) for name, array in inputs.items()}
         arrays = zip(self._names, self._session.run(None, feed))
         # Copies: an array from ONNX Runtime would keep the session's whole memory arena alive.
         return {name: np.array(array, self._dtypes.get(name)) for name, array in arrays}

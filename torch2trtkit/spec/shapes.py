@@ -14,6 +14,9 @@ DTYPES = ("float32", "float16", "float64", "int64", "int32", "uint8", "bool")
 BFLOAT16 = "bfloat16"
 MODEL_DTYPES = (*DTYPES, BFLOAT16)
 """Those that a model's may have."""
+HELD_AS = {"float64": "float32", "int8": "int32", "int16": "int32"}
+"""The dtypes that no TensorRT has, each with the one that a graph holds it in."""
+Shape = tuple[int | str | None, ...]
 Sizes = dict[str, int]
 """A size for each dynamic axis, by name."""
 Shapes = Mapping[str, Sequence[int]]
@@ -34,7 +37,7 @@ class TensorSpec:
 
     name: str
     dtype: str
-    shape: tuple[int | str | None, ...]
+    shape: Shape
     model_dtype: str | None = None
     """The model's dtype, if that is bfloat16. `dtype` is then float32, which NumPy and every TensorRT have."""
 

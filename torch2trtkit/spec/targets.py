@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from ..errors import ExportError
 from .flaws import Flaw
 from .precisions import FORMATS, FP16, FP32, INT8, NumberFormat
-from .shapes import TensorSpec
+from .shapes import HELD_AS, TensorSpec
 
 EXPORTER_OPSET = 18
 """The opset that torch's translations are written in."""
@@ -133,9 +133,7 @@ class Target:
 
     def narrowed(self, tensors: Sequence[TensorSpec]) -> list[str]:
         """Returns a note for each dtype among these inputs and outputs that the engine holds in fewer bits."""
-        narrower = {"float64": "float32", "int8": "int32", "int16": "int32"} | (
-            {} if self.int64 else {"int64": "int32"}
-        )
+        narrower = HELD_AS if self.int64 else HELD_AS | {"int64": "int32"}
         return [
             f"{self} has no {wide}: the engine holds {', '.join(names)} as {narrow}, and values must fit that"
             for wide, narrow in narrower.items()

@@ -6,22 +6,22 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import reduce
 
 import onnx_ir as ir
 
+from ..edit import INTEGERS, operand, predecessor
+from ..exactness import COMPARISONS
 from . import sizes
 from .sizes import UNBOUNDED, Bounds, Size
 from .tensor import BY_PLACE, MIXES, Call, NotShown, Rule, Tensor
 
-_INDICES = (ir.DataType.INT32, ir.DataType.INT64)
 _EXACT_UP_TO = {
     ir.DataType.INT32: 2**31 - 1,
     ir.DataType.INT64: 2**63 - 1,
     ir.DataType.FLOAT: 2**24,
     ir.DataType.FLOAT16: 2**11,
 }
-_TESTS = {"And", "Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual", "Not", "Or", "Xor"}
+_TESTS = {"And", "IsInf", "IsNaN", "Not", "Or", "Xor", *COMPARISONS}
 _ELEMENTWISE = """
     Abs Acos Acosh Add Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike Ceil Celu
     Clip Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Max Mean Min Mish Mod Mul Neg PRelu Pow
@@ -90,7 +90,7 @@ def _step(call: Call, dtype: ir.DataType) -> Size | None:
     steps = [tensor.step for tensor in call.given]
     if all(step == 0 for step in steps) or _is_never_less(call):
         return 0
-    if dtype not in _INDICES:
+    if dtype not in INTEGERS:
         return None
     if op in ("Cast", "CastLike"):
         return steps[0]
@@ -123,19 +123,19 @@ def _bounds(call: Call, dtype: ir.DataType) -> Bounds:
         case "Add":
             low = low + other_low
             high = high + other_high
-        case "Sub" if low >= 0 and dtype in _INDICES and _is_remainder(call.node):
+        case "Sub" if low >= 0 and dtype in INTEGERS and _is_remainder(call.node):
             low = 0
         case "Sub":
             low = low - other_high
             high = high - other_low
         case "Mul":
             low, high = sizes.multiplied(*given)
-        case "Div" if low >= 0 and other_low >= (0 if dtype in _INDICES else 1):
+        case "Div" if low >= 0 and other_low >= (0 if dtype in INTEGERS else 1):
             low = 0
             high = high / max(other_low, 1)
         case "Mod" if other_low >= 0 and (low >= 0 or not call.attribute("fmod")):
             low = 0
-            high = other_high - (dtype in _INDICES)
+            high = other_high - (dtype in INTEGERS)
         case "Max" | "Min":
             low, high = map(max if op == "Max" else min, zip(*given))
         case "Clip" if not call.node.attributes:
@@ -152,20 +152,17 @@ def _bounds(call: Call, dtype: ir.DataType) -> Bounds:
         return UNBOUNDED
     if op in ("Add", "Cast", "CastLike", "Div", "Mul", "Sub") and max(-low, high) > _EXACT_UP_TO[dtype]:
         # Integers wrap, and floats round but keep their sign.
-        return (0, math.inf) if low >= 0 and dtype not in _INDICES else UNBOUNDED
+        return (0, math.inf) if low >= 0 and dtype not in INTEGERS else UNBOUNDED
     # Rounding outward also covers the operators that round.
     return low if math.isinf(low) else math.floor(low), high if math.isinf(high) else math.ceil(high)
 
 
 def _is_remainder(node: ir.Node) -> bool:
     """Whether a Sub is `a - a / d * d`."""
-
-    def inputs(value: ir.Value | None, op: str) -> Sequence[ir.Value | None]:
-        producer = value.producer() if value else None
-        return producer.inputs if producer is not None and producer.op_type == op else ()
-
-    factors = inputs(node.inputs[1], "Mul")
-    return any(inputs(part, "Div") == (node.inputs[0], divisor) for part, divisor in zip(factors, factors[::-1]))
+    if (product := predecessor(node, "Mul", index=1)) is None:
+        return False
+    sides = ((predecessor(product, "Div", index=side), operand(product, 1 - side)) for side in (0, 1))
+    return any(part and part.inputs == (operand(node), divisor) for part, divisor in sides)
 
 
 def _matmul(call: Call) -> Tensor:
@@ -189,7 +186,7 @@ def _einsum(call: Call) -> Tensor:
 
     terms, arrow, result = call.attribute("equation").replace(" ", "").partition("->")
     operands = [(tensor, labels(term, tensor.rank)) for tensor, term in zip(call.given, terms.split(","))]
-    unnamed = reduce(max, (sum(isinstance(label, int) for label in own) for _, own in operands))
+    unnamed = max(sum(isinstance(label, int) for label in own) for _, own in operands)
     if not arrow:
         result = "..." + "".join(sorted(label for label, n in Counter(terms).items() if n == 1 and label.isalpha()))
     return paired(call, operands, labels(result, len(result.replace("...", "")) + unnamed), call[0].dtype)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from ..edit import RECURRENT
 from . import sizes
 from .sizes import Size
 from .tensor import BY_SIZE, MIXES, Call, NotShown, Rule, Tensor, moved, with_size
@@ -187,7 +188,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("InstanceNormalization", "SpaceToDepth"), _from(1)),
     **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), _along(_quantization_axes)),
     **dict.fromkeys(("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool"), _from(2)),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
+    **dict.fromkeys(RECURRENT, _recurrent),
     **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), _along(_softmax_axes)),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _along(_norm_axes)),
     "BatchNormalization": _along(_batch_norm_axes),
