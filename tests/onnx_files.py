@@ -4,14 +4,18 @@ import numpy as np
 import onnx
 
 
-def write(path, graph, opset=13, ir_version=8, **weights):
+def parse(graph, opset=13, ir_version=8, **weights):
     """`graph` is in ONNX's text form. A weight is an array, or the shape of a random one."""
     model = onnx.parser.parse_model(f'<ir_version: {ir_version}, opset_import: ["": {opset}]> graph {graph}')
     random = np.random.default_rng(0)
     for name, value in weights.items():
         array = random.normal(size=value).astype(np.float32) if isinstance(value, tuple) else np.asarray(value)
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    onnx.save(model, path)
+    return model
+
+
+def write(path, graph, *versions, **weights):
+    onnx.save(parse(graph, *versions, **weights), path)
     return path
 
 

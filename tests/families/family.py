@@ -1,4 +1,9 @@
+import torch
 from torch import nn
+
+
+def images(n):
+    return (torch.randn(n // 4, 2, n, n + 5),)
 
 
 class Family(nn.Module):

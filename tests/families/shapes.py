@@ -6,12 +6,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from .family import Family
+from .family import Family, images
 
 
 def sizes():
     return Family(
-        lambda n: (torch.randn(n // 4, 2, n, n + 5),),
+        images,
         {
             "floor of a negative": lambda x: x[:, :, : -(-x.shape[2] // 3)] * ((3 - x.shape[3]) // 4),
             "modulo of a negative": lambda x: F.pad(x, (0, -x.shape[3] % 8, 0, (7 - x.shape[2]) % 4)),
@@ -31,7 +31,7 @@ def sizes_as_arguments():
         return F.max_pool2d(x, (math.ceil(height / 2), math.ceil(width / 3)), (height // 2, width // 3))
 
     return Family(
-        lambda n: (torch.randn(n // 4, 2, n, n + 5),),
+        images,
         {
             "global pools": lambda x: (F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x, kernel_size=x.size()[2:])),
             "pyramid": pyramid,
@@ -62,7 +62,7 @@ def sizes_through_python():
         return x + F.interpolate(table, scale_factor=[(size + 0.1) / 7 for size in x.shape[2:]], mode=mode)
 
     return Family(
-        lambda n: (torch.randn(n // 4, 2, n, n + 5),),
+        images,
         {
             "divmod": lambda x: x[:, :, : sum(divmod(x.shape[2], 4))],
             "ceil": lambda x: F.pad(x, (0, int(np.ceil(x.shape[3] / 8)) * 8 - x.shape[3])),

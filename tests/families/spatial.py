@@ -4,12 +4,12 @@ import torch
 import torch.nn.functional as F
 from torchvision import ops
 
-from .family import Family
+from .family import Family, images
 
 
 def adaptive_pools():
     return Family(
-        lambda n: (torch.randn(n // 4, 2, n, n + 5),),
+        images,
         {
             "average": lambda x: F.adaptive_avg_pool2d(x, (3, 7)),
             "more bins than pixels": lambda x: F.adaptive_avg_pool2d(x, (20, None)),
@@ -33,7 +33,7 @@ def pooling_indices():
         return F.max_unpool2d(y * 2, indices, 2, output_size=x.shape[2:])
 
     return Family(
-        lambda n: (torch.randn(n // 4, 2, n, n + 5),),
+        images,
         {
             "ties": lambda x: F.max_pool2d(x.relu(), 3, 2, 1, return_indices=True),
             "dilated": lambda x: F.max_pool2d(x, 2, 1, dilation=2),
@@ -49,7 +49,7 @@ def patches():
         return F.fold(F.unfold(x, *settings).sin(), x.shape[2:], *settings)
 
     return Family(
-        lambda n: (torch.randn(n // 4, 2, n, n + 5),),
+        images,
         {
             "dilated": lambda x: folded(x, (2, 3), (2, 1), (1, 0), (1, 2)),
             "with gaps": lambda x: folded(x, 2, 1, 0, 3),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import torch
 from helpers import BATCH, QUIET, Net, assert_matches, mlp, nodes
@@ -23,105 +24,83 @@ def nearest(x):
     return F.interpolate(x, scale_factor=(1.7, 2))
 
 
-# What the report must say, the graph, its opset and weights, the shape of an item, and its meaning.
+def repair(line, graph, meaning, opset=13, **weights):
+    """`line` is what the report must say."""
+    return line, graph, meaning, opset, weights
+
+
 REPAIRS = {
-    "gelu": ("opset 20", ROWS + "{ y = Gelu(x) }", 20, {}, (6,), F.gelu),
-    "group norm": (
+    "gelu": repair("opset 20", ROWS + "{ y = Gelu(x) }", F.gelu, 20),
+    "group norm": repair(
         "opset 21",
         IMAGES + "{ y = GroupNormalization<num_groups=2>(x, g, g) }",
-        21,
-        {"g": GAIN},
-        (4, 3, 5),
         lambda x: F.group_norm(x, 2, GAIN, GAIN),
+        21,
+        g=GAIN,
     ),
-    "grid sample": (
+    "grid sample": repair(
         "opset 20",
         IMAGES
         + '{ s = Shape<end=1>(x) t = Concat<axis=0>(s, ones) e = Expand(g, t) y = GridSample<mode="linear">(x, e) }',
-        20,
-        {"g": GRID, "ones": [1, 1, 1]},
-        (4, 3, 5),
         lambda x: F.grid_sample(x, GRID.expand(len(x), -1, -1, -1), align_corners=False),
+        20,
+        g=GRID,
+        ones=[1, 1, 1],
     ),
-    "attention": (
-        "opset 23",
-        IMAGES + "{ y = Attention(x, x, x) }",
-        23,
-        {},
-        (4, 3, 5),
-        lambda x: F.scaled_dot_product_attention(x, x, x),
+    "attention": repair(
+        "opset 23", IMAGES + "{ y = Attention(x, x, x) }", lambda x: F.scaled_dot_product_attention(x, x, x), 23
     ),
-    "upsample": ("opset 9", IMAGES + "{ y = Upsample(x, s) }", 9, {"s": SCALES}, (4, 3, 5), nearest),
-    "old resize": ("opset 10", IMAGES + "{ y = Resize(x, s) }", 10, {"s": SCALES}, (4, 3, 5), nearest),
-    "old softmax": (
-        "opset 11",
-        IMAGES + "{ y = Softmax(x) }",
-        11,
-        {},
-        (4, 3, 5),
-        lambda x: x.flatten(1).softmax(1).view_as(x),
-    ),
-    "late upsample": ("Upsample", IMAGES + "{ y = Upsample(x, s) }", 11, {"s": SCALES}, (4, 3, 5), nearest),
-    "clip": ("of Clip", ROWS + "{ y = Clip<min=0.2, max=0.5>(x) }", 11, {}, (6,), lambda x: x.clamp(0.2, 0.5)),
-    "early axes": (
+    "upsample": repair("opset 9", IMAGES + "{ y = Upsample(x, s) }", nearest, 9, s=SCALES),
+    "old resize": repair("opset 10", IMAGES + "{ y = Resize(x, s) }", nearest, 10, s=SCALES),
+    "old softmax": repair("opset 11", IMAGES + "{ y = Softmax(x) }", lambda x: x.flatten(1).softmax(1).view_as(x), 11),
+    "late upsample": repair("Upsample", IMAGES + "{ y = Upsample(x, s) }", nearest, 11, s=SCALES),
+    "clip": repair("of Clip", ROWS + "{ y = Clip<min=0.2, max=0.5>(x) }", lambda x: x.clamp(0.2, 0.5), 11),
+    "early axes": repair(
         "axes of ReduceMean",
         "(float[n, 6] x) => (float[n, 1] y) { y = ReduceMean(x, a) }",
-        13,
-        {"a": [1]},
-        (6,),
         lambda x: x.mean(1, keepdim=True),
+        a=[1],
     ),
-    "double": (
-        "DOUBLE",
-        ROWS + "{ d = Cast<to=11>(x) m = Mul(d, k) y = Cast<to=1>(m) }",
-        13,
-        {"k": 0.3},
-        (6,),
-        lambda x: x * 0.3,
+    "double": repair(
+        "DOUBLE", ROWS + "{ d = Cast<to=11>(x) m = Mul(d, k) y = Cast<to=1>(m) }", lambda x: x * 0.3, k=0.3
     ),
-    "casts": ("casts", ROWS + "{ c = Cast<to=1>(x) y = Relu(c) }", 13, {}, (6,), F.relu),
-    "weights as inputs": (
+    "casts": repair("casts", ROWS + "{ c = Cast<to=1>(x) y = Relu(c) }", F.relu),
+    "weights as inputs": repair(
         "listed as inputs",
         "(float[n, 6] x, float[6, 4] w) => (float[n, 4] y) { y = MatMul(x, w) }",
-        13,
-        {"w": W},
-        (6,),
         lambda x: x @ W,
+        w=W,
     ),
-    "minus one": ("-1", "(float[-1, 6] x) => (float[-1, 6] y) { y = Relu(x) }", 13, {}, (6,), F.relu),
-    "question mark": ('"?"', '(float["?", 6] x) => (float["?", 6] y) { y = Relu(x) }', 13, {}, (6,), F.relu),
-    "stale": ("contradicts", ROWS + "<float[1, 6] t> { t = Neg(x) y = Relu(t) }", 13, {}, (6,), lambda x: (-x).relu()),
-    "baked": (
+    "minus one": repair("-1", "(float[-1, 6] x) => (float[-1, 6] y) { y = Relu(x) }", F.relu),
+    "question mark": repair('"?"', '(float["?", 6] x) => (float["?", 6] y) { y = Relu(x) }', F.relu),
+    "stale": repair("contradicts", ROWS + "<float[1, 6] t> { t = Neg(x) y = Relu(t) }", lambda x: (-x).relu()),
+    "baked": repair(
         "was baked",
         "(float[1, 2, 3] x) => (float[1, 4] y) { r = Reshape(x, s) y = MatMul(r, w) }",
-        13,
-        {"s": [1, -1], "w": W},
-        (2, 3),
         lambda x: x.flatten(1) @ W,
+        s=[1, -1],
+        w=W,
     ),
-    "baked under a dynamic input": (
+    "baked under a dynamic input": repair(
         "was baked",
         "(float[n, 2, 3] x) => (float[n, 4] y) { r = Reshape(x, s) y = MatMul(r, w) }",
-        13,
-        {"s": [1, 6], "w": W},
-        (2, 3),
         lambda x: x.flatten(1) @ W,
+        s=[1, 6],
+        w=W,
     ),
-    "baked at two, folded into rows": (
+    "baked at two, folded into rows": repair(
         "size 2 was baked",
         "(float[2, 3, 6] x) => (float[2, 3, 4] y) { r = Reshape(x, s) m = MatMul(r, w) y = Reshape(m, t) }",
-        13,
-        {"s": [6, 6], "t": [2, 3, 4], "w": W},
-        (3, 6),
         lambda x: x @ W,
+        s=[6, 6],
+        t=[2, 3, 4],
+        w=W,
     ),
-    "baked class token": (
+    "baked class token": repair(
         "was baked",
         "(float[1, 2, 4] x) => (float[1, 3, 4] y) { y = Concat<axis=1>(c, x) }",
-        13,
-        {"c": GAIN[None, None]},
-        (2, 4),
         lambda x: torch.cat([GAIN.expand(len(x), 1, 4), x], 1),
+        c=GAIN[None, None],
     ),
 }
 
@@ -129,11 +108,12 @@ REPAIRS = {
 @pytest.mark.builds
 @pytest.mark.parametrize("name", REPAIRS)
 def test_repair(name, onnx_path, engine_path, best_status):
-    line, graph, opset, weights, item, meaning = REPAIRS[name]
+    line, graph, meaning, opset, weights = REPAIRS[name]
     before = write(onnx_path, graph, opset, 11 if opset > 18 else 6, **weights).read_bytes()
     export = build_engine(onnx_path, engine_path, dynamic_axes=BATCH, build=QUIET)
     assert export.status == best_status and onnx_path.read_bytes() == before
-    assert any(line in repair for repair in export.report.repairs), export.report.repairs
+    assert any(line in text for text in export.report.repairs), export.report.repairs
+    item = ir.load(onnx_path).graph.inputs[0].shape[1:]
     for batch in (1, 5):
         assert_matches(load_onnx(engine_path), meaning, torch.randn(batch, *item))
 

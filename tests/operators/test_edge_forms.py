@@ -14,13 +14,8 @@ DIVISORS = (0.1, -0.3, 2 * np.pi, 60.0, 4095.0, 0.25, 1e-6)
 
 def test_remainders_of_floats_are_exact_at_every_magnitude(onnx_path):
     model = Pair(lambda m, x, y: [(x.fmod(by), x % by, x // by) for by in (y, *DIVISORS)])
-    export_onnx(
-        model,
-        (torch.rand(4), torch.rand(4)),
-        onnx_path,
-        dynamic_axes={"x": {0: (1, 4, 2**17)}, "y": {0: (1, 4, 2**17)}},
-        target="8.5",
-    )
+    axes = {name: {0: (1, 4, 2**17)} for name in "xy"}
+    export_onnx(model, (torch.rand(4), torch.rand(4)), onnx_path, dynamic_axes=axes, target="8.5")
     assert not nodes(onnx_path, "Mod")
     y = torch.randn(40_000) * 10 ** (torch.rand(40_000) * 12 - 6)
     scattered = torch.randn(40_000) * 10 ** (torch.rand(40_000) * 34 - 8)

@@ -22,11 +22,8 @@ CALLS = 12
 
 
 def exported(family, export, path, **options):
-    samples = (
-        []
-        if family.selects
-        else [family.arguments("plain", length) for length in {min(family.lengths), max(family.lengths)}]
-    )
+    ends = () if family.selects else {min(family.lengths), max(family.lengths)}
+    samples = [family.arguments("plain", length) for length in ends]
     return export(family, family.arguments("plain", 4), path, samples=samples, **options)
 
 

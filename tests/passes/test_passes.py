@@ -5,6 +5,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 import pytest
+from onnx_files import parse
 
 from torch2trtkit import ExportError
 from torch2trtkit.passes import lower
@@ -12,8 +13,7 @@ from torch2trtkit.spec import targets
 
 
 def graph(body, inputs="float[N,4,H,6] x", output="float[A,B,C,D] y"):
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18]> g ({inputs}) => ({output}) {{ {body} }}')
-    return ir.from_proto(onnx.shape_inference.infer_shapes(model))
+    return ir.from_proto(onnx.shape_inference.infer_shapes(parse(f"({inputs}) => ({output}) {{ {body} }}", 18)))
 
 
 def run(model, x):
@@ -36,7 +36,8 @@ REWRITES = {
     },
     "reduce all": "m = ReduceMax<keepdims = 0>(x) y = Sub(x, m)",
     "reduce none": ints("a") + "y = ReduceMean<noop_with_empty_axes = 1>(x, a)",
-    "split uneven": "a, b, c = Split<axis = 1, num_outputs = 3>(w) y = Concat<axis = 1>(c, a, b)",
+    "split uneven": "w = Concat<axis = 1>(x, x) a, b, c = Split<axis = 1, num_outputs = 3>(w) "
+    "y = Concat<axis = 1>(c, a, b)",
     "split dynamic": "a, b = Split<axis = -2, num_outputs = 2>(x) y = Concat<axis = 2>(b, a)",
     "pad axes": ints("p", 1, 2, 0, 3) + ints("a", -1, 2) + "y = Pad(x, p, , a)",
     "pad reflect": ints("p", 1, 2) + ints("a", 3) + 'y = Pad<mode = "reflect">(x, p, , a)',
@@ -58,7 +59,6 @@ REWRITES = {
         y = If(c) <then_branch = t () => (float[A,B,C,D] u) { a = Constant<value_ints = [2]>() u = ReduceMax(x, a) },
                    else_branch = e () => (float[A,B,C,D] v) { v = Neg(x) }>""",
 }
-REWRITES["split uneven"] = "w = Concat<axis = 1>(x, x) " + REWRITES["split uneven"]
 
 
 @pytest.mark.parametrize("opset", [13, 16, 17])

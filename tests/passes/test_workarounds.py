@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import QUIET, Net, Pair, assert_matches, nodes
-from onnx_files import write
+from onnx_files import parse, write
 from stand_in import StandIn
 from torch import nn
 
@@ -51,10 +51,7 @@ class Form:
             return f"{TYPES[array.dtype.name]}{f'[{sizes}]' if sizes else ''} {name}"
 
         inputs = ", ".join(declared(*item) for item in self.inputs.items())
-        header = '<ir_version: 8, opset_import: ["": 18]>'
-        model = onnx.parser.parse_model(f"{header} g ({inputs}) => ({self.result}[] y) {{ {self.body} }}")
-        for name, array in self.weights.items():
-            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+        model = parse(f"({inputs}) => ({self.result}[] y) {{ {self.body} }}", 18, **self.weights)
         return ir.from_proto(onnx.shape_inference.infer_shapes(model))
 
     def run(self, model):

@@ -47,12 +47,7 @@ def test_jetpack_names():
 
 def test_a_major_version_admits_its_releases():
     installed = targets.find("10.16.1")
-    assert [targets.find(name).admits(installed) for name in ("10", "10.16", "10.1", "rtx")] == [
-        True,
-        True,
-        False,
-        False,
-    ]
+    assert [name for name in ("10", "10.16", "10.1", "rtx") if targets.find(name).admits(installed)] == ["10", "10.16"]
 
 
 def test_ir_versions_are_onnxs_own():
