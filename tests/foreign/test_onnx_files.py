@@ -50,6 +50,15 @@ REPAIRS = {
     "attention": repair(
         "opset 23", IMAGES + "{ y = Attention(x, x, x) }", lambda x: F.scaled_dot_product_attention(x, x, x), 23
     ),
+    "batch norm in training": repair(
+        "opset 15",
+        IMAGES + "{ c = Conv<group=4>(x, k) y, m, v = BatchNormalization<training_mode=1>(c, g, g, r, r) }",
+        lambda x: F.batch_norm(x, None, None, GAIN, GAIN, training=True),
+        15,
+        g=GAIN,
+        k=torch.ones(4, 1, 1, 1),
+        r=GAIN,
+    ),
     "upsample": repair("opset 9", IMAGES + "{ y = Upsample(x, s) }", nearest, 9, s=SCALES),
     "old resize": repair("opset 10", IMAGES + "{ y = Resize(x, s) }", nearest, 10, s=SCALES),
     "old softmax": repair("opset 11", IMAGES + "{ y = Softmax(x) }", lambda x: x.flatten(1).softmax(1).view_as(x), 11),

@@ -31,17 +31,27 @@ def _standardize(node: ir.Node, op: Builder, axes: list[int]) -> ir.Value:
     return op("Div", centred, op("Sqrt", op("Add", variance, epsilon)))
 
 
+def _uses_statistics(node: ir.Node) -> bool:
+    return any(output.uses() or output.is_graph_output() for output in node.outputs[1:])
+
+
 def _layer_norm(node: ir.Node, op: Builder) -> ir.Value:
-    if any(output.uses() or output.is_graph_output() for output in node.outputs[1:]):
+    if _uses_statistics(node):
         raise edit.refusal(node, "has its mean or deviation used")
     rank = edit.rank(node)
     y = op("Mul", _standardize(node, op, list(range(attribute(node, "axis", -1) % rank, rank))), operand(node, 1))
     return y if argument(node, 2) is None else op("Add", y, operand(node, 2))
 
 
-def _instance_norm(node: ir.Node, op: Builder) -> ir.Value:
+def spell_out_batch_statistics(node: ir.Node, op: Builder) -> ir.Value | None:
+    """Spells out a BatchNormalization in training mode, unless its running statistics are used."""
+    is_plain = attribute(node, "training_mode", 0) and not _uses_statistics(node)
+    return _channel_norm(node, op, 0) if is_plain else None
+
+
+def _channel_norm(node: ir.Node, op: Builder, *outer_axes: int) -> ir.Value:
     rank = edit.rank(node)
-    y = _standardize(node, op, list(range(2, rank)))
+    y = _standardize(node, op, [*outer_axes, *range(2, rank)])
     scale, bias = (op("Reshape", operand(node, index), [1, -1] + [1] * (rank - 2)) for index in (1, 2))
     return op("Add", op("Mul", y, scale), bias)
 
@@ -157,7 +167,7 @@ _RULES: dict[str, edit.Rule] = {
     "GatherND": _gather_nd,
     "GreaterOrEqual": _or_equal,
     "HardSwish": _hard_swish,
-    "InstanceNormalization": _instance_norm,
+    "InstanceNormalization": _channel_norm,
     "IsInf": _is_inf,
     "IsNaN": _is_nan,
     "LayerNormalization": _layer_norm,

@@ -14,7 +14,9 @@ from onnx_ir.passes import common
 from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules import common as rules
 
+from ..graph import edit
 from ..provenance.source import NAME_SCOPES, STACK_TRACE
+from .decompose import spell_out_batch_statistics
 from .normalize import shorten_normalize
 from .weights import fold_into_weights
 
@@ -33,6 +35,7 @@ _RULES = (
 
 def simplify(model: ir.Model) -> None:
     """Folds constants, fuses what follows a convolution into its weights, and merges duplicate nodes."""
+    edit.apply(model, {"BatchNormalization": spell_out_batch_statistics})  # the fusing rule ignores the mode
     with _convolutions_keep_their_origin(model):
         for _ in range(2):  # a rule can expose more constants
             optimizer.fold_constants(model, onnx_shape_inference=True)
