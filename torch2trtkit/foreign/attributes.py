@@ -1,7 +1,5 @@
 """Mends nodes that are written for another opset than the one that their file states."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 

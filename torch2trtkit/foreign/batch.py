@@ -1,7 +1,5 @@
 """A batch size that a file has baked in. The file is then the reference one batch at a time."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """How the engine of a file is called: by position or input name. It returns a tensor, or a dict by output name."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The test cases of a file, with its own results."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path

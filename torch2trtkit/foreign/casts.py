@@ -1,7 +1,5 @@
 """Removes casts that change no value. Old parsers refuse some, and those through DOUBLE would lose digits."""
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common

@@ -1,7 +1,5 @@
 """An ONNX file that an export wrote, perhaps on another machine. Its manifest and test vectors still hold."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A file's inputs and outputs, and its notes on the shapes between them."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Brings a file of any opset to the one that the passes are written for."""
 
-from __future__ import annotations
-
 import onnx
 import onnx.version_converter
 import onnx_ir as ir

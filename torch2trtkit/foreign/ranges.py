@@ -1,7 +1,5 @@
 """The shapes to build a file for, from its inputs, `dynamic_axes` and the samples."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import shlex

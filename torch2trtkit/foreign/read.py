@@ -1,7 +1,5 @@
 """Loads an ONNX file that anything may have written, or says what is wrong with it. Needs no torch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Runs the user's own file at each planned point."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The repairs of a file's graph, in two steps. Each returns a line for the report about each change."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """The inputs that a file is verified on: the user's, or else made-up ones."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any

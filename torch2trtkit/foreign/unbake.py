@@ -5,8 +5,6 @@ constant beside it has not, that is made to follow the batch. No such change has
 The rows of the new graph must then be shown independent, so that each gets what the file would give it.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Mapping

@@ -4,8 +4,6 @@ A decision ranks floats (argmax, top-k), compares them, or rounds them to whole 
 to an output, through operators in which each element follows from a few others.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum

@@ -1,7 +1,5 @@
 """Small tools for rewriting a graph one node at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 

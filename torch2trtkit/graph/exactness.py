@@ -1,7 +1,5 @@
 """Tells the floats that carry rounding errors from those that every runner must get alike."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 import onnx_ir as ir

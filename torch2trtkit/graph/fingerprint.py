@@ -1,7 +1,5 @@
 """Digests of a graph that leave out what no engine depends on, such as source lines."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Writes a graph to an ONNX file."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ..artifact.files import Files

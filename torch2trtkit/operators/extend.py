@@ -1,7 +1,5 @@
 """A user's own operators: written in torch's, and optionally run by a TensorRT plugin."""
 
-from __future__ import annotations
-
 import inspect
 import json
 import warnings

@@ -1,7 +1,5 @@
 """Rewrites an ONNX graph for a target. `order` lists the passes."""
 
-from __future__ import annotations
-
 import logging
 import traceback
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Makes onnx-ir passes of the functions that rewrite a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec
 

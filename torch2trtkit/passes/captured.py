@@ -1,7 +1,5 @@
 """Lowers the graph of a captured model for a target."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Spells out, in basic operators, the operators that a target or an opset lacks."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Rewrites the defaults that TensorRT's parser reads differently from ONNX, so that both read the same."""
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 

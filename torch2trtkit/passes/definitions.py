@@ -1,7 +1,5 @@
 """Replaces operators with the functions by which ONNX defines them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import onnx

@@ -4,8 +4,6 @@ Each rule undoes one change to an operator's definition. An operator or attribut
 no rule covers is refused.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Sequence
 

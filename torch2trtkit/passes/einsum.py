@@ -1,7 +1,5 @@
 """The forms of Einsum that TensorRT refuses: capital letters, diagonals and integers."""
 
-from __future__ import annotations
-
 import re
 import string
 from collections import Counter

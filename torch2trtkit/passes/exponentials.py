@@ -1,7 +1,5 @@
 """Logarithms of sums of exponentials, with the largest term taken out first so that none overflows or vanishes."""
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 

@@ -1,7 +1,5 @@
 """Tells TensorRT the sizes that a Pad reaches whatever its input is, as in a letterbox."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ..graph.edit import Builder, constant, operand

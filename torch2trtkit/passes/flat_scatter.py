@@ -1,7 +1,5 @@
 """Gives TensorRT's plugin for scatters that reduce the one form that it gets right."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ..graph import edit

@@ -1,7 +1,5 @@
 """States what TensorRT's parser would supply in float32, so that a layer can be half in a strongly typed network."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ..graph.edit import Builder, argument, attribute, operand

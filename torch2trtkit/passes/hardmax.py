@@ -1,7 +1,5 @@
 """Hardmax, for the targets that lack it."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ..graph import edit

@@ -1,7 +1,5 @@
 """Drops the product with which attention zeroes the rows that its mask hides, where a constant mask hides none."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ..graph import edit

@@ -1,7 +1,5 @@
 """Pow, Relu and Neg on integers, in the operators that TensorRT has for integers. The results are exact."""
 
-from __future__ import annotations
-
 from functools import reduce
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """Gives the graph's inputs, outputs and dynamic axes the names that the manifest uses."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """Refuses, before the build, what a target cannot parse, cannot build, or would compute wrongly with no error."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

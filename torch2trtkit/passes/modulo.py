@@ -5,8 +5,6 @@ all of b: 1.0 % 0.1 comes out as 0. This is long division instead, in digits so 
 multiply-adds and an approximate division therefore do not change the result.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 

@@ -1,7 +1,5 @@
 """Writes fp16 or bf16 into a float32 graph. Inputs and outputs keep their types."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 
 import onnx

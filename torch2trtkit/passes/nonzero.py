@@ -1,7 +1,5 @@
 """NonZero for a target that lacks it, but takes a slice whose end depends on the data."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ..graph import edit

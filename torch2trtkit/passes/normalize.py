@@ -1,7 +1,5 @@
 """Shortens `F.normalize`, whose Clip and Expand TensorRT runs as kernels of their own."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ..graph import edit

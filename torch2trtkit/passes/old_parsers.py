@@ -1,7 +1,5 @@
 """Rewrites the forms of an operator that the parsers of TensorRT 7 and 8 refuse, misread or do not list."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 import numpy as np

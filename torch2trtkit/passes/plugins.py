@@ -4,8 +4,6 @@ Such a node reads the plugin's inputs, and then the results of the user's transl
 that passes those results on. In the copy that TensorRT gets, it is the plugin, and the translation is gone.
 """
 
-from __future__ import annotations
-
 import json
 
 import onnx_ir as ir

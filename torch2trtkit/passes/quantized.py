@@ -1,7 +1,5 @@
 """Writes the quantization that a model carries in the one form that TensorRT takes: int8 with a zero point of 0."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

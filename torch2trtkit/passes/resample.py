@@ -1,7 +1,5 @@
 """Spells out, as gathers along one axis at a time, the forms of Resize and Pad that old parsers lack."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ..graph import edit

@@ -4,8 +4,6 @@ onnxscript's own `optimize` is not used. Its default rules drop an addition of a
 epsilon that guards a division, and write the exporter's shape annotations into Reshape even where those are stale.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

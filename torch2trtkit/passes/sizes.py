@@ -3,8 +3,6 @@
 TensorRT works sizes out on the host, apart from the data. Before 8.5 that part knows no floats, and in 7.x no booleans.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from functools import reduce

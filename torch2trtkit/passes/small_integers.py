@@ -3,8 +3,6 @@
 uint8 inputs and outputs keep their type, which TensorRT casts only to and from floats. The others become int32.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 

@@ -1,7 +1,5 @@
 """ONNX's STFT as a matrix product over the signal's frames."""
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 

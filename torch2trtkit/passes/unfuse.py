@@ -3,8 +3,6 @@
 A region that holds Faster R-CNN's box head takes many minutes to compile.
 """
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ..graph import edit

@@ -1,7 +1,5 @@
 """Folds work on large tensors into the weights of the layer beside it."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -4,8 +4,6 @@ Inputs and outputs stay half if they were. Doubles become float32 there too, as 
 does bfloat16, which TensorRT 8 and NumPy lack.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common

@@ -1,7 +1,5 @@
 """Writes the forms that a target gets wrong or refuses in others that compute the same."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """The float32 graph that every precision starts from, and its check on ONNX Runtime."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ A quantized convolution is fast only while it writes 8 bits. Writing floats, it 
 result it can take several times as long as in fp16.
 """
 
-from __future__ import annotations
-
 import math
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """The scheme that a precision starts from: everything reduced, but for what a rule or the user keeps."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import onnx_ir as ir

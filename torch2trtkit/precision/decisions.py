@@ -1,7 +1,5 @@
 """Watches the decisions of a graph, so that its checks and its search can judge them by their scores."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace

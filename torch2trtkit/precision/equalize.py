@@ -5,8 +5,6 @@ computes the same, at the same speed. But a channel that was small in every samp
 makes it much larger, so this is done only where quantization is measured to do most harm.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

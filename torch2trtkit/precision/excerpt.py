@@ -1,7 +1,5 @@
 """Finds the few rows of a large batch that hold its worst errors, so that a search need run only those."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 

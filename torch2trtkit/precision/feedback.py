@@ -4,8 +4,6 @@ The elements of a patch are strongly correlated, most of all in an image. So the
 those that are left make up for the error, by least squares (Frantar et al., "GPTQ", 2023).
 """
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Collection, Mapping

@@ -1,7 +1,5 @@
 """The rules that leave a node in float32 before any error is measured."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 

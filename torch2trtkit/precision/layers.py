@@ -1,7 +1,5 @@
 """Arithmetic on the weights, biases and scales of quantized layers."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

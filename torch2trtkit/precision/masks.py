@@ -4,8 +4,6 @@ Only that mask can move. A row that it hides throughout is zeroed afterwards, wh
 decides what such a row gives.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 

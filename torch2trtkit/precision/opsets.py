@@ -1,7 +1,5 @@
 """Raises a graph's opset to the one that a precision's types need."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ..errors import ExportError

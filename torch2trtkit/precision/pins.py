@@ -1,7 +1,5 @@
 """Finds the nodes of the modules that the user keeps in float32."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Inputs at the scales that data usually has, to find what overflows in fp16 when there are no real samples."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 

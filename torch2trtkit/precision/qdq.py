@@ -5,8 +5,6 @@ residual addition and the activation that follow. The other side of that additio
 not write 8 bits. So does the pooling between the last such addition and a classifier.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import numpy as np

@@ -4,8 +4,6 @@ Rounding errors of different parts are close to independent, so their squares ad
 and whether a choice passes is then measured, never estimated.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 

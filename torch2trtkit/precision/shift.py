@@ -5,8 +5,6 @@ the ReLU goes, and the layers that read the value add the offset back in their b
 its zeros would mean something else.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import onnx_ir as ir

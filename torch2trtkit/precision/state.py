@@ -1,7 +1,5 @@
 """Keeps the state that a model carries between calls in float32."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ..graph import edit

@@ -1,7 +1,5 @@
 """Tries schemes on the CPU, with the rounding of their types."""
 
-from __future__ import annotations
-
 import math
 import tempfile
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Takes nodes out of a reduced precision until the result is close enough."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Callable, Iterable

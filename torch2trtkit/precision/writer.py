@@ -1,7 +1,5 @@
 """Writes a choice of precisions into a copy of the float32 graph."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field

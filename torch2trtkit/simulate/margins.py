@@ -1,7 +1,5 @@
 """Follows the near ties of decisions to an output, and gives the margins that it is judged by."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """Measures how far each element of a decision is from turning out otherwise."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from functools import cached_property

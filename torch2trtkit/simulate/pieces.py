@@ -1,7 +1,5 @@
 """Parts of a graph, as graphs of their own."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 

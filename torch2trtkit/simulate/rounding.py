@@ -4,8 +4,6 @@ ONNX Runtime's CPU provider lacks most bfloat16 kernels, and it runs chains of f
 between them. It does honour a cast that is written out.
 """
 
-from __future__ import annotations
-
 import onnx_ir as ir
 from onnx_ir.passes import common
 

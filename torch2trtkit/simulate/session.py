@@ -1,7 +1,5 @@
 """Runs an export's ONNX file on ONNX Runtime."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path

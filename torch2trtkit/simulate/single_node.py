@@ -1,7 +1,5 @@
 """Runs one operator on ONNX Runtime."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads `dynamic_axes` and the samples into a `ShapeSpace`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 transformers is never imported here. Whoever has such a cache has imported it.
 """
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The axes of a decoder that takes a `DynamicCache`, most of which follow from those of its tokens and its cache."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

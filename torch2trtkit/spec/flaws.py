@@ -1,7 +1,5 @@
 """The valid ONNX forms that some TensorRT gets wrong or refuses. `targets` says which, and `passes` avoids them."""
 
-from __future__ import annotations
-
 from enum import Enum
 
 

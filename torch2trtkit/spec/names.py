@@ -1,7 +1,5 @@
 """Reads `input_names` and `output_names`, the names that another program expects an engine's tensors to have."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any

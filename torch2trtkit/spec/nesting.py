@@ -1,7 +1,5 @@
 """Nested Python values as flat, named tensors plus a JSON description that puts them back together."""
 
-from __future__ import annotations
-
 import dataclasses
 import sys
 import weakref

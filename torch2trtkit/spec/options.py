@@ -1,7 +1,5 @@
 """What a user may say about precision and accuracy."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass

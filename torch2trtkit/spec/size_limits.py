@@ -1,7 +1,5 @@
 """The largest requests that the command line and `build_engine` take. They are checked before anything is allocated."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """The tensors that a model writes, which its graph returns as further outputs. docs/running.md explains them."""
 
-from __future__ import annotations
-
 import base64
 import zlib
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Whether a server may join requests into one batch. If it may not and does, each client gets a wrong result."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ..artifact.files import Files

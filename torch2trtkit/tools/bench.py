@@ -1,7 +1,5 @@
 """Measures any engine, and names its layers after the model's modules where an export's files lie beside it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Gathers what an export depends on, and reports it. `mismatches` judges it."""
 
-from __future__ import annotations
-
 import json
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """Describes an engine or an ONNX file, and says whether it will load. Needs no GPU."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Judges the facts that `doctor` has gathered."""
 
-from __future__ import annotations
-
 import re
 import shlex
 import sys

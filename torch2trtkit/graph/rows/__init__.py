@@ -5,8 +5,6 @@ values and at every accepted shape: rows that each run alone give in a batch wha
 shapes in the file. An operator with no rule is not shown independent.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

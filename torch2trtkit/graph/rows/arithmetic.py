@@ -1,7 +1,5 @@
 """The rules for operators that pair up the axes of their inputs: elementwise ones and products."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence

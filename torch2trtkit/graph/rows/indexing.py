@@ -1,7 +1,5 @@
 """The rules for gathers and scatters. An index into the batch axis must point into its own row."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

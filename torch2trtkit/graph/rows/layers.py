@@ -1,7 +1,5 @@
 """The rules for operators that work along some axes and leave the others apart: convolutions, norms, reductions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The rules for operators that move elements about, or make a tensor from sizes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

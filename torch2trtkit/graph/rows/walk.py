@@ -1,7 +1,5 @@
 """Applies the rules to a graph node by node, and to the bodies of If and Loop."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

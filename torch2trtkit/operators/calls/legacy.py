@@ -1,7 +1,5 @@
 """The constructors of early torch, such as `torch.FloatTensor(...)` and `x.new(...)`, for sizes that are symbolic."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The mode that takes over calls of torch during a trace, and those that no other file has."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

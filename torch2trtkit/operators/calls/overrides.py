@@ -1,7 +1,5 @@
 """Python functions of torch and torchvision that a trace cannot follow, replaced for as long as it runs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """Pooling and resizing, written so that a dynamic size stays symbolic."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """LSTM, GRU and RNN as ONNX's own layers. torch.export would unroll them, and cannot follow a packed sequence."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Functions of torch that turn a size among their arguments into a constant, written so that it stays symbolic."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise

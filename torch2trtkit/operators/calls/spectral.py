@@ -1,7 +1,5 @@
 """Transforms, their frequencies and their windows, written so that a dynamic length stays symbolic."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any

@@ -4,8 +4,6 @@ They run inside the exporter's own decomposition. So they see symbolic sizes, th
 decompose into, and their nodes keep the model's line.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Mixed types, integer products, and the angle and distance of a point. torch's are inexact or missing."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import Any

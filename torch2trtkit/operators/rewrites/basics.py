@@ -1,7 +1,5 @@
 """Building blocks that keep sizes symbolic, and use only operators that every target has."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Bit operations on integers, which no TensorRT has, from arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

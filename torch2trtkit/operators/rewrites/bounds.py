@@ -1,7 +1,5 @@
 """How large a symbolic size can get within the export's profiles."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Operators on complex tensors, from their real and imaginary parts. torch translates only some."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

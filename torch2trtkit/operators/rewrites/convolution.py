@@ -1,7 +1,5 @@
 """Fold, deformable convolution, and convolution whose kernels or groups follow the batch."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Distances between all pairs of points."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Division that rounds, and its remainders, with PyTorch's results for negatives and at whole quotients."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

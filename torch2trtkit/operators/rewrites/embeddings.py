@@ -1,7 +1,5 @@
 """Embeddings in bags or of a limited norm, which torch writes with ONNX sequences and `Unique`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """Small linear systems and determinants."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """Writes that broadcast, and reading and writing through boolean masks. No write has a size from the data."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """Extremes that pass a NaN on, as PyTorch's do, where the model goes on to test for one. ONNX leaves that open."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial, reduce

@@ -1,7 +1,5 @@
 """Sorting and searching from comparisons and gathers: stable, exact for every type, and in linear memory."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Simple operators that torch translates wrongly, for only some types, or into ONNX sequences."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Adaptive pooling of any size, dilated pooling, the indices of maxima, and unpooling. One axis at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial

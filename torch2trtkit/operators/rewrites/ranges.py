@@ -1,7 +1,5 @@
 """Ranges of floats. PyTorch counts their elements in double precision, and ONNX's Range in single."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reductions over an axis that may be empty, where ONNX leaves the result open or torch's translation is wrong."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Nearest and antialiased resizing, affine grids and grid sampling."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """What a rule is given, and how it is registered."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar

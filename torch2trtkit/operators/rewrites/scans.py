@@ -1,7 +1,5 @@
 """Running sums, products and extremes, in as many steps as the axis's length has bits."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any

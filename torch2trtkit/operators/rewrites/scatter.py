@@ -1,7 +1,5 @@
 """Scatters that reduce. Where the target has none, the updates are sorted by their place and reduced in runs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Top-k, sorting, searching and the places of extremes."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

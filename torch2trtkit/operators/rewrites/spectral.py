@@ -1,7 +1,5 @@
 """Fourier transforms as matrix products. A long one of fixed length is split by its factors, as an FFT is."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Splits of a dynamic axis, which torch writes as ONNX sequences that no TensorRT has, and rolls by a dynamic size."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate
 

@@ -1,7 +1,5 @@
 """Order statistics, from a stable sort."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Functions whose translations overflow or cancel far from the usual values, where samples seldom go."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Diagonals, triangles and other selections whose number follows from the sizes alone."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """Distinct values, and how often each occurs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Windows that are sums of cosines. torch's translation of Hamming's has other weights than torch."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import Any
