@@ -18,11 +18,9 @@ from ..foreign.read import read_onnx
 from ..pipeline.family import judge_of
 from ..spec import targets
 from ..spec.precisions import FORMATS
-from ..spec.shapes import TensorSpec
+from ..spec.shapes import HELD_AS, TensorSpec
 from ..spec.state import StateSpec
 from .batching import batch_limit
-
-_HELD_AS = {"float64": "float32", "int8": "int32", "int16": "int32"}
 
 
 def write_repository(path: Path, repository: Path, name: str | None, version: int, delay: int) -> dict[str, Any]:
@@ -120,7 +118,7 @@ def _held_as(manifest: Manifest, spec: TensorSpec) -> str:
     """Returns the dtype in which the engine or the ONNX file has a tensor."""
     built = manifest.built_with
     narrowed = spec.dtype == "int64" and built is not None and not targets.find(built.target).int64
-    return "int32" if narrowed else _HELD_AS.get(spec.dtype, spec.dtype)
+    return "int32" if narrowed else HELD_AS.get(spec.dtype, spec.dtype)
 
 
 def _type(manifest: Manifest, spec: TensorSpec) -> str:
