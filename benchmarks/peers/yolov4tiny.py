@@ -3,17 +3,16 @@
 import argparse
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torchvision.ops import batched_nms, box_convert
 
 from benchmarks.timing import Call
-from benchmarks.yolov4tiny import eager
-from examples.common.pictures import open_image
+from examples.common.pictures import as_frame, open_image
 from examples.yolov4tiny import command
-from examples.yolov4tiny.images import as_input, letterbox
 from examples.yolov4tiny.model import Detector, YoloV4Tiny
+from torch2trtkit.modules import NMS
 
 from . import assets
 from .workload import DEVICE, Outputs, Run, Types, Workload
@@ -31,34 +30,44 @@ class Decoded(nn.Module):
         return self.network.decode(self.network(images))
 
 
-class _Converted:
-    """Takes the network's place in `eager`. What `run` returns is decoded already."""
+class _Suppressed(Decoded):
+    """The example's detector without its resizing, as every route is given the network's own input."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, detector: Detector) -> None:
+        super().__init__(detector.network)
+        self.nms = detector.nms
 
-    def __call__(self, images: Tensor) -> Outputs:
-        return self._run(images)
+    def forward(self, images: Tensor) -> Outputs:
+        return self.nms(*super().forward(images))
 
-    def decode(self, outputs: Outputs) -> Outputs:
-        return outputs
+
+def with_torchvision(run: Run, nms: NMS, image: Tensor) -> Outputs:
+    """Returns the boxes, scores and classes that torchvision's NMS, set as `nms` is, keeps of `run(image)`."""
+    boxes, scores = (part[0] for part in run(image))
+    index, classes = torch.where(scores > nms.score_threshold)
+    boxes = box_convert(boxes[index].float(), "cxcywh", "xyxy")
+    scores = scores[index, classes].float()
+    kept = batched_nms(boxes, scores, classes, nms.iou_threshold)[: nms.max_detections]
+    return boxes[kept], scores[kept], classes[kept]
+
+
+def read(detections: Outputs) -> Outputs:
+    """Returns the boxes, scores and classes of the first image."""
+    count, *parts = detections
+    rows = int(count)
+    return [part[0, :rows] for part in parts]
 
 
 def load(folder: Path) -> Workload:
     """Returns the workload of the example's detector on its held-out image with the most objects."""
     network, data = command.load(argparse.Namespace(weights=assets.trained(folder, "yolov4tiny"), data=None))
     busiest = sorted(data.held_out, key=lambda sample: -len(sample.labels))[:4]
-    image, *others = (as_input([letterbox(open_image(sample.image), network.size)]).to(DEVICE) for sample in busiest)
     detector = Detector(network).to(DEVICE)
+    frames = (as_frame(open_image(sample.image)).to(DEVICE) for sample in busiest)
+    image, *others = (detector.preprocess(frame).contiguous() for frame in frames)
 
     def make_call(run: Run, types: Types) -> Call:
-        converted: Any = SimpleNamespace(network=_Converted(run), nms=detector.nms)
-        return partial(eager, converted, image.to(types.input))
+        return partial(with_torchvision, run, detector.nms, image.to(types.input))
 
-    def read(detections: Outputs) -> Outputs:
-        count, *parts = detections
-        return [part[0, : int(count)] for part in parts]
-
-    return Workload(
-        detector, (image,), Decoded(network).eval(), (image,), make_call, read, detects=True, samples=others
-    )
+    model = _Suppressed(detector).eval()
+    return Workload(model, (image,), Decoded(network).eval(), (image,), make_call, read, detects=True, samples=others)

@@ -1,13 +1,17 @@
 """Opens images, and draws detections on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw, ImageOps
+from torch import Tensor
 
 from .errors import InputError
+
+IMAGES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 
 
 class Detection(NamedTuple):
@@ -27,28 +31,23 @@ def open_image(path: Path) -> Image.Image:
             if upright.mode.startswith("I;16"):  # which `convert` would clip
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
             return upright.convert("RGB")
-    except OSError as error:
-        raise InputError(f"cannot read the image {path}: {error.strerror or error}.") from error
+    except Exception as error:  # Pillow has errors of many classes
+        raise InputError(f"cannot read the image {path}: {getattr(error, 'strerror', None) or error}.") from error
 
 
-def draw_detections(
-    find: Callable[[Image.Image], list[Detection]], names: Sequence[str], source: Path, output: Path, lowest: float
-) -> None:
-    """Prints the detections in `source` that score `lowest` or more, and draws them on a copy at `output`."""
-    image = open_image(source)
-    if output.exists() and output.samefile(source):
-        raise InputError(f"{output} is the input. Pass another --output.")
-    if output.suffix.lower() not in Image.registered_extensions():
-        raise InputError(f"{output} must end in an image format, such as .jpg or .png.")
-    objects = [one for one in find(image) if one.score >= lowest]
-    draw = ImageDraw.Draw(image)
+def as_frame(image: Image.Image) -> Tensor:
+    """Returns an RGB image as OpenCV gives a camera's frame: uint8 and BGR. The shape is [1, H, W, 3]."""
+    pixels = torch.frombuffer(bytearray(image.tobytes("raw", "BGR")), dtype=torch.uint8)
+    return pixels.view(1, image.height, image.width, 3)
+
+
+def draw(frame: Tensor, objects: Sequence[Detection], names: Sequence[str]) -> Image.Image:
+    """Returns a frame as an image with the objects' boxes, names and scores."""
+    image = Image.frombytes("RGB", (frame.shape[2], frame.shape[1]), frame.numpy().data, "raw", "BGR")
+    pen = ImageDraw.Draw(image)
     line = max(1, max(image.size) // 300)
     for category, score, box in objects:
         colour = f"hsv({category * 137 % 360}, 100%, 100%)"
-        text = f"{names[category]} {score:.2f}"
-        draw.rectangle(box, outline=colour, width=line)
-        draw.text((box[0], max(0, box[1] - 12 * line)), text, colour, font_size=10 * line)
-        print(f"{text} at {[round(value) for value in box]}")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    image.save(output)
-    print(f"drew {len(objects)} boxes in {output}")
+        pen.rectangle(box, outline=colour, width=line)
+        pen.text((box[0], max(0, box[1] - 12 * line)), f"{names[category]} {score:.2f}", colour, font_size=10 * line)
+    return image

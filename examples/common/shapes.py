@@ -1,4 +1,4 @@
-"""FlippedDataset coloured shapes among clutter, for the generated data sets."""
+"""Draws coloured shapes among clutter, for the generated data sets."""
 
 import colorsys
 import contextlib

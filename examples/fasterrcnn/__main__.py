@@ -7,14 +7,17 @@ import sys
 from pathlib import Path
 
 from ..common.command import run, user_path
+from ..common.detect import detect
+from ..common.frames import export_frames
 from ..common.metrics import MAP_TOLERANCE
 from . import command
-from .detect import choose_runner, detect
+from .detect import SCORE
 from .evaluate import evaluate
-from .export import export
+from .export import held_out_pictures
 from .folder import read_folder
 from .generate import find_data
 from .model import SMALL
+from .runner import Detector, choose_runner
 from .train import add_start, train
 
 
@@ -34,9 +37,9 @@ def main() -> None:
         trained = train(folder, weights, arguments.start, SMALL, steps=120, batch=2, rate=1e-3)
     else:
         trained = train(folder, weights, arguments.start)
-    expected = evaluate(trained.model, folder)
+    expected = evaluate(choose_runner(trained), folder)
     print(f"PyTorch: {expected}  on {len(folder.held_out)} held-out images")
-    result = export(trained, folder, path)
+    result = export_frames(Detector(trained), held_out_pictures(folder), path)
     runs = result.status == "verified"
     runner = choose_runner(trained, engine=path) if runs else choose_runner(trained, onnx=path)
     measured = evaluate(runner, folder)
@@ -44,7 +47,7 @@ def main() -> None:
     if any(abs(ours - theirs) > MAP_TOLERANCE for ours, theirs in zip(measured, expected)):
         sys.exit(f"error: that is more than {MAP_TOLERANCE} from PyTorch's mAP.")
     busiest = max(folder.held_out, key=lambda sample: len(sample.objects))
-    detect(runner, trained.names, busiest.image, out / "detections.png")
+    detect(runner, busiest.image, out / "detections.png", SCORE)
 
 
 if __name__ == "__main__":

@@ -3,18 +3,18 @@
 python -m examples.fasterrcnn.evaluate [--data FOLDER] [--engine PATH]
 """
 
-from torch import nn
-
 from ..common.command import run
+from ..common.frames import Runner
 from ..common.metrics import MeanAveragePrecision, measure
+from ..common.pictures import as_frame
 from . import command
-from .detect import choose_runner, find
 from .folder import Folder
+from .runner import choose_runner
 
 
-def evaluate(runner: nn.Module, folder: Folder) -> MeanAveragePrecision:
+def evaluate(runner: Runner, folder: Folder) -> MeanAveragePrecision:
     """Measures the runner's mAP on the held-out images."""
-    found = [find(runner, sample.open(), folder.names) for sample in folder.held_out]
+    found = [detections for _, detections in runner.find(as_frame(sample.open()) for sample in folder.held_out)]
     return measure([sample.objects for sample in folder.held_out], found, len(folder.names))
 
 

@@ -1,4 +1,4 @@
-"""FlippedDataset a data set of coloured shapes, as a folder in COCO's format."""
+"""Draws a data set of coloured shapes, as a folder in COCO's format."""
 
 import json
 import random

@@ -4,15 +4,14 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
 from torchvision.models import detection, resnet18
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 
 from ..common.errors import InputError
+from ..common.frames import DEVICE
 from ..common.weights import opened_weights, write_weights
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 STOCK = "resnet50"
 SMALL = "resnet18"
 _FORMAT = 1

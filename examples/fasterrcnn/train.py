@@ -17,11 +17,12 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from ..common.command import positive, run
 from ..common.errors import InputError
+from ..common.frames import DEVICE
 from ..common.weights import require_replaceable
 from . import command
 from .folder import Folder, Sample, read_folder
 from .generate import find_data
-from .model import DEVICE, STOCK, Trained, build, load_start, load_weights, save_weights
+from .model import STOCK, Trained, build, load_start, load_weights, save_weights
 
 STEPS = 400
 BATCH = 4

@@ -7,14 +7,16 @@ import sys
 from pathlib import Path
 
 from ..common.command import run, user_path
+from ..common.detect import detect
+from ..common.frames import export_frames
 from ..common.metrics import MAP_TOLERANCE
 from . import command
-from .detect import detect
+from .detect import SCORE
 from .evaluate import evaluate
-from .export import FORMS, export, held_out_pictures, require_plugin
+from .export import FORMS, held_out_pictures, require_plugin
 from .folder import read_folder
 from .generate import find_data
-from .model import SIZE
+from .model import SIZE, Detector
 from .runner import choose_runner
 from .train import BATCH, STEPS, train
 
@@ -35,19 +37,19 @@ def main() -> None:
 
     folder = read_folder(find_data(arguments.data, out, size))
     network = train(folder, out / "weights.pth", size, steps, batch)
-    expected = evaluate(choose_runner(network), folder, size)
+    expected = evaluate(choose_runner(network), folder)
     print(f"PyTorch: {expected}  on {len(folder.held_out)} held-out images")
     for form in arguments.nms:
         path = out / f"{form}.engine"
-        result = export(network, held_out_pictures(folder), path, form)
+        result = export_frames(Detector(network, form=form), held_out_pictures(folder), path)
         runs = result.status == "verified"
         runner = choose_runner(network, engine=path) if runs else choose_runner(network, onnx=path)
-        measured = evaluate(runner, folder, size)
+        measured = evaluate(runner, folder)
         print(f"\n{result}\n\n{'engine' if runs else 'ONNX Runtime'}: {measured}")
         if abs(measured.at_iou_50 - expected.at_iou_50) > MAP_TOLERANCE:
             sys.exit(f"error: that is more than {MAP_TOLERANCE} from PyTorch's mAP@0.5.")
     busiest = max(folder.held_out, key=lambda sample: len(sample.labels))
-    detect(runner, network, busiest.image, out / "detections.png")
+    detect(runner, busiest.image, out / "detections.png", SCORE)
 
 
 if __name__ == "__main__":

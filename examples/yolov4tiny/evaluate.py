@@ -4,26 +4,24 @@ python -m examples.yolov4tiny.evaluate [--data FOLDER] [--engine PATH]
 """
 
 from ..common.command import run
+from ..common.frames import Runner
 from ..common.metrics import Annotation, MeanAveragePrecision, measure
-from ..common.pictures import open_image
+from ..common.pictures import as_frame, open_image
 from . import command
-from .detect import find
-from .export import BATCH
 from .folder import Folder
-from .runner import Runner, choose_runner
+from .runner import choose_runner
 
 
-def evaluate(runner: Runner, folder: Folder, size: int, stretches: bool = False) -> MeanAveragePrecision:
-    """Measures the runner's mAP on the held-out images, letterboxed or stretched to `size`."""
+def evaluate(runner: Runner, folder: Folder) -> MeanAveragePrecision:
+    """Measures the runner's mAP on the held-out images."""
     truth = []
     found = []
-    for start in range(0, len(folder.held_out), BATCH[2]):
-        samples = folder.held_out[start : start + BATCH[2]]
-        images = [open_image(sample.image) for sample in samples]
-        found += find(runner, images, size, stretches)
-        for sample, image in zip(samples, images):
-            boxes = ([fraction * side for fraction, side in zip(label[1:], image.size * 2)] for label in sample.labels)
-            truth.append([Annotation(label.category, box) for label, box in zip(sample.labels, boxes)])
+    frames = (as_frame(open_image(sample.image)) for sample in folder.held_out)
+    for sample, (frame, detections) in zip(folder.held_out, runner.find(frames)):
+        sides = (frame.shape[2], frame.shape[1]) * 2
+        boxes = ([fraction * side for fraction, side in zip(label[1:], sides)] for label in sample.labels)
+        truth.append([Annotation(label.category, box) for label, box in zip(sample.labels, boxes)])
+        found.append(detections)
     return measure(truth, found, len(folder.names))
 
 
@@ -32,7 +30,7 @@ def main() -> None:
     arguments = command.new_parser(__doc__, "data", "weights", "runner").parse_args()
     network, folder = command.load(arguments)
     runner = choose_runner(network, arguments.engine, arguments.onnx)
-    print(f"{evaluate(runner, folder, network.size, network.stretches)}  on {len(folder.held_out)} held-out images")
+    print(f"{evaluate(runner, folder)}  on {len(folder.held_out)} held-out images")
 
 
 if __name__ == "__main__":

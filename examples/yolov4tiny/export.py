@@ -1,4 +1,4 @@
-"""Exports the detector, with decoding and NMS inside, to an engine for batches of 1 to 8.
+"""Exports the detector, with resizing, decoding and NMS inside, to an engine from frames to boxes.
 
 python -m examples.yolov4tiny.export [--weights PATH] [--data FOLDER | --images PATH...] [--engine PATH]
 """
@@ -10,51 +10,26 @@ from tempfile import TemporaryDirectory
 import torch
 from PIL import Image
 
-from torch2trtkit import Export, ExportError, export_engine, export_onnx
+from torch2trtkit import ExportError, export_onnx
 from torch2trtkit.modules import NMS
 
-from ..common.command import run, user_path
+from ..common.command import positive, run, user_path
 from ..common.errors import InputError
 from ..common.files import visible_files
-from ..common.pictures import open_image
+from ..common.frames import export_frames
+from ..common.pictures import IMAGES, open_image
 from . import command
-from .folder import IMAGES, Folder
-from .images import as_input, to_square
-from .model import Detector, YoloV4Tiny
-from .runner import DEVICE
+from .folder import Folder
+from .model import Detector
 from .weights import is_darknets, load_weights
 
 FORMS = ("auto", "plugin", "plain")
-BATCH = (1, 4, 8)
-
-
-def export(
-    network: YoloV4Tiny,
-    pictures: Sequence[Image.Image],
-    path: Path,
-    form: str,
-    precision: str = "fp16",
-    target: str | None = None,
-) -> Export:
-    """Exports the detector with NMS in that `form`, and verifies it on `pictures`.
-
-    A `path` that ends in .onnx gets no engine.
-    """
-    images = as_input([to_square(picture, network.size, network.stretches) for picture in pictures]).to(DEVICE)
-    return (export_onnx if path.suffix == ".onnx" else export_engine)(
-        Detector(network, form=form).to(DEVICE),
-        images[:1],
-        path,
-        samples=[images],
-        dynamic_axes={"images": {0: BATCH}},
-        precision=precision,
-        target=target,
-    )
+_SAMPLES = 8
 
 
 def held_out_pictures(folder: Folder) -> list[Image.Image]:
-    """Returns the largest batch of held-out images, labelled ones first."""
-    chosen = sorted(folder.held_out, key=lambda sample: not sample.labels)[: BATCH[2]]
+    """Returns a few held-out images, labelled ones first."""
+    chosen = sorted(folder.held_out, key=lambda sample: not sample.labels)[:_SAMPLES]
     return [open_image(sample.image) for sample in chosen]
 
 
@@ -64,7 +39,7 @@ def _pictures_at(paths: Sequence[Path]) -> list[Image.Image]:
         files += [file for file in visible_files(path) if file.suffix.lower() in IMAGES] if path.is_dir() else [path]
     if not files:
         raise InputError(f"there are no images in {paths[0]}.")
-    return [open_image(file) for file in files[: BATCH[2]]]
+    return [open_image(file) for file in files[:_SAMPLES]]
 
 
 def _photographs() -> list[Image.Image]:
@@ -94,6 +69,7 @@ def main() -> None:
     parser.add_argument("--nms", choices=FORMS, default="auto", help="default: %(default)s")
     parser.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
     parser.add_argument("--target", help="such as 10.3 or jetpack-4.6; default: the installed TensorRT")
+    parser.add_argument("--batch", type=positive, default=1, help="the most frames in a call; default: %(default)s")
     arguments = parser.parse_args()
     if arguments.images or (is_darknets(arguments.weights) and not arguments.data):
         network = load_weights(arguments.weights, arguments.cfg, arguments.names)
@@ -102,7 +78,8 @@ def main() -> None:
         network, folder = command.load(arguments)
         pictures = held_out_pictures(folder)
     path = arguments.engine or arguments.weights.parent / f"{arguments.nms}.engine"
-    print(export(network, pictures, path, arguments.nms, arguments.precision, arguments.target))
+    detector = Detector(network, form=arguments.nms)
+    print(export_frames(detector, pictures, path, arguments.precision, arguments.target, arguments.batch))
 
 
 if __name__ == "__main__":

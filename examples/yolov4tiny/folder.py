@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from ..common.errors import InputError
 from ..common.files import hold_out_tenth, read_text, visible_files
+from ..common.pictures import IMAGES
 from .labels import Label, read_labels
 from .matching import VALIDATION, WHERE, match_labels
 
-IMAGES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _HELD_OUT = ((*VALIDATION, "val2014", "val2017"), ("test",))
 
 

@@ -1,4 +1,4 @@
-"""FlippedDataset a data set of coloured shapes among clutter, as a folder in YOLO's format."""
+"""Draws a data set of coloured shapes among clutter, as a folder in YOLO's format."""
 
 import random
 from functools import partial

@@ -1,4 +1,4 @@
-"""Brings images to the network's square, and boxes there and back."""
+"""The training images, each placed at random in the network's square."""
 
 import random
 from collections.abc import Sequence
@@ -23,10 +23,6 @@ class Letterboxed(NamedTuple):
     offset: Tensor
     """The corners of a box, in fractions of the image, times `scale` plus `offset` are pixels of the square."""
 
-    def to_fractions(self, boxes: Tensor) -> Tensor:
-        """Converts corners, [N, 4], from pixels of the square to fractions of the image's width and height."""
-        return ((boxes - self.offset) / self.scale).clamp(0, 1)
-
 
 def letterbox(image: Image.Image, size: int, zoom: float = 1, place: Sequence[float] = (0.5, 0.5)) -> Letterboxed:
     """Fits an image into a square of side `size`, keeping its aspect ratio and filling the rest with grey.
@@ -39,16 +35,6 @@ def letterbox(image: Image.Image, size: int, zoom: float = 1, place: Sequence[fl
     square = Image.new("RGB", (size, size), (114, 114, 114))
     square.paste(image.resize((width, height), Image.Resampling.BILINEAR), (left, top))
     return Letterboxed(pil_to_tensor(square), torch.tensor([width, height] * 2), torch.tensor([left, top] * 2))
-
-
-def to_square(image: Image.Image, size: int, stretches: bool) -> Letterboxed:
-    """Brings an image to a square of side `size`, as a letterbox unless it `stretches`."""
-    return letterbox(image.resize((size, size), Image.Resampling.BILINEAR) if stretches else image, size)
-
-
-def as_input(images: Sequence[Letterboxed]) -> Tensor:
-    """Stacks images into the network's input, [B, 3, size, size] from 0 to 1."""
-    return torch.stack([image.pixels for image in images]).contiguous() / 255
 
 
 class AugmentedDataset(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):

@@ -1,4 +1,4 @@
-"""The network of Darknet's yolov4-tiny.cfg, and the detector that adds decoding and NMS."""
+"""The network of Darknet's yolov4-tiny.cfg, and the detector that adds resizing, decoding and NMS."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torch2trtkit.modules import NMS, Detections, Upsample
+from torch2trtkit.modules import NMS, Detections, Preprocess, Upsample
 
 SIZE = 416
 STRIDES = (32, 16)
@@ -121,14 +121,16 @@ class YoloV4Tiny(nn.Module):
 
 
 class Detector(nn.Module):
-    """The network with decoding and NMS, which is what is exported. `options` are those of `NMS`."""
+    """The network with resizing, decoding and NMS, which is what is exported. `options` are those of `NMS`."""
 
     def __init__(self, network: YoloV4Tiny, score_threshold: float = 0.05, **options: Any) -> None:
         super().__init__()
+        self.preprocess = Preprocess(network.size, fit="stretch" if network.stretches else "letterbox", bgr=True)
         self.network = network
         self.nms = NMS(0.45, score_threshold, box_format="cxcywh", **options)
         self.eval()
 
-    def forward(self, images: Tensor) -> Detections:
-        """Returns the padded detections of a batch, [B, 3, size, size], with boxes in pixels of that square."""
-        return self.nms(*self.network.decode(self.network(images)))
+    def forward(self, frames: Tensor) -> Detections:
+        """Returns the padded detections of uint8 BGR frames, [B, H, W, 3], with boxes in their pixels."""
+        found = self.nms(*self.network.decode(self.network(self.preprocess(frames))))
+        return found._replace(boxes=self.preprocess.to_frame(found.boxes, frames))

@@ -12,6 +12,7 @@ import torch
 
 from ..common.command import positive, run
 from ..common.errors import InputError
+from ..common.frames import DEVICE
 from ..common.weights import require_replaceable
 from . import command
 from .folder import Folder, read_folder
@@ -19,7 +20,6 @@ from .generate import find_data
 from .images import AugmentedDataset
 from .loss import yolo_loss
 from .model import SIZE, STRIDES, YoloV4Tiny
-from .runner import DEVICE
 from .weights import load_weights, save_weights
 
 STEPS = 600

@@ -8,7 +8,7 @@ import torch
 
 from examples.common.errors import InputError
 from examples.yolov4tiny.cfg import read_config
-from examples.yolov4tiny.model import YoloV4Tiny
+from examples.yolov4tiny.model import Detector, YoloV4Tiny
 from examples.yolov4tiny.weights import load_weights, save_weights
 
 NEW = struct.pack("<iiiq", 0, 2, 5, 64)
@@ -80,6 +80,13 @@ def test_it_computes_what_opencv_does(header, path, numbers):
     found = torch.cat(network.decode(network(IMAGE)), 2)[0, ROWS]
     found[:, 4:] *= found[:, 4:] > 0.2  # as OpenCV does
     torch.testing.assert_close(found, torch.tensor(BY_OPENCV), rtol=2e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("setting", "corner"), [("", 0), ("letter_box=1\n", 114 / 255)])
+def test_frames_are_fitted_as_in_darknet(setting, corner, path):
+    path.with_suffix(".cfg").write_text(config().replace("width=", f"{setting}width="))
+    square = Detector(load_weights(path)).preprocess(torch.zeros(1, 10, 40, 3, dtype=torch.uint8))
+    assert float(square[0, 0, 0, 0]) == pytest.approx(corner)
 
 
 def test_with_no_other_file_it_is_the_one_for_coco(tmp_path):

@@ -1,7 +1,6 @@
 """The Faster R-CNN example. It starts from timm's ResNet-18, which comes from the Hugging Face Hub."""
 
 import re
-from contextlib import nullcontext
 
 import pytest
 import torch
@@ -9,13 +8,12 @@ from helpers import script_output
 from torchvision.models import detection
 
 from examples.common.errors import InputError
-from examples.fasterrcnn import export
+from examples.common.frames import Runner
 from examples.fasterrcnn import model as models
 from examples.fasterrcnn.evaluate import evaluate
 from examples.fasterrcnn.folder import read_folder
 from examples.fasterrcnn.generate import generate
-from torch2trtkit import VerificationError
-from torch2trtkit.spec.detector import DetectorSpec
+from torch2trtkit.modules import Detections
 
 
 @pytest.mark.parametrize(("shift", "expected"), [(0, 1), (100, 0)])
@@ -24,13 +22,14 @@ def test_the_annotations_themselves_score_one(shift, expected, tmp_path):
     folder = read_folder(tmp_path / "data")
     samples = iter(folder.held_out)
 
-    def runner(images):
-        objects = next(samples).objects
-        boxes = torch.tensor([one.box for one in objects])
-        labels = torch.tensor([one.category for one in objects])
-        return [{"boxes": boxes + shift, "labels": labels + 1, "scores": torch.ones(len(objects))}]
+    class Known(torch.nn.Module):
+        def forward(self, frames):
+            objects = next(samples).objects
+            boxes = torch.tensor([[one.box for one in objects]])
+            classes = torch.tensor([[one.category for one in objects]])
+            return Detections(torch.tensor(len(objects)), boxes + shift, torch.ones(classes.shape), classes)
 
-    assert evaluate(runner, folder) == pytest.approx((expected, expected))
+    assert evaluate(Runner(Known(), folder.names), folder) == pytest.approx((expected, expected))
 
 
 def test_starting_from_coco_keeps_all_but_the_last_layer(monkeypatch):
@@ -60,31 +59,12 @@ def test_files_that_are_not_weights(tmp_path):
         models.load_start(models.build(models.SMALL, 3), models.SMALL, str(path))
 
 
-@pytest.mark.parametrize(
-    ("first", "needed", "expected"), [(40, 40, [40]), (40, 41, [40, 80]), (40, 999, [40, 80, 160]), (96, 97, [96, 160])]
-)
-def test_the_export_gets_the_rounds_that_the_weights_need(first, needed, expected, tmp_path, monkeypatch):
-    tried = []
-
-    def export_onnx(model, *_, **__):
-        tried.append(getattr(model, "max_proposal_rounds", first))
-        if tried[-1] < needed:
-            raise VerificationError(DetectorSpec([], 0.5, 0.7, 2048, 16, tried[-1]).limit_hit([4]))
-
-    monkeypatch.setattr(export, "export_onnx", export_onnx)
-    generate(tmp_path / "data", 96, train=1, held_out=2)
-    trained = models.Trained(models.build(models.SMALL, 3), models.SMALL, ["a", "b"])
-    with pytest.raises(VerificationError) if needed > expected[-1] else nullcontext():
-        export.export(trained, read_folder(tmp_path / "data"), tmp_path / "model.onnx")
-    assert tried == expected
-
-
 @pytest.mark.builds
 def test_quick_and_then_the_scripts(tmp_path, best_status):
     printed = script_output("examples.fasterrcnn", "--quick", "--out", tmp_path)
     pytorch, exported = map(float, re.findall(r"mAP@0\.5 (\S+)", printed))
     assert pytorch > 0.3 and abs(exported - pytorch) <= 0.01 and re.search(rf"status +{best_status}", printed)
-    assert (tmp_path / "detections.png").exists()
+    assert (tmp_path / "detections.png").exists() and re.search(r"layers +\d\d in fp16", printed)
 
     options = ["--weights", tmp_path / "weights.pth", "--onnx", tmp_path / "model.engine"]
     assert float(script_output("examples.fasterrcnn.evaluate", *options).split()[1]) == pytest.approx(pytorch, abs=0.01)

@@ -9,6 +9,7 @@ from PIL import Image
 from torchvision.ops import box_convert
 
 from examples.common.errors import InputError
+from examples.common.frames import DEVICE
 from examples.common.pictures import open_image
 from examples.yolov4tiny import __main__ as example
 from examples.yolov4tiny.evaluate import evaluate
@@ -17,7 +18,7 @@ from examples.yolov4tiny.generate import generate
 from examples.yolov4tiny.images import letterbox
 from examples.yolov4tiny.loss import assign
 from examples.yolov4tiny.model import YoloV4Tiny
-from torch2trtkit.modules import NMS
+from examples.yolov4tiny.runner import choose_runner
 from torch2trtkit.spec import targets
 
 
@@ -45,14 +46,18 @@ def test_an_object_is_taught_to_the_predictions_of_its_cell():
 def test_the_labels_themselves_score_one(shift, expected, tmp_path):
     generate(tmp_path / "data", 96, train=1, held_out=8)
     folder = read_folder(tmp_path / "data")
-    boxes = torch.zeros(8, 7, 4)
-    scores = torch.zeros(8, 7, 4)
-    for image, sample in enumerate(folder.held_out):
+    samples = iter(folder.held_out)
+
+    def decode(_):
+        sample = next(samples)
         placed = letterbox(open_image(sample.image), 64)
-        for row, label in enumerate(sample.labels):
-            boxes[image, row] = torch.tensor(label[1:]) * placed.scale + placed.offset + shift
-            scores[image, row, label.category] = 1
-    assert evaluate(lambda images: NMS()(boxes, scores), folder, 64) == pytest.approx((expected, expected), abs=0.02)
+        labels = torch.tensor(sample.labels).view(1, -1, 5)
+        boxes = box_convert(labels[..., 1:] * placed.scale + placed.offset + shift, "xyxy", "cxcywh")
+        return boxes.to(DEVICE), (labels[..., :1] == torch.arange(4)).float().to(DEVICE)
+
+    network = YoloV4Tiny(folder.names, 64)
+    network.decode = decode
+    assert evaluate(choose_runner(network), folder) == pytest.approx((expected, expected), abs=0.02)
 
 
 def test_a_bad_label_ends_a_script_with_one_line(tmp_path):
@@ -82,8 +87,9 @@ def test_quick_and_then_each_script(tmp_path, best_status):
 
     weights = ["--weights", tmp_path / "weights.pth"]
     onnx = tmp_path / "jetson.onnx"
-    printed = output(".export", *weights, "--engine", onnx, "--target", "jetpack-4.6", "--precision", "fp32")
-    assert "EfficientNMS_TRT" in printed and "--maxShapes=images:8x3x128x128" in printed
+    options = "--target", "jetpack-4.6", "--precision", "fp32", "--batch", 2
+    printed = output(".export", *weights, "--engine", onnx, *options)
+    assert "EfficientNMS_TRT" in printed and "--maxShapes=frames:2x4096x4096x3" in printed
     assert float(output(".evaluate", *weights, "--onnx", onnx).split()[1]) == pytest.approx(pytorch, abs=0.01)
 
     image = max(read_folder(tmp_path / "shapes-128").held_out, key=lambda sample: len(sample.labels)).image

@@ -171,4 +171,5 @@ def test_boxes_follow_their_pixels(tmp_path):
         rows, columns = torch.where(pixels[0] > 127)
         found = torch.stack([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
         assert (targets[0, 1:] - found).abs().max() <= 1
-    assert letterbox(upright, 100).to_fractions(torch.tensor([25, 42.5, 75, 57.5])).tolist() == list(LABELS[0][1:])
+    placed = letterbox(upright, 100)
+    assert (torch.tensor(LABELS[0][1:]) * placed.scale + placed.offset).tolist() == [25, 42.5, 75, 57.5]
