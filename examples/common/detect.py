@@ -47,7 +47,7 @@ def detect(runner: Runner, source: Path, output: Path, lowest: float) -> None:
         if counts:
             rate = len(counts) / (time.perf_counter() - start)
             print(f"drew {sum(counts)} boxes in {output}")
-            print(f"{len(counts)} at {rate:.1f} frames a second, with reading, drawing and writing")
+            print(f"{rate:.1f} frames a second over {len(counts)}, with reading, drawing and writing")
 
     if not source.exists():
         raise InputError(f"there is no file or folder {source}.")
@@ -62,6 +62,8 @@ def detect(runner: Runner, source: Path, output: Path, lowest: float) -> None:
 
         with closing(Video(source, output)) as video:
             run(video.read(), video.write)
+    elif source.suffix and source.suffix.lower() not in Image.registered_extensions():
+        raise InputError(f"{source} is named as no picture that Pillow reads, and as no video: {', '.join(VIDEOS)}.")
     elif Image.registered_extensions().get(output.suffix.lower()) in Image.SAVE:
         run([as_frame(open_image(source))], lambda picture: _save(picture, output), lists=True)
     else:

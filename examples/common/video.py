@@ -36,7 +36,7 @@ class Video:
         if not count:
             raise InputError(f"cannot read the video {self._source}: it is damaged, or OpenCV lacks its codec.")
         if count < 0.9 * (stated := self._capture.get(cv2.CAP_PROP_FRAME_COUNT)):  # which may be an estimate
-            print(f"warning: {self._source} ends after {count} of {stated:.0f} frames.", file=sys.stderr)
+            print(f"warning: {self._source} may be cut short: it gave {count} of {stated:.0f} frames.", file=sys.stderr)
 
     def write(self, picture: Image.Image) -> None:
         """Adds a frame to the copy."""

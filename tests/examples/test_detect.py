@@ -85,6 +85,7 @@ def test_a_phones_video_is_turned_upright(tmp_path):
         ("in/a.png", "a.mp4", "an image format"),
         ("in/cut.mp4", "a.png", "must end in one of"),
         ("in/cut.mp4", "a.mp4", "it is damaged"),
+        ("in/b.heic", "a.png", "no picture that Pillow reads"),
         ("none.mp4", "a.mp4", "no file or folder"),
     ],
 )
@@ -92,6 +93,7 @@ def test_bad_paths_are_named_and_nothing_is_written(source, output, message, tmp
     picture(tmp_path / "in/a.png")
     picture(tmp_path / "in/in/a.png")
     (tmp_path / "in/cut.mp4").write_bytes(b"\0" * 99)
+    (tmp_path / "in/b.heic").touch()
     (tmp_path / "link").symlink_to(tmp_path / "in")
     with pytest.raises(InputError, match=message):
         run(tmp_path / source, tmp_path / output)
