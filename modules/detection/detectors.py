@@ -20,9 +20,9 @@ from .heads import Heads
 from .keypoints import padded_keypoints
 from .mixing import Part
 from .proposals import Proposals
-from .ranking import LOWEST, best, largest, pick, top_k
+from .ranking import LOWEST, largest, pick, top_k
 from .results import CANDIDATES_HIT, PROPOSAL_ROUNDS_HIT, ROUNDS_HIT, by_size, stacked, trimmed
-from .select import Selected, joined, quotient, select
+from .select import Selected, joined, quotient, select, select_among_best
 from .transform import Canvas, Transform
 
 Padded = dict[str, Tensor]
@@ -159,15 +159,10 @@ class RetinaNetDetector(_OneStageDetector):
         scores = torch.where(peaks[..., None] > LOWEST, scores, LOWEST).flatten(1)
         scores, pairs = (part.flatten(1) for part in top_k(scores, [k * classes] * len(levels), k))
 
-        total = k * len(levels)
-        scores, order = best(scores, min(total, candidates or total))
-        pairs = pick(pairs, order)
         rows = quotient(pairs, classes)
-        valid = scores > self.score_thresh
-        boxes = pick(boxes, rows)
-        labels = pairs - rows * classes
-        found = select(boxes, scores, valid, labels, self.nms_thresh, self.detections_per_img, self.max_rounds)
-        cut = (scores[:, scores.shape[1] - 1] > (self.score_thresh if scores.shape[1] < total else 1)) & found.has_room
+        scores = torch.where(scores > self.score_thresh, scores, LOWEST)
+        settings = self.nms_thresh, self.detections_per_img, self.max_rounds, candidates
+        found, cut = select_among_best(pick(boxes, rows), scores, pairs - rows * classes, *settings)
         return found, _flag(cut, CANDIDATES_HIT), {}
 
 

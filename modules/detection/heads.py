@@ -11,9 +11,9 @@ from torchvision.models.detection.roi_heads import RoIHeads
 
 from .boxes import decode, shorter_side
 from .mixing import Part
-from .ranking import best, largest, pick
+from .ranking import LOWEST, largest, pick
 from .roi_align import RoIAlign
-from .select import Selected, quotient, select
+from .select import Selected, select_among_best
 from .transform import Canvas
 
 SMALLEST_SIDE = 1e-2
@@ -49,18 +49,17 @@ class Heads(Part):
         scores = torch.where(proposals.used[..., None], scores, -1)
         # A region's scores add up to 1, so only so many can be above the threshold.
         most = min(classes, max(1, int(1 / self.score_thresh))) if self.score_thresh > 0 else classes
-        scores, kinds = largest(scores, most) if most < classes else (scores, None)
-        pairs = regions * most
-        k = min(pairs, candidates or pairs)
-        scores, rows = best(scores.flatten(1), k)
-        region = quotient(rows, most)
-        labels = (rows - region * most if kinds is None else pick(kinds.flatten(1), rows)) + 1
-        deltas = pick(deltas.view(-1, regions * (classes + 1), 4), region * (classes + 1) + labels)
-        boxes = canvas.clip(decode(self.box_coder, deltas, pick(proposals.boxes, region)))
-        lowest = max(self.score_thresh, -0.5)
-        valid = (scores > lowest) & (shorter_side(boxes) >= SMALLEST_SIDE)
-        found = select(boxes, scores, valid, labels, self.nms_thresh, self.detections_per_img, rounds)
-        return found, (scores[:, k - 1] > (lowest if k < pairs else 1)) & found.has_room
+        every = torch.arange(classes, device=scores.device).expand_as(scores)
+        scores, kinds = largest(scores, most) if most < classes else (scores, every)
+        labels = kinds + 1
+        rows = labels + torch.arange(regions, device=scores.device)[:, None] * (classes + 1)
+        deltas = pick(deltas.view(-1, regions * (classes + 1), 4), rows.flatten(1))
+        sources = proposals.boxes[:, :, None].expand(-1, -1, most, -1).flatten(1, 2)
+        boxes = canvas.clip(decode(self.box_coder, deltas, sources))
+        scores = scores.flatten(1)
+        valid = (scores > max(self.score_thresh, -0.5)) & (shorter_side(boxes) >= SMALLEST_SIDE)
+        settings = self.nms_thresh, self.detections_per_img, rounds, candidates
+        return select_among_best(boxes, torch.where(valid, scores, LOWEST), labels.flatten(1), *settings)
 
     def padded_masks(self, canvas: Canvas, features: Mapping[str, Tensor], found: Selected) -> Tensor:
         """Returns each detection's mask over its own box: [B, M, 28, 28] with the stock head."""

@@ -50,7 +50,10 @@ def select(
     Without `classes`, a group is a class: `boxes` is [B, G, K, 4] and the others are [B, G, K]. With them there is one
     group, and no axis for it. Each group is in order of score.
     """
-    if classes is not None:
+    if classes is None:
+        boxes, scores, _ = _marked(boxes, torch.where(valid, scores, LOWEST), None, iou_threshold, count)
+        valid = scores > LOWEST
+    else:
         boxes, scores, valid, classes = (part[:, None] for part in (boxes, scores, valid, classes))
     _, groups, k = scores.shape
     labels = (torch.zeros_like(scores) if classes is None else classes.to(scores.dtype)).flatten(0, 1)
@@ -63,6 +66,32 @@ def select(
     found = quotient(rows, k) if classes is None else pick(classes.flatten(1), rows)
     may_differ = torch.where(unsettled, scores, 2 * LOWEST).amax(1, keepdim=True) >= top
     return _in_one_table(top > LOWEST, pick(boxes.flatten(1, 2), rows), top, found, may_differ)
+
+
+def select_among_best(
+    boxes: Tensor, scores: Tensor, classes: Tensor, iou_threshold: float, count: int, rounds: int, most: int | None
+) -> tuple[Selected, Tensor]:
+    """Runs `select` on the best `most` of `scores` [B, P], which is `LOWEST` for a row that is no candidate.
+
+    Also returns, as [B], whether the result may lack one of the others.
+    """
+    total = scores.shape[1]
+    k = min(total, max(most or total, count))
+    parts = _marked(boxes[:, None], scores[:, None], classes[:, None].to(scores.dtype), iou_threshold, count)
+    boxes, scores, classes = (part.squeeze(1) for part in parts)
+    scores, rows = best(scores, k)
+    found = select(pick(boxes, rows), scores, scores > LOWEST, pick(classes, rows), iou_threshold, count, rounds)
+    return found, (scores[:, k - 1] > (LOWEST if k < total else 1)) & found.has_room
+
+
+def _marked(
+    boxes: Tensor, scores: Tensor, classes: Tensor | None, iou_threshold: float, count: int
+) -> Sequence[Tensor]:
+    """The same tensors. The exact form of an export chooses from these."""
+    tensors = boxes, scores, scores if classes is None else classes
+    if not torch.compiler.is_exporting():
+        return tensors
+    return torch.ops.torch2trtkit.candidates.default(*tensors, float(iou_threshold), int(classes is not None), count)
 
 
 def _in_one_table(used: Tensor, boxes: Tensor, scores: Tensor, classes: Tensor, may_differ: Tensor) -> Selected:

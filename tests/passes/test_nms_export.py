@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nms_cases import apart, assert_is_torchvisions, chain, scene, turned
 
-from torch2trtkit import Axis, ExportError, VerificationError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import Axis, ExportError, export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.modules import NMS
 
 PLUGIN = "EfficientNMS_TRT"
@@ -91,7 +91,7 @@ def test_either_form_can_be_forced(target, form, written, onnx_path):
 
 def assert_exact_or_told(load, nms, device="cpu"):
     """For a module with 16 rounds and 100 candidates."""
-    strict = load()
+    strict = load(on_limit="raise")
     lenient = load(on_limit="ignore")
     told = []
     for length in range(1, 61):
@@ -125,21 +125,23 @@ def test_the_plain_form_is_exact_or_says_so(onnx_path):
 
 
 def test_enough_rounds_resolve_a_long_chain(onnx_path):
-    with pytest.raises(VerificationError, match="chain of over 16 overlapping boxes; raise NMS's max_rounds"):
-        export_onnx(NMS(), chain(60), onnx_path, target="rtx")
+    export_onnx(NMS(), chain(60), onnx_path, target="rtx")
+    with pytest.raises(ExportError, match="chain of over 16 overlapping boxes; raise NMS's max_rounds"):
+        load_onnx(onnx_path, on_limit="raise")(*chain(60))
     export_onnx(NMS(max_rounds=60), chain(60), onnx_path, target="rtx")
-    assert load_onnx(onnx_path)(*chain(60)).count.item() == 30
+    assert load_onnx(onnx_path, on_limit="raise")(*chain(60)).count.item() == 30
 
 
 def test_a_limit_beyond_a_full_result_is_none(onnx_path):
     nms = NMS(max_detections=5, max_candidates=40)
     export_onnx(nms, chain(60), onnx_path, target="rtx")
-    assert_is_torchvisions(load_onnx(onnx_path)(*chain(60)), nms, *chain(60))
+    assert_is_torchvisions(load_onnx(onnx_path, on_limit="raise")(*chain(60)), nms, *chain(60))
 
 
 def test_the_plugins_own_limit_is_told_too(onnx_path):
-    with pytest.raises(VerificationError, match="over 5000 candidates; raise NMS's score_threshold"):
-        export_onnx(NMS(), apart(5001), onnx_path, target="10.3")
+    export_onnx(NMS(), apart(5001), onnx_path, target="10.3")
+    with pytest.raises(ExportError, match="over 5000 candidates; raise NMS's score_threshold"):
+        load_onnx(onnx_path, on_limit="raise")(*apart(5001))
 
 
 def test_more_candidates_than_the_target_sorts(onnx_path):

@@ -36,6 +36,11 @@ class Files:
         return self.main if self.has_engine else None
 
     @property
+    def exact(self) -> Path:
+        """The engine whose NMS has no limits, which an export has only if its main engine's has some."""
+        return Path(f"{self.main}.exact")
+
+    @property
     def onnx(self) -> Path:
         """The ONNX file."""
         return Path(f"{self.main}.onnx") if self.has_engine else self.main
@@ -57,7 +62,7 @@ class Files:
 
     def by_role(self) -> dict[str, Path]:
         """Returns the paths that the manifest can hold a checksum for, by their keys there."""
-        engine = {"engine": self.main} if self.has_engine else {}
+        engine = {"exact": self.exact, "engine": self.main} if self.has_engine else {}
         return {"weights": self.weights, "onnx": self.onnx, "vectors": self.vectors, **engine}
 
     def paths(self) -> list[Path]:

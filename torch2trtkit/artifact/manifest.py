@@ -17,6 +17,7 @@ from .. import __version__
 from ..backend.library import Environment
 from ..errors import ExportError, summarize
 from ..provenance.redact import redacted
+from ..spec.limits import Limits, limits_of
 from ..spec.shapes import ShapeSpace, TensorSpec
 from ..spec.state import StateSpec
 from .files import Files, user_path
@@ -24,7 +25,7 @@ from .manifest_rules import contradictions, vector_mismatches
 from .plan_header import is_whole_plan
 from .report import Report
 
-FORMAT = 7
+FORMAT = 8
 """Each format adds fields, which have defaults. docs/files.md lists them."""
 Status = Literal["verified", "built", "onnx"]
 _REQUIRED_SINCE = {"checks": 1, "nms": 2, "detector": 3}
@@ -63,6 +64,15 @@ class Manifest:
     """The int64 inputs that are more than indices or masks, and so must fit where TensorRT narrows them. None: all."""
     latency_profile: bool = False
     """Whether the engine has one more profile than `space`, for the smallest size alone."""
+    truncated: dict[str, str] = field(default_factory=dict)
+    """For each output that the graph poisons when NMS hits a limit, the further output that keeps its values.
+
+    Only an export with these has an exact form."""
+
+    @property
+    def limits(self) -> Limits:
+        """The outputs that report a limit of NMS."""
+        return limits_of(self.report.nms, self.report.detector)
 
     @property
     def engine_space(self) -> ShapeSpace:
@@ -113,6 +123,8 @@ class Manifest:
                 problem = f"report.{missing[0]}: Field required"
             if version >= 6 and "state" not in data:
                 problem = "state: Field required"
+            if version >= 8 and "truncated" not in data:
+                problem = "truncated: Field required"
             if unknown := manifest.files.keys() - Files(files.main, has_engine=True).by_role().keys():
                 problem = f"`files` lists {sorted(unknown)}"
         except ValidationError as error:
@@ -137,7 +149,7 @@ class Manifest:
                 problem = "is missing"
             elif (size := path.stat().st_size) == 0:
                 problem = "is empty"
-            elif size != wanted.bytes and role == "engine" and is_whole_plan(path):
+            elif size != wanted.bytes and role in ("engine", "exact") and is_whole_plan(path):
                 problem = f"is another engine than the one that {files.manifest.name} describes"
             elif size < wanted.bytes:
                 problem = f"is cut short: it has {size} of {wanted.bytes} bytes, or {files.manifest.name} is another's"

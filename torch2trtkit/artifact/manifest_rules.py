@@ -211,6 +211,9 @@ def _parts(layout: _Layout) -> Iterator[_Layout]:
 
 def _of_detections(manifest: Manifest) -> Iterator[str]:
     outputs = {spec.name: spec for spec in manifest.outputs}
+    names = manifest.truncated
+    if any(name not in outputs or not other.startswith(f"{name}.truncated") for name, other in names.items()):
+        yield f"`truncated` is {names}, but the outputs are {list(outputs)}"
     for nms in manifest.report.nms:
         if nms.form not in ("plain", "plugin") or nms.max_candidates < 1:
             yield f"{nms.name} has the form {nms.form!r} and {nms.max_candidates} candidates"

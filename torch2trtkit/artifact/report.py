@@ -11,6 +11,8 @@ from ..spec.nms import NmsSpec
 NO_TF32 = "some layers are float32 for their accuracy, so the build must not use TF32"
 BUILD_THERE = "build it there with: "
 """The stored formats have these two facts only as notes."""
+ON_EXACT_PATH = " on the exact path"
+"""What the name of a case gets when it is run on the form whose NMS has no limits."""
 _REUSED = {"cache": "the engine is from the cache", "refit": "an engine from the cache was refitted to these weights"}
 
 
@@ -99,6 +101,12 @@ class Report:
     def failures(self) -> list[Check]:
         """The checks that did not pass."""
         return [check for check in self.checks if not check.passed]
+
+    @property
+    def proves_only_exact_engine(self) -> bool:
+        """Whether the main engine hit a limit of NMS on every test input with detections, and so was not compared."""
+        cases = [check.case for check in self.checks if "engine" in check.pair]
+        return bool(cases) and all(ON_EXACT_PATH in case for case in cases)
 
     @property
     def forbids_tf32(self) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ..artifact.files import Files
+from ..artifact.ownership import require_build_files
 from ..artifact.vectors import Arrays, Case
 from ..backend import client
 from ..backend.builder import NOT_BUILT
@@ -23,6 +24,7 @@ from ..graph.onnx_file import save_onnx
 from ..graph.wide_integers import inputs_read_as_numbers
 from ..passes import plugins
 from ..passes.narrow import value_types
+from ..passes.nms.exact import exact_form
 from ..passes.quantized import is_quantized
 from ..passes.sizes import waits_for_the_gpu
 from ..passes.unfuse import unfuse
@@ -76,6 +78,22 @@ def build_plan(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache)
     return Built(
         job.builder, result["origin"], result["cannot_run"], not waits_for_the_gpu(graph), checked, result["notes"]
     )
+
+
+def build_exact_plan(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache, main: Built) -> Built:
+    """Writes the engine of the exact form of `graph`, and returns what is known of it and the `main` one together."""
+    graph = exact_form(graph)
+    log = job.options.log and Path(f"{job.options.log}.exact")
+    job = replace(job, options=replace(job.options, log=log))
+    require_build_files(job.options)
+    save_onnx(graph, own := Files(files.exact, has_engine=True))  # its ONNX file stays in the scratch folder
+    try:
+        built = build_plan(graph, own, job, cache)
+    except ExportError as error:
+        error.add("This is the second engine, which finishes a call when NMS hits a limit.")
+        raise
+    origin = "refit" if built.origin == "refit" else main.origin
+    return replace(main, origin=origin, notes=[*main.notes, *built.notes])
 
 
 def run_piece(job: BuildJob, graph: ir.Model, case: Case, whole_inputs: bool, folder: Path) -> Arrays:

@@ -52,15 +52,15 @@ class EngineCache:
         # A plugin on another machine could have changed unseen.
         self.folder = None if given is False or (options.plugins and options.python) else user_path(given)
         self._used: list[Path] = []
-        self._unproven: tuple[Path, Path] | None = None
+        self._unproven: dict[Path, Path] = {}
 
     def obtain(self, graph: ir.Model, job: Mapping[str, Any], options: BuildOptions) -> dict[str, Any]:
         """Gets the engine from the cache, by a refit or by a build, and returns what `client.build` does.
 
         The result's "origin" is "cache", "refit" or "build".
         """
-        self._unproven = None
         engine = Path(job["engine"])
+        self._unproven.pop(engine, None)
         notes = []
         if (entry := self._entry(graph, job, options)) is not None:
             self._used.append(entry)
@@ -69,7 +69,7 @@ class EngineCache:
             if self._refits and options.log is None:
                 try:
                     if result := self._refit(entry, job, options):
-                        self._unproven = entry, engine
+                        self._unproven[engine] = entry
                         return {**result, "origin": "refit"}
                 except (TimedOut, Unreachable):
                     raise
@@ -81,9 +81,9 @@ class EngineCache:
         return {**result, "origin": "build", "notes": result["notes"] + notes}
 
     def passed(self) -> None:
-        """Stores the last engine if it was refitted. Call it once the engine is verified."""
-        if self._unproven:
-            self._store(*self._unproven, [])
+        """Stores the engines that were refitted. Call it once they are verified."""
+        for engine, entry in self._unproven.items():
+            self._store(entry, engine, [])
 
     def stop_refitting(self) -> None:
         """Turns refitting off for the rest of this export."""

@@ -18,6 +18,7 @@ from .fences import is_unfenced, remove_fences
 from .fixed_pads import state_padded_sizes
 from .hidden_rows import drop_needless_zeroing
 from .limits import beyond_limits, check_sizes, refuse
+from .nms import marks
 from .nonzero import spell_out_nonzero
 from .old_parsers import narrow_constants, restrict
 from .simplify import simplify, tidy
@@ -54,6 +55,7 @@ def passes_for(target: Target, opset: int, problems: Sequence[str] = ()) -> Sequ
         (always, fold_and_infer),
         (target.rtx, Rewrite(state_padded_sizes)),
         (always, Rewrite(plugins.define)),
+        (always, Rewrite(marks.settle)),
         (not target.buildable, Rewrite(narrow_constants)),
         (not target.buildable, Rewrite(check_sizes, target)),  # no builder will be there to say so
     ]

@@ -21,7 +21,7 @@ from ..backend.process import Unreachable
 from ..backend.progress import say
 from ..compare.criteria import Criteria
 from ..compare.outputs import require_match
-from ..engine.build import BuildJob, build_plan, run_piece
+from ..engine.build import BuildJob, build_exact_plan, build_plan, run_piece
 from ..engine.cache import EngineCache
 from ..engine.latency import can_have_latency_profile, is_worth_latency_profile
 from ..errors import ExportError, VerificationError
@@ -89,6 +89,8 @@ def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Re
         try:
             with results.stopwatch.timing("build"), _blaming_the_profile(results):
                 built = build_plan(tuned.graph, variant.files, _with_all_profiles(job, results), cache)
+                if tuned.truncated:
+                    built = build_exact_plan(tuned.graph, variant.files, _with_all_profiles(job, results), cache, built)
         except _ProfileFailed as failure:
             may_add_profile = False
             variant.note(str(failure))
@@ -176,7 +178,7 @@ def _verdict(
 
     run = files.main, builder, results.converted.outputs, cases, criteria, options
     with results.stopwatch.timing("engine check"):
-        checks = check_engine(*run)
+        checks = check_engine(*run, files.exact if files.exact.exists() else None)
     verdict = judged(cases, checks)
     if not results.latency_profile:
         return verdict

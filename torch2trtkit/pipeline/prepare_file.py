@@ -17,6 +17,7 @@ from ..foreign.interface import check_sizes, dtype_of, mend_interface, set_input
 from ..foreign.request import FileRequest
 from ..passes import lower
 from ..passes.interface import name_interface
+from ..passes.nms.poison import remove_poison
 from ..passes.quantized import is_quantized, lower_quantization
 from ..spec.precisions import FORMATS, FP16, FP32, INT8
 from ..spec.targets import Target, ir_version
@@ -114,6 +115,8 @@ def _as_exported(request: FileRequest, stored: Files, manifest: Manifest) -> Con
     report = manifest.report
     cases = stored_cases(request, stored, manifest)
     add_replays(cases, stored, manifest)
+    if manifest.truncated:
+        remove_poison(request.file.model)
     return Converted(
         request.file.model,
         Opset(report.opset, report.ir_version, f"as exported for {report.target}"),

@@ -76,6 +76,8 @@ class Tuned:
     kept_fp32: Sequence[str] = ()
     not_quantized: Sequence[str] = ()
     notes: Sequence[str] = ()
+    truncated: Mapping[str, str] = field(default_factory=dict)
+    """As in the manifest."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,7 @@ class Results:
             state=converted.state,
             checked_integers=built.checked_integers if built else None,
             latency_profile=self.latency_profile,
+            truncated=dict(self.tuned.truncated) if self.tuned else {},
         )
 
     def report(self, failed: Sequence[Check] = ()) -> Report:

@@ -29,7 +29,7 @@ def verify_engine(path: PathLike, *, tolerance: float | None = None, build: Buil
     check_tolerance(tolerance)
     files = Files(Path(path), has_engine=True)
     manifest = Manifest.read(files)
-    manifest.check(files, "engine", "vectors")
+    manifest.check(files, "engine", "vectors", *(["exact"] if manifest.truncated else []))
     assert manifest.built_with is not None
     cases = load_cases(files.vectors)
     add_replays(cases, files, manifest)
@@ -38,7 +38,7 @@ def verify_engine(path: PathLike, *, tolerance: float | None = None, build: Buil
     stopwatch = Stopwatch(report.seconds)
     with stopwatch.timing("engine check"):
         run = files.main, manifest.built_with, manifest.outputs, cases, criteria, build or BuildOptions()
-        checks = check_engine(*run)
+        checks = check_engine(*run, files.exact if manifest.truncated else None)
         if manifest.latency_profile:
             checks += check_latency_profile(*run, manifest.space)[1]
     report = replace(

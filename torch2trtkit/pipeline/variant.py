@@ -12,6 +12,8 @@ from ..artifact.report import Check
 from ..artifact.vectors import ONNX_RUNTIME, save_cases
 from ..graph.edit import HEAVY, floats
 from ..graph.onnx_file import save_onnx
+from ..passes.nms.marks import marked_calls
+from ..passes.nms.poison import add_poison
 from ..passes.quantized import HALF_SCALES, is_quantized
 from ..precision.choose import calibrate, first_scheme
 from ..precision.opsets import raise_opset
@@ -92,7 +94,7 @@ class Variant:
                 score = baseline.scorer.require(baseline.cases, ONNX_RUNTIME, tuned.precision)
                 tuned = replace(tuned, scores={ONNX_RUNTIME: score})
         tuned = replace(tuned, exact_fp32=self._needs_exact_fp32(), notes=[*self._notes, *tuned.notes])
-        results = renamed(replace(self._results, tuned=tuned))
+        results = _poisoned(renamed(replace(self._results, tuned=tuned)))
         self._save(results)
         return results
 
@@ -105,7 +107,12 @@ class Variant:
             with self._results.reporting():
                 session = open_onnx(graph, self.files, converted.outputs, converted.nms)
                 run_onnx(session, graph, [replace(converted.cases[0], outputs={})])
-        elif results.settings.precision is not FP32 or is_stored or self._results.converted.names:
+        elif (
+            results.settings.precision is not FP32
+            or is_stored
+            or self._results.converted.names
+            or results.tuned.truncated
+        ):
             save_onnx(graph, self.files)
         real = converted.real if results.baseline.scorer else None
         save_cases(self.files.vectors, for_storage(converted.cases, results.baseline.criteria, real))
@@ -176,3 +183,13 @@ class Variant:
             for name, why in reasons.items()
             if name in nodes
         ]
+
+
+def _poisoned(results: Results) -> Results:
+    """Returns the results with a graph whose outputs look invalid when NMS hits a limit."""
+    assert results.tuned is not None
+    if not (results.criteria().limits and marked_calls(results.tuned.graph)):  # an older export has no marks
+        return results
+    graph = results.tuned.graph.clone()
+    truncated = add_poison(graph, results.criteria().limits)
+    return replace(results, tuned=replace(results.tuned, graph=graph, truncated=truncated))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from ..backend.plan import Plan
 from ..errors import ExportError
 from ..spec import targets
 from ..spec.nesting import CONSTANTS
+from .capture_gate import device_synchronization_held
 from .integers import can_overflow, narrowed_inputs, require_int32, require_no_overflow
 from .launcher import Launcher, Plans
 from .module import ExportedModule, OnLimit, Tensors, dtypes_of
@@ -79,21 +80,58 @@ def open_engine(
             copies = _COPY_BUDGET // len(blob)
             plans = Plans(open_plan, partial(threading.Semaphore(copies).acquire, blocking=False))
             max_concurrency = min(max_concurrency, 1 + copies)
-        settings = (plans, torch.device("cuda", index), dtypes_of(manifest), max_graphs, manifest.capturable)
+        settings = (
+            plans,
+            torch.device("cuda", index),
+            dtypes_of(manifest),
+            max_graphs,
+            manifest.capturable,
+            manifest.truncated,
+        )
 
         def another() -> Launcher:
             cuda.activate(index)
             return Launcher(plans.get(), *settings)
 
         pool = Pool(Launcher(plan, *settings), another, 1 if manifest.state else max_concurrency)
-    return EngineModule(manifest, pool, on_limit), manifest
+    exact = _exact_engine(files, manifest, index) if on_limit == "exact" and manifest.truncated else None
+    if exact and manifest.report.proves_only_exact_engine:
+        return EngineModule(manifest, exact(), on_limit), manifest
+    return EngineModule(manifest, pool, on_limit, exact), manifest
+
+
+def _exact_engine(files: Files, manifest: Manifest, index: int) -> Callable[[], Pool] | None:
+    """Reads the plan whose NMS has no limits, and returns a function that puts it on the GPU at its first call."""
+    if not files.exact.exists():
+        warnings.warn(f"{files.exact} is missing, so a call on which NMS hits a limit will raise.", stacklevel=4)
+        return None
+    manifest.check(files, "exact")
+    assert manifest.built_with is not None
+    open_plan = partial(Plan, files.exact.read_bytes(), manifest.built_with, str(files.exact), index)
+    settings = (Plans(open_plan, lambda: False), torch.device("cuda", index), dtypes_of(manifest), 0, False)
+    lock = threading.Lock()
+
+    @cache
+    def loaded() -> Pool:
+        with torch.cuda.device(index), device_synchronization_held():  # loading may spoil another thread's capture
+            cuda.activate(index)
+            launcher = Launcher(open_plan(), *settings)
+        return Pool(launcher, lambda: launcher, 1)
+
+    def once() -> Pool:
+        with lock:
+            return loaded()
+
+    return once
 
 
 class EngineModule(ExportedModule):
     """A loaded export that runs on its TensorRT engine."""
 
-    def __init__(self, manifest: Manifest, pool: Pool, on_limit: OnLimit) -> None:
-        super().__init__(manifest, on_limit, pool.first.device)
+    def __init__(
+        self, manifest: Manifest, pool: Pool, on_limit: OnLimit, exact: Callable[[], Pool] | None = None
+    ) -> None:
+        super().__init__(manifest, on_limit, pool.first.device, exact and partial(self._run_exactly, exact))
         self._pool = pool
         self._launcher = pool.first
         narrowed = narrowed_inputs(manifest)
@@ -114,21 +152,28 @@ class EngineModule(ExportedModule):
             outputs = self._start(inputs, None if ... in call else call)()
         elif self._narrowed:  # after the launch, so that the GPU does not wait for Python
             require_int32(self._inputs(self._signature.bind(args, kwargs)), self._narrowed)
-        return self._finish(self._unwrapped(outputs), depth=6)
+        outputs = self._exactly(self._unwrapped(outputs), lambda: self._inputs(self._signature.bind(args, kwargs)))
+        return self._finish(outputs, depth=6)
 
-    def _start(self, inputs: Tensors, call: Hashable = None, *, overlap: bool = False) -> Callable[[], Tensors]:
+    def _start(
+        self, inputs: Tensors, call: Hashable = None, *, overlap: bool = False, kept: Tensors | None = None
+    ) -> Callable[[], Tensors]:
         require_int32(inputs, self._narrowed)
-        return on_gpu(self._launcher.device, self._pool.start, inputs, self._profile, call, overlap)
+        return on_gpu(self._launcher.device, self._pool.start, inputs, self._profile, call, overlap, kept)
 
     def _run(self, inputs: Tensors) -> Tensors:
         return self._unwrapped(self._start(inputs)())
+
+    def _run_exactly(self, exact: Callable[[], Pool], inputs: Tensors) -> Tensors:
+        return self._unwrapped(on_gpu(self._launcher.device, exact().start, inputs, self._profile, None, False)())
 
     def begin(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
         """Starts a call with these arguments by name, and returns a function that waits for its result."""
         if not self.ahead:
             return super().begin(arguments)
-        outputs = self._start(self._inputs(arguments), overlap=True)
-        return lambda: self._finish(self._unwrapped(outputs()), depth=5)
+        kept: Tensors = {}
+        outputs = self._start(self._inputs(arguments), overlap=True, kept=kept if self._exact else None)
+        return lambda: self._finish(self._exactly(self._unwrapped(outputs()), lambda: kept), depth=5)
 
     def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
         run = on_gpu(self._launcher.device, self._launcher.bind, inputs, self._profile(inputs))

@@ -54,7 +54,7 @@ class _Replay:
 class Launcher:
     """Runs an engine, one call at a time, and keeps a CUDA graph for each of up to `max_graphs` frequent shapes.
 
-    Its outputs have the `dtypes` of the model.
+    Its outputs have the `dtypes` of the model, and where the plan poisons one, the values of its `truncated` twin.
     """
 
     def __init__(
@@ -65,7 +65,10 @@ class Launcher:
         dtypes: Mapping[str, torch.dtype],
         max_graphs: int,
         capturable: bool,
+        truncated: Mapping[str, str] | None = None,
     ) -> None:
+        twins = truncated or {}
+        self._sources = {name: twins.get(name, name) for name in plan.outputs if name not in twins.values()}
         self._plan = plan
         self._plans = plans
         self._reserved = 0
@@ -102,14 +105,13 @@ class Launcher:
             graph.launch(queue.handle)
             self.cache.get(key)  # which counts the use
             replay.by_place.get(place)
-            return self._copied_outputs(replay)
+            return self._converted(replay.outputs, copy=True)
 
     def run(self, inputs: Tensors, locate: Locate, call: Hashable = None) -> Tensors:
         """Runs the engine, and returns new output tensors. The device must be current.
 
         `call` is a key for `repeat`. It must fix the inputs' shapes, dtypes and places in memory.
         """
-        dtypes = self._model_dtypes
         key = tuple([tensor.shape for tensor in inputs.values()])
         queue = self._queue
         with queue.lock:
@@ -121,7 +123,7 @@ class Launcher:
                     with device_synchronization_held():  # a new context may spoil another launcher's capture
                         replay = self._capture(key, profile, inputs)
                 if replay is None:
-                    return {name: t.to(dtypes[name]) for name, t in self._launch(key, profile, inputs).items()}
+                    return self._converted(self._launch(key, profile, inputs))
             place = tuple([(tensor.data_ptr(), tensor.stride(), tensor.is_neg()) for tensor in inputs.values()])
             graph = replay.graph and self._graph_that_copies(replay, place, inputs)
             if graph is None:
@@ -134,7 +136,7 @@ class Launcher:
                 queue.enqueue(replay.context)
             else:
                 graph.launch(queue.handle)
-            return self._copied_outputs(replay)
+            return self._converted(replay.outputs, copy=True)
 
     def bind(self, inputs: Tensors, profile: int) -> Callable[[], Tensors]:
         """Returns a function that runs the engine on `inputs` where they lie, and fills the same outputs each time.
@@ -157,9 +159,9 @@ class Launcher:
             read = {name: inputs[name].to(self._dtypes[name]) for name in self._plan.inputs}
             written = self._empty(shapes)
             context.bind(read | written)
-            outputs = {name: buffer.to(self._model_dtypes[name]) for name, buffer in written.items()}
+            outputs = self._converted(written)
             before = [(buffer, inputs[name]) for name, buffer in read.items() if buffer is not inputs[name]]
-            after = [(outputs[name], buffer) for name, buffer in written.items() if buffer is not outputs[name]]
+            after = [(outputs[n], written[s]) for n, s in self._sources.items() if written[s] is not outputs[n]]
             if self._capturable and not self._plan.rtx:
                 with suppress(ExportError):  # plain launches give the same result
                     graph = queue.capture(context, before, after)
@@ -191,8 +193,8 @@ class Launcher:
             self._queue.enter()
             action()
 
-    def _copied_outputs(self, replay: _Replay) -> Tensors:
-        return {name: buffer.to(self._model_dtypes[name], copy=True) for name, buffer in replay.outputs.items()}
+    def _converted(self, buffers: Tensors, *, copy: bool = False) -> Tensors:
+        return {name: buffers[source].to(self._model_dtypes[name], copy=copy) for name, source in self._sources.items()}
 
     def _launch(self, key: object, profile: int, inputs: Tensors) -> Tensors:
         if key != self._plain_key:

@@ -14,12 +14,14 @@ from ..artifact.manifest import Manifest
 from ..errors import ExportError
 from ..inputs.examples import batch_reader
 from ..spec import nesting
+from ..spec.limits import any_hit
 from ..spec.signature import Signature
 from .batches import results_in_order
 from .state import State
 
 Tensors = dict[str, torch.Tensor]
-OnLimit = Literal["raise", "warn", "ignore"]
+Run = Callable[[Tensors], Tensors]
+OnLimit = Literal["exact", "raise", "warn", "ignore"]
 
 
 class ExportedModule(nn.Module, ABC):
@@ -31,12 +33,15 @@ class ExportedModule(nn.Module, ABC):
     ahead = 0
     """How many later batches `map` starts before it gives a result."""
 
-    def __init__(self, manifest: Manifest, on_limit: OnLimit, device: torch.device) -> None:
+    def __init__(self, manifest: Manifest, on_limit: OnLimit, device: torch.device, exact: Run | None = None) -> None:
+        """`exact` runs the form whose NMS has no limits. With none, "exact" raises as "raise" does."""
         super().__init__()
         if on_limit not in get_args(OnLimit):
             raise ExportError(f"`on_limit` is {on_limit!r}, but must be one of {get_args(OnLimit)}.")
         self._on_limit = on_limit
         self._limits = {spec.limit: spec for spec in manifest.report.nms if spec.limit and on_limit != "ignore"}
+        self._exact = exact
+        self._finished = manifest.limits if exact else {}
         self._signature = Signature(**manifest.signature)
         self._result = manifest.result
         self._space = manifest.engine_space
@@ -67,11 +72,12 @@ class ExportedModule(nn.Module, ABC):
     def _call(self, arguments: dict[str, Any], depth: int) -> Any:
         inputs = self._inputs(arguments)
         if (state := self._state) is None:
-            outputs = self._run(inputs)
+            outputs = self._exactly(self._run(inputs), lambda: inputs)
         else:
             state.check(inputs)
             with state.lock:
-                outputs = self._run(inputs | state.tensors)
+                given = inputs | state.tensors
+                outputs = self._exactly(self._run(given), lambda: given)
                 state.write_back(inputs, outputs, arguments)
             outputs = {name: tensor for name, tensor in outputs.items() if name not in state.outputs}
         if all(tensor.is_cpu for tensor in inputs.values()):
@@ -88,11 +94,11 @@ class ExportedModule(nn.Module, ABC):
             raise ExportError(f"{name} grows, so it cannot be a fixed buffer.", remedy="Call the module itself.")
         inputs = self._inputs(self._signature.bind(args, kwargs))
         if (state := self._state) is None:
-            run = self._bind(inputs)
+            run = self._bind_exactly(inputs)
             return lambda: self._finish(run(), depth=4)
         state.check(inputs, bound=True)
         with state.lock:
-            run = self._bind(inputs | state.tensors)
+            run = self._bind_exactly(inputs | state.tensors)
 
         def step() -> Any:
             with state.lock:
@@ -101,6 +107,26 @@ class ExportedModule(nn.Module, ABC):
             return self._finish(outputs, depth=4)
 
         return step
+
+    def _exactly(self, outputs: Tensors, inputs: Callable[[], Tensors]) -> Tensors:
+        """The outputs of a run, or those of the exact form on its `inputs` if it hit a limit."""
+        if self._exact is None:
+            return outputs
+        if any_hit(self._finished, outputs):
+            exact = self._exact(inputs())
+            outputs = {name: exact[name].to(tensor.device) for name, tensor in outputs.items()}
+            self._report_limits(outputs, depth=1)  # which only more detections than the plugin holds can hit
+        return outputs
+
+    def _bind_exactly(self, inputs: Tensors) -> Callable[[], Tensors]:
+        run = self._bind(inputs)
+
+        def finished() -> Tensors:
+            outputs = run()
+            exact = self._exactly(outputs, lambda: inputs)
+            return outputs if exact is outputs else overwrite(outputs, exact)
+
+        return finished if self._exact else run
 
     def reset_state(self) -> None:
         """Restores the tensors that the model carries between calls to their values at export."""
@@ -126,10 +152,14 @@ class ExportedModule(nn.Module, ABC):
 
     def _finish(self, outputs: Tensors, depth: int, arguments: Mapping[str, Any] | None = None) -> Any:
         result = nesting.restore(self._result, outputs, arguments)
-        for name, spec in self._limits.items():  # last, as this waits for the GPU
+        if self._exact is None:
+            self._report_limits(outputs, depth + 1)  # last, as this waits for the GPU
+        return result
+
+    def _report_limits(self, outputs: Tensors, depth: int) -> None:
+        for name, spec in self._limits.items():
             if problem := spec.limit_hit(outputs[name].tolist()):
                 report_limit(self._on_limit, problem, spec.line, depth)
-        return result
 
     def _profile(self, inputs: Mapping[str, torch.Tensor]) -> int:
         """The profile to run these inputs in. Raises if there is none."""
@@ -154,9 +184,21 @@ def dtypes_of(manifest: Manifest) -> dict[str, torch.dtype]:
     return {spec.name: getattr(torch, spec.torch_dtype) for spec in (*manifest.space.inputs, *manifest.outputs)}
 
 
+def overwrite(outputs: Tensors, new: Tensors) -> Tensors:
+    """Writes `new` into the tensors of `outputs`, or in their place where the shapes differ, and returns `outputs`."""
+    with torch.inference_mode(False):
+        for name, tensor in new.items():
+            fits = name in outputs and outputs[name].shape == tensor.shape
+            outputs[name] = outputs[name].copy_(tensor) if fits else tensor.clone()
+    return outputs
+
+
 def report_limit(on_limit: OnLimit, problem: str, line: str | None, depth: int) -> None:
     """Raises or warns that NMS hit a limit. `depth` is the warning's stack level: that of the user's call."""
     what = f"NMS hit a limit, so its detections may not be PyTorch's: {problem}."
     if on_limit == "raise":
-        raise ExportError(what, line, remedy='Export again with that change, or load with on_limit="warn".')
+        raise ExportError(what, line, remedy='Export again with that change, or load with on_limit="exact" or "warn".')
+    if on_limit == "exact":
+        remedy = 'Export again and keep all the files, which finishes such a call, or load with on_limit="warn".'
+        raise ExportError(what, line, "This export has no exact form at hand.", remedy=remedy)
     warnings.warn(what, RuntimeWarning, stacklevel=depth)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,9 +11,10 @@ import torch
 from ..artifact.manifest import Manifest, find_export
 from ..errors import ExportError, summarize
 from ..inputs.arrays import to_array
+from ..simulate.exact import open_exact
 from ..simulate.session import Session
 from ..spec.precisions import FORMATS
-from .module import ExportedModule, OnLimit, Tensors
+from .module import ExportedModule, OnLimit, Tensors, overwrite
 
 
 def open_export(path: Path, on_limit: OnLimit) -> tuple[OnnxModule, Manifest]:
@@ -26,21 +28,29 @@ class OnnxModule(ExportedModule):
     """A loaded export that runs on ONNX Runtime, on the CPU."""
 
     def __init__(self, path: Path, manifest: Manifest, on_limit: OnLimit) -> None:
-        super().__init__(manifest, on_limit, torch.device("cpu"))
+        graph = path, manifest.outputs, manifest.report.nms
+        rounded = not FORMATS[manifest.report.precision].runs_on_the_cpu
         try:
-            rounded = not FORMATS[manifest.report.precision].runs_on_the_cpu
-            self._session = Session(path, manifest.outputs, manifest.report.nms, rounded=rounded)
+            session = Session(*graph, rounded=rounded)
+            exact = open_exact(*graph, rounded=rounded) if on_limit == "exact" and manifest.truncated else None
         except Exception as error:
             raise ExportError(
                 f"ONNX Runtime cannot load {path}.", summarize(error), remedy="Upgrade onnxruntime, or export again."
             ) from error
+        super().__init__(manifest, on_limit, torch.device("cpu"), exact and partial(self._run_on, exact))
+        self._session = session
+        self._truncated = manifest.truncated
 
     def _run(self, inputs: Tensors) -> Tensors:
+        return self._run_on(self._session, inputs)
+
+    def _run_on(self, session: Session, inputs: Tensors) -> Tensors:
         self._profile(inputs)
         try:
-            arrays = self._session.run({name: to_array(tensor) for name, tensor in inputs.items()})
+            arrays = session.run({name: to_array(tensor) for name, tensor in inputs.items()})
         except Exception as error:
             raise ExportError("ONNX Runtime failed on these inputs.", summarize(error)) from error
+        arrays |= {name: arrays.pop(other) for name, other in self._truncated.items() if other in arrays}
         device = next((tensor.device for tensor in inputs.values() if not tensor.is_cpu), None)
         return {name: torch.as_tensor(array, dtype=self._dtypes[name], device=device) for name, array in arrays.items()}
 
@@ -48,12 +58,4 @@ class OnnxModule(ExportedModule):
         """It copies, but overwrites its results as an engine does, so that a program behaves alike on both."""
         self._profile(inputs)
         outputs: Tensors = {}
-
-        @torch.inference_mode(False)
-        def run() -> Tensors:
-            for name, tensor in self._run(inputs).items():
-                fits = name in outputs and outputs[name].shape == tensor.shape
-                outputs[name] = outputs[name].copy_(tensor) if fits else tensor
-            return outputs
-
-        return run
+        return lambda: overwrite(outputs, self._run(inputs))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -52,16 +52,22 @@ class Pool:
             member.last_call = self._calls = self._calls + 1
         return outputs
 
-    def start(self, inputs: Tensors, locate: Locate, call: Hashable, overlap: bool) -> Callable[[], Tensors]:
+    def start(
+        self, inputs: Tensors, locate: Locate, call: Hashable, overlap: bool, kept: Tensors | None = None
+    ) -> Callable[[], Tensors]:
         """Starts a run, and returns a function that gives its outputs: on the CPU, if every input is there.
 
         The device must be current. See `Launcher.run` for `locate` and `call`, and `SideStreams.start` for `overlap`.
+        `kept` gets copies of the inputs on the GPU, as the caller may overwrite its own before it takes the outputs.
         """
         member = self._own() or self._assign()
         member.caller = current_stream_handle(self._index)
         member.last_call = self._calls = self._calls + 1
         run = partial(member.launcher.run, locate=locate)
         on_host = [name for name, tensor in inputs.items() if transfers.on_host(tensor)]
+        if kept is not None:
+            kept.update({name: tensor.clone() for name, tensor in inputs.items() if name not in on_host})
+            run = partial(_keeping, run, kept, on_host)
         if len(on_host) == len(inputs):
             return member.streams.start(run, inputs, overlap=overlap)
         if on_host:
@@ -103,3 +109,10 @@ class Pool:
             return None
         self._members.append(member)
         return member
+
+
+def _keeping(
+    run: Callable[..., Tensors], kept: Tensors, names: Sequence[str], inputs: Tensors, **more: Hashable
+) -> Tensors:
+    kept.update({name: inputs[name] for name in names})
+    return run(inputs, **more)

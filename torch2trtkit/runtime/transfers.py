@@ -9,9 +9,7 @@ from collections.abc import Callable
 
 import torch
 
-from .module import Tensors
-
-Run = Callable[[Tensors], Tensors]
+from .module import Run, Tensors
 
 
 def on_host(tensor: torch.Tensor) -> bool:

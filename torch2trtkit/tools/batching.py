@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
+import onnx_ir as ir
+
 from ..artifact.files import Files
 from ..artifact.manifest import Manifest
 from ..artifact.vectors import Case
 from ..foreign.read import read_onnx
 from ..graph.rows import Rows, RowsMayMix, independent_rows
+from ..passes.nms.poison import remove_poison
 
 
 def batch_limit(files: Files, manifest: Manifest, cases: Sequence[Case]) -> tuple[int, str | None]:
@@ -30,9 +33,17 @@ def batch_limit(files: Files, manifest: Manifest, cases: Sequence[Case]) -> tupl
     return (0, problem) if (problem := _mixing(files, manifest)) else (reached, None)
 
 
+def unpoisoned(files: Files, manifest: Manifest) -> ir.Model:
+    """Returns the export's graph with the outputs that its manifest lists."""
+    model = read_onnx(files.onnx).model
+    if manifest.truncated:
+        remove_poison(model)
+    return model
+
+
 def _mixing(files: Files, manifest: Manifest) -> str | None:
     """Returns None if the graph shows that each request gets the rows that it would get alone, or else why not."""
-    model = read_onnx(files.onnx).model
+    model = unpoisoned(files, manifest)
     space = manifest.space
     try:
         outputs = independent_rows(model, space, {spec.name: 0 for spec in space.inputs})

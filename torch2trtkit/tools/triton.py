@@ -15,12 +15,14 @@ from ..artifact.vectors import Case, load_shapes
 from ..errors import ExportError
 from ..foreign.interface import declared_shape
 from ..foreign.read import read_onnx
-from ..pipeline.family import judge_of
+from ..graph.onnx_file import save_onnx
+from ..passes.nms.exact import exact_form
+from ..runtime.integers import can_overflow
 from ..spec import targets
 from ..spec.precisions import FORMATS
-from ..spec.shapes import HELD_AS, TensorSpec
+from ..spec.shapes import HELD_AS, OVERFLOW, TensorSpec
 from ..spec.state import StateSpec
-from .batching import batch_limit
+from .batching import batch_limit, unpoisoned
 
 
 def write_repository(path: Path, repository: Path, name: str | None, version: int, delay: int) -> dict[str, Any]:
@@ -40,7 +42,13 @@ def write_repository(path: Path, repository: Path, name: str | None, version: in
     carried = [spec for spec in manifest.state if spec.kind == "attribute"]
     limit, why_not = (0, "the model has state") if carried else batch_limit(files, manifest, cases)
     config = _config(name, manifest, _outputs(files, manifest, cases), limit, delay)
-    _write(files, repository / name, version, {"config.pbtxt": config.encode(), **_initial_files(manifest)})
+    _write(
+        files,
+        bool(manifest.truncated),
+        repository / name,
+        version,
+        {"config.pbtxt": config.encode(), **_initial_files(manifest)},
+    )
     notes = [f"requests are not batched, as {why_not}"] if why_not else []
     return {
         "model": str(repository / name),
@@ -55,6 +63,13 @@ def _require_servable(files: Files, manifest: Manifest) -> None:
     report = manifest.report
     if report.failures:
         raise report.error(f"{files.main} failed its verification.", remedy="Export again.")
+    if manifest.limits and not manifest.truncated:
+        raise ExportError(f"{files.main} is an older export, whose NMS has no exact form.", remedy="Export it again.")
+    if can_overflow(manifest):
+        raise ExportError(
+            f"only the output {OVERFLOW.name} tells when the integers of {files.main} wrap, and Triton ignores it.",
+            remedy="Build with TensorRT 10 or later, which has int64, or serve the ONNX file from export_onnx.",
+        )
     if not files.has_engine and (
         not FORMATS[report.precision].runs_on_the_cpu or any(s.form == "plugin" for s in report.nms)
     ):
@@ -72,7 +87,7 @@ def _outputs(files: Files, manifest: Manifest, cases: Sequence[Case]) -> Sequenc
     if not cases:
         return manifest.outputs
     specs = []
-    for spec, value in zip(manifest.outputs, read_onnx(files.onnx).model.graph.outputs, strict=True):
+    for spec, value in zip(manifest.outputs, unpoisoned(files, manifest).graph.outputs, strict=True):
         seen = [set(sizes) for sizes in zip(*(case.expected[spec.name].shape for case in cases))]
         stated = declared_shape(value) or [None] * len(seen)
         fixed = [len(sizes) == 1 and (manifest.capturable or isinstance(s, int)) for sizes, s in zip(seen, stated)]
@@ -150,7 +165,6 @@ def _initial_files(manifest: Manifest) -> dict[str, bytes]:
 def _notes(manifest: Manifest) -> list[str]:
     built = manifest.built_with
     space = manifest.space
-    report = manifest.report
     notes = []
     if built and built.rtx:
         notes.append("Triton is not known to load TensorRT-RTX engines; build with the TensorRT of the server")
@@ -170,13 +184,16 @@ def _notes(manifest: Manifest) -> list[str]:
         for spec in manifest.state
         if spec.kind != "attribute"
     ]
-    if judge_of(report) or any(spec.limit for spec in report.nms):
-        notes.append("detections are padded, and a client must itself read the outputs that say if NMS hit a limit")
+    if manifest.truncated:
+        notes.append("detections are padded; this is the slower, exact form, whose NMS has no limits")
     return notes
 
 
-def _write(files: Files, model: Path, version: int, shared: Mapping[str, bytes]) -> None:
-    """Writes one version of the model. `shared` holds the files that all its versions have in common."""
+def _write(files: Files, exact: bool, model: Path, version: int, shared: Mapping[str, bytes]) -> None:
+    """Writes one version of the model. `shared` holds the files that all its versions have in common.
+
+    With `exact`, it is the form whose NMS has no limits.
+    """
     final = model / str(version)
     try:
         if final.exists():
@@ -188,7 +205,11 @@ def _write(files: Files, model: Path, version: int, shared: Mapping[str, bytes])
         with scratch_folder(model.parent) as scratch:  # a server that polls sees the whole or nothing
             (new := scratch / "model" / final.name).mkdir(parents=True)
             if files.has_engine:
-                shutil.copyfile(files.main, new / "model.plan")
+                shutil.copyfile(files.exact if exact else files.main, new / "model.plan")
+            elif exact:
+                file = new / "model.onnx" / "model.onnx" if files.weights.exists() else new / "model.onnx"
+                file.parent.mkdir(exist_ok=True)
+                save_onnx(exact_form(read_onnx(files.onnx).model), Files(file, has_engine=False))
             elif files.weights.exists():
                 (new / "model.onnx").mkdir()
                 shutil.copyfile(files.onnx, new / "model.onnx" / "model.onnx")

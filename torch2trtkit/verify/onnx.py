@@ -15,11 +15,14 @@ from ..compare.criteria import Criteria
 from ..compare.outputs import require_match
 from ..errors import VerificationError, summarize
 from ..graph.onnx_file import save_onnx
+from ..passes.nms.marks import marked_calls
 from ..provenance import source
+from ..simulate.exact import FinishingSession
 from ..simulate.session import Session
 from ..spec.limits import Limits
 from ..spec.nms import NmsSpec
 from ..spec.shapes import TensorSpec
+from .exact import has_detections, on_exact_path
 from .parts import compare_all
 
 
@@ -34,7 +37,8 @@ def check_onnx(
     observe: Callable[[Arrays], None] = lambda arrays: None,
 ) -> list[Check]:
     """Saves `model`, runs every case on the file, and stores the results under `runner`. Raises on a mismatch."""
-    run_onnx(open_onnx(model, files, outputs, criteria.nms), model, cases, runner)
+    session = open_onnx(model, files, outputs, criteria.nms, limits=criteria.limits)
+    run_onnx(session, model, cases, runner)
     for case in cases:
         observe(arrays := case.outputs[runner])
         case.outputs[runner] = {spec.name: arrays[spec.name] for spec in outputs}
@@ -46,6 +50,11 @@ def check_onnx(
             case.expected.update(on_cpu())
             case.on_cpu = None
         checks = compare_all(cases, pair, tolerance, criteria)
+    if isinstance(session, FinishingSession) and all(check.passed for check in checks):
+        telling = [case for case in cases if has_detections([case], criteria)]
+        copies = list(map(on_exact_path, [min(telling, key=lambda case: case.size)] if telling else cases))
+        run_onnx(session.exact(), model, copies, runner)
+        checks += compare_all(copies, pair, tolerance, criteria, among=cases)
     require_match(cases, checks, criteria)
     return checks
 
@@ -59,9 +68,11 @@ def open_onnx(
     rounded: bool = False,
     limits: Limits | None = None,
 ) -> Session:
-    """Saves `model`, and loads the file into ONNX Runtime."""
+    """Saves `model`, and loads the file into ONNX Runtime. A run that hits one of `limits` is finished exactly."""
     save_onnx(model, files)
     try:
+        if limits and marked_calls(model):
+            return FinishingSession(files.onnx, outputs, nms, limits, rounded=rounded)
         return Session(files.onnx, outputs, nms, rounded=rounded)
     except Exception as error:
         require_memory(error, "loading the graph into ONNX Runtime")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 from onnx_ir.passes import common
@@ -14,7 +15,11 @@ from ...spec.nms import DOMAIN, ROLES, NmsSpec
 from ...spec.shapes import TensorSpec
 from ...spec.targets import Target
 from . import greedy, loop, plain, plugin
-from .call import Call
+from .call import Call, iou_threshold
+from .marks import Rule, mark
+
+_NO_ROW = -1e30
+"""`modules.detection.ranking.LOWEST`, the score of a row that is no candidate."""
 
 
 def lower_nms(
@@ -28,6 +33,7 @@ def lower_nms(
     graph = model.graph
     specs = []
     all_outputs = list(outputs)
+    first_number = _mark_detectors(model)
     greedy.write_placeholders(model, target.needs_fences)
     loop.write_loops(model)
     nodes = [node for node in graph.all_nodes() if node.domain == DOMAIN]
@@ -60,6 +66,8 @@ def lower_nms(
         roles = ROLES if call.returns_indices else ROLES[:4]
         names = {role: expose(value, f"{name}.{role}") for role, value in zip(roles, node.outputs)}
 
+        if form == "plain" or not call.pairs or call.pairs > target.max_nms_candidates:
+            call = _marked(node, first_number + number, call)
         op = edit.Builder(node)
         op.metadata.update({edit.KEEP_FP32: "boxes and scores of NMS", edit.COORDINATES: "1"})
         if form == "plugin":
@@ -84,6 +92,23 @@ def lower_nms(
     model.opset_imports.pop(DOMAIN, None)
     common.NameFixPass()(model)
     return specs, tuple(all_outputs)
+
+
+def _mark_detectors(model: ir.Model) -> int:
+    """Writes the detectors' `candidates` operators as marks, and returns how many there were."""
+    nodes = [node for node in model.graph if (node.domain, node.op_type) == (DOMAIN, "Candidates")]
+    for number, node in enumerate(nodes):
+        by_class = edit.attribute(node, "by_class")
+        rule = Rule(iou_threshold(node), _NO_ROW, edit.attribute(node, "count"), None if by_class else 1)
+        edit.replace(node, mark(node, number, [edit.operand(node, index) for index in range(2 + by_class)], rule))
+    return len(nodes)
+
+
+def _marked(node: ir.Node, number: int, call: Call) -> Call:
+    class_axis = None if call.class_agnostic else 2
+    rule = Rule(call.iou_threshold, call.score_threshold, call.max_detections, class_axis, edit.rank(node) == 3)
+    boxes, scores = mark(node, number, [call.boxes, call.scores], rule)
+    return replace(call, boxes=boxes, scores=scores)
 
 
 def _choose_form(node: ir.Node, call: Call, target: Target) -> tuple[str, str]:

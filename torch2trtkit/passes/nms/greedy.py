@@ -7,7 +7,6 @@ the round before suppresses. The rounds keep too many and too few in turn, so a 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -26,8 +25,21 @@ def _both_ways(op: Builder, values: ir.Value, k: int) -> list[ir.Value]:
 def extents(op: Builder, boxes: ir.Value) -> list[ir.Value]:
     """Returns x1, y1, x2, y2 and the area of `boxes` [B, K, 4], each as [B, K, 1]."""
     edges = [op("Slice", boxes, op.constant([n]), op.constant([n + 1]), op.constant([2])) for n in range(4)]
+    return extents_of(op, edges)
+
+
+def extents_of(op: Builder, edges: Sequence[ir.Value]) -> list[ir.Value]:
+    """Returns x1, y1, x2, y2 and the area of boxes, from the four coordinates of any two opposite corners."""
     x1, y1, x2, y2 = (op(extreme, *edges[axis::2]) for extreme in ("Min", "Max") for axis in (0, 1))
     return [x1, y1, x2, y2, op("Mul", op("Sub", x2, x1), op("Sub", y2, y1))]
+
+
+def overlap(op: Builder, pairs: Sequence[Sequence[ir.Value]], threshold: float) -> ir.Value:
+    """Returns whether two boxes overlap by more than the threshold. `pairs` has each of the `extents` for both."""
+    x1, y1, x2, y2, areas = pairs
+    width, height = (op("Relu", op("Sub", op("Min", *end), op("Max", *start))) for start, end in ((x1, x2), (y1, y2)))
+    shared = op("Mul", width, height)
+    return op("Greater", op("Div", shared, op("Sub", op("Add", *areas), shared)), op.number(threshold))
 
 
 def overlaps(op: Builder, boxes: Sequence[ir.Value], groups: ir.Value | None, threshold: float, k: int) -> ir.Value:
@@ -35,15 +47,8 @@ def overlaps(op: Builder, boxes: Sequence[ir.Value], groups: ir.Value | None, th
 
     `boxes` are their `extents`.
     """
-    both_ways = partial(_both_ways, op, k=k)
-    x1, y1, x2, y2, area = boxes
-    width, height = (
-        op("Relu", op("Sub", op("Min", *both_ways(end)), op("Max", *both_ways(start))))
-        for start, end in ((x1, x2), (y1, y2))
-    )
-    shared = op("Mul", width, height)
-    hit = op("Greater", op("Div", shared, op("Sub", op("Add", *both_ways(area)), shared)), op.number(threshold))
-    return hit if groups is None else op("And", hit, op("Equal", *both_ways(groups)))
+    hit = overlap(op, [_both_ways(op, values, k) for values in boxes], threshold)
+    return hit if groups is None else op("And", hit, op("Equal", *_both_ways(op, groups, k)))
 
 
 def _rounds(start: ir.Value, suppressed: Callable[[ir.Value], ir.Value], op: Builder, count: int) -> list[ir.Value]:
