@@ -37,10 +37,10 @@ class Detector(Part):
     replaces: ClassVar[tuple[str, ...]] = ("forward", "eager_outputs", "postprocess_detections")
     backbone: Any
     transform: Transform
-    # The limits of an export. PyTorch has none.
+    # The limits of an export's fast path. PyTorch has none.
     max_candidates = 3840
     max_rounds = 32
-    max_proposal_rounds = 96
+    max_proposal_rounds = 64
 
     @property
     def keys(self) -> tuple[str, ...]:

@@ -78,7 +78,7 @@ def test_the_caller_is_told_which_image_hit_a_limit(flag, limit, exported, monke
     path = exported[2].onnx_path
     message = f"image 1 has .*model.{limit} higher"
     with pytest.raises(ExportError, match=message):
-        load_onnx(path)(IMAGES[:3])
+        load_onnx(path, on_limit="raise")(IMAGES[:3])
     with pytest.warns(RuntimeWarning, match=message) as caught:
         assert len(load_onnx(path, on_limit="warn")(IMAGES[:3])) == 3
     assert caught[0].filename == __file__
@@ -107,11 +107,14 @@ def test_a_batch_can_be_bound(exported):
         (RetinaNet, "max_candidates", 8),
     ],
 )
-def test_a_limit_that_a_test_input_hits_fails_the_export(kind, limit, value, onnx_path):
-    model = tiny(kind)
+def test_an_image_past_a_limit_is_finished_exactly(kind, limit, value, onnx_path):
+    model = tiny(kind, **{"detections_per_img" if kind is RetinaNet else "box_detections_per_img": 8})
     setattr(model, limit, value)
+    export_onnx(model, EXAMPLE, onnx_path, target="10")
+    images = [picture(*EXAMPLE[0][0].shape[1:], seed) for seed in range(6)]
+    assert assert_same_results(load_onnx(onnx_path), model, images) > 0
     with pytest.raises(ExportError, match=f"set model.{limit} higher"):
-        export_onnx(model, EXAMPLE, onnx_path, target="10")
+        load_onnx(onnx_path, on_limit="raise")(images)
 
 
 def test_one_size_and_an_image_with_no_detections(onnx_path):

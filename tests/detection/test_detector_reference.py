@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from detectors import picture, tiny
+from torch2trtkit.modules.detection import select
 from torch2trtkit.modules.detection.detectors import Detector
 
 from torch2trtkit import VerificationError, export_onnx
@@ -52,8 +53,8 @@ def test_a_refusal_does_not_wait_for_the_other_images(onnx_path, monkeypatch):
     monkeypatch.setattr(candidates, "examine", lambda model, image: images.append(image) or examine(model, image))
     torch.manual_seed(0)
     model = tiny()
-    model.max_proposal_rounds = 1
-    with pytest.raises(VerificationError, match=r"set model\.max_proposal_rounds higher"):
+    monkeypatch.setattr(select, "pick", lambda table, rows, pick=select.pick: pick(table, rows) * 2)
+    with pytest.raises(VerificationError, match="ONNX Runtime differs"):
         export_onnx(model, ([picture(96, 128)],), onnx_path, samples=[([picture(96, 128, 2)],)], target="10")
     assert len(images) == 1
 

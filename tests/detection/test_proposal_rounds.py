@@ -30,19 +30,21 @@ def needed(path):
 
 
 def test_the_count_is_the_fewest_that_pass_and_a_limit_of_the_user_is_kept(model, onnx_path):
-    assert export(model, onnx_path).detector.max_proposal_rounds == 96
+    assert export(model, onnx_path).detector.max_proposal_rounds == 64
     model.max_proposal_rounds = fewest = needed(onnx_path)
     assert export(model, onnx_path).detector.max_proposal_rounds == fewest > 2
     model.max_proposal_rounds = fewest - 1
+    assert export(model, onnx_path).detector.max_proposal_rounds == fewest - 1
+    cases = load_cases(Files(onnx_path, has_engine=False).vectors)
     with pytest.raises(ExportError, match=r"set model\.max_proposal_rounds higher"):
-        export(model, onnx_path)
+        list(load_onnx(onnx_path, on_limit="raise").map(torch.tensor(case.inputs["images"]) for case in cases))
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, swap_modules], ids=["stock", "swapped"])
 def test_a_default_that_is_too_low_is_raised(wrap, model, onnx_path, monkeypatch):
     monkeypatch.setattr(Detector, "max_proposal_rounds", 1)
     report = export(given := wrap(model), onnx_path)
-    assert (report.detector.max_proposal_rounds, report.detector.max_rounds) == (4 * needed(onnx_path), 16)
+    assert (report.detector.max_proposal_rounds, report.detector.max_rounds) == (2 * needed(onnx_path), 16)
     assert any(f"needs {needed(onnx_path)} rounds" in note for note in report.notes)
     assert assert_same_results(load_onnx(onnx_path), model, IMAGES) > 0
     assert "max_proposal_rounds" not in vars(given)
@@ -51,12 +53,11 @@ def test_a_default_that_is_too_low_is_raised(wrap, model, onnx_path, monkeypatch
 def test_it_is_raised_only_so_far(model, onnx_path, monkeypatch):
     monkeypatch.setattr(Detector, "max_proposal_rounds", 1)
     monkeypatch.setattr(proposal_rounds, "_MOST", 2)
-    with pytest.raises(ExportError, match="a chain of over 2 overlapping boxes"):
-        export(model, onnx_path)
+    assert export(model, onnx_path).detector.max_proposal_rounds == 2
 
 
 @torch.no_grad()
-def test_the_default_holds_a_long_chain_that_no_test_input_has(onnx_path):
+def test_the_slow_path_finishes_a_long_chain_that_no_test_input_has(onnx_path):
     """On a smooth background each anchor of a row can suppress the next."""
     torch.manual_seed(0)
     anchors = AnchorGenerator(((40,), (8,)), ((1,),) * 2)
@@ -74,7 +75,5 @@ def test_the_default_holds_a_long_chain_that_no_test_input_has(onnx_path):
     report = export_onnx(model, ([noise],), onnx_path, target="10").report
     assert not any("rounds" in note for note in report.notes)
     assert assert_same_results(load_onnx(onnx_path), model, [ramp]) > 0
-    model.max_proposal_rounds = 80
-    export_onnx(model, ([noise],), onnx_path, target="10")
-    with pytest.raises(ExportError, match="a chain of over 80 overlapping boxes"):
-        load_onnx(onnx_path)([ramp])
+    with pytest.raises(ExportError, match="a chain of over 64 overlapping boxes"):
+        load_onnx(onnx_path, on_limit="raise")([ramp])

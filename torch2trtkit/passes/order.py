@@ -63,7 +63,7 @@ def passes_for(target: Target, opset: int, problems: Sequence[str] = ()) -> Sequ
 
 
 def _check_limits(model: ir.Model, target: Target, opset: int, problems: Sequence[str]) -> None:
-    refuse([*problems, *beyond_limits(plugins.for_tensorrt(model), target, opset)], target)
+    refuse([*problems, *beyond_limits(plugins.for_tensorrt(marks.settled(model)), target, opset)], target)
 
 
 def _has_untyped_values(model: ir.Model) -> bool:

@@ -12,8 +12,8 @@ from ...graph import edit
 
 _MARK = "pkg.torch2trtkit.candidates"
 """Node metadata: the call's number, the tensor's role, and the `Rule`, as JSON."""
-_OPAQUE = "RandomUniformLike"
-"""What a mark is until `settle`: an operator that keeps the shape, and that no pass removes, merges or folds."""
+_DOMAIN = "torch2trtkit.marks"
+"""Until `settle`, a mark is in this domain and has an attribute of its own, so no pass removes, merges or folds it."""
 _ROLES = ("boxes", "scores", "classes")
 
 
@@ -32,11 +32,15 @@ class Rule:
 
 def mark(node: ir.Node, number: int, values: Sequence[ir.Value], rule: Rule) -> list[ir.Value]:
     """Returns the boxes, the scores and any classes in `values`, each by way of a mark before `node`."""
+    assert node.graph is not None
+    node.graph.opset_imports[_DOMAIN] = 1
     marked = []
     for role, value in zip(_ROLES, values):
         op = edit.Builder(node)
         op.metadata.update({edit.KEEP_FP32: "boxes and scores of NMS", _MARK: json.dumps([number, role, asdict(rule)])})
-        marked.append(op(_OPAQUE, value))
+        identity = op.node("Mark", [value], {"of": f"{number} {role}"}, 1)
+        identity.domain = _DOMAIN
+        marked.append(identity.outputs[0])
         marked[-1].type = value.type
         marked[-1].shape = value.shape
     return marked
@@ -45,8 +49,18 @@ def mark(node: ir.Node, number: int, values: Sequence[ir.Value], rule: Rule) -> 
 def settle(model: ir.Model) -> None:
     """Turns the marks into Identity nodes, once the passes that would remove those have run."""
     for node in model.graph:
-        if node.op_type == _OPAQUE and _MARK in node.metadata_props:
+        if node.domain == _DOMAIN:
+            node.domain = ""
             node.op_type = "Identity"
+            node.attributes.clear()
+    model.opset_imports.pop(_DOMAIN, None)
+
+
+def settled(model: ir.Model) -> ir.Model:
+    """Returns the model as `settle` will leave it, and does not change it."""
+    if _DOMAIN in model.opset_imports:
+        settle(model := model.clone())
+    return model
 
 
 def marked_calls(model: ir.Model) -> list[tuple[dict[str, ir.Node], Rule]]:
