@@ -27,15 +27,14 @@ def add_replays(cases: Sequence[Case], files: Files, manifest: Manifest) -> None
     manifest.check(files, "onnx", "weights")
     model = ir.load(files.onnx, format="protobuf")
     graph = model.graph
-    for index, output in enumerate(list(graph.outputs)):
-        if output.name in names:
-            graph.inputs.append(given := ir.val(f"given.{output.name}", output.dtype))
-            op = edit.Builder(graph[0])
-            for value in {edit.behind(output, passed) for passed in ({"Identity"}, {"Cast", "Identity"})} - {output}:
-                value.replace_all_uses_with(
-                    op.cast(given, value.dtype or ir.DataType.FLOAT), replace_graph_outputs=True
-                )
-            graph.outputs[index] = op("Identity", given)
+    for output in [value for value in graph.outputs if value.name in names]:
+        graph.outputs.remove(output)
+        graph.inputs.append(given := ir.val(f"given.{output.name}", output.dtype))
+        # In half precision, the rest of the graph may read the value before its cast.
+        for value in {output, edit.behind(output, {"Identity"}), edit.behind(output, {"Cast", "Identity"})}:
+            cast = edit.Builder(graph[0]).cast(given, value.dtype or ir.DataType.FLOAT)
+            for user, index in list(value.uses()):
+                user.replace_input_with(index, cast)
     tidy(model)
     with tempfile.TemporaryDirectory() as folder:
         save_onnx(model, rest := Files(Path(folder, "rest.onnx"), has_engine=False))
