@@ -41,7 +41,8 @@ def frames_to_boxes(detector):
 def classified(m, x):
     found = m.inner[0]([x / 255])[0]
     found = {key: value[found["scores"] > 0.5] for key, value in found.items()}
-    return found | {"kinds": m.classifier(roi_align(x[None] / 255, [found["boxes"]], 4).flatten(1))}
+    crops = roi_align(x[None] / 255, [found["boxes"]], 4)
+    return found | {"kinds": m.classifier(crops.flatten(1)), "areas": (found["masks"] > 0.5).sum((1, 2, 3))}
 
 
 def test_scaling_a_filter_masks_and_crops(onnx_path):
@@ -65,8 +66,8 @@ def test_fp16_is_judged_on_its_own_detections_and_a_fault_after_them_shows(onnx_
 
     assert not failures()
     outputs = cases[0].outputs[ONNX_RUNTIME]
-    outputs |= {"kinds": outputs["kinds"][::-1], "labels": outputs["labels"][:-1]}
-    assert failures() == {"kinds", "labels"}
+    outputs |= {"kinds": outputs["kinds"][::-1], "labels": outputs["labels"][:-1], "areas": outputs["areas"] * 2}
+    assert failures() == {"kinds", "labels", "areas"}
     outputs["all"] = outputs["all"] * 1.2
     assert "detector detections" in failures()
 

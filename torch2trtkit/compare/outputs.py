@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from . import detections
 from .criteria import Criteria
 from .decisions import find_flips, has_labels
 from .difference import difference
+from .replayed import replayed
 from .scale import FEWEST_FOR_SCALE, rms
 from .spread import Spread
 from .stages import compare_call
@@ -55,8 +56,7 @@ def compare(
     stages = [check for spec in criteria.nms if spec.detector for check in compare_call(spec, cases, pair, tolerance)]
     found += stages
     if stages and all(check.error is not None for check in stages):
-        names = {name for spec in criteria.nms for name in spec.dependents}
-        cases = [_replayed(case, pair, names.difference(*(spec.dependents for spec in calls))) for case in cases]
+        cases = [replayed(case, pair, criteria, tolerance or criteria.tolerance) for case in cases]
     for output in ordinary_outputs(cases, criteria):
         references = [case.outputs[pair[0]][output] for case in cases]
         is_float = references[0].dtype.kind == "f"
@@ -78,16 +78,6 @@ def compare(
         # A result such as the best box follows any accepted difference in the detections. It must match somewhere.
         found += [check for check in checks if check not in excused] or checks
     return found
-
-
-def _replayed(case: Case, pair: tuple[str, str], names: set[str]) -> Case:
-    """Makes the reference of these outputs what the model computes from the other runner's own detections."""
-    if case.replay is None or case.earlier or not names:
-        return case
-    again = case.replay(case.outputs[pair[1]])
-    return replace(
-        case, outputs=case.outputs | {pair[0]: case.outputs[pair[0]] | {name: again[name] for name in names}}
-    )
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,8 @@ class NestedDetectors:
         except ExportError as error:
             for why in self._irreplaceable.values():
                 raise ExportError(why.what, *why.evidence, *error.evidence, remedy=why.remedy) from error.__cause__
+            if error.what.startswith("axis 0"):
+                error.add("A list of images has a fixed length. modules.PaddedDetector takes a dynamic batch whole.")
             raise
 
     def _listed(self, detector: Any, images: Any, stock: Any) -> list[Tensors]:
