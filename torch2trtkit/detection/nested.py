@@ -112,7 +112,7 @@ class NestedDetectors:
             if is_fixed(*(size for batch in batches for size in batch.shape)):
                 return None
             raise ExportError(error.what, source.describe(source.model_stack())) from None
-        if free_unbacked_symbols(batches):
+        if free_unbacked_symbols([batch.shape for batch in batches]):
             raise ExportError(
                 "the size or the number of a detector's images depends on a tensor's values.",
                 source.describe(source.model_stack()),

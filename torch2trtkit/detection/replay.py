@@ -21,11 +21,13 @@ def add_replays(cases: Sequence[Case], files: Files, manifest: Manifest) -> None
 
     from ..graph import edit
     from ..graph.onnx_file import save_onnx
+    from ..passes.nms.poison import remove_poison
     from ..passes.simplify import tidy
     from ..simulate.session import Session
 
     manifest.check(files, "onnx", "weights")
     model = ir.load(files.onnx, format="protobuf")
+    remove_poison(model)
     graph = model.graph
     for output in [value for value in graph.outputs if value.name in names]:
         graph.outputs.remove(output)
