@@ -52,7 +52,7 @@ class NMS(nn.Module):
         max_candidates: How many of the best candidates of an image the plain form looks at.
         max_rounds: The longest chain of boxes, each overlapping the next, that the plain form resolves.
 
-    PyTorch has neither limit. An exported model says so whenever one of them may have changed its result.
+    PyTorch has neither limit. Past one of them, a loaded export finishes the call on a slower path.
     """
 
     def __init__(

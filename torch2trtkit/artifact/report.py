@@ -142,6 +142,8 @@ class Report:
             verdict = "" if all(check.passed for check in checks) else "FAILED, "
             figures = f"error {worst:.1e} (tolerance {checks[0].tolerance:g})"
             rows.append(("check", f"{' vs '.join(pair)}: {verdict}{figures}, {len({c.case for c in checks})} inputs"))
+        if self.proves_only_exact_engine:
+            rows.append(("NMS", "every input with detections hit a limit, so only the slow, exact engine is verified"))
         if self.metric:
             scores = ", ".join(f"{runner} {score:.4g}" for runner, score in self.scores.items())
             rows.append(("metric", f"{self.metric}: {scores}"))
