@@ -1,7 +1,7 @@
 """Times YOLOv4-tiny from 1080p frames in host memory to boxes in host memory, one frame a call.
 
-The usual pipeline is OpenCV's letterbox, a plain fp16 engine and torchvision's NMS. Ours is the example's engine.
-Engines that are missing are built beside the weights.
+The usual pipeline is OpenCV's letterbox, a plain fp16 engine and torchvision's NMS. Ours is the example's detector.
+Both are built beside the weights, for that one shape, unless ENGINE names the example's exports, which take any size.
 
 python -m benchmarks.yolov4tiny [ENGINE ...] [--weights PATH] [--data FOLDER]
 """
@@ -22,11 +22,12 @@ from torch import Tensor
 
 from examples.common.command import run, user_path
 from examples.common.errors import InputError
-from examples.common.frames import DEVICE, export_frames, load_export
+from examples.common.frames import DEVICE, load_export
 from examples.common.pictures import as_frame
 from examples.yolov4tiny import command
 from examples.yolov4tiny.export import held_out_pictures
 from examples.yolov4tiny.model import Detector
+from torch2trtkit import export_engine
 
 from .peers import plain
 from .peers.accuracy import detection_error
@@ -114,17 +115,16 @@ def main() -> None:
     if not torch.cuda.is_available():
         raise InputError("this benchmark needs an NVIDIA GPU.")
     network, folder = command.load(arguments)
-    pictures = held_out_pictures(folder)
+    frames = [as_frame(ImageOps.fit(picture, (1920, 1080))) for picture in held_out_pictures(folder)]
     detector = Detector(network).to(DEVICE)
     work = arguments.weights.parent / f"benchmark-{zlib.crc32(arguments.weights.read_bytes()):08x}"
     work.mkdir(exist_ok=True)
     with torch.cuda.stream(torch.cuda.Stream()):  # on the default one, TensorRT would synchronize the plain engine
         pipelines = usual_pipelines(detector, work)
         if not arguments.engines and not (work / "ours.engine").exists():
-            print(export_frames(detector, pictures, work / "ours.engine"))
+            print(export_engine(detector, frames[0], work / "ours.engine", samples=frames[1:], precision="fp16"))
         for path in arguments.engines or [work / "ours.engine"]:
             pipelines |= our_pipelines(path)
-        frames = [as_frame(ImageOps.fit(picture, (1920, 1080))) for picture in pictures]
         with torch.inference_mode():
             require_same_boxes(pipelines, frames)
             print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, OpenCV {cv2.__version__}")
