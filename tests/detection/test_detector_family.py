@@ -14,6 +14,7 @@ RELATIVES = {
     "fasterrcnn_resnet50_fpn_v2": {},
     "fasterrcnn_mobilenet_v3_large_fpn": {},
     "maskrcnn_resnet50_fpn": {"num_classes": 5, "box_detections_per_img": 8},
+    "keypointrcnn_resnet50_fpn": {"box_detections_per_img": 4},
     "retinanet_resnet50_fpn": {},
     "fcos_resnet50_fpn": {},
     "fasterrcnn_mobilenet_v3_large_320_fpn": {},

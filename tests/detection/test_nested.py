@@ -89,6 +89,7 @@ def test_a_subclass_that_calls_itself_twice_and_another(onnx_path):
     model = tiny()
     model.__class__ = Twice
     model.other = tiny(FCOS)
+    model.max_proposal_rounds = model.other.max_rounds = 1  # so every call takes the slow path
     export_onnx(model, torch.stack([picture(96, 128), picture(96, 128, 2)]), onnx_path, target="10")
     assert_matches(load_onnx(onnx_path), model, torch.stack([picture(96, 128, n) for n in (3, 4)]), tolerance=1e-3)
 

@@ -116,6 +116,7 @@ class NestedDetectors:
             raise ExportError(
                 "the size or the number of a detector's images depends on a tensor's values.",
                 source.describe(source.model_stack()),
+                "torch 2.11 takes any crop of a dynamic side for that.",
                 remedy="Resize them to a fixed size and number first, as roi_align does.",
             )
         like = _outputs_like(detector, batches)
