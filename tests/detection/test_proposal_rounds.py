@@ -3,10 +3,11 @@
 import pytest
 import torch
 from detectors import assert_same_results, picture, tiny
+from helpers import QUIET
 from torch2trtkit.modules.detection.detectors import Detector
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 
-from torch2trtkit import ExportError, export_onnx, load_onnx
+from torch2trtkit import ExportError, export_engine, export_onnx, load_onnx
 from torch2trtkit.artifact.files import Files
 from torch2trtkit.artifact.vectors import load_cases
 from torch2trtkit.detection import proposal_rounds
@@ -77,3 +78,12 @@ def test_the_slow_path_finishes_a_long_chain_that_no_test_input_has(onnx_path):
     assert assert_same_results(load_onnx(onnx_path), model, [ramp]) > 0
     with pytest.raises(ExportError, match="a chain of over 64 overlapping boxes"):
         load_onnx(onnx_path, on_limit="raise")([ramp])
+
+
+@pytest.mark.slow
+@pytest.mark.builds
+def test_a_batch_with_a_thousand_candidates_a_level(engine_path):
+    model = tiny(rpn_pre_nms_top_n_test=1000, rpn_nms_thresh=0.3)
+    axes = {"images": {0: (1, 2, 3)}}
+    export_engine(model, (IMAGES,), engine_path, dynamic_axes=axes, precision="fp16", build=QUIET)
+    assert len(load_onnx(engine_path, on_limit="raise")(IMAGES)[1]["boxes"]) == len(model(IMAGES)[1]["boxes"])

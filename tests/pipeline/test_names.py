@@ -66,7 +66,7 @@ def test_nms_with_deepstreams_names(monkeypatch, engine_path):
     names = ["num_dets", "det_boxes", "det_scores", "det_classes"]
     inputs = (torch.rand(1, 20, 4) * 30 + torch.tensor([0, 0, 30, 30]), torch.rand(1, 20, 2))
     export = export_engine(model := NMS(form="plain"), inputs, engine_path, output_names=names, build=QUIET)
-    assert interface(export.onnx_path)[1] == [*names, "nms.limit"]
+    assert interface(export.onnx_path)[1] == [*names, "nms.limit", *(f"{name}.truncated" for name in names)]
     assert verify_engine(engine_path).status == "verified"
     assert_matches(load_onnx(engine_path), model, *inputs)
 

@@ -12,7 +12,6 @@ from typing import Any
 import onnx_ir as ir
 
 from ..artifact.files import Files
-from ..artifact.ownership import require_build_files
 from ..artifact.vectors import Arrays, Case
 from ..backend import client
 from ..backend.builder import NOT_BUILT
@@ -83,9 +82,7 @@ def build_plan(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache)
 def build_exact_plan(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache, main: Built) -> Built:
     """Writes the engine of the exact form of `graph`, and returns what is known of it and the `main` one together."""
     graph = exact_form(graph)
-    log = job.options.log and Path(f"{job.options.log}.exact")
-    job = replace(job, options=replace(job.options, log=log))
-    require_build_files(job.options)
+    job = replace(job, options=replace(job.options, log=None))  # the user's file has the main build's
     save_onnx(graph, own := Files(files.exact, has_engine=True))  # its ONNX file stays in the scratch folder
     try:
         built = build_plan(graph, own, job, cache)

@@ -7,6 +7,7 @@ the round before suppresses. The rounds keep too many and too few in turn, so a 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -16,6 +17,11 @@ from ...graph.edit import Builder, attribute
 from ...spec.nms import DOMAIN
 from ..fences import mark_unfenced
 from .call import iou_threshold
+
+_FULL_ROUNDS = 8
+"""Of many rounds, so many run on all candidates. It is even, so that the last keeps too many."""
+_FEW = 256
+"""The later ones run on the best so many of those that are still open. Even bfloat16 counts that far."""
 
 
 def _both_ways(op: Builder, values: ir.Value, k: int) -> list[ir.Value]:
@@ -74,13 +80,27 @@ def by_maxima(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int) 
     Where TensorRT fuses a round into one kernel, as 8.5 does, this takes half the time. The rounds only count to 1,
     which half precision does exactly. The ranks go past 2048, so they are integers.
     """
-    matrix = op.indicator(op("And", hits, op("Greater", *_both_ways(op, op.constant(np.arange(k)), k))))
+    is_better = op("Greater", *_both_ways(op, op.constant(np.arange(k)), k))
+    matrix = op.indicator(op("And", hits, is_better))
+    start = op("Reshape", op.indicator(valid), op.constant([-1, 1, k]))
 
-    def suppressed(kept: ir.Value) -> ir.Value:
-        column = op("ReduceMax", op("Mul", matrix, kept), op.constant([2]), keepdims=1)
+    def by_rows(reduction: str, matrix: ir.Value, k: int, flags: ir.Value) -> ir.Value:
+        column = op(reduction, op("Mul", matrix, flags), op.constant([2]), keepdims=1)
         return op("Reshape", column, op.constant([-1, 1, k]))
 
-    return _rounds(op("Reshape", op.indicator(valid), op.constant([-1, 1, k])), suppressed, op, count)
+    if count <= 4 * _FULL_ROUNDS or k <= 2 * _FEW:
+        return _rounds(start, partial(by_rows, "ReduceMax", matrix, k), op, count)
+    # An open candidate now depends only on other open ones, so the later rounds need only those rows and columns.
+    least, most = _rounds(start, partial(by_rows, "ReduceMax", matrix, k), op, _FULL_ROUNDS)
+    is_open = op("Sub", most, least)
+    ranks = by_rows("ReduceSum", op.indicator(is_better), k, is_open)
+    distances = op("Abs", op("Sub", ranks, op.number(np.arange(_FEW)[None, :, None])))
+    chosen = op("Mul", op("Relu", op("Sub", op.number(1), distances)), is_open)  # [B, _FEW, K]
+    small = op("MatMul", op("MatMul", chosen, matrix), op("Transpose", chosen, perm=[0, 2, 1]))
+    start = by_rows("ReduceMax", chosen, _FEW, is_open)
+    previous, kept = _rounds(start, partial(by_rows, "ReduceMax", small, _FEW), op, count - _FULL_ROUNDS)
+    dropped = op("MatMul", op("Sub", start, kept), chosen)
+    return [op("Add", least, op("MatMul", previous, chosen)), op("Sub", most, dropped)]  # the others stay open
 
 
 def _fenced(op: Builder, rows: Sequence[ir.Value], k: int) -> list[ir.Value]:
