@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
@@ -15,6 +14,8 @@ LOWEST = -1e30
 """The score of a row that does not exist."""
 _ONE_STAGE = 24
 """Up to this many times k, a second stage costs more than it saves."""
+_TWO_STAGES = 100
+"""The same for a third."""
 
 
 def numbers(values: Sequence[Any], like: Tensor) -> Tensor:
@@ -50,7 +51,7 @@ def top_k(scores: Tensor, lengths: Sequence[int], k: int, bounds: Sequence[int] 
     """Returns the k best of each of the L runs that make up `scores` [B, N], as scores and places in N.
 
     Both are [B, L, k]. TensorRT takes a row's length in time, however many rows there are. So the runs are searched
-    side by side, and a long one in two stages: its k best lie in the k groups whose own best are highest. Where the
+    side by side, and a long one in stages: its k best lie in the k groups whose own best are highest. Where the
     lengths are not fixed, `bounds` limits them, which gives every tensor here a fixed size.
     """
     starts = numbers([0, *accumulate(lengths[:-1])], scores)[:, None]
@@ -66,12 +67,23 @@ def top_k(scores: Tensor, lengths: Sequence[int], k: int, bounds: Sequence[int] 
     if longest <= _ONE_STAGE * k:
         values, order = largest(scores_at(first(max(longest, k))), k)
         return values, (starts + order).minimum(ends - 1)
-    members = math.isqrt(longest // k)
-    groups = -(-longest // members)
-    chosen = largest(scores_at(first(members * groups)).unflatten(2, (members, groups)).amax(2), k)[1]
-    places = (chosen[:, :, None] + torch.arange(members, device=scores.device)[:, None] * groups).flatten(2) + starts
-    values, order = largest(scores_at(places), k)
-    return values, pick(places.flatten(0, 1), order.flatten(0, 1)).view_as(order).minimum(ends - 1)
+    depth = 1 if longest <= _TWO_STAGES * k else 2
+    members = round((longest / k) ** (1 / (depth + 1)))
+    step = -(-longest // members**depth)
+
+    def peaks_at(places: Tensor, size: int) -> Tensor:
+        return scores_at(places).unflatten(2, (size, -1)).amax(2)
+
+    def spread(places: Tensor, step: int) -> Tensor:
+        return (places[:, :, None] + torch.arange(members, device=scores.device)[:, None] * step).flatten(2)
+
+    chosen = starts + largest(peaks_at(first(members**depth * step), members**depth), k)[1]
+    for is_last in (False, True)[-depth:]:
+        places = spread(chosen, step)
+        step *= members
+        values, order = largest(scores_at(places) if is_last else peaks_at(spread(places, step), members), k)
+        chosen = pick(places.flatten(0, 1), order.flatten(0, 1)).view_as(order)
+    return values, chosen.minimum(ends - 1)
 
 
 def best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
