@@ -47,19 +47,23 @@ class NmsRecorder(TorchFunctionMode):
             )
         outputs = case.outputs[PYTORCH]
         for spec, (boxes, scores, *results) in zip(self._specs, self._calls):
-            case.candidates[spec.name] = _candidates(spec, boxes, scores)
+            case.candidates[spec.name] = _candidates(spec, boxes, scores, *results[0:3:2])
             for role, name in spec.outputs.items():
                 outputs.setdefault(name, results[ROLES.index(role)])
             if spec.limit:
                 outputs[spec.limit] = np.zeros(len(scores), np.int32)
 
 
-def _candidates(spec: NmsSpec, boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _candidates(
+    spec: NmsSpec, boxes: np.ndarray, scores: np.ndarray, count: np.ndarray, kept: np.ndarray
+) -> np.ndarray:
+    """Returns twice as many of the best candidates as the limit, or as the result reaches to if that is more."""
     rows = []
     floor = spec.score_threshold - _MARGIN * np.abs(scores[scores > spec.score_threshold]).max(initial=0)
     for image, table in enumerate(scores):
         index, label = np.nonzero(table >= floor - _MARGIN * abs(spec.score_threshold))
-        best = np.argsort(-table[index, label], kind="stable")[: 2 * spec.max_candidates]
+        reach = table >= kept[image, -1] if count[image, 0] == kept.shape[1] else table > spec.score_threshold
+        best = np.argsort(-table[index, label], kind="stable")[: 2 * max(spec.max_candidates, reach.sum())]
         index = index[best]
         label = label[best]
         box = boxes[image, index, label] if boxes.ndim == 4 else boxes[image, index]
