@@ -7,7 +7,6 @@ import pytest
 import torch
 from detectors import picture, tiny
 from torch2trtkit.modules.detection import select
-from torch2trtkit.modules.detection.detectors import Detector
 
 from torch2trtkit import VerificationError, export_onnx
 from torch2trtkit.artifact.vectors import Case
@@ -57,14 +56,6 @@ def test_a_refusal_does_not_wait_for_the_other_images(onnx_path, monkeypatch):
     with pytest.raises(VerificationError, match="ONNX Runtime differs"):
         export_onnx(model, ([picture(96, 128)],), onnx_path, samples=[([picture(96, 128, 2)],)], target="10")
     assert len(images) == 1
-
-
-@pytest.mark.slow
-def test_the_example_is_not_refused_for_rounds_that_it_will_get(onnx_path, monkeypatch):
-    monkeypatch.setattr(Detector, "max_proposal_rounds", 1)
-    torch.manual_seed(0)
-    export = export_onnx(tiny(), ([picture(96, 128)],), onnx_path, samples=[([picture(96, 128, 2)],)], target="10")
-    assert export.report.detector.max_proposal_rounds > 1
 
 
 @pytest.mark.gpu

@@ -25,6 +25,8 @@ from torch2trtkit import (
     load_onnx,
     verify_engine,
 )
+from torch2trtkit.backend import client
+from torch2trtkit.backend.library import CLASSIC, Environment
 from torch2trtkit.modules import NMS, Preprocess
 from torch2trtkit.runtime import transfers
 from torch2trtkit.simulate.session import Session
@@ -152,6 +154,14 @@ def test_triton_serves_the_exact_form(counter, tmp_path):
             assert_close(bare(tmp_path / name, *call)[:3], [part.numpy() for part in Counter(False)(*call)])
 
 
+def test_triton_refuses_an_engine_whose_integers_may_wrap(engine_path, tmp_path, monkeypatch):
+    StandIn(monkeypatch)
+    monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, "8.5.3", "Linux", "Stand-in", "8.6"))
+    export_engine(Pair(lambda m, x, y: x * y), (torch.arange(3), torch.arange(3)), engine_path, build=QUIET)
+    with pytest.raises(ExportError, match=r"int32\.overflow"):
+        write_repository(engine_path, tmp_path, None, 1, 0)
+
+
 def test_an_engine_that_is_built_again_or_moved(counter, request, tmp_path, monkeypatch):
     StandIn(monkeypatch)
     path = build_engine(f"{counter}.onnx", tmp_path / "new" / "m.engine", precision="fp16", build=QUIET).engine_path
@@ -171,11 +181,11 @@ def test_a_wrong_exact_engine_fails_though_no_input_needs_it(engine_path, monkey
 
 
 def test_a_main_engine_that_no_input_could_prove_is_not_used(export_on_stand_in, request):
-    model = Pair(lambda m, x, y: m.nms(chain(12)[0], y * 0 + chain(12)[1] + x.sum() * 0), nms=Counter(False).first)
-    path = export_on_stand_in(model, chain(12))
+    model = Pair(lambda m, x, y: m.nms(x * 0 + apart(40)[0], y * 0 + apart(40)[1]), nms=Counter(False).first)
+    path = export_on_stand_in(model, chain(40))
     engine, trt = request.getfixturevalue("load_on_stand_in")(path)
     assert trt.engines == 2
-    assert_close(engine(*chain(12)), model(*chain(12)))
+    assert_close(engine(*chain(40)), model(*chain(40)))
 
 
 class FrameToBoxes(nn.Module):

@@ -82,24 +82,15 @@ class Detectors:
         captured: Captured,
         judge: DetectorJudge,
         first_look: Callable[[list[Case]], None] = lambda cases: None,
-    ) -> tuple[list[Case], DetectorJudge, list[str]]:
-        """Runs the detector on views of the user's images, and gives NMS the rounds that those need."""
+    ) -> list[Case]:
+        """Runs the detector on views of the user's images."""
         from .cases import detector_cases
-        from .proposal_rounds import fit_proposal_rounds, would_raise_rounds
-
-        spec = judge.record
-        may_fit = "max_proposal_rounds" not in vars(model)
 
         def look(first: list[Case]) -> None:
-            # Other cases may yet find something, and the graph may yet get more rounds.
-            if judge.has_evidence(first) and not (may_fit and would_raise_rounds(first, spec)):
+            if judge.has_evidence(first):  # else other cases may yet find something
                 first_look(first)
 
-        cases = detector_cases(model, examples, captured, look)
-        notes: list[str] = []
-        if may_fit:
-            spec, notes = fit_proposal_rounds(captured.trace.model, cases, spec)
-        return cases, DetectorJudge(spec), notes
+        return detector_cases(model, examples, captured, look)
 
     def judge_of(self, report: Report) -> DetectorJudge | None:
         """Returns the judge of a stored export, or None if that is not a detector's."""

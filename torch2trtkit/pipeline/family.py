@@ -59,11 +59,10 @@ class Family(Protocol):
         captured: Captured,
         judge: Any,
         first_look: Callable[[list[Case]], None],
-    ) -> tuple[list[Case], FamilyJudge, list[str]]:
-        """Returns test inputs with the untouched model's results, the judge, and notes.
+    ) -> list[Case]:
+        """Returns test inputs with the untouched model's results.
 
-        It may fit the captured graph to them, and then returns another judge. If they are slow to make, it may give
-        the first ones to `first_look`, which raises if the graph clearly fails on those.
+        If they are slow to make, it may give the first ones to `first_look`, which raises if the graph clearly fails.
         """
 
     def judge_of(self, report: Report) -> FamilyJudge | None:

@@ -110,7 +110,7 @@ def _convert(
     examples = request.examples
     family = request.family
     trace = captured.trace
-    graph = trace.model.clone() if family else trace.model
+    graph = trace.model
     space = captured.space
     with stopwatch.timing("lower"):
         lowered = lower_captured(graph, target, opset.number, space, trace.outputs, trace.problems)
@@ -138,13 +138,8 @@ def _convert(
     look = partial(first_look, request, target, converted, files)
     with stopwatch.timing("reference"):
         if family:
-            cases, judge, notes = family.test_cases(request.model, examples, captured, judge, look)
-            converted = replace(converted, notes=[*notes, *converted.notes])
+            cases = family.test_cases(request.model, examples, captured, judge, look)
         else:
             cases = reference_cases(swapped, examples, captured, lowered.nms, look, calls.watch)
-    if judge != converted.judge:  # the captured graph was fitted to the cases
-        with stopwatch.timing("lower"):
-            lower_captured(trace.model, target, opset.number, space, trace.outputs, trace.problems)
-        converted = replace(converted, graph=trace.model, judge=judge)
     request.number_samples(cases)
     return replace(converted, cases=cases)

@@ -115,11 +115,6 @@ def _unfenced(op: Builder, rows: Sequence[ir.Value], k: int) -> list[ir.Value]:
     return [op("Reshape", row, op.constant([-1, 1, k])) for row in rows]
 
 
-def placeholders(model: ir.Model) -> list[ir.Node]:
-    """Returns the nodes of a detector's calls of `suppress`, in order."""
-    return [node for node in model.graph if (node.domain, node.op_type) == (DOMAIN, "Suppress")]
-
-
 def write_placeholders(model: ir.Model, with_fences: bool) -> None:
     """Writes out the `suppress` operator of the detectors. Without fences, it marks the model as having none.
 
@@ -127,9 +122,10 @@ def write_placeholders(model: ir.Model, with_fences: bool) -> None:
     when the one before it is kept in half. A fence stands at each of these two places.
     """
     as_rows = _fenced if with_fences else _unfenced
-    if placeholders(model) and not with_fences:
+    nodes = [node for node in model.graph if (node.domain, node.op_type) == (DOMAIN, "Suppress")]
+    if nodes and not with_fences:
         mark_unfenced(model)
-    for node in placeholders(model):
+    for node in nodes:
         boxes, classes, valid = (edit.operand(node, index) for index in range(3))
         k = valid.shape and valid.shape[1]
         assert isinstance(k, int)
