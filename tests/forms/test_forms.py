@@ -104,7 +104,7 @@ def export(tmp_path):
         made = torch2trtkit.export_engine(
             model, torch.randn(2, 5, 12), path, dynamic_axes=BATCH, precision="fp16", build=build
         )
-        return made.report, products(graph_of(path))
+        return made.report, products(graph_of(made.onnx_path))
 
     return run
 

@@ -64,7 +64,11 @@ def _from_subgraphs(node: ir.Node, watched: Collection[ir.Node], opset: int) -> 
         for graph, part in zip(graphs, parts):
             if part is None:
                 graph.append(ir.node("Constant", [], {"value": ir.tensor(np.zeros(1, np.float32))}))
-            graph.outputs.append(part or _typed(graph[-1].outputs[0]))
+            last = ir.node("Identity", [part or _typed(graph[-1].outputs[0])], metadata_props={KEEP_FP32: _WHY})
+            graph.append(last)
+            # With a generated name in its place, the parser of 8.5 miscounted the branch's outputs.
+            last.outputs[0].name = f"{OVERFLOW.name}({graph.outputs[0].name})"
+            graph.outputs.append(_typed(last.outputs[0]))
         node.resize_outputs(len(node.outputs) + 1)
         return _typed(node.outputs[-1])
     if node.op_type != "Loop":
