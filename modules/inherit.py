@@ -1,7 +1,5 @@
 """Gives a replacement what the rest of a model may expect of the module that it replaces."""
 
-from __future__ import annotations
-
 from functools import partial
 from types import FunctionType
 from typing import Any

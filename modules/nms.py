@@ -1,7 +1,5 @@
 """Non-maximum suppression with outputs of a fixed shape."""
 
-from __future__ import annotations
-
 import math
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple

@@ -1,7 +1,5 @@
 """From a camera's frames to a model's input, and from the model's boxes back to the frames."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

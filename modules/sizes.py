@@ -3,8 +3,6 @@
 Only numbers that are not negative are ever divided: Python rounds a quotient down, and ONNX toward zero.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from fractions import Fraction

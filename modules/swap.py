@@ -1,7 +1,5 @@
 """Puts replacements in the place of a model's modules."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """Replacements for torchvision's detectors. The files here load torchvision, so they are imported only for one."""
 
-from __future__ import annotations
-
 from torch import nn
 
 _STOCK = {

@@ -1,7 +1,5 @@
 """The anchors of chosen rows, worked out from the rows' numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate
 

@@ -1,7 +1,5 @@
 """Box arithmetic that the detectors share."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """The detectors as a whole: from a batch of images to padded detections."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest

@@ -1,7 +1,5 @@
 """The second stage of Faster R-CNN and Mask R-CNN."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Keypoint R-CNN's search of its heatmaps, with fixed shapes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Adds a replacement's methods to a copy of a torchvision module, which keeps its weights, settings and training."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from functools import cache

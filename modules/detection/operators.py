@@ -1,7 +1,5 @@
 """The operators of the detectors that an export writes in a form of its own."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """A detector's results as tensors of fixed shapes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """Finding the highest scores, and the rows that have them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any

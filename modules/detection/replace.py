@@ -1,7 +1,5 @@
 """Finds the replacements for a detector and its parts."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 

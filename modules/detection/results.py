@@ -1,7 +1,5 @@
 """From lists of images to batches of one size, and from padded results back to torchvision's."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import torch

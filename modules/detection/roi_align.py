@@ -1,7 +1,5 @@
 """Multi-scale RoIAlign in one pass, from gathers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from itertools import accumulate, product

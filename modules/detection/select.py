@@ -1,7 +1,5 @@
 """Choosing rows by score, with results of a fixed shape."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Writes and reads the arrays of the test vectors: each once, and a large one as its recipe where it has one."""
 
-from __future__ import annotations
-
 import zipfile
 from collections.abc import Mapping
 from dataclasses import fields

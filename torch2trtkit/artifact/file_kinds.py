@@ -1,7 +1,5 @@
 """Says what a file is when it is not what it was given as."""
 
-from __future__ import annotations
-
 import zipfile
 from contextlib import suppress
 from pathlib import Path

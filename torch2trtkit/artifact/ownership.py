@@ -1,7 +1,5 @@
 """Decides which existing files may be replaced. Any other stops the work before it starts."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

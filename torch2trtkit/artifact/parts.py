@@ -1,7 +1,5 @@
 """The part of a large output that stands for it: some places along each axis, so that it keeps its axes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What the first bytes of an engine say. NVIDIA does not document them, so this only informs, and decides no load."""
 
-from __future__ import annotations
-
 import json
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What an export did and measured."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from ..errors import VerificationError, printable

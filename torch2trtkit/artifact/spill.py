@@ -1,7 +1,5 @@
 """Keeps large arrays in temporary files, from which the system reads only as much as memory allows."""
 
-from __future__ import annotations
-
 import math
 import re
 import tempfile

@@ -4,8 +4,6 @@ An export works in a locked scratch folder. To publish, it links the previous fi
 beside them, and replaces them one by one, the manifest last. A marker whose folder is not locked was left by a kill.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import shutil

@@ -1,7 +1,5 @@
 """nn.Module to ONNX IR, for a range of shapes."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial

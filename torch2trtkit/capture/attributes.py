@@ -1,7 +1,5 @@
 """Lists, replaces and restores the values that a model keeps in its attributes, however they are nested."""
 
-from __future__ import annotations
-
 import copy
 import sys
 from collections import deque

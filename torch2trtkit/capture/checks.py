@@ -4,8 +4,6 @@ A trace has no values, so each test in such a statement is answered with a guess
 model is traced again with the next combination of answers. The engine has no such check.
 """
 
-from __future__ import annotations
-
 import ast
 import sys
 import traceback

@@ -1,7 +1,5 @@
 """Replacements for torch's FakeQuantize modules, which read their switches from tensors and so cannot be traced."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Computes in PyTorch what has no ONNX form but follows from the weights alone, such as a matrix's pseudo-inverse."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

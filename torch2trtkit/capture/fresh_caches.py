@@ -1,7 +1,5 @@
 """Gives an example's fresh `DynamicCache` the layers that the model will fill, with no tokens in them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -3,8 +3,6 @@
 Left to itself torch keeps only frames called `forward` for a node.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

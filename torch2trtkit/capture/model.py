@@ -1,7 +1,5 @@
 """Runs the user's model for inference and hands it back as it was found."""
 
-from __future__ import annotations
-
 import inspect
 import os
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Finds out whether a model runs in PyTorch, and on which device."""
 
-from __future__ import annotations
-
 from torch import nn
 
 from ..errors import ExportError, summarize

@@ -1,7 +1,5 @@
 """Finds where a model draws random numbers. An engine would give one draw for ever, or none."""
 
-from __future__ import annotations
-
 import ast
 import gc
 import itertools

@@ -1,7 +1,5 @@
 """The user's model with replacements in place, for as long as it is needed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """Runs torch.export on a flat view of the model, and translates the program to ONNX."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import logging

@@ -1,7 +1,5 @@
 """A captured program to ONNX. It goes on past an operator that it cannot write, so that all are reported at once."""
 
-from __future__ import annotations
-
 import traceback
 from functools import partial
 from typing import Any

@@ -3,8 +3,6 @@
 An engine has zeros there. So, often enough, has PyTorch's fresh memory, and a comparison of the two would pass.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container
 
 import torch

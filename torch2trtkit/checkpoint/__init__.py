@@ -1,7 +1,5 @@
 """Rewrites a checkpoint for an old or a new torch."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from pathlib import Path

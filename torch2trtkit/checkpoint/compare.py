@@ -1,7 +1,5 @@
 """Compares two checkpoints bit for bit."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

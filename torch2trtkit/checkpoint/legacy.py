@@ -1,7 +1,5 @@
 """Converts, without loss, what torch 1.4 cannot load, and refuses the rest."""
 
-from __future__ import annotations
-
 import copy
 from collections import Counter, OrderedDict, defaultdict
 from typing import Any

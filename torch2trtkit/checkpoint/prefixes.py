@@ -1,7 +1,5 @@
 """Takes the names of DataParallel's and torch.compile's wrappers out of state dicts."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..errors import ExportError

@@ -1,7 +1,5 @@
 """Loads a checkpoint of any format, or says what the file is instead."""
 
-from __future__ import annotations
-
 import pickle
 import pickletools
 import re

@@ -1,7 +1,5 @@
 """Finds the state dicts in a checkpoint, wherever a training framework has put them."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Visits everything that pickle would write of a checkpoint, with the key that leads to it."""
 
-from __future__ import annotations
-
 import copyreg
 import types
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The `torch2trtkit` command. Each subcommand imports what it needs only when it runs."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

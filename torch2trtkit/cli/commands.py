@@ -1,7 +1,5 @@
 """What each command does."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 
 from ..errors import ExportError, printable

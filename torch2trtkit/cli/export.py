@@ -1,7 +1,5 @@
 """The `export` command."""
 
-from __future__ import annotations
-
 import argparse
 import inspect
 import itertools

@@ -1,7 +1,5 @@
 """Makes the model that `export` is given by name."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import importlib

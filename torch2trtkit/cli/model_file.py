@@ -1,7 +1,5 @@
 """Loads the model that `export` is given as a file: an exported program, or TorchScript."""
 
-from __future__ import annotations
-
 import inspect
 import zipfile
 from pathlib import Path

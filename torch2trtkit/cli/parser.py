@@ -1,7 +1,5 @@
 """The commands and their flags."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable, Sequence
 

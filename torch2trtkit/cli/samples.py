@@ -1,7 +1,5 @@
 """Reads --samples."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from argparse import Namespace

@@ -1,7 +1,5 @@
 """Reads shapes as trtexec writes them."""
 
-from __future__ import annotations
-
 import argparse
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """The flags of `build`, which takes a trtexec command as it is pasted."""
 
-from __future__ import annotations
-
 import argparse
 import re
 

@@ -1,7 +1,5 @@
 """Loads --checkpoint into the model. Every key must fit: verification cannot see that weights were left random."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Walks through an array in blocks, so that no temporary is as large as an output."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

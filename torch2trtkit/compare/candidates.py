@@ -5,8 +5,6 @@ the threshold, and every other candidate is suppressed by a better detection or 
 far scores, boxes and overlaps must move for that to hold.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

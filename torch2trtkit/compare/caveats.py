@@ -1,7 +1,5 @@
 """Notes on outputs whose match proves less than it seems to."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

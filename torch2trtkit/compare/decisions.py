@@ -1,7 +1,5 @@
 """Judges an output that is a decision by how near each flip was to a tie."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

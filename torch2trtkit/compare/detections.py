@@ -1,7 +1,5 @@
 """Compares the results of `modules.NMS`, each against the candidates that PyTorch gave to it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The error of one array against another. docs/verification.md explains the measure."""
 
-from __future__ import annotations
-
 import functools
 import math
 

@@ -1,7 +1,5 @@
 """Makes one figure of many elements' errors."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

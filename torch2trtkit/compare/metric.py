@@ -1,7 +1,5 @@
 """Applies the user's own metric to a runner's results."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Compares two runners' outputs. docs/verification.md explains the measure and the tolerances."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ Rounding may reorder detections, or move one across the model's own threshold. S
 PyTorch computes from the runner's own detections, which `stages` has judged.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The size of a tensor's values, which its errors are relative to."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

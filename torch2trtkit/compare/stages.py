@@ -4,8 +4,6 @@ A rounding error can change which proposals are kept, and each proposal leads to
 proposals are judged first, and then its detections against what PyTorch's heads make of just those proposals.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

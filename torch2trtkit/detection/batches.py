@@ -1,7 +1,5 @@
 """Shows that a detector's images do not affect each other, as a loaded detector regroups them into batches."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the pipeline does about the detectors that a model calls. A model with none does not load their code."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial

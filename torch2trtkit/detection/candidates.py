@@ -1,7 +1,5 @@
 """Runs torchvision's own detector on an image, and tabulates the candidates that it chose its result from."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import math

@@ -4,8 +4,6 @@ The graph shows that a batch's images do not affect each other. So only an engin
 PyTorch runs the two images that it repeats, and ONNX Runtime its first rows.
 """
 
-from __future__ import annotations
-
 import itertools
 import random
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """A detector's export, called as torchvision's model is."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Traces a model that calls torchvision's detectors, with one placeholder for each call, which `splice` fills."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Records the detectors' calls while PyTorch runs a model that holds them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial

@@ -1,7 +1,5 @@
 """Runs the user's untouched detector as the reference, once on each distinct image."""
 
-from __future__ import annotations
-
 import time
 from contextlib import suppress
 from functools import partial

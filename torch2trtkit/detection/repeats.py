@@ -4,8 +4,6 @@ An engine that takes one row for another must still be caught. So the fullest ba
 two rows hold different images in at least one of them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Replays what follows the detectors of a stored export, whose model is not at hand."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Sequence
 from functools import partial

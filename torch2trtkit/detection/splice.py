@@ -1,7 +1,5 @@
 """Captures each detector that a model calls as if it were exported alone, and puts that graph in its placeholder."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Captures one of torchvision's detectors, with its list of images as one batch."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Builds a checked ONNX file into an engine, and says where a build that fails goes wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Chooses the installed TensorRT that builds."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from ..backend import client

@@ -4,8 +4,6 @@ An entry is one file: a line of JSON, then the plan. It appears by a rename and 
 lock, and one that is damaged or of another format is only a miss. No fault here stops an export.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -3,8 +3,6 @@
 TensorRT chooses a profile's kernels for its `opt` size, and those suit a batch of 1 badly.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """Writes the trtexec command for a target that cannot be built for here."""
 
-from __future__ import annotations
-
 import shlex
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """Writes self-attention with one projection or three, and with the fewest changes of layout."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Finds the blocks of a graph that may have other forms, and cuts one out at the usual shapes."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Chooses a form for each kind of block in a graph, and writes the graph in those forms."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Writes convolutions as matrix products, and linear layers as convolutions."""
 
-from __future__ import annotations
-
 from functools import cache
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Recognises linear layers and norms by the value that they make, and writes them."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Leaves out the work on tokens that nothing reads, as in the last block before a class token is taken."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ..graph.edit import Builder, argument, attribute, constant, floats, operand

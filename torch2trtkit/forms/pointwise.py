@@ -1,7 +1,5 @@
 """Other forms of a layer scale, LayerNorm and GELU."""
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 

@@ -1,7 +1,5 @@
 """The forms by name, and how they are written into a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Builds and times the forms of a block on the device that builds, and remembers the fastest."""
 
-from __future__ import annotations
-
 import hashlib
 import time
 import uuid

@@ -1,7 +1,5 @@
 """Finds the int64 inputs and arithmetic that a TensorRT with no int64 could get wrong, as it wraps them to int32."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Set
 from enum import Enum, auto
 

@@ -1,7 +1,5 @@
 """Turns tensors into NumPy arrays and back. NumPy has no bfloat16, whose values float32 holds exactly."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

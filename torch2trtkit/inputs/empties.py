@@ -1,7 +1,5 @@
 """Values for an input that is empty in an example, such as a cache before the first token."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

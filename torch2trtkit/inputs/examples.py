@@ -1,7 +1,5 @@
 """Reads `args`, `kwargs` and `samples` into flat, named tensors."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Inputs for a model of which only their shapes and types are known."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Makes up inputs of any shape that look like the user's own."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Reads picture files, and makes a model's input of them."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass
 from pathlib import Path

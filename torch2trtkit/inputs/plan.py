@@ -1,7 +1,5 @@
 """Chooses the shapes to verify at."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Leaves the random generators of the process as they were."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Keeps samples on disk, so that they are read from the user's loader once and memory does not grow with them."""
 
-from __future__ import annotations
-
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping

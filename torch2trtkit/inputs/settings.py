@@ -1,7 +1,5 @@
 """The precision and the accuracy that are asked for, of a model or of an ONNX file."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path

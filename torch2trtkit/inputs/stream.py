@@ -1,7 +1,5 @@
 """Goes through `samples` once, whatever holds them: a list, a loader, a Dataset, a generator or a stack of rows."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 import warnings

@@ -1,7 +1,5 @@
 """Finds the stride of an axis whose range comes from the samples, where the model cannot take every size between."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Keeps a few of a stream of samples in memory, for a precision that is not calibrated on them all."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Finds axes that the user left apart but the model needs equal, such as the batch of ids and of their mask."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 

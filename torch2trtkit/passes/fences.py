@@ -5,8 +5,6 @@ A fence is a Pad that changes no result. It ends a fused region of TensorRT 8, w
 no target, so they are removed here.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 

@@ -1,7 +1,5 @@
 """The passes that lower a float32 graph for a target, in the order in which they run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import onnx_ir as ir

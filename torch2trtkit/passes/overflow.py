@@ -1,7 +1,5 @@
 """Adds an output that reports int64 arithmetic whose result does not fit int32, for a target that has no int64."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import numpy as np

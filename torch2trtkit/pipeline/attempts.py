@@ -1,7 +1,5 @@
 """The stage that chooses the forms of a graph's blocks, and goes back to the graph as written if they fail."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """precision="best": builds each precision that can run here, times it, and keeps the fastest that passes."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The first stage for a model: finds what it carries between calls, and makes that inputs of the export."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The stage that a model and an ONNX file first share: the check of the float32 graph on ONNX Runtime."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

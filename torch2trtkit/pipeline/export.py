@@ -1,7 +1,5 @@
 """The pipeline: capture, lower, precision, check on ONNX Runtime, build, check the engine, write."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any

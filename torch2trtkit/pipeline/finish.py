@@ -1,7 +1,5 @@
 """The stages after the float32 graph: precision, build, and the check of the engine."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace

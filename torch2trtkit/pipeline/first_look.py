@@ -1,7 +1,5 @@
 """Checks the graph on the cheapest cases, so that a refusal does not wait for the large ones."""
 
-from __future__ import annotations
-
 from contextlib import nullcontext
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The pipeline from an ONNX file: read, repair, lower, precision, check, build, check the engine, write."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Loads a finished export as an nn.Module that is called like the model."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

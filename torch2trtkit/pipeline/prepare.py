@@ -1,7 +1,5 @@
 """The first stages for a model: swap, capture, lower, and the reference's results."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The first stages for an ONNX file: repair, the reference's results, and lowering."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ..artifact.files import Files

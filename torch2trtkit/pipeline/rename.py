@@ -3,8 +3,6 @@
 The stages before that use the default names, so only what is stored has to be renamed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Checks a stored engine against its test vectors. Needs neither PyTorch nor ONNX Runtime."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 

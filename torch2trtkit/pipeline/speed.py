@@ -1,7 +1,5 @@
 """Times a verified engine, and the model beside it."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from ..artifact.report import Speed

@@ -1,7 +1,5 @@
 """What surrounds the stages of an export: their times, and the report that an error carries."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext

@@ -1,7 +1,5 @@
 """Makes the exports of one process take turns."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager

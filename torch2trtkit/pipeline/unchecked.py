@@ -1,7 +1,5 @@
 """A file with a TensorRT plugin in it. Nothing else can run it, so it is built as it is, and never called verified."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import onnx_ir as ir

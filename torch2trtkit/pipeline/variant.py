@@ -1,7 +1,5 @@
 """The stage that gives the checked graph one precision."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Finds the exceptions that a model catches. A `try` is a branch, and a trace may take the wrong side of it."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import inspect

@@ -1,7 +1,5 @@
 """Reads the source of the model's running lines, for what a trace cannot see: handlers, and where a value goes."""
 
-from __future__ import annotations
-
 import ast
 import linecache
 import re

@@ -1,7 +1,5 @@
 """Goes through the batches of `map`, starting each before the results of earlier ones are taken."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Decides which inputs get a CUDA graph."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable
 from typing import Generic, TypeVar

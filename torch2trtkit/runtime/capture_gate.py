@@ -4,8 +4,6 @@ CUDA refuses to synchronize a device while any of its streams is being captured,
 gives the error to the thread that synchronizes. So for the milliseconds of a capture those calls are made to wait.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

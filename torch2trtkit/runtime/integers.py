@@ -1,7 +1,5 @@
 """Refuses the int64 values that a TensorRT with no int64 would wrap around."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import torch

@@ -1,7 +1,5 @@
 """Runs an engine on torch tensors: from a CUDA graph for frequent shapes, else by plain launches."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """What the modules on TensorRT and on ONNX Runtime share: the model's way of being called."""
 
-from __future__ import annotations
-
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping

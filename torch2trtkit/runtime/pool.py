@@ -1,7 +1,5 @@
 """Lets the calls of several threads to one engine overlap."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass

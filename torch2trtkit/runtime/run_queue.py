@@ -1,7 +1,5 @@
 """Orders the runs of one launcher across threads and streams, and captures them."""
 
-from __future__ import annotations
-
 import threading
 import weakref
 from collections.abc import Callable, Sequence

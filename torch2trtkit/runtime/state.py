@@ -1,7 +1,5 @@
 """Writes an export's outputs of state back: into the loaded module, and into the caller's arguments."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Mapping, MutableMapping, Sequence
 from functools import lru_cache

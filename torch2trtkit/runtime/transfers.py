@@ -3,8 +3,6 @@
 torch's allocator of pinned memory hands a block out again only once the copies that use it are done.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import torch

@@ -1,7 +1,5 @@
 """Runs the exact form of an export's ONNX file on ONNX Runtime."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path

@@ -5,8 +5,6 @@ detection at a time, which needs no limit on rounds and little memory. Its opera
 on.
 """
 
-from __future__ import annotations
-
 import onnx_ir as ir
 from onnx_ir.passes import common
 

@@ -1,7 +1,5 @@
 """What an export records about one of torchvision's detectors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """The outputs by which a graph reports that NMS hit a limit."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

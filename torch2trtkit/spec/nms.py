@@ -1,7 +1,5 @@
 """What an export records about each call of `modules.NMS`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What a family of models tells the stages that choose the precision and build the engine."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 EXACT_OUTPUTS = ("boxes", "scores", "proposals.boxes", "proposals.scores")

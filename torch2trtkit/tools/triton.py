@@ -1,7 +1,5 @@
 """Writes an export into a Triton model repository."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """torch's CUDA bindings, below `torch.cuda`. Only a build of torch for CUDA has them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial

@@ -1,7 +1,5 @@
 """Runs of a model in PyTorch: settings that make one a fit reference, and a tensor's count of writes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any

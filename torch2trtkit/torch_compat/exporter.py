@@ -1,7 +1,5 @@
 """Hooks into `torch.onnx.export`, which has no public way to change its decompositions or to go on after an error."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager

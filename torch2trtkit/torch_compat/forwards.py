@@ -1,7 +1,5 @@
 """Patches the `forward` of other libraries' classes."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """Replaces Python functions of torch for a while."""
 
-from __future__ import annotations
-
 import types
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager

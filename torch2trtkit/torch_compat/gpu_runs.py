@@ -1,7 +1,5 @@
 """Keeps a run on the GPU from harming the process, and its results close to those of the CPU."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """Decides what an uninitialised tensor holds while a model runs in PyTorch."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

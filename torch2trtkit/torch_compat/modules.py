@@ -1,7 +1,5 @@
 """The insides of `nn.Module`: its tables, what `torch.compile` leaves on it, and access to its attributes."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager

@@ -1,7 +1,5 @@
 """The operators of `torch.ops`, and their schemas."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The functions and classes by which a file from torch.save holds plain tensors."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from typing import Any
 

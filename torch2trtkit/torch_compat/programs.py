@@ -1,7 +1,5 @@
 """The insides of an exported program, and of the module that runs it."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager

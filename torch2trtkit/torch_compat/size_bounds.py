@@ -1,7 +1,5 @@
 """Keeps torch from working out the bounds of one size again and again."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any

@@ -3,8 +3,6 @@
 A patch that depends on who asks finds the asking frame itself, one above its own, and hands it to the callback.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager

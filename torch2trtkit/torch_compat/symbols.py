@@ -1,7 +1,5 @@
 """Reads torch's symbolic sizes, and the shape environment that holds their ranges and guards."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

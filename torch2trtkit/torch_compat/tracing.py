@@ -1,7 +1,5 @@
 """The settings of torch.export, and the state of the trace that is running."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext

@@ -1,7 +1,5 @@
 """Patches of torchvision."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager
 from typing import Any
 from unittest import mock

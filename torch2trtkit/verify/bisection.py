@@ -1,7 +1,5 @@
 """Narrows a fault down to one node of a graph, by trying the graph up to that node."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import onnx_ir as ir

@@ -4,8 +4,6 @@ An engine with every tensor as an output fuses differently, and may lose the fau
 one node, with only what the rest would read as outputs, and the tries halve the nodes that are left.
 """
 
-from __future__ import annotations
-
 import tempfile
 import zipfile
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Checks an engine against the outputs of PyTorch and ONNX Runtime."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate

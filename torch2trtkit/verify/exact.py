@@ -1,7 +1,5 @@
 """The test cases for the exact form of a graph, whose NMS has no limits."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Checks an ONNX file against the reference."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import onnx_ir as ir

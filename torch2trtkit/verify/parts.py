@@ -1,7 +1,5 @@
 """Cuts large outputs to the parts that are stored, and compares a runner's whole outputs with those."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

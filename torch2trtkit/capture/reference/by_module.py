@@ -4,8 +4,6 @@ What enters and leaves each module in PyTorch is set against the values that cro
 Fused layers leave some of those without a partner, so a value is at fault only if nothing that follows from it matches.
 """
 
-from __future__ import annotations
-
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Runs the user's own model at each planned point."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Lends a model on the CPU to the GPU, for test cases that would be slow without it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 

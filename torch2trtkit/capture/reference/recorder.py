@@ -1,7 +1,5 @@
 """Records what goes into and comes out of each call of NMS while PyTorch runs the model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Times the user's model in PyTorch on the GPU."""
 
-from __future__ import annotations
-
 import statistics
 import time
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Test cases for a model that carries state from one call to the next."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 
 from torch import nn

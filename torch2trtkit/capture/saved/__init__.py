@@ -4,8 +4,6 @@ For the analysis and the trace, their graphs are run step by step in Python, und
 and line. Whatever is proven of a Python model is so proven of them. The reference is computed by torch itself.
 """
 
-from __future__ import annotations
-
 from functools import partial
 from typing import cast
 

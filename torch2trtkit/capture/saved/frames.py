@@ -1,7 +1,5 @@
 """Runs a step of a saved graph under frames that have the file and the line which it was written in."""
 
-from __future__ import annotations
-
 import itertools
 import linecache
 import re

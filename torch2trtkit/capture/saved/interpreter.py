@@ -1,7 +1,5 @@
 """Runs TorchScript's instructions in Python, so that each branch and each size is seen as in a Python model."""
 
-from __future__ import annotations
-
 from collections import namedtuple
 from collections.abc import Callable, Sequence
 from functools import cache

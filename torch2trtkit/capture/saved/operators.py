@@ -1,7 +1,5 @@
 """Calls the operators of a saved graph. Some become the calls that a Python model makes, which a trace can follow."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace

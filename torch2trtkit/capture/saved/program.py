@@ -1,7 +1,5 @@
 """Runs the graph of an exported program step by step."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """An nn.Module that stands for a TorchScript module, whose own attributes lie in C++."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial

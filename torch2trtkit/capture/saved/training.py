@@ -1,7 +1,5 @@
 """Refuses a graph that was recorded in training mode, which eval() can no longer change."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

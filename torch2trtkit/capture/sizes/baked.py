@@ -1,7 +1,5 @@
 """Decides what each guard means for the declared ranges: nothing, two tied axes, a size to test, or a refusal."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Joins the traces of a model's branches into one graph, which chooses among them by its inputs' sizes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce

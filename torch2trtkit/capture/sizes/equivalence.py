@@ -4,8 +4,6 @@ They must apply the same operators to the same operands, after those that do not
 Parts that follow from sizes and weights alone, such as a cached grid, may instead be computed at each of the sizes.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache

@@ -4,8 +4,6 @@ Python has double precision and the graph single, and they differ at some sizes.
 other, it is written in integers: a ratio, and a correction at each size where Python's rounding departs from that.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction

@@ -4,8 +4,6 @@ Left to itself torch keeps only its own innermost frame for a guard. It also tak
 and records nothing when the model tests what an operator has already asked.
 """
 
-from __future__ import annotations
-
 import enum
 import itertools
 import re

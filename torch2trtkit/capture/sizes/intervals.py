@@ -1,7 +1,5 @@
 """Decides the parts of a condition that are the same all over a box of sizes, without visiting its points."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Mapping

@@ -4,8 +4,6 @@ Python gives a symbolic size no say in these. So in a file where a trace stumble
 those names. They act as the originals on anything that is not symbolic.
 """
 
-from __future__ import annotations
-
 import builtins
 import math
 import traceback

@@ -4,8 +4,6 @@ A lookup is made a branch: the key is compared with each one that the container 
 message gets the traced number, and so bakes the size in.
 """
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Callable, Iterator, KeysView, Mapping, Set

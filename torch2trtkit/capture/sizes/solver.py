@@ -4,8 +4,6 @@ The profile is a box. Intervals and algebra decide what they can, sizes that the
 dropped, and what is left is evaluated at every point, or split in two if it is too large. Nothing is sampled.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any

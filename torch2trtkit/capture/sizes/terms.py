@@ -1,7 +1,5 @@
 """A captured program as terms: what each result is computed from, with sizes as formulas on the inputs' axes."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Iterable

@@ -5,8 +5,6 @@ made from no input and a second call leaves it as it is. Whatever else changes m
 operation by operation, that of the first.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Runs a model in PyTorch, and notes what each call changes in the model and in its arguments."""
 
-from __future__ import annotations
-
 import dis
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager

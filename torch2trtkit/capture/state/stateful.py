@@ -1,7 +1,5 @@
 """Calls a model that has state as a function: the state goes in as inputs, and comes out as outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any

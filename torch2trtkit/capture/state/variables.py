@@ -1,7 +1,5 @@
 """Finds the global and enclosing variables in which a model can keep something between calls."""
 
-from __future__ import annotations
-
 import dis
 import inspect
 from collections import deque

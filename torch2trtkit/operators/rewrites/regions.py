@@ -1,7 +1,5 @@
 """torchvision's RoI operators. A bin is separable: it weighs the rows of the features, and then their columns."""
 
-from __future__ import annotations
-
 import torch
 import torchvision  # noqa: F401  (registers its operators)
 from torch import Tensor

@@ -1,7 +1,5 @@
 """torchvision's `nms`, where the target has none or would look at only some of the boxes."""
 
-from __future__ import annotations
-
 import torch
 import torchvision  # noqa: F401  (registers its operators)
 from torch import Tensor

@@ -1,7 +1,5 @@
 """Writes each call of `modules.NMS` in a form that the target runs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ A Loop before each NMS takes the best open candidate in each step, and closes th
 only the scores of those winners. They are few and do not overlap, so it hits no limit, in either form.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

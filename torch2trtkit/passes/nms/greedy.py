@@ -4,8 +4,6 @@ A K x K matrix says which suppresses which. Starting from all of them, each roun
 the round before suppresses. The rounds keep too many and too few in turn, so a row on which two agree is final.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

@@ -3,8 +3,6 @@
 The rounds are those of `greedy`. Each settles at least one more candidate, and the loop ends when none changes.
 """
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ...graph import edit

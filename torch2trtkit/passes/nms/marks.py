@@ -1,7 +1,5 @@
 """Marks the tensors that each NMS chooses from, so that they can be found in the finished graph and in its file."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass

@@ -4,8 +4,6 @@ A candidate depends only on better ones, so the rows before the first that chang
 fill the result it is exact, whatever follows.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 

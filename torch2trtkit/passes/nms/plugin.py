@@ -1,7 +1,5 @@
 """NMS as TensorRT's EfficientNMS_TRT plugin."""
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 

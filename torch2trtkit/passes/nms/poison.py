@@ -3,8 +3,6 @@
 Its floats become NaN, and its signed integers -1. The values that it had go to one more output, for the loaded module.
 """
 
-from __future__ import annotations
-
 from functools import reduce
 
 import numpy as np
