@@ -130,3 +130,13 @@ def test_format_7():
     largest = next(case for case in cases if case.name == "max")
     assert largest.recipes and "classes" in largest.margins and not failures(cases, manifest.report)
     assert np.array_equal(largest.parts["twice"].of(largest.inputs["scores"] * 2), largest.expected["twice"])
+
+
+def test_format_8():
+    files = Files(DATA / "format8" / "model.engine", has_engine=True)
+    manifest = Manifest.read(files)
+    manifest.check(files, "onnx", "weights", "vectors")
+    assert "exact" in manifest.files and manifest.truncated["count"] == "count.truncated"
+    boxes = torch.from_numpy(load_cases(files.vectors)[0].inputs["boxes"])
+    scores = torch.tensor([[[0.9], [0.8], [0.7], [0.6]]])
+    torch.testing.assert_close(load_onnx(files.onnx)(boxes, scores), NMS(max_detections=2)(boxes, scores))
