@@ -42,8 +42,8 @@ def pasted(masks: Tensor, boxes: Tensor, size: Any) -> Tensor:
     cells = masks.shape[-1] + 2  # torchvision gives a mask a border of zeros
     centres = (boxes[..., 2:] + boxes[..., :2]) * 0.5
     halves = (boxes[..., 2:] - boxes[..., :2]) * 0.5 * (cells / (cells - 2))
-    starts = (centres - halves).long().float()
-    lengths = ((centres + halves).long().float() - starts + 1).clamp(min=1)
+    starts = (centres - halves).int().float()
+    lengths = ((centres + halves).int().float() - starts + 1).clamp(min=1)
 
     def weights(axis: int) -> Tensor:
         places = torch.arange(size[1 - axis], device=masks.device).float() - starts[..., axis, None]

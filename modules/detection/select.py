@@ -98,6 +98,5 @@ def _in_one_table(used: Tensor, boxes: Tensor, scores: Tensor, classes: Tensor, 
     flags = [torch.where(flag, 1.0, 0.0)[..., None] for flag in (used, may_differ)]
     table = fenced(torch.cat([torch.where(used[..., None], values, 0), *flags], 2))
     last = table[:, table.shape[1] - 1]
-    return Selected(
-        table[..., 6] > 0.5, table[..., :4], table[..., 4], table[..., 5].long(), last[:, 6] < 0.5, last[:, 7] > 0.5
-    )
+    classes = table[..., 5].int().long()  # through int32, so that TensorRT 8 needs no test for an overflow
+    return Selected(table[..., 6] > 0.5, table[..., :4], table[..., 4], classes, last[:, 6] < 0.5, last[:, 7] > 0.5)

@@ -164,6 +164,11 @@ def only_blends(weight):
     return not weight.is_graph_output()
 
 
+def test_labels_need_no_test_for_an_overflow(onnx_path):
+    export_onnx(tiny(RetinaNet), ([picture(96, 128)],), onnx_path, target="8.5")
+    assert "int32.overflow" not in [value.name for value in ir.load(onnx_path).graph.outputs]
+
+
 def test_fp16_tells_apart_ranks_beyond_2048(onnx_path):
     def forward(m, x):
         return torch.ops.torch2trtkit.suppress.default(m.pairs, torch.zeros_like(x), x > 0, 0.5, 0, 2)[0]
