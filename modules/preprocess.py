@@ -1,6 +1,7 @@
 """From a camera's frames to a model's input, and from the model's boxes back to the frames."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -101,7 +102,7 @@ class Preprocess(nn.Module):
         lengths = frames.shape[1:3]
         columns = []
         for axis, side in enumerate(self.size):
-            resized = _divide_half_to_even(lengths[axis] * self.size[1 - axis], lengths[1 - axis])
+            resized: Any = _divide_half_to_even(lengths[axis] * self.size[1 - axis], lengths[1 - axis])
             if self.fit == "letterbox":
                 resized = torch.sym_max(torch.sym_min(resized, side), 1)
             else:

@@ -100,8 +100,9 @@ class TwoStageDetector(Detector):
     @property
     def keys(self) -> tuple[str, ...]:
         """Returns the keys of torchvision's result, in its order."""
-        masks = ("masks",) * self.roi_heads.has_mask()
-        return ("boxes", "labels", "scores", *masks, *("keypoints", "keypoints_scores") * self.roi_heads.has_keypoint())
+        heads: Any = self.roi_heads
+        masks = ("masks",) * heads.has_mask()
+        return ("boxes", "labels", "scores", *masks, *("keypoints", "keypoints_scores") * heads.has_keypoint())
 
     def _detect(
         self, canvas: Canvas, features: Mapping[str, Tensor], candidates: int | None

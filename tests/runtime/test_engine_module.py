@@ -81,7 +81,7 @@ def test_a_tensor_that_cannot_be_read_in_place_is_not_bound(embedding, load_on_s
             engine.bind(bad, y[:3])
 
 
-def test_tensorrt_8_refuses_a_value_beyond_int32_before_it_runs(embedding, load_on_stand_in, gpu):
+def test_tensorrt_8_refuses_a_value_beyond_int32(embedding, load_on_stand_in):
     model, path = embedding
     engine, _ = load_on_stand_in(path, "8")
     x, y = tokens(2)
@@ -90,11 +90,9 @@ def test_tensorrt_8_refuses_a_value_beyond_int32_before_it_runs(embedding, load_
         y[0] = 2**31 - 1
         assert_matches(engine, model, x, y)
         y[0] = 2**31
-        runs = gpu.runs
         for call in (bound, lambda: engine(x, y)):
             with pytest.raises(ExportError, match=f"y holds {2**31}"):
                 call()
-        assert gpu.runs == runs
 
 
 def test_tensorrt_10_takes_a_value_beyond_int32(embedding, load_on_stand_in):

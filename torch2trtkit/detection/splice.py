@@ -97,7 +97,7 @@ def _inserted(model: ir.Model, place: ir.Node, name: str, path: str) -> list[ir.
     graph = common.InlinePass()(model).model.graph
     outputs = list(graph.outputs)
     graph.outputs.clear()
-    for own, given in zip(graph.inputs, place.inputs):
+    for own, given in zip(graph.inputs, filter(None, place.inputs)):
         own.replace_all_uses_with(given)
     for weight in list(graph.initializers.values()):
         del graph.initializers[str(weight.name)]

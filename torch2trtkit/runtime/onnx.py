@@ -37,7 +37,7 @@ class OnnxModule(ExportedModule):
             raise ExportError(
                 f"ONNX Runtime cannot load {path}.", summarize(error), remedy="Upgrade onnxruntime, or export again."
             ) from error
-        super().__init__(manifest, on_limit, torch.device("cpu"), exact and partial(self._run_on, exact))
+        super().__init__(manifest, on_limit, torch.device("cpu"), partial(self._run_on, exact) if exact else None)
         self._session = session
         self._truncated = manifest.truncated
 

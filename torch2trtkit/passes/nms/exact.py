@@ -38,7 +38,7 @@ def exact_form(model: ir.Model) -> ir.Model:
         if node.outputs[0].dtype is None:  # TensorRT 8 keeps in float32 only what is known to be that
             is_test = node.op_type in ("And", "Equal", "Greater", "Less")
             source = operand(node, 2 if node.op_type in ("Loop", "Where") else 0)
-            node.outputs[0].dtype = BOOL if is_test else INT64 if node.op_type == "Shape" else source.dtype
+            node.outputs[0].dtype = BOOL if is_test else INT64 if node.op_type == "Shape" else source.dtype or FLOAT
     tidy(model)
     return model
 
