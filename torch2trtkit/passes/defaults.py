@@ -6,6 +6,8 @@ import onnx_ir as ir
 from ..graph import edit
 from ..graph.edit import Builder, argument, attribute, operand
 
+_LOWEST_END = 1 - 2**31
+
 
 def write_out_defaults(model: ir.Model) -> None:
     """Writes out each default that TensorRT would read differently from ONNX."""
@@ -40,6 +42,12 @@ def _scatter(node: ir.Node, op: Builder) -> None:
         del node.attributes["reduction"]
 
 
+def _slice(node: ir.Node, op: Builder) -> None:
+    """The lowest int64, at which a reversed slice ends, overflows in TensorRT's arithmetic on sizes."""
+    if (ends := edit.constant(argument(node, 2))) is not None and (ends < _LOWEST_END).any():
+        node.replace_input_with(2, op.constant(np.maximum(ends, _LOWEST_END)))
+
+
 def _squeeze(node: ir.Node, op: Builder) -> ir.Value | None:
     """With no axes ONNX also drops a dynamic axis whenever it is 1, but a tensor in an engine has one rank."""
     x = operand(node)
@@ -55,5 +63,6 @@ _RULES: dict[str, edit.Rule] = {
     "RoiAlign": _roi_align,
     "ScatterElements": _scatter,
     "ScatterND": _scatter,
+    "Slice": _slice,
     "Squeeze": _squeeze,
 }

@@ -21,7 +21,7 @@ _ARITHMETIC = {"Add", "Div", "Max", "Min", "Mul", "ReduceMax", "ReduceMin", "Red
 _LOGIC = {"And", "Not", "Or", *COMPARISONS}
 _ON_SIZES = _MOVING | _ARITHMETIC | _LOGIC | {"Abs", "Mod", "Neg", "Where"}
 _LARGEST_SHAPE_TENSOR = 64
-_SIZE_INPUTS = {
+SIZE_INPUTS = {
     "ConstantOfShape": (0,),
     "Expand": (1,),
     "Pad": (1,),
@@ -178,7 +178,7 @@ def _flag(op: Builder, condition: ir.Value, dtype: ir.DataType | None) -> ir.Val
 
 def _used_as_sizes(model: ir.Model) -> list[ir.Value | None]:
     nodes = model.graph.all_nodes()
-    return [edit.argument(node, index) for node in nodes for index in _SIZE_INPUTS.get(node.op_type, ())]
+    return [edit.argument(node, index) for node in nodes for index in SIZE_INPUTS.get(node.op_type, ())]
 
 
 def has_sizes_from_data(model: ir.Model) -> bool:

@@ -176,7 +176,8 @@ def _joined(groups: _Groups, space: ShapeSpace, has_if: bool) -> Captured:
     elif not (joined := dispatch(choices, space)):
         raise _CannotJoin("the sides differ in the rank or type of a result, or no If can hold them")
     else:
-        note = "the engine holds each side of this branch on a size, in float32"
+        has_if = any(node.op_type == "If" for node in joined.model.graph)
+        note = "the engine holds each side of this branch on a size" + ", in float32" * has_if
     notes = [*joined.notes, *(f"{note}: {line}" for line in lines)]
     return Captured(replace(joined, notes=notes), space, failing_guards)
 

@@ -15,10 +15,13 @@ from ...spec.shapes import ShapeSpace, TensorSpec
 from ..trace import Trace
 from .formulas import Formula
 from .guards import Guard
+from .merge import merge
 
 _FOLDED = {"+": "Add", "*": "Mul", "max": "Max", "min": "Min", "and": "And", "or": "Or", "==": "Equal"}
 _FOLDED |= {">=": "GreaterOrEqual", "<=": "LessOrEqual", ">": "Greater", "<": "Less"}
 _DIVISIONS = {"//": floor_divide, "%": floor_modulo}
+_Inputs = dict[str, ir.Value]
+_Results = list[list[ir.Value]]
 
 
 class _NoOnnxForm(Exception):
@@ -42,23 +45,13 @@ def dispatch(sides: Sequence[tuple[Trace, Guard]], space: ShapeSpace) -> Trace |
     )
     weights: list[ir.Value] = []
     bodies = [_body(model.graph, f"side{number}", inputs, weights) for number, model in enumerate(models)]
-    # TensorRT-RTX builds no If inside or after another. So more than two sides stand apart, and their results add up.
     graph = ir.Graph([], [], nodes=[], name="choices")
     named = {s.name: v for s, v in zip(space.inputs, inputs)}
-    pairs = [bodies] if len(bodies) == 2 else [[body, _zeros(body, outputs)] for body in bodies]
-    taken: list[ir.Value] = []
-    results = []
-    for (body, other), (_, guard) in zip(pairs, sides):
-        results.append([ir.val(f"{value.name}.chosen", type=value.type) for value in body.outputs])
-        graph.append(choice := ir.node("If", [None], {"then_branch": body, "else_branch": other}, outputs=results[-1]))
-        choice.metadata_props[source.LINE] = guard.line or guard.text
-        op = Builder(choice)
-        try:
-            tests = [] if body is bodies[-1] else [_write(op, guard.condition, named)]
-        except _NoOnnxForm:
-            return None
-        taken.append(reduce(partial(op, "And"), [*tests, *(op("Not", earlier) for earlier in taken)]))
-        choice.replace_input_with(0, taken[-1])
+    guards = [guard for _, guard in sides]
+    try:
+        results = _merged(graph, bodies, guards, named) or _chosen(graph, bodies, guards, named, outputs)
+    except _NoOnnxForm:
+        return None
     for parts, spec in zip(zip(*results), outputs):
         graph.outputs.append(end := ir.val(f"{parts[0].name}.result", type=parts[0].type, shape=spec.shape))
         graph.append(last := ir.node("Identity", [None], outputs=[end]))
@@ -67,9 +60,40 @@ def dispatch(sides: Sequence[tuple[Trace, Guard]], space: ShapeSpace) -> Trace |
     graph.opset_imports[""] = models[0].opset_imports[""]
     for weight in weights:
         graph.register_initializer(weight)
-    model = common.NameFixPass()(ir.Model(graph, ir_version=models[0].ir_version)).model
+    model = ir.Model(graph, ir_version=models[0].ir_version)
+    common.RemoveUnusedNodesPass()(model)
+    common.NameFixPass()(model)
     notes, problems = ([*dict.fromkeys(x for t in traces for x in getattr(t, key))] for key in ("notes", "problems"))
     return replace(traces[0], model=model, outputs=outputs, notes=notes, problems=problems)
+
+
+def _merged(graph: ir.Graph, bodies: list[ir.Graph], guards: list[Guard], named: _Inputs) -> _Results:
+    """Writes the sides as one computation, if they can be."""
+    graph.append(end := ir.node("Identity", [None]))
+    results: list[ir.Value] | None = list(bodies[-1].outputs)
+    for body, guard in zip(bodies[-2::-1], guards[-2::-1]):
+        op = Builder(end)
+        results = results and merge(op, _write(op, guard.condition, named), list(body.outputs), results)
+    graph.remove(end if results else list(graph))
+    return [results] if results else []
+
+
+def _chosen(
+    graph: ir.Graph, bodies: list[ir.Graph], guards: list[Guard], named: _Inputs, outputs: Sequence[TensorSpec]
+) -> _Results:
+    """Puts the sides under an If. RTX builds none inside or after another, so the results of more than two add up."""
+    pairs = [bodies] if len(bodies) == 2 else [[body, _zeros(body, outputs)] for body in bodies]
+    taken: list[ir.Value] = []
+    results = []
+    for (body, other), guard in zip(pairs, guards):
+        results.append([ir.val(f"{value.name}.chosen", type=value.type) for value in body.outputs])
+        graph.append(choice := ir.node("If", [None], {"then_branch": body, "else_branch": other}, outputs=results[-1]))
+        choice.metadata_props[source.LINE] = guard.line or guard.text
+        op = Builder(choice)
+        tests = [] if body is bodies[-1] else [_write(op, guard.condition, named)]
+        taken.append(reduce(partial(op, "And"), [*tests, *(op("Not", earlier) for earlier in taken)]))
+        choice.replace_input_with(0, taken[-1])
+    return results
 
 
 def _body(graph: ir.Graph, name: str, inputs: Sequence[ir.Value], weights: list[ir.Value]) -> ir.Graph:
@@ -124,7 +148,7 @@ def _equal(first: ir.Value, second: ir.Value) -> bool:
     return first.dtype == second.dtype and np.array_equal(first.const_value.numpy(), second.const_value.numpy())
 
 
-def _write(op: Builder, formula: Formula, inputs: dict[str, ir.Value]) -> ir.Value:
+def _write(op: Builder, formula: Formula, inputs: _Inputs) -> ir.Value:
     if formula.op == "number" and type(formula.value) is int:
         return op.constant(formula.value)
     if formula.op == "size":
