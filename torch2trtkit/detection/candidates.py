@@ -65,7 +65,7 @@ def examine_call(model: Any, images: Any, call: Any) -> tuple[list[Tensors], lis
     for number, (image, result) in enumerate(zip(images, results)):
         floor = _floor(result, heads)
         if heads is model:
-            outputs: Arrays = {}
+            outputs: Tensors = {}
             tables = {"detections": _one_stage(model, image, number, seen, floor)}
         else:
             outputs, tables = _two_stages(model, image, number, first, second, predicted, floor)

@@ -9,13 +9,19 @@ from unittest import mock
 
 import torch
 from torch import _assert as torch_assert
+from torch import _shape_as_tensor as shape_as_tensor
 from torch.nn.modules.transformer import _detect_is_causal_mask as detect_causal_mask
 
-__all__ = ["detect_causal_mask", "torch_assert"]
+__all__ = ["detect_causal_mask", "shape_as_tensor", "torch_assert"]
 
 
 def _relay(*args: Any, _replacement: Any, **kwargs: Any) -> Any:
     return _replacement(*args, **kwargs)
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns the tensor whose memory `tensor` is a view of, or else itself."""
+    return tensor if tensor._base is None else tensor._base
 
 
 @contextmanager

@@ -20,7 +20,7 @@ def elementwise():
             "near zero": lambda x, y: (x.clamp(min=-1).log1p(), x.expm1()),
             "log sums": lambda x, y: (x.logaddexp(y), x.logaddexp2(y), F.logsigmoid(x)),
             "tails": lambda x, y: (x.erfc(), special.erfcx(x), special.log_ndtr(x)),
-            "open clamps": lambda x, y: (x.clamp(min=0), x.clamp(max=1)),
+            "open clamps": lambda x, y: (x.clamp(min=0), x.clamp(max=1), x.clamp(-0.5, 1), x.clip(0, 1.5)),
         },
         selects=True,
     )
@@ -186,6 +186,9 @@ def sized():
             "triangles": lambda x: (torch.triu_indices(x.shape[0], 3, 1), torch.tril_indices(x.shape[0], 3, -1)),
             "first places": lambda x: torch.nonzero_static(x > 0, size=5),
             "as a tensor": lambda x: torch.as_tensor(x.shape) + x.new_tensor(x.shape[0]),
+            "clamped": lambda x: x.clamp(-0.5, x.shape[0]),
+            "shape": lambda x: torch._shape_as_tensor(x)[:1] * x,
+            "strides of views": lambda x: (x[:, 1:].as_strided((2, 2), (1, 3)), (x.T * 2).as_strided((3,), (2,), 1)),
             "taken": lambda x: (x.take(torch.tensor([-1, 2])), x.take_along_dim(x.argmax(1, keepdim=True), 1)),
             "unravelled": lambda x: torch.unravel_index(x.argmax(), x.shape),
             "from a place": lambda x: x.narrow(1, -2 - x[0, :3].argmax(), 2),

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ...torch_compat.functions import base_of
 from ..rewrites.embeddings import embedding, embedding_bag
 from ..rewrites.unique import bin_count
 from . import legacy, pooling, sized, spectral
@@ -16,6 +17,13 @@ from . import legacy, pooling, sized, spectral
 def _equal(input: Tensor, other: Tensor) -> Any:
     """A truth value that stays symbolic, as a check on values needs."""
     return input.shape == other.shape and (input == other).all().item()
+
+
+def _strided(input: Tensor, size: Any, stride: Any, storage_offset: Any = None) -> Tensor:
+    """Strides count in the memory behind a view, which an ONNX graph does not have."""
+    base = base_of(input)
+    offset = input.storage_offset() if storage_offset is None else storage_offset
+    return torch.ops.aten.as_strided(base.permute(base.dim_order()).reshape(-1), size, stride, offset)
 
 
 def _batch_norm(input: Tensor, running_mean: Any, running_var: Any, **options: Any) -> Tensor | None:
@@ -53,6 +61,7 @@ _CALLS: dict[Any, Callable[..., Any]] = {
     F.embedding_bag: embedding_bag,
     Tensor.data.__get__: torch.detach,  # type: ignore[attr-defined]
     **sized.functions_and_methods(allclose=lambda *args, **kwargs: torch.isclose(*args, **kwargs).all().item()),
+    **sized.functions_and_methods(as_strided=_strided),
     **sized.functions_and_methods(bincount=_weighted_count, corrcoef=_correlation, cov=_covariance, equal=_equal),
 }
 """Functions that torch lets a mode take over. Each returns None to leave the call to torch."""

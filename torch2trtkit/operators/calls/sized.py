@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...torch_compat.functions import shape_as_tensor
 from ...torch_compat.pytree import tree_leaves
 from ...torch_compat.symbols import assume, tensor_of_sizes
 from ..rewrites.basics import places, scalar
@@ -64,6 +65,10 @@ def _as_tensor(data: Any, dtype: Any = None, device: Any = None, **rest: Any) ->
     return tensor_of_sizes(data, dtype=dtype, device=device) if is_symbolic(data) else None
 
 
+def _shape(input: Tensor) -> Tensor:
+    return tensor_of_sizes(list(input.shape), dtype=torch.int64, device="cpu")
+
+
 def _new_tensor(like: Tensor, data: Any, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
     return _as_tensor(data, dtype or like.dtype, device or like.device)
 
@@ -109,6 +114,7 @@ CALLS: dict[Any, Callable[..., Any]] = {
     Tensor.fill_diagonal_: _fill_diagonal,
     Tensor.new_tensor: _new_tensor,
     torch.as_tensor: _as_tensor,
+    shape_as_tensor: _shape,
     torch.tril_indices: partial(_triangle, False),
     torch.triu_indices: partial(_triangle, True),
     torch.unravel_index: lambda indices, shape: unravel(indices.long(), listed(shape)),

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from .arithmetic import as_tensors
+from .basics import as_floats
 from .rules import RULES, Context, aten, rewrite
 
 _TESTS = ("fmax", "fmin", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "nan")
@@ -75,6 +77,14 @@ def _of_all(op: Any, context: Context, x: Tensor) -> Tensor | None:
 
 
 def _elementwise(op: Any, context: Context, *args: Any, **options: Any) -> Tensor | None:
+    x, *bounds = args
+    kinds = set(map(type, bounds))
+    if kinds == {float, int}:  # torch's exporter would make a tensor of only one of them
+        return op(as_floats(x), *map(float, bounds))
+    if op is aten.clamp.default and kinds & {torch.SymInt, torch.SymFloat}:
+        for extreme, bound in zip((torch.maximum, torch.minimum), bounds):
+            x = x if bound is None else extreme(*as_tensors(x, bound))
+        return x
     operands = [x for x in (*args, *options.values()) if isinstance(x, Tensor) and context.keeps_nan(x)]
     if not operands:
         return None
