@@ -16,7 +16,7 @@ from ..spec.shapes import ShapeSpace, Sizes
 from ..spec.targets import Target
 from .model import borrowed
 from .placement import failure, runs_on_cpu
-from .sizes.baked import empty_sizes, tie
+from .sizes.baked import empty_sizes, relate, tie
 from .sizes.branches import every_side
 from .trace import Captured, Program, Tracer
 from .unwritten import UnwrittenReads
@@ -68,7 +68,7 @@ def capture(
 
     def settled(first: Program, strict: bool = False) -> Captured:
         guards = first.translated().guards
-        tied = tie(guards, space, can_tie)
+        tied = relate(guards, tie(guards, space, can_tie), seen)
         if on_cpu:
             tied = tie(guards, tie_by_trial(tied, seen, partial(runs, within=tied)), can_tie)
 

@@ -13,11 +13,15 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+from torch.export import ExportedProgram
+
+from ..errors import ExportError
 from ..provenance import source
 from ..provenance.handlers import catching_frame
 from ..provenance.statements import UNKNOWN, always_raises, is_report, line_of, source_of, value_of
 from ..torch_compat.size_patches import value_tests_answered_by
 from ..torch_compat.symbols import GuardOnDataDependentSymNode
+from .idle_blocks import has_other_effects, idle_block
 
 _MOST_TESTS = 4
 """In one statement."""
@@ -73,6 +77,7 @@ class Checks:
 
     def __init__(self) -> None:
         self._checks: dict[tuple[str, int], _Check] = {}
+        self._idle: dict[tuple[str, range], str] = {}
 
     @property
     def notes(self) -> list[str]:
@@ -92,12 +97,25 @@ class Checks:
         file = frame.f_code.co_filename
         for statement in source_of(frame).at(line):
             if isinstance(statement, ast.Assert | ast.If) and line <= (statement.test.end_lineno or 0):
+                if isinstance(statement, ast.If) and (lines := idle_block(statement, frame)):
+                    self._idle[file, lines] = line_of(frame, statement.lineno)
+                    return True
                 if not _is_check(statement) or any(map(catching_frame, _raised(statement, frame))):
                     continue
                 where = line_of(frame, statement.lineno)
                 check = self._checks.setdefault((file, statement.lineno), _Check(statement, file, where))
                 return check.answer(frame.f_lasti)
         return None
+
+    def require_idle(self, program: ExportedProgram) -> None:
+        """Raises if a block that was taken to only skip work does more than that."""
+        for place, line in self._idle.items():
+            if has_other_effects(program, *place):
+                raise ExportError(
+                    "the model branches on a tensor's value, around a call that changes or keeps other tensors.",
+                    line,
+                    remedy="Make that change outside the branch.",
+                )
 
     def reconsider(self, error: BaseException) -> bool:
         """Moves a check on to its next answers if it raised `error`, and returns whether to trace again."""

@@ -168,6 +168,7 @@ class Tracer:
             raise
         if caught := self._learned.get("caught"):
             self._refuse_caught(caught, inputs, strict)
+        self._checks.require_idle(program)
         if not self._learned["dtypes"]:
             raise ExportError("the model returns no tensor.", remedy="Return the tensors that the engine is for.")
         reader = GuardReader(program, self._space)

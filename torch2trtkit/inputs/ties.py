@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from ..spec.shapes import ShapeSpace, Sizes
 
+_LARGEST_FACTOR = 4096
+
 
 def always_equal(space: ShapeSpace, seen: list[Sizes], first: str, second: str) -> bool:
     """Returns whether two axes have one range in every profile and one size in every example, and so can be tied."""
@@ -13,6 +15,17 @@ def always_equal(space: ShapeSpace, seen: list[Sizes], first: str, second: str) 
         and all(profile[first] == profile[second] for profile in space.profiles)
         and all(sizes[first] == sizes[second] for sizes in seen)
     )
+
+
+def linear_terms(space: ShapeSpace, seen: list[Sizes], first: str, second: str) -> tuple[str | int, ...] | None:
+    """Returns the terms of `k * first + c`, if `second` is that in every example and at the corners of each profile."""
+    points = [*((s[first], s[second]) for s in seen), *(p for r in space.profiles for p in zip(r[first], r[second]))]
+    (low, start), (high, end) = (extreme(points) for extreme in (min, max))
+    factor = (end - start) // max(high - low, 1)
+    offset = start - factor * low
+    is_free = all(second not in terms for terms in space.sums.values())
+    fits = 0 < factor <= _LARGEST_FACTOR and offset >= 0 and all(y == factor * x + offset for x, y in points)
+    return (*[first] * factor, *[offset] * (offset > 0)) if is_free and fits and (factor, offset) != (1, 0) else None
 
 
 def tie_by_trial(space: ShapeSpace, seen: list[Sizes], runs: Callable[[Sizes], bool]) -> ShapeSpace:
@@ -55,4 +68,6 @@ def tie_by_trial(space: ShapeSpace, seen: list[Sizes], runs: Callable[[Sizes], b
 def tie_notes(declared: ShapeSpace, space: ShapeSpace) -> list[str]:
     """Returns a note for each axis that is tied in `space` to one that the user had declared apart."""
     tied = [axis for axis in space.axes if space.places(axis) != declared.places(axis)]
-    return [f"tied, as the model needs them equal: {space.describe(axis)}" for axis in tied]
+    notes = [f"tied, as the model needs them equal: {space.describe(axis)}" for axis in tied]
+    related = (axis for axis in space.sums if axis not in declared.sums)
+    return notes + [f"{space.describe(axis)} follows another axis, as the model needs that" for axis in related]

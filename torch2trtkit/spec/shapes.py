@@ -141,6 +141,12 @@ class ShapeSpace:
         sums = {name: tuple(kept if term == dropped else term for term in terms) for name, terms in self.sums.items()}
         return ShapeSpace(inputs, profiles, {axis: n for axis, n in self.multiples.items() if axis != dropped}, sums)
 
+    def relate(self, axis: str, terms: tuple[str | int, ...]) -> ShapeSpace:
+        """Returns this space with `axis` as the sum of `terms`. No other sum may hold it."""
+        profiles = tuple({name: r for name, r in profile.items() if name != axis} for profile in self.profiles)
+        multiples = {name: n for name, n in self.multiples.items() if name != axis}
+        return ShapeSpace(self.inputs, profiles, multiples, self.sums | {axis: terms})
+
     def locate(self, shapes: Shapes, remedy: str) -> tuple[int, Sizes]:
         """Returns the profile whose opt is nearest to `shapes`, among those that hold them, and each axis's size.
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ...errors import ExportError
+from ...inputs.ties import linear_terms
 from ...spec.shapes import ShapeSpace, Sizes
 from .formulas import TRUE, Formula, Undecided, all_of, apply, negation, size
 from .guard_log import Kind
@@ -40,6 +41,16 @@ def tie(guards: list[Guard], space: ShapeSpace, can_tie: CanTie) -> ShapeSpace:
                 tied = space.tie(kept, dropped)
                 if not is_baked(guard, tied):
                     space = tied
+    return space
+
+
+def relate(guards: list[Guard], space: ShapeSpace, seen: list[Sizes]) -> ShapeSpace:
+    """Makes an axis a multiple of another, or another plus a number, where a guard needs that and the sizes agree."""
+    for guard in guards:
+        for first, second in itertools.permutations(_axes(guard, space), 2):
+            terms = {first, second} <= set(space.axes) and linear_terms(space, seen, first, second)
+            if terms and is_baked(guard, space) and not is_baked(guard, related := space.relate(second, terms)):
+                space = related
     return space
 
 
