@@ -47,6 +47,23 @@ REPAIRS = {
         g=GRID,
         ones=[1, 1, 1],
     ),
+    "scatters": repair(
+        "opset 20",
+        ROWS + """{ t = Transpose(x) u = Gather(t, a) s = ScatterND<reduction="max">(t, b, u) y = Transpose(s) }""",
+        lambda x: torch.cat([x[:, :5], x[:, [0, 1, 5]].amax(1, True)], 1),
+        20,
+        a=[0, 1],
+        b=[[5], [-1]],
+    ),
+    "a bias's name": repair(
+        "opset 20",
+        IMAGES + "{ c = Conv(x, k) n = BatchNormalization(c, g, g, g, g) y = Mul(n, k_bias) }",
+        lambda x: F.batch_norm(x, GAIN, GAIN, GAIN, GAIN) * 3,
+        20,
+        g=GAIN,
+        k=torch.eye(4)[..., None, None],
+        k_bias=torch.tensor(3.0),
+    ),
     "attention": repair(
         "opset 23", IMAGES + "{ y = Attention(x, x, x) }", lambda x: F.scaled_dot_product_attention(x, x, x), 23
     ),

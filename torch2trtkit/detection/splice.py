@@ -48,7 +48,7 @@ def splice(
             inner, spec = _captured(detectors[call["detector"]], call["ranges"], target, opset)
         except ExportError as error:
             raise ExportError(error.what, line, *error.evidence, remedy=error.remedy) from error.__cause__
-        values = _inserted(inner.model, node, name, call["detector"])
+        values = inserted(inner.model, node, name, call["detector"])
         trace.model.opset_imports.update(inner.model.opset_imports)
         op = edit.Builder(node)
         names = {}
@@ -91,8 +91,8 @@ def _captured(detector: nn.Module, ranges: list[Any], target: Target, opset: int
         return capture_detector(root, examples, space, target, opset).trace, spec
 
 
-def _inserted(model: ir.Model, place: ir.Node, name: str, path: str) -> list[ir.Value]:
-    """Moves a detector's nodes and weights in before `place`, whose inputs they then read. Returns its outputs."""
+def inserted(model: ir.Model, place: ir.Node, name: str, path: str) -> list[ir.Value]:
+    """Moves a graph's nodes and weights in before `place`, whose inputs they then read. Returns its outputs."""
     assert place.graph is not None
     graph = common.InlinePass()(model).model.graph
     outputs = list(graph.outputs)

@@ -31,7 +31,7 @@ def beyond_limits(model: ir.Model, target: Target, opset: int) -> Iterator[str]:
         if value.dtype == ir.DataType.UINT8 and not target.uint8:
             raise ExportError(f"{target} has no uint8 inputs or outputs.", remedy="Export the model on floats.")
     for node in model.graph.all_nodes():
-        if problem := _problem(node, target, opset):
+        if problem := problem_of(node, target, opset):
             yield f"{source.of_node(node)}\n  {node.op_type} {problem}"
 
 
@@ -61,7 +61,8 @@ def _needs_int64(value: ir.Value | None) -> bool:
     return array is not None and not np.array_equal(array, array.astype(np.int32))
 
 
-def _problem(node: ir.Node, target: Target, opset: int) -> str | None:
+def problem_of(node: ir.Node, target: Target, opset: int) -> str | None:
+    """Returns why `target` cannot run the node correctly, if it cannot."""
     op = node.op_type
     if op in target.missing:
         return "is not supported"

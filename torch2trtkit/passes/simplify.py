@@ -34,6 +34,9 @@ _RULES = (
 def simplify(model: ir.Model) -> None:
     """Folds constants, fuses what follows a convolution into its weights, and merges duplicate nodes."""
     edit.apply(model, {"BatchNormalization": spell_out_batch_statistics})  # the fusing rule ignores the mode
+    weights = model.graph.initializers
+    for name in [f"{name}_bias" for name in weights if f"{name}_bias" in weights]:  # the name that it gives a new bias
+        weights[name].name = f"{name}.own"
     with _convolutions_keep_their_origin(model):
         for _ in range(2):  # a rule can expose more constants
             optimizer.fold_constants(model, onnx_shape_inference=True)

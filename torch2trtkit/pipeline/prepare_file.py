@@ -22,6 +22,7 @@ from ..spec.targets import Target, ir_version
 from .attempts import Draft
 from .check import with_baseline
 from .family import judge_of
+from .file_operators import rewrite_as_in_a_model
 from .results import Converted, Opset, Results, Tuned
 from .stopwatch import Stopwatch
 
@@ -63,6 +64,7 @@ def _convert(request: FileRequest, target: Target, files: Files, stopwatch: Stop
         set_inputs(graph, found.space.inputs)
         own = INT8 if is_quantized(graph) else FP16 if had_half else FP32
         notes = lower_quantization(graph, target) if own is INT8 else []
+        rewrite_as_in_a_model(graph, found.space, target, opset.number)
         lower(graph, target, opset.number)
         of_model = {spec.name: spec.torch_dtype for spec in earlier.outputs} if earlier else dtypes
         outputs = output_specs(graph, of_model, found.cases)
