@@ -18,11 +18,11 @@ SHAPES = "torch.fx.experimental.symbolic_shapes"
 EXPORTER = "torch.onnx._internal.exporter"
 
 NAMES = {
-    "torch": "_assert _check istft topk",
+    "torch": "_assert _check _shape_as_tensor istft topk",
     "torch:SymBool": "__repr__",
     "torch:SymFloat": "__repr__",
     "torch:SymInt": "__hash__ __repr__",
-    "torch:Tensor": "_version topk",
+    "torch:Tensor": "_base _version topk",
     "torch:backends": "cuda.matmul.fp32_precision cudnn.conv.fp32_precision cudnn.rnn.fp32_precision cudnn.allow_tf32",
     "torch:backends.mkldnn": "conv.fp32_precision matmul.fp32_precision rnn.fp32_precision",
     "torch:ops.aten": """
@@ -116,7 +116,7 @@ def custom_operator():
 
 
 ATTRIBUTES = {
-    "a module": (nn.Module, "_buffers _modules _parameters"),
+    "a module": (nn.Module, "_buffers _forward_hooks _forward_pre_hooks _modules _parameters"),
     "a compiled module": (lambda: torch.compile(nn.ReLU(), backend="eager"), "_orig_mod"),
     "a TorchScript module": (lambda: torch.jit.script(nn.ReLU()), "_c"),
     "a program's module": (lambda: torch.export.export(nn.ReLU(), (torch.ones(3),)).module(), "_guards_fn _in_spec"),

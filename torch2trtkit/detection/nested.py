@@ -16,6 +16,7 @@ from ..modules.detection.replace import STOCK, has_stock_forward
 from ..operators.rewrites.rules import Context, is_fixed, rewrite, same
 from ..provenance import source
 from ..torch_compat.forwards import forwards_redirected
+from ..torch_compat.modules import forward_hooks, has_hooks
 from ..torch_compat.symbols import free_unbacked_symbols
 from .trace import detector_replacements
 
@@ -67,7 +68,7 @@ class NestedDetectors:
 
         def padded(module: Any, stock: Any, images: Tensor) -> Tensors:
             detector = module.detector
-            is_stock = has_stock_forward(detector) and not (detector._forward_hooks or detector._forward_pre_hooks)
+            is_stock = has_stock_forward(detector) and not has_hooks(detector)
             return (is_stock and isinstance(images, Tensor) and self._padded(detector, images)) or stock(images)
 
         try:
@@ -126,7 +127,7 @@ class NestedDetectors:
     def _require_replaceable(self, path: str, detector: Any, batches: Sequence[Tensor]) -> None:
         detector_replacements(self.modules[path], (batch.dtype for batch in batches))
         for name, part in list(detector.named_modules(prefix=path))[1:]:
-            if any(not str(hook.__module__).startswith("torch.") for hook in part._forward_hooks.values()):
+            if any(not str(hook.__module__).startswith("torch.") for hook in forward_hooks(part)):
                 raise ExportError(
                     f"{name} has a forward hook, and a detector is captured apart from the model around it.",
                     remedy="Remove the hook, or call that part yourself.",

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from onnxscript import optimizer
 
-from ..graph.edit import HEAVY, argument, constant, floats, operand
+from ..graph.edit import HEAVY, argument, constant, floats, operand, subgraphs
 from ..passes.simplify import tidy
 from .convolutions import cuts_patches
 from .match import TO_FIRST, TO_LAST, before, made_by, norm
@@ -28,9 +28,7 @@ def find_blocks(graph: ir.Graph) -> list[Block]:
     taken: set[ir.Node] = set()
 
     def take(nodes: set[ir.Node]) -> None:
-        if not nodes & taken and not any(
-            a.type == ir.AttributeType.GRAPH for n in nodes for a in n.attributes.values()
-        ):
+        if not nodes & taken and not any(map(subgraphs, nodes)):
             taken.update(nodes)
             blocks.append(sorted(nodes, key=places.__getitem__))
 

@@ -184,6 +184,11 @@ def refusal(node: ir.Node, problem: str) -> ExportError:
     )
 
 
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    """Returns the branches of an If, or the body of a loop."""
+    return [one.as_graph() for one in node.attributes.values() if one.type == ir.AttributeType.GRAPH]
+
+
 def all_values(graph: ir.Graph) -> list[ir.Value]:
     """Returns the graph's inputs and initializers, and the results of its nodes, in subgraphs too."""
     return [*graph.inputs, *graph.initializers.values(), *(v for node in graph.all_nodes() for v in node.outputs)]

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 import onnx_ir as ir
 
-from .edit import INTEGERS, attribute, constant, operand
+from .edit import INTEGERS, attribute, constant, operand, subgraphs
 
 _INDEXING = {("OneHot", 0)} | {
     (op, 1) for op in ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
@@ -83,11 +83,6 @@ def arithmetic_on_numbers(graph: ir.Model) -> list[ir.Node]:
         if grows and result.dtype == ir.DataType.INT64 and _is_read_as_number(result, _Form.SUM):
             found.append(node)
     return found
-
-
-def subgraphs(node: ir.Node) -> list[ir.Graph]:
-    """Returns the branches of an If, or the body of a loop."""
-    return [one.as_graph() for one in node.attributes.values() if one.type == ir.AttributeType.GRAPH]
 
 
 def _inner_first(graph: ir.Graph) -> Iterator[ir.Node]:

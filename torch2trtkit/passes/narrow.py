@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import floats
+from ..graph.edit import floats, subgraphs
 from .quantized import DEQUANTIZE, HALF_SCALES, QUANTIZE
 from .widen import FLOAT, HALF
 
@@ -69,9 +69,8 @@ def to_narrow(model: ir.Model, nodes: Collection[ir.Node], dtype: ir.DataType) -
 
 def _convertible_inputs(node: ir.Node, dtype: ir.DataType, opset: int) -> list[int]:
     """The inputs to make half, or none if the operator's float outputs would not all follow them."""
-    has_body = any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values())
     untyped = any(value is not None and value.dtype is None for value in node.inputs)
-    if node.domain != "" or has_body or untyped or node.op_type == "CastLike":
+    if node.domain != "" or subgraphs(node) or untyped or node.op_type == "CastLike":
         return []
     schema = onnx.defs.get_schema(node.op_type, HALF_SCALES if node.op_type in (QUANTIZE, DEQUANTIZE) else opset)
     wanted = f"tensor({dtype.name.lower()})"

@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ..graph.edit import KEEP_FP32, WRAPS, Builder, refusal, replace
-from ..graph.wide_integers import arithmetic_on_numbers, subgraphs
+from ..graph.edit import KEEP_FP32, WRAPS, Builder, refusal, replace, subgraphs
+from ..graph.wide_integers import arithmetic_on_numbers
 from ..spec.shapes import OVERFLOW
 
 _WHY = "it tests whether integers fit int32"

@@ -72,19 +72,8 @@ def export_engine(
     """
     options = read_options(build)
     with shown(options.progress), stage(READING):
-        request = Request.read(
-            model,
-            args,
-            Path(path),
-            kwargs,
-            samples,
-            dynamic_axes,
-            precision,
-            opset,
-            tolerance,
-            input_names,
-            output_names,
-        )
+        choices = (dynamic_axes, precision, opset, tolerance, input_names, output_names)
+        request = Request.read(model, args, Path(path), kwargs, samples, *choices)
         builder, chosen = choose_builder(target, options)
     require_possible(request.precision, builder, chosen, options)
     files = Files(Path(path), has_engine=True)
@@ -119,19 +108,8 @@ def export_onnx(
     default target is "10".
     """
     with shown(progress), stage(READING):
-        request = Request.read(
-            model,
-            args,
-            Path(path),
-            kwargs,
-            samples,
-            dynamic_axes,
-            precision,
-            opset,
-            tolerance,
-            input_names,
-            output_names,
-        )
+        choices = (dynamic_axes, precision, opset, tolerance, input_names, output_names)
+        request = Request.read(model, args, Path(path), kwargs, samples, *choices)
     if request.precision is BEST:
         raise ExportError('precision="best" times engines.', remedy="Use export_engine, or name a precision.")
     files = Files(Path(path), has_engine=False)

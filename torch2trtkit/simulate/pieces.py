@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ..artifact.files import Files
 from ..artifact.report import Check
 from ..artifact.vectors import Case
+from ..graph.edit import subgraphs
 from ..graph.onnx_file import save_onnx
 from ..passes.simplify import tidy
 from ..passes.widen import FLOAT, NARROW
@@ -23,8 +24,7 @@ def smallest_failure(checks: Sequence[Check], cases: Sequence[Case]) -> tuple[Ca
 
 def reads(node: ir.Node) -> list[ir.Value]:
     """Returns the values that a node reads, with those that the bodies of an If or a Loop take from outside."""
-    bodies = [attribute.value for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH]
-    inner = [value for body in bodies for one in body.all_nodes() for value in one.inputs]
+    inner = [value for body in subgraphs(node) for one in body.all_nodes() for value in one.inputs]
     return [value for value in (*node.inputs, *inner) if value is not None and value.graph is node.graph]
 
 

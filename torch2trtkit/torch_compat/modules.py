@@ -18,6 +18,16 @@ def child_table(module: nn.Module) -> dict[str, nn.Module | None]:
     return module._modules
 
 
+def forward_hooks(module: nn.Module) -> list[Any]:
+    """Returns the module's own hooks that run after its `forward`."""
+    return list(module._forward_hooks.values())
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Returns whether a hook of its own runs before or after the module's `forward`."""
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
 def compiled_original(module: nn.Module) -> nn.Module | None:
     """Returns the module that `torch.compile` has wrapped, or None if `module` is no such wrapper."""
     return module._modules.get("_orig_mod")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import onnx
 import onnx_ir as ir
 
+from ..edit import subgraphs
 from . import arithmetic, folding, indexing, layers, layout, sizes
 from .sizes import Size
 from .tensor import BY_PLACE, BY_SIZE, Call, NotShown, Tensor, holds_batch_size, of_constant, with_values
@@ -137,8 +138,7 @@ def _on_shared_inputs(call: Call) -> list[Tensor]:
     node = call.node
     if node.op_type in _RANDOM:
         raise NotShown("draws random numbers")
-    has_body = any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values())
-    if node.domain or has_body or not onnx.defs.has(node.op_type) or any(t.axis is not None for t in call.given):
+    if node.domain or subgraphs(node) or not onnx.defs.has(node.op_type) or any(t.axis is not None for t in call.given):
         raise NotShown("is not known to keep the rows of a batch apart")
     return call.results()
 

@@ -8,8 +8,7 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.edit import KEEP_FP32, Builder
-from ...graph.wide_integers import subgraphs
+from ...graph.edit import KEEP_FP32, Builder, subgraphs
 from ...spec.limits import Limits
 from ..simplify import tidy
 from .marks import marked_calls
