@@ -23,8 +23,8 @@ def merge(op: Builder, condition: ir.Value, first: list[ir.Value], second: list[
 
     def size(value: ir.Value) -> ir.Value:
         """A side's own size, read from the merged tensors."""
-        if (array := constant(value)) is not None and value.dtype == ir.DataType.INT64:
-            return op.constant(np.clip(array, -_FAR, _FAR))
+        if (array := constant(value)) is not None and array.dtype == np.int64 and np.all(abs(array / 2**62) >= 1):
+            return op.constant(np.sign(array) * _FAR)
         if value not in known and (node := value.producer()):
             known.update(zip(node.outputs, copy(node, [part and size(part) for part in node.inputs]).outputs))
             known[value].type = value.type
