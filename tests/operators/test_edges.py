@@ -69,7 +69,7 @@ def used(monkeypatch):
 REWRITES = {
     function_of(rule): key for table in (RULES, COMPLEX_RULES, mode._CALLS, TRANSLATIONS) for key, rule in table.items()
 }
-NO_VALUES = {torch.ops.torch2trtkit.plugin.default}
+NO_VALUES = {torch.ops.torch2trtkit.plugin.default, torch.ops.torch2trtkit.candidates.default}
 """What computes nothing of its own."""
 QUICK_TARGETS = {resampling: ["8.5"], selections: ["8.5"], scatters: ["rtx", "10"], suppression: ["rtx", "10"]}
 """The other families get all their rewrites on RTX."""

@@ -18,6 +18,7 @@ from .hidden_rows import drop_needless_zeroing
 from .limits import beyond_limits, check_sizes, refuse
 from .nms import marks
 from .nonzero import spell_out_nonzero
+from .odd_operands import rewrite_odd_operands
 from .old_parsers import narrow_constants, restrict
 from .simplify import simplify, tidy
 from .small_integers import has_small_integers, widen_integers
@@ -35,6 +36,7 @@ def passes_for(target: Target, opset: int, problems: Sequence[str] = ()) -> Sequ
     table = [  # whether the target needs the pass, and the pass
         (always, Rewrite(sizes.floor_size_divisions)),
         (always, Rewrite(simplify)),
+        (always, IfModified(Rewrite(rewrite_odd_operands), fold_and_infer)),
         (always, IfModified(Rewrite(drop_needless_zeroing), fold_and_infer)),
         (not target.needs_fences, When(is_unfenced, Rewrite(remove_fences), fold_and_infer)),
         (always, IfModified(Rewrite(supply_missing, target), fold_and_infer)),
