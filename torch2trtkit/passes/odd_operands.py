@@ -5,15 +5,27 @@ import onnx_ir as ir
 from ..graph import edit
 from ..graph.edit import Builder, operand
 
-_REDUCING = ("ArgMax", "ArgMin", "ReduceMax", "ReduceMin")
-_ON_NUMBERS = (*_REDUCING, "Add", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Where")
+_POSITIONS = ("ArgMax", "ArgMin")
+_EXTREMES = ("ReduceMax", "ReduceMin")
+_ON_NUMBERS = (
+    *_POSITIONS,
+    *_EXTREMES,
+    "Add",
+    "Greater",
+    "GreaterOrEqual",
+    "Less",
+    "LessOrEqual",
+    "Max",
+    "Min",
+    "Where",
+)
 
 
 def rewrite_odd_operands(model: ir.Model) -> None:
-    """Computes on booleans as int32, drops reductions of scalars, and gives a softmax two axes."""
+    """Computes on booleans as int32, drops reductions of scalars, and gives a softmax or an argmax two axes."""
     edit.apply(model, dict.fromkeys(_ON_NUMBERS, _on_integers))
-    edit.apply(model, dict.fromkeys((*_REDUCING, "ReduceL2", "ReduceMean"), _of_a_scalar))
-    edit.apply(model, dict.fromkeys(("LogSoftmax", "Softmax"), _of_a_vector))
+    edit.apply(model, dict.fromkeys((*_EXTREMES, "ReduceL2", "ReduceMean"), _of_a_scalar))
+    edit.apply(model, dict.fromkeys((*_POSITIONS, "LogSoftmax", "Softmax"), _of_a_vector))
 
 
 def _on_integers(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -28,12 +40,11 @@ def _on_integers(node: ir.Node, op: Builder) -> ir.Value | None:
 def _of_a_scalar(node: ir.Node, op: Builder) -> ir.Value | None:
     if operand(node).shape != ir.Shape([]):
         return None
-    if node.op_type.startswith("Arg"):
-        return op("Identity", op.constant(0))
     return op("Abs" if node.op_type == "ReduceL2" else "Identity", operand(node))
 
 
 def _of_a_vector(node: ir.Node, op: Builder) -> ir.Value | None:
     if len(operand(node).shape or ()) != 1:
         return None
-    return op("Squeeze", op(node.op_type, op("Unsqueeze", operand(node), [0]), axis=1), [0])
+    row = op("Unsqueeze", operand(node), [0])
+    return op("Squeeze", op(node.op_type, row, **{**node.attributes, "axis": 1}), [0])
