@@ -57,12 +57,27 @@ def leaks(m, x):
     return y
 
 
+def writes_by_call(m, x):
+    y = x * 1
+    high = x[:, 0] > 1
+    if high.any():
+        _ = y.index_put_((torch.tensor([0]),), y[1] * 2)
+    return y
+
+
+def two_tests(m, x):
+    y = x * 1
+    high = x[:, 0] > 1
+    if high.any(): y[high] = 1 if (x < 99).all() else 2  # fmt: skip  # noqa: E701
+    return y
+
+
 def counting(m, x):
     m.calls[0] += 1
     return x
 
 
-@pytest.mark.parametrize("forward", [leaks, experts])
+@pytest.mark.parametrize("forward", [leaks, writes_by_call, two_tests, experts])
 def test_a_block_with_any_other_effect_is_refused(forward, refusal):
     model = Net(forward, expert=Net(counting, calls=torch.zeros(1)))
     assert "high.any()" in refusal(model, torch.randn(8, 3) * 2, "branch")

@@ -24,8 +24,8 @@ def idle_block(statement: ast.If, frame: FrameType) -> range | None:
         block = loop[loop.index(statement) + 1 :] if statement in loop else []
     mask = ast.unparse(test).removesuffix(".any()")
     is_mask = not isinstance(test, ast.Name) and getattr(frame.f_locals.get(mask), "dtype", None) is torch.bool
-    if statement.orelse or not (block and is_mask):
-        return None
+    if statement.orelse or not (block and is_mask) or block[0].lineno == test.end_lineno:
+        return None  # on the line of the test, another test in the block would get the same answer
     lines = range(block[0].lineno, (block[-1].end_lineno or 0) + 1)
     outside = {node.id for node in ast.walk(holders[-1]) if isinstance(node, ast.Name) and node.lineno not in lines}
 
@@ -34,9 +34,11 @@ def idle_block(statement: ast.If, frame: FrameType) -> range | None:
             return mask in map(ast.unparse, getattr(target.slice, "elts", [target.slice]))
         return isinstance(target, ast.Name) and target.id in frame.f_code.co_varnames and target.id not in outside
 
-    if not all(isinstance(step, ast.Assign | ast.AugAssign) for step in block):
+    parts = [node for step in block for node in ast.walk(step)]
+    writes_by_call = any(getattr(node, "attr", "") in ("index_put_", "__setitem__") for node in parts)
+    if writes_by_call or not all(isinstance(step, ast.Assign | ast.AugAssign) for step in block):
         return None
-    stored = (node for step in block for node in ast.walk(step) if isinstance(getattr(node, "ctx", None), ast.Store))
+    stored = (node for node in parts if isinstance(getattr(node, "ctx", None), ast.Store))
     return lines if all(map(is_harmless, stored)) else None
 
 
