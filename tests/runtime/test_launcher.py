@@ -15,6 +15,7 @@ PROFILES = [{"x": {0: (1, 2, 4)}}, {"x": {0: (5, 8, 12)}}]
 LAUNCH = ["launch"]
 REPLAY = ["replay"]
 CAPTURE = ["launch", "capture", "replay"]
+CAPTURE_BESIDE_THE_RUN = ["replay", "capture"]
 FAILED_CAPTURE = ["launch", "capture", "launch"]
 EVERY_VERSION = pytest.mark.parametrize("version", ["8", "10", "rtx"])
 
@@ -119,8 +120,8 @@ def test_a_place_that_inputs_keep_coming_from_gets_a_graph_that_copies_them(load
     engine, _ = load()
     x = rows(6)
     calls = [call(engine, x.normal_()) for _ in range(20)]
-    assert calls == [LAUNCH, CAPTURE] + [REPLAY] * 14 + [CAPTURE] + [REPLAY] * 3
-    assert [call(engine, x.normal_().T) for _ in range(17)] == [REPLAY] * 15 + [CAPTURE, REPLAY]
+    assert calls == [LAUNCH, CAPTURE] + [REPLAY] * 14 + [CAPTURE_BESIDE_THE_RUN] + [REPLAY] * 3
+    assert [call(engine, x.normal_().T) for _ in range(17)] == [REPLAY] * 15 + [CAPTURE_BESIDE_THE_RUN, REPLAY]
     assert [call(engine, other) for other in (rows(6), x.normal_(), x.T)] == [REPLAY] * 3
     assert len(gpu.graphs) == 3
 
@@ -163,7 +164,7 @@ def test_graphs_that_copy_are_given_up_too(load, call, gpu):
     call(engine, x)
     call(engine, x)
     gpu.captures_to_fail = 3
-    assert [call(engine, x.normal_()) for _ in range(20)] == [REPLAY] * 14 + [CAPTURE] * 3 + [REPLAY] * 3
+    assert [call(engine, x.normal_()) for _ in range(20)] == [REPLAY] * 14 + [CAPTURE_BESIDE_THE_RUN] * 3 + [REPLAY] * 3
     assert len(gpu.graphs) == 1
 
 

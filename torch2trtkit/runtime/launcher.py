@@ -123,17 +123,18 @@ class Launcher:
                 if replay is None:
                     return self._converted(self._launch(key, profile, inputs))
             place = tuple([(tensor.data_ptr(), tensor.stride(), tensor.is_neg()) for tensor in inputs.values()])
-            graph = replay.graph and self._graph_that_copies(replay, place, inputs)
-            if graph is None:
-                graph = replay.graph
+            if graph := replay.by_place.get(place):
+                graph.launch(queue.handle)
+                if call is not None:
+                    self._repeats[call] = (graph, replay, key, place)
+            else:
                 for name, buffer in replay.inputs.items():
                     buffer.copy_(inputs[name])
-            elif call is not None:
-                self._repeats[call] = (graph, replay, key, place)
-            if graph is None:
-                queue.enqueue(replay.context)
-            else:
-                graph.launch(queue.handle)
+                if replay.graph is None:
+                    queue.enqueue(replay.context)
+                else:
+                    replay.graph.launch(queue.handle)
+                    self._add_graph_that_copies(replay, place, inputs)
             return self._converted(replay.outputs, copy=True)
 
     def bind(self, inputs: Tensors, profile: int) -> Callable[[], Tensors]:
@@ -236,22 +237,24 @@ class Launcher:
         replay = self.cache.entries[key] = _Replay(context, buffers, outputs, graph)
         return replay
 
-    def _graph_that_copies(self, replay: _Replay, place: Hashable, inputs: Tensors) -> cuda.Graph | None:
-        """In a loop, torch's allocator puts the inputs in the same few places again and again."""
-        graph = replay.by_place.get(place)
-        if graph is not None or self._failed_captures >= _CAPTURE_ATTEMPTS or not replay.by_place.wants(place):
-            return graph
+    def _add_graph_that_copies(self, replay: _Replay, place: Hashable, inputs: Tensors) -> None:
+        """In a loop, torch's allocator puts the inputs in the same few places again and again.
+
+        This follows the call's launch, so that the GPU works during the capture.
+        """
+        if self._failed_captures >= _CAPTURE_ATTEMPTS or not replay.by_place.wants(place):
+            return
         if any(tensor.device != self.device or tensor.is_neg() for tensor in inputs.values()):
-            return None
+            return
         try:
-            graph = self._queue.capture(replay.context, [(t, inputs[name]) for name, t in replay.inputs.items()])
+            copies = [(buffer, inputs[name]) for name, buffer in replay.inputs.items()]
+            graph = self._queue.capture(replay.context, copies, has_run=True)
         except ExportError:
             self._failed_captures += 1
-            return None
+            return
         self._repeats.clear()
         replay.by_place.make_room()
         replay.by_place.entries[place] = graph
-        return graph
 
     def _empty(self, shapes: Mapping[str, tuple[int, ...]]) -> Tensors:
         return {

@@ -76,10 +76,12 @@ class RunQueue:
         finally:
             self.stream.wait_stream(self._side)
 
-    def capture(self, context: Context, before: Copies = (), after: Copies = ()) -> cuda.Graph:
+    def capture(
+        self, context: Context, before: Copies = (), after: Copies = (), *, has_run: bool = False
+    ) -> cuda.Graph:
         """Captures a CUDA graph of one run between the copies `before` and `after`.
 
-        Raises `ExportError` if it cannot.
+        Unless the context `has_run` at its present shapes, it runs first. Raises `ExportError` if it cannot.
         """
 
         def record() -> None:
@@ -91,9 +93,10 @@ class RunQueue:
         with device_synchronization_held():
             # A first run loads kernels, and sets a new shape up, in ways that cannot be captured.
             _copy_by_kernel(before)
-            self.enqueue(context)
-            _copy_by_kernel(after)
-            self.stream.synchronize()
+            if not has_run:
+                self.enqueue(context)
+                _copy_by_kernel(after)
+                self.stream.synchronize()
             return cuda.Graph(self._own, record)
 
 
