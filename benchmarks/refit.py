@@ -15,30 +15,30 @@ from torch2trtkit import BuildOptions, export_engine
 
 
 def resnet(depth: int, seed: int) -> torch.nn.Module:
-    """Returns a ResNet with the random weights of that seed."""
-    torch.manual_seed(seed)
-    return torchvision.models.get_model(f"resnet{depth}")
+	"""Returns a ResNet with the random weights of that seed."""
+	torch.manual_seed(seed)
+	return torchvision.models.get_model(f"resnet{depth}")
 
 
 def main() -> None:
-    """Exports three times, which builds, refits and reads the cache, and prints the time of each."""
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--python", help="the Python that has TensorRT; default: this one")
-    parser.add_argument("--depth", type=int, choices=[18, 50], default=50)
-    arguments = parser.parse_args()
-    images = torch.randn(1, 3, 224, 224)
-    with tempfile.TemporaryDirectory() as folder:
-        options = BuildOptions(
-            python=arguments.python, refittable=True, cache=Path(folder, "cache"), timing_cache=False
-        )
-        for seed in (0, 1, 1):
-            model = resnet(arguments.depth, seed)
-            start = time.perf_counter()
-            export = export_engine(model, images, Path(folder, "model.engine"), precision="fp16", build=options)
-            whole = time.perf_counter() - start
-            report = export.report
-            print(f"{report.origin}: {report.seconds['build']:.1f} s, the whole export {whole:.1f} s, {export.status}")
+	"""Exports three times, which builds, refits and reads the cache, and prints the time of each."""
+	parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+	parser.add_argument("--python", help="the Python that has TensorRT; default: this one")
+	parser.add_argument("--depth", type=int, choices=[18, 50], default=50)
+	arguments = parser.parse_args()
+	images = torch.randn(1, 3, 224, 224)
+	with tempfile.TemporaryDirectory() as folder:
+		options = BuildOptions(
+			python=arguments.python, refittable=True, cache=Path(folder, "cache"), timing_cache=False
+		)
+		for seed in (0, 1, 1):
+			model = resnet(arguments.depth, seed)
+			start = time.perf_counter()
+			export = export_engine(model, images, Path(folder, "model.engine"), precision="fp16", build=options)
+			whole = time.perf_counter() - start
+			report = export.report
+			print(f"{report.origin}: {report.seconds['build']:.1f} s, the whole export {whole:.1f} s, {export.status}")
 
 
 if __name__ == "__main__":
-    main()
+	main()

@@ -8,16 +8,16 @@ from .swap import register_replacement, swap_modules
 from .upsample import Upsample
 
 __all__ = [
-    "NMS",
-    "Detections",
-    "IndexedDetections",
-    "PaddedDetector",
-    "Preprocess",
-    "Upsample",
-    "divide_size",
-    "pad_to_multiple",
-    "register_replacement",
-    "round_to_multiple",
-    "scale_size",
-    "swap_modules",
+	"NMS",
+	"Detections",
+	"IndexedDetections",
+	"PaddedDetector",
+	"Preprocess",
+	"Upsample",
+	"divide_size",
+	"pad_to_multiple",
+	"register_replacement",
+	"round_to_multiple",
+	"scale_size",
+	"swap_modules",
 ]

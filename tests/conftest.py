@@ -19,67 +19,67 @@ gc.set_threshold(100_000, 10, 10)  # tracing makes so many objects that collecti
 
 @functools.cache
 def find_builder():
-    try:
-        return choose_builder(None, QUIET)[0]
-    except ExportError:
-        return None
+	try:
+		return choose_builder(None, QUIET)[0]
+	except ExportError:
+		return None
 
 
 def why_no_gpu():
-    builder = find_builder()
-    if not torch.cuda.is_available():
-        return "needs an NVIDIA GPU"
-    if builder is None:
-        return "needs TensorRT"
-    if builder.rtx and builder.compute_capability not in RTX_GPUS:
-        return f"TensorRT-RTX does not support the {builder.gpu}"
-    return None
+	builder = find_builder()
+	if not torch.cuda.is_available():
+		return "needs an NVIDIA GPU"
+	if builder is None:
+		return "needs TensorRT"
+	if builder.rtx and builder.compute_capability not in RTX_GPUS:
+		return f"TensorRT-RTX does not support the {builder.gpu}"
+	return None
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("builds") and find_builder() is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a TensorRT that can build: install [rtx]")
-    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
-        pytest.skip(reason)
-    if item.get_closest_marker("old") and not OLD.exists():
-        pytest.skip("needs the environments of `make test-old`")
+	if item.get_closest_marker("builds") and find_builder() is None:
+		(pytest.fail if os.environ.get("CI") else pytest.skip)("needs a TensorRT that can build: install [rtx]")
+	if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+		pytest.skip(reason)
+	if item.get_closest_marker("old") and not OLD.exists():
+		pytest.skip("needs the environments of `make test-old`")
 
 
 @pytest.fixture(autouse=True)
 def seed():
-    torch.manual_seed(0)
+	torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield
+	with pytest.MonkeyPatch.context() as patch:
+		patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+		yield
 
 
 @pytest.fixture(autouse=True)
 def engine_cache(tmp_path_factory, monkeypatch):
-    """No test gets an engine that another has built."""
-    monkeypatch.setenv("TORCH2TRTKIT_CACHE", str(folder := tmp_path_factory.mktemp("engines")))
-    return folder
+	"""No test gets an engine that another has built."""
+	monkeypatch.setenv("TORCH2TRTKIT_CACHE", str(folder := tmp_path_factory.mktemp("engines")))
+	return folder
 
 
 @pytest.fixture
 def builder():
-    return find_builder()
+	return find_builder()
 
 
 @pytest.fixture
 def best_status():
-    """What a sound export comes out as on this machine."""
-    return "built" if why_no_gpu() else "verified"
+	"""What a sound export comes out as on this machine."""
+	return "built" if why_no_gpu() else "verified"
 
 
 @pytest.fixture
 def onnx_path(tmp_path):
-    return tmp_path / "model.onnx"
+	return tmp_path / "model.onnx"
 
 
 @pytest.fixture
 def engine_path(tmp_path):
-    return tmp_path / "model.engine"
+	return tmp_path / "model.engine"

@@ -19,84 +19,84 @@ BATCH = {"x": {0: (1, 4, 8)}}
 
 
 class Net(nn.Module):
-    """A model of one input, from a function of the model and that input."""
+	"""A model of one input, from a function of the model and that input."""
 
-    def __init__(self, function, **parts):
-        super().__init__()
-        self.function = function
-        for name, part in parts.items():
-            setattr(self, name, part)
-        self.eval()
+	def __init__(self, function, **parts):
+		super().__init__()
+		self.function = function
+		for name, part in parts.items():
+			setattr(self, name, part)
+		self.eval()
 
-    def forward(self, x):
-        return self.function(self, x)
+	def forward(self, x):
+		return self.function(self, x)
 
 
 class Pair(Net):
-    def forward(self, x, y):
-        return self.function(self, x, y)
+	def forward(self, x, y):
+		return self.function(self, x, y)
 
 
 _UNPACKED = tempfile.TemporaryDirectory()
 DATA = Path(_UNPACKED.name)
 """An export in each stored format, as its release wrote it."""
 for archive in (ROOT / "tests" / "data").glob("*.tar.xz"):
-    with tarfile.open(archive) as packed:
-        packed.extractall(DATA, filter="data")
+	with tarfile.open(archive) as packed:
+		packed.extractall(DATA, filter="data")
 
 
 def mlp():
-    return Net(lambda m, x: m.b(m.a(x).relu()), a=nn.Linear(6, 16), b=nn.Linear(16, 3))
+	return Net(lambda m, x: m.b(m.a(x).relu()), a=nn.Linear(6, 16), b=nn.Linear(16, 3))
 
 
 def convnet():
-    body = nn.Sequential(nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 8, 3, stride=2))
-    nn.init.normal_(body[1].running_mean)
-    return Net(lambda m, x: m.body(x).flatten(2).amax(2), body=body)
+	body = nn.Sequential(nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 8, 3, stride=2))
+	nn.init.normal_(body[1].running_mean)
+	return Net(lambda m, x: m.body(x).flatten(2).amax(2), body=body)
 
 
 def assert_matches(loaded, model, *args, tolerance=1e-4, **kwargs):
-    with torch.no_grad():
-        expected = model(*args, **kwargs)
-    torch.testing.assert_close(loaded(*args, **kwargs), expected, rtol=tolerance, atol=tolerance)
+	with torch.no_grad():
+		expected = model(*args, **kwargs)
+	torch.testing.assert_close(loaded(*args, **kwargs), expected, rtol=tolerance, atol=tolerance)
 
 
 def nodes(path, op_type=None):
-    return [node for node in ir.load(path).graph.all_nodes() if op_type in (None, node.op_type)]
+	return [node for node in ir.load(path).graph.all_nodes() if op_type in (None, node.op_type)]
 
 
 def line_of(function, text):
-    """How an error names the line of `function` that holds `text`."""
-    lines, first = inspect.getsourcelines(function)
-    number = next(first + offset for offset, line in enumerate(lines) if text in line)
-    return f"{Path(inspect.getsourcefile(function)).name}:{number} in"
+	"""How an error names the line of `function` that holds `text`."""
+	lines, first = inspect.getsourcelines(function)
+	number = next(first + offset for offset, line in enumerate(lines) if text in line)
+	return f"{Path(inspect.getsourcefile(function)).name}:{number} in"
 
 
 def snapshot(folder):
-    return {path.name: path.read_bytes() if path.is_file() else None for path in folder.iterdir()}
+	return {path.name: path.read_bytes() if path.is_file() else None for path in folder.iterdir()}
 
 
 def edit_manifest(path, change):
-    manifest = Path(f"{path}.json")
-    data = json.loads(manifest.read_text())
-    change(data)
-    manifest.write_text(json.dumps(data))
+	manifest = Path(f"{path}.json")
+	data = json.loads(manifest.read_text())
+	change(data)
+	manifest.write_text(json.dumps(data))
 
 
 def script(module, *arguments):
-    command = [sys.executable, "-m", module, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+	command = [sys.executable, "-m", module, *map(str, arguments)]
+	return subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
 
 
 def script_output(module, *arguments):
-    run = script(module, *arguments)
-    assert run.returncode == 0, run.stderr
-    return run.stdout
+	run = script(module, *arguments)
+	assert run.returncode == 0, run.stderr
+	return run.stdout
 
 
 def old_python(environment, name, path):
-    """The output of a script in tests/old/, in an environment that `make test-old` sets up."""
-    command = [OLD / environment / "bin" / "python", Path(__file__).with_name("old") / name, path]
-    run = subprocess.run(command, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
-    return run.stdout
+	"""The output of a script in tests/old/, in an environment that `make test-old` sets up."""
+	command = [OLD / environment / "bin" / "python", Path(__file__).with_name("old") / name, path]
+	run = subprocess.run(command, capture_output=True, text=True)
+	assert run.returncode == 0, run.stderr
+	return run.stdout

@@ -10,56 +10,56 @@ from torch2trtkit.simulate.session import Session
 
 
 class StandIn:
-    """Its engines are copies of the ONNX file, run with rounding. `fault` and `ms` are functions of their graphs."""
+	"""Its engines are copies of the ONNX file, run with rounding. `fault` and `ms` are functions of their graphs."""
 
-    def __init__(self, monkeypatch, *, capability="8.6", fault=lambda graph: 0, ms=lambda graph: 1):
-        self.builds = []
-        self.timed = []
-        self._fault = fault
-        self._ms = ms
-        monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, "10.3.0", "Linux", "Stand-in", capability))
-        for name in ("build", "refit", "run", "time", "race"):
-            monkeypatch.setattr(client, name, getattr(self, name))
+	def __init__(self, monkeypatch, *, capability="8.6", fault=lambda graph: 0, ms=lambda graph: 1):
+		self.builds = []
+		self.timed = []
+		self._fault = fault
+		self._ms = ms
+		monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, "10.3.0", "Linux", "Stand-in", capability))
+		for name in ("build", "refit", "run", "time", "race"):
+			monkeypatch.setattr(client, name, getattr(self, name))
 
-    def build(self, builder, job, options):
-        self.builds.append(options)
-        shutil.copy(job["onnx"], job["engine"])
-        return {"notes": [], "cannot_run": None}
+	def build(self, builder, job, options):
+		self.builds.append(options)
+		shutil.copy(job["onnx"], job["engine"])
+		return {"notes": [], "cannot_run": None}
 
-    def refit(self, builder, previous, job, options):
-        shutil.copy(job["onnx"], job["engine"])
-        return {"notes": [], "cannot_run": None}
+	def refit(self, builder, previous, job, options):
+		shutil.copy(job["onnx"], job["engine"])
+		return {"notes": [], "cannot_run": None}
 
-    def run(self, engine, built, cases, options, carried=None):
-        session = Session(engine, (), (), rounded=True)
-        gain = 1 + self._fault(graph_of(engine))
-        runs = []
-        state = {}
-        for _, inputs in cases:
-            runs.append({name: array * gain for name, array in session.run(state | inputs).items()})
-            state = {name: runs[-1][output] for output, name in (carried or {}).items()}
-        return runs
+	def run(self, engine, built, cases, options, carried=None):
+		session = Session(engine, (), (), rounded=True)
+		gain = 1 + self._fault(graph_of(engine))
+		runs = []
+		state = {}
+		for _, inputs in cases:
+			runs.append({name: array * gain for name, array in session.run(state | inputs).items()})
+			state = {name: runs[-1][output] for output, name in (carried or {}).items()}
+		return runs
 
-    def race(self, engines, built, options):
-        return [self._ms(graph_of(engine)) for engine in engines]
+	def race(self, engines, built, options):
+		return [self._ms(graph_of(engine)) for engine in engines]
 
-    def time(self, engine, built, inputs, capturable, options, **_):
-        graph = graph_of(engine)
-        self.timed.append(inputs)
-        return {
-            "shapes": {name: list(array.shape) for name, array in inputs[1].items()},
-            "cuda_graph": capturable,
-            "runs": 20,
-            "latency_ms": {"median": self._ms(graph)},
-            "runs_per_second": 1000 / self._ms(graph),
-            "memory_bytes": {"total": 2**22, "scratch": 2**20},
-            "layers": [{"name": node.name, "ms": number, "origin": ""} for number, node in enumerate(graph)],
-        }
+	def time(self, engine, built, inputs, capturable, options, **_):
+		graph = graph_of(engine)
+		self.timed.append(inputs)
+		return {
+			"shapes": {name: list(array.shape) for name, array in inputs[1].items()},
+			"cuda_graph": capturable,
+			"runs": 20,
+			"latency_ms": {"median": self._ms(graph)},
+			"runs_per_second": 1000 / self._ms(graph),
+			"memory_bytes": {"total": 2**22, "scratch": 2**20},
+			"layers": [{"name": node.name, "ms": number, "origin": ""} for number, node in enumerate(graph)],
+		}
 
 
 def graph_of(engine):
-    return ir.load(engine, format="protobuf").graph
+	return ir.load(engine, format="protobuf").graph
 
 
 def input_types(graph, op_type):
-    return [node.inputs[0].dtype for node in graph if node.op_type == op_type]
+	return [node.inputs[0].dtype for node in graph if node.op_type == op_type]

@@ -24,83 +24,83 @@ print(torch2trtkit.modules.__file__)
 
 
 def python(*arguments, **options):
-    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+	return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
 
 
 def imported(run):
-    return {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+	return {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
 
 
 def copy_source(folder):
-    for name in ("modules", "torch2trtkit"):
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+	for name in ("modules", "torch2trtkit"):
+		shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
 
 
 def test_every_public_name_resolves():
-    assert [getattr(torch2trtkit, name).__name__ for name in torch2trtkit.__all__] == torch2trtkit.__all__
+	assert [getattr(torch2trtkit, name).__name__ for name in torch2trtkit.__all__] == torch2trtkit.__all__
 
 
 def test_help_loads_nothing_heavy():
-    run = python("-X", "importtime", "-m", "torch2trtkit", "--help")
-    assert run.returncode == 0 and "verify" in run.stdout
-    assert "argparse" in imported(run) and not imported(run) & {"torch", "numpy", "onnx"}
+	run = python("-X", "importtime", "-m", "torch2trtkit", "--help")
+	assert run.returncode == 0 and "verify" in run.stdout
+	assert "argparse" in imported(run) and not imported(run) & {"torch", "numpy", "onnx"}
 
 
 @pytest.mark.builds
 def test_verify_needs_no_torch(engine_path, best_status):
-    torch2trtkit.export_engine(mlp(), torch.randn(2, 6), engine_path, build=QUIET)
-    run = python("-X", "importtime", "-m", "torch2trtkit", "verify", engine_path)
-    assert "numpy" in imported(run) and not imported(run) & {"torch", "onnx", "onnxruntime"}
-    if best_status == "verified":
-        assert run.returncode == 0 and "verified" in run.stdout
-    else:
-        assert run.returncode == 2 and "cannot run here" in run.stderr and "Traceback" not in run.stderr
+	torch2trtkit.export_engine(mlp(), torch.randn(2, 6), engine_path, build=QUIET)
+	run = python("-X", "importtime", "-m", "torch2trtkit", "verify", engine_path)
+	assert "numpy" in imported(run) and not imported(run) & {"torch", "onnx", "onnxruntime"}
+	if best_status == "verified":
+		assert run.returncode == 0 and "verified" in run.stdout
+	else:
+		assert run.returncode == 2 and "cannot run here" in run.stderr and "Traceback" not in run.stderr
 
 
 def test_the_modules_import_from_a_bare_checkout(tmp_path):
-    copy_source(tmp_path)
-    assert python("-c", MODULES, cwd=tmp_path).stdout.strip() == str(tmp_path / "modules" / "__init__.py")
+	copy_source(tmp_path)
+	assert python("-c", MODULES, cwd=tmp_path).stdout.strip() == str(tmp_path / "modules" / "__init__.py")
 
 
 def test_the_modules_import_from_this_environments_install(tmp_path):
-    assert Path(python("-c", MODULES, cwd=tmp_path, check=True).stdout.strip()).parent.name == "modules"
-    assert "ModuleNotFoundError" in python("-c", "import modules", cwd=tmp_path).stderr
+	assert Path(python("-c", MODULES, cwd=tmp_path, check=True).stdout.strip()).parent.name == "modules"
+	assert "ModuleNotFoundError" in python("-c", "import modules", cwd=tmp_path).stderr
 
 
 def test_the_worker_imports_only_numpy():
-    run = python("-X", "importtime", "-c", "import torch2trtkit.backend.worker")
-    assert run.returncode == 0 and not imported(run) & {"torch", "onnx", "onnx_ir", "rich"}
+	run = python("-X", "importtime", "-c", "import torch2trtkit.backend.worker")
+	assert run.returncode == 0 and not imported(run) & {"torch", "onnx", "onnx_ir", "rich"}
 
 
 @pytest.mark.builds
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_exports(origin, tmp_path, best_status):
-    if python("-m", "pip", "--version").returncode or not shutil.which("git"):
-        pytest.skip("needs pip and git")
-    source = tmp_path / "source"
-    site = tmp_path / "site"
-    copy_source(source)
-    for name in ("setup.cfg", "pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
-    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
-    if origin == "wheel":
-        python("-m", "pip", "wheel", *offline, "-w", tmp_path, source, check=True)
-        requirement = next(tmp_path.glob("*.whl"))
-    else:
-        for command in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "test"]):
-            subprocess.run(["git", *command], cwd=source, check=True, capture_output=True)
-        requirement = f"git+{source.as_uri()}"
-    python("-m", "pip", "install", *offline, "--target", site, requirement, check=True)
+	if python("-m", "pip", "--version").returncode or not shutil.which("git"):
+		pytest.skip("needs pip and git")
+	source = tmp_path / "source"
+	site = tmp_path / "site"
+	copy_source(source)
+	for name in ("setup.cfg", "pyproject.toml", "README.md"):
+		shutil.copy(ROOT / name, source)
+	offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+	if origin == "wheel":
+		python("-m", "pip", "wheel", *offline, "-w", tmp_path, source, check=True)
+		requirement = next(tmp_path.glob("*.whl"))
+	else:
+		for command in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "test"]):
+			subprocess.run(["git", *command], cwd=source, check=True, capture_output=True)
+		requirement = f"git+{source.as_uri()}"
+	python("-m", "pip", "install", *offline, "--target", site, requirement, check=True)
 
-    script = """
+	script = """
 import torch, torch2trtkit
 print(torch2trtkit.__file__, torch2trtkit.export_engine(torch.nn.Linear(2, 2), torch.randn(1, 2), "a.engine").status)
 """
-    run = python("-c", script, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)}, check=True)
-    assert run.stdout.split() == [str(site / "torch2trtkit" / "__init__.py"), best_status]
-    assert (site / "torch2trtkit" / "py.typed").exists()
-    installed = {path.relative_to(site / "torch2trtkit") for path in site.glob("torch2trtkit/**/*.py")}
-    assert installed >= {path.relative_to(source / "torch2trtkit") for path in source.glob("torch2trtkit/**/*.py")}
-    run = python("-c", MODULES, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)}, check=True)
-    assert run.stdout.strip() == str(site / "torch2trtkit" / "modules" / "__init__.py")
-    assert {path.name.split("-")[0] for path in site.iterdir()} == {"bin", "torch2trtkit"}
+	run = python("-c", script, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)}, check=True)
+	assert run.stdout.split() == [str(site / "torch2trtkit" / "__init__.py"), best_status]
+	assert (site / "torch2trtkit" / "py.typed").exists()
+	installed = {path.relative_to(site / "torch2trtkit") for path in site.glob("torch2trtkit/**/*.py")}
+	assert installed >= {path.relative_to(source / "torch2trtkit") for path in source.glob("torch2trtkit/**/*.py")}
+	run = python("-c", MODULES, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)}, check=True)
+	assert run.stdout.strip() == str(site / "torch2trtkit" / "modules" / "__init__.py")
+	assert {path.name.split("-")[0] for path in site.iterdir()} == {"bin", "torch2trtkit"}

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from modules import *  # noqa: F403
-    from modules import nms as nms
-    from modules import swap as swap
+	from modules import *  # noqa: F403
+	from modules import nms as nms
+	from modules import swap as swap
 
 _spec = importlib.util.spec_from_file_location(__name__, Path(__file__).parents[1] / "modules" / "__init__.py")
 assert _spec is not None and _spec.loader is not None

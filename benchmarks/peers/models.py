@@ -8,20 +8,20 @@ from .workload import Workload
 
 
 def _loader(module: str, function: str, *args: int) -> Callable[[Path], Workload]:
-    return lambda assets: getattr(importlib.import_module(module, __package__), function)(assets, *args)
+	return lambda assets: getattr(importlib.import_module(module, __package__), function)(assets, *args)
 
 
 SEEDED = {
-    "resnet50-dynamic": _loader(".seeded", "resnet50"),
-    **{name: _loader(".seeded", name) for name in ("vit", "bert", "convnext")},
+	"resnet50-dynamic": _loader(".seeded", "resnet50"),
+	**{name: _loader(".seeded", name) for name in ("vit", "bert", "convnext")},
 }
 MODELS = {
-    **SEEDED,
-    "resnet50-b1": _loader(".pretrained", "resnet50", 1),
-    "resnet50-b32": _loader(".pretrained", "resnet50", 32),
-    "resnet50-metric-b32": _loader(".pretrained", "resnet50_metric", 32),
-    "resnet50-tv-b32": _loader(".pretrained", "resnet50_tv", 32),
-    "yolov4tiny": _loader(".yolov4tiny", "load"),
-    "fasterrcnn": _loader(".fasterrcnn", "load"),
-    "minilm": _loader(".pretrained", "minilm"),
+	**SEEDED,
+	"resnet50-b1": _loader(".pretrained", "resnet50", 1),
+	"resnet50-b32": _loader(".pretrained", "resnet50", 32),
+	"resnet50-metric-b32": _loader(".pretrained", "resnet50_metric", 32),
+	"resnet50-tv-b32": _loader(".pretrained", "resnet50_tv", 32),
+	"yolov4tiny": _loader(".yolov4tiny", "load"),
+	"fasterrcnn": _loader(".fasterrcnn", "load"),
+	"minilm": _loader(".pretrained", "minilm"),
 }

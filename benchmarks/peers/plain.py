@@ -13,67 +13,67 @@ ENGINE = "plain.engine"
 
 
 def launches(workload: Workload, work: Path, *, graph: bool = False) -> Runner:
-    """Prepares the call of Polygraphy's engine, from a CUDA graph if `graph`. Builds it if it is not in `work`."""
-    trt, polygraphy = libraries()
-    path = work / ENGINE
-    recipe = work / "plain.txt"
-    if not (path.exists() and recipe.exists()):
-        network, how = _parse(trt, polygraphy, workload, work / "plain.onnx")
-        recipe.write_text(how, encoding="utf-8")
-        partial = path.with_suffix(".partial")
-        partial.write_bytes(_build(trt, polygraphy, network, work / TIMINGS))
-        partial.replace(path)
-    engine = PlainEngine(polygraphy.engine_from_bytes(path.read_bytes()), workload.core_args, graph)
-    # The fp16 flag only allows half. TensorRT may keep a whole transformer in float32, which doubles the file.
-    width = path.stat().st_size / sum(weight.numel() for weight in workload.core.parameters())
-    note = f"{recipe.read_text(encoding='utf-8')}, {width:.1f} bytes a weight"
-    return Runner(workload.make_call(engine, HALF_INSIDE), note=note, float32=width > 3.4)
+	"""Prepares the call of Polygraphy's engine, from a CUDA graph if `graph`. Builds it if it is not in `work`."""
+	trt, polygraphy = libraries()
+	path = work / ENGINE
+	recipe = work / "plain.txt"
+	if not (path.exists() and recipe.exists()):
+		network, how = _parse(trt, polygraphy, workload, work / "plain.onnx")
+		recipe.write_text(how, encoding="utf-8")
+		partial = path.with_suffix(".partial")
+		partial.write_bytes(_build(trt, polygraphy, network, work / TIMINGS))
+		partial.replace(path)
+	engine = PlainEngine(polygraphy.engine_from_bytes(path.read_bytes()), workload.core_args, graph)
+	# The fp16 flag only allows half. TensorRT may keep a whole transformer in float32, which doubles the file.
+	width = path.stat().st_size / sum(weight.numel() for weight in workload.core.parameters())
+	note = f"{recipe.read_text(encoding='utf-8')}, {width:.1f} bytes a weight"
+	return Runner(workload.make_call(engine, HALF_INSIDE), note=note, float32=width > 3.4)
 
 
 def libraries() -> tuple[Any, Any]:
-    """Imports and returns TensorRT and Polygraphy's backend for it. Raises unless they can build in fp16."""
-    try:
-        trt = importlib.import_module("tensorrt")
-        if not hasattr(trt.BuilderFlag, "FP16"):
-            raise NotAvailable(f"TensorRT {trt.__version__} has no fp16 flag, so Polygraphy has no --fp16")
-        return trt, importlib.import_module("polygraphy.backend.trt")
-    except ModuleNotFoundError as error:
-        raise NotAvailable(f"the plain route needs the package {error.name}") from None
+	"""Imports and returns TensorRT and Polygraphy's backend for it. Raises unless they can build in fp16."""
+	try:
+		trt = importlib.import_module("tensorrt")
+		if not hasattr(trt.BuilderFlag, "FP16"):
+			raise NotAvailable(f"TensorRT {trt.__version__} has no fp16 flag, so Polygraphy has no --fp16")
+		return trt, importlib.import_module("polygraphy.backend.trt")
+	except ModuleNotFoundError as error:
+		raise NotAvailable(f"the plain route needs the package {error.name}") from None
 
 
 def export(workload: Workload, path: Path, dynamo: bool, opset: int) -> None:
-    """Exports the workload's core with torch.onnx.export.
+	"""Exports the workload's core with torch.onnx.export.
 
-    Inputs and outputs are named by position, as TensorRT does not keep their order.
-    """
-    # Not under no_grad, where nn.MultiheadAttention takes a path that cannot be exported.
-    torch.onnx.export(
-        workload.core,
-        workload.core_args,
-        str(path),
-        input_names=[f"input_{place}" for place in range(len(workload.core_args))],
-        output_names=[f"output_{place}" for place in range(len(workload.core(*workload.core_args)))],
-        opset_version=opset,
-        dynamo=dynamo,
-    )
+	Inputs and outputs are named by position, as TensorRT does not keep their order.
+	"""
+	# Not under no_grad, where nn.MultiheadAttention takes a path that cannot be exported.
+	torch.onnx.export(
+		workload.core,
+		workload.core_args,
+		str(path),
+		input_names=[f"input_{place}" for place in range(len(workload.core_args))],
+		output_names=[f"output_{place}" for place in range(len(workload.core(*workload.core_args)))],
+		opset_version=opset,
+		dynamo=dynamo,
+	)
 
 
 def _parse(trt: Any, polygraphy: Any, workload: Workload, path: Path) -> tuple[Any, str]:
-    """Tries both of torch's exporters, as a user would. TensorRT 8.5 has no LayerNormalization, which opset 17 adds."""
-    attempts = [(False, 16), (True, 18)] if int(trt.__version__.split(".")[0]) < 10 else [(True, 18), (False, 17)]
-    problems = []
-    for dynamo, opset in attempts:
-        how = f"dynamo={dynamo}, opset {opset}"
-        try:
-            export(workload, path, dynamo, opset)
-            return polygraphy.network_from_onnx_path(str(path)), how
-        except Exception as error:
-            problems.append(f"{how}: {str(error)[:180]}")
-    raise RuntimeError("; ".join(problems))
+	"""Tries both of torch's exporters, as a user would. TensorRT 8.5 has no LayerNormalization, which opset 17 adds."""
+	attempts = [(False, 16), (True, 18)] if int(trt.__version__.split(".")[0]) < 10 else [(True, 18), (False, 17)]
+	problems = []
+	for dynamo, opset in attempts:
+		how = f"dynamo={dynamo}, opset {opset}"
+		try:
+			export(workload, path, dynamo, opset)
+			return polygraphy.network_from_onnx_path(str(path)), how
+		except Exception as error:
+			problems.append(f"{how}: {str(error)[:180]}")
+	raise RuntimeError("; ".join(problems))
 
 
 def _build(trt: Any, polygraphy: Any, network: Any, timings: Path) -> bytes:
-    config = polygraphy.create_config(*network[:2], fp16=True, load_timing_cache=str(timings))
-    if hasattr(getattr(trt, "TacticSource", None), "CUDNN"):  # as in our builds, and the default from TensorRT 10
-        config.set_tactic_sources(config.get_tactic_sources() & ~(1 << int(trt.TacticSource.CUDNN)))
-    return bytes(polygraphy.engine_bytes_from_network(network, config, save_timing_cache=str(timings)))
+	config = polygraphy.create_config(*network[:2], fp16=True, load_timing_cache=str(timings))
+	if hasattr(getattr(trt, "TacticSource", None), "CUDNN"):  # as in our builds, and the default from TensorRT 10
+		config.set_tactic_sources(config.get_tactic_sources() & ~(1 << int(trt.TacticSource.CUDNN)))
+	return bytes(polygraphy.engine_bytes_from_network(network, config, save_timing_cache=str(timings)))

@@ -2,4 +2,4 @@
 
 
 class InputError(Exception):
-    """Raised for a file or an argument that cannot be used. The message names it."""
+	"""Raised for a file or an argument that cannot be used. The message names it."""

@@ -14,6 +14,6 @@ new_parser = partial(make_parser, OUT, "COCO's format")
 
 
 def load(arguments: argparse.Namespace) -> tuple[Trained, Folder]:
-    """Loads the model that --weights names, and the data set that --data names."""
-    trained = load_weights(arguments.weights)
-    return trained, read_folder(find_data(arguments.data, arguments.weights.parent, trained.size), trained.names)
+	"""Loads the model that --weights names, and the data set that --data names."""
+	trained = load_weights(arguments.weights)
+	return trained, read_folder(find_data(arguments.data, arguments.weights.parent, trained.size), trained.names)

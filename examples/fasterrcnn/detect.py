@@ -13,14 +13,14 @@ SCORE = 0.5
 
 
 def main() -> None:
-    """Runs the detector on the source that the command line names."""
-    parser = command.new_parser(__doc__, "weights", "runner")
-    add_arguments(parser, command.OUT, SCORE)
-    arguments = parser.parse_args()
-    runner = choose_runner(load_weights(arguments.weights), arguments.engine, arguments.onnx)
-    output = arguments.output or default_output(arguments.source, command.OUT)
-    detect(runner, arguments.source, output, arguments.score)
+	"""Runs the detector on the source that the command line names."""
+	parser = command.new_parser(__doc__, "weights", "runner")
+	add_arguments(parser, command.OUT, SCORE)
+	arguments = parser.parse_args()
+	runner = choose_runner(load_weights(arguments.weights), arguments.engine, arguments.onnx)
+	output = arguments.output or default_output(arguments.source, command.OUT)
+	detect(runner, arguments.source, output, arguments.score)
 
 
 if __name__ == "__main__":
-    run(main)
+	run(main)

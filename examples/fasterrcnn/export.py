@@ -15,25 +15,25 @@ _SAMPLES = 4
 
 
 def held_out_pictures(folder: Folder) -> list[Image.Image]:
-    """Returns the few held-out images with the most objects."""
-    return [sample.open() for sample in sorted(folder.held_out, key=lambda sample: -len(sample.objects))[:_SAMPLES]]
+	"""Returns the few held-out images with the most objects."""
+	return [sample.open() for sample in sorted(folder.held_out, key=lambda sample: -len(sample.objects))[:_SAMPLES]]
 
 
 def main() -> None:
-    """Exports the weights that the command line names, and prints the report."""
-    parser = command.new_parser(__doc__, "data", "weights")
-    parser.add_argument(
-        "--engine", type=user_path, help="default: model.engine beside the weights; .onnx stops at that file"
-    )
-    parser.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
-    parser.add_argument("--target", help="such as 10.3 or jetpack-5.1; default: the installed TensorRT")
-    parser.add_argument("--batch", type=positive, default=1, help="the most frames in a call; default: %(default)s")
-    arguments = parser.parse_args()
-    trained, folder = command.load(arguments)
-    path = arguments.engine or arguments.weights.parent / "model.engine"
-    pictures = held_out_pictures(folder)
-    print(export_frames(Detector(trained), pictures, path, arguments.precision, arguments.target, arguments.batch))
+	"""Exports the weights that the command line names, and prints the report."""
+	parser = command.new_parser(__doc__, "data", "weights")
+	parser.add_argument(
+		"--engine", type=user_path, help="default: model.engine beside the weights; .onnx stops at that file"
+	)
+	parser.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
+	parser.add_argument("--target", help="such as 10.3 or jetpack-5.1; default: the installed TensorRT")
+	parser.add_argument("--batch", type=positive, default=1, help="the most frames in a call; default: %(default)s")
+	arguments = parser.parse_args()
+	trained, folder = command.load(arguments)
+	path = arguments.engine or arguments.weights.parent / "model.engine"
+	pictures = held_out_pictures(folder)
+	print(export_frames(Detector(trained), pictures, path, arguments.precision, arguments.target, arguments.batch))
 
 
 if __name__ == "__main__":
-    run(main)
+	run(main)

@@ -13,15 +13,15 @@ SCORE = 0.25
 
 
 def main() -> None:
-    """Runs the detector on the source that the command line names."""
-    parser = command.new_parser(__doc__, "weights", "runner")
-    add_arguments(parser, command.OUT, SCORE)
-    arguments = parser.parse_args()
-    network = load_weights(arguments.weights, arguments.cfg, arguments.names)
-    runner = choose_runner(network, arguments.engine, arguments.onnx)
-    output = arguments.output or default_output(arguments.source, command.OUT)
-    detect(runner, arguments.source, output, arguments.score)
+	"""Runs the detector on the source that the command line names."""
+	parser = command.new_parser(__doc__, "weights", "runner")
+	add_arguments(parser, command.OUT, SCORE)
+	arguments = parser.parse_args()
+	network = load_weights(arguments.weights, arguments.cfg, arguments.names)
+	runner = choose_runner(network, arguments.engine, arguments.onnx)
+	output = arguments.output or default_output(arguments.source, command.OUT)
+	detect(runner, arguments.source, output, arguments.score)
 
 
 if __name__ == "__main__":
-    run(main)
+	run(main)

@@ -28,59 +28,59 @@ _SAMPLES = 8
 
 
 def held_out_pictures(folder: Folder) -> list[Image.Image]:
-    """Returns a few held-out images, labelled ones first."""
-    chosen = sorted(folder.held_out, key=lambda sample: not sample.labels)[:_SAMPLES]
-    return [open_image(sample.image) for sample in chosen]
+	"""Returns a few held-out images, labelled ones first."""
+	chosen = sorted(folder.held_out, key=lambda sample: not sample.labels)[:_SAMPLES]
+	return [open_image(sample.image) for sample in chosen]
 
 
 def _pictures_at(paths: Sequence[Path]) -> list[Image.Image]:
-    files: list[Path] = []
-    for path in paths:
-        files += [file for file in visible_files(path) if file.suffix.lower() in IMAGES] if path.is_dir() else [path]
-    if not files:
-        raise InputError(f"there are no images in {paths[0]}.")
-    return [open_image(file) for file in files[:_SAMPLES]]
+	files: list[Path] = []
+	for path in paths:
+		files += [file for file in visible_files(path) if file.suffix.lower() in IMAGES] if path.is_dir() else [path]
+	if not files:
+		raise InputError(f"there are no images in {paths[0]}.")
+	return [open_image(file) for file in files[:_SAMPLES]]
 
 
 def _photographs() -> list[Image.Image]:
-    """A person, a cat and a cup, which come with scikit-image, and which COCO's weights know."""
-    from skimage import data
+	"""A person, a cat and a cup, which come with scikit-image, and which COCO's weights know."""
+	from skimage import data
 
-    return [Image.fromarray(read()) for read in (data.astronaut, data.chelsea, data.coffee)]
+	return [Image.fromarray(read()) for read in (data.astronaut, data.chelsea, data.coffee)]
 
 
 def require_plugin() -> None:
-    """Raises unless the installed TensorRT takes NMS as a plugin. Exporting NMS alone tells that in seconds."""
-    candidates = torch.tensor([[[0.0, 0, 1, 1]]]), torch.ones(1, 1, 1)
-    with TemporaryDirectory() as folder:
-        try:
-            export_onnx(NMS(form="plugin").eval(), candidates, Path(folder) / "nms.onnx")
-        except ExportError as error:
-            raise InputError(f"{error.what} Leave `plugin` out of --nms.") from error
+	"""Raises unless the installed TensorRT takes NMS as a plugin. Exporting NMS alone tells that in seconds."""
+	candidates = torch.tensor([[[0.0, 0, 1, 1]]]), torch.ones(1, 1, 1)
+	with TemporaryDirectory() as folder:
+		try:
+			export_onnx(NMS(form="plugin").eval(), candidates, Path(folder) / "nms.onnx")
+		except ExportError as error:
+			raise InputError(f"{error.what} Leave `plugin` out of --nms.") from error
 
 
 def main() -> None:
-    """Exports the weights that the command line names, and prints the report."""
-    parser = command.new_parser(__doc__, "data", "weights")
-    parser.add_argument(
-        "--engine", type=user_path, help="default: NMS.engine beside the weights; .onnx stops at that file"
-    )
-    parser.add_argument("--images", type=user_path, nargs="+", help="files or folders to verify on, with no labels")
-    parser.add_argument("--nms", choices=FORMS, default="auto", help="default: %(default)s")
-    parser.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
-    parser.add_argument("--target", help="such as 10.3 or jetpack-4.6; default: the installed TensorRT")
-    parser.add_argument("--batch", type=positive, default=1, help="the most frames in a call; default: %(default)s")
-    arguments = parser.parse_args()
-    if arguments.images or (is_darknets(arguments.weights) and not arguments.data):
-        network = load_weights(arguments.weights, arguments.cfg, arguments.names)
-        pictures = _pictures_at(arguments.images) if arguments.images else _photographs()
-    else:
-        network, folder = command.load(arguments)
-        pictures = held_out_pictures(folder)
-    path = arguments.engine or arguments.weights.parent / f"{arguments.nms}.engine"
-    detector = Detector(network, form=arguments.nms)
-    print(export_frames(detector, pictures, path, arguments.precision, arguments.target, arguments.batch))
+	"""Exports the weights that the command line names, and prints the report."""
+	parser = command.new_parser(__doc__, "data", "weights")
+	parser.add_argument(
+		"--engine", type=user_path, help="default: NMS.engine beside the weights; .onnx stops at that file"
+	)
+	parser.add_argument("--images", type=user_path, nargs="+", help="files or folders to verify on, with no labels")
+	parser.add_argument("--nms", choices=FORMS, default="auto", help="default: %(default)s")
+	parser.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
+	parser.add_argument("--target", help="such as 10.3 or jetpack-4.6; default: the installed TensorRT")
+	parser.add_argument("--batch", type=positive, default=1, help="the most frames in a call; default: %(default)s")
+	arguments = parser.parse_args()
+	if arguments.images or (is_darknets(arguments.weights) and not arguments.data):
+		network = load_weights(arguments.weights, arguments.cfg, arguments.names)
+		pictures = _pictures_at(arguments.images) if arguments.images else _photographs()
+	else:
+		network, folder = command.load(arguments)
+		pictures = held_out_pictures(folder)
+	path = arguments.engine or arguments.weights.parent / f"{arguments.nms}.engine"
+	detector = Detector(network, form=arguments.nms)
+	print(export_frames(detector, pictures, path, arguments.precision, arguments.target, arguments.batch))
 
 
 if __name__ == "__main__":
-    run(main)
+	run(main)

@@ -12,40 +12,40 @@ PROPOSAL_ROUNDS_HIT = 4
 
 
 def by_size(images: Sequence[Tensor] | Tensor) -> list[list[int]]:
-    """Groups the images by size, dtype and device, and returns the indices of each group."""
-    if not isinstance(images, list | tuple | Tensor):
-        raise ValueError(f"a detector takes a list of images [C, H, W], not a {type(images).__name__}.")
-    groups: dict[object, list[int]] = {}
-    for place, image in enumerate(images):
-        if not isinstance(image, Tensor) or image.ndim != 3 or not image.is_floating_point():
-            given = f"{image.dtype} {list(image.shape)}" if isinstance(image, Tensor) else f"a {type(image).__name__}"
-            raise ValueError(f"a detector takes a list of float images [C, H, W], but item {place} is {given}.")
-        groups.setdefault((image.shape, image.dtype, image.device), []).append(place)
-    return list(groups.values())
+	"""Groups the images by size, dtype and device, and returns the indices of each group."""
+	if not isinstance(images, list | tuple | Tensor):
+		raise ValueError(f"a detector takes a list of images [C, H, W], not a {type(images).__name__}.")
+	groups: dict[object, list[int]] = {}
+	for place, image in enumerate(images):
+		if not isinstance(image, Tensor) or image.ndim != 3 or not image.is_floating_point():
+			given = f"{image.dtype} {list(image.shape)}" if isinstance(image, Tensor) else f"a {type(image).__name__}"
+			raise ValueError(f"a detector takes a list of float images [C, H, W], but item {place} is {given}.")
+		groups.setdefault((image.shape, image.dtype, image.device), []).append(place)
+	return list(groups.values())
 
 
 def stacked(images: Sequence[Tensor] | Tensor, places: Sequence[int]) -> Tensor:
-    """Stacks the images at the indices `places` into a batch."""
-    return images[places[0]][None] if len(places) == 1 else torch.stack([images[place] for place in places])
+	"""Stacks the images at the indices `places` into a batch."""
+	return images[places[0]][None] if len(places) == 1 else torch.stack([images[place] for place in places])
 
 
 def trimmed(
-    padded: Mapping[str, Tensor], keys: Sequence[str], size: Sequence[int], limits: list[int] | None = None
+	padded: Mapping[str, Tensor], keys: Sequence[str], size: Sequence[int], limits: list[int] | None = None
 ) -> list[dict[str, Tensor]]:
-    """Cuts padded outputs down to torchvision's result for each image.
+	"""Cuts padded outputs down to torchvision's result for each image.
 
-    `size` is the height and width of the batch. Each image's `limit` is appended to `limits`.
-    """
-    results = []
-    rows = {key: padded[key].unbind() for key in keys}
-    # This waits for the GPU, so it comes once and as late as it can.
-    for image, (count, limit) in enumerate(torch.cat([padded["count"], padded["limit"][:, None]], 1).tolist()):
-        result = {key: values[image][:count] for key, values in rows.items()}
-        if limits is not None:
-            limits.append(limit)
-        if "masks" in result:
-            from torchvision.models.detection.roi_heads import paste_masks_in_image
+	`size` is the height and width of the batch. Each image's `limit` is appended to `limits`.
+	"""
+	results = []
+	rows = {key: padded[key].unbind() for key in keys}
+	# This waits for the GPU, so it comes once and as late as it can.
+	for image, (count, limit) in enumerate(torch.cat([padded["count"], padded["limit"][:, None]], 1).tolist()):
+		result = {key: values[image][:count] for key, values in rows.items()}
+		if limits is not None:
+			limits.append(limit)
+		if "masks" in result:
+			from torchvision.models.detection.roi_heads import paste_masks_in_image
 
-            result["masks"] = paste_masks_in_image(result["masks"][:, None], result["boxes"], size)
-        results.append(result)
-    return results
+			result["masks"] = paste_masks_in_image(result["masks"][:, None], result["boxes"], size)
+		results.append(result)
+	return results

@@ -12,141 +12,141 @@ from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, l
 
 
 def three_ways(m, x):
-    y = m.fc(x)
-    if x.shape[0] == 7:  # none of the sizes that verification would run otherwise
-        return -y
-    return y.tanh() if x.shape[0] > 3 else y[:2] * 2
+	y = m.fc(x)
+	if x.shape[0] == 7:  # none of the sizes that verification would run otherwise
+		return -y
+	return y.tanh() if x.shape[0] > 3 else y[:2] * 2
 
 
 def padded_if_odd(m, x):
-    if x.shape[0] % 2:
-        x = F.pad(x, (0, 0, 0, x.shape[0] % 2))
-    return m.fc(x.reshape(-1, 2, 3).sum(1))
+	if x.shape[0] % 2:
+		x = F.pad(x, (0, 0, 0, x.shape[0] % 2))
+	return m.fc(x.reshape(-1, 2, 3).sum(1))
 
 
 def grown_cache(m, x):
-    if m.table.shape[0] < x.shape[0]:
-        m.table = torch.arange(x.shape[0])[:, None].sin()
-    return m.fc(x + m.table[: x.shape[0]])
+	if m.table.shape[0] < x.shape[0]:
+		m.table = torch.arange(x.shape[0])[:, None].sin()
+	return m.fc(x + m.table[: x.shape[0]])
 
 
 def branching(forward):
-    return Net(forward, fc=nn.Linear(3, 2), table=torch.arange(5)[:, None].sin())
+	return Net(forward, fc=nn.Linear(3, 2), table=torch.arange(5)[:, None].sin())
 
 
 def assert_matches_every_size(path, model):
-    loaded = load_onnx(path)
-    for size in range(1, 9):
-        assert_matches(loaded, model, torch.randn(size, 3), tolerance=1e-2)
+	loaded = load_onnx(path)
+	for size in range(1, 9):
+		assert_matches(loaded, model, torch.randn(size, 3), tolerance=1e-2)
 
 
 @pytest.mark.parametrize("example", [4, 5])
 @pytest.mark.parametrize("forward", [three_ways, padded_if_odd, grown_cache])
 def test_a_branch_on_a_size_is_right_on_every_side(forward, example, onnx_path):
-    model = branching(forward)
-    export = export_onnx(model, torch.randn(example, 3), onnx_path, dynamic_axes=BATCH, target="8.5")
-    assert_matches_every_size(onnx_path, model)
-    assert any(line_of(forward, "if ") in note for note in export.report.notes)
-    assert bool(nodes(onnx_path, "If")) == (forward is three_ways)
+	model = branching(forward)
+	export = export_onnx(model, torch.randn(example, 3), onnx_path, dynamic_axes=BATCH, target="8.5")
+	assert_matches_every_size(onnx_path, model)
+	assert any(line_of(forward, "if ") in note for note in export.report.notes)
+	assert bool(nodes(onnx_path, "If")) == (forward is three_ways)
 
 
 @pytest.mark.builds
 @pytest.mark.filterwarnings("ignore:no layer is in")
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_an_engine_holds_each_side(precision, builder, engine_path, best_status):
-    model = branching(three_ways)
-    if builder.version.startswith("8."):
-        with pytest.raises(ExportError, match=line_of(three_ways, "if ")):
-            export_engine(model, torch.randn(4, 3), engine_path, dynamic_axes=BATCH, precision=precision, build=QUIET)
-        return
-    export = export_engine(model, torch.randn(4, 3), engine_path, dynamic_axes=BATCH, precision=precision, build=QUIET)
-    assert export.status == best_status
-    assert_matches_every_size(engine_path, model)
+	model = branching(three_ways)
+	if builder.version.startswith("8."):
+		with pytest.raises(ExportError, match=line_of(three_ways, "if ")):
+			export_engine(model, torch.randn(4, 3), engine_path, dynamic_axes=BATCH, precision=precision, build=QUIET)
+		return
+	export = export_engine(model, torch.randn(4, 3), engine_path, dynamic_axes=BATCH, precision=precision, build=QUIET)
+	assert export.status == best_status
+	assert_matches_every_size(engine_path, model)
 
 
 @pytest.mark.gpu
 def test_an_engine_runs_both_sides(engine_path):
-    model = Net(lambda m, x: x * 2 if x.shape[0] > 5 else x * 3)
-    assert export_engine(model, torch.randn(4, 3), engine_path, dynamic_axes=BATCH, build=QUIET).status == "verified"
-    for rows in (5, 6):
-        assert_matches(load_engine(engine_path), model, torch.randn(rows, 3))
+	model = Net(lambda m, x: x * 2 if x.shape[0] > 5 else x * 3)
+	assert export_engine(model, torch.randn(4, 3), engine_path, dynamic_axes=BATCH, build=QUIET).status == "verified"
+	for rows in (5, 6):
+		assert_matches(load_engine(engine_path), model, torch.randn(rows, 3))
 
 
 def changes_form(m, x):
-    if x.shape[0] > 5:
-        return x, x
-    return x * 2
+	if x.shape[0] > 5:
+		return x, x
+	return x * 2
 
 
 @pytest.mark.parametrize(("forward", "target"), [(changes_form, "10"), (three_ways, "7.2")])
 def test_sides_that_cannot_be_joined(forward, target, refusal):
-    message = refusal(branching(forward), torch.randn(4, 3), dynamic_axes=BATCH, target=target)
-    assert "axis 0 of x should be dynamic" in message and line_of(forward, "if ") in message
+	message = refusal(branching(forward), torch.randn(4, 3), dynamic_axes=BATCH, target=target)
+	assert "axis 0 of x should be dynamic" in message and line_of(forward, "if ") in message
 
 
 def checked(m, x):
-    assert x.abs().max() < 100, "too large"
-    if x.isnan().any() or x.min().item() < -100:
-        raise ValueError(f"bad input of shape {x.shape}")
-    if (x > 50).any():
-        warnings.warn("rather large", stacklevel=1)
-    assert not torch.equal(x, x + 1) and torch.allclose(x, x)
-    torch._assert(x.isfinite().all(), "not finite")
-    return x * 2
+	assert x.abs().max() < 100, "too large"
+	if x.isnan().any() or x.min().item() < -100:
+		raise ValueError(f"bad input of shape {x.shape}")
+	if (x > 50).any():
+		warnings.warn("rather large", stacklevel=1)
+	assert not torch.equal(x, x + 1) and torch.allclose(x, x)
+	torch._assert(x.isfinite().all(), "not finite")
+	return x * 2
 
 
 def test_checks_on_values_are_dropped_with_a_note(onnx_path):
-    export = export_onnx(Net(checked), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
-    assert_matches(load_onnx(onnx_path), Net(checked), torch.randn(6, 3))
-    notes = "\n".join(note for note in export.report.notes if "does not make this check" in note)
-    assert all(line_of(checked, text) in notes for text in ("assert x", "isnan", "> 50"))
+	export = export_onnx(Net(checked), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH)
+	assert_matches(load_onnx(onnx_path), Net(checked), torch.randn(6, 3))
+	notes = "\n".join(note for note in export.report.notes if "does not make this check" in note)
+	assert all(line_of(checked, text) in notes for text in ("assert x", "isnan", "> 50"))
 
 
 def returns_early(m, x):
-    if x.max() > 100:
-        return x
-    return x * 2
+	if x.max() > 100:
+		return x
+	return x * 2
 
 
 def catches(m, x):
-    try:
-        if x.max() > 100:
-            raise ValueError
-    except ValueError:
-        return x
-    return x * 2
+	try:
+		if x.max() > 100:
+			raise ValueError
+	except ValueError:
+		return x
+	return x * 2
 
 
 @pytest.mark.parametrize("forward", [returns_early, catches])
 def test_a_branch_on_a_value_is_refused_though_no_test_input_takes_it(forward, refusal):
-    why = r"(?s)uses a tensor's value.*\(module 0\).*torch.where"
-    assert line_of(forward, "if ") in refusal(nn.Sequential(Net(forward)), torch.randn(4, 3), match=why)
+	why = r"(?s)uses a tensor's value.*\(module 0\).*torch.where"
+	assert line_of(forward, "if ") in refusal(nn.Sequential(Net(forward)), torch.randn(4, 3), match=why)
 
 
 GRIDS = {
-    "type_as": lambda x: torch.arange(x.shape[1]).type_as(x),
-    "new_ones": lambda x: x.new_ones(x.shape[1]).cumsum(0),
-    "ones_like": lambda x: torch.ones_like(x).cumsum(1),
-    "expand_as": lambda x: torch.arange(x.shape[1]).expand_as(x),
+	"type_as": lambda x: torch.arange(x.shape[1]).type_as(x),
+	"new_ones": lambda x: x.new_ones(x.shape[1]).cumsum(0),
+	"ones_like": lambda x: torch.ones_like(x).cumsum(1),
+	"expand_as": lambda x: torch.arange(x.shape[1]).expand_as(x),
 }
 
 
 class Cached(nn.Module):
-    def __init__(self, make):
-        super().__init__()
-        self.make = make
-        self.length = None
+	def __init__(self, make):
+		super().__init__()
+		self.make = make
+		self.length = None
 
-    def forward(self, x):
-        if self.length != x.shape[1]:
-            self.grid = self.make(x)
-            self.length = x.shape[1]
-        return x + self.grid
+	def forward(self, x):
+		if self.length != x.shape[1]:
+			self.grid = self.make(x)
+			self.length = x.shape[1]
+		return x + self.grid
 
 
 @pytest.mark.parametrize("name", GRIDS)
 def test_a_filled_cache_that_takes_only_the_form_of_an_input_needs_no_branch(name, onnx_path, assert_converts):
-    model = Cached(GRIDS[name])
-    model(torch.rand(2, 5))
-    assert_converts(model, torch.rand(2, 4), [(2, 5), (2, 7)], dynamic_axes={"x": {1: (2, 4, 8)}}, target="rtx")
-    assert not nodes(onnx_path, "If")
+	model = Cached(GRIDS[name])
+	model(torch.rand(2, 5))
+	assert_converts(model, torch.rand(2, 4), [(2, 5), (2, 7)], dynamic_axes={"x": {1: (2, 4, 8)}}, target="rtx")
+	assert not nodes(onnx_path, "If")

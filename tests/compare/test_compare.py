@@ -13,78 +13,78 @@ from torch2trtkit.spec.precisions import FP16
 
 
 def normal(*shape):
-    return np.random.default_rng(0).standard_normal(shape, np.float32)
+	return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
 @given(st.integers(-12, 12))
 def test_the_error_does_not_depend_on_the_outputs_scale(exponent):
-    expected = normal(40, 50) * np.float32(10.0**exponent)
-    assert difference(expected, expected.astype(np.float64).astype(np.float32))[0] == 0
-    assert difference(expected, expected * np.float32(1.001))[0] < FP16.tolerance
-    assert difference(expected, expected * np.float32(1.03))[0] > FP16.tolerance
+	expected = normal(40, 50) * np.float32(10.0**exponent)
+	assert difference(expected, expected.astype(np.float64).astype(np.float32))[0] == 0
+	assert difference(expected, expected * np.float32(1.001))[0] < FP16.tolerance
+	assert difference(expected, expected * np.float32(1.03))[0] > FP16.tolerance
 
 
 def test_one_wrong_element_among_a_million_fails():
-    expected = normal(1000, 1000)
-    actual = expected.copy()
-    actual[3, 7] += 0.2
-    error, detail = difference(expected, actual)
-    assert error > FP16.tolerance and "at [3, 7]" in detail
+	expected = normal(1000, 1000)
+	actual = expected.copy()
+	actual[3, 7] += 0.2
+	error, detail = difference(expected, actual)
+	assert error > FP16.tolerance and "at [3, 7]" in detail
 
 
 def test_large_columns_do_not_hide_small_ones():
-    expected = np.abs(normal(100, 5)) * np.array([400, 400, 400, 400, 0.3], np.float32)
-    actual = expected + np.array([0, 0, 0, 0, 0.2], np.float32)
-    assert difference(expected, actual)[0] > FP16.tolerance
+	expected = np.abs(normal(100, 5)) * np.array([400, 400, 400, 400, 0.3], np.float32)
+	actual = expected + np.array([0, 0, 0, 0, 0.2], np.float32)
+	assert difference(expected, actual)[0] > FP16.tolerance
 
 
 @pytest.mark.parametrize("fill", [-1e9, -np.inf])
 def test_masked_elements_do_not_hide_the_others(fill):
-    expected = np.where(normal(30, 30) > 1, np.float32(fill), normal(30, 30))
-    assert difference(expected, expected.copy())[0] == 0
-    assert difference(expected, expected + np.float32(0.1))[0] > FP16.tolerance
+	expected = np.where(normal(30, 30) > 1, np.float32(fill), normal(30, 30))
+	assert difference(expected, expected.copy())[0] == 0
+	assert difference(expected, expected + np.float32(0.1))[0] > FP16.tolerance
 
 
 @pytest.mark.parametrize(
-    ("expected", "actual"),
-    [
-        ([1.0], [np.nan]),
-        ([np.nan], [np.nan]),
-        ([1.0], [np.inf]),
-        ([np.inf], [-np.inf]),
-        ([10**9], [10**9 + 1]),
-        ([True], [False]),
-        ([1.0], [[1.0]]),
-    ],
+	("expected", "actual"),
+	[
+		([1.0], [np.nan]),
+		([np.nan], [np.nan]),
+		([1.0], [np.inf]),
+		([np.inf], [-np.inf]),
+		([10**9], [10**9 + 1]),
+		([True], [False]),
+		([1.0], [[1.0]]),
+	],
 )
 def test_differences_that_no_tolerance_passes(expected, actual):
-    assert difference(np.array(expected), np.array(actual))[0] is None
+	assert difference(np.array(expected), np.array(actual))[0] is None
 
 
 def maker(example, axes):
-    space = read_axes(axes, dict.fromkeys(example, "any"), [{name: tuple(t.shape) for name, t in example.items()}])
-    return InputMaker([example], space)
+	space = read_axes(axes, dict.fromkeys(example, "any"), [{name: tuple(t.shape) for name, t in example.items()}])
+	return InputMaker([example], space)
 
 
 def test_made_up_inputs_respect_the_example():
-    example = {
-        "ids": torch.randint(100, 200, (2, 8)),
-        "attention_mask": torch.ones(2, 8, dtype=torch.int64),
-        "keep": torch.eye(2, 8),
-        "pixels": torch.rand(2, 8) + 5,
-        "zeros": torch.zeros(2, 8),
-    }
-    made = maker(example, None).varied(dict.fromkeys(example, (4, 20)))
-    assert all(made[name].shape == (4, 20) and made[name].dtype == example[name].dtype for name in example)
-    assert set(made["ids"].flatten().tolist()) <= set(example["ids"].flatten().tolist())
-    assert made["attention_mask"].unique().tolist() == made["keep"].unique().tolist() == [0, 1]
-    assert made["attention_mask"][:, 0].all()
-    assert made["pixels"].min() >= 5 and made["pixels"].max() <= 6
-    assert not torch.equal(made["pixels"][:2, :8], example["pixels"])
-    assert made["zeros"].std() > 0
+	example = {
+		"ids": torch.randint(100, 200, (2, 8)),
+		"attention_mask": torch.ones(2, 8, dtype=torch.int64),
+		"keep": torch.eye(2, 8),
+		"pixels": torch.rand(2, 8) + 5,
+		"zeros": torch.zeros(2, 8),
+	}
+	made = maker(example, None).varied(dict.fromkeys(example, (4, 20)))
+	assert all(made[name].shape == (4, 20) and made[name].dtype == example[name].dtype for name in example)
+	assert set(made["ids"].flatten().tolist()) <= set(example["ids"].flatten().tolist())
+	assert made["attention_mask"].unique().tolist() == made["keep"].unique().tolist() == [0, 1]
+	assert made["attention_mask"][:, 0].all()
+	assert made["pixels"].min() >= 5 and made["pixels"].max() <= 6
+	assert not torch.equal(made["pixels"][:2, :8], example["pixels"])
+	assert made["zeros"].std() > 0
 
 
 def test_indices_stay_inside_an_axis_that_shrinks():
-    example = {"x": torch.randn(9, 2), "edges": torch.arange(9)}
-    made = maker(example, {"x": {0: (3, 9, 9)}}).varied({"x": (3, 2), "edges": (9,)})
-    assert made["edges"].max() == 2
+	example = {"x": torch.randn(9, 2), "edges": torch.arange(9)}
+	made = maker(example, {"x": {0: (3, 9, 9)}}).varied({"x": (3, 2), "edges": (9,)})
+	assert made["edges"].max() == 2

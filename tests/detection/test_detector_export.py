@@ -23,217 +23,217 @@ BLANK = torch.zeros(3, 96, 128)
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    torch.manual_seed(0)
-    model = tiny()
-    before = copy.deepcopy(model)
-    export = export_onnx(model, EXAMPLE, tmp_path_factory.mktemp("tiny") / "m.onnx", dynamic_axes=AXES, target="8.5")
-    return before, model, export
+	torch.manual_seed(0)
+	model = tiny()
+	before = copy.deepcopy(model)
+	export = export_onnx(model, EXAMPLE, tmp_path_factory.mktemp("tiny") / "m.onnx", dynamic_axes=AXES, target="8.5")
+	return before, model, export
 
 
 def test_the_model_is_left_as_it_was(exported):
-    before, model, export = exported
-    assert [type(module) for module in model.modules()] == [type(module) for module in before.modules()]
-    torch.testing.assert_close(model(IMAGES[:1]), before(IMAGES[:1]), rtol=0, atol=0)
-    assert len(export.report.swapped) == 6
+	before, model, export = exported
+	assert [type(module) for module in model.modules()] == [type(module) for module in before.modules()]
+	torch.testing.assert_close(model(IMAGES[:1]), before(IMAGES[:1]), rtol=0, atol=0)
+	assert len(export.report.swapped) == 6
 
 
 def test_a_list_of_any_length_and_sizes(exported):
-    model, _, export = exported
-    loaded = load_onnx(export.onnx_path)
-    assert assert_same_results(loaded, model, IMAGES) > 20
-    assert assert_same_results(loaded, model, torch.stack(IMAGES[2:4])) > 0
-    assert loaded([]) == []
-    results = loaded.map([IMAGES[:2], (tuple(IMAGES[:2]), ({}, {})), []])
-    torch.testing.assert_close(list(results), [loaded(IMAGES[:2])] * 2 + [[]])
+	model, _, export = exported
+	loaded = load_onnx(export.onnx_path)
+	assert assert_same_results(loaded, model, IMAGES) > 20
+	assert assert_same_results(loaded, model, torch.stack(IMAGES[2:4])) > 0
+	assert loaded([]) == []
+	results = loaded.map([IMAGES[:2], (tuple(IMAGES[:2]), ({}, {})), []])
+	torch.testing.assert_close(list(results), [loaded(IMAGES[:2])] * 2 + [[]])
 
 
 def test_sizes_at_which_torchvision_rounds_down(exported):
-    model, _, export = exported
-    heights = [height for height in range(60, 150) if int(height * (96 / height)) == 95]
-    assert heights and assert_same_results(load_onnx(export.onnx_path), model, [picture(h, h + 1) for h in heights])
+	model, _, export = exported
+	heights = [height for height in range(60, 150) if int(height * (96 / height)) == 95]
+	assert heights and assert_same_results(load_onnx(export.onnx_path), model, [picture(h, h + 1) for h in heights])
 
 
 @pytest.mark.parametrize(
-    ("images", "message"),
-    [
-        ([picture(96, 151)], "151"),
-        ([picture(96, 128).double()], "float64"),
-        ([(picture(96, 128) * 255).byte()], "item 0 is torch.uint8"),
-        (picture(96, 128), r"list of float images \[C, H, W\]"),
-        ([picture(96, 128), "a.jpg"], "item 1 is a str"),
-    ],
+	("images", "message"),
+	[
+		([picture(96, 151)], "151"),
+		([picture(96, 128).double()], "float64"),
+		([(picture(96, 128) * 255).byte()], "item 0 is torch.uint8"),
+		(picture(96, 128), r"list of float images \[C, H, W\]"),
+		([picture(96, 128), "a.jpg"], "item 1 is a str"),
+	],
 )
 def test_bad_images(images, message, exported):
-    with pytest.raises(ExportError, match=message):
-        load_onnx(exported[2].onnx_path)(images)
+	with pytest.raises(ExportError, match=message):
+		load_onnx(exported[2].onnx_path)(images)
 
 
 @pytest.mark.parametrize(("flag", "limit"), [(1, "max_candidates"), (2, "max_rounds"), (4, "max_proposal_rounds")])
 def test_the_caller_is_told_which_image_hit_a_limit(flag, limit, exported, monkeypatch):
-    def flagged(self, inputs, run=OnnxModule._run):
-        outputs = run(self, inputs)
-        return outputs | {"limit": outputs["limit"] + flag * (inputs["images"].shape[2] == 61)}
+	def flagged(self, inputs, run=OnnxModule._run):
+		outputs = run(self, inputs)
+		return outputs | {"limit": outputs["limit"] + flag * (inputs["images"].shape[2] == 61)}
 
-    monkeypatch.setattr(OnnxModule, "_run", flagged)
-    path = exported[2].onnx_path
-    message = f"image 1 has .*model.{limit} higher"
-    with pytest.raises(ExportError, match=message):
-        load_onnx(path, on_limit="raise")(IMAGES[:3])
-    with pytest.warns(RuntimeWarning, match=message) as caught:
-        assert len(load_onnx(path, on_limit="warn")(IMAGES[:3])) == 3
-    assert caught[0].filename == __file__
-    assert len(load_onnx(path, on_limit="ignore")(IMAGES[:3])) == 3
-    with pytest.warns(RuntimeWarning, match="image 0 has") as caught:
-        load_onnx(path, on_limit="warn").bind(IMAGES[1][None])()
-    assert caught[0].filename == __file__
+	monkeypatch.setattr(OnnxModule, "_run", flagged)
+	path = exported[2].onnx_path
+	message = f"image 1 has .*model.{limit} higher"
+	with pytest.raises(ExportError, match=message):
+		load_onnx(path, on_limit="raise")(IMAGES[:3])
+	with pytest.warns(RuntimeWarning, match=message) as caught:
+		assert len(load_onnx(path, on_limit="warn")(IMAGES[:3])) == 3
+	assert caught[0].filename == __file__
+	assert len(load_onnx(path, on_limit="ignore")(IMAGES[:3])) == 3
+	with pytest.warns(RuntimeWarning, match="image 0 has") as caught:
+		load_onnx(path, on_limit="warn").bind(IMAGES[1][None])()
+	assert caught[0].filename == __file__
 
 
 def test_a_batch_can_be_bound(exported):
-    loaded = load_onnx(exported[2].onnx_path)
-    buffer = torch.zeros(2, 3, 141, 77)
-    call = loaded.bind(buffer)
-    buffer.copy_(torch.stack(IMAGES[2:4]))
-    torch.testing.assert_close(call(), loaded(IMAGES[2:4]))
-    with pytest.raises(ExportError, match="binds one tensor"):
-        loaded.bind(IMAGES)
+	loaded = load_onnx(exported[2].onnx_path)
+	buffer = torch.zeros(2, 3, 141, 77)
+	call = loaded.bind(buffer)
+	buffer.copy_(torch.stack(IMAGES[2:4]))
+	torch.testing.assert_close(call(), loaded(IMAGES[2:4]))
+	with pytest.raises(ExportError, match="binds one tensor"):
+		loaded.bind(IMAGES)
 
 
 @pytest.mark.parametrize(
-    ("kind", "limit", "value"),
-    [
-        (FasterRCNN, "max_candidates", 8),
-        (FasterRCNN, "max_rounds", 1),
-        (FasterRCNN, "max_proposal_rounds", 1),
-        (RetinaNet, "max_candidates", 8),
-    ],
+	("kind", "limit", "value"),
+	[
+		(FasterRCNN, "max_candidates", 8),
+		(FasterRCNN, "max_rounds", 1),
+		(FasterRCNN, "max_proposal_rounds", 1),
+		(RetinaNet, "max_candidates", 8),
+	],
 )
 def test_an_image_past_a_limit_is_finished_exactly(kind, limit, value, onnx_path):
-    model = tiny(kind, **{"detections_per_img" if kind is RetinaNet else "box_detections_per_img": 8})
-    setattr(model, limit, value)
-    export_onnx(model, EXAMPLE, onnx_path, target="10")
-    images = [picture(*EXAMPLE[0][0].shape[1:], seed) for seed in range(6)]
-    assert assert_same_results(load_onnx(onnx_path), model, images) > 0
-    with pytest.raises(ExportError, match=f"set model.{limit} higher"):
-        load_onnx(onnx_path, on_limit="raise")(images)
+	model = tiny(kind, **{"detections_per_img" if kind is RetinaNet else "box_detections_per_img": 8})
+	setattr(model, limit, value)
+	export_onnx(model, EXAMPLE, onnx_path, target="10")
+	images = [picture(*EXAMPLE[0][0].shape[1:], seed) for seed in range(6)]
+	assert assert_same_results(load_onnx(onnx_path), model, images) > 0
+	with pytest.raises(ExportError, match=f"set model.{limit} higher"):
+		load_onnx(onnx_path, on_limit="raise")(images)
 
 
 def test_one_size_and_an_image_with_no_detections(onnx_path):
-    model = tiny(MaskRCNN)
-    model.roi_heads.score_thresh = model([BLANK])[0]["scores"].max().item() + 0.01
-    export_onnx(swap_modules(model), EXAMPLE, onnx_path, target="10")
-    assert assert_same_results(load_onnx(onnx_path), model, [BLANK]) == 0
-    assert assert_same_results(load_onnx(onnx_path), model, [BLANK, *EXAMPLE[0]]) > 0
+	model = tiny(MaskRCNN)
+	model.roi_heads.score_thresh = model([BLANK])[0]["scores"].max().item() + 0.01
+	export_onnx(swap_modules(model), EXAMPLE, onnx_path, target="10")
+	assert assert_same_results(load_onnx(onnx_path), model, [BLANK]) == 0
+	assert assert_same_results(load_onnx(onnx_path), model, [BLANK, *EXAMPLE[0]]) > 0
 
 
 def test_a_detector_that_finds_nothing_is_not_called_checked(onnx_path):
-    with pytest.raises(ExportError, match="nothing was compared"):
-        export_onnx(tiny(box_score_thresh=1), EXAMPLE, onnx_path, target="10")
+	with pytest.raises(ExportError, match="nothing was compared"):
+		export_onnx(tiny(box_score_thresh=1), EXAMPLE, onnx_path, target="10")
 
 
 @pytest.mark.builds
 @pytest.mark.parametrize("kind", [pytest.param(FasterRCNN, marks=pytest.mark.slow), MaskRCNN, RetinaNet])
 def test_fp16_holds_no_coordinate_in_half(kind, engine_path, best_status):
-    """Whatever follows from a box is half only as a weight of at most 1, or as features."""
-    model = tiny(kind)
-    export = export_engine(model, EXAMPLE, engine_path, dynamic_axes=AXES, precision="fp16", build=QUIET)
-    assert export.status == best_status and ROUNDED not in export.report.notes
-    assert {node.inputs[0].dtype for node in nodes(export.onnx_path, "Conv")} == {ir.DataType.FLOAT16}
+	"""Whatever follows from a box is half only as a weight of at most 1, or as features."""
+	model = tiny(kind)
+	export = export_engine(model, EXAMPLE, engine_path, dynamic_axes=AXES, precision="fp16", build=QUIET)
+	assert export.status == best_status and ROUNDED not in export.report.notes
+	assert {node.inputs[0].dtype for node in nodes(export.onnx_path, "Conv")} == {ir.DataType.FLOAT16}
 
-    from_boxes = set()
-    for node in nodes(export.onnx_path):
-        half, single = (node.outputs[0].dtype == dtype for dtype in (ir.DataType.FLOAT16, ir.DataType.FLOAT))
-        starts = node.op_type == "Exp" or (node.op_type == "Cast" and node.inputs[0].dtype == ir.DataType.INT64)
-        if starts or node.op_type in ("Floor", "Min", "Softmax", "TopK"):
-            assert not half, node
-        if single and (starts or from_boxes & set(node.inputs)):
-            from_boxes.update(node.outputs)
-        elif half and from_boxes & set(node.inputs):
-            assert node.op_type == "Cast" and only_blends(node.outputs[0]), node
+	from_boxes = set()
+	for node in nodes(export.onnx_path):
+		half, single = (node.outputs[0].dtype == dtype for dtype in (ir.DataType.FLOAT16, ir.DataType.FLOAT))
+		starts = node.op_type == "Exp" or (node.op_type == "Cast" and node.inputs[0].dtype == ir.DataType.INT64)
+		if starts or node.op_type in ("Floor", "Min", "Softmax", "TopK"):
+			assert not half, node
+		if single and (starts or from_boxes & set(node.inputs)):
+			from_boxes.update(node.outputs)
+		elif half and from_boxes & set(node.inputs):
+			assert node.op_type == "Cast" and only_blends(node.outputs[0]), node
 
 
 def only_blends(weight):
-    """Whether it is only multiplied and moved until it multiplies gathered features."""
-    for user in weight.consumers():
-        others = {value.producer().op_type for value in user.inputs if value is not weight and value.producer()}
-        if user.op_type == "Mul" and others == {"Gather"}:
-            continue
-        if user.op_type not in ("Concat", "Mul", "Reshape", "Slice", "Squeeze", "Unsqueeze"):
-            return False
-        if not only_blends(user.outputs[0]):
-            return False
-    return not weight.is_graph_output()
+	"""Whether it is only multiplied and moved until it multiplies gathered features."""
+	for user in weight.consumers():
+		others = {value.producer().op_type for value in user.inputs if value is not weight and value.producer()}
+		if user.op_type == "Mul" and others == {"Gather"}:
+			continue
+		if user.op_type not in ("Concat", "Mul", "Reshape", "Slice", "Squeeze", "Unsqueeze"):
+			return False
+		if not only_blends(user.outputs[0]):
+			return False
+	return not weight.is_graph_output()
 
 
 def test_labels_need_no_test_for_an_overflow(onnx_path):
-    export_onnx(tiny(RetinaNet), ([picture(96, 128)],), onnx_path, target="8.5")
-    assert "int32.overflow" not in [value.name for value in ir.load(onnx_path).graph.outputs]
+	export_onnx(tiny(RetinaNet), ([picture(96, 128)],), onnx_path, target="8.5")
+	assert "int32.overflow" not in [value.name for value in ir.load(onnx_path).graph.outputs]
 
 
 def test_fp16_tells_apart_ranks_beyond_2048(onnx_path):
-    def forward(m, x):
-        return torch.ops.torch2trtkit.suppress.default(m.pairs, torch.zeros_like(x), x > 0, 0.5, 0, 2)[0]
+	def forward(m, x):
+		return torch.ops.torch2trtkit.suppress.default(m.pairs, torch.zeros_like(x), x > 0, 0.5, 0, 2)[0]
 
-    corners = (torch.arange(2100.0) // 2)[None, :, None] * torch.ones(2) * 2
-    model = Net(forward, pairs=torch.cat([corners, corners + 1], 2))
-    scores = torch.rand(1, 2100) + 1
-    export_onnx(model, scores, onnx_path, precision="fp16", target="10")
-    assert load_onnx(onnx_path)(scores).tolist() == [[True, False] * 1050]
+	corners = (torch.arange(2100.0) // 2)[None, :, None] * torch.ones(2) * 2
+	model = Net(forward, pairs=torch.cat([corners, corners + 1], 2))
+	scores = torch.rand(1, 2100) + 1
+	export_onnx(model, scores, onnx_path, precision="fp16", target="10")
+	assert load_onnx(onnx_path)(scores).tolist() == [[True, False] * 1050]
 
 
 @pytest.mark.gpu
 def test_the_engine_is_called_like_the_model(engine_path):
-    model = tiny().cuda()
-    options = replace(QUIET, tf32=False)
-    export = export_engine(model, ([EXAMPLE[0][0].cuda()],), engine_path, dynamic_axes=AXES, build=options)
-    engine = load_engine(export.engine_path)
-    for _ in range(3):
-        assert assert_same_results(engine, model.cpu(), IMAGES) > 20
-    assert len(engine.batched._launcher.cache.entries) == 4
-    torch.testing.assert_close(list(engine.map([IMAGES] * 4)), [engine(IMAGES)] * 4)
+	model = tiny().cuda()
+	options = replace(QUIET, tf32=False)
+	export = export_engine(model, ([EXAMPLE[0][0].cuda()],), engine_path, dynamic_axes=AXES, build=options)
+	engine = load_engine(export.engine_path)
+	for _ in range(3):
+		assert assert_same_results(engine, model.cpu(), IMAGES) > 20
+	assert len(engine.batched._launcher.cache.entries) == 4
+	torch.testing.assert_close(list(engine.map([IMAGES] * 4)), [engine(IMAGES)] * 4)
 
 
 class OwnHeads(RoIHeads):
-    def postprocess_detections(self, *arguments):
-        return super().postprocess_detections(*arguments)
+	def postprocess_detections(self, *arguments):
+		return super().postprocess_detections(*arguments)
 
 
 def with_change(change):
-    model = tiny()
-    change(model)
-    return model
+	model = tiny()
+	change(model)
+	return model
 
 
 REFUSALS = {
-    r"OwnHeads \(roi_heads\) overrides RoIHeads.postprocess_detections at .*test_detector_export.py": lambda: (
-        with_change(lambda m: setattr(m.roi_heads, "__class__", OwnHeads))
-    ),
-    "overrides GeneralizedRCNNTransform.normalize": lambda: with_change(
-        lambda m: setattr(m.transform, "normalize", lambda image: image)
-    ),
-    r"\(rpn\) has a hook": lambda: with_change(lambda m: m.rpn.register_forward_hook(lambda *arguments: None)),
-    "box_roi_pool is adaptive": lambda: with_change(lambda m: setattr(m.roi_heads.box_roi_pool, "sampling_ratio", -1)),
-    "model.max_rounds is 0": lambda: with_change(lambda m: setattr(m, "max_rounds", 0)),
-    "must be float32": lambda: tiny().half(),
+	r"OwnHeads \(roi_heads\) overrides RoIHeads.postprocess_detections at .*test_detector_export.py": lambda: (
+		with_change(lambda m: setattr(m.roi_heads, "__class__", OwnHeads))
+	),
+	"overrides GeneralizedRCNNTransform.normalize": lambda: with_change(
+		lambda m: setattr(m.transform, "normalize", lambda image: image)
+	),
+	r"\(rpn\) has a hook": lambda: with_change(lambda m: m.rpn.register_forward_hook(lambda *arguments: None)),
+	"box_roi_pool is adaptive": lambda: with_change(lambda m: setattr(m.roi_heads.box_roi_pool, "sampling_ratio", -1)),
+	"model.max_rounds is 0": lambda: with_change(lambda m: setattr(m, "max_rounds", 0)),
+	"must be float32": lambda: tiny().half(),
 }
 
 
 @pytest.mark.parametrize("message", REFUSALS)
 def test_what_the_replacements_cannot_follow_is_refused(message, onnx_path):
-    with pytest.raises(ExportError, match=message):
-        export_onnx(REFUSALS[message](), EXAMPLE, onnx_path, target="10")
+	with pytest.raises(ExportError, match=message):
+		export_onnx(REFUSALS[message](), EXAMPLE, onnx_path, target="10")
 
 
 @pytest.mark.parametrize(
-    ("axes", "message"), [({1: (1, 3, 4)}, "it is the channels"), ({2: (60, 96, 9000)}, "up to 8192 pixels")]
+	("axes", "message"), [({1: (1, 3, 4)}, "it is the channels"), ({2: (60, 96, 9000)}, "up to 8192 pixels")]
 )
 def test_bad_axes(axes, message, onnx_path):
-    with pytest.raises(ExportError, match=message):
-        export_onnx(tiny(), EXAMPLE, onnx_path, dynamic_axes={"images": axes}, target="10")
+	with pytest.raises(ExportError, match=message):
+		export_onnx(tiny(), EXAMPLE, onnx_path, dynamic_axes={"images": axes}, target="10")
 
 
 def test_a_detector_with_code_of_its_own_converts_inside_a_model_at_a_fixed_size(onnx_path):
-    model = Net(lambda m, x: m.detector([x])[0], detector=tiny())
-    model.detector.roi_heads.__class__ = OwnHeads
-    export_onnx(model, picture(96, 128), onnx_path, target="10")
-    for image in torch.rand(3, 3, 96, 128):
-        assert_matches(load_onnx(onnx_path), model, image, tolerance=1e-3)
+	model = Net(lambda m, x: m.detector([x])[0], detector=tiny())
+	model.detector.roi_heads.__class__ = OwnHeads
+	export_onnx(model, picture(96, 128), onnx_path, target="10")
+	for image in torch.rand(3, 3, 96, 128):
+		assert_matches(load_onnx(onnx_path), model, image, tolerance=1e-3)

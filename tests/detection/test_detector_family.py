@@ -7,31 +7,31 @@ from helpers import QUIET, nodes
 from torch2trtkit import export_engine, load_onnx
 
 FAMILY = {
-    "ssdlite320_mobilenet_v3_large": {"num_classes": 7},
+	"ssdlite320_mobilenet_v3_large": {"num_classes": 7},
 }
 RELATIVES = {
-    "fasterrcnn_resnet50_fpn": {},
-    "fasterrcnn_resnet50_fpn_v2": {},
-    "fasterrcnn_mobilenet_v3_large_fpn": {},
-    "maskrcnn_resnet50_fpn": {"num_classes": 5, "box_detections_per_img": 8},
-    "keypointrcnn_resnet50_fpn": {"box_detections_per_img": 4},
-    "retinanet_resnet50_fpn": {},
-    "fcos_resnet50_fpn": {},
-    "fasterrcnn_mobilenet_v3_large_320_fpn": {},
-    "maskrcnn_resnet50_fpn_v2": {"num_classes": 5, "box_detections_per_img": 8},
-    "retinanet_resnet50_fpn_v2": {},
-    "ssd300_vgg16": {"num_classes": 7},
+	"fasterrcnn_resnet50_fpn": {},
+	"fasterrcnn_resnet50_fpn_v2": {},
+	"fasterrcnn_mobilenet_v3_large_fpn": {},
+	"maskrcnn_resnet50_fpn": {"num_classes": 5, "box_detections_per_img": 8},
+	"keypointrcnn_resnet50_fpn": {"box_detections_per_img": 4},
+	"retinanet_resnet50_fpn": {},
+	"fcos_resnet50_fpn": {},
+	"fasterrcnn_mobilenet_v3_large_320_fpn": {},
+	"maskrcnn_resnet50_fpn_v2": {"num_classes": 5, "box_detections_per_img": 8},
+	"retinanet_resnet50_fpn_v2": {},
+	"ssd300_vgg16": {"num_classes": 7},
 }
 
 
 @pytest.mark.builds
 @pytest.mark.parametrize("name", [*FAMILY, *(pytest.param(name, marks=pytest.mark.slow) for name in RELATIVES)])
 def test_it_matches_and_builds(name, engine_path, best_status):
-    model = stock(name, **(FAMILY | RELATIVES)[name])
-    export = export_engine(model, ([picture(96, 128)],), engine_path, dynamic_axes=AXES, build=QUIET)
-    assert export.status == best_status
-    operators = {(node.domain, node.op_type) for node in nodes(export.onnx_path)}
-    assert {domain for domain, _ in operators} == {""}
-    assert not {op for _, op in operators} & {"If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign"}
-    images = [picture(141, 77, 2), picture(61, 149, 3), picture(141, 77, 4)]
-    assert assert_same_results(load_onnx(engine_path), model, images) > 0
+	model = stock(name, **(FAMILY | RELATIVES)[name])
+	export = export_engine(model, ([picture(96, 128)],), engine_path, dynamic_axes=AXES, build=QUIET)
+	assert export.status == best_status
+	operators = {(node.domain, node.op_type) for node in nodes(export.onnx_path)}
+	assert {domain for domain, _ in operators} == {""}
+	assert not {op for _, op in operators} & {"If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign"}
+	images = [picture(141, 77, 2), picture(61, 149, 3), picture(141, 77, 4)]
+	assert assert_same_results(load_onnx(engine_path), model, images) > 0

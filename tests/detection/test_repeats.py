@@ -37,114 +37,114 @@ IMAGE = picture(96, 128)
 
 @pytest.fixture(scope="module")
 def model():
-    torch.manual_seed(0)
-    return tiny(MaskRCNN)
+	torch.manual_seed(0)
+	return tiny(MaskRCNN)
 
 
 @pytest.fixture(scope="module")
 def cases(model):
-    examples = read_images(model, ([IMAGE],), None, ())
-    space = read_axes(AXES, {"images": "float32"}, examples.shapes)
-    return detector_cases(model, examples, Captured(None, space, []))
+	examples = read_images(model, ([IMAGE],), None, ())
+	space = read_axes(AXES, {"images": "float32"}, examples.shapes)
+	return detector_cases(model, examples, Captured(None, space, []))
 
 
 @pytest.fixture
 def failures(model, cases, monkeypatch):
-    """The cases on which an engine fails whose outputs are PyTorch's for `change(images)`."""
-    for case in cases:
-        case.outputs[ONNX_RUNTIME] = {name: array[: case.cpu_rows] for name, array in case.expected.items()}
-    outputs = [TensorSpec(name, array.dtype.name, ()) for name, array in cases[0].expected.items()]
-    spec = DetectorSpec(["boxes", "labels", "scores", "masks"], 0.4, 0.6, 2048, 16, 96)
-    criteria = Criteria(FP16, FP16.tolerance, judge=DetectorJudge(spec))
-    reference = Reference(model, torch.device("cpu"))
+	"""The cases on which an engine fails whose outputs are PyTorch's for `change(images)`."""
+	for case in cases:
+		case.outputs[ONNX_RUNTIME] = {name: array[: case.cpu_rows] for name, array in case.expected.items()}
+	outputs = [TensorSpec(name, array.dtype.name, ()) for name, array in cases[0].expected.items()]
+	spec = DetectorSpec(["boxes", "labels", "scores", "masks"], 0.4, 0.6, 2048, 16, 96)
+	criteria = Criteria(FP16, FP16.tolerance, judge=DetectorJudge(spec))
+	reference = Reference(model, torch.device("cpu"))
 
-    def run(change):
-        def engine(path, built_with, calls, *_):
-            changed = [Case("", 0, {"images": change(inputs["images"].copy())}) for _, inputs in calls]
-            with borrowed(model):
-                for case in changed:
-                    reference.record(case)
-            return [case.expected for case in changed]
+	def run(change):
+		def engine(path, built_with, calls, *_):
+			changed = [Case("", 0, {"images": change(inputs["images"].copy())}) for _, inputs in calls]
+			with borrowed(model):
+				for case in changed:
+					reference.record(case)
+			return [case.expected for case in changed]
 
-        monkeypatch.setattr(client, "run", engine)
-        checks = check_engine(None, None, outputs, cases, criteria, BuildOptions())
-        return {check.case.split(" (")[0] for check in checks if not check.passed}
+		monkeypatch.setattr(client, "run", engine)
+		checks = check_engine(None, None, outputs, cases, criteria, BuildOptions())
+		return {check.case.split(" (")[0] for check in checks if not check.passed}
 
-    return run
+	return run
 
 
 def test_the_cases_cover_the_range(cases):
-    shapes = {case.name: case.inputs["images"].shape for case in cases}
-    assert [shapes[name] for name in ("min", "opt", "max")] == [(1, 3, 60, 60), (4, 3, 96, 128), (8, 3, 150, 150)]
-    assert (shapes["between"][0], shapes["widest"][0]) == (3, 8)
+	shapes = {case.name: case.inputs["images"].shape for case in cases}
+	assert [shapes[name] for name in ("min", "opt", "max")] == [(1, 3, 60, 60), (4, 3, 96, 128), (8, 3, 150, 150)]
+	assert (shapes["between"][0], shapes["widest"][0]) == (3, 8)
 
 
 def test_large_inputs_are_not_stored(cases, tmp_path):
-    stored = [replace(case, outputs=dict.fromkeys((PYTORCH, ONNX_RUNTIME), case.expected)) for case in cases]
-    save_cases(path := tmp_path / "vectors.npz", stored)
-    assert path.stat().st_size < max(case.inputs["images"].nbytes for case in cases)
-    for case, loaded in zip(cases, load_cases(path), strict=True):
-        assert loaded.cpu_rows == case.cpu_rows and np.array_equal(loaded.inputs["images"], case.inputs["images"])
+	stored = [replace(case, outputs=dict.fromkeys((PYTORCH, ONNX_RUNTIME), case.expected)) for case in cases]
+	save_cases(path := tmp_path / "vectors.npz", stored)
+	assert path.stat().st_size < max(case.inputs["images"].nbytes for case in cases)
+	for case, loaded in zip(cases, load_cases(path), strict=True):
+		assert loaded.cpu_rows == case.cpu_rows and np.array_equal(loaded.inputs["images"], case.inputs["images"])
 
 
 @pytest.mark.slow
 def test_pytorch_runs_each_image_once_and_onnx_runtime_one_batch(model, onnx_path, monkeypatch):
-    seen = []
-    examine = candidates.examine
-    monkeypatch.setattr(
-        candidates, "examine", lambda m, image: seen.append(checksum(image.numpy())) or examine(m, image)
-    )
-    export_onnx(model, ([IMAGE],), onnx_path, samples=[([IMAGE],)], dynamic_axes=AXES, target="10")
-    cases = load_cases(Files(onnx_path, has_engine=False).vectors)
-    assert sorted(seen) == sorted({checksum(image) for case in cases for image in case.inputs["images"]})
-    assert len(seen) == 12
-    rows = {case.name: len(case.outputs[ONNX_RUNTIME]["count"]) for case in cases}
-    assert {name: count for name, count in rows.items() if count > 1} == {"between": 2}
+	seen = []
+	examine = candidates.examine
+	monkeypatch.setattr(
+		candidates, "examine", lambda m, image: seen.append(checksum(image.numpy())) or examine(m, image)
+	)
+	export_onnx(model, ([IMAGE],), onnx_path, samples=[([IMAGE],)], dynamic_axes=AXES, target="10")
+	cases = load_cases(Files(onnx_path, has_engine=False).vectors)
+	assert sorted(seen) == sorted({checksum(image) for case in cases for image in case.inputs["images"]})
+	assert len(seen) == 12
+	rows = {case.name: len(case.outputs[ONNX_RUNTIME]["count"]) for case in cases}
+	assert {name: count for name, count in rows.items() if count > 1} == {"between": 2}
 
 
 @pytest.mark.gpu
 def test_an_engine_is_verified_on_whole_batches(model, engine_path):
-    export = export_engine(model, ([IMAGE],), engine_path, dynamic_axes=AXES, precision="fp16", build=QUIET)
-    for result in (export, verify_engine(engine_path)):
-        names = {check.case.split(" (")[0] for check in result.report.checks if check.pair == (PYTORCH, ENGINE)}
-        assert result.status == "verified" and names >= {"min", "opt", "max", "between", "widest in order 3"}
+	export = export_engine(model, ([IMAGE],), engine_path, dynamic_axes=AXES, precision="fp16", build=QUIET)
+	for result in (export, verify_engine(engine_path)):
+		names = {check.case.split(" (")[0] for check in result.report.checks if check.pair == (PYTORCH, ENGINE)}
+		assert result.status == "verified" and names >= {"min", "opt", "max", "between", "widest in order 3"}
 
 
 def test_any_two_rows_differ_in_some_order(cases):
-    batches = [case.inputs["images"] for case in (*cases, *reordered(cases)) if case.name.startswith("widest")]
-    for first, second in itertools.combinations(range(8), 2):
-        assert any(not np.array_equal(images[first], images[second]) for images in batches)
+	batches = [case.inputs["images"] for case in (*cases, *reordered(cases)) if case.name.startswith("widest")]
+	for first, second in itertools.combinations(range(8), 2):
+		assert any(not np.array_equal(images[first], images[second]) for images in batches)
 
 
 def test_a_right_engine_passes(failures):
-    assert failures(lambda images: images) == set()
+	assert failures(lambda images: images) == set()
 
 
 def test_an_engine_that_takes_one_row_for_another_fails(failures):
-    def mixed_up(images):
-        images[6:7] = images[5:6][: len(images[6:7])]  # these hold the same image in the first order
-        return images
+	def mixed_up(images):
+		images[6:7] = images[5:6][: len(images[6:7])]  # these hold the same image in the first order
+		return images
 
-    assert failures(mixed_up) == {"widest in order 2"}
+	assert failures(mixed_up) == {"widest in order 2"}
 
 
 def test_an_engine_that_is_wrong_only_at_the_end_of_the_largest_input_fails(failures):
-    def cut_short(images):
-        images.reshape(-1)[7 * 3 * 150 * 150 + 150 * 150 :] = 0
-        return images
+	def cut_short(images):
+		images.reshape(-1)[7 * 3 * 150 * 150 + 150 * 150 :] = 0
+		return images
 
-    assert failures(cut_short) == {"max"}
+	assert failures(cut_short) == {"max"}
 
 
 @pytest.mark.parametrize(
-    ("counts", "rows"),
-    [
-        ((1, 4, 8), {"min": None, "opt": 1, "max": 1, "between": 2}),
-        ((2, 4, 8), {"min": None, "opt": 2, "max": 2, "between": None}),
-        ((1, 1, 2), {"min": None, "max": None}),
-    ],
+	("counts", "rows"),
+	[
+		((1, 4, 8), {"min": None, "opt": 1, "max": 1, "between": 2}),
+		((2, 4, 8), {"min": None, "opt": 2, "max": 2, "between": None}),
+		((1, 1, 2), {"min": None, "max": None}),
+	],
 )
 def test_the_rows_that_onnx_runtime_runs(counts, rows):
-    space = read_axes({"images": {0: counts}}, {"images": "float32"}, [{"images": (2, 3, 8, 8)}])
-    points = plan(space, [], [])
-    assert dict(zip((point.name for point in points), _cpu_rows(points, space))) == rows
+	space = read_axes({"images": {0: counts}}, {"images": "float32"}, [{"images": (2, 3, 8, 8)}])
+	points = plan(space, [], [])
+	assert dict(zip((point.name for point in points), _cpu_rows(points, space))) == rows

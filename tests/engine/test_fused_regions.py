@@ -18,54 +18,54 @@ SHAPES = {"boxes": (-1, 30, 4), "features": (-1, 256), "deltas": (-1, 4), "ancho
 
 
 def selected(ends, offered, name="{ForeignNode[a...b]}"):
-    tensors = [Stub(name=key, shape=shape, dtype="float") for key, shape in SHAPES.items()]
-    layer = Stub(num_outputs=len(tensors), get_output=tensors.__getitem__)
-    notes = []
-    selector = fp32_regions(TRT, Stub(num_layers=1, get_layer=lambda index: layer), {"boxes", "anchors"}, notes)
-    ranges = [[[batch if size < 0 else size for size in SHAPES[end]] for batch in (1, 4, 8)] for end in ends]
-    context = Stub(name=name, num_inputs=len(ends) - 1, num_outputs=1, get_shape=ranges.__getitem__)
-    choices = [Stub(get_algorithm_io_info=lambda end, dtype=dtype: Stub(dtype=dtype)) for dtype in offered]
-    return selector.select_algorithms(context, choices), notes
+	tensors = [Stub(name=key, shape=shape, dtype="float") for key, shape in SHAPES.items()]
+	layer = Stub(num_outputs=len(tensors), get_output=tensors.__getitem__)
+	notes = []
+	selector = fp32_regions(TRT, Stub(num_layers=1, get_layer=lambda index: layer), {"boxes", "anchors"}, notes)
+	ranges = [[[batch if size < 0 else size for size in SHAPES[end]] for batch in (1, 4, 8)] for end in ends]
+	context = Stub(name=name, num_inputs=len(ends) - 1, num_outputs=1, get_shape=ranges.__getitem__)
+	choices = [Stub(get_algorithm_io_info=lambda end, dtype=dtype: Stub(dtype=dtype)) for dtype in offered]
+	return selector.select_algorithms(context, choices), notes
 
 
 @pytest.mark.parametrize(
-    ("ends", "expected"),
-    [(["features", "features"], [0, 1]), (["features", "boxes"], [1]), (["deltas", "features"], [1])],
+	("ends", "expected"),
+	[(["features", "features"], [0, 1]), (["features", "boxes"], [1]), (["deltas", "features"], [1])],
 )
 def test_a_region_is_half_only_if_nothing_of_its_shapes_is_pinned(ends, expected):
-    assert selected(ends, ["half", "float"]) == (expected, [])
+	assert selected(ends, ["half", "float"]) == (expected, [])
 
 
 def test_a_region_that_must_round_is_reported():
-    assert selected(["boxes", "boxes"], ["half"]) == ([], [ROUNDED])
-    assert selected(["boxes", "boxes"], ["half"], "a convolution") == ([], [])
+	assert selected(["boxes", "boxes"], ["half"]) == ([], [ROUNDED])
+	assert selected(["boxes", "boxes"], ["half"], "a convolution") == ([], [])
 
 
 @pytest.mark.parametrize(
-    ("most", "has_boxes", "expected"), [([8, 3, 4], False, []), ([8, 3, 9], False, ["on"]), ([8, 3, 9], True, [])]
+	("most", "has_boxes", "expected"), [([8, 3, 4], False, []), ([8, 3, 9], False, ["on"]), ([8, 3, 9], True, [])]
 )
 def test_regions_take_dynamic_shapes_where_two_axes_could_merge(most, has_boxes, expected):
-    features = []
-    job = dict.fromkeys(("workspace", "optimization_level", "refittable", "int8_flag", "strongly_typed"))
-    config = Stub(set_preview_feature=lambda feature, enabled: enabled and features.append(feature))
-    job |= {"tf32": True, "has_boxes": has_boxes, "profiles": [{"x": [[1, 3, 4], [1, 3, 4], most]}]}
-    trt = Stub(PreviewFeature=Stub(FASTER_DYNAMIC_SHAPES_0805="on"))
-    _configure(trt, Stub(create_builder_config=lambda: config), job, [])
-    assert features == expected
+	features = []
+	job = dict.fromkeys(("workspace", "optimization_level", "refittable", "int8_flag", "strongly_typed"))
+	config = Stub(set_preview_feature=lambda feature, enabled: enabled and features.append(feature))
+	job |= {"tf32": True, "has_boxes": has_boxes, "profiles": [{"x": [[1, 3, 4], [1, 3, 4], most]}]}
+	trt = Stub(PreviewFeature=Stub(FASTER_DYNAMIC_SHAPES_0805="on"))
+	_configure(trt, Stub(create_builder_config=lambda: config), job, [])
+	assert features == expected
 
 
 @pytest.mark.parametrize("opset", [pytest.param(12, marks=pytest.mark.slow), 16])
 def test_unfusing_changes_no_result(opset, onnx_path):
-    export_onnx(tiny(), ([picture(96, 128)],), onnx_path, dynamic_axes=AXES, target="8.5", opset=opset)
-    before = ir.load(onnx_path)
-    after = ir.load(onnx_path)
-    unfuse(after)
-    assert not any(node.op_type == "Gemm" for node in after.graph)
+	export_onnx(tiny(), ([picture(96, 128)],), onnx_path, dynamic_axes=AXES, target="8.5", opset=opset)
+	before = ir.load(onnx_path)
+	after = ir.load(onnx_path)
+	unfuse(after)
+	assert not any(node.op_type == "Gemm" for node in after.graph)
 
-    images = {"images": np.stack([picture(70, 141, seed) for seed in (2, 3)])}
-    expected, actual = (
-        ort.InferenceSession(ir.to_proto(model).SerializeToString()).run(None, images) for model in (before, after)
-    )
-    assert expected[0].min() > 0
-    for one, other in zip(expected, actual, strict=True):
-        np.testing.assert_allclose(other, one, rtol=1e-4, atol=1e-4)
+	images = {"images": np.stack([picture(70, 141, seed) for seed in (2, 3)])}
+	expected, actual = (
+		ort.InferenceSession(ir.to_proto(model).SerializeToString()).run(None, images) for model in (before, after)
+	)
+	assert expected[0].min() > 0
+	for one, other in zip(expected, actual, strict=True):
+		np.testing.assert_allclose(other, one, rtol=1e-4, atol=1e-4)

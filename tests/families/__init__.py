@@ -6,20 +6,20 @@ from .selection import masks, orders, scans, scatter_reductions, scatters, stati
 from .shapes import arrangements, sizes, sizes_as_arguments, sizes_through_python
 from .signals import complex_numbers, geometry, spectrograms, transforms
 from .spatial import (
-    adaptive_pools,
-    convolutions,
-    grid_samples,
-    patches,
-    pooling_indices,
-    regions,
-    resampling,
-    suppression,
+	adaptive_pools,
+	convolutions,
+	grid_samples,
+	patches,
+	pooling_indices,
+	regions,
+	resampling,
+	suppression,
 )
 
 FAMILIES = [
-    *(sizes, sizes_as_arguments, sizes_through_python, arrangements, layers),
-    *(adaptive_pools, pooling_indices, integers, frames, doubles),
-    *(masks, orders, statistics, tallies, scans),
-    *(scatter_reductions, scatters, patches, suppression, regions, resampling, grid_samples, convolutions),
-    *(transforms, complex_numbers, spectrograms, geometry, recurrent),
+	*(sizes, sizes_as_arguments, sizes_through_python, arrangements, layers),
+	*(adaptive_pools, pooling_indices, integers, frames, doubles),
+	*(masks, orders, statistics, tallies, scans),
+	*(scatter_reductions, scatters, patches, suppression, regions, resampling, grid_samples, convolutions),
+	*(transforms, complex_numbers, spectrograms, geometry, recurrent),
 ]

@@ -9,61 +9,61 @@ from .family import Family
 
 
 def layers():
-    bag = nn.EmbeddingBag(20, 4, padding_idx=0)
-    limited = nn.Embedding(20, 4, max_norm=1.5)
-    up = nn.ConvTranspose1d(4, 2, 3, 2, 1)
-    dilated = nn.ConvTranspose1d(4, 2, 3, 2, dilation=2)
-    transformer = nn.Transformer(4, 2, 1, 1, 8, batch_first=True)
-    basis = torch.randn(6, 4)
+	bag = nn.EmbeddingBag(20, 4, padding_idx=0)
+	limited = nn.Embedding(20, 4, max_norm=1.5)
+	up = nn.ConvTranspose1d(4, 2, 3, 2, 1)
+	dilated = nn.ConvTranspose1d(4, 2, 3, 2, dilation=2)
+	transformer = nn.Transformer(4, 2, 1, 1, 8, batch_first=True)
+	basis = torch.randn(6, 4)
 
-    def adapted(x):
-        count = x.shape[0] * x.shape[1]
-        return F.batch_norm(x.reshape(1, count, 4), x.new_zeros(count), x.new_ones(count), training=True)
+	def adapted(x):
+		count = x.shape[0] * x.shape[1]
+		return F.batch_norm(x.reshape(1, count, 4), x.new_zeros(count), x.new_ones(count), training=True)
 
-    return Family(
-        lambda n: (torch.randn(n // 4, n, 4), torch.randint(20, (n // 4, n))),
-        {
-            "bags": lambda x, i: (bag(i), bag(i[0], torch.tensor([0, 2, 2, 7]))),
-            "limited": lambda x, i: limited(i),
-            "to a size": lambda x, i: (up(x[:, ::2].mT, output_size=x.shape[1:2]), dilated(x.mT)),
-            "masked": lambda x, i: transformer(x, x, tgt_mask=transformer.generate_square_subsequent_mask(x.shape[1])),
-            "adapted": lambda x, i: adapted(x),
-            "distribution": lambda x, i: torch.distributions.Normal(x, x.exp()).log_prob(x * 2),
-            "of the weights": lambda x, i: x @ torch.linalg.pinv(basis) @ torch.linalg.qr(basis)[0],
-        },
-        bag=bag,
-        limited=limited,
-        up=up,
-        dilated=dilated,
-        transformer=transformer,
-    )
+	return Family(
+		lambda n: (torch.randn(n // 4, n, 4), torch.randint(20, (n // 4, n))),
+		{
+			"bags": lambda x, i: (bag(i), bag(i[0], torch.tensor([0, 2, 2, 7]))),
+			"limited": lambda x, i: limited(i),
+			"to a size": lambda x, i: (up(x[:, ::2].mT, output_size=x.shape[1:2]), dilated(x.mT)),
+			"masked": lambda x, i: transformer(x, x, tgt_mask=transformer.generate_square_subsequent_mask(x.shape[1])),
+			"adapted": lambda x, i: adapted(x),
+			"distribution": lambda x, i: torch.distributions.Normal(x, x.exp()).log_prob(x * 2),
+			"of the weights": lambda x, i: x @ torch.linalg.pinv(basis) @ torch.linalg.qr(basis)[0],
+		},
+		bag=bag,
+		limited=limited,
+		up=up,
+		dilated=dilated,
+		transformer=transformer,
+	)
 
 
 def recurrent():
-    gru = nn.GRU(3, 4, 2, bidirectional=True)
-    rnn = nn.RNN(3, 4, nonlinearity="relu", bias=False, batch_first=True)
-    lstm = nn.LSTM(3, 4, 2, batch_first=True)
-    projected = nn.LSTM(3, 4, batch_first=True, bidirectional=True, proj_size=2)
+	gru = nn.GRU(3, 4, 2, bidirectional=True)
+	rnn = nn.RNN(3, 4, nonlinearity="relu", bias=False, batch_first=True)
+	lstm = nn.LSTM(3, 4, 2, batch_first=True)
+	projected = nn.LSTM(3, 4, batch_first=True, bidirectional=True, proj_size=2)
 
-    def listed(x, lengths):
-        y, state = projected(pack_padded_sequence(x, lengths.tolist(), True, False), projected(x)[1])
-        return pad_packed_sequence(y, True, total_length=x.shape[1])[0], state
+	def listed(x, lengths):
+		y, state = projected(pack_padded_sequence(x, lengths.tolist(), True, False), projected(x)[1])
+		return pad_packed_sequence(y, True, total_length=x.shape[1])[0], state
 
-    def packed(x, lengths):
-        y, last = gru(pack_padded_sequence(x.transpose(0, 1), lengths, enforce_sorted=False))
-        return pad_packed_sequence(y, padding_value=-1, total_length=x.shape[1]), last
+	def packed(x, lengths):
+		y, last = gru(pack_padded_sequence(x.transpose(0, 1), lengths, enforce_sorted=False))
+		return pad_packed_sequence(y, padding_value=-1, total_length=x.shape[1]), last
 
-    return Family(
-        lambda n: (torch.randn(n // 4, n, 3), torch.randint(1, n + 1, (n // 4,))),
-        {
-            "packed": packed,
-            "projected, with listed lengths": listed,
-            "plain": lambda x, n: rnn(x),
-            "with a state": lambda x, n: lstm(x, lstm(x.flip(1))[1]),
-            "no batch": lambda x, n: lstm(x[0]),
-        },
-        gru=gru,
-        rnn=rnn,
-        lstm=lstm,
-        projected=projected,
-    )
+	return Family(
+		lambda n: (torch.randn(n // 4, n, 3), torch.randint(1, n + 1, (n // 4,))),
+		{
+			"packed": packed,
+			"projected, with listed lengths": listed,
+			"plain": lambda x, n: rnn(x),
+			"with a state": lambda x, n: lstm(x, lstm(x.flip(1))[1]),
+			"no batch": lambda x, n: lstm(x[0]),
+		},
+		gru=gru,
+		rnn=rnn,
+		lstm=lstm,
+		projected=projected,
+	)

@@ -21,227 +21,227 @@ GAIN = torch.arange(1.0, 5)
 
 
 def nearest(x):
-    return F.interpolate(x, scale_factor=(1.7, 2))
+	return F.interpolate(x, scale_factor=(1.7, 2))
 
 
 def repair(line, graph, meaning, opset=13, **weights):
-    """`line` is what the report must say."""
-    return line, graph, meaning, opset, weights
+	"""`line` is what the report must say."""
+	return line, graph, meaning, opset, weights
 
 
 REPAIRS = {
-    "gelu": repair("opset 20", ROWS + "{ y = Gelu(x) }", F.gelu, 20),
-    "group norm": repair(
-        "opset 21",
-        IMAGES + "{ y = GroupNormalization<num_groups=2>(x, g, g) }",
-        lambda x: F.group_norm(x, 2, GAIN, GAIN),
-        21,
-        g=GAIN,
-    ),
-    "grid sample": repair(
-        "opset 20",
-        IMAGES
-        + '{ s = Shape<end=1>(x) t = Concat<axis=0>(s, ones) e = Expand(g, t) y = GridSample<mode="linear">(x, e) }',
-        lambda x: F.grid_sample(x, GRID.expand(len(x), -1, -1, -1), align_corners=False),
-        20,
-        g=GRID,
-        ones=[1, 1, 1],
-    ),
-    "scatters": repair(
-        "opset 20",
-        ROWS + """{ t = Transpose(x) u = Gather(t, a) s = ScatterND<reduction="max">(t, b, u) y = Transpose(s) }""",
-        lambda x: torch.cat([x[:, :5], x[:, [0, 1, 5]].amax(1, True)], 1),
-        20,
-        a=[0, 1],
-        b=[[5], [-1]],
-    ),
-    "a bias's name": repair(
-        "opset 20",
-        IMAGES + "{ c = Conv(x, k) n = BatchNormalization(c, g, g, g, g) y = Mul(n, k_bias) }",
-        lambda x: F.batch_norm(x, GAIN, GAIN, GAIN, GAIN) * 3,
-        20,
-        g=GAIN,
-        k=torch.eye(4)[..., None, None],
-        k_bias=torch.tensor(3.0),
-    ),
-    "attention": repair(
-        "opset 23", IMAGES + "{ y = Attention(x, x, x) }", lambda x: F.scaled_dot_product_attention(x, x, x), 23
-    ),
-    "batch norm in training": repair(
-        "opset 15",
-        IMAGES + "{ c = Conv<group=4>(x, k) y, m, v = BatchNormalization<training_mode=1>(c, g, g, r, r) }",
-        lambda x: F.batch_norm(x, None, None, GAIN, GAIN, training=True),
-        15,
-        g=GAIN,
-        k=torch.ones(4, 1, 1, 1),
-        r=GAIN,
-    ),
-    "upsample": repair("opset 9", IMAGES + "{ y = Upsample(x, s) }", nearest, 9, s=SCALES),
-    "old resize": repair("opset 10", IMAGES + "{ y = Resize(x, s) }", nearest, 10, s=SCALES),
-    "old softmax": repair("opset 11", IMAGES + "{ y = Softmax(x) }", lambda x: x.flatten(1).softmax(1).view_as(x), 11),
-    "late upsample": repair("Upsample", IMAGES + "{ y = Upsample(x, s) }", nearest, 11, s=SCALES),
-    "clip": repair("of Clip", ROWS + "{ y = Clip<min=0.2, max=0.5>(x) }", lambda x: x.clamp(0.2, 0.5), 11),
-    "early axes": repair(
-        "axes of ReduceMean",
-        "(float[n, 6] x) => (float[n, 1] y) { y = ReduceMean(x, a) }",
-        lambda x: x.mean(1, keepdim=True),
-        a=[1],
-    ),
-    "double": repair(
-        "DOUBLE", ROWS + "{ d = Cast<to=11>(x) m = Mul(d, k) y = Cast<to=1>(m) }", lambda x: x * 0.3, k=0.3
-    ),
-    "casts": repair("casts", ROWS + "{ c = Cast<to=1>(x) y = Relu(c) }", F.relu),
-    "weights as inputs": repair(
-        "listed as inputs",
-        "(float[n, 6] x, float[6, 4] w) => (float[n, 4] y) { y = MatMul(x, w) }",
-        lambda x: x @ W,
-        w=W,
-    ),
-    "minus one": repair("-1", "(float[-1, 6] x) => (float[-1, 6] y) { y = Relu(x) }", F.relu),
-    "question mark": repair('"?"', '(float["?", 6] x) => (float["?", 6] y) { y = Relu(x) }', F.relu),
-    "stale": repair("contradicts", ROWS + "<float[1, 6] t> { t = Neg(x) y = Relu(t) }", lambda x: (-x).relu()),
-    "baked": repair(
-        "was baked",
-        "(float[1, 2, 3] x) => (float[1, 4] y) { r = Reshape(x, s) y = MatMul(r, w) }",
-        lambda x: x.flatten(1) @ W,
-        s=[1, -1],
-        w=W,
-    ),
-    "baked under a dynamic input": repair(
-        "was baked",
-        "(float[n, 2, 3] x) => (float[n, 4] y) { r = Reshape(x, s) y = MatMul(r, w) }",
-        lambda x: x.flatten(1) @ W,
-        s=[1, 6],
-        w=W,
-    ),
-    "baked at two, folded into rows": repair(
-        "size 2 was baked",
-        "(float[2, 3, 6] x) => (float[2, 3, 4] y) { r = Reshape(x, s) m = MatMul(r, w) y = Reshape(m, t) }",
-        lambda x: x @ W,
-        s=[6, 6],
-        t=[2, 3, 4],
-        w=W,
-    ),
-    "baked class token": repair(
-        "was baked",
-        "(float[1, 2, 4] x) => (float[1, 3, 4] y) { y = Concat<axis=1>(c, x) }",
-        lambda x: torch.cat([GAIN.expand(len(x), 1, 4), x], 1),
-        c=GAIN[None, None],
-    ),
+	"gelu": repair("opset 20", ROWS + "{ y = Gelu(x) }", F.gelu, 20),
+	"group norm": repair(
+		"opset 21",
+		IMAGES + "{ y = GroupNormalization<num_groups=2>(x, g, g) }",
+		lambda x: F.group_norm(x, 2, GAIN, GAIN),
+		21,
+		g=GAIN,
+	),
+	"grid sample": repair(
+		"opset 20",
+		IMAGES
+		+ '{ s = Shape<end=1>(x) t = Concat<axis=0>(s, ones) e = Expand(g, t) y = GridSample<mode="linear">(x, e) }',
+		lambda x: F.grid_sample(x, GRID.expand(len(x), -1, -1, -1), align_corners=False),
+		20,
+		g=GRID,
+		ones=[1, 1, 1],
+	),
+	"scatters": repair(
+		"opset 20",
+		ROWS + """{ t = Transpose(x) u = Gather(t, a) s = ScatterND<reduction="max">(t, b, u) y = Transpose(s) }""",
+		lambda x: torch.cat([x[:, :5], x[:, [0, 1, 5]].amax(1, True)], 1),
+		20,
+		a=[0, 1],
+		b=[[5], [-1]],
+	),
+	"a bias's name": repair(
+		"opset 20",
+		IMAGES + "{ c = Conv(x, k) n = BatchNormalization(c, g, g, g, g) y = Mul(n, k_bias) }",
+		lambda x: F.batch_norm(x, GAIN, GAIN, GAIN, GAIN) * 3,
+		20,
+		g=GAIN,
+		k=torch.eye(4)[..., None, None],
+		k_bias=torch.tensor(3.0),
+	),
+	"attention": repair(
+		"opset 23", IMAGES + "{ y = Attention(x, x, x) }", lambda x: F.scaled_dot_product_attention(x, x, x), 23
+	),
+	"batch norm in training": repair(
+		"opset 15",
+		IMAGES + "{ c = Conv<group=4>(x, k) y, m, v = BatchNormalization<training_mode=1>(c, g, g, r, r) }",
+		lambda x: F.batch_norm(x, None, None, GAIN, GAIN, training=True),
+		15,
+		g=GAIN,
+		k=torch.ones(4, 1, 1, 1),
+		r=GAIN,
+	),
+	"upsample": repair("opset 9", IMAGES + "{ y = Upsample(x, s) }", nearest, 9, s=SCALES),
+	"old resize": repair("opset 10", IMAGES + "{ y = Resize(x, s) }", nearest, 10, s=SCALES),
+	"old softmax": repair("opset 11", IMAGES + "{ y = Softmax(x) }", lambda x: x.flatten(1).softmax(1).view_as(x), 11),
+	"late upsample": repair("Upsample", IMAGES + "{ y = Upsample(x, s) }", nearest, 11, s=SCALES),
+	"clip": repair("of Clip", ROWS + "{ y = Clip<min=0.2, max=0.5>(x) }", lambda x: x.clamp(0.2, 0.5), 11),
+	"early axes": repair(
+		"axes of ReduceMean",
+		"(float[n, 6] x) => (float[n, 1] y) { y = ReduceMean(x, a) }",
+		lambda x: x.mean(1, keepdim=True),
+		a=[1],
+	),
+	"double": repair(
+		"DOUBLE", ROWS + "{ d = Cast<to=11>(x) m = Mul(d, k) y = Cast<to=1>(m) }", lambda x: x * 0.3, k=0.3
+	),
+	"casts": repair("casts", ROWS + "{ c = Cast<to=1>(x) y = Relu(c) }", F.relu),
+	"weights as inputs": repair(
+		"listed as inputs",
+		"(float[n, 6] x, float[6, 4] w) => (float[n, 4] y) { y = MatMul(x, w) }",
+		lambda x: x @ W,
+		w=W,
+	),
+	"minus one": repair("-1", "(float[-1, 6] x) => (float[-1, 6] y) { y = Relu(x) }", F.relu),
+	"question mark": repair('"?"', '(float["?", 6] x) => (float["?", 6] y) { y = Relu(x) }', F.relu),
+	"stale": repair("contradicts", ROWS + "<float[1, 6] t> { t = Neg(x) y = Relu(t) }", lambda x: (-x).relu()),
+	"baked": repair(
+		"was baked",
+		"(float[1, 2, 3] x) => (float[1, 4] y) { r = Reshape(x, s) y = MatMul(r, w) }",
+		lambda x: x.flatten(1) @ W,
+		s=[1, -1],
+		w=W,
+	),
+	"baked under a dynamic input": repair(
+		"was baked",
+		"(float[n, 2, 3] x) => (float[n, 4] y) { r = Reshape(x, s) y = MatMul(r, w) }",
+		lambda x: x.flatten(1) @ W,
+		s=[1, 6],
+		w=W,
+	),
+	"baked at two, folded into rows": repair(
+		"size 2 was baked",
+		"(float[2, 3, 6] x) => (float[2, 3, 4] y) { r = Reshape(x, s) m = MatMul(r, w) y = Reshape(m, t) }",
+		lambda x: x @ W,
+		s=[6, 6],
+		t=[2, 3, 4],
+		w=W,
+	),
+	"baked class token": repair(
+		"was baked",
+		"(float[1, 2, 4] x) => (float[1, 3, 4] y) { y = Concat<axis=1>(c, x) }",
+		lambda x: torch.cat([GAIN.expand(len(x), 1, 4), x], 1),
+		c=GAIN[None, None],
+	),
 }
 
 
 @pytest.mark.builds
 @pytest.mark.parametrize("name", REPAIRS)
 def test_repair(name, onnx_path, engine_path, best_status):
-    line, graph, meaning, opset, weights = REPAIRS[name]
-    before = write(onnx_path, graph, opset, 11 if opset > 18 else 6, **weights).read_bytes()
-    export = build_engine(onnx_path, engine_path, dynamic_axes=BATCH, build=QUIET)
-    assert export.status == best_status and onnx_path.read_bytes() == before
-    assert any(line in text for text in export.report.repairs), export.report.repairs
-    item = ir.load(onnx_path).graph.inputs[0].shape[1:]
-    for batch in (1, 5):
-        assert_matches(load_onnx(engine_path), meaning, torch.randn(batch, *item))
+	line, graph, meaning, opset, weights = REPAIRS[name]
+	before = write(onnx_path, graph, opset, 11 if opset > 18 else 6, **weights).read_bytes()
+	export = build_engine(onnx_path, engine_path, dynamic_axes=BATCH, build=QUIET)
+	assert export.status == best_status and onnx_path.read_bytes() == before
+	assert any(line in text for text in export.report.repairs), export.report.repairs
+	item = ir.load(onnx_path).graph.inputs[0].shape[1:]
+	for batch in (1, 5):
+		assert_matches(load_onnx(engine_path), meaning, torch.randn(batch, *item))
 
 
 @pytest.mark.parametrize(
-    ("graph", "axes", "message"),
-    [
-        (ROWS + "{ y = Relu(x) }", None, "--minShapes=x:1x6 --optShapes=x:4x6 --maxShapes=x:8x6"),
-        (ROWS + "{ y = Relu(x) }", {"input": {0: (1, 2, 3)}}, "(?s)input.*x"),
-        (ROWS + "{ y = Relu(x) }", {"x": {0: (1, 2, 3), 1: (6, 6, 9)}}, "is fixed at 6"),
-        (ROWS + "{ y = Relu(x) }", {"x": {0: (1, 2, 10**8)}}, "over the limit"),
-        (
-            "(float[n, 6] x) => (float[n, n] y) { t = Transpose(x) y = MatMul(x, t) }",
-            {"x": {0: (1, 2, 10**6)}},
-            "over the limit",
-        ),
-        (ROWS + "{ y = Mystery(x) }", BATCH, "not standard ONNX"),
-        (ROWS + "{ y = Relu<slope=0.1>(x) }", BATCH, "slope"),
-        ("(float[1, 6] x) => (float[1, 6] y) { y = Softmax<axis=0>(x) }", BATCH, "Softmax works across the rows"),
-    ],
+	("graph", "axes", "message"),
+	[
+		(ROWS + "{ y = Relu(x) }", None, "--minShapes=x:1x6 --optShapes=x:4x6 --maxShapes=x:8x6"),
+		(ROWS + "{ y = Relu(x) }", {"input": {0: (1, 2, 3)}}, "(?s)input.*x"),
+		(ROWS + "{ y = Relu(x) }", {"x": {0: (1, 2, 3), 1: (6, 6, 9)}}, "is fixed at 6"),
+		(ROWS + "{ y = Relu(x) }", {"x": {0: (1, 2, 10**8)}}, "over the limit"),
+		(
+			"(float[n, 6] x) => (float[n, n] y) { t = Transpose(x) y = MatMul(x, t) }",
+			{"x": {0: (1, 2, 10**6)}},
+			"over the limit",
+		),
+		(ROWS + "{ y = Mystery(x) }", BATCH, "not standard ONNX"),
+		(ROWS + "{ y = Relu<slope=0.1>(x) }", BATCH, "slope"),
+		("(float[1, 6] x) => (float[1, 6] y) { y = Softmax<axis=0>(x) }", BATCH, "Softmax works across the rows"),
+	],
 )
 def test_refusals(graph, axes, message, onnx_path, engine_path, monkeypatch):
-    StandIn(monkeypatch)
-    with pytest.raises(ExportError, match=message):
-        build_engine(write(onnx_path, graph), engine_path, dynamic_axes=axes, build=QUIET)
-    assert list(onnx_path.parent.iterdir()) == [onnx_path]
+	StandIn(monkeypatch)
+	with pytest.raises(ExportError, match=message):
+		build_engine(write(onnx_path, graph), engine_path, dynamic_axes=axes, build=QUIET)
+	assert list(onnx_path.parent.iterdir()) == [onnx_path]
 
 
 def test_samples_give_the_range_and_calibrate(onnx_path, engine_path, monkeypatch):
-    StandIn(monkeypatch)
-    with pytest.raises(ExportError, match="real"):
-        build_engine(dense(onnx_path), engine_path, dynamic_axes=BATCH, precision="int8", build=QUIET)
-    samples = [{"x": np.random.default_rng(size).normal(size=(size, 6))} for size in (20, 40)]
-    export = build_engine(onnx_path, engine_path, samples=samples, precision="int8", build=QUIET)
-    assert export.status == "verified" and "20..40" in export.report.shapes[0]
-    assert nodes(export.onnx_path, "QuantizeLinear")
+	StandIn(monkeypatch)
+	with pytest.raises(ExportError, match="real"):
+		build_engine(dense(onnx_path), engine_path, dynamic_axes=BATCH, precision="int8", build=QUIET)
+	samples = [{"x": np.random.default_rng(size).normal(size=(size, 6))} for size in (20, 40)]
+	export = build_engine(onnx_path, engine_path, samples=samples, precision="int8", build=QUIET)
+	assert export.status == "verified" and "20..40" in export.report.shapes[0]
+	assert nodes(export.onnx_path, "QuantizeLinear")
 
 
 def test_an_export_keeps_its_call_its_shapes_and_its_reference(onnx_path, engine_path, monkeypatch):
-    StandIn(monkeypatch)
-    model = Net(lambda m, x: {"scores": (m.body(x), None)}, body=mlp())
-    x = torch.randn(2, 6)
-    export_onnx(model, x, onnx_path, dynamic_axes=BATCH, target="10.3")
-    for precision in (None, "fp16"):
-        export = build_engine(onnx_path, engine_path, precision=precision, build=QUIET)
-        assert export.status == "verified" and any("PyTorch" in check.pair for check in export.report.checks)
-        assert_matches(load_onnx(engine_path), model, x, tolerance=1e-2)
-    with pytest.raises(ExportError, match="export the model again"):
-        build_engine(onnx_path, engine_path, dynamic_axes={"x": {0: (1, 4, 9)}}, build=QUIET)
+	StandIn(monkeypatch)
+	model = Net(lambda m, x: {"scores": (m.body(x), None)}, body=mlp())
+	x = torch.randn(2, 6)
+	export_onnx(model, x, onnx_path, dynamic_axes=BATCH, target="10.3")
+	for precision in (None, "fp16"):
+		export = build_engine(onnx_path, engine_path, precision=precision, build=QUIET)
+		assert export.status == "verified" and any("PyTorch" in check.pair for check in export.report.checks)
+		assert_matches(load_onnx(engine_path), model, x, tolerance=1e-2)
+	with pytest.raises(ExportError, match="export the model again"):
+		build_engine(onnx_path, engine_path, dynamic_axes={"x": {0: (1, 4, 9)}}, build=QUIET)
 
 
 def test_a_file_with_a_plugin_is_never_called_verified(onnx_path, engine_path, monkeypatch):
-    StandIn(monkeypatch)
-    write(onnx_path, ROWS + "{ y = Scale_TRT(x) }")
-    export = build_engine(onnx_path, engine_path, dynamic_axes=BATCH, build=QUIET)
-    assert export.status == "built" and "NOTHING WAS VERIFIED" in str(export)
-    with pytest.raises(ExportError, match="no reference"):
-        build_engine(onnx_path, engine_path, dynamic_axes=BATCH, precision="fp16", build=QUIET)
+	StandIn(monkeypatch)
+	write(onnx_path, ROWS + "{ y = Scale_TRT(x) }")
+	export = build_engine(onnx_path, engine_path, dynamic_axes=BATCH, build=QUIET)
+	assert export.status == "built" and "NOTHING WAS VERIFIED" in str(export)
+	with pytest.raises(ExportError, match="no reference"):
+		build_engine(onnx_path, engine_path, dynamic_axes=BATCH, precision="fp16", build=QUIET)
 
 
 def external(path, location="weights.bin"):
-    def move(model):
-        (tensor,) = model.graph.initializer
-        (path.parent / "weights.bin").write_bytes(tensor.raw_data)
-        onnx.external_data_helper.set_external_data(tensor, location)
-        tensor.ClearField("raw_data")
+	def move(model):
+		(tensor,) = model.graph.initializer
+		(path.parent / "weights.bin").write_bytes(tensor.raw_data)
+		onnx.external_data_helper.set_external_data(tensor, location)
+		tensor.ClearField("raw_data")
 
-    return edit(path, move)
+	return edit(path, move)
 
 
 def linked_outside(path):
-    weights = external(path).with_name("weights.bin")
-    weights.symlink_to(weights.rename(path.parents[1] / "weights.bin"))
+	weights = external(path).with_name("weights.bin")
+	weights.symlink_to(weights.rename(path.parents[1] / "weights.bin"))
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda path: path.unlink(), "there is no file"),
-        (lambda path: path.write_bytes(b""), "is empty"),
-        (lambda path: path.write_bytes(path.read_bytes()[:60]), "cut short"),
-        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "Git LFS pointer"),
-        (lambda path: torch.save(mlp().state_dict(), path), "PyTorch checkpoint"),
-        (lambda path: external(path, "gone.bin"), "which is missing"),
-        (lambda path: external(path).with_name("weights.bin").write_bytes(b"1234"), "cut short"),
-        (lambda path: external(path, "../weights.bin"), "outside its folder"),
-        (lambda path: external(path, str(path.parents[1] / "weights.bin")), "outside its folder"),
-        (linked_outside, "outside its folder"),
-    ],
+	("spoil", "message"),
+	[
+		(lambda path: path.unlink(), "there is no file"),
+		(lambda path: path.write_bytes(b""), "is empty"),
+		(lambda path: path.write_bytes(path.read_bytes()[:60]), "cut short"),
+		(lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "Git LFS pointer"),
+		(lambda path: torch.save(mlp().state_dict(), path), "PyTorch checkpoint"),
+		(lambda path: external(path, "gone.bin"), "which is missing"),
+		(lambda path: external(path).with_name("weights.bin").write_bytes(b"1234"), "cut short"),
+		(lambda path: external(path, "../weights.bin"), "outside its folder"),
+		(lambda path: external(path, str(path.parents[1] / "weights.bin")), "outside its folder"),
+		(linked_outside, "outside its folder"),
+	],
 )
 def test_bad_files(spoil, message, tmp_path, engine_path):
-    (tmp_path / "model").mkdir()
-    spoil(path := dense(tmp_path / "model" / "model.onnx"))
-    engine_path.write_text("previous")
-    with pytest.raises(ExportError, match=message) as caught:
-        build_engine(path, engine_path, dynamic_axes=BATCH, build=QUIET)
-    assert "\n" not in caught.value.what and engine_path.read_text() == "previous"
+	(tmp_path / "model").mkdir()
+	spoil(path := dense(tmp_path / "model" / "model.onnx"))
+	engine_path.write_text("previous")
+	with pytest.raises(ExportError, match=message) as caught:
+		build_engine(path, engine_path, dynamic_axes=BATCH, build=QUIET)
+	assert "\n" not in caught.value.what and engine_path.read_text() == "previous"
 
 
 def test_external_data_is_read_and_never_replaced(onnx_path, engine_path, monkeypatch):
-    StandIn(monkeypatch)
-    assert build_engine(external(dense(onnx_path)), engine_path, dynamic_axes=BATCH, build=QUIET).status == "verified"
-    for path in (onnx_path, onnx_path.with_suffix(""), onnx_path.with_name("weights.bin")):
-        with pytest.raises(ExportError, match="would replace"):
-            build_engine(onnx_path, path, dynamic_axes=BATCH, build=QUIET)
+	StandIn(monkeypatch)
+	assert build_engine(external(dense(onnx_path)), engine_path, dynamic_axes=BATCH, build=QUIET).status == "verified"
+	for path in (onnx_path, onnx_path.with_suffix(""), onnx_path.with_name("weights.bin")):
+		with pytest.raises(ExportError, match="would replace"):
+			build_engine(onnx_path, path, dynamic_axes=BATCH, build=QUIET)

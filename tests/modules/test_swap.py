@@ -10,93 +10,93 @@ from torch2trtkit.modules import NMS, Upsample, register_replacement, swap, swap
 
 @pytest.fixture(autouse=True)
 def private_registry(monkeypatch):
-    monkeypatch.setattr(swap, "_registry", dict(swap._registry))
+	monkeypatch.setattr(swap, "_registry", dict(swap._registry))
 
 
 def decoder():
-    shared = nn.Upsample(scale_factor=2)
-    inner = nn.Sequential(shared, nn.BatchNorm2d(4), nn.UpsamplingBilinear2d(scale_factor=1.5))
-    return nn.Sequential(nn.Conv2d(3, 4, 3), shared, inner)
+	shared = nn.Upsample(scale_factor=2)
+	inner = nn.Sequential(shared, nn.BatchNorm2d(4), nn.UpsamplingBilinear2d(scale_factor=1.5))
+	return nn.Sequential(nn.Conv2d(3, 4, 3), shared, inner)
 
 
 class Clamp(nn.Module):
-    def forward(self, x):
-        return x.clamp(max=1) if x.max() > 1 else x
+	def forward(self, x):
+		return x.clamp(max=1) if x.max() > 1 else x
 
 
 def test_the_copy_trains_like_the_original():
-    model = decoder()
-    x = torch.randn(2, 3, 6, 7)
-    before = repr(model)
-    swapped = swap_modules(model)
-    assert repr(model) == before and not any(isinstance(module, Upsample) for module in model.modules())
-    assert swapped[1] is swapped[2][0] and type(swapped[1]) is type(swapped[2][2]) is Upsample
-    assert not set(map(id, model.parameters())) & set(map(id, swapped.parameters()))
-    for one in (model, swapped):
-        one(x).sin().sum().backward()
-    torch.testing.assert_close(swapped.state_dict(), model.state_dict())
-    torch.testing.assert_close(*([p.grad for p in one.parameters()] for one in (model, swapped)), rtol=1e-4, atol=1e-3)
+	model = decoder()
+	x = torch.randn(2, 3, 6, 7)
+	before = repr(model)
+	swapped = swap_modules(model)
+	assert repr(model) == before and not any(isinstance(module, Upsample) for module in model.modules())
+	assert swapped[1] is swapped[2][0] and type(swapped[1]) is type(swapped[2][2]) is Upsample
+	assert not set(map(id, model.parameters())) & set(map(id, swapped.parameters()))
+	for one in (model, swapped):
+		one(x).sin().sum().backward()
+	torch.testing.assert_close(swapped.state_dict(), model.state_dict())
+	torch.testing.assert_close(*([p.grad for p in one.parameters()] for one in (model, swapped)), rtol=1e-4, atol=1e-3)
 
 
 def test_hooks_and_modes_carry_over_and_subclasses_stay():
-    class Special(nn.Upsample):
-        pass
+	class Special(nn.Upsample):
+		pass
 
-    model = nn.Sequential(nn.Upsample(scale_factor=2), Special(scale_factor=2)).eval()
-    model[0].register_forward_hook(lambda module, inputs, output: output + 1)
-    swapped = swap_modules(model)
-    x = torch.randn(1, 1, 2, 2)
-    assert [type(module) for module in swapped] == [Upsample, Special] and not swapped[0].training
-    assert torch.equal(swapped(x), model(x))
-    assert type(swap_modules(nn.Upsample(scale_factor=2))) is Upsample
+	model = nn.Sequential(nn.Upsample(scale_factor=2), Special(scale_factor=2)).eval()
+	model[0].register_forward_hook(lambda module, inputs, output: output + 1)
+	swapped = swap_modules(model)
+	x = torch.randn(1, 1, 2, 2)
+	assert [type(module) for module in swapped] == [Upsample, Special] and not swapped[0].training
+	assert torch.equal(swapped(x), model(x))
+	assert type(swap_modules(nn.Upsample(scale_factor=2))) is Upsample
 
 
 def test_export_swaps_reports_and_leaves_the_model(onnx_path):
-    model = decoder()
-    modules = list(model.modules())
-    export = export_onnx(model, torch.randn(1, 3, 6, 7), onnx_path)
-    assert list(model.modules()) == modules
-    assert export.report.swapped[0] == "1: nn.Upsample -> torch2trtkit.modules.Upsample" in str(export)
-    assert len(export.report.swapped) == 3
+	model = decoder()
+	modules = list(model.modules())
+	export = export_onnx(model, torch.randn(1, 3, 6, 7), onnx_path)
+	assert list(model.modules()) == modules
+	assert export.report.swapped[0] == "1: nn.Upsample -> torch2trtkit.modules.Upsample" in str(export)
+	assert len(export.report.swapped) == 3
 
 
 def test_a_registered_replacement_is_verified_against_the_original(onnx_path):
-    model = nn.Sequential(Clamp())
-    x = torch.randn(4, 8)
-    register_replacement(Clamp, lambda module: nn.Hardtanh(-100, 1))
-    assert export_onnx(model, x, onnx_path).report.swapped == ["0: Clamp -> nn.Hardtanh"]
-    assert_matches(load_onnx(onnx_path), model, x)
+	model = nn.Sequential(Clamp())
+	x = torch.randn(4, 8)
+	register_replacement(Clamp, lambda module: nn.Hardtanh(-100, 1))
+	assert export_onnx(model, x, onnx_path).report.swapped == ["0: Clamp -> nn.Hardtanh"]
+	assert_matches(load_onnx(onnx_path), model, x)
 
-    register_replacement(Clamp, lambda module: nn.Hardtanh(-1, 1))
-    with pytest.raises(VerificationError, match="differs from PyTorch"):
-        export_onnx(model, x, onnx_path)
-    register_replacement(Clamp, None)
-    assert type(swap_modules(model)[0]) is Clamp
+	register_replacement(Clamp, lambda module: nn.Hardtanh(-1, 1))
+	with pytest.raises(VerificationError, match="differs from PyTorch"):
+		export_onnx(model, x, onnx_path)
+	register_replacement(Clamp, None)
+	assert type(swap_modules(model)[0]) is Clamp
 
 
 def test_a_replacement_may_wrap_its_original():
-    register_replacement(nn.Linear, lambda module: nn.Sequential(module, nn.Identity()))
-    assert [type(module) for module in swap_modules(nn.Sequential(nn.Linear(2, 2)))[0]] == [nn.Linear, nn.Identity]
+	register_replacement(nn.Linear, lambda module: nn.Sequential(module, nn.Identity()))
+	assert [type(module) for module in swap_modules(nn.Sequential(nn.Linear(2, 2)))[0]] == [nn.Linear, nn.Identity]
 
 
 def test_a_replacement_may_bring_nms(onnx_path):
-    class Theirs(nn.Module):
-        def forward(self, x, y):
-            return tuple(tensor.clone() for tensor in known[x.sum().item(), y.sum().item()])
+	class Theirs(nn.Module):
+		def forward(self, x, y):
+			return tuple(tensor.clone() for tensor in known[x.sum().item(), y.sum().item()])
 
-    x, y = scene(0)
-    known = {(x.sum().item(), y.sum().item()): NMS()(x, y)}
-    register_replacement(Theirs, lambda module: Pair(lambda m, x, y: tuple(m.nms(x, y)), nms=NMS()))
-    assert export_onnx(Theirs(), (x, y), onnx_path, target="rtx").report.nms[0].form == "plain"
+	x, y = scene(0)
+	known = {(x.sum().item(), y.sum().item()): NMS()(x, y)}
+	register_replacement(Theirs, lambda module: Pair(lambda m, x, y: tuple(m.nms(x, y)), nms=NMS()))
+	assert export_onnx(Theirs(), (x, y), onnx_path, target="rtx").report.nms[0].form == "plain"
 
-    known[x.sum().item(), y.sum().item()] = NMS(0.1)(x, y)
-    with pytest.raises(VerificationError, match="is missing"):
-        export_onnx(Theirs(), (x, y), onnx_path, target="rtx")
+	known[x.sum().item(), y.sum().item()] = NMS(0.1)(x, y)
+	with pytest.raises(VerificationError, match="is missing"):
+		export_onnx(Theirs(), (x, y), onnx_path, target="rtx")
 
 
 def test_bad_replacements(onnx_path):
-    with pytest.raises(TypeError, match=r"subclass of nn\.Module"):
-        register_replacement(nn.ReLU(), lambda module: module)
-    register_replacement(nn.ReLU, lambda module: torch.relu)
-    with pytest.raises(ExportError, match=r"(?s)could not be made.*not an nn\.Module"):
-        export_onnx(Net(lambda m, x: m.relu(x), relu=nn.ReLU()), torch.randn(2), onnx_path)
+	with pytest.raises(TypeError, match=r"subclass of nn\.Module"):
+		register_replacement(nn.ReLU(), lambda module: module)
+	register_replacement(nn.ReLU, lambda module: torch.relu)
+	with pytest.raises(ExportError, match=r"(?s)could not be made.*not an nn\.Module"):
+		export_onnx(Net(lambda m, x: m.relu(x), relu=nn.ReLU()), torch.randn(2), onnx_path)

@@ -12,72 +12,72 @@ from torch2trtkit import export_engine, export_onnx, load_onnx
 
 
 def masked(m, x, y):
-    return F.scaled_dot_product_attention(x, x.sin(), x.cos(), y)
+	return F.scaled_dot_product_attention(x, x.sin(), x.cos(), y)
 
 
 def inputs(length, additive, hidden=0):
-    """Causal, and padded on the left: the first `hidden` rows see nothing."""
-    mask = torch.ones(2, 1, length, length, dtype=torch.bool).tril() & (torch.arange(length) >= hidden)
-    return torch.randn(2, 3, length, 8), torch.where(mask, torch.randn(mask.shape), -math.inf) if additive else mask
+	"""Causal, and padded on the left: the first `hidden` rows see nothing."""
+	mask = torch.ones(2, 1, length, length, dtype=torch.bool).tril() & (torch.arange(length) >= hidden)
+	return torch.randn(2, 3, length, 8), torch.where(mask, torch.randn(mask.shape), -math.inf) if additive else mask
 
 
 @pytest.mark.parametrize(("precision", "target", "tolerance"), [("fp32", "8.5", 1e-4), ("fp16", "10", 1e-2)])
 @pytest.mark.parametrize("additive", [False, True])
 def test_a_row_that_sees_nothing_gives_zeros(additive, precision, target, tolerance, onnx_path):
-    model = Pair(masked)
-    options = {"precision": precision, "target": target}
-    export_onnx(model, inputs(4, additive), onnx_path, samples=[inputs(7, additive)], **options)
-    loaded = load_onnx(onnx_path)
-    args = inputs(6, additive, hidden=2)
-    assert_matches(loaded, model, *args, tolerance=tolerance)
-    assert not loaded(*args)[:, :, :2].any()
-    assert [user.op_type for user in nodes(onnx_path, "Softmax")[0].successors()] in (["MatMul"], ["Cast"])
+	model = Pair(masked)
+	options = {"precision": precision, "target": target}
+	export_onnx(model, inputs(4, additive), onnx_path, samples=[inputs(7, additive)], **options)
+	loaded = load_onnx(onnx_path)
+	args = inputs(6, additive, hidden=2)
+	assert_matches(loaded, model, *args, tolerance=tolerance)
+	assert not loaded(*args)[:, :, :2].any()
+	assert [user.op_type for user in nodes(onnx_path, "Softmax")[0].successors()] in (["MatMul"], ["Cast"])
 
 
 def scaled_by(gain, causal):
-    return Pair(lambda m, x, y: F.scaled_dot_product_attention(gain * x, x, x, None if causal else y, is_causal=causal))
+	return Pair(lambda m, x, y: F.scaled_dot_product_attention(gain * x, x, x, None if causal else y, is_causal=causal))
 
 
 @pytest.mark.parametrize(("causal", "samples"), [(False, [7]), (True, [7]), (True, [4])])
 def test_a_mask_leaves_the_softmax_in_half(causal, samples, onnx_path):
-    model = scaled_by(1, causal)
-    samples = [inputs(length, False) for length in samples]
-    export_onnx(model, inputs(4, False), onnx_path, samples=samples, precision="fp16", target="10")
-    assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT16
-    assert_matches(load_onnx(onnx_path), model, *inputs(4, False, hidden=2), tolerance=1e-2)
+	model = scaled_by(1, causal)
+	samples = [inputs(length, False) for length in samples]
+	export_onnx(model, inputs(4, False), onnx_path, samples=samples, precision="fp16", target="10")
+	assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT16
+	assert_matches(load_onnx(onnx_path), model, *inputs(4, False, hidden=2), tolerance=1e-2)
 
 
 def test_with_no_samples_scores_that_overflow_on_pixels_stay_in_float32(onnx_path):
-    export_onnx(scaled_by(1, True), inputs(4, False), onnx_path, precision="fp16", target="10")
-    assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT
+	export_onnx(scaled_by(1, True), inputs(4, False), onnx_path, precision="fp16", target="10")
+	assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT
 
 
 def test_large_scores_keep_the_large_mask(onnx_path):
-    """Each row hides its own score, which is by far the largest."""
-    model = scaled_by(2000, False)
-    x = torch.randn(2, 3, 4, 8)
-    mask = ~torch.eye(4, dtype=torch.bool)
-    export_onnx(model, (x, mask), onnx_path, precision="fp16", target="10")
-    assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT
-    assert_matches(load_onnx(onnx_path), model, x, mask, tolerance=1e-2)
+	"""Each row hides its own score, which is by far the largest."""
+	model = scaled_by(2000, False)
+	x = torch.randn(2, 3, 4, 8)
+	mask = ~torch.eye(4, dtype=torch.bool)
+	export_onnx(model, (x, mask), onnx_path, precision="fp16", target="10")
+	assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT
+	assert_matches(load_onnx(onnx_path), model, x, mask, tolerance=1e-2)
 
 
 FORMS = {
-    "causal, with more keys": lambda x: F.scaled_dot_product_attention(x[:, :, 1:], x, x, is_causal=True),
-    "grouped": lambda x: F.scaled_dot_product_attention(x, x[:, :2], x[:, 4:], enable_gqa=True, scale=0.2),
-    "three axes": lambda x: F.scaled_dot_product_attention(x[0], x[1], x[1, ..., :3]),
-    "dynamic width": lambda x: F.scaled_dot_product_attention(*[x.mT] * 3),
+	"causal, with more keys": lambda x: F.scaled_dot_product_attention(x[:, :, 1:], x, x, is_causal=True),
+	"grouped": lambda x: F.scaled_dot_product_attention(x, x[:, :2], x[:, 4:], enable_gqa=True, scale=0.2),
+	"three axes": lambda x: F.scaled_dot_product_attention(x[0], x[1], x[1, ..., :3]),
+	"dynamic width": lambda x: F.scaled_dot_product_attention(*[x.mT] * 3),
 }
 
 
 def test_other_forms(onnx_path):
-    model = Net(lambda m, x: {name: form(x) for name, form in FORMS.items()})
-    export_onnx(model, torch.randn(2, 6, 4, 8), onnx_path, dynamic_axes={"x": {2: (3, 4, 9)}}, target="8.5")
-    assert_matches(load_onnx(onnx_path), model, torch.randn(2, 6, 7, 8))
+	model = Net(lambda m, x: {name: form(x) for name, form in FORMS.items()})
+	export_onnx(model, torch.randn(2, 6, 4, 8), onnx_path, dynamic_axes={"x": {2: (3, 4, 9)}}, target="8.5")
+	assert_matches(load_onnx(onnx_path), model, torch.randn(2, 6, 7, 8))
 
 
 @pytest.mark.builds
 @pytest.mark.parametrize("additive", [False, True])
 def test_it_builds(additive, engine_path, best_status):
-    options = {"samples": [inputs(7, additive, hidden=2)], "precision": "fp16", "build": QUIET}
-    assert export_engine(Pair(masked), inputs(4, additive), engine_path, **options).status == best_status
+	options = {"samples": [inputs(7, additive, hidden=2)], "precision": "fp16", "build": QUIET}
+	assert export_engine(Pair(masked), inputs(4, additive), engine_path, **options).status == best_status

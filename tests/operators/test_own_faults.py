@@ -11,21 +11,21 @@ LINE = r"test_own_faults\.py:\d+.*x\.cos\(\)"
 
 
 def model():
-    return Net(lambda m, x: x.cos())
+	return Net(lambda m, x: x.cos())
 
 
 def test_a_rule_that_crashes_owns_up(monkeypatch, onnx_path):
-    monkeypatch.setitem(RULES, torch.ops.aten.cos.default, lambda context, x: {}["slip"])
-    monkeypatch.setattr("torch2trtkit.provenance.source.of_exception", lambda *_: None)  # as if the rule were in ours
-    with pytest.raises(ExportError, match=rf"(?s){LINE}.*{OURS}.*KeyError: 'slip'"):
-        export_onnx(model(), torch.rand(3), onnx_path)
+	monkeypatch.setitem(RULES, torch.ops.aten.cos.default, lambda context, x: {}["slip"])
+	monkeypatch.setattr("torch2trtkit.provenance.source.of_exception", lambda *_: None)  # as if the rule were in ours
+	with pytest.raises(ExportError, match=rf"(?s){LINE}.*{OURS}.*KeyError: 'slip'"):
+		export_onnx(model(), torch.rand(3), onnx_path)
 
 
 def test_a_pass_that_crashes_owns_up(monkeypatch, onnx_path):
-    def crash(model):
-        for node in model.graph:
-            node.attributes["slip"]
+	def crash(model):
+		for node in model.graph:
+			node.attributes["slip"]
 
-    monkeypatch.setattr(order, "write_out_defaults", crash)
-    with pytest.raises(ExportError, match=rf"(?s){OURS}.*{LINE}.*KeyError: 'slip'"):
-        export_onnx(model(), torch.rand(3), onnx_path)
+	monkeypatch.setattr(order, "write_out_defaults", crash)
+	with pytest.raises(ExportError, match=rf"(?s){OURS}.*{LINE}.*KeyError: 'slip'"):
+		export_onnx(model(), torch.rand(3), onnx_path)

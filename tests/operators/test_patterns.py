@@ -24,108 +24,108 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(in beta|prototype stage)")
 
 
 def subject(make, size=10):
-    if make in CASES:
-        return make()
-    return (family := make()), family.inputs(size), family.inputs(size * 13 // 10)
+	if make in CASES:
+		return make()
+	return (family := make()), family.inputs(size), family.inputs(size * 13 // 10)
 
 
 def slow_unless(makers, quick):
-    names = {make: make.__name__.removeprefix("case_") for make in makers}
-    return [pytest.param(make, marks=() if name in quick.split() else pytest.mark.slow) for make, name in names.items()]
+	names = {make: make.__name__.removeprefix("case_") for make in makers}
+	return [pytest.param(make, marks=() if name in quick.split() else pytest.mark.slow) for make, name in names.items()]
 
 
 def is_refused(name, builder):
-    return name in BEYOND_8_5 and builder.version.startswith("8.5.")
+	return name in BEYOND_8_5 and builder.version.startswith("8.5.")
 
 
 def assert_agrees(loaded, model, calls, rtol=1e-3, atol=1e-4):
-    for args in calls:
-        with torch.no_grad(), ordered_ties():
-            actual = loaded(*args)
-            expected = model(*args)
-        if type(expected).__name__ == "Result":
-            assert type(actual).__name__ == "Result"
-            actual = vars(actual)
-            expected = vars(expected)
-        if isinstance(model, torch.nn.DataParallel):  # which moves its result to a GPU, if there is one
-            expected = expected.cpu()
-        torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol)
+	for args in calls:
+		with torch.no_grad(), ordered_ties():
+			actual = loaded(*args)
+			expected = model(*args)
+		if type(expected).__name__ == "Result":
+			assert type(actual).__name__ == "Result"
+			actual = vars(actual)
+			expected = vars(expected)
+		if isinstance(model, torch.nn.DataParallel):  # which moves its result to a GPU, if there is one
+			expected = expected.cpu()
+		torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol)
 
 
 @pytest.mark.builds
 @pytest.mark.parametrize("make", [*CASES, *slow_unless(FAMILIES, QUICK_FAMILIES)])
 def test_built(make, engine_path, builder, best_status):
-    model, args, other = subject(make)
-    if is_refused(make.__name__, builder):
-        with pytest.raises(ExportError, match=r"(?s)patterns.py:\d+ in forward.*size comes from the data"):
-            export_engine(model, args, engine_path, samples=[other], build=QUIET)
-        return
-    assert export_engine(model, args, engine_path, samples=[other], build=QUIET).status == best_status
-    assert_agrees(load_onnx(engine_path), model, (args, other))
-    if best_status == "verified":
-        assert_agrees(load_engine(engine_path), model, (args, other), rtol=2e-2, atol=2e-2)
+	model, args, other = subject(make)
+	if is_refused(make.__name__, builder):
+		with pytest.raises(ExportError, match=r"(?s)patterns.py:\d+ in forward.*size comes from the data"):
+			export_engine(model, args, engine_path, samples=[other], build=QUIET)
+		return
+	assert export_engine(model, args, engine_path, samples=[other], build=QUIET).status == best_status
+	assert_agrees(load_onnx(engine_path), model, (args, other))
+	if best_status == "verified":
+		assert_agrees(load_engine(engine_path), model, (args, other), rtol=2e-2, atol=2e-2)
 
 
 @pytest.mark.builds
 @pytest.mark.parametrize("name", ["case_packed_lstm", "case_fft_filter", "case_nms", "case_index_add_messages"])
 def test_built_in_fp16(name, engine_path, builder, best_status):
-    if is_refused(name, builder):
-        pytest.skip("TensorRT 8.5 cannot build it")
-    model, args, other = named(name)()
-    assert export_engine(model, args, engine_path, samples=[other], precision="fp16", build=QUIET).status == best_status
+	if is_refused(name, builder):
+		pytest.skip("TensorRT 8.5 cannot build it")
+	model, args, other = named(name)()
+	assert export_engine(model, args, engine_path, samples=[other], precision="fp16", build=QUIET).status == best_status
 
 
 def lowered(make, target, path, size=10, **options):
-    model, args, other = subject(make, size)
-    export_onnx(model, args, path, samples=[other], target=target, **options)
-    assert_agrees(load_onnx(path), model, (args, other))
-    kinds = {node.op_type for node in nodes(path)}
-    assert not kinds & targets.find(target).missing
-    return kinds
+	model, args, other = subject(make, size)
+	export_onnx(model, args, path, samples=[other], target=target, **options)
+	assert_agrees(load_onnx(path), model, (args, other))
+	kinds = {node.op_type for node in nodes(path)}
+	assert not kinds & targets.find(target).missing
+	return kinds
 
 
 @pytest.mark.parametrize("make", slow_unless([*CASES, *FAMILIES], OTHERWISE_ON_8_5))
 def test_lowered_for_8_5(make, onnx_path):
-    lowered(make, "8.5", onnx_path)
+	lowered(make, "8.5", onnx_path)
 
 
 def named(name):
-    return next(make for make in (*CASES, *FAMILIES) if make.__name__ == name)
+	return next(make for make in (*CASES, *FAMILIES) if make.__name__ == name)
 
 
 @pytest.mark.parametrize(
-    ("name", "target", "operator"),
-    [
-        ("scatter_reductions", "10", "ScatterElements"),
-        ("scatters", "10", "ScatterElements"),
-        ("suppression", "10", "NonMaxSuppression"),
-        ("case_roi_align", "10", "RoiAlign"),
-        ("case_boolean_mask_select", "10", "NonZero"),
-        ("case_fft_filter", "11.2", "MatMul"),
-    ],
+	("name", "target", "operator"),
+	[
+		("scatter_reductions", "10", "ScatterElements"),
+		("scatters", "10", "ScatterElements"),
+		("suppression", "10", "NonMaxSuppression"),
+		("case_roi_align", "10", "RoiAlign"),
+		("case_boolean_mask_select", "10", "NonZero"),
+		("case_fft_filter", "11.2", "MatMul"),
+	],
 )
 def test_a_target_keeps_the_operators_that_serve(name, target, operator, onnx_path):
-    kinds = lowered(named(name), target, onnx_path)
-    assert operator in kinds and "Loop" not in kinds
+	kinds = lowered(named(name), target, onnx_path)
+	assert operator in kinds and "Loop" not in kinds
 
 
 @pytest.mark.parametrize(("target", "opset"), [("8.4", None), pytest.param("10", 20, marks=pytest.mark.slow)])
 def test_grid_sample_is_spelled_out_where_it_is_missing_or_misread(target, opset, onnx_path):
-    lowered(named("grid_samples"), target, onnx_path, opset=opset)
-    assert all(node.attributes["mode"].value == "nearest" for node in nodes(onnx_path, "GridSample"))
+	lowered(named("grid_samples"), target, onnx_path, opset=opset)
+	assert all(node.attributes["mode"].value == "nearest" for node in nodes(onnx_path, "GridSample"))
 
 
 @pytest.mark.slow
 @pytest.mark.builds
 @pytest.mark.parametrize("make", FAMILIES)
 def test_at_ten_times_the_size(make, engine_path, best_status):
-    model, args, other = subject(make, 100)
-    assert export_engine(model, args, engine_path, samples=[other], build=QUIET).status == best_status
+	model, args, other = subject(make, 100)
+	assert export_engine(model, args, engine_path, samples=[other], build=QUIET).status == best_status
 
 
 def test_a_branch_on_a_value_is_refused(onnx_path):
-    case = getattr(patterns, REFUSED)
-    model, args, other = case()
-    with pytest.raises(ExportError, match=r"torch.where") as error:
-        export_onnx(model, args, onnx_path, samples=[other])
-    assert line_of(case, "if x.max()") in str(error.value)
+	case = getattr(patterns, REFUSED)
+	model, args, other = case()
+	with pytest.raises(ExportError, match=r"torch.where") as error:
+		export_onnx(model, args, onnx_path, samples=[other])
+	assert line_of(case, "if x.max()") in str(error.value)

@@ -25,154 +25,154 @@ every_model = pytest.mark.parametrize("name", MODELS)
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    @functools.cache
-    def export(name, target):
-        torch.manual_seed(0)
-        model, example, axes = MODELS[name]()
-        path = tmp_path_factory.mktemp("old") / "model.onnx"
-        return export_onnx(model, example, path, dynamic_axes=axes, target=target)
+	@functools.cache
+	def export(name, target):
+		torch.manual_seed(0)
+		model, example, axes = MODELS[name]()
+		path = tmp_path_factory.mktemp("old") / "model.onnx"
+		return export_onnx(model, example, path, dynamic_axes=axes, target=target)
 
-    return export
+	return export
 
 
 def operators(export):
-    return {node.op_type for node in nodes(export.onnx_path)}
+	return {node.op_type for node in nodes(export.onnx_path)}
 
 
 def size_arithmetic(export):
-    """The nodes between Shape and an input that TensorRT treats as a shape tensor."""
-    first = {"Reshape": 1, "Expand": 1, "Tile": 1, "Slice": 1, "Resize": 1, "Pad": 1, "ConstantOfShape": 0, "Range": 0}
-    pending = [
-        v for node in nodes(export.onnx_path) if node.op_type in first for v in node.inputs[first[node.op_type] :]
-    ]
-    found = set()
-    while pending:
-        node = value.producer() if (value := pending.pop()) else None
-        if node and node not in found and node.op_type != "Shape":
-            found.add(node)
-            pending += node.inputs
-    return found
+	"""The nodes between Shape and an input that TensorRT treats as a shape tensor."""
+	first = {"Reshape": 1, "Expand": 1, "Tile": 1, "Slice": 1, "Resize": 1, "Pad": 1, "ConstantOfShape": 0, "Range": 0}
+	pending = [
+		v for node in nodes(export.onnx_path) if node.op_type in first for v in node.inputs[first[node.op_type] :]
+	]
+	found = set()
+	while pending:
+		node = value.producer() if (value := pending.pop()) else None
+		if node and node not in found and node.op_type != "Shape":
+			found.add(node)
+			pending += node.inputs
+	return found
 
 
 @every_target
 @every_model
 def test_the_file_is_valid_at_its_opset_and_ir_version(exported, name, target):
-    export = exported(name, target)
-    model = onnx.load(export.onnx_path)
-    onnx.checker.check_model(model, full_check=True)
-    assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", TARGETS[target][0])]
-    assert model.ir_version == TARGETS[target][1] and not model.functions
-    assert not operators(export) & (targets.find(target).missing | targets.find(target).decomposed)
+	export = exported(name, target)
+	model = onnx.load(export.onnx_path)
+	onnx.checker.check_model(model, full_check=True)
+	assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", TARGETS[target][0])]
+	assert model.ir_version == TARGETS[target][1] and not model.functions
+	assert not operators(export) & (targets.find(target).missing | targets.find(target).decomposed)
 
 
 @every_target
 def test_clip_takes_its_bounds_as_inputs(exported, target):
-    clips = nodes(exported("reidentification", target).onnx_path, "Clip")
-    assert clips and all(not node.attributes and len(node.inputs) == 3 for node in clips)
-    assert all(bound.is_initializer() for node in clips for bound in node.inputs[1:])
+	clips = nodes(exported("reidentification", target).onnx_path, "Clip")
+	assert clips and all(not node.attributes and len(node.inputs) == 3 for node in clips)
+	assert all(bound.is_initializer() for node in clips for bound in node.inputs[1:])
 
 
 @every_target
 def test_instance_norm_needs_no_plugin(exported, target):
-    assert "InstanceNormalization" not in operators(exported("reidentification", target))
+	assert "InstanceNormalization" not in operators(exported("reidentification", target))
 
 
 @every_target
 @every_model
 def test_int64_weights_fit_int32(exported, name, target):
-    graph = onnx.load(exported(name, target).onnx_path).graph
-    arrays = [onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer if tensor.data_type == INT64]
-    assert arrays and all(np.array_equal(array, array.astype(np.int32)) for array in arrays)
+	graph = onnx.load(exported(name, target).onnx_path).graph
+	arrays = [onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer if tensor.data_type == INT64]
+	assert arrays and all(np.array_equal(array, array.astype(np.int32)) for array in arrays)
 
 
 def test_a_constant_beyond_int32_is_refused(onnx_path):
-    with pytest.raises(ExportError, match="more than 32 bits"):
-        export_onnx(Net(lambda m, x: (x + 2**40).float()), torch.arange(4), onnx_path, target="7.0")
+	with pytest.raises(ExportError, match="more than 32 bits"):
+		export_onnx(Net(lambda m, x: (x + 2**40).float()), torch.arange(4), onnx_path, target="7.0")
 
 
 def test_a_missing_cuda_library_is_explained(engine_path, tmp_path, monkeypatch):
-    message = "libcudart.so.10.2: cannot open shared object file: No such file or directory"
-    (tmp_path / "tensorrt.py").write_text(f"raise ImportError({message!r})")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    build = BuildOptions(python=[sys.executable, "-B"])  # another command, as the answer is cached for each
-    with pytest.raises(ExportError, match=r"(?s)It needs libcudart\.so\.10\.2.*LD_LIBRARY_PATH.*export_onnx"):
-        export_engine(mlp(), torch.randn(2, 6), engine_path, target="jetpack-4.6", build=build)
+	message = "libcudart.so.10.2: cannot open shared object file: No such file or directory"
+	(tmp_path / "tensorrt.py").write_text(f"raise ImportError({message!r})")
+	monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+	build = BuildOptions(python=[sys.executable, "-B"])  # another command, as the answer is cached for each
+	with pytest.raises(ExportError, match=r"(?s)It needs libcudart\.so\.10\.2.*LD_LIBRARY_PATH.*export_onnx"):
+		export_engine(mlp(), torch.randn(2, 6), engine_path, target="jetpack-4.6", build=build)
 
 
 @every_model
 def test_tensorrt_7_gets_only_casts_between_int_and_float_tensors(exported, name):
-    for node in nodes(exported(name, "7.0").onnx_path, "Cast"):
-        assert {node.inputs[0].dtype.name, node.outputs[0].dtype.name} <= {"FLOAT", "INT32", "INT64"}
+	for node in nodes(exported(name, "7.0").onnx_path, "Cast"):
+		assert {node.inputs[0].dtype.name, node.outputs[0].dtype.name} <= {"FLOAT", "INT32", "INT64"}
 
 
 @every_target
 @pytest.mark.parametrize("name", ["segmentation", "decoder", "grid", "halving", "detector"])
 def test_sizes_use_no_where_no_cast_and_no_double(exported, name, target):
-    arithmetic = size_arithmetic(exported(name, target))
-    moving = {"Concat", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
-    assert {node.op_type for node in arithmetic} <= moving | {"Add", "Sub", "Mul", "Div", "Max", "Min"}
-    assert all(node.outputs[0].dtype == INT64 for node in arithmetic) and (arithmetic or name == "segmentation")
+	arithmetic = size_arithmetic(exported(name, target))
+	moving = {"Concat", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
+	assert {node.op_type for node in arithmetic} <= moving | {"Add", "Sub", "Mul", "Div", "Max", "Min"}
+	assert all(node.outputs[0].dtype == INT64 for node in arithmetic) and (arithmetic or name == "segmentation")
 
 
 @pytest.mark.parametrize("name", ["segmentation", "decoder"])
 def test_upsampling_at_opset_11(exported, name):
-    assert not operators(exported(name, "7.0")) & {"Upsample", "Resize"}
-    assert "Resize" in operators(exported(name, "jetpack-4.6"))
+	assert not operators(exported(name, "7.0")) & {"Upsample", "Resize"}
+	assert "Resize" in operators(exported(name, "jetpack-4.6"))
 
 
 def test_a_size_from_floats_is_refused_with_its_line(onnx_path):
-    def forward(m, x):
-        return x[:, :, : int(x.shape[2] * 0.75 + x.shape[3] / 8)] * 2
+	def forward(m, x):
+		return x[:, :, : int(x.shape[2] * 0.75 + x.shape[3] / 8)] * 2
 
-    with pytest.raises(ExportError, match="Use scale_size") as error:
-        export_onnx(Net(forward), torch.randn(1, 2, 16, 12), onnx_path, dynamic_axes=IMAGES, target="8.2")
-    assert line_of(forward, "0.75") in str(error.value)
+	with pytest.raises(ExportError, match="Use scale_size") as error:
+		export_onnx(Net(forward), torch.randn(1, 2, 16, 12), onnx_path, dynamic_axes=IMAGES, target="8.2")
+	assert line_of(forward, "0.75") in str(error.value)
 
 
 def test_the_report_gives_the_optimization_profile(exported):
-    shapes = "--minShapes=x:1x2x8x8 --optShapes=x:2x2x16x12 --maxShapes=x:4x2x40x33"
-    assert f"trtexec --onnx=model.onnx --saveEngine=model.engine --explicitBatch {shapes}" in str(
-        exported("grid", "7.0")
-    )
+	shapes = "--minShapes=x:1x2x8x8 --optShapes=x:2x2x16x12 --maxShapes=x:4x2x40x33"
+	assert f"trtexec --onnx=model.onnx --saveEngine=model.engine --explicitBatch {shapes}" in str(
+		exported("grid", "7.0")
+	)
 
 
 def test_fp16_is_left_to_an_old_builder(onnx_path):
-    with pytest.raises(ExportError, match="trtexec's --fp16"):
-        export_onnx(mlp(), torch.randn(2, 6), onnx_path, target="jetpack-4.6", precision="fp16")
+	with pytest.raises(ExportError, match="trtexec's --fp16"):
+		export_onnx(mlp(), torch.randn(2, 6), onnx_path, target="jetpack-4.6", precision="fp16")
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        "Unrecognized attribute: min for operator Clip",
-        "InstanceNormalization_TRT",
-        "generated with INT64 weights",
-        "libcudart.so.10.2",
-        "newer ir_version",
-        "importCast",
-        "can't be shape tensor",
-        "importUpsample",
-        "Unsupported ONNX data type: DOUBLE",
-        "network has dynamic or shape inputs, but no optimization profile",
-        "a bytes-like object is required, not 'NoneType'",
-    ],
+	"text",
+	[
+		"Unrecognized attribute: min for operator Clip",
+		"InstanceNormalization_TRT",
+		"generated with INT64 weights",
+		"libcudart.so.10.2",
+		"newer ir_version",
+		"importCast",
+		"can't be shape tensor",
+		"importUpsample",
+		"Unsupported ONNX data type: DOUBLE",
+		"network has dynamic or shape inputs, but no optimization profile",
+		"a bytes-like object is required, not 'NoneType'",
+	],
 )
 def test_the_error_can_be_looked_up(text):
-    page = (ROOT / "docs" / "troubleshooting.md").read_text(encoding="utf-8")
-    assert re.search(rf"^\|[^|]*{re.escape(text)}", page, re.MULTILINE)
+	page = (ROOT / "docs" / "troubleshooting.md").read_text(encoding="utf-8")
+	assert re.search(rf"^\|[^|]*{re.escape(text)}", page, re.MULTILINE)
 
 
 @pytest.mark.old
 @pytest.mark.parametrize(("target", "version"), [("7.0", "1.2.0"), ("jetpack-4.6", "1.6.0")])
 @every_model
 def test_an_onnx_runtime_of_that_age_agrees_with_pytorch(exported, name, target, version):
-    export = exported(name, target)
-    cases = len({check.case for check in export.report.checks})
-    plain = {
-        f"{number} {kind} {key}": array
-        for number, case in enumerate(load_cases(Path(f"{export.onnx_path}.npz")))
-        for kind, arrays in (("input", case.inputs), ("output", case.expected))
-        for key, array in arrays.items()
-    }
-    np.savez(f"{export.onnx_path}.plain.npz", **plain)
-    assert old_python(f"onnxruntime-{version}", "run_onnx.py", export.onnx_path).split() == [version, str(cases)]
+	export = exported(name, target)
+	cases = len({check.case for check in export.report.checks})
+	plain = {
+		f"{number} {kind} {key}": array
+		for number, case in enumerate(load_cases(Path(f"{export.onnx_path}.npz")))
+		for kind, arrays in (("input", case.inputs), ("output", case.expected))
+		for key, array in arrays.items()
+	}
+	np.savez(f"{export.onnx_path}.plain.npz", **plain)
+	assert old_python(f"onnxruntime-{version}", "run_onnx.py", export.onnx_path).split() == [version, str(cases)]

@@ -10,30 +10,30 @@ from torch2trtkit import export_onnx, load_onnx
 
 
 def operators(model, path):
-    export_onnx(model, torch.randn(2, 4, 3, 6), path, dynamic_axes=BATCH, target="10")
-    assert_matches(load_onnx(path), model, torch.randn(5, 4, 3, 6))
-    return [node.op_type for node in nodes(path)]
+	export_onnx(model, torch.randn(2, 4, 3, 6), path, dynamic_axes=BATCH, target="10")
+	assert_matches(load_onnx(path), model, torch.randn(5, 4, 3, 6))
+	return [node.op_type for node in nodes(path)]
 
 
 @pytest.mark.parametrize("settings", [{"bias": False}, {"groups": 2}])
 def test_a_frozen_batch_norm_joins_its_convolution(settings, onnx_path):
-    model = Net(lambda m, x: m.norm(m.conv(x)), conv=nn.Conv2d(4, 6, 1, **settings), norm=FrozenBatchNorm2d(6))
-    for buffer in model.buffers():
-        buffer.uniform_(0.5, 2)
-    assert operators(model, onnx_path) == ["Conv"]
+	model = Net(lambda m, x: m.norm(m.conv(x)), conv=nn.Conv2d(4, 6, 1, **settings), norm=FrozenBatchNorm2d(6))
+	for buffer in model.buffers():
+		buffer.uniform_(0.5, 2)
+	assert operators(model, onnx_path) == ["Conv"]
 
 
 @pytest.mark.parametrize(
-    ("forward", "shape"),
-    [(lambda m, x: m.conv(x) * m.factor, (6,)), (lambda m, x: (y := m.conv(x)) * m.factor - y, (1, 6, 1, 1))],
-    ids=["along the width", "the plain result is used too"],
+	("forward", "shape"),
+	[(lambda m, x: m.conv(x) * m.factor, (6,)), (lambda m, x: (y := m.conv(x)) * m.factor - y, (1, 6, 1, 1))],
+	ids=["along the width", "the plain result is used too"],
 )
 def test_other_factors_stay(forward, shape, onnx_path):
-    model = Net(forward, conv=nn.Conv2d(4, 6, 1), factor=nn.Parameter(torch.randn(shape)))
-    assert "Mul" in operators(model, onnx_path)
+	model = Net(forward, conv=nn.Conv2d(4, 6, 1), factor=nn.Parameter(torch.randn(shape)))
+	assert "Mul" in operators(model, onnx_path)
 
 
 @pytest.mark.parametrize(("order", "stays"), [((0, 3, 1, 2), False), ((0, 2, 1, 3), False), ((1, 0, 2, 3), True)])
 def test_a_transpose_joins_a_linear_layer(order, stays, onnx_path):
-    model = Net(lambda m, x: m.fc(x.permute(order).reshape(-1, 72)), fc=nn.Linear(72, 5))
-    assert ("Transpose" in operators(model, onnx_path)) == stays
+	model = Net(lambda m, x: m.fc(x.permute(order).reshape(-1, 72)), fc=nn.Linear(72, 5))
+	assert ("Transpose" in operators(model, onnx_path)) == stays

@@ -15,205 +15,205 @@ from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, l
 
 
 def test_train_mode_exports_as_eval_and_is_left_as_found(onnx_path):
-    body = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6), nn.Dropout(0.5), nn.BatchNorm1d(6))
-    model = Net(lambda m, x: m.body(x), body=body).train()
-    x = torch.randn(4, 6)
-    body[3].eval()
-    modes = [module.training for module in model.modules()]
-    tensors = {name: (tensor, tensor.clone()) for name, tensor in model.state_dict(keep_vars=True).items()}
-    states = torch.get_rng_state(), random.getstate(), np.random.get_state()[1].tolist()
+	body = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6), nn.Dropout(0.5), nn.BatchNorm1d(6))
+	model = Net(lambda m, x: m.body(x), body=body).train()
+	x = torch.randn(4, 6)
+	body[3].eval()
+	modes = [module.training for module in model.modules()]
+	tensors = {name: (tensor, tensor.clone()) for name, tensor in model.state_dict(keep_vars=True).items()}
+	states = torch.get_rng_state(), random.getstate(), np.random.get_state()[1].tolist()
 
-    export_onnx(model, x, onnx_path, dynamic_axes=BATCH)
+	export_onnx(model, x, onnx_path, dynamic_axes=BATCH)
 
-    assert [module.training for module in model.modules()] == modes
-    for name, tensor in model.state_dict(keep_vars=True).items():
-        assert tensor is tensors[name][0] and torch.equal(tensor, tensors[name][1])
-    assert torch.equal(torch.get_rng_state(), states[0])
-    assert (random.getstate(), np.random.get_state()[1].tolist()) == states[1:]
-    assert_matches(load_onnx(onnx_path), model.eval(), x)
+	assert [module.training for module in model.modules()] == modes
+	for name, tensor in model.state_dict(keep_vars=True).items():
+		assert tensor is tensors[name][0] and torch.equal(tensor, tensors[name][1])
+	assert torch.equal(torch.get_rng_state(), states[0])
+	assert (random.getstate(), np.random.get_state()[1].tolist()) == states[1:]
+	assert_matches(load_onnx(onnx_path), model.eval(), x)
 
 
 def test_a_model_whose_eval_merges_weights_gets_them_back(onnx_path):
-    class Merging(nn.Linear):
-        merged = False
+	class Merging(nn.Linear):
+		merged = False
 
-        def train(self, mode=True):
-            if self.merged == mode:
-                self.weight.data += -1 if mode else 1
-                self.merged = not mode
-            return super().train(mode)
+		def train(self, mode=True):
+			if self.merged == mode:
+				self.weight.data += -1 if mode else 1
+				self.merged = not mode
+			return super().train(mode)
 
-    model = Merging(6, 3)
-    x = torch.randn(2, 6)
-    weight = model.weight.detach().clone()
-    export_onnx(model, x, onnx_path)
-    assert not model.merged
-    torch.testing.assert_close(model.weight, weight)
-    assert_matches(load_onnx(onnx_path), model.eval(), x)
+	model = Merging(6, 3)
+	x = torch.randn(2, 6)
+	weight = model.weight.detach().clone()
+	export_onnx(model, x, onnx_path)
+	assert not model.merged
+	torch.testing.assert_close(model.weight, weight)
+	assert_matches(load_onnx(onnx_path), model.eval(), x)
 
 
 class Trainable(nn.Sequential):
-    def train(self, data="coco.yaml", epochs=100):
-        raise AssertionError("a training run would start")
+	def train(self, data="coco.yaml", epochs=100):
+		raise AssertionError("a training run would start")
 
 
 class Delegating(nn.Sequential):
-    def train(self, *args, **kwargs):
-        return self.trainer.train(*args, **kwargs)
+	def train(self, *args, **kwargs):
+		return self.trainer.train(*args, **kwargs)
 
 
 @pytest.mark.parametrize("kind", [Trainable, Delegating])
 @pytest.mark.parametrize("inside", [False, True])
 def test_a_method_train_that_trains_is_not_called(kind, inside, onnx_path):
-    model = kind(linear := nn.Linear(6, 3), nn.Dropout(0.5))
-    x = torch.randn(2, 6)
-    model = nn.Sequential(model) if inside else model
-    export_onnx(model, x, onnx_path)
-    assert all(module.training and "train" not in vars(module) for module in model.modules())
-    assert_matches(load_onnx(onnx_path), linear, x)
+	model = kind(linear := nn.Linear(6, 3), nn.Dropout(0.5))
+	x = torch.randn(2, 6)
+	model = nn.Sequential(model) if inside else model
+	export_onnx(model, x, onnx_path)
+	assert all(module.training and "train" not in vars(module) for module in model.modules())
+	assert_matches(load_onnx(onnx_path), linear, x)
 
 
 def test_exports_in_threads_take_turns(tmp_path):
-    models = [nn.Sequential(*(nn.Linear(4, 4) for _ in range(1 + 3 * n))) for n in range(3)]
-    x = torch.randn(1, 4)
-    stderr = sys.stderr
-    forward = nn.LSTM.forward.__code__
-    with ThreadPoolExecutor(3) as pool:
-        exports = list(pool.map(lambda n: export_onnx(models[n], x, tmp_path / f"{n}.onnx", target="10"), range(3)))
-    assert sys.stderr is stderr and nn.LSTM.forward.__code__ is forward and not logging.root.manager.disable
-    for model, export in zip(models, exports):
-        assert_matches(load_onnx(export.onnx_path), model, x)
+	models = [nn.Sequential(*(nn.Linear(4, 4) for _ in range(1 + 3 * n))) for n in range(3)]
+	x = torch.randn(1, 4)
+	stderr = sys.stderr
+	forward = nn.LSTM.forward.__code__
+	with ThreadPoolExecutor(3) as pool:
+		exports = list(pool.map(lambda n: export_onnx(models[n], x, tmp_path / f"{n}.onnx", target="10"), range(3)))
+	assert sys.stderr is stderr and nn.LSTM.forward.__code__ is forward and not logging.root.manager.disable
+	for model, export in zip(models, exports):
+		assert_matches(load_onnx(export.onnx_path), model, x)
 
 
 def test_the_state_of_the_model_is_restored(onnx_path):
-    def forward(m, x):
-        m.calls += 1
-        m.last = x
-        return x * m.calls
+	def forward(m, x):
+		m.calls += 1
+		m.last = x
+		return x * m.calls
 
-    model = Net(forward)
-    model.register_buffer("calls", torch.zeros(()))
-    export_onnx(model, torch.randn(2, 3), onnx_path)
-    assert model.calls == 0 and not hasattr(model, "last")
-    loaded = load_onnx(onnx_path)
-    assert [loaded(torch.ones(2, 3))[0, 0] for _ in range(3)] == [1, 2, 3]
+	model = Net(forward)
+	model.register_buffer("calls", torch.zeros(()))
+	export_onnx(model, torch.randn(2, 3), onnx_path)
+	assert model.calls == 0 and not hasattr(model, "last")
+	loaded = load_onnx(onnx_path)
+	assert [loaded(torch.ones(2, 3))[0, 0] for _ in range(3)] == [1, 2, 3]
 
 
 def compiled_in_place(model):
-    model.compile()
-    return model
+	model.compile()
+	return model
 
 
 @pytest.mark.parametrize(
-    "wrap",
-    [
-        nn.DataParallel,
-        torch.compile,
-        compiled_in_place,
-        lambda model: torch.compile(nn.DataParallel(model)),
-        lambda model: Net(lambda m, x: m.inner(x), inner=torch.compile(model)),
-        lambda model: Net(lambda m, x: m.inner(x), inner=nn.DataParallel(model)),
-    ],
-    ids=["DataParallel", "compile", "Module.compile", "both", "compile inside", "DataParallel inside"],
+	"wrap",
+	[
+		nn.DataParallel,
+		torch.compile,
+		compiled_in_place,
+		lambda model: torch.compile(nn.DataParallel(model)),
+		lambda model: Net(lambda m, x: m.inner(x), inner=torch.compile(model)),
+		lambda model: Net(lambda m, x: m.inner(x), inner=nn.DataParallel(model)),
+	],
+	ids=["DataParallel", "compile", "Module.compile", "both", "compile inside", "DataParallel inside"],
 )
 def test_wrappers(wrap, onnx_path):
-    model = mlp()
-    wrapped = wrap(model)
-    keys = list(wrapped.state_dict())
-    device = model.a.weight.device
-    export_onnx(wrapped, torch.randn(2, 6), onnx_path, dynamic_axes=BATCH)
-    assert list(wrapped.state_dict()) == keys
-    assert_matches(load_onnx(onnx_path), model.forward, torch.randn(5, 6, device=device))
+	model = mlp()
+	wrapped = wrap(model)
+	keys = list(wrapped.state_dict())
+	device = model.a.weight.device
+	export_onnx(wrapped, torch.randn(2, 6), onnx_path, dynamic_axes=BATCH)
+	assert list(wrapped.state_dict()) == keys
+	assert_matches(load_onnx(onnx_path), model.forward, torch.randn(5, 6, device=device))
 
 
 def test_distributed_data_parallel(onnx_path, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.distributed.init_process_group("gloo", init_method=(tmp_path / "group").as_uri(), rank=0, world_size=1)
-    try:
-        model = mlp()
-        export_onnx(nn.parallel.DistributedDataParallel(model), torch.randn(2, 6), onnx_path, dynamic_axes=BATCH)
-    finally:
-        torch.distributed.destroy_process_group()
-    assert_matches(load_onnx(onnx_path), model, torch.randn(5, 6))
+	monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+	torch.distributed.init_process_group("gloo", init_method=(tmp_path / "group").as_uri(), rank=0, world_size=1)
+	try:
+		model = mlp()
+		export_onnx(nn.parallel.DistributedDataParallel(model), torch.randn(2, 6), onnx_path, dynamic_axes=BATCH)
+	finally:
+		torch.distributed.destroy_process_group()
+	assert_matches(load_onnx(onnx_path), model, torch.randn(5, 6))
 
 
 @pytest.mark.parametrize(
-    "context", [torch.inference_mode, lambda: torch.autocast("cpu")], ids=["inference", "autocast"]
+	"context", [torch.inference_mode, lambda: torch.autocast("cpu")], ids=["inference", "autocast"]
 )
 def test_the_callers_context_does_not_reach_the_export(context, onnx_path):
-    model = mlp()
-    with context():
-        export_onnx(model, torch.randn(2, 6), onnx_path, dynamic_axes=BATCH)
-    assert_matches(load_onnx(onnx_path), model, torch.randn(5, 6))
+	model = mlp()
+	with context():
+		export_onnx(model, torch.randn(2, 6), onnx_path, dynamic_axes=BATCH)
+	assert_matches(load_onnx(onnx_path), model, torch.randn(5, 6))
 
 
 def test_the_reference_runs_without_tf32_and_the_switches_come_back(onnx_path):
-    def switches():
-        return torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
+	def switches():
+		return torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
 
-    seen = set()
-    torch.set_float32_matmul_precision("medium")
-    try:
-        export_onnx(Net(lambda m, x: seen.add(switches()) or x @ x.T), torch.randn(2, 6), onnx_path)
-        assert seen == {(False, "highest")} and switches() == (True, "medium")
-    finally:
-        torch.set_float32_matmul_precision("highest")
+	seen = set()
+	torch.set_float32_matmul_precision("medium")
+	try:
+		export_onnx(Net(lambda m, x: seen.add(switches()) or x @ x.T), torch.randn(2, 6), onnx_path)
+		assert seen == {(False, "highest")} and switches() == (True, "medium")
+	finally:
+		torch.set_float32_matmul_precision("highest")
 
 
 @pytest.mark.slow
 def test_weights_over_2_gb(onnx_path):
-    model = nn.Sequential(*(nn.Linear(8192, 8192) for _ in range(9)))
-    x = torch.randn(1, 8192)
-    export_onnx(model, x, onnx_path)
-    weights = onnx_path.with_name("model.onnx.data")
-    assert weights.stat().st_size > 2**31
-    assert_matches(load_onnx(onnx_path), model, x)
+	model = nn.Sequential(*(nn.Linear(8192, 8192) for _ in range(9)))
+	x = torch.randn(1, 8192)
+	export_onnx(model, x, onnx_path)
+	weights = onnx_path.with_name("model.onnx.data")
+	assert weights.stat().st_size > 2**31
+	assert_matches(load_onnx(onnx_path), model, x)
 
-    export_onnx(mlp(), torch.randn(2, 6), onnx_path)
-    assert not weights.exists()
+	export_onnx(mlp(), torch.randn(2, 6), onnx_path)
+	assert not weights.exists()
 
 
 def test_a_branch_on_a_value_names_its_line(onnx_path):
-    def forward(m, x):
-        if x.max() > 1:
-            x = x / 255
-        return x
+	def forward(m, x):
+		if x.max() > 1:
+			x = x / 255
+		return x
 
-    with pytest.raises(ExportError, match=r"torch\.where") as error:
-        export_onnx(Net(forward), torch.rand(2, 3), onnx_path)
-    assert line_of(forward, "if x.max()") in str(error.value)
+	with pytest.raises(ExportError, match=r"torch\.where") as error:
+		export_onnx(Net(forward), torch.rand(2, 3), onnx_path)
+	assert line_of(forward, "if x.max()") in str(error.value)
 
 
 def test_an_operator_with_no_translation_names_its_line(onnx_path):
-    def forward(m, x):
-        y = x + 1
-        return torch.special.bessel_j0(y)
+	def forward(m, x):
+		y = x + 1
+		return torch.special.bessel_j0(y)
 
-    with pytest.raises(ExportError, match="bessel_j0 has no ONNX form") as error:
-        export_onnx(Net(forward), torch.rand(2, 3), onnx_path)
-    assert line_of(forward, "bessel_j0") in str(error.value)
+	with pytest.raises(ExportError, match="bessel_j0 has no ONNX form") as error:
+		export_onnx(Net(forward), torch.rand(2, 3), onnx_path)
+	assert line_of(forward, "bessel_j0") in str(error.value)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_a_cuda_model_stays_on_cuda(dtype, engine_path):
-    model = convnet().to("cuda", dtype)
-    x = torch.randn(1, 3, 16, 16, device="cuda", dtype=dtype)
-    state = torch.cuda.get_rng_state()
-    torch.set_float32_matmul_precision("high")
-    try:
-        export = export_engine(model, x.cpu(), engine_path, dynamic_axes=BATCH, build=QUIET)
-        assert torch.get_float32_matmul_precision() == "high" and torch.backends.cudnn.allow_tf32
-    finally:
-        torch.set_float32_matmul_precision("highest")
-    assert export.status == "verified"
-    assert all(tensor.is_cuda for tensor in model.state_dict().values())
-    assert torch.equal(torch.cuda.get_rng_state(), state)
-    assert_matches(load_engine(engine_path), model, torch.cat([x, -x]), tolerance=1e-2)
+	model = convnet().to("cuda", dtype)
+	x = torch.randn(1, 3, 16, 16, device="cuda", dtype=dtype)
+	state = torch.cuda.get_rng_state()
+	torch.set_float32_matmul_precision("high")
+	try:
+		export = export_engine(model, x.cpu(), engine_path, dynamic_axes=BATCH, build=QUIET)
+		assert torch.get_float32_matmul_precision() == "high" and torch.backends.cudnn.allow_tf32
+	finally:
+		torch.set_float32_matmul_precision("highest")
+	assert export.status == "verified"
+	assert all(tensor.is_cuda for tensor in model.state_dict().values())
+	assert torch.equal(torch.cuda.get_rng_state(), state)
+	assert_matches(load_engine(engine_path), model, torch.cat([x, -x]), tolerance=1e-2)
 
 
 @pytest.mark.gpu
 def test_a_model_that_runs_only_on_cuda(onnx_path):
-    model = Net(lambda m, x: m.inner(x) + torch.arange(3, device="cuda"), inner=mlp().cuda())
-    export_onnx(model, torch.randn(1, 6).cuda(), onnx_path, dynamic_axes=BATCH)
-    assert_matches(load_onnx(onnx_path), model, torch.randn(5, 6).cuda())
+	model = Net(lambda m, x: m.inner(x) + torch.arange(3, device="cuda"), inner=mlp().cuda())
+	export_onnx(model, torch.randn(1, 6).cuda(), onnx_path, dynamic_axes=BATCH)
+	assert_matches(load_onnx(onnx_path), model, torch.randn(5, 6).cuda())

@@ -22,118 +22,118 @@ HALF = ir.DataType.FLOAT16
 
 
 def cancelling(m, x):
-    shifted = m.a(x) + 900
-    centred = shifted - shifted.mean(-1, keepdim=True)
-    return m.b(centred).tanh()
+	shifted = m.a(x) + 900
+	centred = shifted - shifted.mean(-1, keepdim=True)
+	return m.b(centred).tanh()
 
 
 def cancelling_model():
-    return Net(cancelling, a=nn.Linear(6, 16), b=nn.Linear(16, 16))
+	return Net(cancelling, a=nn.Linear(6, 16), b=nn.Linear(16, 16))
 
 
 def test_only_the_nodes_that_cancel_go_back_to_fp32(onnx_path):
-    report = export_onnx(cancelling_model(), torch.randn(4, 6), onnx_path, precision="fp16", target="10").report
-    graph = graph_of(onnx_path)
-    assert input_types(graph, "Gemm") == [HALF, HALF] and input_types(graph, "Tanh") == [HALF]
-    assert input_types(graph, "Add") == input_types(graph, "Sub") == [FLOAT]
-    lines = [line_of(cancelling, text) for text in ("+ 900", "shifted.mean")]
-    assert [place.partition(" in ")[0] + " in" for place in sorted(report.kept_fp32)] == lines
-    assert report.layers == {"fp16": 2}
+	report = export_onnx(cancelling_model(), torch.randn(4, 6), onnx_path, precision="fp16", target="10").report
+	graph = graph_of(onnx_path)
+	assert input_types(graph, "Gemm") == [HALF, HALF] and input_types(graph, "Tanh") == [HALF]
+	assert input_types(graph, "Add") == input_types(graph, "Sub") == [FLOAT]
+	lines = [line_of(cancelling, text) for text in ("+ 900", "shifted.mean")]
+	assert [place.partition(" in ")[0] + " in" for place in sorted(report.kept_fp32)] == lines
+	assert report.layers == {"fp16": 2}
 
 
 @pytest.mark.gpu
 def test_the_engine_confirms_the_repair(engine_path):
-    export = export_engine(cancelling_model(), torch.randn(4, 6), engine_path, precision="fp16", build=QUIET)
-    assert (export.status, export.report.layers) == ("verified", {"fp16": 2})
+	export = export_engine(cancelling_model(), torch.randn(4, 6), engine_path, precision="fp16", build=QUIET)
+	assert (export.status, export.report.layers) == ("verified", {"fp16": 2})
 
 
 def test_the_cpu_rounds_and_overflows_between_half_nodes(onnx_path):
-    export_onnx(Net(lambda m, x: (x * x).sqrt()), torch.rand(3) + 1, onnx_path, precision="fp16", target="10")
-    (result,) = (
-        Session(onnx_path, (), (), rounded=True).run({"x": (x := torch.tensor([0.1, 3.3, 300])).numpy()}).values()
-    )
-    assert result.tolist() == (x.half() * x.half()).sqrt().tolist() and result[2] == math.inf
+	export_onnx(Net(lambda m, x: (x * x).sqrt()), torch.rand(3) + 1, onnx_path, precision="fp16", target="10")
+	(result,) = (
+		Session(onnx_path, (), (), rounded=True).run({"x": (x := torch.tensor([0.1, 3.3, 300])).numpy()}).values()
+	)
+	assert result.tolist() == (x.half() * x.half()).sqrt().tolist() and result[2] == math.inf
 
 
 @given(
-    st.integers(1, 400).flatmap(lambda n: st.tuples(st.just(n), st.sets(st.integers(0, n - 1), min_size=1, max_size=3)))
+	st.integers(1, 400).flatmap(lambda n: st.tuples(st.just(n), st.sets(st.integers(0, n - 1), min_size=1, max_size=3)))
 )
 def test_the_search_finds_exactly_the_faulty_parts(case):
-    parts = [str(n) for n in range(case[0])]
-    faulty = set(map(str, case[1]))
-    tries = []
+	parts = [str(n) for n in range(case[0])]
+	faulty = set(map(str, case[1]))
+	tries = []
 
-    def error(reduced):
-        tries.append(reduced)
-        return math.hypot(*(1 if part in faulty else 1e-4 for part in reduced))
+	def error(reduced):
+		tries.append(reduced)
+		return math.hypot(*(1 if part in faulty else 1e-4 for part in reduced))
 
-    ranked = list(rank(parts, error, 0, 0.01))
-    assert len(tries) <= TRIES
-    assert set(fewest(ranked, lambda kept: error(set(parts) - set(kept)) <= 0.01)) == faulty
+	ranked = list(rank(parts, error, 0, 0.01))
+	assert len(tries) <= TRIES
+	assert set(fewest(ranked, lambda kept: error(set(parts) - set(kept)) <= 0.01)) == faulty
 
 
 @pytest.mark.parametrize("entry", [lambda m: "body.1", lambda m: "*.1", lambda m: m.body[1], lambda m: Net])
 def test_a_pinned_module_is_fp32_with_all_inside_it(entry, onnx_path):
-    model = nn.Sequential()
-    model.body = nn.Sequential(nn.Linear(6, 6), mlp(), nn.Linear(3, 3))
-    precision = Precision("fp16", keep_fp32=[entry(model)])
-    report = export_onnx(model, torch.randn(2, 6), onnx_path, precision=precision, target="10").report
-    assert input_types(graph_of(onnx_path), "Gemm") == [HALF, FLOAT, FLOAT, HALF]
-    assert all("body.1" in place and "keep_fp32" in place for place in report.kept_fp32)
+	model = nn.Sequential()
+	model.body = nn.Sequential(nn.Linear(6, 6), mlp(), nn.Linear(3, 3))
+	precision = Precision("fp16", keep_fp32=[entry(model)])
+	report = export_onnx(model, torch.randn(2, 6), onnx_path, precision=precision, target="10").report
+	assert input_types(graph_of(onnx_path), "Gemm") == [HALF, FLOAT, FLOAT, HALF]
+	assert all("body.1" in place and "keep_fp32" in place for place in report.kept_fp32)
 
 
 def test_a_convolution_can_be_pinned_after_it_takes_in_its_batch_norm(onnx_path):
-    precision = Precision("fp16", ["body.0", "body.1"])
-    report = export_onnx(convnet(), torch.randn(2, 3, 9, 9), onnx_path, precision=precision, target="10").report
-    assert input_types(graph_of(onnx_path), "Conv") == [FLOAT, HALF]
-    assert any("no effect on 'body.1'" in note for note in report.notes)
+	precision = Precision("fp16", ["body.0", "body.1"])
+	report = export_onnx(convnet(), torch.randn(2, 3, 9, 9), onnx_path, precision=precision, target="10").report
+	assert input_types(graph_of(onnx_path), "Conv") == [FLOAT, HALF]
+	assert any("no effect on 'body.1'" in note for note in report.notes)
 
 
 @pytest.mark.parametrize(("entry", "message"), [("c", "not in the model"), (nn.Conv2d, "Conv2d"), (3, "no module")])
 def test_a_pin_that_names_nothing_is_refused(entry, message, onnx_path):
-    with pytest.raises(ExportError, match=message):
-        export_onnx(mlp(), torch.randn(2, 6), onnx_path, precision=Precision("fp16", [entry]))
+	with pytest.raises(ExportError, match=message):
+		export_onnx(mlp(), torch.randn(2, 6), onnx_path, precision=Precision("fp16", [entry]))
 
 
 def test_a_pinned_layer_is_built_without_tf32(engine_path, monkeypatch):
-    gpu = StandIn(monkeypatch)
-    for precision in ("fp16", Precision("fp16", ["a"]), Precision("fp32", ["a"])):
-        export = export_engine(mlp(), torch.randn(2, 6), engine_path, precision=precision)
-        assert ("must not use TF32" in str(export)) != gpu.builds[-1].tf32
-    assert [options.tf32 for options in gpu.builds] == [True, False, False]
+	gpu = StandIn(monkeypatch)
+	for precision in ("fp16", Precision("fp16", ["a"]), Precision("fp32", ["a"])):
+		export = export_engine(mlp(), torch.randn(2, 6), engine_path, precision=precision)
+		assert ("must not use TF32" in str(export)) != gpu.builds[-1].tf32
+	assert [options.tf32 for options in gpu.builds] == [True, False, False]
 
 
 def with_softmax():
-    return Net(lambda m, x: m.a(x).softmax(-1), a=nn.Linear(6, 16))
+	return Net(lambda m, x: m.a(x).softmax(-1), a=nn.Linear(6, 16))
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause", "evidence"),
-    [(0.5, "with an error of", "tolerance 0.01"), (math.nan, "nan instead of", "nan instead of")],
+	("fault", "cause", "evidence"),
+	[(0.5, "with an error of", "tolerance 0.01"), (math.nan, "nan instead of", "nan instead of")],
 )
 def test_an_engine_that_misses_is_built_again(fault, cause, evidence, engine_path, monkeypatch, capsys):
-    gpu = StandIn(monkeypatch, fault=lambda graph: fault if input_types(graph, "Softmax") == [HALF] else 0)
-    export = export_engine(with_softmax(), torch.randn(2, 6), engine_path, precision="fp16")
-    assert (export.status, len(gpu.builds), export.report.layers) == ("verified", 2, {"fp16": 1})
-    assert [node.inputs[0].dtype for node in nodes(export.onnx_path, "Softmax")] == [FLOAT]
-    assert "the engine missed" in export.report.kept_fp32[0] and not export.report.failures
-    assert any("an earlier engine failed" in note and cause in note for note in export.report.notes)
-    assert re.search(rf"Build 1 of at most 3 failed its check: .*\n  output on .*{evidence}", capsys.readouterr().err)
+	gpu = StandIn(monkeypatch, fault=lambda graph: fault if input_types(graph, "Softmax") == [HALF] else 0)
+	export = export_engine(with_softmax(), torch.randn(2, 6), engine_path, precision="fp16")
+	assert (export.status, len(gpu.builds), export.report.layers) == ("verified", 2, {"fp16": 1})
+	assert [node.inputs[0].dtype for node in nodes(export.onnx_path, "Softmax")] == [FLOAT]
+	assert "the engine missed" in export.report.kept_fp32[0] and not export.report.failures
+	assert any("an earlier engine failed" in note and cause in note for note in export.report.notes)
+	assert re.search(rf"Build 1 of at most 3 failed its check: .*\n  output on .*{evidence}", capsys.readouterr().err)
 
 
 def test_an_engine_that_stays_wrong_is_refused_after_three_builds(engine_path, monkeypatch):
-    gpu = StandIn(monkeypatch, fault=lambda graph: 0.5)
-    model = Net(lambda m, x: m.a(x).softmax(-1).exp(), a=nn.Linear(6, 16))
-    with pytest.raises(VerificationError):
-        export_engine(model, torch.randn(2, 6), engine_path, precision="fp16", build=BuildOptions(bisect=0))
-    assert len(gpu.builds) == 3 and not engine_path.exists()
+	gpu = StandIn(monkeypatch, fault=lambda graph: 0.5)
+	model = Net(lambda m, x: m.a(x).softmax(-1).exp(), a=nn.Linear(6, 16))
+	with pytest.raises(VerificationError):
+		export_engine(model, torch.randn(2, 6), engine_path, precision="fp16", build=BuildOptions(bisect=0))
+	assert len(gpu.builds) == 3 and not engine_path.exists()
 
 
 @pytest.mark.parametrize("tf32", [True, False])
 def test_a_float32_engine_that_misses_is_built_once_more_without_tf32(tf32, engine_path, monkeypatch):
-    gpu = StandIn(monkeypatch, fault=lambda graph: 0.1 if len(gpu.builds) == 1 else 0)
-    model = nn.Linear(6, 16)
-    build = BuildOptions(tf32=tf32, bisect=0)
-    with nullcontext() if tf32 else pytest.raises(VerificationError):
-        assert export_engine(model, torch.randn(2, 6), engine_path, build=build).status == "verified"
-    assert [options.tf32 for options in gpu.builds] == ([True, False] if tf32 else [False])
+	gpu = StandIn(monkeypatch, fault=lambda graph: 0.1 if len(gpu.builds) == 1 else 0)
+	model = nn.Linear(6, 16)
+	build = BuildOptions(tf32=tf32, bisect=0)
+	with nullcontext() if tf32 else pytest.raises(VerificationError):
+		assert export_engine(model, torch.randn(2, 6), engine_path, build=build).status == "verified"
+	assert [options.tf32 for options in gpu.builds] == ([True, False] if tf32 else [False])

@@ -15,88 +15,88 @@ from torch2trtkit.simulate.session import Session
 
 
 def fp16(model, args, path, **options):
-    return export_onnx(model, args, path, precision="fp16", target="10", **options)
+	return export_onnx(model, args, path, precision="fp16", target="10", **options)
 
 
 def in_half(export, **inputs):
-    """As a GPU would round it."""
-    (result,) = (
-        Session(export.onnx_path, (), (), rounded=True).run({k: np.asarray(v) for k, v in inputs.items()}).values()
-    )
-    return torch.tensor(result)
+	"""As a GPU would round it."""
+	(result,) = (
+		Session(export.onnx_path, (), (), rounded=True).run({k: np.asarray(v) for k, v in inputs.items()}).values()
+	)
+	return torch.tensor(result)
 
 
 def assert_right(export, model, **inputs):
-    with torch.no_grad():
-        expected = model(**inputs)
-    torch.testing.assert_close(in_half(export, **inputs), expected, rtol=0.02, atol=0.02 * expected.abs().max().item())
+	with torch.no_grad():
+		expected = model(**inputs)
+	torch.testing.assert_close(in_half(export, **inputs), expected, rtol=0.02, atol=0.02 * expected.abs().max().item())
 
 
 def gram(m, x):
-    y = m.conv(x.float()).flatten(2)
-    return y @ y.mT / y.shape[2]
+	y = m.conv(x.float()).flatten(2)
+	return y @ y.mT / y.shape[2]
 
 
 @pytest.mark.parametrize(
-    "placeholder", [torch.zeros, torch.randn, lambda *shape: torch.zeros(shape, dtype=torch.uint8)]
+	"placeholder", [torch.zeros, torch.randn, lambda *shape: torch.zeros(shape, dtype=torch.uint8)]
 )
 def test_pixels_do_not_overflow(placeholder, onnx_path):
-    model = Net(gram, conv=nn.Conv2d(3, 8, 3))
-    example = placeholder(1, 3, 16, 16)
-    export = fp16(model, example, onnx_path)
-    assert export.report.layers == {"fp16": 1, "fp32": 1}
-    assert any(line_of(gram, "y.mT") in place and "probe" in place for place in export.report.kept_fp32)
-    assert_right(export, model, x=(torch.rand(1, 3, 16, 16) * 255).to(example.dtype))
+	model = Net(gram, conv=nn.Conv2d(3, 8, 3))
+	example = placeholder(1, 3, 16, 16)
+	export = fp16(model, example, onnx_path)
+	assert export.report.layers == {"fp16": 1, "fp32": 1}
+	assert any(line_of(gram, "y.mT") in place and "probe" in place for place in export.report.kept_fp32)
+	assert_right(export, model, x=(torch.rand(1, 3, 16, 16) * 255).to(example.dtype))
 
 
 @pytest.mark.parametrize(
-    ("function", "values"),
-    [
-        (lambda m, x: x.sum(1), torch.full((1, 400), 250.0)),  # only a bright picture overflows
-        (lambda m, x: x.norm(dim=1), torch.rand(1, 400) * 255),  # the sum inside does
-        (lambda m, x: (-x).relu().pow(3), torch.rand(1, 400) * 200 - 100),  # only negative values do
-    ],
+	("function", "values"),
+	[
+		(lambda m, x: x.sum(1), torch.full((1, 400), 250.0)),  # only a bright picture overflows
+		(lambda m, x: x.norm(dim=1), torch.rand(1, 400) * 255),  # the sum inside does
+		(lambda m, x: (-x).relu().pow(3), torch.rand(1, 400) * 200 - 100),  # only negative values do
+	],
 )
 def test_each_scale_is_probed_at_the_largest_shape(function, values, onnx_path):
-    model = Net(function)
-    export = fp16(model, torch.rand(1, 4) - 0.5, onnx_path, dynamic_axes={"x": {1: (2, 4, 400)}})
-    assert_right(export, model, x=values)
+	model = Net(function)
+	export = fp16(model, torch.rand(1, 4) - 0.5, onnx_path, dynamic_axes={"x": {1: (2, 4, 400)}})
+	assert_right(export, model, x=values)
 
 
 def test_one_input_may_be_large_while_another_is_not(onnx_path):
-    model = Pair(lambda m, x, y: (x / (y + 1)).pow(3) + x.clamp(max=1))
-    export = fp16(model, (torch.rand(1), torch.rand(1)), onnx_path)
-    assert_right(export, model, x=torch.tensor([200.0]), y=torch.tensor([0.5]))
+	model = Pair(lambda m, x, y: (x / (y + 1)).pow(3) + x.clamp(max=1))
+	export = fp16(model, (torch.rand(1), torch.rand(1)), onnx_path)
+	assert_right(export, model, x=torch.tensor([200.0]), y=torch.tensor([0.5]))
 
 
 def test_a_mask_still_hides_the_scores_of_pixels(onnx_path):
-    model = Net(lambda m, x: F.scaled_dot_product_attention(x, x, x, is_causal=True))
-    export = fp16(model, torch.randn(1, 1, 6, 4), onnx_path)
-    assert_right(export, model, x=torch.linspace(0, 255, 24).reshape(1, 1, 6, 4))
+	model = Net(lambda m, x: F.scaled_dot_product_attention(x, x, x, is_causal=True))
+	export = fp16(model, torch.randn(1, 1, 6, 4), onnx_path)
+	assert_right(export, model, x=torch.linspace(0, 255, 24).reshape(1, 1, 6, 4))
 
 
 @pytest.mark.parametrize(("sample", "layers"), [(torch.rand, {"fp16": 2}), (torch.zeros, {"fp16": 1, "fp32": 1})])
 def test_real_samples_say_what_the_scale_is(sample, layers, onnx_path):
-    model = Net(gram, conv=nn.Conv2d(3, 8, 3))
-    export = fp16(model, torch.zeros(1, 3, 16, 16), onnx_path, samples=[sample(1, 3, 16, 16)])
-    assert export.report.layers == layers
+	model = Net(gram, conv=nn.Conv2d(3, 8, 3))
+	export = fp16(model, torch.zeros(1, 3, 16, 16), onnx_path, samples=[sample(1, 3, 16, 16)])
+	assert export.report.layers == layers
 
 
 def test_a_probe_that_the_model_does_not_take_changes_nothing(onnx_path):
-    model = Net(
-        lambda m, x: m.fc(m.table((x * 3).long()) + x.sqrt()[..., None]), table=nn.Embedding(4, 4), fc=nn.Linear(4, 4)
-    )
-    assert fp16(model, torch.rand(2, 3), onnx_path).report.layers == {"fp16": 1}
+	model = Net(
+		lambda m, x: m.fc(m.table((x * 3).long()) + x.sqrt()[..., None]), table=nn.Embedding(4, 4), fc=nn.Linear(4, 4)
+	)
+	assert fp16(model, torch.rand(2, 3), onnx_path).report.layers == {"fp16": 1}
 
 
 def test_a_file_is_probed(tmp_path, engine_path, monkeypatch):
-    StandIn(monkeypatch)
-    graph = "(float[4, 6] x) => (float[4, 4] y) { p = MatMul(x, w) t = Transpose(p) y = MatMul(p, t) }"
-    export = build_engine(write(tmp_path / "file.onnx", graph, w=(6, 6)), engine_path, precision="fp16", build=QUIET)
-    assert export.report.layers == {"fp16": 1, "fp32": 1} and in_half(export, x=torch.rand(4, 6) * 255).isfinite().all()
+	StandIn(monkeypatch)
+	graph = "(float[4, 6] x) => (float[4, 4] y) { p = MatMul(x, w) t = Transpose(p) y = MatMul(p, t) }"
+	export = build_engine(write(tmp_path / "file.onnx", graph, w=(6, 6)), engine_path, precision="fp16", build=QUIET)
+	assert export.report.layers == {"fp16": 1, "fp32": 1} and in_half(export, x=torch.rand(4, 6) * 255).isfinite().all()
 
 
 @pytest.mark.parametrize(("name", "side"), [("resnet18", 64), pytest.param("resnet50", 224, marks=pytest.mark.slow)])
 def test_resnet_is_half_throughout(name, side, onnx_path):
-    report = fp16(getattr(torchvision.models, name)(), torch.rand(2, 3, side, side), onnx_path).report
-    assert list(report.layers) == ["fp16"] and not report.kept_fp32
+	report = fp16(getattr(torchvision.models, name)(), torch.rand(2, 3, side, side), onnx_path).report
+	assert list(report.layers) == ["fp16"] and not report.kept_fp32

@@ -18,110 +18,110 @@ from torch2trtkit.spec.precisions import FORMATS
 
 
 def residual():
-    def forward(m, x):
-        x = m.stem(x).relu()
-        return m.head((x + m.b(m.a(x).relu())).relu())
+	def forward(m, x):
+		x = m.stem(x).relu()
+		return m.head((x + m.b(m.a(x).relu())).relu())
 
-    layers = {name: nn.Conv2d(16, 16, 3, padding=1) for name in ("a", "b", "head")}
-    return Net(forward, stem=nn.Conv2d(3, 16, 3), **layers)
+	layers = {name: nn.Conv2d(16, 16, 3, padding=1) for name in ("a", "b", "head")}
+	return Net(forward, stem=nn.Conv2d(3, 16, 3), **layers)
 
 
 def batches(*shape, count=8):
-    return [torch.randn(4, *shape) for _ in range(count)]
+	return [torch.randn(4, *shape) for _ in range(count)]
 
 
 def int8(model, samples, path, **options):
-    export = export_onnx(model, samples[0], path, samples=samples, precision="int8", **{"target": "10", **options})
-    onnx.checker.check_model(path, full_check=True)
-    return export
+	export = export_onnx(model, samples[0], path, samples=samples, precision="int8", **{"target": "10", **options})
+	onnx.checker.check_model(path, full_check=True)
+	return export
 
 
 def sources(node):
-    return [value.producer() and value.producer().op_type for value in node.inputs]
+	return [value.producer() and value.producer().op_type for value in node.inputs]
 
 
 @pytest.mark.parametrize("target", ["8.5", "10"])
 def test_pairs_stand_where_tensorrt_fuses_them(target, onnx_path):
-    model = residual()
-    assert int8(model, batches(3, 8, 8), onnx_path, target=target).report.layers == {"int8": 4}
-    for convolution in nodes(onnx_path, "Conv"):
-        assert sources(convolution) == ["DequantizeLinear", "DequantizeLinear", None]
-        assert convolution.inputs[1].producer().inputs[1].const_value.shape == (16,)
-    (addition,) = nodes(onnx_path, "Add")
-    assert sources(addition) == ["DequantizeLinear", "Conv"]
-    assert [user.op_type for user in addition.successors()] == ["Relu"]
-    assert not any(node.inputs[2].const_value.numpy().any() for node in nodes(onnx_path, "QuantizeLinear"))
-    assert_matches(load_onnx(onnx_path), model, torch.randn(4, 3, 8, 8), tolerance=5e-2)
+	model = residual()
+	assert int8(model, batches(3, 8, 8), onnx_path, target=target).report.layers == {"int8": 4}
+	for convolution in nodes(onnx_path, "Conv"):
+		assert sources(convolution) == ["DequantizeLinear", "DequantizeLinear", None]
+		assert convolution.inputs[1].producer().inputs[1].const_value.shape == (16,)
+	(addition,) = nodes(onnx_path, "Add")
+	assert sources(addition) == ["DequantizeLinear", "Conv"]
+	assert [user.op_type for user in addition.successors()] == ["Relu"]
+	assert not any(node.inputs[2].const_value.numpy().any() for node in nodes(onnx_path, "QuantizeLinear"))
+	assert_matches(load_onnx(onnx_path), model, torch.randn(4, 3, 8, 8), tolerance=5e-2)
 
 
 def sensitive(m, x):
-    uneven = m.a(x) * m.gain
-    return m.c(m.b(uneven))
+	uneven = m.a(x) * m.gain
+	return m.c(m.b(uneven))
 
 
 def sensitive_model():
-    """One input of `b` is a thousand times the others, which one scale cannot serve."""
-    gain = torch.tensor([1000.0] + [1] * 15)
-    model = Net(sensitive, gain=nn.Parameter(gain), **{name: nn.Linear(16, 16) for name in "abc"})
-    model.b.weight.data /= gain
-    return model
+	"""One input of `b` is a thousand times the others, which one scale cannot serve."""
+	gain = torch.tensor([1000.0] + [1] * 15)
+	model = Net(sensitive, gain=nn.Parameter(gain), **{name: nn.Linear(16, 16) for name in "abc"})
+	model.b.weight.data /= gain
+	return model
 
 
 def test_the_sensitive_layer_falls_back(onnx_path):
-    report = int8(sensitive_model(), batches(16), onnx_path).report
-    assert report.layers == {"int8": 2, "fp16": 1}
-    (place,) = report.not_quantized
-    assert line_of(sensitive, "m.b(") in place and "(module b)" in place
+	report = int8(sensitive_model(), batches(16), onnx_path).report
+	assert report.layers == {"int8": 2, "fp16": 1}
+	(place,) = report.not_quantized
+	assert line_of(sensitive, "m.b(") in place and "(module b)" in place
 
 
 def test_of_two_sensitive_layers_the_one_with_less_work_falls_back(onnx_path):
-    model = Net(
-        lambda m, x: m.large(x).mean(1) * 8 + m.small(x[:, 0]), large=nn.Linear(64, 64), small=nn.Linear(64, 64)
-    )
-    model.large.weight.data = 1.2 * model.small.weight.data.flip(0)
-    model.large.bias.data = model.small.bias.data * 0
-    samples = batches(64, 64)
-    error = error_of(int8(model, samples, onnx_path, tolerance=1))
-    (fell_back,) = int8(model, samples, onnx_path, tolerance=error * 0.98).report.not_quantized
-    assert "module small" in fell_back
+	model = Net(
+		lambda m, x: m.large(x).mean(1) * 8 + m.small(x[:, 0]), large=nn.Linear(64, 64), small=nn.Linear(64, 64)
+	)
+	model.large.weight.data = 1.2 * model.small.weight.data.flip(0)
+	model.large.bias.data = model.small.bias.data * 0
+	samples = batches(64, 64)
+	error = error_of(int8(model, samples, onnx_path, tolerance=1))
+	(fell_back,) = int8(model, samples, onnx_path, tolerance=error * 0.98).report.not_quantized
+	assert "module small" in fell_back
 
 
 @pytest.mark.parametrize(("width", "expected"), [(16, ["4", "2"]), (4, ["4"])])
 def test_a_convolution_follows_its_reader_into_fp16_if_it_writes_more_than_it_reads(width, expected, onnx_path):
-    clip = nn.Hardtanh(-1e4, 1e4)  # which equalizing cannot pass
-    model = nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU(), nn.Conv2d(4, width, 1), clip, nn.Conv2d(width, 4, 1))
-    model[2].weight.data[0] *= 1000
-    model[4].weight.data[:, 0] /= 1000
-    places = int8(model, batches(4, 16, 16), onnx_path).report.not_quantized
-    assert [re.search(r"module (\d)", place)[1] for place in places] == expected
-    assert all("would write floats" in place for place in places[1:])
+	clip = nn.Hardtanh(-1e4, 1e4)  # which equalizing cannot pass
+	model = nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU(), nn.Conv2d(4, width, 1), clip, nn.Conv2d(width, 4, 1))
+	model[2].weight.data[0] *= 1000
+	model[4].weight.data[:, 0] /= 1000
+	places = int8(model, batches(4, 16, 16), onnx_path).report.not_quantized
+	assert [re.search(r"module (\d)", place)[1] for place in places] == expected
+	assert all("would write floats" in place for place in places[1:])
 
 
 @pytest.mark.parametrize(
-    ("fell_back", "expected"),
-    [([], []), (["stem"], []), (["a"], ["stem"]), (["b"], ["stem"]), (["head"], ["stem"])],
+	("fell_back", "expected"),
+	[([], []), (["stem"], []), (["a"], ["stem"]), (["b"], ["stem"]), (["head"], ["stem"])],
 )
 def test_a_fallback_does_not_spread_through_a_residual_addition(fell_back, expected, onnx_path):
-    model = residual()
-    model.a = nn.Conv2d(16, 4, 1)
-    model.b = nn.Conv2d(4, 16, 1)
-    model.head = nn.Conv2d(16, 32, 1)
-    export_onnx(model, torch.randn(1, 3, 8, 8), onnx_path, target="10")
-    graph = ir.load(onnx_path).graph
-    names = dict(zip(("stem", "a", "b", "head"), (node.name for node in graph if node.op_type == "Conv")))
-    layers = frozenset(names.values())
-    left = layers - {names[one] for one in fell_back}
-    assert slower_than_fp16(graph, layers, left) == {names[one] for one in expected}
+	model = residual()
+	model.a = nn.Conv2d(16, 4, 1)
+	model.b = nn.Conv2d(4, 16, 1)
+	model.head = nn.Conv2d(16, 32, 1)
+	export_onnx(model, torch.randn(1, 3, 8, 8), onnx_path, target="10")
+	graph = ir.load(onnx_path).graph
+	names = dict(zip(("stem", "a", "b", "head"), (node.name for node in graph if node.op_type == "Conv")))
+	layers = frozenset(names.values())
+	left = layers - {names[one] for one in fell_back}
+	assert slower_than_fp16(graph, layers, left) == {names[one] for one in expected}
 
 
 def classifier():
-    def forward(m, x):
-        x = m.stem(x).relu()
-        x = (x + m.b(m.a(x).relu())).relu()
-        return m.fc(nn.functional.adaptive_avg_pool2d(x, 1).flatten(1))
+	def forward(m, x):
+		x = m.stem(x).relu()
+		x = (x + m.b(m.a(x).relu())).relu()
+		return m.fc(nn.functional.adaptive_avg_pool2d(x, 1).flatten(1))
 
-    layers = {name: nn.Conv2d(32, 32, 1) for name in ("a", "b")}
-    return Net(forward, stem=nn.Conv2d(3, 32, 3), fc=nn.Linear(32, 10), **layers)
+	layers = {name: nn.Conv2d(32, 32, 1) for name in ("a", "b")}
+	return Net(forward, stem=nn.Conv2d(3, 32, 3), fc=nn.Linear(32, 10), **layers)
 
 
 LAST_LAYERS = ["int8", Precision("int8", keep_fp32=["fc"])]
@@ -129,283 +129,283 @@ LAST_LAYERS = ["int8", Precision("int8", keep_fp32=["fc"])]
 
 @pytest.mark.parametrize("precision", LAST_LAYERS)
 def test_the_last_block_writes_int8_whatever_the_classifier_is(precision, onnx_path):
-    samples = batches(3, 8, 8)
-    export_onnx(classifier(), samples[0], onnx_path, samples=samples, precision=precision, target="10")
-    (pool,) = nodes(onnx_path, "ReduceMean")
-    (addition,) = nodes(onnx_path, "Add")
-    assert sources(pool)[0] == "DequantizeLinear" and sorted(sources(addition)) == ["Conv", "DequantizeLinear"]
+	samples = batches(3, 8, 8)
+	export_onnx(classifier(), samples[0], onnx_path, samples=samples, precision=precision, target="10")
+	(pool,) = nodes(onnx_path, "ReduceMean")
+	(addition,) = nodes(onnx_path, "Add")
+	assert sources(pool)[0] == "DequantizeLinear" and sorted(sources(addition)) == ["Conv", "DequantizeLinear"]
 
 
 @pytest.mark.builds
 @pytest.mark.parametrize("precision", LAST_LAYERS)
 def test_the_pair_before_the_pooling_builds(precision, engine_path, builder, best_status):
-    if not targets.installed(builder.target, builder.version).int8_convolutions:
-        pytest.skip("needs int8 convolutions")
-    samples = batches(3, 8, 8)
-    export = export_engine(classifier(), samples[0], engine_path, samples=samples, precision=precision, build=QUIET)
-    assert export.status == best_status and export.report.layers["int8"] >= 3
+	if not targets.installed(builder.target, builder.version).int8_convolutions:
+		pytest.skip("needs int8 convolutions")
+	samples = batches(3, 8, 8)
+	export = export_engine(classifier(), samples[0], engine_path, samples=samples, precision=precision, build=QUIET)
+	assert export.status == best_status and export.report.layers["int8"] >= 3
 
 
 def uneven_model(groups):
-    """The same between convolutions, whose weights can take the gain in."""
-    model = nn.Sequential(
-        nn.Conv2d(3, 8, 1), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 8, 1, groups=groups), nn.Conv2d(8, 8, 1)
-    )
-    with torch.no_grad():
-        for parameter in model[0].parameters():
-            parameter[0] *= 50
-        model[3].weight[: 8 // groups, 0] /= 50
-    return model
+	"""The same between convolutions, whose weights can take the gain in."""
+	model = nn.Sequential(
+		nn.Conv2d(3, 8, 1), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 8, 1, groups=groups), nn.Conv2d(8, 8, 1)
+	)
+	with torch.no_grad():
+		for parameter in model[0].parameters():
+			parameter[0] *= 50
+		model[3].weight[: 8 // groups, 0] /= 50
+	return model
 
 
 @pytest.mark.parametrize("groups", [1, 4])
 def test_uneven_channels_are_equalized_before_a_layer_falls_back(groups, onnx_path):
-    model = uneven_model(groups)
-    report = int8(model, batches(3, 16, 16), onnx_path).report
-    assert report.layers == {"int8": 3} and "closer in range" in report.notes[0]
-    assert_matches(load_onnx(onnx_path), model, torch.randn(4, 3, 16, 16).clamp(-2, 2), tolerance=2e-2)
+	model = uneven_model(groups)
+	report = int8(model, batches(3, 16, 16), onnx_path).report
+	assert report.layers == {"int8": 3} and "closer in range" in report.notes[0]
+	assert_matches(load_onnx(onnx_path), model, torch.randn(4, 3, 16, 16).clamp(-2, 2), tolerance=2e-2)
 
 
 def test_an_equalized_channel_has_room_for_more_than_the_samples_showed(onnx_path):
-    model = nn.Sequential(nn.Conv2d(2, 2, 1), nn.ReLU(), nn.Conv2d(2, 2, 1))
-    gains = torch.tensor([30.0, 1.0])
-    for layer, diagonal in ((model[0], gains), (model[2], 1 / gains)):
-        layer.weight.data = diagonal.diag()[..., None, None]
-        layer.bias.data = torch.zeros(2)
-    ranges = torch.tensor([1, 0.5])[:, None, None]
-    report = int8(model, [torch.rand(4, 2, 16, 16) * ranges for _ in range(4)], onnx_path).report
-    assert report.layers == {"int8": 2} and "closer in range" in report.notes[0]
-    assert_matches(load_onnx(onnx_path), model, torch.rand(4, 2, 16, 16), tolerance=2e-2)
+	model = nn.Sequential(nn.Conv2d(2, 2, 1), nn.ReLU(), nn.Conv2d(2, 2, 1))
+	gains = torch.tensor([30.0, 1.0])
+	for layer, diagonal in ((model[0], gains), (model[2], 1 / gains)):
+		layer.weight.data = diagonal.diag()[..., None, None]
+		layer.bias.data = torch.zeros(2)
+	ranges = torch.tensor([1, 0.5])[:, None, None]
+	report = int8(model, [torch.rand(4, 2, 16, 16) * ranges for _ in range(4)], onnx_path).report
+	assert report.layers == {"int8": 2} and "closer in range" in report.notes[0]
+	assert_matches(load_onnx(onnx_path), model, torch.rand(4, 2, 16, 16), tolerance=2e-2)
 
 
 def test_a_layer_that_matters_little_is_not_equalized(onnx_path):
-    """Its input would lose the headroom that data unlike the samples needs."""
-    model = nn.Sequential(uneven_model(1), *(nn.Conv2d(8, 8, 1) for _ in range(5)))
-    with torch.no_grad():
-        for layer in model[1:]:
-            nn.init.dirac_(layer.weight), layer.bias.zero_()
-        for layer, index, gain in ((model[0][0], 0, 20), (model[2], 1, 12)):
-            layer.weight[index] *= gain
-            layer.bias[index] *= gain
-        model[0][3].weight[:, 0] /= 20
-        model[3].weight[:, 1] /= 12
-    notes = int8(model, batches(3, 16, 16), onnx_path, tolerance=0.1).report.notes
-    assert "the channels of 1 activations" in notes[0]
+	"""Its input would lose the headroom that data unlike the samples needs."""
+	model = nn.Sequential(uneven_model(1), *(nn.Conv2d(8, 8, 1) for _ in range(5)))
+	with torch.no_grad():
+		for layer in model[1:]:
+			nn.init.dirac_(layer.weight), layer.bias.zero_()
+		for layer, index, gain in ((model[0][0], 0, 20), (model[2], 1, 12)):
+			layer.weight[index] *= gain
+			layer.bias[index] *= gain
+		model[0][3].weight[:, 0] /= 20
+		model[3].weight[:, 1] /= 12
+	notes = int8(model, batches(3, 16, 16), onnx_path, tolerance=0.1).report.notes
+	assert "the channels of 1 activations" in notes[0]
 
 
 @pytest.mark.parametrize("layer", [lambda: nn.Conv2d(64, 8, 1, groups=2, bias=False), lambda: nn.Linear(64, 8)])
 def test_the_bias_makes_up_for_the_weights_rounding(layer, onnx_path):
-    model = layer()
-    samples = [torch.rand(256, 64, *[1] * (model.weight.ndim - 2)) + 1 for _ in range(4)]
-    model.weight.data.fill_(0.4)[:, 0] = 127  # all but one round to 0
-    int8(model, samples, onnx_path, tolerance=1)
-    shift = (load_onnx(onnx_path)(samples[0]) - model(samples[0])).mean()
-    assert abs(shift) < 0.5  # of 19 or 38
+	model = layer()
+	samples = [torch.rand(256, 64, *[1] * (model.weight.ndim - 2)) + 1 for _ in range(4)]
+	model.weight.data.fill_(0.4)[:, 0] = 127  # all but one round to 0
+	int8(model, samples, onnx_path, tolerance=1)
+	shift = (load_onnx(onnx_path)(samples[0]) - model(samples[0])).mean()
+	assert abs(shift) < 0.5  # of 19 or 38
 
 
 def smooth_batches(*shape):
-    """Neighbours are nearly equal, as in a photograph."""
-    return [torch.randn(64, *[1] * len(shape)) + 0.03 * torch.randn(64, *shape) for _ in range(4)]
+	"""Neighbours are nearly equal, as in a photograph."""
+	return [torch.randn(64, *[1] * len(shape)) + 0.03 * torch.randn(64, *shape) for _ in range(4)]
 
 
 @pytest.mark.parametrize(
-    ("layer", "shape"),
-    [
-        (lambda: nn.Conv2d(3, 8, 5, 2, 2), (3, 20, 9)),
-        (lambda: nn.Conv2d(6, 8, 3, dilation=(2, 1), groups=2), (6, 8, 8)),
-        (lambda: nn.Conv1d(8, 8, 3), (8, 40)),
-    ],
+	("layer", "shape"),
+	[
+		(lambda: nn.Conv2d(3, 8, 5, 2, 2), (3, 20, 9)),
+		(lambda: nn.Conv2d(6, 8, 3, dilation=(2, 1), groups=2), (6, 8, 8)),
+		(lambda: nn.Conv1d(8, 8, 3), (8, 40)),
+	],
 )
 @pytest.mark.parametrize("target", ["8.2", "10"])
 def test_the_errors_of_a_convolutions_weights_cancel(layer, shape, target, onnx_path):
-    model = layer()
-    model.weight.data.fill_(0.4).flatten(1)[:, 0] = 127  # the nearest code of all the others is 0
-    int8(model, smooth_batches(*shape), onnx_path, tolerance=1, target=target)
-    x = smooth_batches(*shape)[0].clamp(-2, 2)
-    error = load_onnx(onnx_path)(x) - model(x)
-    assert error.norm() < 0.02 * model(x).norm()
+	model = layer()
+	model.weight.data.fill_(0.4).flatten(1)[:, 0] = 127  # the nearest code of all the others is 0
+	int8(model, smooth_batches(*shape), onnx_path, tolerance=1, target=target)
+	x = smooth_batches(*shape)[0].clamp(-2, 2)
+	error = load_onnx(onnx_path)(x) - model(x)
+	assert error.norm() < 0.02 * model(x).norm()
 
 
 def test_the_last_residual_block_writes_8_bits_too(onnx_path):
-    def forward(m, x):
-        x = m.stem(x).relu()
-        return m.head((x + m.a(x)).relu().mean((2, 3)))
+	def forward(m, x):
+		x = m.stem(x).relu()
+		return m.head((x + m.a(x)).relu().mean((2, 3)))
 
-    model = Net(forward, stem=nn.Conv2d(3, 16, 3), a=nn.Conv2d(16, 16, 1), head=nn.Linear(16, 4))
-    assert int8(model, batches(3, 8, 8), onnx_path).report.layers == {"int8": 3}
-    assert sources(nodes(onnx_path, "Add")[0]) == ["DequantizeLinear", "Conv"]
-    assert sources(nodes(onnx_path, "ReduceMean")[0])[0] == "DequantizeLinear"
+	model = Net(forward, stem=nn.Conv2d(3, 16, 3), a=nn.Conv2d(16, 16, 1), head=nn.Linear(16, 4))
+	assert int8(model, batches(3, 8, 8), onnx_path).report.layers == {"int8": 3}
+	assert sources(nodes(onnx_path, "Add")[0]) == ["DequantizeLinear", "Conv"]
+	assert sources(nodes(onnx_path, "ReduceMean")[0])[0] == "DequantizeLinear"
 
 
 def bottleneck():
-    def forward(m, x):
-        x = torch.max_pool2d(m.stem(x).relu(), 3, 1, 1)
-        y = m.c(m.padded(m.a(x).relu()).relu())
-        return m.head((x + y).relu())
+	def forward(m, x):
+		x = torch.max_pool2d(m.stem(x).relu(), 3, 1, 1)
+		y = m.c(m.padded(m.a(x).relu()).relu())
+		return m.head((x + y).relu())
 
-    layers = {name: nn.Conv2d(32, 32, 1, bias=name != "c") for name in ("a", "c", "head")}
-    return Net(forward, stem=nn.Conv2d(3, 32, 3), padded=nn.Conv2d(32, 32, 3, padding=1), **layers)
+	layers = {name: nn.Conv2d(32, 32, 1, bias=name != "c") for name in ("a", "c", "head")}
+	return Net(forward, stem=nn.Conv2d(3, 32, 3), padded=nn.Conv2d(32, 32, 3, padding=1), **layers)
 
 
 def error_of(export):
-    return max(check.error for check in export.report.checks if check.pair == ("PyTorch", "ONNX Runtime"))
+	return max(check.error for check in export.report.checks if check.pair == ("PyTorch", "ONNX Runtime"))
 
 
 @pytest.mark.parametrize("target", ["8.5", "10"])
 def test_a_relu_gets_the_negative_codes_too_before_a_layer_falls_back(target, onnx_path):
-    model = bottleneck()
-    samples = batches(3, 8, 8)
-    error = error_of(int8(model, samples, onnx_path, target=target, tolerance=1))
-    assert len(nodes(onnx_path, "Relu")) == 4
-    export = int8(model, samples, onnx_path, target=target, tolerance=0.99 * error)
-    assert export.report.layers == {"int8": 5} and error_of(export) < 0.8 * error
-    assert len(nodes(onnx_path, "Relu")) == 1  # before the padded convolution
+	model = bottleneck()
+	samples = batches(3, 8, 8)
+	error = error_of(int8(model, samples, onnx_path, target=target, tolerance=1))
+	assert len(nodes(onnx_path, "Relu")) == 4
+	export = int8(model, samples, onnx_path, target=target, tolerance=0.99 * error)
+	assert export.report.layers == {"int8": 5} and error_of(export) < 0.8 * error
+	assert len(nodes(onnx_path, "Relu")) == 1  # before the padded convolution
 
 
 def test_an_engine_that_saturates_otherwise_gets_its_relus_back(engine_path, onnx_path, monkeypatch):
-    model = bottleneck()
-    samples = batches(3, 8, 8)
-    tolerance = 0.99 * error_of(int8(model, samples, onnx_path, tolerance=1))
-    gpu = StandIn(monkeypatch, fault=lambda graph: len(input_types(graph, "Relu")) < 4)
-    export = export_engine(model, samples[0], engine_path, samples=samples, precision="int8", tolerance=tolerance)
-    assert (export.status, len(gpu.builds)) == ("verified", 2) and export.report.not_quantized
+	model = bottleneck()
+	samples = batches(3, 8, 8)
+	tolerance = 0.99 * error_of(int8(model, samples, onnx_path, tolerance=1))
+	gpu = StandIn(monkeypatch, fault=lambda graph: len(input_types(graph, "Relu")) < 4)
+	export = export_engine(model, samples[0], engine_path, samples=samples, precision="int8", tolerance=tolerance)
+	assert (export.status, len(gpu.builds)) == ("verified", 2) and export.report.not_quantized
 
 
 @pytest.mark.builds
 def test_shifted_relus_are_built(engine_path, onnx_path, best_status):
-    model = bottleneck()
-    samples = batches(3, 8, 8)
-    tolerance = 0.99 * error_of(int8(model, samples, onnx_path, tolerance=1))
-    options = {"samples": samples, "precision": "int8", "tolerance": tolerance, "build": QUIET}
-    export = export_engine(model, samples[0], engine_path, **options)
-    assert export.status == best_status and len(nodes(export.onnx_path, "Relu")) == 1
+	model = bottleneck()
+	samples = batches(3, 8, 8)
+	tolerance = 0.99 * error_of(int8(model, samples, onnx_path, tolerance=1))
+	options = {"samples": samples, "precision": "int8", "tolerance": tolerance, "build": QUIET}
+	export = export_engine(model, samples[0], engine_path, **options)
+	assert export.status == best_status and len(nodes(export.onnx_path, "Relu")) == 1
 
 
 def cosine(expected, actual):
-    return torch.cosine_similarity(expected, actual).mean()
+	return torch.cosine_similarity(expected, actual).mean()
 
 
 @pytest.mark.parametrize(("bound", "layers"), [(0.999, {"int8": 2, "fp16": 1}), (0.1, {"int8": 3})])
 def test_a_metric_decides_in_place_of_the_tolerance(bound, layers, onnx_path):
-    model = sensitive_model()
-    samples = batches(16)
-    report = int8(model, samples, onnx_path, tolerance=Metric(cosine, at_least=bound)).report
-    assert report.layers == layers
-    loaded = load_onnx(onnx_path)
-    measured = torch.stack([cosine(model(x), loaded(x)) for x in samples]).mean().item()
-    assert bound <= measured == pytest.approx(report.scores["ONNX Runtime"], abs=1e-5)
+	model = sensitive_model()
+	samples = batches(16)
+	report = int8(model, samples, onnx_path, tolerance=Metric(cosine, at_least=bound)).report
+	assert report.layers == layers
+	loaded = load_onnx(onnx_path)
+	measured = torch.stack([cosine(model(x), loaded(x)) for x in samples]).mean().item()
+	assert bound <= measured == pytest.approx(report.scores["ONNX Runtime"], abs=1e-5)
 
 
 @pytest.mark.parametrize(
-    ("metric", "error", "message"),
-    [
-        (Metric(cosine, at_least=2), VerificationError, "misses the metric"),
-        (Metric(lambda expected, actual: float("nan"), at_most=1), VerificationError, "misses the metric"),
-        (Metric(lambda expected, actual: expected.missing, at_most=1), ExportError, r"test_quantization.py:\d+"),
-        (cosine, ExportError, "Pass Metric"),
-    ],
+	("metric", "error", "message"),
+	[
+		(Metric(cosine, at_least=2), VerificationError, "misses the metric"),
+		(Metric(lambda expected, actual: float("nan"), at_most=1), VerificationError, "misses the metric"),
+		(Metric(lambda expected, actual: expected.missing, at_most=1), ExportError, r"test_quantization.py:\d+"),
+		(cosine, ExportError, "Pass Metric"),
+	],
 )
 def test_a_metric_that_cannot_hold_is_refused(metric, error, message, onnx_path):
-    with pytest.raises(error, match=message):
-        int8(mlp(), batches(6), onnx_path, tolerance=metric)
-    assert not onnx_path.exists()
+	with pytest.raises(error, match=message):
+		int8(mlp(), batches(6), onnx_path, tolerance=metric)
+	assert not onnx_path.exists()
 
 
 @pytest.mark.parametrize(("samples", "message"), [([], "no `samples`"), ([torch.zeros(4, 6)], "constant")])
 def test_int8_needs_real_samples(samples, message, onnx_path):
-    with pytest.raises(ExportError, match=message):
-        export_onnx(mlp(), torch.randn(4, 6), onnx_path, samples=samples, precision="int8")
+	with pytest.raises(ExportError, match=message):
+		export_onnx(mlp(), torch.randn(4, 6), onnx_path, samples=samples, precision="int8")
 
 
 def test_a_loader_with_labels_and_a_short_last_batch(onnx_path):
-    loader = DataLoader(TensorDataset(torch.randn(30, 6), torch.arange(30)), 4)
-    options = {"samples": loader, "precision": "int8", "target": "10", "tolerance": 0.05}
-    report = export_onnx(mlp(), torch.randn(4, 6), onnx_path, **options).report
-    assert report.layers == {"int8": 2}
-    assert sum(check.case.startswith("sample 7") for check in report.checks) == 2
-    assert load_onnx(onnx_path)(torch.randn(2, 6)).shape == (2, 3)
+	loader = DataLoader(TensorDataset(torch.randn(30, 6), torch.arange(30)), 4)
+	options = {"samples": loader, "precision": "int8", "target": "10", "tolerance": 0.05}
+	report = export_onnx(mlp(), torch.randn(4, 6), onnx_path, **options).report
+	assert report.layers == {"int8": 2}
+	assert sum(check.case.startswith("sample 7") for check in report.checks) == 2
+	assert load_onnx(onnx_path)(torch.randn(2, 6)).shape == (2, 3)
 
 
 def test_samples_are_streamed_and_all_are_calibrated_on(onnx_path):
-    made = []
-    alive = []
+	made = []
+	alive = []
 
-    def stream():
-        for number in range(100):
-            sample = torch.rand(4, 6) * (3 if number == 50 else 1)
-            made.append(weakref.ref(sample))
-            alive.append(sum(reference() is not None for reference in made))
-            yield sample
+	def stream():
+		for number in range(100):
+			sample = torch.rand(4, 6) * (3 if number == 50 else 1)
+			made.append(weakref.ref(sample))
+			alive.append(sum(reference() is not None for reference in made))
+			yield sample
 
-    report = export_onnx(mlp(), torch.rand(4, 6), onnx_path, samples=stream(), precision="int8", target="10").report
-    verified = {check.case.split(" (")[0] for check in report.checks if check.case.startswith("sample")}
-    assert max(alive) <= 2 and len(verified) == 16 and "sample 50" not in verified
-    assert nodes(onnx_path, "QuantizeLinear")[0].inputs[1].const_value.numpy() * 127 > 2
+	report = export_onnx(mlp(), torch.rand(4, 6), onnx_path, samples=stream(), precision="int8", target="10").report
+	verified = {check.case.split(" (")[0] for check in report.checks if check.case.startswith("sample")}
+	assert max(alive) <= 2 and len(verified) == 16 and "sample 50" not in verified
+	assert nodes(onnx_path, "QuantizeLinear")[0].inputs[1].const_value.numpy() * 127 > 2
 
 
 @pytest.mark.parametrize(("pins", "flags"), [([], "engine --fp16 --int8"), (["a"], "engine --int8 --noTF32")])
 def test_the_command_for_an_old_target_keeps_pins(pins, flags, onnx_path):
-    samples = batches(6)
-    precision = Precision("int8", pins)
-    report = export_onnx(mlp(), samples[0], onnx_path, samples=samples, precision=precision, target="8.2").report
-    assert report.notes[-1].endswith(flags)
+	samples = batches(6)
+	precision = Precision("int8", pins)
+	report = export_onnx(mlp(), samples[0], onnx_path, samples=samples, precision=precision, target="8.2").report
+	assert report.notes[-1].endswith(flags)
 
 
 def fake_quantized(signed=True):
-    codes = {"dtype": torch.qint8, "quant_min": -128, "quant_max": 127, "qscheme": torch.per_tensor_symmetric}
-    quantizer = quantization.FakeQuantize.with_args(**codes if signed else {})
-    config = quantization.QConfig(quantizer, quantization.default_per_channel_weight_fake_quant)
-    model = nn.Sequential(quantizer(), torch.ao.nn.qat.Linear(6, 16, qconfig=config))
-    model(torch.randn(64, 6))
-    return model.eval()
+	codes = {"dtype": torch.qint8, "quant_min": -128, "quant_max": 127, "qscheme": torch.per_tensor_symmetric}
+	quantizer = quantization.FakeQuantize.with_args(**codes if signed else {})
+	config = quantization.QConfig(quantizer, quantization.default_per_channel_weight_fake_quant)
+	model = nn.Sequential(quantizer(), torch.ao.nn.qat.Linear(6, 16, qconfig=config))
+	model(torch.randn(64, 6))
+	return model.eval()
 
 
 @pytest.mark.parametrize(("precision", "target"), [("fp32", "10"), ("int8", "10"), ("int8", "8.5")])
 def test_the_models_own_scales_are_kept(precision, target, onnx_path):
-    model = fake_quantized().apply(quantization.disable_observer)
-    export_onnx(model, torch.randn(4, 6), onnx_path, precision=precision, target=target)
-    onnx.checker.check_model(onnx_path, full_check=True)
-    scales = [node.inputs[1].const_value.numpy().ravel().tolist() for node in nodes(onnx_path, "QuantizeLinear")]
-    own = [model[0].scale, model[1].weight_fake_quant.scale]
-    assert scales == [pytest.approx(scale.tolist(), rel=1e-3) for scale in own]
+	model = fake_quantized().apply(quantization.disable_observer)
+	export_onnx(model, torch.randn(4, 6), onnx_path, precision=precision, target=target)
+	onnx.checker.check_model(onnx_path, full_check=True)
+	scales = [node.inputs[1].const_value.numpy().ravel().tolist() for node in nodes(onnx_path, "QuantizeLinear")]
+	own = [model[0].scale, model[1].weight_fake_quant.scale]
+	assert scales == [pytest.approx(scale.tolist(), rel=1e-3) for scale in own]
 
 
 def test_asymmetric_quantization_is_spelled_out(onnx_path):
-    model = fake_quantized(signed=False).apply(quantization.disable_observer)
-    assert "computed in float32" in str(export_onnx(model, torch.randn(4, 6), onnx_path, target="10"))
-    assert_matches(load_onnx(onnx_path), model, torch.randn(4, 6))
+	model = fake_quantized(signed=False).apply(quantization.disable_observer)
+	assert "computed in float32" in str(export_onnx(model, torch.randn(4, 6), onnx_path, target="10"))
+	assert_matches(load_onnx(onnx_path), model, torch.randn(4, 6))
 
 
 def test_a_model_that_still_observes_is_refused(onnx_path):
-    with pytest.raises(ExportError, match="disable_observer"):
-        export_onnx(fake_quantized(), torch.randn(4, 6), onnx_path)
+	with pytest.raises(ExportError, match="disable_observer"):
+		export_onnx(fake_quantized(), torch.randn(4, 6), onnx_path)
 
 
 @pytest.mark.builds
 @pytest.mark.parametrize("precision", ["bf16", "int8", "fp8"])
 def test_built(precision, builder, engine_path, best_status):
-    if FORMATS[precision] not in targets.find(builder.target).offers(builder.compute_capability):
-        pytest.skip(f"{builder} has no {precision}")
-    model = nn.Sequential(residual(), nn.Flatten(), nn.Linear(576, 16))
-    samples = batches(3, 8, 8)
-    axes = {"input": BATCH["x"]}
-    export = export_engine(
-        model, samples[0], engine_path, samples=samples, dynamic_axes=axes, precision=precision, build=QUIET
-    )
-    assert export.status == best_status and export.report.layers[precision] >= 1
-    assert_matches(load_onnx(export.onnx_path), model, torch.randn(3, 3, 8, 8), tolerance=export.report.tolerance)
+	if FORMATS[precision] not in targets.find(builder.target).offers(builder.compute_capability):
+		pytest.skip(f"{builder} has no {precision}")
+	model = nn.Sequential(residual(), nn.Flatten(), nn.Linear(576, 16))
+	samples = batches(3, 8, 8)
+	axes = {"input": BATCH["x"]}
+	export = export_engine(
+		model, samples[0], engine_path, samples=samples, dynamic_axes=axes, precision=precision, build=QUIET
+	)
+	assert export.status == best_status and export.report.layers[precision] >= 1
+	assert_matches(load_onnx(export.onnx_path), model, torch.randn(3, 3, 8, 8), tolerance=export.report.tolerance)
 
 
 @pytest.mark.builds
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_carried_quantization_is_built(precision, engine_path, best_status):
-    model = fake_quantized().apply(quantization.disable_observer)
-    assert export_engine(model, torch.randn(4, 6), engine_path, precision=precision, build=QUIET).status == best_status
+	model = fake_quantized().apply(quantization.disable_observer)
+	assert export_engine(model, torch.randn(4, 6), engine_path, precision=precision, build=QUIET).status == best_status
 
 
 @pytest.mark.parametrize(
-    ("precision", "target", "offered"), [("bf16", "8.5", "fp32, fp16, int8"), ("fp8", "8.2", "fp32, int8")]
+	("precision", "target", "offered"), [("bf16", "8.5", "fp32, fp16, int8"), ("fp8", "8.2", "fp32, int8")]
 )
 def test_a_precision_that_the_target_lacks(precision, target, offered, onnx_path):
-    with pytest.raises(ExportError, match=f"TensorRT {target} offers {offered}"):
-        export_onnx(mlp(), torch.randn(4, 6), onnx_path, precision=precision, target=target)
+	with pytest.raises(ExportError, match=f"TensorRT {target} offers {offered}"):
+		export_onnx(mlp(), torch.randn(4, 6), onnx_path, precision=precision, target=target)

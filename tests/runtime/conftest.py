@@ -18,43 +18,43 @@ VERSIONS = {"8": (CLASSIC, "8.5.3.1"), "10": (CLASSIC, "10.3.0"), "rtx": (RTX, "
 
 @pytest.fixture(scope="session")
 def export_on_stand_in(tmp_path_factory):
-    """A function that exports a model, and returns the engine's path."""
+	"""A function that exports a model, and returns the engine's path."""
 
-    def export(model, args, **options):
-        path = tmp_path_factory.mktemp("stand-in") / "model.engine"
-        with pytest.MonkeyPatch.context() as patch:
-            StandIn(patch)
-            export_engine(model, args, path, build=BuildOptions(progress=False, cache=False), **options)
-        return path
+	def export(model, args, **options):
+		path = tmp_path_factory.mktemp("stand-in") / "model.engine"
+		with pytest.MonkeyPatch.context() as patch:
+			StandIn(patch)
+			export_engine(model, args, path, build=BuildOptions(progress=False, cache=False), **options)
+		return path
 
-    return export
+	return export
 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """The stand-in for CUDA. A test fails if it has seen a fault."""
-    real = engine.Launcher
+	"""The stand-in for CUDA. A test fails if it has seen a fault."""
+	real = engine.Launcher
 
-    def on_the_cpu(*args):
-        return real(*(torch.device("cpu") if isinstance(arg, torch.device) else arg for arg in args))
+	def on_the_cpu(*args):
+		return real(*(torch.device("cpu") if isinstance(arg, torch.device) else arg for arg in args))
 
-    monkeypatch.setattr(engine, "Launcher", on_the_cpu)
-    monkeypatch.setattr(launcher, "_ALIGNMENT", ALIGNMENT)
-    monkeypatch.setattr(transfers, "on_host", lambda tensor: False)
-    monkeypatch.setattr(transfers, "_pinned", torch.clone)
-    yield (device := Gpu(monkeypatch))
-    assert not device.faults
+	monkeypatch.setattr(engine, "Launcher", on_the_cpu)
+	monkeypatch.setattr(launcher, "_ALIGNMENT", ALIGNMENT)
+	monkeypatch.setattr(transfers, "on_host", lambda tensor: False)
+	monkeypatch.setattr(transfers, "_pinned", torch.clone)
+	yield (device := Gpu(monkeypatch))
+	assert not device.faults
 
 
 @pytest.fixture
 def load_on_stand_in(gpu, monkeypatch, tmp_path):
-    """A function that loads an export as if a TensorRT of `VERSIONS` had built it. It returns that TensorRT too."""
+	"""A function that loads an export as if a TensorRT of `VERSIONS` had built it. It returns that TensorRT too."""
 
-    def load(path, version="10", **options):
-        package, number = VERSIONS[version]
-        path = shutil.copytree(path.parent, tmp_path / "export") / path.name
-        edit_manifest(path, lambda data: data["built_with"].update(package=package, version=number, system=system()))
-        trt = TensorRT(monkeypatch, gpu, package, number)
-        return load_engine(path, device=0, **options), trt
+	def load(path, version="10", **options):
+		package, number = VERSIONS[version]
+		path = shutil.copytree(path.parent, tmp_path / "export") / path.name
+		edit_manifest(path, lambda data: data["built_with"].update(package=package, version=number, system=system()))
+		trt = TensorRT(monkeypatch, gpu, package, number)
+		return load_engine(path, device=0, **options), trt
 
-    return load
+	return load

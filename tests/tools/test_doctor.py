@@ -8,47 +8,47 @@ from torch2trtkit.tools.mismatches import mismatches, precisions
 
 
 def machine(capability="8.6", classic=None, rtx=None, problem=None, packages=(), torch_cuda="12.4"):
-    return {
-        "executable": "/my env/python",
-        "system": "Linux x86_64",
-        "remote": False,
-        "gpus": [{"name": "GPU", "compute_capability": capability}] if capability else [],
-        "driver_cuda": "12.6" if capability else None,
-        "driver_problem": None,
-        "packages": dict.fromkeys(packages, "1"),
-        "tensorrt": {"version": classic, "problem": problem},
-        "tensorrt_rtx": {"version": rtx, "problem": None},
-        "torch": {"version": "2.11", "cuda": torch_cuda, "problem": None},
-        "onnxruntime": {"version": "1.23", "problem": None},
-    }
+	return {
+		"executable": "/my env/python",
+		"system": "Linux x86_64",
+		"remote": False,
+		"gpus": [{"name": "GPU", "compute_capability": capability}] if capability else [],
+		"driver_cuda": "12.6" if capability else None,
+		"driver_problem": None,
+		"packages": dict.fromkeys(packages, "1"),
+		"tensorrt": {"version": classic, "problem": problem},
+		"tensorrt_rtx": {"version": rtx, "problem": None},
+		"torch": {"version": "2.11", "cuda": torch_cuda, "problem": None},
+		"onnxruntime": {"version": "1.23", "problem": None},
+	}
 
 
 @pytest.mark.parametrize(
-    ("facts", "problem", "remedy"),
-    [
-        (machine(), "there is no TensorRT", "'/my env/python' -m pip install tensorrt-cu12"),
-        (machine("9.0", rtx="1.7.1"), "TensorRT-RTX does not support", "install tensorrt-cu12"),
-        (machine(None, classic="10.3.0"), "needs an NVIDIA GPU", "install tensorrt-rtx"),
-        (machine(problem="libcublas.so.11: cannot open shared object file"), "libcublas", "nvidia-cublas-cu11"),
-        (machine(classic="10.13.0", packages=["tensorrt-cu13"]), "needs CUDA 13", "install tensorrt-cu12"),
-        (machine(classic="10.3.0", torch_cuda="13.0"), "torch is for CUDA 13.0", "CUDA 12"),
-    ],
+	("facts", "problem", "remedy"),
+	[
+		(machine(), "there is no TensorRT", "'/my env/python' -m pip install tensorrt-cu12"),
+		(machine("9.0", rtx="1.7.1"), "TensorRT-RTX does not support", "install tensorrt-cu12"),
+		(machine(None, classic="10.3.0"), "needs an NVIDIA GPU", "install tensorrt-rtx"),
+		(machine(problem="libcublas.so.11: cannot open shared object file"), "libcublas", "nvidia-cublas-cu11"),
+		(machine(classic="10.13.0", packages=["tensorrt-cu13"]), "needs CUDA 13", "install tensorrt-cu12"),
+		(machine(classic="10.3.0", torch_cuda="13.0"), "torch is for CUDA 13.0", "CUDA 12"),
+	],
 )
 def test_mismatch(facts, problem, remedy):
-    (found,) = mismatches(facts)
-    assert problem in found["problem"] and remedy in found["remedy"]
+	(found,) = mismatches(facts)
+	assert problem in found["problem"] and remedy in found["remedy"]
 
 
 def test_a_sound_machine():
-    facts = machine(classic="10.3.0")
-    verdicts = precisions(facts)
-    assert not list(mismatches(facts))
-    assert verdicts["bf16"].startswith("builds and runs") and verdicts["fp8"].startswith("no: ")
+	facts = machine(classic="10.3.0")
+	verdicts = precisions(facts)
+	assert not list(mismatches(facts))
+	assert verdicts["bf16"].startswith("builds and runs") and verdicts["fp8"].startswith("no: ")
 
 
 @pytest.mark.builds
 def test_this_machine(capsys, builder):
-    status = main(["doctor", "--json"])
-    facts = json.loads(capsys.readouterr().out)
-    assert (facts[builder.package]["version"], facts["torch"]["version"]) == (builder.version, torch.__version__)
-    assert status == bool(facts["mismatches"])
+	status = main(["doctor", "--json"])
+	facts = json.loads(capsys.readouterr().out)
+	assert (facts[builder.package]["version"], facts["torch"]["version"]) == (builder.version, torch.__version__)
+	assert status == bool(facts["mismatches"])

@@ -43,15 +43,15 @@ importlib.import_module("torch2trtkit.backend.worker").main()
 
 
 def command(options: BuildOptions) -> list[str]:
-    """Returns the command line that starts a worker, which then waits for `program` on its standard input."""
-    return [*python_words(options.python), "-c", _WORD]
+	"""Returns the command line that starts a worker, which then waits for `program` on its standard input."""
+	return [*python_words(options.python), "-c", _WORD]
 
 
 def program() -> bytes:
-    """Returns the loader and the source code of the worker, to be written to its standard input first."""
-    root = Path(__file__).parents[1]
-    sources = {}
-    for path in (root / "__init__.py", root / "errors.py", *root.glob("backend/*.py")):
-        parts = [part for part in path.relative_to(root).with_suffix("").parts if part != "__init__"]
-        sources[".".join(["torch2trtkit", *parts])] = str(path), path.read_text(encoding="utf-8")
-    return f"exec({_LOADER!r}, {{}})\n{json.dumps(sources)}\n".encode()
+	"""Returns the loader and the source code of the worker, to be written to its standard input first."""
+	root = Path(__file__).parents[1]
+	sources = {}
+	for path in (root / "__init__.py", root / "errors.py", *root.glob("backend/*.py")):
+		parts = [part for part in path.relative_to(root).with_suffix("").parts if part != "__init__"]
+		sources[".".join(["torch2trtkit", *parts])] = str(path), path.read_text(encoding="utf-8")
+	return f"exec({_LOADER!r}, {{}})\n{json.dumps(sources)}\n".encode()

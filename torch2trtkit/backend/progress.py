@@ -16,55 +16,55 @@ LINE_INTERVAL = 15.0
 
 
 def silent(step: Sequence[Any] | None) -> None:
-    """Ignores a progress update."""
+	"""Ignores a progress update."""
 
 
 def say(text: str, enabled: bool) -> None:
-    """Prints a line on standard error, if progress is enabled."""
-    if enabled and sys.stderr is not None:
-        print(text, file=sys.stderr, flush=True)
+	"""Prints a line on standard error, if progress is enabled."""
+	if enabled and sys.stderr is not None:
+		print(text, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def display(title: str, enabled: bool) -> Iterator[Update]:
-    """Shows progress under `title` while the block runs, and yields the function that updates it."""
-    if not enabled or sys.stderr is None:
-        yield silent
-    else:
-        with (_bar if sys.stderr.isatty() else _lines)(title, sys.stderr) as update:
-            yield update
+	"""Shows progress under `title` while the block runs, and yields the function that updates it."""
+	if not enabled or sys.stderr is None:
+		yield silent
+	else:
+		with (_bar if sys.stderr.isatty() else _lines)(title, sys.stderr) as update:
+			yield update
 
 
 @contextmanager
 def _bar(title: str, stream: TextIO) -> Iterator[Update]:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+	from rich.console import Console
+	from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(file=stream), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=None)  # pulses until TensorRT reports steps, which 8.x never does
+	columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+	with Progress(*columns, console=Console(file=stream), transient=True, redirect_stdout=False) as bar:
+		task = bar.add_task(title, total=None)  # pulses until TensorRT reports steps, which 8.x never does
 
-        def update(step: Sequence[Any] | None) -> None:
-            if step:
-                bar.update(task, description=f"{title}: {step[0]}", completed=step[1], total=step[2])
+		def update(step: Sequence[Any] | None) -> None:
+			if step:
+				bar.update(task, description=f"{title}: {step[0]}", completed=step[1], total=step[2])
 
-        yield update
+		yield update
 
 
 @contextmanager
 def _lines(title: str, stream: TextIO) -> Iterator[Update]:
-    start = printed = time.monotonic()
-    latest = ""
+	start = printed = time.monotonic()
+	latest = ""
 
-    def update(step: Sequence[Any] | None) -> None:
-        nonlocal printed, latest
-        if step:
-            latest = f"{step[0]} {step[1]}/{step[2]}, "
-        if time.monotonic() - printed >= LINE_INTERVAL:
-            printed = time.monotonic()
-            print(f"{title}: {latest}{printed - start:.0f} s", file=stream, flush=True)
+	def update(step: Sequence[Any] | None) -> None:
+		nonlocal printed, latest
+		if step:
+			latest = f"{step[0]} {step[1]}/{step[2]}, "
+		if time.monotonic() - printed >= LINE_INTERVAL:
+			printed = time.monotonic()
+			print(f"{title}: {latest}{printed - start:.0f} s", file=stream, flush=True)
 
-    print(title, file=stream, flush=True)
-    yield update
-    if printed > start:
-        print(f"{title}: done in {time.monotonic() - start:.0f} s", file=stream, flush=True)
+	print(title, file=stream, flush=True)
+	yield update
+	if printed > start:
+		print(f"{title}: done in {time.monotonic() - start:.0f} s", file=stream, flush=True)

@@ -15,51 +15,51 @@ _PIECE = 256 * 1024
 
 
 class Wire:
-    """Sends and receives messages over a pair of byte streams. Any thread may send, and only one may receive."""
+	"""Sends and receives messages over a pair of byte streams. Any thread may send, and only one may receive."""
 
-    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
-        self._incoming = incoming
-        self._outgoing = outgoing
-        self._lock = threading.Lock()
-        self._heard = False
-        self._unanswered = 0
+	def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+		self._incoming = incoming
+		self._outgoing = outgoing
+		self._lock = threading.Lock()
+		self._heard = False
+		self._unanswered = 0
 
-    def send_raw(self, data: bytes) -> None:
-        """Writes and flushes `data`, with no other thread's bytes in between."""
-        with self._lock:
-            self._outgoing.write(data)
-            self._outgoing.flush()
+	def send_raw(self, data: bytes) -> None:
+		"""Writes and flushes `data`, with no other thread's bytes in between."""
+		with self._lock:
+			self._outgoing.write(data)
+			self._outgoing.flush()
 
-    def send(self, **message: Any) -> None:
-        """Sends the keywords as one message. An empty message is a heartbeat."""
-        self.send_raw(json.dumps(message).encode() + b"\n")
+	def send(self, **message: Any) -> None:
+		"""Sends the keywords as one message. An empty message is a heartbeat."""
+		self.send_raw(json.dumps(message).encode() + b"\n")
 
-    def send_file(self, name: str, path: str) -> None:
-        """Sends the file at `path` under `name`, in pieces. The last piece is empty."""
-        with open(path, "rb") as file:
-            while True:
-                piece = file.read(_PIECE)
-                self.send_raw(json.dumps({"file": name, "bytes": len(piece)}).encode() + b"\n" + piece)
-                if not piece:
-                    return
+	def send_file(self, name: str, path: str) -> None:
+		"""Sends the file at `path` under `name`, in pieces. The last piece is empty."""
+		with open(path, "rb") as file:
+			while True:
+				piece = file.read(_PIECE)
+				self.send_raw(json.dumps({"file": name, "bytes": len(piece)}).encode() + b"\n" + piece)
+				if not piece:
+					return
 
-    def messages(self) -> Iterator[tuple[dict[str, Any], bytes]]:
-        """Yields each message with the bytes that follow it, until the stream ends. A partial one is dropped."""
-        for line in self._incoming:
-            if not line.endswith(b"\n"):
-                return
-            message = json.loads(line)
-            piece = self._incoming.read(message.get("bytes", 0))
-            if len(piece) < message.get("bytes", 0):
-                return
-            self._heard = True
-            yield message, piece
+	def messages(self) -> Iterator[tuple[dict[str, Any], bytes]]:
+		"""Yields each message with the bytes that follow it, until the stream ends. A partial one is dropped."""
+		for line in self._incoming:
+			if not line.endswith(b"\n"):
+				return
+			message = json.loads(line)
+			piece = self._incoming.read(message.get("bytes", 0))
+			if len(piece) < message.get("bytes", 0):
+				return
+			self._heard = True
+			yield message, piece
 
-    def silence(self) -> float:
-        """Returns the seconds since the last message came. It must be called once a heartbeat.
+	def silence(self) -> float:
+		"""Returns the seconds since the last message came. It must be called once a heartbeat.
 
-        It counts its calls and does not read the clock, so that a machine's sleep is no silence.
-        """
-        self._unanswered = 0 if self._heard else self._unanswered + 1
-        self._heard = False
-        return self._unanswered * HEARTBEAT
+		It counts its calls and does not read the clock, so that a machine's sleep is no silence.
+		"""
+		self._unanswered = 0 if self._heard else self._unanswered + 1
+		self._heard = False
+		return self._unanswered * HEARTBEAT

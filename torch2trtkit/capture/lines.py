@@ -17,57 +17,57 @@ from .sizes.guard_log import GuardLog
 
 
 class NodeLines(TorchFunctionMode):
-    """A mode that gives each new node its model line, and tells the guard log which operator runs.
+	"""A mode that gives each new node its model line, and tells the guard log which operator runs.
 
-    It sees each of the model's calls before any other mode does.
-    """
+	It sees each of the model's calls before any other mode does.
+	"""
 
-    def __init__(self, guards: GuardLog, caught: Caught) -> None:
-        super().__init__()
-        self._guards = guards
-        self._caught = caught
+	def __init__(self, guards: GuardLog, caught: Caught) -> None:
+		super().__init__()
+		self._guards = guards
+		self._caught = caught
 
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if torch.compiler.is_dynamo_compiling():  # inside torch.cond and the like
-            return func(*args, **kwargs)
-        name = getattr(func, "__name__", "").partition(".")[0]  # an operator's name ends in its overload
-        with traced_by(None):  # `Caught` would slow torch down
-            self._caught.note_call(name, args)
-            nodes = traced_nodes()
-            before = len(nodes)
-            if name == "squeeze" and args:
-                args = (_with_fixed_ones(*args, **kwargs), *args[1:])
-            try:
-                with self._guards.in_operator(name, args[0] if args else None):
-                    result = func(*args, **kwargs)
-            except Exception:  # if the model goes on, the graph must not keep the call
-                for node in list(nodes)[before:]:
-                    if not node.users and node.op == "call_function" and "val" not in node.meta:
-                        node.graph.erase_node(node)
-                raise
-            if len(nodes) > before and (frames := source.model_stack()):
-                for _, node in zip(range(len(nodes) - before), reversed(nodes)):
-                    node.meta["stack_trace"] = source.format_trace(frames)
-        return result
+	def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+		kwargs = kwargs or {}
+		if torch.compiler.is_dynamo_compiling():  # inside torch.cond and the like
+			return func(*args, **kwargs)
+		name = getattr(func, "__name__", "").partition(".")[0]  # an operator's name ends in its overload
+		with traced_by(None):  # `Caught` would slow torch down
+			self._caught.note_call(name, args)
+			nodes = traced_nodes()
+			before = len(nodes)
+			if name == "squeeze" and args:
+				args = (_with_fixed_ones(*args, **kwargs), *args[1:])
+			try:
+				with self._guards.in_operator(name, args[0] if args else None):
+					result = func(*args, **kwargs)
+			except Exception:  # if the model goes on, the graph must not keep the call
+				for node in list(nodes)[before:]:
+					if not node.users and node.op == "call_function" and "val" not in node.meta:
+						node.graph.erase_node(node)
+				raise
+			if len(nodes) > before and (frames := source.model_stack()):
+				for _, node in zip(range(len(nodes) - before), reversed(nodes)):
+					node.meta["stack_trace"] = source.format_trace(frames)
+		return result
 
 
 def squeezed_axes(input: torch.Tensor, dim: Any = None, axis: Any = None) -> list[tuple[int, Any]]:
-    """Returns the dynamic axes that a call of `squeeze` drops if they are 1, each with its size."""
-    dim = axis if dim is None else dim
-    axes = range(input.ndim) if dim is None or not input.ndim else [dim] if isinstance(dim, int) else dim
-    return [(index, input.shape[index]) for index in axes if isinstance(input.shape[index], torch.SymInt)]
+	"""Returns the dynamic axes that a call of `squeeze` drops if they are 1, each with its size."""
+	dim = axis if dim is None else dim
+	axes = range(input.ndim) if dim is None or not input.ndim else [dim] if isinstance(dim, int) else dim
+	return [(index, input.shape[index]) for index in axes if isinstance(input.shape[index], torch.SymInt)]
 
 
 def _with_fixed_ones(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-    """Makes a constant of each size to squeeze that is 1 in this trace, under a guard. torch would keep that axis."""
-    for axis, size in squeezed_axes(tensor, *args, **kwargs):
-        if traced_value(size) == 1 and size == 1:
-            tensor = tensor.select(axis, 0).unsqueeze(axis)
-    return tensor
+	"""Makes a constant of each size to squeeze that is 1 in this trace, under a guard. torch would keep that axis."""
+	for axis, size in squeezed_axes(tensor, *args, **kwargs):
+		if traced_value(size) == 1 and size == 1:
+			tensor = tensor.select(axis, 0).unsqueeze(axis)
+	return tensor
 
 
 def line_behind(tensor: torch.Tensor) -> str | None:
-    """Returns the model line that made a tensor in the running trace, if that is known."""
-    node = node_of(tensor)
-    return None if node is None else source.of_meta(node.meta)
+	"""Returns the model line that made a tensor in the running trace, if that is known."""
+	node = node_of(tensor)
+	return None if node is None else source.of_meta(node.meta)

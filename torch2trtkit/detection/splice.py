@@ -28,100 +28,100 @@ from .trace import capture_detector, describe_detector, detector_replacements, e
 
 
 def splice(
-    trace: Trace, detectors: Mapping[str, nn.Module], taken: list[str], target: Target, opset: int
+	trace: Trace, detectors: Mapping[str, nn.Module], taken: list[str], target: Target, opset: int
 ) -> tuple[Trace, list[NmsSpec]]:
-    """Fills the placeholders in the trace's graph. Returns the trace with more outputs, and a record of each call.
+	"""Fills the placeholders in the trace's graph. Returns the trace with more outputs, and a record of each call.
 
-    All of a detector's padded results become outputs, to be judged stage by stage. `taken` are the inputs' names.
-    """
-    refuse(trace.problems, target)  # before the slow part
-    graph = trace.model.graph
-    common.RemoveUnusedNodesPass()(trace.model)
-    calls = {node: json.loads(edit.attribute(node, "call")) for node in graph if node.domain == plugins.DOMAIN}
-    calls = {node: call for node, call in calls.items() if "detector" in call}
-    dependents = {node: _dependents(node, trace) for node in calls}
-    specs = []
-    for number, (node, call) in enumerate(calls.items()):
-        name = f"detector{number or ''}"
-        line = source.of_node(node)
-        try:
-            inner, spec = _captured(detectors[call["detector"]], call["ranges"], target, opset)
-        except ExportError as error:
-            raise ExportError(error.what, line, *error.evidence, remedy=error.remedy) from error.__cause__
-        values = inserted(inner.model, node, name, call["detector"])
-        trace.model.opset_imports.update(inner.model.opset_imports)
-        op = edit.Builder(node)
-        names = {}
-        outputs = list(trace.outputs)
-        for value, output in zip(values, inner.outputs):
-            names[output.name] = f"{name}.{output.name}"
-            while names[output.name] in (*taken, *(other.name for other in outputs)):
-                names[output.name] += "_"
-            graph.outputs.append(shown := op("Identity", value))
-            shown.type = value.type
-            shown.shape = value.shape
-            outputs.append(TensorSpec(names[output.name], output.dtype, output.shape))
-        by_key = dict(zip(names, values))
-        edit.replace(node, [op("Identity", by_key[key]) for key in call["keys"].split()])
-        notes = [*trace.notes, *inner.notes]
-        trace = replace(trace, outputs=tuple(outputs), notes=notes, problems=[*trace.problems, *inner.problems])
-        limit = names.pop("limit")
-        settings = (spec.iou_threshold, 0, False, spec.max_candidates, spec.max_rounds)
-        specs.append(NmsSpec(name, line, "plain", "a detector", *settings, names, limit, dependents[node], spec))
-    common.NameFixPass()(trace.model)
-    return trace, specs
+	All of a detector's padded results become outputs, to be judged stage by stage. `taken` are the inputs' names.
+	"""
+	refuse(trace.problems, target)  # before the slow part
+	graph = trace.model.graph
+	common.RemoveUnusedNodesPass()(trace.model)
+	calls = {node: json.loads(edit.attribute(node, "call")) for node in graph if node.domain == plugins.DOMAIN}
+	calls = {node: call for node, call in calls.items() if "detector" in call}
+	dependents = {node: _dependents(node, trace) for node in calls}
+	specs = []
+	for number, (node, call) in enumerate(calls.items()):
+		name = f"detector{number or ''}"
+		line = source.of_node(node)
+		try:
+			inner, spec = _captured(detectors[call["detector"]], call["ranges"], target, opset)
+		except ExportError as error:
+			raise ExportError(error.what, line, *error.evidence, remedy=error.remedy) from error.__cause__
+		values = inserted(inner.model, node, name, call["detector"])
+		trace.model.opset_imports.update(inner.model.opset_imports)
+		op = edit.Builder(node)
+		names = {}
+		outputs = list(trace.outputs)
+		for value, output in zip(values, inner.outputs):
+			names[output.name] = f"{name}.{output.name}"
+			while names[output.name] in (*taken, *(other.name for other in outputs)):
+				names[output.name] += "_"
+			graph.outputs.append(shown := op("Identity", value))
+			shown.type = value.type
+			shown.shape = value.shape
+			outputs.append(TensorSpec(names[output.name], output.dtype, output.shape))
+		by_key = dict(zip(names, values))
+		edit.replace(node, [op("Identity", by_key[key]) for key in call["keys"].split()])
+		notes = [*trace.notes, *inner.notes]
+		trace = replace(trace, outputs=tuple(outputs), notes=notes, problems=[*trace.problems, *inner.problems])
+		limit = names.pop("limit")
+		settings = (spec.iou_threshold, 0, False, spec.max_candidates, spec.max_rounds)
+		specs.append(NmsSpec(name, line, "plain", "a detector", *settings, names, limit, dependents[node], spec))
+	common.NameFixPass()(trace.model)
+	return trace, specs
 
 
 def _captured(detector: nn.Module, ranges: list[Any], target: Target, opset: int) -> tuple[Trace, DetectorSpec]:
-    """`ranges` has the bounds of each axis of each batch."""
-    if any(high > LARGEST_SIDE for batch in ranges for low, high in batch if low != high):
-        raise ExportError(
-            f"a detector's images can be dynamic up to {LARGEST_SIDE} pixels a side, and these may be larger.",
-            remedy="Narrow `dynamic_axes`, or resize the images to a fixed size.",
-        )
-    bounds = [[(max(low, 1), min(max(low, 2), high), high) for low, high in batch] for batch in ranges]
-    weight = next(detector.parameters())
-    examples = examples_of(detector, [weight.new_zeros([size for _, size, _ in batch]) for batch in bounds])
-    axes = {name: dict(enumerate(batch)) for name, batch in zip(examples.dtypes, bounds)}
-    space = read_axes(axes, examples.dtypes, examples.shapes)
-    require_no_state(detector, examples)
-    swapped = Swapped(detector, target, fake_quantize_replacements(detector) | detector_replacements(detector))
-    with swapped.applied() as root:
-        spec = describe_detector(root)
-        return capture_detector(root, examples, space, target, opset).trace, spec
+	"""`ranges` has the bounds of each axis of each batch."""
+	if any(high > LARGEST_SIDE for batch in ranges for low, high in batch if low != high):
+		raise ExportError(
+			f"a detector's images can be dynamic up to {LARGEST_SIDE} pixels a side, and these may be larger.",
+			remedy="Narrow `dynamic_axes`, or resize the images to a fixed size.",
+		)
+	bounds = [[(max(low, 1), min(max(low, 2), high), high) for low, high in batch] for batch in ranges]
+	weight = next(detector.parameters())
+	examples = examples_of(detector, [weight.new_zeros([size for _, size, _ in batch]) for batch in bounds])
+	axes = {name: dict(enumerate(batch)) for name, batch in zip(examples.dtypes, bounds)}
+	space = read_axes(axes, examples.dtypes, examples.shapes)
+	require_no_state(detector, examples)
+	swapped = Swapped(detector, target, fake_quantize_replacements(detector) | detector_replacements(detector))
+	with swapped.applied() as root:
+		spec = describe_detector(root)
+		return capture_detector(root, examples, space, target, opset).trace, spec
 
 
 def inserted(model: ir.Model, place: ir.Node, name: str, path: str) -> list[ir.Value]:
-    """Moves a graph's nodes and weights in before `place`, whose inputs they then read. Returns its outputs."""
-    assert place.graph is not None
-    graph = common.InlinePass()(model).model.graph
-    outputs = list(graph.outputs)
-    graph.outputs.clear()
-    for own, given in zip(graph.inputs, filter(None, place.inputs)):
-        own.replace_all_uses_with(given)
-    for weight in list(graph.initializers.values()):
-        del graph.initializers[str(weight.name)]
-        weight.name = f"{name}/{weight.name}"
-        place.graph.register_initializer(weight)
-    for node in graph.all_nodes():
-        props = node.metadata_props
-        props[source.STACK_TRACE] = place.metadata_props.get(source.STACK_TRACE, "") + props.get(source.STACK_TRACE, "")
-        inner = [(path + own.removeprefix("detector")).lstrip(".") for own in source.modules_of(node)]
-        props[source.NAME_SCOPES] = repr([*(f"model.{own}" for own in (*source.modules_of(place), *inner)), ""])
-        for value in node.outputs:  # the two traces use the same symbols for different sizes
-            value.shape = value.shape and ir.Shape([_renamed(size, name) for size in value.shape])
-    graph.remove(nodes := list(graph))
-    place.prepend(nodes)
-    return outputs
+	"""Moves a graph's nodes and weights in before `place`, whose inputs they then read. Returns its outputs."""
+	assert place.graph is not None
+	graph = common.InlinePass()(model).model.graph
+	outputs = list(graph.outputs)
+	graph.outputs.clear()
+	for own, given in zip(graph.inputs, filter(None, place.inputs)):
+		own.replace_all_uses_with(given)
+	for weight in list(graph.initializers.values()):
+		del graph.initializers[str(weight.name)]
+		weight.name = f"{name}/{weight.name}"
+		place.graph.register_initializer(weight)
+	for node in graph.all_nodes():
+		props = node.metadata_props
+		props[source.STACK_TRACE] = place.metadata_props.get(source.STACK_TRACE, "") + props.get(source.STACK_TRACE, "")
+		inner = [(path + own.removeprefix("detector")).lstrip(".") for own in source.modules_of(node)]
+		props[source.NAME_SCOPES] = repr([*(f"model.{own}" for own in (*source.modules_of(place), *inner)), ""])
+		for value in node.outputs:  # the two traces use the same symbols for different sizes
+			value.shape = value.shape and ir.Shape([_renamed(size, name) for size in value.shape])
+	graph.remove(nodes := list(graph))
+	place.prepend(nodes)
+	return outputs
 
 
 def _renamed(size: Any, name: str) -> Any:
-    return size if isinstance(size, int) else size.value and re.sub(r"\b[su]\d+\b", rf"\g<0>_{name}", size.value)
+	return size if isinstance(size, int) else size.value and re.sub(r"\b[su]\d+\b", rf"\g<0>_{name}", size.value)
 
 
 def _dependents(start: ir.Node, trace: Trace) -> list[str]:
-    reached = set(start.outputs)
-    for node in trace.model.graph:
-        if node.attributes.keys() & {"body", "then_branch"} or not reached.isdisjoint(node.inputs):
-            reached.update(node.outputs)
-    return [spec.name for spec, value in zip(trace.outputs, trace.model.graph.outputs) if value in reached]
+	reached = set(start.outputs)
+	for node in trace.model.graph:
+		if node.attributes.keys() & {"body", "then_branch"} or not reached.isdisjoint(node.inputs):
+			reached.update(node.outputs)
+	return [spec.name for spec, value in zip(trace.outputs, trace.model.graph.outputs) if value in reached]

@@ -35,117 +35,117 @@ from .cache import EngineCache
 
 @dataclass(frozen=True)
 class BuildJob:
-    """Says how a graph, or any piece of it, is to be built."""
+	"""Says how a graph, or any piece of it, is to be built."""
 
-    profiles: list[Any]
-    """For each profile, the least, the usual and the largest shape of every input."""
-    builder: Environment
-    options: BuildOptions
-    nms: Sequence[NmsSpec] = ()
-    traits: Traits = field(default_factory=Traits)
+	profiles: list[Any]
+	"""For each profile, the least, the usual and the largest shape of every input."""
+	builder: Environment
+	options: BuildOptions
+	nms: Sequence[NmsSpec] = ()
+	traits: Traits = field(default_factory=Traits)
 
 
 @dataclass(frozen=True)
 class Built:
-    """Holds what is known of an engine before it has run."""
+	"""Holds what is known of an engine before it has run."""
 
-    builder: Environment
-    origin: str
-    """Where it came from: "build", "cache" or "refit"."""
-    not_run: str | None
-    """Why it cannot run on the machine that built it."""
-    capturable: bool
-    checked_integers: tuple[str, ...]
-    notes: list[str]
+	builder: Environment
+	origin: str
+	"""Where it came from: "build", "cache" or "refit"."""
+	not_run: str | None
+	"""Why it cannot run on the machine that built it."""
+	capturable: bool
+	checked_integers: tuple[str, ...]
+	notes: list[str]
 
 
 class _Unplaced(ExportError):
-    """TensorRT's builder gave up, and named no node."""
+	"""TensorRT's builder gave up, and named no node."""
 
 
 def build_plan(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache) -> Built:
-    """Writes the engine of `graph`, whose ONNX file is among `files`."""
-    try:
-        result = _build(graph, files, job, cache)
-    except _Unplaced as error:
-        with suppress(Exception):  # which must not hide the failure
-            error.add(_first_unbuildable(graph, job))
-        raise ExportError(error.what, *error.evidence, remedy=error.remedy) from None
-    checked = tuple(inputs_read_as_numbers(graph))
-    return Built(
-        job.builder, result["origin"], result["cannot_run"], not waits_for_the_gpu(graph), checked, result["notes"]
-    )
+	"""Writes the engine of `graph`, whose ONNX file is among `files`."""
+	try:
+		result = _build(graph, files, job, cache)
+	except _Unplaced as error:
+		with suppress(Exception):  # which must not hide the failure
+			error.add(_first_unbuildable(graph, job))
+		raise ExportError(error.what, *error.evidence, remedy=error.remedy) from None
+	checked = tuple(inputs_read_as_numbers(graph))
+	return Built(
+		job.builder, result["origin"], result["cannot_run"], not waits_for_the_gpu(graph), checked, result["notes"]
+	)
 
 
 def build_exact_plan(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache, main: Built) -> Built:
-    """Writes the engine of the exact form of `graph`, and returns what is known of it and the `main` one together."""
-    graph = exact_form(graph)
-    job = replace(job, options=replace(job.options, log=None))  # the user's file has the main build's
-    save_onnx(graph, own := Files(files.exact, has_engine=True))  # its ONNX file stays in the scratch folder
-    try:
-        built = build_plan(graph, own, job, cache)
-    except ExportError as error:
-        error.add("This is the second engine, which finishes a call when NMS hits a limit.")
-        raise
-    origin = "refit" if built.origin == "refit" else main.origin
-    return replace(main, origin=origin, notes=[*main.notes, *built.notes])
+	"""Writes the engine of the exact form of `graph`, and returns what is known of it and the `main` one together."""
+	graph = exact_form(graph)
+	job = replace(job, options=replace(job.options, log=None))  # the user's file has the main build's
+	save_onnx(graph, own := Files(files.exact, has_engine=True))  # its ONNX file stays in the scratch folder
+	try:
+		built = build_plan(graph, own, job, cache)
+	except ExportError as error:
+		error.add("This is the second engine, which finishes a call when NMS hits a limit.")
+		raise
+	origin = "refit" if built.origin == "refit" else main.origin
+	return replace(main, origin=origin, notes=[*main.notes, *built.notes])
 
 
 def run_piece(job: BuildJob, graph: ir.Model, case: Case, whole_inputs: bool, folder: Path) -> Arrays:
-    """Builds a part of an export's graph as the export was built, and runs it."""
-    engine = _build_piece(graph, folder, job if whole_inputs else replace(job, profiles=[{}]))
-    return client.run(engine, job.builder, [(case.profile, case.inputs)], job.options)[0]
+	"""Builds a part of an export's graph as the export was built, and runs it."""
+	engine = _build_piece(graph, folder, job if whole_inputs else replace(job, profiles=[{}]))
+	return client.run(engine, job.builder, [(case.profile, case.inputs)], job.options)[0]
 
 
 def _first_unbuildable(graph: ir.Model, job: BuildJob) -> str | None:
-    def fails(part: ir.Model) -> bool | None:
-        with TemporaryDirectory(prefix="torch2trtkit-") as folder:
-            try:
-                _build_piece(part, Path(folder), job)
-            except ExportError as error:
-                return isinstance(error, _Unplaced) or None
-        return False
+	def fails(part: ir.Model) -> bool | None:
+		with TemporaryDirectory(prefix="torch2trtkit-") as folder:
+			try:
+				_build_piece(part, Path(folder), job)
+			except ExportError as error:
+				return isinstance(error, _Unplaced) or None
+		return False
 
-    tries = job.options.bisect
-    bisection = Bisection(graph, graph.graph.outputs)
-    place = bisection.narrow(fails, tries)
-    if bisection.good:
-        return f"Parts of the graph were built, and the failure begins {place}"
-    return f"No part of the graph was built. If the cause is in the model, it is {place}" if tries else None
+	tries = job.options.bisect
+	bisection = Bisection(graph, graph.graph.outputs)
+	place = bisection.narrow(fails, tries)
+	if bisection.good:
+		return f"Parts of the graph were built, and the failure begins {place}"
+	return f"No part of the graph was built. If the cause is in the model, it is {place}" if tries else None
 
 
 def _build_piece(graph: ir.Model, folder: Path, job: BuildJob) -> Path:
-    save_onnx(graph, files := Files(folder / "piece.engine", has_engine=True))
-    _build(graph, files, replace(job, options=replace(job.options, log=folder / "piece.log")))
-    return files.main
+	save_onnx(graph, files := Files(folder / "piece.engine", has_engine=True))
+	_build(graph, files, replace(job, options=replace(job.options, log=folder / "piece.log")))
+	return files.main
 
 
 def _build(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache | None = None) -> dict[str, Any]:
-    strongly_typed = targets.find(job.builder.target).strongly_typed
-    with TemporaryDirectory(dir=files.main.parent) as folder:
-        given = plugins.for_tensorrt(graph)
-        parsed = files
-        if job.traits.has_box_heads and not strongly_typed:
-            unfuse(given := given.clone())
-        if given is not graph:
-            save_onnx(given, parsed := Files(Path(folder, files.onnx.name), has_engine=False))
-        request = {
-            "engine": str(files.main),
-            "onnx": str(parsed.onnx),
-            "weights": str(parsed.weights) if parsed.weights.exists() else None,
-            "profiles": job.profiles,
-            "strongly_typed": strongly_typed,
-            "is_fp32": None if strongly_typed else value_types(given),
-            "int8_flag": not strongly_typed and is_quantized(given),
-            "has_boxes": job.traits.has_box_heads or any(spec.form == "plain" for spec in job.nms),
-        }
-        try:
-            return (
-                cache.obtain(given, request, job.options) if cache else client.build(job.builder, request, job.options)
-            )
-        except Unreachable:
-            raise
-        except ExportError as error:
-            lines = source.of_message(given.graph, "\n".join([error.what, *error.evidence]))
-            kind = _Unplaced if not lines and error.what.endswith(NOT_BUILT) else ExportError
-            raise kind(error.what, lines, *error.evidence, remedy=error.remedy) from None
+	strongly_typed = targets.find(job.builder.target).strongly_typed
+	with TemporaryDirectory(dir=files.main.parent) as folder:
+		given = plugins.for_tensorrt(graph)
+		parsed = files
+		if job.traits.has_box_heads and not strongly_typed:
+			unfuse(given := given.clone())
+		if given is not graph:
+			save_onnx(given, parsed := Files(Path(folder, files.onnx.name), has_engine=False))
+		request = {
+			"engine": str(files.main),
+			"onnx": str(parsed.onnx),
+			"weights": str(parsed.weights) if parsed.weights.exists() else None,
+			"profiles": job.profiles,
+			"strongly_typed": strongly_typed,
+			"is_fp32": None if strongly_typed else value_types(given),
+			"int8_flag": not strongly_typed and is_quantized(given),
+			"has_boxes": job.traits.has_box_heads or any(spec.form == "plain" for spec in job.nms),
+		}
+		try:
+			return (
+				cache.obtain(given, request, job.options) if cache else client.build(job.builder, request, job.options)
+			)
+		except Unreachable:
+			raise
+		except ExportError as error:
+			lines = source.of_message(given.graph, "\n".join([error.what, *error.evidence]))
+			kind = _Unplaced if not lines and error.what.endswith(NOT_BUILT) else ExportError
+			raise kind(error.what, lines, *error.evidence, remedy=error.remedy) from None

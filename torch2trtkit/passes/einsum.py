@@ -16,82 +16,82 @@ _ELLIPSIS = "..."
 
 
 def lower_case(node: ir.Node, op: Builder) -> ir.Value | None:
-    """Gives each capital a small letter that the equation does not use."""
-    equation = attribute(node, "equation")
-    capitals = sorted(set(filter(str.isupper, equation)))
-    if not capitals:
-        return None
-    free = [letter for letter in string.ascii_lowercase if letter not in equation]
-    if len(free) < len(capitals):
-        raise edit.refusal(node, "has more than 26 letters")
-    renamed = _equation(*_terms(node)).translate(str.maketrans(dict(zip(capitals, free))))
-    return op("Einsum", *node.inputs, equation=renamed)
+	"""Gives each capital a small letter that the equation does not use."""
+	equation = attribute(node, "equation")
+	capitals = sorted(set(filter(str.isupper, equation)))
+	if not capitals:
+		return None
+	free = [letter for letter in string.ascii_lowercase if letter not in equation]
+	if len(free) < len(capitals):
+		raise edit.refusal(node, "has more than 26 letters")
+	renamed = _equation(*_terms(node)).translate(str.maketrans(dict(zip(capitals, free))))
+	return op("Einsum", *node.inputs, equation=renamed)
 
 
 def take_diagonals(node: ir.Node, op: Builder) -> ir.Value | None:
-    """Takes the diagonal first wherever an operand has a letter twice."""
-    terms, result = _terms(node)
-    if all(len(set(term)) == len(term) for term in terms):
-        return None
-    operands = [_diagonals(node, op, index, term) for index, term in enumerate(terms)]
-    return op("Einsum", *(value for value, _ in operands), equation=_equation([term for _, term in operands], result))
+	"""Takes the diagonal first wherever an operand has a letter twice."""
+	terms, result = _terms(node)
+	if all(len(set(term)) == len(term) for term in terms):
+		return None
+	operands = [_diagonals(node, op, index, term) for index, term in enumerate(terms)]
+	return op("Einsum", *(value for value, _ in operands), equation=_equation([term for _, term in operands], result))
 
 
 def multiply_and_sum(node: ir.Node, op: Builder) -> ir.Value | None:
-    """Writes an Einsum of integers as the sum of a broadcast product, which is exact."""
-    if operand(node).dtype not in INTEGERS:
-        return None
-    terms, result = _terms(node)
-    widths = [edit.rank(node, index) - len(term) + 1 if _ELLIPSIS in term else 0 for index, term in enumerate(terms)]
-    operands = [_diagonals(node, op, index, _spelled(term, widths[index])) for index, term in enumerate(terms)]
-    kept = _spelled(result, max(widths))
-    order = list(dict.fromkeys([*kept, *(label for _, term in operands for label in term)]))
-    product = reduce(lambda a, b: op("Mul", a, b), (_arranged(op, value, term, order) for value, term in operands))
-    summed = list(range(len(kept), len(order)))
-    return op.reduce("ReduceSum", product, summed, keepdims=0) if summed else op("Identity", product)
+	"""Writes an Einsum of integers as the sum of a broadcast product, which is exact."""
+	if operand(node).dtype not in INTEGERS:
+		return None
+	terms, result = _terms(node)
+	widths = [edit.rank(node, index) - len(term) + 1 if _ELLIPSIS in term else 0 for index, term in enumerate(terms)]
+	operands = [_diagonals(node, op, index, _spelled(term, widths[index])) for index, term in enumerate(terms)]
+	kept = _spelled(result, max(widths))
+	order = list(dict.fromkeys([*kept, *(label for _, term in operands for label in term)]))
+	product = reduce(lambda a, b: op("Mul", a, b), (_arranged(op, value, term, order) for value, term in operands))
+	summed = list(range(len(kept), len(order)))
+	return op.reduce("ReduceSum", product, summed, keepdims=0) if summed else op("Identity", product)
 
 
 def _terms(node: ir.Node) -> tuple[list[Term], Term]:
-    """With no arrow, the result has the ellipsis and then the letters that occur once, sorted."""
-    left, arrow, right = attribute(node, "equation").partition("->")
-    *terms, result = (re.findall(r"\.\.\.|\w", text) for text in (*left.split(","), right))
-    if not arrow:
-        counts = Counter(label for term in terms for label in term)
-        result = sorted(label for label, count in counts.items() if count == 1 or label == _ELLIPSIS)
-    return terms, result
+	"""With no arrow, the result has the ellipsis and then the letters that occur once, sorted."""
+	left, arrow, right = attribute(node, "equation").partition("->")
+	*terms, result = (re.findall(r"\.\.\.|\w", text) for text in (*left.split(","), right))
+	if not arrow:
+		counts = Counter(label for term in terms for label in term)
+		result = sorted(label for label, count in counts.items() if count == 1 or label == _ELLIPSIS)
+	return terms, result
 
 
 def _equation(terms: list[Term], result: Term) -> str:
-    return f"{','.join(map(''.join, terms))}->{''.join(result)}"
+	return f"{','.join(map(''.join, terms))}->{''.join(result)}"
 
 
 def _spelled(term: Term, width: int) -> Term:
-    """With a number for each of the ellipsis's axes, counted from its end as broadcasting does."""
-    return [part for label in term for part in (map(str, range(width, 0, -1)) if label == _ELLIPSIS else [label])]
+	"""With a number for each of the ellipsis's axes, counted from its end as broadcasting does."""
+	return [part for label in term for part in (map(str, range(width, 0, -1)) if label == _ELLIPSIS else [label])]
 
 
 def _diagonals(node: ir.Node, op: Builder, index: int, term: Term) -> tuple[ir.Value, Term]:
-    """The operand and its labels, with one last axis in the place of each two that share a letter."""
-    value = operand(node, index)
-    width = edit.rank(node, index) - len(term) + 1
-    while twice := next((label for label in term if term.count(label) > 1), None):
-        labels = _spelled(term, width)
-        pair = [axis for axis, label in enumerate(labels) if label == twice][:2]
-        others = [axis for axis in range(len(labels)) if axis not in pair]
-        size = op.size(value, pair[0])
-        merged = op("Reshape", op("Transpose", value, perm=others + pair), [0] * len(others) + [-1])
-        value = op("Gather", merged, op("Mul", op.places(size), op("Add", size, 1)), axis=len(others))
-        term = [*term, twice]
-        for _ in pair:
-            term.remove(twice)
-    return value, term
+	"""The operand and its labels, with one last axis in the place of each two that share a letter."""
+	value = operand(node, index)
+	width = edit.rank(node, index) - len(term) + 1
+	while twice := next((label for label in term if term.count(label) > 1), None):
+		labels = _spelled(term, width)
+		pair = [axis for axis, label in enumerate(labels) if label == twice][:2]
+		others = [axis for axis in range(len(labels)) if axis not in pair]
+		size = op.size(value, pair[0])
+		merged = op("Reshape", op("Transpose", value, perm=others + pair), [0] * len(others) + [-1])
+		value = op("Gather", merged, op("Mul", op.places(size), op("Add", size, 1)), axis=len(others))
+		term = [*term, twice]
+		for _ in pair:
+			term.remove(twice)
+	return value, term
 
 
 def _arranged(op: Builder, value: ir.Value, term: Term, order: Term) -> ir.Value:
-    """With an axis for each label of `order`, of size 1 where the operand has none."""
-    if len(term) > 1:
-        value = op("Transpose", value, perm=[term.index(label) for label in order if label in term])
-    absent = [axis for axis, label in enumerate(order) if label not in term]
-    if not absent:
-        return value
-    return op("Unsqueeze", value, absent) if op.opset >= 13 else op("Unsqueeze", value, axes=absent)
+	"""With an axis for each label of `order`, of size 1 where the operand has none."""
+	if len(term) > 1:
+		value = op("Transpose", value, perm=[term.index(label) for label in order if label in term])
+	absent = [axis for axis, label in enumerate(order) if label not in term]
+	if not absent:
+		return value
+	return op("Unsqueeze", value, absent) if op.opset >= 13 else op("Unsqueeze", value, axes=absent)

@@ -14,38 +14,38 @@ from .family import FAMILIES
 
 
 def load_engine(
-    path: PathLike,
-    *,
-    device: torch.device | str | int | None = None,
-    max_graphs: int = 8,
-    max_concurrency: int = 4,
-    on_limit: OnLimit = "exact",
-    plugins: Sequence[PathLike] = (),
+	path: PathLike,
+	*,
+	device: torch.device | str | int | None = None,
+	max_graphs: int = 8,
+	max_concurrency: int = 4,
+	on_limit: OnLimit = "exact",
+	plugins: Sequence[PathLike] = (),
 ) -> nn.Module:
-    """Loads the engine at `path` as an nn.Module that is called like the model, from any thread, on the current stream.
+	"""Loads the engine at `path` as an nn.Module that is called like the model, from any thread, on the current stream.
 
-    Args:
-        path: An engine written by `export_engine`, with its manifest beside it.
-        device: The GPU to run on. The default is torch's current one.
-        max_graphs: How many input shapes may have a CUDA graph at one time. With 0, every call is a plain launch.
-        max_concurrency: How many threads' calls may run at once. Each takes its own working memory and graphs, which
-            are made only when calls overlap.
-        on_limit: What a call does when NMS hits a limit. "exact" does it again on a slower engine that has none. The
-            others are "raise", "warn" and "ignore". Only the last lets a call return without waiting for the GPU.
-        plugins: The plugin libraries that the engine was built with. A manifest is never allowed to load code.
-    """
-    return _as_the_model(*open_engine(Path(path), device, max_graphs, max_concurrency, on_limit, plugins), on_limit)
+	Args:
+	    path: An engine written by `export_engine`, with its manifest beside it.
+	    device: The GPU to run on. The default is torch's current one.
+	    max_graphs: How many input shapes may have a CUDA graph at one time. With 0, every call is a plain launch.
+	    max_concurrency: How many threads' calls may run at once. Each takes its own working memory and graphs, which
+	        are made only when calls overlap.
+	    on_limit: What a call does when NMS hits a limit. "exact" does it again on a slower engine that has none. The
+	        others are "raise", "warn" and "ignore". Only the last lets a call return without waiting for the GPU.
+	    plugins: The plugin libraries that the engine was built with. A manifest is never allowed to load code.
+	"""
+	return _as_the_model(*open_engine(Path(path), device, max_graphs, max_concurrency, on_limit, plugins), on_limit)
 
 
 def load_onnx(path: PathLike, *, on_limit: OnLimit = "exact") -> nn.Module:
-    """Loads an export as `load_engine` does, but on ONNX Runtime on the CPU. `path` is its ONNX file or its engine."""
-    from ..runtime.onnx import open_export  # a machine that only runs engines need not load ONNX Runtime
+	"""Loads an export as `load_engine` does, but on ONNX Runtime on the CPU. `path` is its ONNX file or its engine."""
+	from ..runtime.onnx import open_export  # a machine that only runs engines need not load ONNX Runtime
 
-    return _as_the_model(*open_export(Path(path), on_limit), on_limit)
+	return _as_the_model(*open_export(Path(path), on_limit), on_limit)
 
 
 def _as_the_model(module: ExportedModule, manifest: Manifest, on_limit: OnLimit) -> nn.Module:
-    for family in FAMILIES:
-        if family.judge_of(manifest.report):
-            return family.finish(module, manifest, on_limit)
-    return module
+	for family in FAMILIES:
+		if family.judge_of(manifest.report):
+			return family.finish(module, manifest, on_limit)
+	return module

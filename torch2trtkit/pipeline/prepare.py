@@ -33,111 +33,111 @@ from .stopwatch import Stopwatch
 
 
 def prepare(request: Request, target: Target, files: Files) -> Draft:
-    """Converts the model to a float32 graph, and computes the results that it must match."""
-    number, reason = target.choose_opset(request.opset)
-    opset = Opset(number, ir_version(number), reason)
-    model = request.model
-    family = request.family
-    stopwatch = Stopwatch()
-    judge = None
-    calls = DetectorCalls(model)
-    swapped = Swapped(model, target, fake_quantize_replacements(model) | (family.replacements(model) if family else {}))
-    with stopwatch.timing("capture"), _as_export_error():
-        if family:
-            captured, judge = family.capture(swapped, request.examples, request.space, target, number)
-        else:
-            with calls.as_placeholders():
-                request, captured = _capture_with_state(request, swapped, target, number, files)
-            captured = calls.filled(captured, target, number)
-    converted = _convert(request, target, opset, swapped, captured, judge, calls, stopwatch, files)
+	"""Converts the model to a float32 graph, and computes the results that it must match."""
+	number, reason = target.choose_opset(request.opset)
+	opset = Opset(number, ir_version(number), reason)
+	model = request.model
+	family = request.family
+	stopwatch = Stopwatch()
+	judge = None
+	calls = DetectorCalls(model)
+	swapped = Swapped(model, target, fake_quantize_replacements(model) | (family.replacements(model) if family else {}))
+	with stopwatch.timing("capture"), _as_export_error():
+		if family:
+			captured, judge = family.capture(swapped, request.examples, request.space, target, number)
+		else:
+			with calls.as_placeholders():
+				request, captured = _capture_with_state(request, swapped, target, number, files)
+			captured = calls.filled(captured, target, number)
+	converted = _convert(request, target, opset, swapped, captured, judge, calls, stopwatch, files)
 
-    def check_by_module(results: Results, files: Files) -> Results:
-        by_module = naming_the_module(model, request.examples, converted.graph, converted.cases)
-        with nullcontext() if converted.nms or converted.judge else by_module:
-            return check(results, files)
+	def check_by_module(results: Results, files: Files) -> Results:
+		by_module = naming_the_module(model, request.examples, converted.graph, converted.cases)
+		with nullcontext() if converted.nms or converted.judge else by_module:
+			return check(results, files)
 
-    return Draft(Results(request, target, stopwatch, converted), check_by_module)
+	return Draft(Results(request, target, stopwatch, converted), check_by_module)
 
 
 def _capture_with_state(
-    request: Request, swapped: Swapped, target: Target, opset: int, files: Files
+	request: Request, swapped: Swapped, target: Target, opset: int, files: Files
 ) -> tuple[Request, Captured]:
-    """Captures the model, and again if a side of a branch on a size has state that the example's side lacks."""
-    probed = first_probes(request)
-    state = state_of(request, probed)
-    while True:
-        extended = with_state_inputs(request, state, files)
-        on_cpu = swapped.captures_on_cpu(extended.examples, state)
-        with swapped.applied() as root:
-            captured = capture(root, extended.examples, extended.space, target, opset, request.unstated, on_cpu)
-        if not (new := unprobed(request, probed, captured.trace.traced_at)):
-            return extended, captured
-        probed += new
-        if (more := state_of(request, probed)) == state:
-            return extended, captured
-        state = more
+	"""Captures the model, and again if a side of a branch on a size has state that the example's side lacks."""
+	probed = first_probes(request)
+	state = state_of(request, probed)
+	while True:
+		extended = with_state_inputs(request, state, files)
+		on_cpu = swapped.captures_on_cpu(extended.examples, state)
+		with swapped.applied() as root:
+			captured = capture(root, extended.examples, extended.space, target, opset, request.unstated, on_cpu)
+		if not (new := unprobed(request, probed, captured.trace.traced_at)):
+			return extended, captured
+		probed += new
+		if (more := state_of(request, probed)) == state:
+			return extended, captured
+		state = more
 
 
 @contextmanager
 def _as_export_error() -> Iterator[None]:
-    """Turns an unforeseen exception from the capture into an `ExportError` that names the user's line."""
-    try:
-        yield
-    except ExportError:
-        raise
-    except Exception as error:
-        raise ExportError(
-            "the model could not be captured.",
-            source.of_exception(error),
-            summarize(error),
-            remedy="Try with fewer dynamic axes. This may be a fault in torch2trtkit.",
-        ) from error
+	"""Turns an unforeseen exception from the capture into an `ExportError` that names the user's line."""
+	try:
+		yield
+	except ExportError:
+		raise
+	except Exception as error:
+		raise ExportError(
+			"the model could not be captured.",
+			source.of_exception(error),
+			summarize(error),
+			remedy="Try with fewer dynamic axes. This may be a fault in torch2trtkit.",
+		) from error
 
 
 def _convert(
-    request: Request,
-    target: Target,
-    opset: Opset,
-    swapped: Swapped,
-    captured: Captured,
-    judge: FamilyJudge | None,
-    calls: DetectorCalls,
-    stopwatch: Stopwatch,
-    files: Files,
+	request: Request,
+	target: Target,
+	opset: Opset,
+	swapped: Swapped,
+	captured: Captured,
+	judge: FamilyJudge | None,
+	calls: DetectorCalls,
+	stopwatch: Stopwatch,
+	files: Files,
 ) -> Converted:
-    examples = request.examples
-    family = request.family
-    trace = captured.trace
-    graph = trace.model
-    space = captured.space
-    with stopwatch.timing("lower"):
-        lowered = lower_captured(graph, target, opset.number, space, trace.outputs, trace.problems)
-    request.require_calibration(carries_its_own=is_quantized(graph))
-    if family:
-        family.check_structure(graph, space)
-    notes = lowered.notes + swapped.notes
-    signature = examples.signature
-    converted = Converted(
-        graph,
-        opset,
-        space,
-        lowered.outputs,
-        signature.to_json(),
-        captured.trace.result,
-        lowered.own,
-        real=slice(min(1, len(examples.inputs) - 1), len(examples.inputs)),
-        state=signature.specs if isinstance(signature, StatefulSignature) else (),
-        nms=[*lowered.nms, *calls.specs],
-        judge=judge,
-        swapped=swapped.lines,
-        notes=[*notes, *tie_notes(request.space, space), *stride_notes(request.space, space), *captured.trace.notes],
-    )
-    converted = replace(converted, names=chosen_names(converted, request.input_names, request.output_names))
-    look = partial(first_look, request, target, converted, files)
-    with stopwatch.timing("reference"):
-        if family:
-            cases = family.test_cases(request.model, examples, captured, judge, look)
-        else:
-            cases = reference_cases(swapped, examples, captured, lowered.nms, look, calls.watch)
-    request.number_samples(cases)
-    return replace(converted, cases=cases)
+	examples = request.examples
+	family = request.family
+	trace = captured.trace
+	graph = trace.model
+	space = captured.space
+	with stopwatch.timing("lower"):
+		lowered = lower_captured(graph, target, opset.number, space, trace.outputs, trace.problems)
+	request.require_calibration(carries_its_own=is_quantized(graph))
+	if family:
+		family.check_structure(graph, space)
+	notes = lowered.notes + swapped.notes
+	signature = examples.signature
+	converted = Converted(
+		graph,
+		opset,
+		space,
+		lowered.outputs,
+		signature.to_json(),
+		captured.trace.result,
+		lowered.own,
+		real=slice(min(1, len(examples.inputs) - 1), len(examples.inputs)),
+		state=signature.specs if isinstance(signature, StatefulSignature) else (),
+		nms=[*lowered.nms, *calls.specs],
+		judge=judge,
+		swapped=swapped.lines,
+		notes=[*notes, *tie_notes(request.space, space), *stride_notes(request.space, space), *captured.trace.notes],
+	)
+	converted = replace(converted, names=chosen_names(converted, request.input_names, request.output_names))
+	look = partial(first_look, request, target, converted, files)
+	with stopwatch.timing("reference"):
+		if family:
+			cases = family.test_cases(request.model, examples, captured, judge, look)
+		else:
+			cases = reference_cases(swapped, examples, captured, lowered.nms, look, calls.watch)
+	request.number_samples(cases)
+	return replace(converted, cases=cases)

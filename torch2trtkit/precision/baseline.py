@@ -26,60 +26,60 @@ from .ranges import Ranges
 
 @dataclass(frozen=True)
 class Baseline:
-    """Holds a float32 graph for the target, and all that is needed to judge it in another precision."""
+	"""Holds a float32 graph for the target, and all that is needed to judge it in another precision."""
 
-    settings: Settings
-    target: Target
-    graph: ir.Model
-    outputs: Sequence[TensorSpec]
-    cases: list[Case]
-    criteria: Criteria
-    own: NumberFormat
-    """The lowest precision in the model itself, whose rounding errors the reference has."""
-    scorer: Scorer | None
-    ranges: Ranges
-    """Measured by `check_baseline`, unless the export is fp32."""
-    decisions: Decisions
-    """Watched by `check_baseline`."""
+	settings: Settings
+	target: Target
+	graph: ir.Model
+	outputs: Sequence[TensorSpec]
+	cases: list[Case]
+	criteria: Criteria
+	own: NumberFormat
+	"""The lowest precision in the model itself, whose rounding errors the reference has."""
+	scorer: Scorer | None
+	ranges: Ranges
+	"""Measured by `check_baseline`, unless the export is fp32."""
+	decisions: Decisions
+	"""Watched by `check_baseline`."""
 
 
 def check_baseline(baseline: Baseline, files: Files) -> list[Check]:
-    """Checks the graph on ONNX Runtime, and measures its ranges. Leaves it in `files`, and raises on a mismatch."""
-    graph = baseline.graph
-    cases = baseline.cases
-    criteria = baseline.criteria
-    precision = baseline.settings.precision
-    if precision is FP32:
-        checks = _check(baseline, files, ONNX_RUNTIME, lambda outputs: None)
-        if baseline.decisions.tails:  # the file has the outputs that they were watched through
-            save_onnx(graph, files)
-        return checks
-    runner = f"{ONNX_RUNTIME} (fp32 graph)"
-    with baseline.ranges as ranges:
-        checks = _check(baseline, files, runner, ranges.observe)
-        if precision.can_overflow and not (has_real_samples(cases) or criteria.traits.has_known_scale):
-            session = open_onnx(graph, files, baseline.outputs, criteria.nms)
-            for inputs in probes(cases):
-                try:
-                    ranges.observe_probe(session.run(inputs))
-                except Exception as error:  # the model need not take them: a float may become an index
-                    require_memory(error, "probing the largest input for overflow")
-    for case in cases:
-        case.outputs[ONNX_RUNTIME] = case.outputs.pop(runner)
-    if precision.can_overflow:
-        shrink_masks(graph.graph, baseline.ranges)
-    return checks
+	"""Checks the graph on ONNX Runtime, and measures its ranges. Leaves it in `files`, and raises on a mismatch."""
+	graph = baseline.graph
+	cases = baseline.cases
+	criteria = baseline.criteria
+	precision = baseline.settings.precision
+	if precision is FP32:
+		checks = _check(baseline, files, ONNX_RUNTIME, lambda outputs: None)
+		if baseline.decisions.tails:  # the file has the outputs that they were watched through
+			save_onnx(graph, files)
+		return checks
+	runner = f"{ONNX_RUNTIME} (fp32 graph)"
+	with baseline.ranges as ranges:
+		checks = _check(baseline, files, runner, ranges.observe)
+		if precision.can_overflow and not (has_real_samples(cases) or criteria.traits.has_known_scale):
+			session = open_onnx(graph, files, baseline.outputs, criteria.nms)
+			for inputs in probes(cases):
+				try:
+					ranges.observe_probe(session.run(inputs))
+				except Exception as error:  # the model need not take them: a float may become an index
+					require_memory(error, "probing the largest input for overflow")
+	for case in cases:
+		case.outputs[ONNX_RUNTIME] = case.outputs.pop(runner)
+	if precision.can_overflow:
+		shrink_masks(graph.graph, baseline.ranges)
+	return checks
 
 
 def _check(baseline: Baseline, files: Files, runner: str, observe: Callable[[Arrays], None]) -> list[Check]:
-    """Compares the graph with the reference, and gives the cases their margins from the same run."""
-    cases = baseline.cases
-    criteria = baseline.criteria
-    tolerance = baseline.settings.baseline_tolerance(baseline.own)
-    with baseline.decisions.watching(plain_outputs(cases, criteria), cases) as watch:
+	"""Compares the graph with the reference, and gives the cases their margins from the same run."""
+	cases = baseline.cases
+	criteria = baseline.criteria
+	tolerance = baseline.settings.baseline_tolerance(baseline.own)
+	with baseline.decisions.watching(plain_outputs(cases, criteria), cases) as watch:
 
-        def both(outputs: Arrays) -> None:
-            observe(outputs)
-            watch(outputs)
+		def both(outputs: Arrays) -> None:
+			observe(outputs)
+			watch(outputs)
 
-        return check_onnx(baseline.graph, files, baseline.outputs, cases, criteria, tolerance, runner, both)
+		return check_onnx(baseline.graph, files, baseline.outputs, cases, criteria, tolerance, runner, both)

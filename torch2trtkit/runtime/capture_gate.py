@@ -16,11 +16,11 @@ _capturing = threading.RLock()
 
 @contextmanager
 def device_synchronization_held() -> Iterator[None]:
-    """Makes other threads wait to synchronize a device until the block ends."""
-    with _capturing, wrapped_synchronization(_after_capture):
-        yield
+	"""Makes other threads wait to synchronize a device until the block ends."""
+	with _capturing, wrapped_synchronization(_after_capture):
+		yield
 
 
 def _after_capture(synchronize: Callable[..., None], *args: Any) -> None:
-    with _capturing:
-        synchronize(*args)
+	with _capturing:
+		synchronize(*args)

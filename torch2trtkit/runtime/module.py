@@ -23,180 +23,180 @@ OnLimit = Literal["exact", "raise", "warn", "ignore"]
 
 
 class ExportedModule(nn.Module, ABC):
-    """A loaded export, which takes the model's arguments and returns the same structure.
+	"""A loaded export, which takes the model's arguments and returns the same structure.
 
-    The results are on the CPU if every input is there, and else on the GPU.
-    """
+	The results are on the CPU if every input is there, and else on the GPU.
+	"""
 
-    ahead = 0
-    """How many later batches `map` starts before it gives a result."""
+	ahead = 0
+	"""How many later batches `map` starts before it gives a result."""
 
-    def __init__(self, manifest: Manifest, on_limit: OnLimit, device: torch.device, exact: Run | None = None) -> None:
-        """`exact` runs the form whose NMS has no limits. With none, "exact" raises as "raise" does."""
-        super().__init__()
-        if on_limit not in get_args(OnLimit):
-            raise ExportError(f"`on_limit` is {on_limit!r}, but must be one of {get_args(OnLimit)}.")
-        self._on_limit = on_limit
-        self._limits = {spec.limit: spec for spec in manifest.report.nms if spec.limit and on_limit != "ignore"}
-        self._exact = exact
-        self._finished = manifest.limits if exact else {}
-        self._signature = Signature(**manifest.signature)
-        self._result = manifest.result
-        self._space = manifest.engine_space
-        self._dtypes = dtypes_of(manifest)
-        self._state = State(manifest, self._signature, device) if manifest.state else None
-        self.eval()
+	def __init__(self, manifest: Manifest, on_limit: OnLimit, device: torch.device, exact: Run | None = None) -> None:
+		"""`exact` runs the form whose NMS has no limits. With none, "exact" raises as "raise" does."""
+		super().__init__()
+		if on_limit not in get_args(OnLimit):
+			raise ExportError(f"`on_limit` is {on_limit!r}, but must be one of {get_args(OnLimit)}.")
+		self._on_limit = on_limit
+		self._limits = {spec.limit: spec for spec in manifest.report.nms if spec.limit and on_limit != "ignore"}
+		self._exact = exact
+		self._finished = manifest.limits if exact else {}
+		self._signature = Signature(**manifest.signature)
+		self._result = manifest.result
+		self._space = manifest.engine_space
+		self._dtypes = dtypes_of(manifest)
+		self._state = State(manifest, self._signature, device) if manifest.state else None
+		self.eval()
 
-    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Runs the export on the model's arguments, and updates the state if it has any."""
-        return self._call(self._signature.bind(args, kwargs), depth=7)
+	def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+		"""Runs the export on the model's arguments, and updates the state if it has any."""
+		return self._call(self._signature.bind(args, kwargs), depth=7)
 
-    def map(self, batches: Iterable[Any]) -> Iterator[Any]:
-        """Yields the result of a call on each batch, in order. An engine overlaps their uploads, runs and downloads.
+	def map(self, batches: Iterable[Any]) -> Iterator[Any]:
+		"""Yields the result of a call on each batch, in order. An engine overlaps their uploads, runs and downloads.
 
-        A batch is a tensor, a tuple or list of arguments, or a dict of keyword arguments. Labels are dropped.
-        """
-        like = {
-            spec.name: torch.empty([0] * len(spec.shape), dtype=self._dtypes[spec.name]) for spec in self._space.inputs
-        }
-        read = batch_reader(self._signature, like)
-        return results_in_order(lambda batch: self.begin(read(batch)), batches, self.ahead)
+		A batch is a tensor, a tuple or list of arguments, or a dict of keyword arguments. Labels are dropped.
+		"""
+		like = {
+			spec.name: torch.empty([0] * len(spec.shape), dtype=self._dtypes[spec.name]) for spec in self._space.inputs
+		}
+		read = batch_reader(self._signature, like)
+		return results_in_order(lambda batch: self.begin(read(batch)), batches, self.ahead)
 
-    def begin(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
-        """Starts a call with these arguments by name, and returns a function that waits for its result."""
-        result = self._call(dict(arguments), depth=7)
-        return lambda: result
+	def begin(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
+		"""Starts a call with these arguments by name, and returns a function that waits for its result."""
+		result = self._call(dict(arguments), depth=7)
+		return lambda: result
 
-    def _call(self, arguments: dict[str, Any], depth: int) -> Any:
-        inputs = self._inputs(arguments)
-        if (state := self._state) is None:
-            outputs = self._exactly(self._run(inputs), lambda: inputs)
-        else:
-            state.check(inputs)
-            with state.lock:
-                given = inputs | state.tensors
-                outputs = self._exactly(self._run(given), lambda: given)
-                state.write_back(inputs, outputs, arguments)
-            outputs = {name: tensor for name, tensor in outputs.items() if name not in state.outputs}
-        if all(tensor.is_cpu for tensor in inputs.values()):
-            outputs = {name: tensor.cpu() for name, tensor in outputs.items()}
-        self._signature.update_caches(arguments, outputs)
-        return self._finish(outputs, depth, arguments)
+	def _call(self, arguments: dict[str, Any], depth: int) -> Any:
+		inputs = self._inputs(arguments)
+		if (state := self._state) is None:
+			outputs = self._exactly(self._run(inputs), lambda: inputs)
+		else:
+			state.check(inputs)
+			with state.lock:
+				given = inputs | state.tensors
+				outputs = self._exactly(self._run(given), lambda: given)
+				state.write_back(inputs, outputs, arguments)
+			outputs = {name: tensor for name, tensor in outputs.items() if name not in state.outputs}
+		if all(tensor.is_cpu for tensor in inputs.values()):
+			outputs = {name: tensor.cpu() for name, tensor in outputs.items()}
+		self._signature.update_caches(arguments, outputs)
+		return self._finish(outputs, depth, arguments)
 
-    def bind(self, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
-        """Returns a function with no arguments that runs on whatever these tensors then hold, and copies nothing.
+	def bind(self, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
+		"""Returns a function with no arguments that runs on whatever these tensors then hold, and copies nothing.
 
-        Each call overwrites the tensors that the one before it returned.
-        """
-        for name in self._signature.caches:
-            raise ExportError(f"{name} grows, so it cannot be a fixed buffer.", remedy="Call the module itself.")
-        inputs = self._inputs(self._signature.bind(args, kwargs))
-        if (state := self._state) is None:
-            run = self._bind_exactly(inputs)
-            return lambda: self._finish(run(), depth=4)
-        state.check(inputs, bound=True)
-        with state.lock:
-            run = self._bind_exactly(inputs | state.tensors)
+		Each call overwrites the tensors that the one before it returned.
+		"""
+		for name in self._signature.caches:
+			raise ExportError(f"{name} grows, so it cannot be a fixed buffer.", remedy="Call the module itself.")
+		inputs = self._inputs(self._signature.bind(args, kwargs))
+		if (state := self._state) is None:
+			run = self._bind_exactly(inputs)
+			return lambda: self._finish(run(), depth=4)
+		state.check(inputs, bound=True)
+		with state.lock:
+			run = self._bind_exactly(inputs | state.tensors)
 
-        def step() -> Any:
-            with state.lock:
-                outputs = run()
-                state.write_back(inputs, outputs, {})
-            return self._finish(outputs, depth=4)
+		def step() -> Any:
+			with state.lock:
+				outputs = run()
+				state.write_back(inputs, outputs, {})
+			return self._finish(outputs, depth=4)
 
-        return step
+		return step
 
-    def _exactly(self, outputs: Tensors, inputs: Callable[[], Tensors]) -> Tensors:
-        """The outputs of a run, or those of the exact form on its `inputs` if it hit a limit."""
-        if self._exact is None:
-            return outputs
-        if any_hit(self._finished, outputs):
-            exact = self._exact(inputs())
-            outputs = {name: exact[name].to(tensor.device) for name, tensor in outputs.items()}
-            self._report_limits(outputs, depth=1)  # which only more detections than the plugin holds can hit
-        return outputs
+	def _exactly(self, outputs: Tensors, inputs: Callable[[], Tensors]) -> Tensors:
+		"""The outputs of a run, or those of the exact form on its `inputs` if it hit a limit."""
+		if self._exact is None:
+			return outputs
+		if any_hit(self._finished, outputs):
+			exact = self._exact(inputs())
+			outputs = {name: exact[name].to(tensor.device) for name, tensor in outputs.items()}
+			self._report_limits(outputs, depth=1)  # which only more detections than the plugin holds can hit
+		return outputs
 
-    def _bind_exactly(self, inputs: Tensors) -> Callable[[], Tensors]:
-        run = self._bind(inputs)
+	def _bind_exactly(self, inputs: Tensors) -> Callable[[], Tensors]:
+		run = self._bind(inputs)
 
-        def finished() -> Tensors:
-            outputs = run()
-            exact = self._exactly(outputs, lambda: inputs)
-            return outputs if exact is outputs else overwrite(outputs, exact)
+		def finished() -> Tensors:
+			outputs = run()
+			exact = self._exactly(outputs, lambda: inputs)
+			return outputs if exact is outputs else overwrite(outputs, exact)
 
-        return finished if self._exact else run
+		return finished if self._exact else run
 
-    def reset_state(self) -> None:
-        """Restores the tensors that the model carries between calls to their values at export."""
-        if self._state is not None:
-            with self._state.lock:
-                self._after_the_last_run(self._state.reset)
+	def reset_state(self) -> None:
+		"""Restores the tensors that the model carries between calls to their values at export."""
+		if self._state is not None:
+			with self._state.lock:
+				self._after_the_last_run(self._state.reset)
 
-    def _after_the_last_run(self, action: Callable[[], None]) -> None:
-        """Does `action` in order with the runs before and after it."""
-        action()
+	def _after_the_last_run(self, action: Callable[[], None]) -> None:
+		"""Does `action` in order with the runs before and after it."""
+		action()
 
-    def _inputs(self, arguments: Mapping[str, Any]) -> Tensors:
-        inputs = self._signature.flatten(arguments)
-        for name, tensor in inputs.items():
-            if tensor.dtype != self._dtypes[name]:
-                raise ExportError(
-                    f"{name} is {tensor.dtype}, but the export takes {self._dtypes[name]}.",
-                    remedy=f"Convert it with .to({self._dtypes[name]}), or export again with such an example.",
-                )
-            if tensor.requires_grad:
-                inputs[name] = tensor.detach()
-        return inputs
+	def _inputs(self, arguments: Mapping[str, Any]) -> Tensors:
+		inputs = self._signature.flatten(arguments)
+		for name, tensor in inputs.items():
+			if tensor.dtype != self._dtypes[name]:
+				raise ExportError(
+					f"{name} is {tensor.dtype}, but the export takes {self._dtypes[name]}.",
+					remedy=f"Convert it with .to({self._dtypes[name]}), or export again with such an example.",
+				)
+			if tensor.requires_grad:
+				inputs[name] = tensor.detach()
+		return inputs
 
-    def _finish(self, outputs: Tensors, depth: int, arguments: Mapping[str, Any] | None = None) -> Any:
-        result = nesting.restore(self._result, outputs, arguments)
-        if self._exact is None:
-            self._report_limits(outputs, depth + 1)  # last, as this waits for the GPU
-        return result
+	def _finish(self, outputs: Tensors, depth: int, arguments: Mapping[str, Any] | None = None) -> Any:
+		result = nesting.restore(self._result, outputs, arguments)
+		if self._exact is None:
+			self._report_limits(outputs, depth + 1)  # last, as this waits for the GPU
+		return result
 
-    def _report_limits(self, outputs: Tensors, depth: int) -> None:
-        for name, spec in self._limits.items():
-            if problem := spec.limit_hit(outputs[name].tolist()):
-                report_limit(self._on_limit, problem, spec.line, depth)
+	def _report_limits(self, outputs: Tensors, depth: int) -> None:
+		for name, spec in self._limits.items():
+			if problem := spec.limit_hit(outputs[name].tolist()):
+				report_limit(self._on_limit, problem, spec.line, depth)
 
-    def _profile(self, inputs: Mapping[str, torch.Tensor]) -> int:
-        """The profile to run these inputs in. Raises if there is none."""
-        shapes = {name: tensor.shape for name, tensor in inputs.items()}
-        return self._space.locate(shapes, "Reshape the input, or export again with `dynamic_axes` that cover it.")[0]
+	def _profile(self, inputs: Mapping[str, torch.Tensor]) -> int:
+		"""The profile to run these inputs in. Raises if there is none."""
+		shapes = {name: tensor.shape for name, tensor in inputs.items()}
+		return self._space.locate(shapes, "Reshape the input, or export again with `dynamic_axes` that cover it.")[0]
 
-    @abstractmethod
-    def _run(self, inputs: Tensors) -> Tensors:
-        """New tensors of the model's dtypes."""
+	@abstractmethod
+	def _run(self, inputs: Tensors) -> Tensors:
+		"""New tensors of the model's dtypes."""
 
-    @abstractmethod
-    def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
-        """A run on `inputs` that returns the same tensors each time."""
+	@abstractmethod
+	def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
+		"""A run on `inputs` that returns the same tensors each time."""
 
-    def extra_repr(self) -> str:
-        """Describes the inputs and their ranges when the module is printed."""
-        return "\n".join(self._space.summary())
+	def extra_repr(self) -> str:
+		"""Describes the inputs and their ranges when the module is printed."""
+		return "\n".join(self._space.summary())
 
 
 def dtypes_of(manifest: Manifest) -> dict[str, torch.dtype]:
-    """Returns the dtype that the model has for each input and output."""
-    return {spec.name: getattr(torch, spec.torch_dtype) for spec in (*manifest.space.inputs, *manifest.outputs)}
+	"""Returns the dtype that the model has for each input and output."""
+	return {spec.name: getattr(torch, spec.torch_dtype) for spec in (*manifest.space.inputs, *manifest.outputs)}
 
 
 def overwrite(outputs: Tensors, new: Tensors) -> Tensors:
-    """Writes `new` into the tensors of `outputs`, or in their place where the shapes differ, and returns `outputs`."""
-    with torch.inference_mode(False):
-        for name, tensor in new.items():
-            fits = name in outputs and outputs[name].shape == tensor.shape
-            outputs[name] = outputs[name].copy_(tensor) if fits else tensor.clone()
-    return outputs
+	"""Writes `new` into the tensors of `outputs`, or in their place where the shapes differ, and returns `outputs`."""
+	with torch.inference_mode(False):
+		for name, tensor in new.items():
+			fits = name in outputs and outputs[name].shape == tensor.shape
+			outputs[name] = outputs[name].copy_(tensor) if fits else tensor.clone()
+	return outputs
 
 
 def report_limit(on_limit: OnLimit, problem: str, line: str | None, depth: int) -> None:
-    """Raises or warns that NMS hit a limit. `depth` is the warning's stack level: that of the user's call."""
-    what = f"NMS hit a limit, so its detections may not be PyTorch's: {problem}."
-    if on_limit == "raise":
-        raise ExportError(what, line, remedy='Export again with that change, or load with on_limit="exact" or "warn".')
-    if on_limit == "exact":
-        remedy = 'Export again and keep all the files, which finishes such a call, or load with on_limit="warn".'
-        raise ExportError(what, line, "This export has no exact form at hand.", remedy=remedy)
-    warnings.warn(what, RuntimeWarning, stacklevel=depth)
+	"""Raises or warns that NMS hit a limit. `depth` is the warning's stack level: that of the user's call."""
+	what = f"NMS hit a limit, so its detections may not be PyTorch's: {problem}."
+	if on_limit == "raise":
+		raise ExportError(what, line, remedy='Export again with that change, or load with on_limit="exact" or "warn".')
+	if on_limit == "exact":
+		remedy = 'Export again and keep all the files, which finishes such a call, or load with on_limit="warn".'
+		raise ExportError(what, line, "This export has no exact form at hand.", remedy=remedy)
+	warnings.warn(what, RuntimeWarning, stacklevel=depth)

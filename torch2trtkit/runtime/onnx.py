@@ -18,44 +18,44 @@ from .module import ExportedModule, OnLimit, Tensors, overwrite
 
 
 def open_export(path: Path, on_limit: OnLimit) -> tuple[OnnxModule, Manifest]:
-    """Loads an export's ONNX file as a module that is called with the graph's own signature. See `load_onnx`."""
-    files, manifest = find_export(path)
-    manifest.check(files, "onnx", "weights")
-    return OnnxModule(files.onnx, manifest, on_limit), manifest
+	"""Loads an export's ONNX file as a module that is called with the graph's own signature. See `load_onnx`."""
+	files, manifest = find_export(path)
+	manifest.check(files, "onnx", "weights")
+	return OnnxModule(files.onnx, manifest, on_limit), manifest
 
 
 class OnnxModule(ExportedModule):
-    """A loaded export that runs on ONNX Runtime, on the CPU."""
+	"""A loaded export that runs on ONNX Runtime, on the CPU."""
 
-    def __init__(self, path: Path, manifest: Manifest, on_limit: OnLimit) -> None:
-        graph = path, manifest.outputs, manifest.report.nms
-        rounded = not FORMATS[manifest.report.precision].runs_on_the_cpu
-        try:
-            session = Session(*graph, rounded=rounded)
-            exact = open_exact(*graph, rounded=rounded) if on_limit == "exact" and manifest.truncated else None
-        except Exception as error:
-            raise ExportError(
-                f"ONNX Runtime cannot load {path}.", summarize(error), remedy="Upgrade onnxruntime, or export again."
-            ) from error
-        super().__init__(manifest, on_limit, torch.device("cpu"), partial(self._run_on, exact) if exact else None)
-        self._session = session
-        self._truncated = manifest.truncated
+	def __init__(self, path: Path, manifest: Manifest, on_limit: OnLimit) -> None:
+		graph = path, manifest.outputs, manifest.report.nms
+		rounded = not FORMATS[manifest.report.precision].runs_on_the_cpu
+		try:
+			session = Session(*graph, rounded=rounded)
+			exact = open_exact(*graph, rounded=rounded) if on_limit == "exact" and manifest.truncated else None
+		except Exception as error:
+			raise ExportError(
+				f"ONNX Runtime cannot load {path}.", summarize(error), remedy="Upgrade onnxruntime, or export again."
+			) from error
+		super().__init__(manifest, on_limit, torch.device("cpu"), partial(self._run_on, exact) if exact else None)
+		self._session = session
+		self._truncated = manifest.truncated
 
-    def _run(self, inputs: Tensors) -> Tensors:
-        return self._run_on(self._session, inputs)
+	def _run(self, inputs: Tensors) -> Tensors:
+		return self._run_on(self._session, inputs)
 
-    def _run_on(self, session: Session, inputs: Tensors) -> Tensors:
-        self._profile(inputs)
-        try:
-            arrays = session.run({name: to_array(tensor) for name, tensor in inputs.items()})
-        except Exception as error:
-            raise ExportError("ONNX Runtime failed on these inputs.", summarize(error)) from error
-        arrays |= {name: arrays.pop(other) for name, other in self._truncated.items() if other in arrays}
-        device = next((tensor.device for tensor in inputs.values() if not tensor.is_cpu), None)
-        return {name: torch.as_tensor(array, dtype=self._dtypes[name], device=device) for name, array in arrays.items()}
+	def _run_on(self, session: Session, inputs: Tensors) -> Tensors:
+		self._profile(inputs)
+		try:
+			arrays = session.run({name: to_array(tensor) for name, tensor in inputs.items()})
+		except Exception as error:
+			raise ExportError("ONNX Runtime failed on these inputs.", summarize(error)) from error
+		arrays |= {name: arrays.pop(other) for name, other in self._truncated.items() if other in arrays}
+		device = next((tensor.device for tensor in inputs.values() if not tensor.is_cpu), None)
+		return {name: torch.as_tensor(array, dtype=self._dtypes[name], device=device) for name, array in arrays.items()}
 
-    def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
-        """It copies, but overwrites its results as an engine does, so that a program behaves alike on both."""
-        self._profile(inputs)
-        outputs: Tensors = {}
-        return lambda: overwrite(outputs, self._run(inputs))
+	def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
+		"""It copies, but overwrites its results as an engine does, so that a program behaves alike on both."""
+		self._profile(inputs)
+		outputs: Tensors = {}
+		return lambda: overwrite(outputs, self._run(inputs))

@@ -16,82 +16,82 @@ Tensors = dict[str, torch.Tensor]
 
 
 class State:
-    """The state of one loaded module. A call holds `lock` from reading `tensors` until it has called `write_back`."""
+	"""The state of one loaded module. A call holds `lock` from reading `tensors` until it has called `write_back`."""
 
-    def __init__(self, manifest: Manifest, signature: Signature, device: torch.device) -> None:
-        inputs = {spec.name: spec for spec in manifest.space.inputs}
-        self._kept = [spec for spec in manifest.state if spec.kind == "attribute"]
-        self._written = [spec for spec in manifest.state if spec.kind == "written"]
-        self._replaced = {spec: signature.keys_of(spec.input) for spec in manifest.state if spec.kind == "replaced"}
-        self.outputs = {spec.output for spec in manifest.state}
-        self.lock = threading.Lock()
-        with torch.inference_mode(False):
-            self._initial = {s.input: torch.from_numpy(s.initial_value(inputs[s.input])) for s in self._kept}
-            self.tensors = {
-                name: tensor.to(device, getattr(torch, inputs[name].torch_dtype), copy=True)
-                for name, tensor in self._initial.items()
-            }
-            """They stay where they are, so that CUDA graphs can read them."""
+	def __init__(self, manifest: Manifest, signature: Signature, device: torch.device) -> None:
+		inputs = {spec.name: spec for spec in manifest.space.inputs}
+		self._kept = [spec for spec in manifest.state if spec.kind == "attribute"]
+		self._written = [spec for spec in manifest.state if spec.kind == "written"]
+		self._replaced = {spec: signature.keys_of(spec.input) for spec in manifest.state if spec.kind == "replaced"}
+		self.outputs = {spec.output for spec in manifest.state}
+		self.lock = threading.Lock()
+		with torch.inference_mode(False):
+			self._initial = {s.input: torch.from_numpy(s.initial_value(inputs[s.input])) for s in self._kept}
+			self.tensors = {
+				name: tensor.to(device, getattr(torch, inputs[name].torch_dtype), copy=True)
+				for name, tensor in self._initial.items()
+			}
+			"""They stay where they are, so that CUDA graphs can read them."""
 
-    def reset(self) -> None:
-        """Restores the values at export."""
-        for name, tensor in self._initial.items():
-            self.tensors[name].copy_(tensor)
+	def reset(self) -> None:
+		"""Restores the values at export."""
+		for name, tensor in self._initial.items():
+			self.tensors[name].copy_(tensor)
 
-    def check(self, inputs: Tensors, *, bound: bool = False) -> None:
-        """Raises for arguments that cannot be written as the model would write them."""
-        for spec in self._replaced if bound else ():
-            raise ExportError(
-                f"the model puts a new tensor in the place of {spec.input}, so that cannot be a fixed buffer.",
-                remedy="Call the module itself.",
-            )
-        written = {spec.input for spec in self._written}
-        for first, second in combinations(inputs, 2) if written else ():
-            if (first in written or second in written) and _overlap(inputs[first], inputs[second]):
-                raise ExportError(
-                    f"{first} and {second} share memory, and the model writes into one of them.",
-                    remedy="Pass a clone() for one: the export computes as if they were apart.",
-                )
+	def check(self, inputs: Tensors, *, bound: bool = False) -> None:
+		"""Raises for arguments that cannot be written as the model would write them."""
+		for spec in self._replaced if bound else ():
+			raise ExportError(
+				f"the model puts a new tensor in the place of {spec.input}, so that cannot be a fixed buffer.",
+				remedy="Call the module itself.",
+			)
+		written = {spec.input for spec in self._written}
+		for first, second in combinations(inputs, 2) if written else ():
+			if (first in written or second in written) and _overlap(inputs[first], inputs[second]):
+				raise ExportError(
+					f"{first} and {second} share memory, and the model writes into one of them.",
+					remedy="Pass a clone() for one: the export computes as if they were apart.",
+				)
 
-    def write_back(self, inputs: Tensors, outputs: Tensors, arguments: MutableMapping[str, Any]) -> None:
-        """Does to the state and to the call's `arguments` what the model would have done."""
-        for spec in self._kept:
-            self.tensors[spec.input].copy_(outputs[spec.output])
-        for spec in self._written:
-            inputs[spec.input].copy_(outputs[spec.output])
-        for spec, keys in self._replaced.items():
-            _with_item(arguments, keys, outputs[spec.output].to(inputs[spec.input].device))
+	def write_back(self, inputs: Tensors, outputs: Tensors, arguments: MutableMapping[str, Any]) -> None:
+		"""Does to the state and to the call's `arguments` what the model would have done."""
+		for spec in self._kept:
+			self.tensors[spec.input].copy_(outputs[spec.output])
+		for spec in self._written:
+			inputs[spec.input].copy_(outputs[spec.output])
+		for spec, keys in self._replaced.items():
+			_with_item(arguments, keys, outputs[spec.output].to(inputs[spec.input].device))
 
 
 def _with_item(holder: Any, keys: Sequence[Any], value: Any) -> Any:
-    """`holder` with `value` under `keys`: itself, unless it is a tuple."""
-    if not keys:
-        return value
-    key = keys[0]
-    indexed = isinstance(holder, Mapping | list | tuple)
-    old = holder[key] if indexed else getattr(holder, key)
-    if (new := _with_item(old, keys[1:], value)) is old:
-        return holder
-    if isinstance(holder, tuple):
-        return getattr(type(holder), "_make", tuple)([*holder[:key], new, *holder[key + 1 :]])
-    if indexed:
-        holder[key] = new
-    else:
-        object.__setattr__(holder, key, new)
-    return holder
+	"""`holder` with `value` under `keys`: itself, unless it is a tuple."""
+	if not keys:
+		return value
+	key = keys[0]
+	indexed = isinstance(holder, Mapping | list | tuple)
+	old = holder[key] if indexed else getattr(holder, key)
+	if (new := _with_item(old, keys[1:], value)) is old:
+		return holder
+	if isinstance(holder, tuple):
+		return getattr(type(holder), "_make", tuple)([*holder[:key], new, *holder[key + 1 :]])
+	if indexed:
+		holder[key] = new
+	else:
+		object.__setattr__(holder, key, new)
+	return holder
 
 
 def _overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
-    if first.untyped_storage().data_ptr() != second.untyped_storage().data_ptr() or not first.numel() * second.numel():
-        return False
-    size = first.untyped_storage().nbytes() // first.itemsize
-    views = [(tensor.shape, tensor.stride(), tensor.storage_offset()) for tensor in (first, second)]
-    return first.itemsize != second.itemsize or _views_overlap(size, *views)
+	if first.untyped_storage().data_ptr() != second.untyped_storage().data_ptr() or not first.numel() * second.numel():
+		return False
+	size = first.untyped_storage().nbytes() // first.itemsize
+	views = [(tensor.shape, tensor.stride(), tensor.storage_offset()) for tensor in (first, second)]
+	return first.itemsize != second.itemsize or _views_overlap(size, *views)
 
 
 @lru_cache(maxsize=4096)
 def _views_overlap(size: int, first: Any, second: Any) -> bool:
-    """Views such as the keys and the values of one cache interleave, and share no element."""
-    marks = torch.zeros(size, dtype=torch.bool)
-    marks.as_strided(*first).fill_(True)
-    return bool(marks.as_strided(*second).any())
+	"""Views such as the keys and the values of one cache interleave, and share no element."""
+	marks = torch.zeros(size, dtype=torch.bool)
+	marks.as_strided(*first).fill_(True)
+	return bool(marks.as_strided(*second).any())

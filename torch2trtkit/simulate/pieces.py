@@ -17,80 +17,80 @@ from .session import Session
 
 
 def smallest_failure(checks: Sequence[Check], cases: Sequence[Case]) -> tuple[Case, Check] | None:
-    """Returns the failed check whose case has the smallest inputs, with that case. None if all passed."""
-    failing = [(case, check) for check in checks for case in cases if not check.passed and str(case) == check.case]
-    return min(failing, key=lambda found: found[0].size, default=None)
+	"""Returns the failed check whose case has the smallest inputs, with that case. None if all passed."""
+	failing = [(case, check) for check in checks for case in cases if not check.passed and str(case) == check.case]
+	return min(failing, key=lambda found: found[0].size, default=None)
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
-    """Returns the values that a node reads, with those that the bodies of an If or a Loop take from outside."""
-    inner = [value for body in subgraphs(node) for one in body.all_nodes() for value in one.inputs]
-    return [value for value in (*node.inputs, *inner) if value is not None and value.graph is node.graph]
+	"""Returns the values that a node reads, with those that the bodies of an If or a Loop take from outside."""
+	inner = [value for body in subgraphs(node) for one in body.all_nodes() for value in one.inputs]
+	return [value for value in (*node.inputs, *inner) if value is not None and value.graph is node.graph]
 
 
 def ancestors(values: Iterable[ir.Value]) -> list[ir.Node]:
-    """Returns the nodes that lead to `values`, in the graph's order."""
-    found = set()
-    pending = list(values)
-    graph = None
-    while pending:
-        if (node := pending.pop().producer()) is not None and node not in found:
-            found.add(node)
-            pending += reads(node)
-            graph = node.graph
-    return [node for node in graph or () if node in found]
+	"""Returns the nodes that lead to `values`, in the graph's order."""
+	found = set()
+	pending = list(values)
+	graph = None
+	while pending:
+		if (node := pending.pop().producer()) is not None and node not in found:
+			found.add(node)
+			pending += reads(node)
+			graph = node.graph
+	return [node for node in graph or () if node in found]
 
 
 def from_inputs(graph: ir.Graph) -> set[ir.Value]:
-    """Returns the values that depend on the inputs' elements, and not only on their shapes."""
-    live = set(graph.inputs)
-    for node in graph:
-        if node.op_type not in ("Shape", "Size") and not live.isdisjoint(reads(node)):
-            live.update(node.outputs)
-    return live
+	"""Returns the values that depend on the inputs' elements, and not only on their shapes."""
+	live = set(graph.inputs)
+	for node in graph:
+		if node.op_type not in ("Shape", "Size") and not live.isdisjoint(reads(node)):
+			live.update(node.outputs)
+	return live
 
 
 def piece(model: ir.Model, outputs: Sequence[ir.Value], given: Mapping[ir.Value, np.ndarray] | None = None) -> ir.Model:
-    """Returns a copy of the part of the model that computes `outputs`, in their order.
+	"""Returns a copy of the part of the model that computes `outputs`, in their order.
 
-    With `given`, those values become the inputs, of fixed shapes, and keep their names. 16-bit floats at either end are
-    held in float32.
-    """
-    model = model.clone()
-    graph = model.graph
-    values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
-    graph.outputs.clear()
-    for number, value in enumerate(values[str(value.name)] for value in outputs):
-        narrow = value.dtype in NARROW
-        graph.outputs.append(end := ir.val(f"piece.output{number}", FLOAT if narrow else value.dtype))
-        graph.append(ir.node("Cast" if narrow else "Identity", [value], {"to": 1} if narrow else {}, outputs=[end]))
-    if given is not None:
-        graph.inputs.clear()
-        for original, array in given.items():
-            value = values[str(original.name)]
-            graph.inputs.append(start := ir.val(str(value.name), ir.DataType.from_numpy(array.dtype), array.shape))
-            value.name = f"{value.name}.cut"
-            dtype = value.dtype
-            if dtype in NARROW:
-                graph[0].prepend(cast := ir.node("Cast", [start], {"to": int(dtype)}))
-                start = cast.outputs[0]
-                start.dtype = dtype
-            value.replace_all_uses_with(start)
-    tidy(model)
-    for value in [value for value in graph.inputs if given is not None and not value.uses()]:
-        graph.inputs.remove(value)
-    return model
+	With `given`, those values become the inputs, of fixed shapes, and keep their names. 16-bit floats at either end are
+	held in float32.
+	"""
+	model = model.clone()
+	graph = model.graph
+	values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
+	graph.outputs.clear()
+	for number, value in enumerate(values[str(value.name)] for value in outputs):
+		narrow = value.dtype in NARROW
+		graph.outputs.append(end := ir.val(f"piece.output{number}", FLOAT if narrow else value.dtype))
+		graph.append(ir.node("Cast" if narrow else "Identity", [value], {"to": 1} if narrow else {}, outputs=[end]))
+	if given is not None:
+		graph.inputs.clear()
+		for original, array in given.items():
+			value = values[str(original.name)]
+			graph.inputs.append(start := ir.val(str(value.name), ir.DataType.from_numpy(array.dtype), array.shape))
+			value.name = f"{value.name}.cut"
+			dtype = value.dtype
+			if dtype in NARROW:
+				graph[0].prepend(cast := ir.node("Cast", [start], {"to": int(dtype)}))
+				start = cast.outputs[0]
+				start.dtype = dtype
+			value.replace_all_uses_with(start)
+	tidy(model)
+	for value in [value for value in graph.inputs if given is not None and not value.uses()]:
+		graph.inputs.remove(value)
+	return model
 
 
 def run(model: ir.Model, inputs: Mapping[str, np.ndarray], folder: Path) -> list[np.ndarray]:
-    """Runs the model on ONNX Runtime, rounded as a GPU would, and returns its outputs."""
-    save_onnx(model, files := Files(folder / "reference.onnx", has_engine=False))
-    feed = {str(value.name): inputs[str(value.name)] for value in model.graph.inputs}
-    return list(Session(files.onnx, (), (), rounded=True).run(feed).values())
+	"""Runs the model on ONNX Runtime, rounded as a GPU would, and returns its outputs."""
+	save_onnx(model, files := Files(folder / "reference.onnx", has_engine=False))
+	feed = {str(value.name): inputs[str(value.name)] for value in model.graph.inputs}
+	return list(Session(files.onnx, (), (), rounded=True).run(feed).values())
 
 
 def run_for(
-    model: ir.Model, values: Sequence[ir.Value], inputs: Mapping[str, np.ndarray], folder: Path
+	model: ir.Model, values: Sequence[ir.Value], inputs: Mapping[str, np.ndarray], folder: Path
 ) -> dict[ir.Value, np.ndarray]:
-    """Runs as much of the model as `values` need, and returns the array of each."""
-    return dict(zip(values, run(piece(model, values), inputs, folder)))
+	"""Runs as much of the model as `values` need, and returns the array of each."""
+	return dict(zip(values, run(piece(model, values), inputs, folder)))

@@ -11,14 +11,14 @@ Limits = Mapping[str, Mapping[str, str]]
 
 
 def limits_of(nms: Sequence[NmsSpec], detector: DetectorSpec | None) -> Limits:
-    """Returns the limits of an export's calls of NMS, and of its detector."""
-    limits = {spec.limit: spec.outputs for spec in nms if spec.limit}
-    if detector:
-        roles = ("count", *detector.keys, *(f"proposals.{key}" for key in ("count", "boxes", "scores", "labels")))
-        limits[detector.name_of("limit")] = {role: detector.name_of(role) for role in roles}
-    return limits
+	"""Returns the limits of an export's calls of NMS, and of its detector."""
+	limits = {spec.limit: spec.outputs for spec in nms if spec.limit}
+	if detector:
+		roles = ("count", *detector.keys, *(f"proposals.{key}" for key in ("count", "boxes", "scores", "labels")))
+		limits[detector.name_of("limit")] = {role: detector.name_of(role) for role in roles}
+	return limits
 
 
 def any_hit(limits: Limits, outputs: Mapping[str, Any]) -> bool:
-    """Returns whether a run hit a limit. For tensors on the GPU, this waits for it."""
-    return any(any(outputs[name].tolist()) for name in limits)
+	"""Returns whether a run hit a limit. For tensors on the GPU, this waits for it."""
+	return any(any(outputs[name].tolist()) for name in limits)

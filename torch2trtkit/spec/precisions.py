@@ -7,36 +7,36 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class NumberFormat:
-    """A precision that an export can be asked for. docs/verification.md explains the tolerances."""
+	"""A precision that an export can be asked for. docs/verification.md explains the tolerances."""
 
-    name: str
-    tolerance: float
-    """The default: the largest error, as a share of an output's magnitude."""
-    spreads: float
-    """How many times the tolerance the error may be, as a share of the output's spread across inputs."""
-    onnx_type: str
-    """The type of its layers' operands, as ONNX names it."""
-    largest_code: int | None = None
-    """What a quantized tensor's largest magnitude is scaled to. None for a precision with no scales."""
-    first_gpu: tuple[int, ...] = ()
-    """The first compute capability that has it."""
-    can_overflow: bool = False
-    """Whether the graph gets fp16 tensors, whose range is less than float32's."""
-    runs_on_the_cpu: bool = False
-    """Whether ONNX Runtime's CPU provider has kernels for it. The others are simulated."""
+	name: str
+	tolerance: float
+	"""The default: the largest error, as a share of an output's magnitude."""
+	spreads: float
+	"""How many times the tolerance the error may be, as a share of the output's spread across inputs."""
+	onnx_type: str
+	"""The type of its layers' operands, as ONNX names it."""
+	largest_code: int | None = None
+	"""What a quantized tensor's largest magnitude is scaled to. None for a precision with no scales."""
+	first_gpu: tuple[int, ...] = ()
+	"""The first compute capability that has it."""
+	can_overflow: bool = False
+	"""Whether the graph gets fp16 tensors, whose range is less than float32's."""
+	runs_on_the_cpu: bool = False
+	"""Whether ONNX Runtime's CPU provider has kernels for it. The others are simulated."""
 
-    @property
-    def is_quantized(self) -> bool:
-        """Whether the precision is written as Q/DQ nodes, with scales from calibration."""
-        return self.largest_code is not None
+	@property
+	def is_quantized(self) -> bool:
+		"""Whether the precision is written as Q/DQ nodes, with scales from calibration."""
+		return self.largest_code is not None
 
-    @property
-    def half(self) -> NumberFormat:
-        """The 16-bit precision of the layers that are neither quantized nor kept in float32."""
-        return FP16 if self.can_overflow else self
+	@property
+	def half(self) -> NumberFormat:
+		"""The 16-bit precision of the layers that are neither quantized nor kept in float32."""
+		return FP16 if self.can_overflow else self
 
-    def __str__(self) -> str:
-        return self.name
+	def __str__(self) -> str:
+		return self.name
 
 
 FP32 = NumberFormat("fp32", 5e-5, 10, "FLOAT", runs_on_the_cpu=True)

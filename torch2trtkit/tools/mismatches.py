@@ -19,128 +19,128 @@ _DRIVER = "Install NVIDIA's driver. In a container, start it with --gpus all."
 
 
 def _target(facts: Facts, package: str) -> Target | None:
-    with suppress(ExportError):
-        if version := facts[package]["version"]:
-            return targets.installed("rtx" if package == RTX else version, version)
-    return None
+	with suppress(ExportError):
+		if version := facts[package]["version"]:
+			return targets.installed("rtx" if package == RTX else version, version)
+	return None
 
 
 def _capability(facts: Facts) -> str | None:
-    return facts["gpus"][0]["compute_capability"] if facts["gpus"] else None
+	return facts["gpus"][0]["compute_capability"] if facts["gpus"] else None
 
 
 def _builder(facts: Facts) -> Target | None:
-    """Returns the TensorRT that an export would choose, or None."""
-    classic = _target(facts, CLASSIC)
-    return classic if classic and classic.buildable and facts["gpus"] else _target(facts, RTX)
+	"""Returns the TensorRT that an export would choose, or None."""
+	classic = _target(facts, CLASSIC)
+	return classic if classic and classic.buildable and facts["gpus"] else _target(facts, RTX)
 
 
 def precisions(facts: Facts) -> dict[str, str]:
-    """Returns a phrase for each precision that says whether it builds and runs on this machine."""
-    target = _builder(facts)
-    capability = _capability(facts)
+	"""Returns a phrase for each precision that says whether it builds and runs on this machine."""
+	target = _builder(facts)
+	capability = _capability(facts)
 
-    def verdict(precision: NumberFormat) -> str:
-        if target is None:
-            return "ONNX only, as no TensorRT here can build"
-        try:
-            target.require(precision, None, capability)
-        except ExportError as error:
-            return f"no: {error.what.rstrip('.')}"
-        runs = capability in RTX_GPUS if target.rtx else not targets.gpu_problem(target, capability)
-        can = f"builds and runs with {target}" if runs else f"builds with {target}, but cannot run here"
-        return f"{can}; its convolutions stay fp16" if not getattr(target, f"{precision}_convolutions", True) else can
+	def verdict(precision: NumberFormat) -> str:
+		if target is None:
+			return "ONNX only, as no TensorRT here can build"
+		try:
+			target.require(precision, None, capability)
+		except ExportError as error:
+			return f"no: {error.what.rstrip('.')}"
+		runs = capability in RTX_GPUS if target.rtx else not targets.gpu_problem(target, capability)
+		can = f"builds and runs with {target}" if runs else f"builds with {target}, but cannot run here"
+		return f"{can}; its convolutions stay fp16" if not getattr(target, f"{precision}_convolutions", True) else can
 
-    return {name: verdict(row) for name, row in FORMATS.items()}
+	return {name: verdict(row) for name, row in FORMATS.items()}
 
 
 def mismatches(facts: Facts) -> Iterator[dict[str, str]]:
-    """Yields each problem among the driver, TensorRT, torch and ONNX Runtime, with its remedy."""
-    for problem, remedy in (*_of_the_driver(facts), *_of_tensorrt(facts), *_of_libraries(facts)):
-        yield {"problem": problem, "remedy": remedy}
+	"""Yields each problem among the driver, TensorRT, torch and ONNX Runtime, with its remedy."""
+	for problem, remedy in (*_of_the_driver(facts), *_of_tensorrt(facts), *_of_libraries(facts)):
+		yield {"problem": problem, "remedy": remedy}
 
 
 def _major(version: str) -> int:
-    return int(version.partition(".")[0])
+	return int(version.partition(".")[0])
 
 
 def _pip(python: str, *words: str) -> str:
-    return shlex.join([python, "-m", "pip", *words])
+	return shlex.join([python, "-m", "pip", *words])
 
 
 def _install_classic(facts: Facts, *options: str) -> str:
-    if "aarch64" in facts["system"] and _capability(facts) in ("5.3", "6.2", "7.2", "8.7"):  # a Jetson
-        return "sudo apt install python3-libnvinfer, and export with --python /usr/bin/python3"
-    name = f"tensorrt-cu{min(_major(facts['driver_cuda']), 13)}" if facts["driver_cuda"] else "tensorrt"
-    return _pip(facts["executable"], "install", *options, name)
+	if "aarch64" in facts["system"] and _capability(facts) in ("5.3", "6.2", "7.2", "8.7"):  # a Jetson
+		return "sudo apt install python3-libnvinfer, and export with --python /usr/bin/python3"
+	name = f"tensorrt-cu{min(_major(facts['driver_cuda']), 13)}" if facts["driver_cuda"] else "tensorrt"
+	return _pip(facts["executable"], "install", *options, name)
 
 
 def _of_the_driver(facts: Facts) -> Iterator[tuple[str, str]]:
-    if problem := facts["driver_problem"]:
-        hidden = "Check that `nvidia-smi` lists a GPU, and that CUDA_VISIBLE_DEVICES does not hide it."
-        yield f"the driver does not start: {problem}", hidden if "NO_DEVICE" in problem else "Restart the machine."
-    for name in facts["packages"] if facts["driver_cuda"] else ():
-        match = re.fullmatch(r"(tensorrt(?:-rtx)?)-cu(\d+)", name)
-        if match and int(match[2]) > (newest := _major(facts["driver_cuda"])):
-            removed = [other for other in facts["packages"] if other == match[1] or other.startswith(name)]
-            python = facts["executable"]
-            yield (
-                f"{name} needs CUDA {match[2]}, and the driver runs only up to {facts['driver_cuda']}",
-                f"{_pip(python, 'uninstall', '-y', *removed)} && {_pip(python, 'install', f'{match[1]}-cu{newest}')}",
-            )
+	if problem := facts["driver_problem"]:
+		hidden = "Check that `nvidia-smi` lists a GPU, and that CUDA_VISIBLE_DEVICES does not hide it."
+		yield f"the driver does not start: {problem}", hidden if "NO_DEVICE" in problem else "Restart the machine."
+	for name in facts["packages"] if facts["driver_cuda"] else ():
+		match = re.fullmatch(r"(tensorrt(?:-rtx)?)-cu(\d+)", name)
+		if match and int(match[2]) > (newest := _major(facts["driver_cuda"])):
+			removed = [other for other in facts["packages"] if other == match[1] or other.startswith(name)]
+			python = facts["executable"]
+			yield (
+				f"{name} needs CUDA {match[2]}, and the driver runs only up to {facts['driver_cuda']}",
+				f"{_pip(python, 'uninstall', '-y', *removed)} && {_pip(python, 'install', f'{match[1]}-cu{newest}')}",
+			)
 
 
 def _of_tensorrt(facts: Facts) -> Iterator[tuple[str, str]]:
-    classic = _target(facts, CLASSIC)
-    builder = _builder(facts)
-    capability = _capability(facts)
-    install_rtx = _pip(facts["executable"], "install", "tensorrt-rtx")
-    for package in (CLASSIC, RTX):
-        if problem := facts[package]["problem"]:
-            yield f"{package} cannot be imported: {problem}", _for_import(facts, package, problem)
-    if (version := facts[CLASSIC]["version"]) and not (classic and classic.buildable):
-        if builder is None:
-            yield (
-                f"TensorRT {version} is not one that can be driven; export_onnx writes files for its trtexec",
-                (_install_classic(facts, "--upgrade")),
-            )
-    elif classic and not capability and builder is None:
-        yield f"TensorRT {version} needs an NVIDIA GPU even to build, and there is none", install_rtx
-    elif builder is None and not (facts[CLASSIC]["problem"] or facts[RTX]["problem"]):
-        yield "there is no TensorRT", _install_classic(facts) if capability else install_rtx
-    if builder and capability:
-        gpu = f"the {facts['gpus'][0]['name']} (compute capability {capability})"
-        if builder.rtx and capability not in RTX_GPUS:
-            yield f"TensorRT-RTX does not support {gpu}", _install_classic(facts)
-        elif wanted := targets.gpu_problem(builder, capability):
-            yield f"{builder} does not support {gpu}", _pip(facts["executable"], "install", f"tensorrt{wanted}")
+	classic = _target(facts, CLASSIC)
+	builder = _builder(facts)
+	capability = _capability(facts)
+	install_rtx = _pip(facts["executable"], "install", "tensorrt-rtx")
+	for package in (CLASSIC, RTX):
+		if problem := facts[package]["problem"]:
+			yield f"{package} cannot be imported: {problem}", _for_import(facts, package, problem)
+	if (version := facts[CLASSIC]["version"]) and not (classic and classic.buildable):
+		if builder is None:
+			yield (
+				f"TensorRT {version} is not one that can be driven; export_onnx writes files for its trtexec",
+				(_install_classic(facts, "--upgrade")),
+			)
+	elif classic and not capability and builder is None:
+		yield f"TensorRT {version} needs an NVIDIA GPU even to build, and there is none", install_rtx
+	elif builder is None and not (facts[CLASSIC]["problem"] or facts[RTX]["problem"]):
+		yield "there is no TensorRT", _install_classic(facts) if capability else install_rtx
+	if builder and capability:
+		gpu = f"the {facts['gpus'][0]['name']} (compute capability {capability})"
+		if builder.rtx and capability not in RTX_GPUS:
+			yield f"TensorRT-RTX does not support {gpu}", _install_classic(facts)
+		elif wanted := targets.gpu_problem(builder, capability):
+			yield f"{builder} does not support {gpu}", _pip(facts["executable"], "install", f"tensorrt{wanted}")
 
 
 def _for_import(facts: Facts, package: str, problem: str) -> str:
-    match = re.search(r"lib([A-Za-z]+)\.so\.(\d+)", problem)
-    python = facts["executable"]
-    name, major = (match[1], int(match[2])) if match else ("", 0)
-    if name == "cuda":
-        return _DRIVER
-    if name == "cudnn":
-        wheel = f"nvidia-cudnn-cu{11 if major < 9 else 12}=={major}.*"
-    elif name in _WHEELS and major >= 11:
-        wheel = f"nvidia-{_WHEELS[name]}" + (f"-cu{major}" if major < 13 else "")
-    elif package == RTX:
-        return _pip(python, "install", "--force-reinstall", "tensorrt-rtx")
-    else:
-        return _install_classic(facts, "--force-reinstall")
-    return f"{_pip(python, 'install', wheel)}, and put the folder of lib{name}.so.{major} on LD_LIBRARY_PATH"
+	match = re.search(r"lib([A-Za-z]+)\.so\.(\d+)", problem)
+	python = facts["executable"]
+	name, major = (match[1], int(match[2])) if match else ("", 0)
+	if name == "cuda":
+		return _DRIVER
+	if name == "cudnn":
+		wheel = f"nvidia-cudnn-cu{11 if major < 9 else 12}=={major}.*"
+	elif name in _WHEELS and major >= 11:
+		wheel = f"nvidia-{_WHEELS[name]}" + (f"-cu{major}" if major < 13 else "")
+	elif package == RTX:
+		return _pip(python, "install", "--force-reinstall", "tensorrt-rtx")
+	else:
+		return _install_classic(facts, "--force-reinstall")
+	return f"{_pip(python, 'install', wheel)}, and put the folder of lib{name}.so.{major} on LD_LIBRARY_PATH"
 
 
 def _of_libraries(facts: Facts) -> Iterator[tuple[str, str]]:
-    for name in ("torch", "onnxruntime"):
-        if problem := facts[name]["problem"]:
-            yield f"{name} cannot be imported: {problem}", _pip(sys.executable, "install", "--force-reinstall", name)
-    if facts["gpus"] and facts["torch"]["version"] and not facts["remote"]:
-        cuda = facts["torch"]["cuda"]
-        newest = facts["driver_cuda"]
-        if cuda is None or _major(cuda) > _major(newest):
-            problem = f"is for CUDA {cuda}, and the driver runs only up to {newest}" if cuda else "has no CUDA"
-            remedy = f"Install a build of torch for CUDA {_major(newest)}, with the command from PyTorch's own site."
-            yield f"torch {problem}, so load_engine cannot use the GPU", remedy
+	for name in ("torch", "onnxruntime"):
+		if problem := facts[name]["problem"]:
+			yield f"{name} cannot be imported: {problem}", _pip(sys.executable, "install", "--force-reinstall", name)
+	if facts["gpus"] and facts["torch"]["version"] and not facts["remote"]:
+		cuda = facts["torch"]["cuda"]
+		newest = facts["driver_cuda"]
+		if cuda is None or _major(cuda) > _major(newest):
+			problem = f"is for CUDA {cuda}, and the driver runs only up to {newest}" if cuda else "has no CUDA"
+			remedy = f"Install a build of torch for CUDA {_major(newest)}, with the command from PyTorch's own site."
+			yield f"torch {problem}, so load_engine cannot use the GPU", remedy

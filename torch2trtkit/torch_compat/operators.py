@@ -7,20 +7,20 @@ import torch
 
 
 def single_overload(operator: Any) -> Any:
-    """Returns the overload that an entry of `torch.ops` or a custom operator stands for, or else None."""
-    operator = getattr(operator, "_opoverload", operator)
-    if isinstance(operator, torch._ops.OpOverloadPacket) and operator.overloads() == ["default"]:
-        operator = operator.default
-    return operator if isinstance(operator, torch._ops.OpOverload) else None
+	"""Returns the overload that an entry of `torch.ops` or a custom operator stands for, or else None."""
+	operator = getattr(operator, "_opoverload", operator)
+	if isinstance(operator, torch._ops.OpOverloadPacket) and operator.overloads() == ["default"]:
+		operator = operator.default
+	return operator if isinstance(operator, torch._ops.OpOverload) else None
 
 
 def schema_of(target: Any) -> Any:
-    """Returns the schema of a graph node's target, or None if that is no operator."""
-    return getattr(target, "_schema", None)
+	"""Returns the schema of a graph node's target, or None if that is no operator."""
+	return getattr(target, "_schema", None)
 
 
 def arguments_by_name(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns all arguments of an operator's call, defaults too, by their names and in the order of its schema."""
-    declared = operator._schema.arguments
-    defaults = {argument.name: argument.default_value for argument in declared}
-    return {**defaults, **dict(zip(defaults, args)), **kwargs}
+	"""Returns all arguments of an operator's call, defaults too, by their names and in the order of its schema."""
+	declared = operator._schema.arguments
+	defaults = {argument.name: argument.default_value for argument in declared}
+	return {**defaults, **dict(zip(defaults, args)), **kwargs}

@@ -19,53 +19,53 @@ __all__ = ["is_fake"]
 
 @contextmanager
 def sizes_kept_dynamic() -> Iterator[None]:
-    """Stops torch from assuming that no size is 1, and from baking in whether a pooled size is odd."""
-    with (
-        # torch 2.11 tests a remainder to get the size of a pooling's result.
-        mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv, create=True),
-        # Without this torch records no guard for a test of whether a size is 1.
-        shape_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
-    ):
-        yield
+	"""Stops torch from assuming that no size is 1, and from baking in whether a pooled size is odd."""
+	with (
+		# torch 2.11 tests a remainder to get the size of a pooling's result.
+		mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv, create=True),
+		# Without this torch records no guard for a test of whether a size is 1.
+		shape_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
+	):
+		yield
 
 
 def zero_allowed(traced: Collection[int]) -> AbstractContextManager[Any]:
-    """Stops torch from assuming that a dynamic size is not 0, if it is traced at one of these values.
+	"""Stops torch from assuming that a dynamic size is not 0, if it is traced at one of these values.
 
-    torch's symbols are positive, so sympy decides `size == 0` by itself, and there is no guard.
-    """
-    create = symbolic_shapes.ShapeEnv.create_symbol
-    make = symbolic_shapes.make_symbol
+	torch's symbols are positive, so sympy decides `size == 0` by itself, and there is no guard.
+	"""
+	create = symbolic_shapes.ShapeEnv.create_symbol
+	make = symbolic_shapes.make_symbol
 
-    def not_negative(*args: Any, positive: bool | None, **options: Any) -> Any:
-        return make(*args, nonnegative=positive, **options)
+	def not_negative(*args: Any, positive: bool | None, **options: Any) -> Any:
+		return make(*args, nonnegative=positive, **options)
 
-    def create_symbol(environment: Any, value: Any, *args: Any, **options: Any) -> Any:
-        with mock.patch.object(symbolic_shapes, "make_symbol", not_negative if value in traced else make):
-            return create(environment, value, *args, **options)
+	def create_symbol(environment: Any, value: Any, *args: Any, **options: Any) -> Any:
+		with mock.patch.object(symbolic_shapes, "make_symbol", not_negative if value in traced else make):
+			return create(environment, value, *args, **options)
 
-    return mock.patch.object(symbolic_shapes.ShapeEnv, "create_symbol", create_symbol) if traced else nullcontext()
+	return mock.patch.object(symbolic_shapes.ShapeEnv, "create_symbol", create_symbol) if traced else nullcontext()
 
 
 def asserts_kept() -> AbstractContextManager[Any]:
-    """Stops Dynamo from dropping an `assert` on values, as it would even where the model catches the error."""
-    return dynamo_config.patch(rewrite_assert_with_torch_assert=False)
+	"""Stops Dynamo from dropping an `assert` on values, as it would even where the model catches the error."""
+	return dynamo_config.patch(rewrite_assert_with_torch_assert=False)
 
 
 def traced_nodes() -> Any:
-    """Returns a live view of the nodes of the graph that is being traced. It is empty outside a trace."""
-    mode = get_proxy_mode()
-    return mode.tracer.graph.nodes if mode else ()
+	"""Returns a live view of the nodes of the graph that is being traced. It is empty outside a trace."""
+	mode = get_proxy_mode()
+	return mode.tracer.graph.nodes if mode else ()
 
 
 def node_of(tensor: torch.Tensor) -> torch.fx.Node | None:
-    """Returns the node that has made a tensor in the running trace, if any."""
-    mode: Any = get_proxy_mode()
-    traced = mode and get_proxy_slot(tensor, mode.tracer, None)
-    return traced.proxy.node if traced else None
+	"""Returns the node that has made a tensor in the running trace, if any."""
+	mode: Any = get_proxy_mode()
+	traced = mode and get_proxy_slot(tensor, mode.tracer, None)
+	return traced.proxy.node if traced else None
 
 
 def running_modules() -> Mapping[str, tuple[str, Any]] | None:
-    """Returns the running trace's record of the modules that it is inside, with the path and class of each."""
-    mode = get_proxy_mode()
-    return getattr(mode and mode.tracer, "module_stack", None)
+	"""Returns the running trace's record of the modules that it is inside, with the path and class of each."""
+	mode = get_proxy_mode()
+	return getattr(mode and mode.tracer, "module_stack", None)

@@ -4,13 +4,13 @@ from . import from_diffusers, from_smp, from_timm, from_torchvision, from_transf
 from .entry import Entry
 
 _LIBRARIES = {
-    "ultralytics": from_ultralytics,
-    "transformers": from_transformers,
-    "diffusers": from_diffusers,
-    "smp": from_smp,
-    "timm": from_timm,
-    "torchvision": from_torchvision,
+	"ultralytics": from_ultralytics,
+	"transformers": from_transformers,
+	"diffusers": from_diffusers,
+	"smp": from_smp,
+	"timm": from_timm,
+	"torchvision": from_torchvision,
 }
 MODELS: dict[str, Entry] = {
-    f"{library}/{name}": entry for library, module in _LIBRARIES.items() for name, entry in module.MODELS.items()
+	f"{library}/{name}": entry for library, module in _LIBRARIES.items() for name, entry in module.MODELS.items()
 }

@@ -9,7 +9,7 @@ from .entry import Entry, image
 
 
 def _yolo(name: str) -> Entry:
-    return Entry(lambda: YOLO(f"{name}.yaml").model, {"x": replace(image(multiple_of=32), values=torch.rand)})
+	return Entry(lambda: YOLO(f"{name}.yaml").model, {"x": replace(image(multiple_of=32), values=torch.rand)})
 
 
 MODELS = {name: _yolo(name) for name in ("yolo11n", "yolov5n", "yolov8n", "yolov8n-seg", "yolo11n-pose", "yolo26n")}

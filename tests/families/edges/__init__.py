@@ -6,8 +6,8 @@ from .signals import complex_numbers, layers, matrices, transforms
 from .spatial import convolutions, detections, pools, regions, resampling, suppression
 
 EDGES = [
-    *(elementwise, divisions, integers, reductions, nans, ranges, quantized, sized),
-    *(orders, extremes, selections, tallies, scatters),
-    *(pools, resampling, convolutions, regions, suppression, detections),
-    *(transforms, complex_numbers, matrices, layers),
+	*(elementwise, divisions, integers, reductions, nans, ranges, quantized, sized),
+	*(orders, extremes, selections, tallies, scatters),
+	*(pools, resampling, convolutions, regions, suppression, detections),
+	*(transforms, complex_numbers, matrices, layers),
 ]

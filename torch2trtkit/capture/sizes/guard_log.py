@@ -26,7 +26,7 @@ from ...torch_compat.tracing import running_modules
 OnForced = Callable[[Iterable[FrameType]], None]
 _VIEW_OR_COPY = ("contiguous", "flatten", "ravel", "reshape", "reshape_as")
 _ABOUT_STRIDES = re.compile(
-    r"contiguous|stride|memory_format|channels_last|dense|_perm|reshape|view|should_fold|backend"
+	r"contiguous|stride|memory_format|channels_last|dense|_perm|reshape|view|should_fold|backend"
 )
 """Parts of the names of the functions in which torch chooses a layout or a kernel."""
 _SIZING = re.compile(r"item__|chunk|diag|fft|interpolate|narrow|pad|pool|range|roll|select|slice|split|stft|unfold")
@@ -40,164 +40,164 @@ _FORMULAS = re.compile(r"\b(_decomp|rewrites)\b")
 
 
 class Kind(enum.Enum):
-    """What it means that a guard is false at some sizes."""
+	"""What it means that a guard is false at some sizes."""
 
-    BRANCH = enum.auto()
-    """The model takes another path. Another trace, at those sizes, gives the graph for them."""
-    OPERATOR = enum.auto()
-    """The same for an operator, which sizes or computes its result otherwise."""
-    REQUIREMENT = enum.auto()
-    """An operator needs it, and fails at those sizes unless it can broadcast."""
-    BAKED = enum.auto()
-    """A size became a Python number, or the graph rounds it differently."""
-    LAYOUT = enum.auto()
-    """An operator would choose other strides or another kernel, for the same result."""
-    PROVEN = enum.auto()
-    """A branch whose other sides the graph is known to serve."""
+	BRANCH = enum.auto()
+	"""The model takes another path. Another trace, at those sizes, gives the graph for them."""
+	OPERATOR = enum.auto()
+	"""The same for an operator, which sizes or computes its result otherwise."""
+	REQUIREMENT = enum.auto()
+	"""An operator needs it, and fails at those sizes unless it can broadcast."""
+	BAKED = enum.auto()
+	"""A size became a Python number, or the graph rounds it differently."""
+	LAYOUT = enum.auto()
+	"""An operator would choose other strides or another kernel, for the same result."""
+	PROVEN = enum.auto()
+	"""A branch whose other sides the graph is known to serve."""
 
 
 class Entry(NamedTuple):
-    """A guard as torch states it."""
+	"""A guard as torch states it."""
 
-    expression: sympy.Basic
-    kind: Kind
-    line: str | None
+	expression: sympy.Basic
+	kind: Kind
+	line: str | None
 
 
 class GuardLog:
-    """Logs each guard of a trace with its kind and its model line.
+	"""Logs each guard of a trace with its kind and its model line.
 
-    It takes the place of the evaluator in the shape environment of `inputs`, which are fake tensors.
-    """
+	It takes the place of the evaluator in the shape environment of `inputs`, which are fake tensors.
+	"""
 
-    def __init__(self, inputs: Sequence[Any], on_forced: OnForced) -> None:
-        self.entries: list[Entry] = []
-        self.shapes = [symbols_of(tensor) for tensor in inputs]
-        """Of the inputs, before a guard has put a number in place of a symbol."""
-        self._environment = ShapeEnvironment(inputs[0])
-        self._evaluate = self._environment.evaluator
-        self._on_forced = on_forced
-        self._seen: set[tuple[sympy.Basic, Kind]] = set()
-        self._layouts: set[frozenset[sympy.Basic]] = set()
-        """The two sides of each equality by which an operator may choose between a view and a copy."""
-        self._operator: str | None = None
-        self._environment.evaluator = self
+	def __init__(self, inputs: Sequence[Any], on_forced: OnForced) -> None:
+		self.entries: list[Entry] = []
+		self.shapes = [symbols_of(tensor) for tensor in inputs]
+		"""Of the inputs, before a guard has put a number in place of a symbol."""
+		self._environment = ShapeEnvironment(inputs[0])
+		self._evaluate = self._environment.evaluator
+		self._on_forced = on_forced
+		self._seen: set[tuple[sympy.Basic, Kind]] = set()
+		self._layouts: set[frozenset[sympy.Basic]] = set()
+		"""The two sides of each equality by which an operator may choose between a view and a copy."""
+		self._operator: str | None = None
+		self._environment.evaluator = self
 
-    @contextmanager
-    def in_operator(self, name: str, first: Any) -> Iterator[None]:
-        """Ascribes the block's guards to the model's call of the torch function `name`.
+	@contextmanager
+	def in_operator(self, name: str, first: Any) -> Iterator[None]:
+		"""Ascribes the block's guards to the model's call of the torch function `name`.
 
-        `first` is that call's first argument.
-        """
-        if name in _VIEW_OR_COPY and isinstance(first, torch.Tensor):
-            self._note_layout(first)
-        outer = self._operator
-        self._operator = name
-        start = len(self.entries)
-        try:
-            yield
-        except Exception:  # if the model catches this, the guards have chosen its path
-            self.entries[start:] = [entry._replace(kind=Kind.BRANCH) for entry in self.entries[start:]]
-            raise
-        finally:
-            self._operator = outer
+		`first` is that call's first argument.
+		"""
+		if name in _VIEW_OR_COPY and isinstance(first, torch.Tensor):
+			self._note_layout(first)
+		outer = self._operator
+		self._operator = name
+		start = len(self.entries)
+		try:
+			yield
+		except Exception:  # if the model catches this, the guards have chosen its path
+			self.entries[start:] = [entry._replace(kind=Kind.BRANCH) for entry in self.entries[start:]]
+			raise
+		finally:
+			self._operator = outer
 
-    def _note_layout(self, tensor: torch.Tensor) -> None:
-        if tensor.layout == torch.strided and not tensor.is_nested:
-            sizes = [expression_of(size) for size in tensor.shape]
-            for axis, stride in enumerate(map(expression_of, tensor.stride())):
-                self._layouts.add(frozenset((stride, sympy.Mul(*sizes[axis + 1 :]))))
+	def _note_layout(self, tensor: torch.Tensor) -> None:
+		if tensor.layout == torch.strided and not tensor.is_nested:
+			sizes = [expression_of(size) for size in tensor.shape]
+			for axis, stride in enumerate(map(expression_of, tensor.stride())):
+				self._layouts.add(frozenset((stride, sympy.Mul(*sizes[axis + 1 :]))))
 
-    def __call__(self, expression: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Takes the place of torch's `evaluate_expr`. `hint` is the value at the traced sizes."""
-        if not expression.free_symbols or self._environment.suppresses_guards():
-            return self._evaluate(expression, hint, *args, **kwargs)
-        stack = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
-        if isinstance(hint, bool):
-            stated = expression if hint else sympy.Not(expression)
-            if any((frame.f_code.co_filename, frame.f_code.co_name) == _RECHECKING for frame in stack):
-                return sympy.sympify(hint)
-            if self._is_by_model(stack):
-                self._add(stated, Kind.BRANCH)
-            elif not isinstance(stated, sympy.Eq):
-                if self._is_about_strides(stated, stack):
-                    self._add(stated, Kind.LAYOUT)
-                    return sympy.sympify(hint)  # torch must not take it for a fact
-                if self._operator is None and _FORMULAS.search(_asking_file(stack)):
-                    self._add(stated, Kind.OPERATOR)
-        start = self._environment.guard_count()
-        result = self._evaluate(expression, hint, *args, **kwargs)
-        for guard in self._environment.guards(start):
-            self._add(guard, kind := self._kind(guard, stack))
-            if kind is Kind.BAKED and source.model_stack():
-                self._on_forced(stack)
-        return result
+	def __call__(self, expression: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
+		"""Takes the place of torch's `evaluate_expr`. `hint` is the value at the traced sizes."""
+		if not expression.free_symbols or self._environment.suppresses_guards():
+			return self._evaluate(expression, hint, *args, **kwargs)
+		stack = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+		if isinstance(hint, bool):
+			stated = expression if hint else sympy.Not(expression)
+			if any((frame.f_code.co_filename, frame.f_code.co_name) == _RECHECKING for frame in stack):
+				return sympy.sympify(hint)
+			if self._is_by_model(stack):
+				self._add(stated, Kind.BRANCH)
+			elif not isinstance(stated, sympy.Eq):
+				if self._is_about_strides(stated, stack):
+					self._add(stated, Kind.LAYOUT)
+					return sympy.sympify(hint)  # torch must not take it for a fact
+				if self._operator is None and _FORMULAS.search(_asking_file(stack)):
+					self._add(stated, Kind.OPERATOR)
+		start = self._environment.guard_count()
+		result = self._evaluate(expression, hint, *args, **kwargs)
+		for guard in self._environment.guards(start):
+			self._add(guard, kind := self._kind(guard, stack))
+			if kind is Kind.BAKED and source.model_stack():
+				self._on_forced(stack)
+		return result
 
-    def _add(self, expression: sympy.Basic, kind: Kind) -> None:
-        if (expression, kind) in self._seen:
-            return
-        self._seen.add((expression, kind))
-        meta = fx_traceback.get_current_meta()
-        if frames := source.model_stack():
-            module = source.innermost_module(running_modules())
-            line = source.in_module(source.describe(frames), module)
-        else:  # the captured program is being decomposed
-            line = source.of_meta(meta) if meta.get("stack_trace") else None
-        self.entries.append(Entry(expression, kind, line))
+	def _add(self, expression: sympy.Basic, kind: Kind) -> None:
+		if (expression, kind) in self._seen:
+			return
+		self._seen.add((expression, kind))
+		meta = fx_traceback.get_current_meta()
+		if frames := source.model_stack():
+			module = source.innermost_module(running_modules())
+			line = source.in_module(source.describe(frames), module)
+		else:  # the captured program is being decomposed
+			line = source.of_meta(meta) if meta.get("stack_trace") else None
+		self.entries.append(Entry(expression, kind, line))
 
-    def _kind(self, expression: sympy.Basic, stack: list[FrameType]) -> Kind:
-        if any(frame.f_code.co_name in ("guard_int", "guard_float") for frame in stack):
-            return Kind.BAKED
-        if self._is_by_model(stack):
-            return Kind.BRANCH
-        if not isinstance(expression, sympy.Eq) or 1 in expression.args:
-            return Kind.OPERATOR
-        if frozenset(expression.args) in self._layouts:
-            return Kind.OPERATOR if self._environment.has_replaced(expression) else Kind.LAYOUT
-        return Kind.REQUIREMENT
+	def _kind(self, expression: sympy.Basic, stack: list[FrameType]) -> Kind:
+		if any(frame.f_code.co_name in ("guard_int", "guard_float") for frame in stack):
+			return Kind.BAKED
+		if self._is_by_model(stack):
+			return Kind.BRANCH
+		if not isinstance(expression, sympy.Eq) or 1 in expression.args:
+			return Kind.OPERATOR
+		if frozenset(expression.args) in self._layouts:
+			return Kind.OPERATOR if self._environment.has_replaced(expression) else Kind.LAYOUT
+		return Kind.REQUIREMENT
 
-    def _is_by_model(self, stack: list[FrameType]) -> bool:
-        if self._operator is None:
-            # The signature chooses between a fresh cache and a filled one, on the model's behalf.
-            return bool(source.model_stack()) or _asking_file(stack) == signature.__file__
-        files = (frame.f_code.co_filename for frame in _inside_operator(stack))
-        return any(source.is_model_code(file) and not file.startswith("<") for file in files)
+	def _is_by_model(self, stack: list[FrameType]) -> bool:
+		if self._operator is None:
+			# The signature chooses between a fresh cache and a filled one, on the model's behalf.
+			return bool(source.model_stack()) or _asking_file(stack) == signature.__file__
+		files = (frame.f_code.co_filename for frame in _inside_operator(stack))
+		return any(source.is_model_code(file) and not file.startswith("<") for file in files)
 
-    def _is_about_strides(self, expression: sympy.Basic, stack: list[FrameType]) -> bool:
-        asking = _asking_file(stack)
-        if self._operator in _VIEW_OR_COPY:
-            return True
-        if not (asking or any(frame.f_code.co_name == "expect_true" for frame in stack)):
-            # What C++ asks for another reason while it decomposes an operator, it has asked when the model called that.
-            is_helper = _METAS.search(_asking_file(stack, "guard_bool"))
-            if is_helper or not _SIZING.search(self._operator or ""):
-                return True
-        # To an operator a size of 1 means only more freedom in its strides. A formula that stands for one may differ.
-        if _is_over_one(expression) and (self._operator or not _FORMULAS.search(asking)):
-            return True
-        return any(_ABOUT_STRIDES.search(frame.f_code.co_name) for frame in _inside_operator(stack))
+	def _is_about_strides(self, expression: sympy.Basic, stack: list[FrameType]) -> bool:
+		asking = _asking_file(stack)
+		if self._operator in _VIEW_OR_COPY:
+			return True
+		if not (asking or any(frame.f_code.co_name == "expect_true" for frame in stack)):
+			# What C++ asks for another reason while it decomposes an operator, it has asked when the model called that.
+			is_helper = _METAS.search(_asking_file(stack, "guard_bool"))
+			if is_helper or not _SIZING.search(self._operator or ""):
+				return True
+		# To an operator a size of 1 means only more freedom in its strides. A formula that stands for one may differ.
+		if _is_over_one(expression) and (self._operator or not _FORMULAS.search(asking)):
+			return True
+		return any(_ABOUT_STRIDES.search(frame.f_code.co_name) for frame in _inside_operator(stack))
 
 
 def symbols_of(tensor: torch.Tensor) -> list[Any]:
-    """Returns the symbol or the number of each axis of an input."""
-    return [original_expression(size) for size in tensor.shape]
+	"""Returns the symbol or the number of each axis of an input."""
+	return [original_expression(size) for size in tensor.shape]
 
 
 def _is_over_one(expression: Any) -> bool:
-    if not expression.is_Relational:
-        return False
-    test = expression.reversed if expression.lhs.is_number else expression
-    return (test.rel_op, test.rhs) in (("!=", 1), (">", 1), (">=", 2))
+	if not expression.is_Relational:
+		return False
+	test = expression.reversed if expression.lhs.is_number else expression
+	return (test.rel_op, test.rhs) in (("!=", 1), (">", 1), (">=", 2))
 
 
 def _asking_file(stack: list[FrameType], through: str = "__bool__") -> str:
-    """That of the Python code which wants a truth value. Empty if C++ does."""
-    pairs = itertools.pairwise(stack)
-    return next((caller.f_code.co_filename for frame, caller in pairs if frame.f_code.co_name == through), "")
+	"""That of the Python code which wants a truth value. Empty if C++ does."""
+	pairs = itertools.pairwise(stack)
+	return next((caller.f_code.co_filename for frame, caller in pairs if frame.f_code.co_name == through), "")
 
 
 def _inside_operator(stack: list[FrameType]) -> Iterator[FrameType]:
-    for frame in stack:
-        if frame.f_code.co_name in ("__torch_function__", "run_node", "_export"):
-            return
-        yield frame
+	for frame in stack:
+		if frame.f_code.co_name in ("__torch_function__", "run_node", "_export"):
+			return
+		yield frame

@@ -15,64 +15,64 @@ from . import legacy, pooling, sized, spectral
 
 
 def _equal(input: Tensor, other: Tensor) -> Any:
-    """A truth value that stays symbolic, as a check on values needs."""
-    return input.shape == other.shape and (input == other).all().item()
+	"""A truth value that stays symbolic, as a check on values needs."""
+	return input.shape == other.shape and (input == other).all().item()
 
 
 def _strided(input: Tensor, size: Any, stride: Any, storage_offset: Any = None) -> Tensor:
-    """Strides count in the memory behind a view, which an ONNX graph does not have."""
-    base = base_of(input)
-    offset = input.storage_offset() if storage_offset is None else storage_offset
-    return torch.ops.aten.as_strided(base.permute(base.dim_order()).reshape(-1), size, stride, offset)
+	"""Strides count in the memory behind a view, which an ONNX graph does not have."""
+	base = base_of(input)
+	offset = input.storage_offset() if storage_offset is None else storage_offset
+	return torch.ops.aten.as_strided(base.permute(base.dim_order()).reshape(-1), size, stride, offset)
 
 
 def _batch_norm(input: Tensor, running_mean: Any, running_var: Any, **options: Any) -> Tensor | None:
-    """An engine keeps no running statistics, and in training the result does not depend on them."""
-    return F.batch_norm(input, None, None, **options) if options["training"] and running_mean is not None else None
+	"""An engine keeps no running statistics, and in training the result does not depend on them."""
+	return F.batch_norm(input, None, None, **options) if options["training"] and running_mean is not None else None
 
 
 def _weighted_count(input: Tensor, weights: Tensor | None = None, minlength: Any = 0) -> Tensor | None:
-    """torch 2.11 traces the sums as integers."""
-    return None if weights is None else bin_count(input, weights, minlength)
+	"""torch 2.11 traces the sums as integers."""
+	return None if weights is None else bin_count(input, weights, minlength)
 
 
 def _covariance(input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None) -> Tensor | None:
-    if fweights is not None or aweights is not None or input.ndim != 2 or not input.is_floating_point():
-        return None
-    centred = input - input.mean(1, keepdim=True)
-    freedom: Any = torch.sym_max(input.shape[1] - correction, 0)
-    return (centred @ centred.T / freedom).squeeze()
+	if fweights is not None or aweights is not None or input.ndim != 2 or not input.is_floating_point():
+		return None
+	centred = input - input.mean(1, keepdim=True)
+	freedom: Any = torch.sym_max(input.shape[1] - correction, 0)
+	return (centred @ centred.T / freedom).squeeze()
 
 
 def _correlation(input: Tensor) -> Tensor | None:
-    if (covariance := _covariance(input)) is None or not covariance.ndim:
-        return None
-    deviation = covariance.diagonal().sqrt()
-    return (covariance / deviation[:, None] / deviation).clamp(-1, 1)
+	if (covariance := _covariance(input)) is None or not covariance.ndim:
+		return None
+	deviation = covariance.diagonal().sqrt()
+	return (covariance / deviation[:, None] / deviation).clamp(-1, 1)
 
 
 _CALLS: dict[Any, Callable[..., Any]] = {
-    **legacy.CALLS,
-    **pooling.CALLS,
-    **sized.CALLS,
-    **spectral.CALLS,
-    F.batch_norm: _batch_norm,
-    F.embedding: embedding,
-    F.embedding_bag: embedding_bag,
-    Tensor.data.__get__: torch.detach,  # type: ignore[attr-defined]
-    **sized.functions_and_methods(allclose=lambda *args, **kwargs: torch.isclose(*args, **kwargs).all().item()),
-    **sized.functions_and_methods(as_strided=_strided),
-    **sized.functions_and_methods(bincount=_weighted_count, corrcoef=_correlation, cov=_covariance, equal=_equal),
+	**legacy.CALLS,
+	**pooling.CALLS,
+	**sized.CALLS,
+	**spectral.CALLS,
+	F.batch_norm: _batch_norm,
+	F.embedding: embedding,
+	F.embedding_bag: embedding_bag,
+	Tensor.data.__get__: torch.detach,  # type: ignore[attr-defined]
+	**sized.functions_and_methods(allclose=lambda *args, **kwargs: torch.isclose(*args, **kwargs).all().item()),
+	**sized.functions_and_methods(as_strided=_strided),
+	**sized.functions_and_methods(bincount=_weighted_count, corrcoef=_correlation, cov=_covariance, equal=_equal),
 }
 """Functions that torch lets a mode take over. Each returns None to leave the call to torch."""
 
 
 class Calls(TorchFunctionMode):
-    """A mode that replaces calls of torch by forms that keep sizes symbolic and can be translated."""
+	"""A mode that replaces calls of torch by forms that keep sizes symbolic and can be translated."""
 
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if torch.compiler.is_dynamo_compiling() or func not in _CALLS or kwargs.get("out") is not None:
-            return func(*args, **kwargs)
-        result = _CALLS[func](*args, **kwargs)
-        return func(*args, **kwargs) if result is None else result
+	def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+		kwargs = kwargs or {}
+		if torch.compiler.is_dynamo_compiling() or func not in _CALLS or kwargs.get("out") is not None:
+			return func(*args, **kwargs)
+		result = _CALLS[func](*args, **kwargs)
+		return func(*args, **kwargs) if result is None else result

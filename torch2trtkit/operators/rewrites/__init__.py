@@ -15,31 +15,31 @@ from ...errors import ExportError, summarize
 from ...provenance import source
 from ...torch_compat.pytree import tree_map_only
 from . import (  # noqa: F401  (each registers its rules)
-    arithmetic,
-    bits,
-    convolution,
-    distances,
-    division,
-    linalg,
-    masks,
-    nans,
-    plain,
-    pooling,
-    ranges,
-    reductions,
-    regions,
-    resample,
-    scans,
-    scatter,
-    selection,
-    spectral,
-    splits,
-    statistics,
-    suppression,
-    tails,
-    triangles,
-    unique,
-    windows,
+	arithmetic,
+	bits,
+	convolution,
+	distances,
+	division,
+	linalg,
+	masks,
+	nans,
+	plain,
+	pooling,
+	ranges,
+	reductions,
+	regions,
+	resample,
+	scans,
+	scatter,
+	selection,
+	spectral,
+	splits,
+	statistics,
+	suppression,
+	tails,
+	triangles,
+	unique,
+	windows,
 )
 from .complex_numbers import COMPLEX_RULES, is_complex
 from .rules import RULES, Context, Refusal, Rule
@@ -48,40 +48,40 @@ Table = dict[Any, Callable[..., Any]]
 
 
 def decompositions(program: ExportedProgram, context: Context, torchs: Table, more: Mapping[Any, Rule]) -> Table:
-    """Returns torch's table of decompositions with the rules on top, and `more` on top of those."""
-    context.beyond_finite = nans.before_tests(program) | nans.masked_pools(program)
-    rules = dict(RULES)
-    if is_complex([node.meta.get("val") for node in program.graph.nodes]):
-        rules |= {op: partial(_by_type, rule, RULES.get(op)) for op, rule in COMPLEX_RULES.items()}
-    rules = {op: partial(_owning_up, rule) for op, rule in rules.items()} | dict(more)
-    return torchs | {op: partial(_apply, rule, context, op, torchs.get(op)) for op, rule in rules.items()}
+	"""Returns torch's table of decompositions with the rules on top, and `more` on top of those."""
+	context.beyond_finite = nans.before_tests(program) | nans.masked_pools(program)
+	rules = dict(RULES)
+	if is_complex([node.meta.get("val") for node in program.graph.nodes]):
+		rules |= {op: partial(_by_type, rule, RULES.get(op)) for op, rule in COMPLEX_RULES.items()}
+	rules = {op: partial(_owning_up, rule) for op, rule in rules.items()} | dict(more)
+	return torchs | {op: partial(_apply, rule, context, op, torchs.get(op)) for op, rule in rules.items()}
 
 
 def _by_type(for_complex: Rule, for_real: Rule | None, context: Context, /, *args: Any, **kwargs: Any) -> Any:
-    rule = for_complex if is_complex((args, kwargs)) else for_real
-    return rule and rule(context, *args, **kwargs)
+	rule = for_complex if is_complex((args, kwargs)) else for_real
+	return rule and rule(context, *args, **kwargs)
 
 
 def _owning_up(rule: Rule, context: Context, /, *args: Any, **kwargs: Any) -> Any:
-    """Calls one of our own rules, and turns an exception that it did not foresee into a refusal that says so."""
-    try:
-        return rule(context, *args, **kwargs)
-    except (Refusal, ExportError):
-        raise
-    except Exception as error:
-        if source.of_exception(error):  # the rule called an operator that the user translates
-            raise
-        fault = "The fault is in torch2trtkit, not in the model; please report it."
-        raise Refusal(f"could not be rewritten. {fault} {summarize(error)}") from error
+	"""Calls one of our own rules, and turns an exception that it did not foresee into a refusal that says so."""
+	try:
+		return rule(context, *args, **kwargs)
+	except (Refusal, ExportError):
+		raise
+	except Exception as error:
+		if source.of_exception(error):  # the rule called an operator that the user translates
+			raise
+		fault = "The fault is in torch2trtkit, not in the model; please report it."
+		raise Refusal(f"could not be rewritten. {fault} {summarize(error)}") from error
 
 
 def _apply(rule: Rule, context: Context, op: Any, fallback: Any, /, *args: Any, **kwargs: Any) -> Any:
-    try:
-        result = None if op in context.left_alone else rule(context, *args, **kwargs)
-    except Refusal as refusal:
-        context.refuse(op, str(refusal))
-        return NotImplemented
-    if result is None:
-        return NotImplemented if fallback is None else fallback(*args, **kwargs)
-    # The model may take a view of the result, and the operator's own result would be contiguous.
-    return tree_map_only(torch.Tensor, partial(torch.clone, memory_format=torch.contiguous_format), result)
+	try:
+		result = None if op in context.left_alone else rule(context, *args, **kwargs)
+	except Refusal as refusal:
+		context.refuse(op, str(refusal))
+		return NotImplemented
+	if result is None:
+		return NotImplemented if fallback is None else fallback(*args, **kwargs)
+	# The model may take a view of the result, and the operator's own result would be contiguous.
+	return tree_map_only(torch.Tensor, partial(torch.clone, memory_format=torch.contiguous_format), result)

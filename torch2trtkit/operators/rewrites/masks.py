@@ -8,39 +8,39 @@ from .rules import Context, aten, rewrite, same
 
 
 def _spread(values: Tensor, axis: int, mask: Tensor) -> Tensor:
-    """The slices of `values` along `axis`, in order, at the places where `mask` is true."""
-    spare = values.new_zeros(*values.shape[:axis], 1, *values.shape[axis + 1 :])  # there may be none
-    counts = mask.reshape(mask.numel()).long().cumsum(0).reshape(mask.shape)
-    counts = counts.minimum(scalar(values.shape[axis], counts))  # a single slice goes to every place
-    return take(torch.cat([spare, values], axis), axis, counts)
+	"""The slices of `values` along `axis`, in order, at the places where `mask` is true."""
+	spare = values.new_zeros(*values.shape[:axis], 1, *values.shape[axis + 1 :])  # there may be none
+	counts = mask.reshape(mask.numel()).long().cumsum(0).reshape(mask.shape)
+	counts = counts.minimum(scalar(values.shape[axis], counts))  # a single slice goes to every place
+	return take(torch.cat([spare, values], axis), axis, counts)
 
 
 def put_masked(x: Tensor, axis: int, mask: Tensor, values: Tensor, accumulate: bool) -> Tensor:
-    """Returns `x` after x[:, ..., mask] = values, where the mask starts at `axis`."""
-    values = values.reshape([*[1] * (x.ndim - mask.ndim + 1 - values.ndim), *values.shape])
-    if same(values.shape[axis], 1):
-        values = values.reshape(*values.shape[:axis], *[1] * mask.ndim, *values.shape[axis + 1 :])
-    else:
-        values = _spread(values, axis, mask)
-    return torch.where(along(mask, x.ndim - axis - mask.ndim), x + values if accumulate else values, x)
+	"""Returns `x` after x[:, ..., mask] = values, where the mask starts at `axis`."""
+	values = values.reshape([*[1] * (x.ndim - mask.ndim + 1 - values.ndim), *values.shape])
+	if same(values.shape[axis], 1):
+		values = values.reshape(*values.shape[:axis], *[1] * mask.ndim, *values.shape[axis + 1 :])
+	else:
+		values = _spread(values, axis, mask)
+	return torch.where(along(mask, x.ndim - axis - mask.ndim), x + values if accumulate else values, x)
 
 
 @rewrite(aten.copy.default)
 def copy(context: Context, x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor | None:
-    """Broadcasts the source of a `copy`, which torch's translation leaves in its own shape."""
-    fits = source.ndim == x.ndim and all(map(same, source.shape, x.shape))
-    return None if fits else source.to(x.dtype).expand(x.shape)
+	"""Broadcasts the source of a `copy`, which torch's translation leaves in its own shape."""
+	fits = source.ndim == x.ndim and all(map(same, source.shape, x.shape))
+	return None if fits else source.to(x.dtype).expand(x.shape)
 
 
 @rewrite(aten.masked_scatter.default)
 def masked_scatter(context: Context, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """Writes `masked_scatter` as a gather by the mask's running count."""
-    x, mask = torch.broadcast_tensors(x, mask)
-    return torch.where(mask, _spread(source.reshape(source.numel()), 0, mask), x)
+	"""Writes `masked_scatter` as a gather by the mask's running count."""
+	x, mask = torch.broadcast_tensors(x, mask)
+	return torch.where(mask, _spread(source.reshape(source.numel()), 0, mask), x)
 
 
 @rewrite(aten.masked_select.default)
 def masked_select(context: Context, x: Tensor, mask: Tensor) -> Tensor:
-    """Writes `masked_select` as a gather at the mask's nonzero places."""
-    x, mask = (part.reshape(part.numel()) for part in torch.broadcast_tensors(x, mask))
-    return x.index_select(0, mask.nonzero()[:, 0])
+	"""Writes `masked_select` as a gather at the mask's nonzero places."""
+	x, mask = (part.reshape(part.numel()) for part in torch.broadcast_tensors(x, mask))
+	return x.index_select(0, mask.nonzero()[:, 0])

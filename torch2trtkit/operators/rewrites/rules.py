@@ -24,84 +24,84 @@ _Function = TypeVar("_Function", bound=Rule)
 
 
 class Refusal(Exception):
-    """Raised by a rule for a call that cannot be exported. Its text follows the operator's name."""
+	"""Raised by a rule for a call that cannot be exported. Its text follows the operator's name."""
 
 
 def rewrite(*operators: Any) -> Callable[[_Function], _Function]:
-    """Returns a decorator that registers a function as the rule of these operators."""
+	"""Returns a decorator that registers a function as the rule of these operators."""
 
-    def register(rule: _Function) -> _Function:
-        RULES.update(dict.fromkeys(operators, rule))
-        return rule
+	def register(rule: _Function) -> _Function:
+		RULES.update(dict.fromkeys(operators, rule))
+		return rule
 
-    return register
+	return register
 
 
 def is_fixed(*sizes: Size) -> bool:
-    """Returns whether all these sizes are constants."""
-    return all(isinstance(size, int) or expression_of(size).is_number for size in sizes)
+	"""Returns whether all these sizes are constants."""
+	return all(isinstance(size, int) or expression_of(size).is_number for size in sizes)
 
 
 def same(first: Size, second: Size) -> bool:
-    """Returns whether two sizes are known to be equal. Unlike ==, this bakes nothing in."""
-    return statically_known_true(first == second)
+	"""Returns whether two sizes are known to be equal. Unlike ==, this bakes nothing in."""
+	return statically_known_true(first == second)
 
 
 @dataclass
 class Context:
-    """What a rule knows of the export, and where it records problems and notes."""
+	"""What a rule knows of the export, and where it records problems and notes."""
 
-    target: Target
-    opset: int
-    """Of the file that will be written."""
-    bounds: Bounds
-    problems: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    left_alone: list[Any] = field(default_factory=list)
-    """The operators whose rules do not apply for the moment."""
-    beyond_finite: set[str | None] = field(default_factory=set)
-    """The stack traces of the operators that have to be right for NaN and inf."""
+	target: Target
+	opset: int
+	"""Of the file that will be written."""
+	bounds: Bounds
+	problems: list[str] = field(default_factory=list)
+	notes: list[str] = field(default_factory=list)
+	left_alone: list[Any] = field(default_factory=list)
+	"""The operators whose rules do not apply for the moment."""
+	beyond_finite: set[str | None] = field(default_factory=set)
+	"""The stack traces of the operators that have to be right for NaN and inf."""
 
-    def unchanged(self, operator: Any, *args: Any, **options: Any) -> Any:
-        """Calls `operator` without its rule, so that the rule can build on torch's translation."""
-        self.left_alone.append(operator)
-        try:
-            return operator(*args, **options)
-        finally:
-            self.left_alone.pop()
+	def unchanged(self, operator: Any, *args: Any, **options: Any) -> Any:
+		"""Calls `operator` without its rule, so that the rule can build on torch's translation."""
+		self.left_alone.append(operator)
+		try:
+			return operator(*args, **options)
+		finally:
+			self.left_alone.pop()
 
-    def keeps_nan(self, x: torch.Tensor) -> bool:
-        """Returns whether the node that is being rewritten has to pass on a NaN or an inf in `x` as PyTorch does."""
-        return x.is_floating_point() and traceback.get_current_meta().get("stack_trace") in self.beyond_finite
+	def keeps_nan(self, x: torch.Tensor) -> bool:
+		"""Returns whether the node that is being rewritten has to pass on a NaN or an inf in `x` as PyTorch does."""
+		return x.is_floating_point() and traceback.get_current_meta().get("stack_trace") in self.beyond_finite
 
-    def may_be(self, size: Size, value: int) -> bool:
-        """Returns whether `value` lies within the bounds of `size`."""
-        low, high = self.bounds.between(size)
-        return low <= value <= high
+	def may_be(self, size: Size, value: int) -> bool:
+		"""Returns whether `value` lies within the bounds of `size`."""
+		low, high = self.bounds.between(size)
+		return low <= value <= high
 
-    def lacks(self, operator: str) -> bool:
-        """Returns whether the target lacks an ONNX operator."""
-        return operator in self.target.missing
+	def lacks(self, operator: str) -> bool:
+		"""Returns whether the target lacks an ONNX operator."""
+		return operator in self.target.missing
 
-    def most(self, size: Size) -> int:
-        """Returns the largest that `size` gets. Raises `Refusal` if no bound is known."""
-        if (bound := self.bounds.most(size)) is None:
-            raise Refusal("has a size that depends on the data, with no known limit")
-        return bound
+	def most(self, size: Size) -> int:
+		"""Returns the largest that `size` gets. Raises `Refusal` if no bound is known."""
+		if (bound := self.bounds.most(size)) is None:
+			raise Refusal("has a size that depends on the data, with no known limit")
+		return bound
 
-    def is_bounded(self, size: Size) -> bool:
-        """Returns whether an upper bound of `size` is known."""
-        return self.bounds.most(size) is not None
+	def is_bounded(self, size: Size) -> bool:
+		"""Returns whether an upper bound of `size` is known."""
+		return self.bounds.most(size) is not None
 
-    def exceeds(self, size: Size, limit: int) -> bool:
-        """Returns whether the upper bound of `size` is above `limit`. It is false if no bound is known."""
-        return (self.bounds.most(size) or 0) > limit
+	def exceeds(self, size: Size, limit: int) -> bool:
+		"""Returns whether the upper bound of `size` is above `limit`. It is false if no bound is known."""
+		return (self.bounds.most(size) or 0) > limit
 
-    def require_room(self, elements: Size, what: str) -> None:
-        """Raises `Refusal` if a tensor for `what` could have more than `MOST_ELEMENTS` elements."""
-        if (most := self.most(elements)) > MOST_ELEMENTS:
-            raise Refusal(f"would need {most:,} elements for {what}, and the limit is {MOST_ELEMENTS:,}")
+	def require_room(self, elements: Size, what: str) -> None:
+		"""Raises `Refusal` if a tensor for `what` could have more than `MOST_ELEMENTS` elements."""
+		if (most := self.most(elements)) > MOST_ELEMENTS:
+			raise Refusal(f"would need {most:,} elements for {what}, and the limit is {MOST_ELEMENTS:,}")
 
-    def refuse(self, operator: Any, problem: str) -> None:
-        """Records a problem with the node that is being rewritten."""
-        self.problems.append(f"{source.of_meta(traceback.get_current_meta())}\n  {operator.overloadpacket} {problem}")
+	def refuse(self, operator: Any, problem: str) -> None:
+		"""Records a problem with the node that is being rewritten."""
+		self.problems.append(f"{source.of_meta(traceback.get_current_meta())}\n  {operator.overloadpacket} {problem}")

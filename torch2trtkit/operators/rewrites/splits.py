@@ -11,35 +11,35 @@ from .rules import Context, Size, aten, is_fixed, rewrite
 
 @rewrite(aten.split_with_sizes.default)
 def split_with_sizes(context: Context, x: Tensor, sizes: Sequence[Size], dim: int = 0) -> list[Tensor] | None:
-    """Writes a split into parts of dynamic sizes as gathers."""
-    if is_fixed(*sizes):
-        return None
-    return [x.index_select(dim, places(size, x) + start) for start, size in zip(accumulate([0, *sizes]), sizes)]
+	"""Writes a split into parts of dynamic sizes as gathers."""
+	if is_fixed(*sizes):
+		return None
+	return [x.index_select(dim, places(size, x) + start) for start, size in zip(accumulate([0, *sizes]), sizes)]
 
 
 @rewrite(aten.split.Tensor)
 def split(context: Context, x: Tensor, size: Size, dim: int = 0) -> list[Tensor] | None:
-    """Writes a split with a dynamic length or part size as slices. The number of parts gets a guard."""
-    length = x.shape[dim]
-    if is_fixed(size, length):
-        return None
-    whole = int((length + size - 1) // size) - 1  # the number of parts is a condition on the size
-    return [x.narrow(dim, n * size, size if n < whole else length - whole * size) for n in range(whole + 1)]
+	"""Writes a split with a dynamic length or part size as slices. The number of parts gets a guard."""
+	length = x.shape[dim]
+	if is_fixed(size, length):
+		return None
+	whole = int((length + size - 1) // size) - 1  # the number of parts is a condition on the size
+	return [x.narrow(dim, n * size, size if n < whole else length - whole * size) for n in range(whole + 1)]
 
 
 @rewrite(aten.unbind.int)
 def unbind(context: Context, x: Tensor, dim: int = 0) -> list[Tensor] | None:
-    """Writes `unbind` of a dynamic axis as selections, which puts a guard on its size."""
-    size = x.shape[dim]
-    return None if isinstance(size, int) else [x.select(dim, index) for index in range(size)]
+	"""Writes `unbind` of a dynamic axis as selections, which puts a guard on its size."""
+	size = x.shape[dim]
+	return None if isinstance(size, int) else [x.select(dim, index) for index in range(size)]
 
 
 @rewrite(aten.roll.default)
 def roll(context: Context, x: Tensor, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Tensor | None:
-    """Writes a roll by a dynamic shift as gathers."""
-    if all(isinstance(shift, int) for shift in shifts):
-        return None
-    y = x if dims else x.reshape(x.numel())
-    for shift, dim in zip(shifts, dims or [0]):
-        y = y.index_select(dim, (places(y.shape[dim], x) - shift) % scalar(y.shape[dim], x))
-    return y.reshape(x.shape)
+	"""Writes a roll by a dynamic shift as gathers."""
+	if all(isinstance(shift, int) for shift in shifts):
+		return None
+	y = x if dims else x.reshape(x.numel())
+	for shift, dim in zip(shifts, dims or [0]):
+		y = y.index_select(dim, (places(y.shape[dim], x) - shift) % scalar(y.shape[dim], x))
+	return y.reshape(x.shape)

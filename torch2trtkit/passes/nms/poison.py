@@ -18,63 +18,63 @@ _TRUNCATED = "pkg.torch2trtkit.poisoned"
 
 
 def add_poison(model: ir.Model, limits: Limits) -> dict[str, str]:
-    """Poisons the outputs that follow from NMS. Returns the name of the added output for each.
+	"""Poisons the outputs that follow from NMS. Returns the name of the added output for each.
 
-    Of a limit's own results, only the rows of the images that hit it are poisoned.
-    """
-    graph = model.graph
-    outputs = {str(value.name): value for value in graph.outputs}
-    names = {*outputs, *(value.name for value in graph.inputs)}
-    internal = {*limits, *(name for own in limits.values() for role, name in own.items() if "proposals." in role)}
-    reached = _after_marks(model)
-    graph.append(end := ir.node("Identity", [None], metadata_props={KEEP_FP32: "results of NMS"}))
-    op = Builder(end, model.opset_imports[""])
-    added = {}
-    positions = []
-    for position, (name, value) in enumerate(outputs.items()):
-        assert value.dtype is not None and value.shape is not None
-        if name in internal or value not in reached or not value.dtype.is_signed():
-            continue
-        flags = []
-        for limit, own in limits.items():
-            by_image = name in own.values()
-            flag = outputs[limit] if by_image else op.reduce("ReduceMax", outputs[limit], [0], keepdims=0)
-            flag = op("Reshape", flag, op.constant([-1] + [1] * (len(value.shape) - 1))) if value.shape else flag
-            flags.append(op("Greater", flag, op.constant(0, ir.DataType.INT32)))
-        invalid = op.constant(np.nan if value.dtype.is_floating_point() else -1, value.dtype)
-        poisoned = op("Where", reduce(lambda a, b: op("Or", a, b), flags), invalid, value)
-        added[name] = f"{name}.truncated"
-        while added[name] in names:
-            added[name] += "_"
-        _take_over(poisoned, value, position, added[name])
-        graph.outputs.append(value)
-        positions.append(position)
-    model.metadata_props[_TRUNCATED] = " ".join(map(str, positions))
-    tidy(model)
-    return added
+	Of a limit's own results, only the rows of the images that hit it are poisoned.
+	"""
+	graph = model.graph
+	outputs = {str(value.name): value for value in graph.outputs}
+	names = {*outputs, *(value.name for value in graph.inputs)}
+	internal = {*limits, *(name for own in limits.values() for role, name in own.items() if "proposals." in role)}
+	reached = _after_marks(model)
+	graph.append(end := ir.node("Identity", [None], metadata_props={KEEP_FP32: "results of NMS"}))
+	op = Builder(end, model.opset_imports[""])
+	added = {}
+	positions = []
+	for position, (name, value) in enumerate(outputs.items()):
+		assert value.dtype is not None and value.shape is not None
+		if name in internal or value not in reached or not value.dtype.is_signed():
+			continue
+		flags = []
+		for limit, own in limits.items():
+			by_image = name in own.values()
+			flag = outputs[limit] if by_image else op.reduce("ReduceMax", outputs[limit], [0], keepdims=0)
+			flag = op("Reshape", flag, op.constant([-1] + [1] * (len(value.shape) - 1))) if value.shape else flag
+			flags.append(op("Greater", flag, op.constant(0, ir.DataType.INT32)))
+		invalid = op.constant(np.nan if value.dtype.is_floating_point() else -1, value.dtype)
+		poisoned = op("Where", reduce(lambda a, b: op("Or", a, b), flags), invalid, value)
+		added[name] = f"{name}.truncated"
+		while added[name] in names:
+			added[name] += "_"
+		_take_over(poisoned, value, position, added[name])
+		graph.outputs.append(value)
+		positions.append(position)
+	model.metadata_props[_TRUNCATED] = " ".join(map(str, positions))
+	tidy(model)
+	return added
 
 
 def remove_poison(model: ir.Model) -> None:
-    """Undoes `add_poison`, if it was applied."""
-    outputs = model.graph.outputs
-    if positions := model.metadata_props.pop(_TRUNCATED, "").split():
-        for position in map(int, reversed(positions)):
-            _take_over(outputs.pop(), outputs[position], position, f"{outputs[position].name}.unused")
-        tidy(model)
+	"""Undoes `add_poison`, if it was applied."""
+	outputs = model.graph.outputs
+	if positions := model.metadata_props.pop(_TRUNCATED, "").split():
+		for position in map(int, reversed(positions)):
+			_take_over(outputs.pop(), outputs[position], position, f"{outputs[position].name}.unused")
+		tidy(model)
 
 
 def _take_over(new: ir.Value, old: ir.Value, position: int, old_name: str) -> None:
-    assert old.graph is not None
-    new.name, old.name = old.name, old_name
-    new.type = old.type
-    new.shape = old.shape
-    old.graph.outputs[position] = new
+	assert old.graph is not None
+	new.name, old.name = old.name, old_name
+	new.type = old.type
+	new.shape = old.shape
+	old.graph.outputs[position] = new
 
 
 def _after_marks(model: ir.Model) -> set[ir.Value]:
-    reached = {marks["scores"].outputs[0] for marks, _ in marked_calls(model)}
-    for node in model.graph:
-        readers = [node, *(inner for graph in subgraphs(node) for inner in graph.all_nodes())]
-        if any(value in reached for reader in readers for value in reader.inputs):
-            reached.update(node.outputs)
-    return reached
+	reached = {marks["scores"].outputs[0] for marks, _ in marked_calls(model)}
+	for node in model.graph:
+		readers = [node, *(inner for graph in subgraphs(node) for inner in graph.all_nodes())]
+		if any(value in reached for reader in readers for value in reader.inputs):
+			reached.update(node.outputs)
+	return reached
