@@ -1,0 +1,1 @@
+"""Seeded random models made of everyday lines of PyTorch."""
