@@ -36,9 +36,10 @@ NAMES = {
     """,
 	"torch._C:ScriptModule": "_get_forward_hooks _get_forward_pre_hooks _get_method _method_names _type",
 	"torch._dynamo.config": "patch rewrite_assert_with_torch_assert",
-	"torch._meta_registrations": "pooling_output_shape",  # which calls div_rtn in torch 2.11
+	"torch._meta_registrations": "pooling_output_shape_pad_lr",
 	"torch._ops": "OpOverload OpOverloadPacket",
 	"torch._refs": "tensor",
+	"torch._subclasses": "fake_impls._compute_slice_index fake_impls.op_implementations_dict",
 	"torch._subclasses.fake_tensor": "FakeTensor.numpy FakeTensor.tolist is_fake",
 	"torch._utils": "_rebuild_parameter _rebuild_tensor_v2 _rebuild_tensor_v3",
 	"torch.distributions": "Distribution._validate_args",
@@ -49,6 +50,7 @@ NAMES = {
 	"torch.fx.experimental.sym_node": "SymNode.guard_bool SymNode.has_hint",
 	SHAPES: """
         GuardOnDataDependentSymNode ShapeEnv.create_symbol free_unbacked_symbols make_symbol statically_known_true
+        guard_or_false
     """,
 	"torch.nn": "Module.__setattr__ Module._compiled_call_impl",
 	"torch.nn.modules.transformer": "_detect_is_causal_mask",

@@ -27,6 +27,7 @@ from ..spec.signature import Signature
 from ..spec.targets import Target
 from ..torch_compat.size_bounds import bounds_remembered
 from ..torch_compat.size_patches import sizes_as_ints
+from ..torch_compat.slices import slices_followed
 from ..torch_compat.symbols import GuardOnDataDependentSymNode, assume
 from ..torch_compat.tracing import asserts_kept, is_fake, sizes_kept_dynamic, zero_allowed
 from .checks import Checks
@@ -257,7 +258,7 @@ class Tracer:
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
 	"""Applies the settings under which torch traces a model, or a program again, and silences its output."""
-	with _quiet(), sizes_kept_dynamic(), bounds_remembered():
+	with _quiet(), sizes_kept_dynamic(), bounds_remembered(), slices_followed():
 		yield
 
 

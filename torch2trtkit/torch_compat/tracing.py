@@ -1,6 +1,5 @@
 """The settings of torch.export, and the state of the trace that is running."""
 
-import operator
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -21,12 +20,18 @@ __all__ = ["is_fake"]
 def sizes_kept_dynamic() -> Iterator[None]:
 	"""Stops torch from assuming that no size is 1, and from baking in whether a pooled size is odd."""
 	with (
-		# torch 2.11 tests a remainder to get the size of a pooling's result.
-		mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv, create=True),
+		mock.patch.object(torch._meta_registrations, "pooling_output_shape_pad_lr", _pooled_size),
 		# Without this torch records no guard for a test of whether a size is 1.
 		shape_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
 	):
 		yield
+
+
+def _pooled_size(size: Any, kernel: Any, before: Any, after: Any, stride: Any, dilation: Any, ceil_mode: bool) -> Any:
+	"""torch's own tests a remainder, and whether the last window would start in the padding."""
+	reach = dilation * (kernel - 1)
+	extra = torch.sym_min(stride - 1, reach - after) if ceil_mode else 0
+	return (size + before + after + extra - reach - 1) // stride + 1
 
 
 def zero_allowed(traced: Collection[int]) -> AbstractContextManager[Any]:
