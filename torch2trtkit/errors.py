@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -16,12 +17,26 @@ class ExportError(Exception):
 	The message says what went wrong, gives the evidence indented below that, and ends with what to do.
 	"""
 
+	parts: Sequence[ExportError] = ()
+	"""An error for each operator, if it lists operators."""
+
 	def __init__(self, what: str, *evidence: str | None, remedy: str | None = None) -> None:
 		self.what = what
 		self.evidence = [item for item in evidence if item]
 		self.remedy = remedy
 		indented = [f"  {line}" for item in self.evidence for line in item.splitlines()]
 		super().__init__("\n".join(map(printable, [what, *indented, *(remedy or "").splitlines()])))
+
+	@property
+	def line(self) -> str | None:
+		"""Returns the first line of the user's code that the message names, if any."""
+		found = re.search(r"(?m)^[^:\n]+:\d+ in .*", "\n".join(self.evidence))
+		return found[0] if found else None
+
+	@property
+	def cause(self) -> str:
+		"""Returns what went wrong, without the line and the remedy."""
+		return self.parts[0].what if len(self.parts) == 1 else self.what
 
 	def add(self, *evidence: str | None) -> None:
 		"""Appends more evidence to the message."""

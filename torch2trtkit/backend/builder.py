@@ -52,6 +52,8 @@ def parse(library: Library, job: Mapping[str, Any]) -> Parsed:
 		evidence = [str(parser.get_error(index)) for index in range(parser.num_errors)]
 		evidence += [line for line in log.errors if re.search(r"While parsing node|Cuda Error", line) or not evidence]
 		remedy = _PLUGINS if any("lugin not found" in line for line in evidence) else _REWRITE
+		if any("MAX_DIMS" in line for line in evidence):
+			remedy = "TensorRT takes at most 8 axes. Merge axes that stay together."
 		raise ExportError(f"{library.environment().library} cannot parse the graph.", *_brief(evidence), remedy=remedy)
 	return Parsed(builder, network, parser)
 

@@ -35,7 +35,7 @@ def random_operators(program: ExportedProgram) -> list[str]:
 	"""Returns a problem for each of torch's random operators that a result depends on."""
 	return [
 		f"{source.of_meta(node.meta)}\n  {node.target.overloadpacket} gives random values in eval mode, and an engine"
-		" cannot. Turn it off (for dropout, pass training=self.training), or make the noise an input"
+		" cannot; turn it off (for dropout, pass training=self.training), or make the noise an input"
 		for node in all_nodes(program.graph_module)
 		if _is_random(node) and _is_used(node)
 	]

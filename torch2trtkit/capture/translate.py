@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from ..errors import ExportError, summarize
 from ..operators import extend
 from ..operators.rewrites import decompositions
+from ..operators.rewrites.complex_numbers import is_complex
 from ..operators.rewrites.rules import Context
 from ..operators.translations import TRANSLATIONS
 from ..provenance import source
@@ -60,6 +61,8 @@ def _fold_or_skip(
 	if not any(problem.startswith(f"{where}\n") for problem in problems):
 		absent = exporter.is_missing_translation(error)
 		why = "has no ONNX form" if absent else f"cannot be translated: {summarize(_cause(error))}"
+		if absent and is_complex([part.meta.get("val") for part in node.all_input_nodes]):
+			why += " on complex tensors"
 		if node.target in TRANSLATIONS and not isinstance(_cause(error), ExportError):
 			why += " The fault is in torch2trtkit, not in the model; please report it."
 		problems.append(f"{where}\n  {getattr(node.target, 'overloadpacket', node.target)} {why}")

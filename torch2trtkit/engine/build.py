@@ -25,7 +25,7 @@ from ..passes.nms.exact import exact_form
 from ..passes.quantized import is_quantized
 from ..passes.sizes import waits_for_the_gpu
 from ..passes.unfuse import unfuse
-from ..provenance import source
+from ..provenance import causes, source
 from ..spec import targets
 from ..spec.nms import NmsSpec
 from ..spec.traits import Traits
@@ -148,4 +148,5 @@ def _build(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache | No
 		except ExportError as error:
 			lines = source.of_message(given.graph, "\n".join([error.what, *error.evidence]))
 			kind = _Unplaced if not lines and error.what.endswith(NOT_BUILT) else ExportError
-			raise kind(error.what, lines, *error.evidence, remedy=error.remedy) from None
+			plain = map(causes.of_tensorrt, error.evidence) if lines else error.evidence
+			raise kind(error.what, lines, *plain, remedy=error.remedy) from None

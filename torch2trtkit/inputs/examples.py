@@ -47,7 +47,7 @@ def dtype_name(name: str, tensor: torch.Tensor) -> str:
 		kind = dtype if tensor.layout == torch.strided else str(tensor.layout)
 		raise ExportError(
 			f"{name} is a {kind} tensor, but inputs and outputs must be dense, and one of {', '.join(MODEL_DTYPES)}.",
-			remedy="Pass it as pairs of floats, with torch.view_as_real." if tensor.is_complex() else "Convert it.",
+			remedy="Convert it with " + ("torch.view_as_real." if tensor.is_complex() else ".to() or .to_dense()."),
 		)
 	return dtype
 

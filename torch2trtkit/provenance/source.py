@@ -99,7 +99,9 @@ def of_exception(error: BaseException, model: Any = None) -> str | None:
 	entries = list(traceback.walk_tb(error.__traceback__))
 	paths = {id(module): path for path, module in model.named_modules()} if model is not None else {}
 	running = [path for frame, _ in entries if (path := paths.get(id(frame.f_locals.get("self"))))]
-	return in_module(describe(_frame(*entry) for entry in entries), running[-1] if running else None)
+	return in_module(
+		describe(_frame(*entry) for entry in entries if is_model_frame(entry[0])), running[-1] if running else None
+	)
 
 
 def model_stack() -> list[Frame]:
