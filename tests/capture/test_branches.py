@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from helpers import BATCH, QUIET, Net, assert_matches, line_of, nodes
 from torch import nn
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
 
 
 def three_ways(m, x):
@@ -47,18 +47,14 @@ def test_a_branch_on_a_size_is_right_on_every_side(forward, example, onnx_path):
 	export = export_onnx(model, torch.randn(example, 3), onnx_path, dynamic_axes=BATCH, target="8.5")
 	assert_matches_every_size(onnx_path, model)
 	assert any(line_of(forward, "if ") in note for note in export.report.notes)
-	assert bool(nodes(onnx_path, "If")) == (forward is three_ways)
+	assert any("runs the others" in note for note in export.report.notes) == (forward is three_ways)
 
 
 @pytest.mark.builds
 @pytest.mark.filterwarnings("ignore:no layer is in")
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_an_engine_holds_each_side(precision, builder, engine_path, best_status):
+def test_an_engine_holds_each_side(precision, engine_path, best_status):
 	model = branching(three_ways)
-	if builder.version.startswith("8."):
-		with pytest.raises(ExportError, match=line_of(three_ways, "if ")):
-			export_engine(model, torch.randn(4, 3), engine_path, dynamic_axes=BATCH, precision=precision, build=QUIET)
-		return
 	export = export_engine(model, torch.randn(4, 3), engine_path, dynamic_axes=BATCH, precision=precision, build=QUIET)
 	assert export.status == best_status
 	assert_matches_every_size(engine_path, model)
@@ -78,10 +74,14 @@ def changes_form(m, x):
 	return x * 2
 
 
-@pytest.mark.parametrize(("forward", "target"), [(changes_form, "10"), (three_ways, "7.2")])
-def test_sides_that_cannot_be_joined(forward, target, refusal):
-	message = refusal(branching(forward), torch.randn(4, 3), dynamic_axes=BATCH, target=target)
-	assert "axis 0 of x should be dynamic" in message and line_of(forward, "if ") in message
+def test_sides_that_cannot_be_joined(refusal):
+	message = refusal(branching(changes_form), torch.randn(4, 3), dynamic_axes=BATCH)
+	assert "axis 0 of x should be dynamic" in message and line_of(changes_form, "if ") in message
+
+
+def test_a_target_with_no_if_holds_each_side(onnx_path):
+	export_onnx(model := branching(three_ways), torch.randn(4, 3), onnx_path, dynamic_axes=BATCH, target="7.2")
+	assert_matches_every_size(onnx_path, model)
 
 
 def checked(m, x):

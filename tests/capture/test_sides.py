@@ -6,10 +6,10 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, assert_matches, line_of, nodes
+from helpers import QUIET, Net, assert_matches, line_of
 from torch import nn
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_onnx
+from torch2trtkit import export_engine, export_onnx, load_onnx
 
 AXES = {"x": {0: (1, 2, 3), 1: (1, 8, 16)}}
 TABLE = {13: 2.0, 5: 7.0}
@@ -174,28 +174,25 @@ ALIKE = [
 
 
 @pytest.mark.parametrize("forward", DIFFERENT + ALIKE)
-def test_each_side_is_right_and_a_shortcut_needs_no_if(forward, onnx_path, exported):
-	loaded = exported(net(forward), torch.randn(2, 8), dynamic_axes=AXES, target="rtx")
+def test_each_side_is_right_and_a_shortcut_needs_no_second_graph(forward, onnx_path):
+	notes = export_onnx(net(forward), torch.randn(2, 8), onnx_path, dynamic_axes=AXES, target="rtx").report.notes
+	loaded = load_onnx(onnx_path)
 	for shape in itertools.product(range(1, 4), range(1, 17)):
 		x = torch.randn(shape)
 		torch.testing.assert_close(loaded(x), net(forward)(x.clone()))
-	assert forward in DIFFERENT or not nodes(onnx_path, "If")
+	assert forward in DIFFERENT or not any("runs the others" in note for note in notes)
 
 
 @pytest.mark.builds
-def test_one_point_of_three_wide_axes_and_a_batch_of_one_are_built(builder, engine_path, best_status):
+def test_one_point_of_three_wide_axes_and_a_batch_of_one_are_built(engine_path, best_status):
 	def forward(m, x):
 		if x.shape[0] == 1:
 			return x.view(-1, x.shape[2]).mean().view(1) * 5
 		return x.mean((1, 2)) * (2 if x.shape[0] * 10**6 + x.shape[1] * 1000 + x.shape[2] == 3_224_225 else 3)
 
 	axes = {"x": {0: (1, 2, 8), 1: (16, 32, 500), 2: (16, 48, 500)}}
-	export = functools.partial(export_engine, Net(forward), torch.rand(2, 32, 48), engine_path, dynamic_axes=axes)
-	if builder.version.startswith("8."):  # which holds no more than two sides
-		with pytest.raises(ExportError, match=r"If node|branch"):
-			export(build=QUIET)
-		return
-	assert export(build=QUIET).status == best_status
+	export = export_engine(Net(forward), torch.rand(2, 32, 48), engine_path, dynamic_axes=axes, build=QUIET)
+	assert export.status == best_status
 	for shape in ((3, 224, 225), (3, 224, 224), (1, 224, 225)):
 		assert_matches(load_onnx(engine_path), Net(forward), torch.rand(shape))
 

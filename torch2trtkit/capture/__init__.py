@@ -76,7 +76,7 @@ def capture(
 			return trace_at(space.locate(tied.shapes(sizes), "")[1], strict)
 
 		with borrowed(model):
-			captured = every_side(first, tied, trace_side, traced, "If" not in target.missing)
+			captured = every_side(first, tied, trace_side, traced)
 		return replace(captured, failing_guards=[*captured.failing_guards, *empty_sizes(captured.space)])
 
 	def require_running() -> None:

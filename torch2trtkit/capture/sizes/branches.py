@@ -1,11 +1,12 @@
 """Branches on a dynamic size. Each side is traced, at sizes that take it, until every size is proven to be on one.
 
 Most such branches are shortcuts or caches, and one side's graph computes what the others do. Where its structure does
-not show that, the graph gets each side under an `If`.
+not show that, the graph holds each side.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,10 +14,10 @@ from functools import cached_property
 from typing import Any
 
 from ...errors import ExportError
-from ...spec.shapes import ShapeSpace, Sizes
+from ...spec.shapes import Shapes, ShapeSpace, Sizes
 from ..trace import Captured, Program, Trace, tracing
 from .baked import FailingGuard, is_baked, refusal, settle
-from .dispatch import dispatch
+from .dispatch import Side, dispatch
 from .equivalence import serves
 from .formulas import Formula, Undecided, all_of, any_of, apply, negation, size
 from .guard_log import Kind
@@ -24,8 +25,8 @@ from .guards import Guard
 from .solver import box_of, on_axes, search
 from .terms import read_terms
 
-_MOST_TRACES = 16
-_MOST_SIDES = 8
+_MOST_TRACES = 32
+_MOST_SIDES = 16
 
 
 class _CannotJoin(Exception):
@@ -87,9 +88,7 @@ _Groups = dict[_Side, list[_Side]]
 """Each side whose graph is kept, and those that it stands for, itself among them."""
 
 
-def every_side(
-	first: Program, space: ShapeSpace, trace_at: Callable[[Sizes], Program], example: Sizes, has_if: bool
-) -> Captured:
+def every_side(first: Program, space: ShapeSpace, trace_at: Callable[[Sizes], Program], example: Sizes) -> Captured:
 	"""Traces each side of the model's branches on sizes, and returns a graph that is right at all sizes of `space`.
 
 	Raises, naming the condition, if there is none.
@@ -103,7 +102,7 @@ def every_side(
 		while not groups or _uncovered(sides, space, example):
 			_explore(sides, space, trace_at, example)
 			groups = _grouped(sides)
-		return _joined(groups, space, has_if)
+		return _joined(groups, space)
 	except (_CannotJoin, Undecided) as reason:
 		error = refusal(sides[0].conditions[0], space)
 		error.add(str(reason) or "it could not be proven that the traced sides cover the range")
@@ -157,7 +156,7 @@ def _grouped(sides: Sequence[_Side]) -> _Groups:
 	return groups
 
 
-def _joined(groups: _Groups, space: ShapeSpace, has_if: bool) -> Captured:
+def _joined(groups: _Groups, space: ShapeSpace) -> Captured:
 	sides = [side for members in groups.values() for side in members]
 	lines = dict.fromkeys(guard.line.splitlines()[-1] for side in sides for guard in side.conditions if guard.line)
 	choices = [(kept.translate(), _guard(members)) for kept, members in groups.items()]
@@ -165,21 +164,28 @@ def _joined(groups: _Groups, space: ShapeSpace, has_if: bool) -> Captured:
 	for trace, guard in choices:
 		layouts = [other for other in trace.guards if other.kind is Kind.LAYOUT]
 		failing_guards += settle(layouts, space, guard.condition)[1]
-	joined: Trace | None
 	if len(choices) == 1:
 		joined = choices[0][0]
 		note = "one side of this branch on a size computes what the others do, and serves all"
-	elif not has_if:
-		raise _CannotJoin("the sides differ, and this target has no If")
 	elif len(choices) > _MOST_SIDES:
 		raise _CannotJoin(f"the model has more than {_MOST_SIDES} sides that differ")
-	elif not (joined := dispatch(choices, space)):
-		raise _CannotJoin("the sides differ in the rank or type of a result, or no If can hold them")
+	elif found := dispatch([Side(trace, guard, _smallest(guard, space)) for trace, guard in choices], space):
+		joined, is_merged = found
+		note = "the engine holds each side of this branch on a size"
+		note += "" if is_merged else ", and also runs the others, at their smallest sizes"
 	else:
-		has_if = any(node.op_type == "If" for node in joined.model.graph)
-		note = "the engine holds each side of this branch on a size" + ", in float32" * has_if
+		raise _CannotJoin("the sides differ in the rank or type of a result, or one graph cannot hold them")
 	notes = [*joined.notes, *(f"{note}: {line}" for line in lines)]
 	return Captured(replace(joined, notes=notes), space, failing_guards)
+
+
+def _smallest(guard: Guard, space: ShapeSpace) -> Shapes:
+	"""Small shapes that meet `guard`. No axis is empty unless it has to be."""
+	for least, profile in itertools.product((1, 0), range(len(space.profiles))):
+		box = {axis: sizes[int(sizes[0] < least < len(sizes)) :] for axis, sizes in box_of(space, profile).items()}
+		if (found := search(on_axes(guard.condition, space), box)) is not None:
+			return space.shapes({axis: sizes[0] for axis, sizes in box.items()} | found)
+	raise Undecided
 
 
 def _guard(sides: Sequence[_Side]) -> Guard:

@@ -1,8 +1,12 @@
-"""Joins the traces of a model's branches into one graph, which chooses among them by its inputs' sizes."""
+"""Joins the traces of a model's branches into one graph, which chooses among them by its inputs' sizes.
+
+It writes no `If`. TensorRT wants equal sizes from an If's branches, and checks the shapes in both at every size.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -11,29 +15,37 @@ from onnx_ir.passes import common
 from ...graph.edit import Builder
 from ...passes.sizes import floor_divide, floor_modulo
 from ...provenance import source
-from ...spec.shapes import ShapeSpace, TensorSpec
+from ...spec.shapes import Shapes, ShapeSpace
 from ..trace import Trace
 from .formulas import Formula
 from .guards import Guard
 from .merge import merge
+from .side_by_side import side_by_side
 
 _FOLDED = {"+": "Add", "*": "Mul", "max": "Max", "min": "Min", "and": "And", "or": "Or", "==": "Equal"}
 _FOLDED |= {">=": "GreaterOrEqual", "<=": "LessOrEqual", ">": "Greater", "<": "Less"}
 _DIVISIONS = {"//": floor_divide, "%": floor_modulo}
 _Inputs = dict[str, ir.Value]
-_Results = list[list[ir.Value]]
+
+
+class Side(NamedTuple):
+	"""A trace, the condition under which the model runs it, and the smallest shapes that meet that."""
+
+	trace: Trace
+	guard: Guard
+	smallest: Shapes
 
 
 class _NoOnnxForm(Exception):
 	pass
 
 
-def dispatch(sides: Sequence[tuple[Trace, Guard]], space: ShapeSpace) -> Trace | None:
+def dispatch(sides: Sequence[Side], space: ShapeSpace) -> tuple[Trace, bool] | None:
 	"""Joins the graphs of a branch's sides into one that chooses by the sizes, or returns None if it cannot.
 
-	The last side takes what the others' conditions leave.
+	Also returns whether they became one computation. The last side takes what the others' conditions leave.
 	"""
-	traces = [trace for trace, _ in sides]
+	traces = [side.trace for side in sides]
 	models = [common.InlinePass()(trace.model).model for trace in traces]
 	kinds = {tuple((spec.dtype, len(spec.shape)) for spec in trace.outputs) for trace in traces}
 	if len(kinds) > 1 or any(node.domain for model in models for node in model.graph.all_nodes()):
@@ -44,18 +56,30 @@ def dispatch(sides: Sequence[tuple[Trace, Guard]], space: ShapeSpace) -> Trace |
 		for specs in zip(*(trace.outputs for trace in traces))
 	)
 	weights: list[ir.Value] = []
-	bodies = [_body(model.graph, f"side{number}", inputs, weights) for number, model in enumerate(models)]
-	graph = ir.Graph([], [], nodes=[], name="choices")
-	named = {s.name: v for s, v in zip(space.inputs, inputs)}
-	guards = [guard for _, guard in sides]
+	for number, model in enumerate(models):
+		_share_weights(model.graph, f"side{number}", weights)
+	bodies = [model.graph for model in models]
+	graph = ir.Graph([], [], nodes=[end := ir.node("Identity", [None])], name="choices")
+	op = Builder(end)
+	op.metadata[source.LINE] = sides[0].guard.line or sides[0].guard.text
+	named = {spec.name: value for spec, value in zip(space.inputs, inputs)}
 	try:
-		results = _merged(graph, bodies, guards, named) or _chosen(graph, bodies, guards, named, outputs)
+		tests = [_write(op, side.guard.condition, named) for side in sides[:-1]]
 	except _NoOnnxForm:
 		return None
-	for parts, spec in zip(zip(*results), outputs):
-		graph.outputs.append(end := ir.val(f"{parts[0].name}.result", type=parts[0].type, shape=spec.shape))
-		graph.append(last := ir.node("Identity", [None], outputs=[end]))
-		last.replace_input_with(0, reduce(partial(Builder(last), "Or" if spec.dtype == "bool" else "Add"), parts))
+	for body in bodies:
+		for own, shared in zip(body.inputs, inputs, strict=True):
+			own.replace_all_uses_with(shared)
+	types = [value.type for value in bodies[0].outputs]
+	merged: list[ir.Value] | None = list(bodies[-1].outputs)
+	for body, test in zip(bodies[-2::-1], tests[::-1]):
+		merged = merged and merge(Builder(end), test, list(body.outputs), merged)
+	results = merged or side_by_side(op, bodies, tests, [side.smallest for side in sides], named, space)
+	for value, kind, spec in zip(results, types, outputs):
+		graph.outputs.append(result := op("Identity", value))
+		result.type = kind
+		result.shape = ir.Shape(spec.shape)
+	graph.remove(end)
 	graph.inputs.extend(inputs)
 	graph.opset_imports[""] = models[0].opset_imports[""]
 	for weight in weights:
@@ -64,47 +88,14 @@ def dispatch(sides: Sequence[tuple[Trace, Guard]], space: ShapeSpace) -> Trace |
 	common.RemoveUnusedNodesPass()(model)
 	common.NameFixPass()(model)
 	notes, problems = ([*dict.fromkeys(x for t in traces for x in getattr(t, key))] for key in ("notes", "problems"))
-	return replace(traces[0], model=model, outputs=outputs, notes=notes, problems=problems)
+	return replace(traces[0], model=model, outputs=outputs, notes=notes, problems=problems), bool(merged)
 
 
-def _merged(graph: ir.Graph, bodies: list[ir.Graph], guards: list[Guard], named: _Inputs) -> _Results:
-	"""Writes the sides as one computation, if they can be."""
-	graph.append(end := ir.node("Identity", [None]))
-	results: list[ir.Value] | None = list(bodies[-1].outputs)
-	for body, guard in zip(bodies[-2::-1], guards[-2::-1]):
-		op = Builder(end)
-		results = results and merge(op, _write(op, guard.condition, named), list(body.outputs), results)
-	graph.remove(end if results else list(graph))
-	return [results] if results else []
-
-
-def _chosen(
-	graph: ir.Graph, bodies: list[ir.Graph], guards: list[Guard], named: _Inputs, outputs: Sequence[TensorSpec]
-) -> _Results:
-	"""Puts the sides under an If. RTX builds none inside or after another, so the results of more than two add up."""
-	pairs = [bodies] if len(bodies) == 2 else [[body, _zeros(body, outputs)] for body in bodies]
-	taken: list[ir.Value] = []
-	results = []
-	for (body, other), guard in zip(pairs, guards):
-		results.append([ir.val(f"{value.name}.chosen", type=value.type) for value in body.outputs])
-		graph.append(choice := ir.node("If", [None], {"then_branch": body, "else_branch": other}, outputs=results[-1]))
-		choice.metadata_props[source.LINE] = guard.line or guard.text
-		op = Builder(choice)
-		tests = [] if body is bodies[-1] else [_write(op, guard.condition, named)]
-		taken.append(reduce(partial(op, "And"), [*tests, *(op("Not", earlier) for earlier in taken)]))
-		choice.replace_input_with(0, taken[-1])
-	return results
-
-
-def _body(graph: ir.Graph, name: str, inputs: Sequence[ir.Value], weights: list[ir.Value]) -> ir.Graph:
-	"""Makes `graph` read `inputs`, and share those of `weights` that it has too. Adds its others to them."""
+def _share_weights(graph: ir.Graph, name: str, weights: list[ir.Value]) -> None:
+	"""Makes `graph` read those of `weights` that it has too, and adds its others to them. Its names get a prefix."""
 	for index, value in enumerate(graph.outputs):
 		graph.append(copy := ir.node("Identity", [value], outputs=[ir.val(f"{value.name}.out", type=value.type)]))
 		graph.outputs[index] = copy.outputs[0]
-	_forget_fixed_sizes(graph, inputs)
-	for own, shared in zip(graph.inputs, inputs, strict=True):
-		own.replace_all_uses_with(shared)
-	graph.inputs.clear()
 	for own in list(graph.initializers.values()):
 		del graph.initializers[str(own.name)]
 		duplicate = next((w for w in weights if str(w.name).partition("/")[2] == own.name and _equal(w, own)), None)
@@ -116,31 +107,6 @@ def _body(graph: ir.Graph, name: str, inputs: Sequence[ir.Value], weights: list[
 	for node in graph.all_nodes():
 		for value in node.outputs:
 			value.name = f"{name}/{value.name}"
-	graph.name = name
-	return graph
-
-
-def _forget_fixed_sizes(graph: ir.Graph, inputs: Sequence[ir.Value]) -> None:
-	"""Drops the sizes that only this side fixes from each value that may turn out to be one of its inputs.
-
-	onnxscript's folding copies the shape of an Identity's result to its input, which the other sides read too.
-	"""
-	pairs = [(own.shape, shared.shape) for own, shared in zip(graph.inputs, inputs) if own.shape and shared.shape]
-	for value in (value for node in graph.all_nodes() for value in node.outputs if value.shape):
-		if alike := [shared for own, shared in pairs if own == value.shape]:
-			axes = zip(value.shape or (), zip(*alike))
-			value.shape = ir.Shape([None if isinstance(n, int) and set(ends) != {n} else n for n, ends in axes])
-
-
-def _zeros(body: ir.Graph, outputs: Sequence[TensorSpec]) -> ir.Graph:
-	"""The branch that stands against `body`. Its results broadcast to any side's."""
-	graph = ir.Graph([], [], nodes=[], name=f"{body.name}.skipped")
-	for value, spec in zip(body.outputs, outputs):
-		assert value.dtype is not None
-		graph.outputs.append(end := ir.val(f"{value.name}.skipped", type=value.type))
-		graph.append(last := ir.node("Identity", [None], outputs=[end]))
-		last.replace_input_with(0, Builder(last).constant(np.zeros([size or 1 for size in spec.shape]), value.dtype))
-	return graph
 
 
 def _equal(first: ir.Value, second: ir.Value) -> bool:
