@@ -12,7 +12,7 @@ from ..errors import ExportError
 DTYPES = ("float32", "float16", "float64", "int64", "int32", "uint8", "bool")
 """The dtypes that a graph's input or output may have."""
 BFLOAT16 = "bfloat16"
-MODEL_DTYPES = (*DTYPES, BFLOAT16)
+MODEL_DTYPES = (*DTYPES, "int8", "int16", BFLOAT16)
 """Those that a model's may have."""
 HELD_AS = {"float64": "float32", "int8": "int32", "int16": "int32"}
 """The dtypes that no TensorRT has, each with the one that a graph holds it in."""
