@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 from families.edges import EDGES, complex_numbers, layers, matrices, nans, resampling, scatters, selections, suppression
+from families.edges.numbers import odd_types
 from helpers import QUIET, nodes
 from torch.onnx._internal.exporter import _core
 from torch.utils._pytree import tree_flatten_with_path, tree_leaves
@@ -73,7 +74,7 @@ NO_VALUES = {torch.ops.torch2trtkit.plugin.default, torch.ops.torch2trtkit.candi
 """What computes nothing of its own."""
 QUICK_TARGETS = {resampling: ["8.5"], selections: ["8.5"], scatters: ["rtx", "10"], suppression: ["rtx", "10"]}
 """The other families get all their rewrites on RTX."""
-AT_ONE_LENGTH = (complex_numbers, layers, matrices, nans)
+AT_ONE_LENGTH = (complex_numbers, layers, matrices, nans, odd_types)
 """Their rewrites do not depend on the length, and a dynamic one takes long to trace. The slow tests vary it."""
 
 

@@ -1,5 +1,6 @@
-"""Rewrites operators on booleans, scalars and vectors, where PyTorch takes such operands and the runtimes do not."""
+"""Rewrites operators on booleans, scalars, vectors and empty tensors, which PyTorch takes and the runtimes do not."""
 
+import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
@@ -22,10 +23,32 @@ _ON_NUMBERS = (
 
 
 def rewrite_odd_operands(model: ir.Model) -> None:
-	"""Computes on booleans as int32, drops reductions of scalars, and gives a softmax or an argmax two axes."""
+	"""Computes on booleans as int32, drops reductions of scalars, and gives a softmax or an argmax two axes.
+
+	A tensor that is always empty becomes a constant.
+	"""
+	_fold_empty(model)
 	edit.apply(model, dict.fromkeys(_ON_NUMBERS, _on_integers))
 	edit.apply(model, dict.fromkeys((*_EXTREMES, "ReduceL2", "ReduceMean"), _of_a_scalar))
 	edit.apply(model, dict.fromkeys((*_POSITIONS, "LogSoftmax", "Softmax"), _of_a_vector))
+
+
+def _is_empty(value: ir.Value) -> bool:
+	is_known = isinstance(value.type, ir.TensorType) and value.shape is not None and value.shape.is_static()
+	return is_known and 0 in (value.shape or ()) and edit.constant(value) is None
+
+
+def _fold_empty(model: ir.Model) -> None:
+	def nothing(node: ir.Node, like: ir.Value) -> ir.Value:
+		return Builder(node).constant(np.zeros(tuple(like.shape or ())), like.dtype)
+
+	for node in list(model.graph.all_nodes()):
+		if all(map(_is_empty, node.outputs)):
+			edit.replace(node, [nothing(node, value) for value in node.outputs])
+			continue
+		for index, value in enumerate(node.inputs):
+			if value and _is_empty(value):
+				node.replace_input_with(index, nothing(node, value))
 
 
 def _on_integers(node: ir.Node, op: Builder) -> ir.Value | None:

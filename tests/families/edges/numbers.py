@@ -61,6 +61,40 @@ def integers():
 	)
 
 
+def odd_types():
+	def inputs(draw, n):
+		return draw(n, 4), whole(draw(n, 4)), whole(draw(n, 2, 4, 4))
+
+	kernel = torch.arange(-8, 8).view(2, 2, 2, 2) * 2**21 + 1  # too wide for float32
+	return Edge(
+		inputs,
+		{
+			"mixed": lambda x, k, z: (x.divide(k), k.greater(0.5), k.abs() ** x, torch.stack([k, x]), k.angle()),
+			"flags": lambda x, k, z: ((x > 0).clamp_max(k > 0), (x > 0).heaviside(k > 0), (x > 0).isclose(k > 0)),
+			"added": lambda x, k, z: (k.addmm(k, z[0, 0], beta=2), k.addr(k[:, 0], k[0]), k[0].addbmm(z[0], z[0])),
+			"layers": lambda x, k, z: (F.linear(k, z[0, 0], k[0]), F.bilinear(k, k, z[0])),
+			"convolved": lambda x, k, z: (F.conv2d(z, kernel, padding=1), F.conv_transpose2d(z, kernel, stride=2)),
+			"pooled": lambda x, k, z: (F.avg_pool2d(z, 3, 2, 1, True, False), F.avg_pool1d(k, 2)),
+			"divisors": lambda x, k, z: (k * 832_040).int().gcd(z[:, 0, 0].int() * 1_346_269),
+			"narrow": lambda x, k, z: ((k * 40).char(), (k * 9000).short()),
+			"scalars": lambda x, k, z: (
+				x[0, 0].median(0),
+				k[0, 0].index_add(0, k[0, :1] * 0, k[0, 1]),
+				k[0, 0].nonzero(),
+			),
+			"nothing": lambda x, k, z: (x[:, :0].flip(1), x[0, :0].sum(), x[:0, :0].det()),
+			"put": lambda x, k, z: (k.put(k % 4, k, True), (k + 1).as_strided_scatter(k[0, :2], (2,), (2,), 1)),
+			"masked": lambda x, k, z: torch.ops.aten._unsafe_masked_index_put_accumulate(k[0], k.abs() < 4, [k], k),
+			"statistics": lambda x, k, z: torch.native_layer_norm(k.float(), [4], None, None, 0.5),
+			"moments": lambda x, k, z: (k.cov(fweights=k[0].abs() + 1, aweights=k[0].exp()), k[0].cov()),
+			"solved": lambda x, k, z: z[:, 0].float().triangular_solve(z[0, 1].float(), False, True, True),
+			"volume": lambda x, k, z: torch.grid_sampler_3d(
+				z[None].float(), k[None, None, None, :, 1:] / 9, 0, 0, True
+			),
+		},
+	)
+
+
 def reductions():
 	return Edge(
 		pair,

@@ -1,5 +1,6 @@
 """The mode that takes over calls of torch during a trace, and those that no other file has."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ...torch_compat.functions import base_of
+from ..rewrites.basics import as_floats
 from ..rewrites.embeddings import embedding, embedding_bag
 from ..rewrites.unique import bin_count
 from . import legacy, pooling, sized, spectral
@@ -37,16 +39,21 @@ def _weighted_count(input: Tensor, weights: Tensor | None = None, minlength: Any
 
 
 def _covariance(input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None) -> Tensor | None:
-	if fweights is not None or aweights is not None or input.ndim != 2 or not input.is_floating_point():
+	if input.is_complex():
 		return None
-	centred = input - input.mean(1, keepdim=True)
-	freedom: Any = torch.sym_max(input.shape[1] - correction, 0)
-	return (centred @ centred.T / freedom).squeeze()
+	x = as_floats(torch.atleast_2d(input))
+	weights = math.prod((w.to(x.dtype) for w in (fweights, aweights) if w is not None), start=torch.ones_like(x[0]))
+	total = weights.sum()
+	centred = x - (x * (weights / total)).sum(1, keepdim=True)
+	freedom = total - (correction if aweights is None else correction * (weights * aweights).sum() / total)
+	return (centred @ (centred * weights).T / freedom.relu()).squeeze()
 
 
 def _correlation(input: Tensor) -> Tensor | None:
-	if (covariance := _covariance(input)) is None or not covariance.ndim:
+	if (covariance := _covariance(input)) is None:
 		return None
+	if not covariance.ndim:
+		return covariance / covariance
 	deviation = covariance.diagonal().sqrt()
 	return (covariance / deviation[:, None] / deviation).clamp(-1, 1)
 

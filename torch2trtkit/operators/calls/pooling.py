@@ -43,7 +43,8 @@ def _average_pool(
 	if not (is_symbolic(kernel_size, stride, padding) or divisor_override):
 		return None
 	kernel, stride, padding = map(listed, (kernel_size, stride, padding))
-	if len(kernel) == rank and all(map(same, kernel, input.shape[-rank:])) and not (divisor_override or any(padding)):
+	is_whole = len(kernel) == rank and all(map(same, kernel, input.shape[-rank:]))
+	if is_whole and input.is_floating_point() and not (divisor_override or any(padding)):
 		return input.mean(list(range(-rank, 0)), keepdim=True)
 	return pooling.average(input, rank, kernel, stride, padding, ceil_mode, count_include_pad, divisor_override)
 

@@ -23,6 +23,7 @@ from . import (  # noqa: F401  (each registers its rules)
 	linalg,
 	masks,
 	nans,
+	odd_types,
 	plain,
 	pooling,
 	ranges,
@@ -42,19 +43,31 @@ from . import (  # noqa: F401  (each registers its rules)
 	windows,
 )
 from .complex_numbers import COMPLEX_RULES, is_complex
-from .rules import RULES, Context, Refusal, Rule
+from .rules import RULES, Context, Refusal, Rule, aten
 
 Table = dict[Any, Callable[..., Any]]
+_ALONG_AN_AXIS = (
+	*(aten.cummax.default, aten.cummin.default, aten.index_add.default, aten.index_reduce.default),
+	*(aten.kthvalue.default, aten.median.dim, aten.mode.default, aten.nanmedian.dim, aten.scatter_reduce.two),
+)
+"""The operators whose rules need an axis, where PyTorch takes a scalar too."""
 
 
 def decompositions(program: ExportedProgram, context: Context, torchs: Table, more: Mapping[Any, Rule]) -> Table:
 	"""Returns torch's table of decompositions with the rules on top, and `more` on top of those."""
 	context.beyond_finite = nans.before_tests(program) | nans.masked_pools(program)
-	rules = dict(RULES)
+	rules = RULES | {op: partial(_also_on_a_scalar, RULES[op]) for op in _ALONG_AN_AXIS}
 	if is_complex([node.meta.get("val") for node in program.graph.nodes]):
-		rules |= {op: partial(_by_type, rule, RULES.get(op)) for op, rule in COMPLEX_RULES.items()}
+		rules |= {op: partial(_by_type, rule, rules.get(op)) for op, rule in COMPLEX_RULES.items()}
 	rules = {op: partial(_owning_up, rule) for op, rule in rules.items()} | dict(more)
 	return torchs | {op: partial(_apply, rule, context, op, torchs.get(op)) for op, rule in rules.items()}
+
+
+def _also_on_a_scalar(rule: Rule, context: Context, x: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+	if x.ndim:
+		return rule(context, x, *args, **kwargs)
+	result = rule(context, *tree_map_only(torch.Tensor, torch.atleast_1d, (x, *args)), **kwargs)
+	return tree_map_only(torch.Tensor, lambda part: part.reshape(()), result)
 
 
 def _by_type(for_complex: Rule, for_real: Rule | None, context: Context, /, *args: Any, **kwargs: Any) -> Any:

@@ -84,5 +84,7 @@ def hypotenuse(context: Context, x: Tensor, y: Tensor) -> Tensor:
 
 @rewrite(aten.angle.default)
 def angle(context: Context, z: Tensor) -> Tensor | None:
-	"""Writes the angle of a complex tensor as `atan2` of its parts."""
+	"""Writes the angle of a complex tensor as `atan2` of its parts, and that of integers as floats."""
+	if are_integers(z):
+		return z.float().angle()
 	return atan2(context, *reversed(torch.view_as_real(z).unbind(-1))) if z.is_complex() else None

@@ -1,4 +1,4 @@
-"""Fold, deformable convolution, and convolution whose kernels or groups follow the batch."""
+"""Fold, deformable convolution, and convolution of integers or with kernels or groups that follow the batch."""
 
 import math
 import operator
@@ -11,6 +11,7 @@ import torch.nn.functional as F
 import torchvision  # noqa: F401  (registers its operators)
 from torch import Tensor
 
+from .arithmetic import are_integers
 from .basics import along, inside, overlap_add, per_axis, places, take
 from .rules import RULES, Context, Size, aten, is_fixed, rewrite
 
@@ -51,8 +52,8 @@ def _convolve(
 	dilation: Numbers = (1,),
 	groups: Size = 1,
 ) -> Tensor | None:
-	"""A matrix product with the patches, since a convolution layer has one shape of weights."""
-	if is_fixed(groups, *weight.shape):
+	"""A matrix product with the patches, since a convolution layer has one shape of weights, and takes floats."""
+	if is_fixed(groups, *weight.shape) and not are_integers(x):
 		return None
 	if x.ndim < weight.ndim:
 		return _convolve(context, x[None], weight, bias, stride, padding, dilation, groups)[0]  # type: ignore[index]
@@ -99,7 +100,7 @@ def _convolve_transposed(
 	sizes = [
 		(n - 1) * s - 2 * p + d * (k - 1) + e + 1 for n, k, s, p, d, e in zip(plane, kernel, steps, pads, gaps, extras)
 	]
-	has_it = context.target.strided_dilated_deconvolution or 1 in (max(gaps), max(steps))
+	has_it = (context.target.strided_dilated_deconvolution or 1 in (max(gaps), max(steps))) and not are_integers(x)
 	if has_it and is_fixed(groups, *weight.shape) and (max(gaps) == 1 or all(map(operator.lt, extras, steps))):
 		if is_fixed(*extras):
 			return None
@@ -112,7 +113,7 @@ def _convolve_transposed(
 	context.require_room(math.prod(shape), "its patches")
 	kernels = weight.reshape(groups, depth, math.prod(weight.shape[1:])).transpose(1, 2)
 	patches = kernels @ x.reshape(batch, groups, depth, math.prod(plane))
-	return _with_bias(_fold(patches.reshape(shape), sizes, steps, pads, gaps), bias)
+	return _with_bias(_fold(patches.reshape(shape), sizes, steps, pads, gaps).to(x.dtype), bias)
 
 
 for _rank in (1, 2, 3):

@@ -19,7 +19,7 @@ def _size(matrix: Tensor) -> int:
 def _eliminate(matrix: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
 	"""The solution and the determinant's factors, by Gauss-Jordan with row pivoting. No product is rounded to TF32."""
 	size = _size(matrix)
-	factors = []
+	factors = [] if size else [matrix.new_ones(*matrix.shape[:-2], 1, 1)]
 	batch = torch.broadcast_shapes(matrix.shape[:-2], right.shape[:-2])
 	rows = torch.cat([part.expand(*batch, *part.shape[-2:]) for part in (matrix, right)], -1)
 	place = places(size, matrix)[:, None]
@@ -148,6 +148,15 @@ def solve_triangular(
 	if left:
 		return _substitute(matrix, right, upper, unitriangular)
 	return _substitute(matrix.mT, right.mT, not upper, unitriangular).mT
+
+
+@rewrite(aten.triangular_solve.default)
+def triangular_solve(
+	context: Context, right: Tensor, matrix: Tensor, upper: bool = True, transpose: bool = False, unit: bool = False
+) -> tuple[Tensor, Tensor]:
+	"""Writes the older form of `solve_triangular`, which returns the matrix too."""
+	solution = _substitute(matrix.mT if transpose else matrix, right, upper != transpose, unit)
+	return solution, matrix.expand(*solution.shape[:-2], -1, -1)
 
 
 @rewrite(aten.cholesky_solve.default)

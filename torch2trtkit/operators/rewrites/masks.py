@@ -39,6 +39,12 @@ def masked_scatter(context: Context, x: Tensor, mask: Tensor, source: Tensor) ->
 	return torch.where(mask, _spread(source.reshape(source.numel()), 0, mask), x)
 
 
+@rewrite(aten.nonzero.default)
+def nonzero(context: Context, x: Tensor) -> Tensor | None:
+	"""Gives `nonzero` of a scalar no columns. ONNX gives it one."""
+	return None if x.ndim else x[None].nonzero()[:, :0]
+
+
 @rewrite(aten.masked_select.default)
 def masked_select(context: Context, x: Tensor, mask: Tensor) -> Tensor:
 	"""Writes `masked_select` as a gather at the mask's nonzero places."""

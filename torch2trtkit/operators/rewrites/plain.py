@@ -65,10 +65,19 @@ RULES[aten.fmax.default] = partial(_extreme_number, torch.maximum)
 RULES[aten.fmin.default] = partial(_extreme_number, torch.minimum)
 
 
-@rewrite(aten.softmax.int)
-def softmax(context: Context, x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor | None:
-	"""Casts integers to `dtype` before a softmax."""
-	return None if x.is_floating_point() else x.to(dtype).softmax(dim)
+def _softmax(op: Any, context: Context, x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor | None:
+	"""Integers are cast to `dtype` first."""
+	return None if x.is_floating_point() else op(x.to(dtype), dim)
+
+
+RULES |= {op: partial(_softmax, op) for op in (aten.softmax.int, aten.log_softmax.int)}
+
+
+@rewrite(aten.native_layer_norm.default)
+def layer_norm(context: Context, x: Tensor, shape: Sequence[Size], weight: Any, bias: Any, eps: float) -> Any:
+	"""Computes the statistics of a layer norm beside it, as TensorRT's has only one output."""
+	variance, mean = torch.var_mean(x, list(range(-len(shape), 0)), correction=0, keepdim=True)
+	return aten.layer_norm(x, shape, weight, bias, eps), mean, (variance + eps).rsqrt()
 
 
 @rewrite(aten.pixel_shuffle.default)

@@ -114,22 +114,31 @@ def average(
 	x: Tensor,
 	rank: int,
 	kernel: Sequence[Size],
-	stride: Sequence[Size],
-	padding: Sequence[Size],
-	ceil_mode: bool,
-	with_padding: bool,
-	divisor: int | None,
+	stride: Sequence[Size] = (),
+	padding: Sequence[Size] = (0,),
+	ceil_mode: bool = False,
+	with_padding: bool = True,
+	divisor: int | None = None,
 ) -> Tensor:
 	"""Computes average pooling over the last `rank` axes by gathers and sums, so that its settings may be symbolic."""
 	reads = list(_reads(x, rank, kernel, stride, padding, [1], ceil_mode=ceil_mode))
+	count = x.new_ones(())
 	for axis, (index, size, pad) in enumerate(reads, x.ndim - rank):
 		nearest, used = inside(index, size)
-		counted = index < size + pad if with_padding else used
-		x = sum_of_taps(x, axis, nearest, used, None if divisor else 1 / counted.to(x.dtype).sum(1, keepdim=True))
+		counted = (index < size + pad if with_padding else used).to(x.dtype).sum(1, keepdim=True)
+		count = count[..., None] * counted[:, 0]
+		x = sum_of_taps(x, axis, nearest, used, 1 / counted if x.is_floating_point() and not divisor else None)
+	if not x.is_floating_point():
+		return x.div(divisor or count, rounding_mode="trunc")
 	return x / divisor if divisor else x
 
 
+def _average_of_integers(rank: int, context: Context, x: Tensor, *settings: Any) -> Tensor | None:
+	return None if x.is_floating_point() else average(x, rank, *settings)
+
+
 for _rank in (1, 2, 3):
+	RULES[getattr(aten, f"avg_pool{_rank}d").default] = partial(_average_of_integers, _rank)
 	RULES[getattr(aten, f"max_pool{_rank}d").default] = partial(_max_pool, _rank, False)
 	RULES[getattr(aten, f"max_pool{_rank}d_with_indices").default] = partial(_max_pool, _rank, True)
 

@@ -155,7 +155,7 @@ def _taps(x: Tensor, size: Size, mode: int, padding: int, align_corners: bool) -
 	return [(at.long(), torch.where(used, weight, 0)) for at, used, weight in found]
 
 
-@rewrite(aten.grid_sampler.default, aten.grid_sampler_2d.default, aten.grid_sampler_3d.default)
+@rewrite(aten.grid_sampler.default, aten.grid_sampler_2d.default)
 def grid_sample(context: Context, x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor | None:
 	"""Writes `grid_sample` as weighted gathers, where the target has no `GridSample` for this rank, mode and opset."""
 	target = context.target
@@ -176,3 +176,6 @@ def grid_sample(context: Context, x: Tensor, grid: Tensor, mode: int, padding: i
 		weight = math.prod((weight for _, weight in corner[1:]), start=corner[0][1])
 		terms.append(torch.nn.functional.embedding(row, table) * weight[..., None])
 	return sum(terms[1:], terms[0]).transpose(1, 2).reshape(batch, channels, *grid.shape[1:-1])
+
+
+RULES[aten.grid_sampler_3d.default] = lambda context, *args: aten.grid_sampler(*args)

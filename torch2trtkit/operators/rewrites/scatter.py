@@ -10,7 +10,7 @@ from torch import Tensor
 from .basics import along, as_rows, extremes, places
 from .masks import put_masked
 from .ordering import argsort, count_below
-from .rules import Context, aten, rewrite, same
+from .rules import Context, Size, aten, rewrite, same
 from .scans import scan
 
 _OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -91,8 +91,6 @@ def scatter_reduce(
 
 	TensorRT's own misplaces writes unless the indices are int64, not negative, and as wide as `x` off the axis.
 	"""
-	if not x.ndim:
-		return x[None].scatter_reduce(0, index.reshape(-1), source.reshape(-1), reduce, include_self=include_self)[0]
 	as_wide = all(axis == dim % x.ndim or same(size, x.shape[axis]) for axis, size in enumerate(index.shape))
 	fits = as_wide and all(map(same, index.shape, source.shape)) and x.dtype != torch.bool
 	if reduce != "mean" and include_self and fits and _is_native(context, reduce):
@@ -125,7 +123,7 @@ def index_reduce(
 @rewrite(aten.index_add.default)
 def index_add(context: Context, x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
 	"""Writes `index_add` as a scatter that sums."""
-	return index_reduce(context, x, dim, index, source if alpha == 1 else source * alpha, "sum")
+	return index_reduce(context, x, dim, index, source if alpha == 1 else (source * alpha).to(x.dtype), "sum")
 
 
 @rewrite(aten.index_put.default)
@@ -147,3 +145,30 @@ def index_put(
 	rows = x.reshape(count, *rest)
 	flat = flat.reshape(flat.numel())
 	return (rows.index_add(0, flat, updates) if accumulate else rows.index_put([flat], updates)).reshape(x.shape)
+
+
+@rewrite(aten._unsafe_masked_index_put_accumulate.default)
+def add_where(context: Context, x: Tensor, mask: Tensor, indices: Sequence[Any], values: Tensor) -> Tensor | None:
+	"""Writes an accumulating `index_put` of the values under a mask. The others' indices may be out of range."""
+	indices = [index if index is None else index.clamp(-size, size - 1) for index, size in zip(indices, x.shape)]
+	return index_put(context, x, indices, values.masked_fill(~mask, 0), True)
+
+
+@rewrite(aten.put.default)
+def put(context: Context, x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+	"""Writes `put` as an `index_put` into the flat tensor."""
+	flat, index, source = (part.reshape(part.numel()) for part in (x, index, source))
+	return flat.index_put((index,), source, accumulate).reshape(x.shape)
+
+
+@rewrite(aten.as_strided_scatter.default)
+def put_strided(
+	context: Context, x: Tensor, source: Tensor, sizes: Sequence[Size], strides: Sequence[Size], offset: Size = None
+) -> Tensor | None:
+	"""Writes `as_strided_scatter` as `put`, where `x` is laid out as the graph's tensors are."""
+	if not (x.is_contiguous() and same(x.storage_offset(), 0)):
+		return None
+	index = places(1, x)
+	for size, stride in zip(sizes, strides):
+		index = index[..., None] + places(size, x) * stride
+	return put(context, x, index if offset is None else index + offset, source.to(x.dtype))

@@ -48,6 +48,7 @@ def _quantile(
 	*,
 	interpolation: str = "linear",
 ) -> Tensor:
+	dim = dim if x.ndim else None
 	kept = [1 if dim is None or axis == dim % x.ndim else size for axis, size in enumerate(x.shape)]
 	ordered, _ = sorted_along(context, x.reshape(x.numel()) if dim is None else x.movedim(dim, 0), 0)
 	q = q if isinstance(q, Tensor) else x.new_full((), q)

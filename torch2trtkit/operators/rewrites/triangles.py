@@ -33,7 +33,7 @@ def unravel(flat: Tensor, shape: Any) -> tuple[Tensor, ...]:
 def nonzero_static(context: Context, x: Tensor, *, size: Size, fill_value: int = -1) -> Tensor | None:
 	"""Writes `nonzero_static` as a running count and a scatter, with no size that depends on the data."""
 	if not x.ndim:
-		return None
+		return x.new_zeros(size, 0, dtype=torch.int64)
 	flat = _first_places(x != 0, size)
 	return torch.where(flat[:, None] < 0, fill_value, torch.stack(unravel(flat.clamp(min=0), x.shape), 1))
 
