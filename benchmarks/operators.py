@@ -16,12 +16,18 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torch2trtkit import BuildOptions, ExportError, export_engine, load_onnx
+from torch2trtkit.torch_compat.eager import ordered_ties
 
 LEFT_OUT = re.compile(
-	r"rand|normal$|bernoulli|multinomial|uniform|cauchy|exponential|geometric|dropout|rrelu|fractional|empty|resize_"
-	r"|sparse|linalg\.(?!vec|cross|diag|multi)|^lu|cholesky|svd|qr|pca|pinv|solve|special|gamma|^i0|erfinv|loss"
-	r"|entropy$|entropy_with|kl_div|^_[a-z]|jiterator|torch\.ops"
+	r"^rand|normal$|bernoulli|multinomial|uniform|cauchy|^exponential|geometric|dropout|rrelu|fractional"  # random
+	r"|empty|resize_|sparse"  # uninitialised or sparse
+	r"|\blu|ldl|cholesky|svd|pca|qrf?$|householder|eig|linalg\.polar"  # matrix decompositions
+	r"|pinv|linalg\.(cond|lstsq|matrix_rank|matrix_sqrth)"  # what is read from one
+	r"|special|gamma|^i0|erfinv"  # special functions
+	r"|loss|cross_entropy|kl_div"
 )
+TIED = ("argsort", "kthvalue", "sort", "topk")
+"""PyTorch leaves their order of equal elements open. `ordered_ties` fixes it for those who look them up in `torch`."""
 
 
 class Samples(torch.nn.Module):
@@ -29,14 +35,15 @@ class Samples(torch.nn.Module):
 
 	def __init__(self, op: Any, samples: list[Any]) -> None:
 		super().__init__()
-		self.op = op.op
+		self.op = op
 		self.calls = [((sample.input, *sample.args), sample.kwargs) for sample in samples]
 
 	def forward(self, tensors: list[torch.Tensor]) -> list[Any]:
 		"""Returns each sample's result."""
 		given = iter(tensors)
 		calls = tree_map_only(torch.Tensor, lambda _: next(given), self.calls)
-		return tree_map_only(torch.Tensor, as_real, [self.op(*args, **kwargs) for args, kwargs in calls])
+		call = getattr(torch, self.op.name) if self.op.name in TIED else self.op.op
+		return tree_map_only(torch.Tensor, as_real, [call(*args, **kwargs) for args, kwargs in calls])
 
 
 def as_real(result: torch.Tensor) -> torch.Tensor:
@@ -50,7 +57,8 @@ def outcomes(op: Any, samples: list[Any], path: Path) -> list[str]:
 	tensors = [leaf.clone() for leaf in tree_leaves(model.calls) if torch.is_tensor(leaf)]
 	new = [tensor * 0.9 if tensor.is_floating_point() else tensor.flip(list(range(tensor.ndim))) for tensor in tensors]
 	try:
-		expected = model(new)
+		with ordered_ties():
+			expected = model(new)
 	except (RuntimeError, ValueError):  # the operator needs its integers in order
 		expected = model(new := tensors)
 	try:
