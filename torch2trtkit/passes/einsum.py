@@ -1,4 +1,4 @@
-"""The forms of Einsum that TensorRT refuses: capital letters, diagonals and integers."""
+"""The forms of Einsum that TensorRT refuses: capital letters, diagonals, integers, ellipses and many operands."""
 
 import re
 import string
@@ -41,14 +41,44 @@ def multiply_and_sum(node: ir.Node, op: Builder) -> ir.Value | None:
 	"""Writes an Einsum of integers as the sum of a broadcast product, which is exact."""
 	if operand(node).dtype not in INTEGERS:
 		return None
-	terms, result = _terms(node)
-	widths = [edit.rank(node, index) - len(term) + 1 if _ELLIPSIS in term else 0 for index, term in enumerate(terms)]
-	operands = [_diagonals(node, op, index, _spelled(term, widths[index])) for index, term in enumerate(terms)]
-	kept = _spelled(result, max(widths))
+	terms, kept = _spelled_terms(node)
+	operands = [_diagonals(node, op, index, term) for index, term in enumerate(terms)]
 	order = list(dict.fromkeys([*kept, *(label for _, term in operands for label in term)]))
 	product = reduce(lambda a, b: op("Mul", a, b), (_arranged(op, value, term, order) for value, term in operands))
 	summed = list(range(len(kept), len(order)))
 	return op.reduce("ReduceSum", product, summed, keepdims=0) if summed else op("Identity", product)
+
+
+def in_pairs(node: ir.Node, op: Builder) -> ir.Value | None:
+	"""Names the axes of an ellipsis, drops those that broadcast, and multiplies two operands at a time."""
+	terms, result = _spelled_terms(node)
+	sizes = [dict(zip(term, operand(node, index).shape or [None] * len(term))) for index, term in enumerate(terms)]
+	long = {label for own in sizes for label, size in own.items() if size != 1}
+	ones = [{label for label in long if own.get(label) == 1} for own in sizes]
+	if len(terms) <= 2 and not any(ones) and _ELLIPSIS not in attribute(node, "equation"):
+		return None
+	labels = list(dict.fromkeys(label for term in terms for label in term))
+	if len(labels) > len(string.ascii_lowercase):
+		raise edit.refusal(node, "has more than 26 axes")
+	letters = dict(zip(labels, string.ascii_lowercase))
+	result = [letters[label] for label in result]
+	values = []
+	for index, dropped in enumerate(ones):
+		value, term = _diagonals(node, op, index, terms[index])
+		values.append(_with_axes(op, "Squeeze", value, sorted(map(term.index, dropped))))
+		terms[index] = [letters[label] for label in term if label not in dropped]
+	while len(terms) > 2:
+		needed = {label for term in (*terms[2:], result) for label in term}
+		kept = [label for label in dict.fromkeys(terms[0] + terms[1]) if label in needed]
+		values[:2] = [op("Einsum", *values[:2], equation=_equation(terms[:2], kept))]
+		terms[:2] = [kept]
+	return op("Einsum", *values, equation=_equation(terms, result))
+
+
+def _spelled_terms(node: ir.Node) -> tuple[list[Term], Term]:
+	terms, result = _terms(node)
+	widths = [edit.rank(node, index) - len(term) + 1 if _ELLIPSIS in term else 0 for index, term in enumerate(terms)]
+	return list(map(_spelled, terms, widths)), _spelled(result, max(widths))
 
 
 def _terms(node: ir.Node) -> tuple[list[Term], Term]:
@@ -91,7 +121,10 @@ def _arranged(op: Builder, value: ir.Value, term: Term, order: Term) -> ir.Value
 	"""With an axis for each label of `order`, of size 1 where the operand has none."""
 	if len(term) > 1:
 		value = op("Transpose", value, perm=[term.index(label) for label in order if label in term])
-	absent = [axis for axis, label in enumerate(order) if label not in term]
-	if not absent:
+	return _with_axes(op, "Unsqueeze", value, [axis for axis, label in enumerate(order) if label not in term])
+
+
+def _with_axes(op: Builder, op_type: str, value: ir.Value, axes: list[int]) -> ir.Value:
+	if not axes:
 		return value
-	return op("Unsqueeze", value, absent) if op.opset >= 13 else op("Unsqueeze", value, axes=absent)
+	return op(op_type, value, axes) if op.opset >= 13 else op(op_type, value, axes=axes)

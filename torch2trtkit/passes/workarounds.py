@@ -7,7 +7,7 @@ import onnx_ir as ir
 from ..graph import edit
 from ..spec.flaws import Flaw
 from ..spec.targets import Target
-from . import einsum, exponentials, half_forms, integer_forms
+from . import edges, einsum, exponentials, half_forms, integer_forms
 from .definitions import inline_definitions
 from .flat_scatter import flatten_scatter
 from .hardmax import spell_out_hardmax
@@ -29,8 +29,13 @@ _RULES: dict[Flaw, dict[str, edit.Rule]] = {  # in the order in which they run
 	Flaw.INTEGER_RELU: {"Relu": integer_forms.relu},
 	Flaw.INT64_NEG: {"Neg": integer_forms.negate},
 	Flaw.INTEGER_EINSUM: {"Einsum": einsum.multiply_and_sum},
+	Flaw.EINSUM_OPERANDS: {"Einsum": einsum.in_pairs},  # while the operands still have their shapes
 	Flaw.EINSUM_DIAGONAL: {"Einsum": einsum.take_diagonals},
 	Flaw.EINSUM_CAPITALS: {"Einsum": einsum.lower_case},
+	Flaw.WRAPPING_PAD: {"Pad": edges.gather_around},
+	Flaw.NEGATIVE_PAD: {"Pad": edges.crop_first},
+	Flaw.CEIL_MODE: dict.fromkeys(("AveragePool", "MaxPool"), edges.round_down),
+	Flaw.FRACTIONAL_SCALE: {"Resize": edges.resize_by_whole_ratio},
 	Flaw.STFT_INPUTS: {"STFT": spell_out_unusual_stft},
 }
 

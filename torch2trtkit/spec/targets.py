@@ -84,6 +84,8 @@ class Target:
 	strongly_typed: bool = True
 	needs_fences: bool = False
 	"""Whether a detector's graph needs the Pad nodes that keep fused regions small, so that boxes stay in float32."""
+	merges_dynamic_axes: bool = False
+	"""Whether a fused region can go wrong on a tensor with several dynamic axes."""
 	shared_profiles: bool = True
 	"""Whether two execution contexts of one engine may use the same profile."""
 	grid_sample_5d: bool = False
@@ -156,7 +158,8 @@ _8_5 = Target(
 	missing=_NOWHERE | _WINDOWS | _operators("DeformConv DFT Hardmax STFT"),
 	flaws=frozenset(
 		{Flaw.LOG_SUM_EXP, Flaw.INTEGER_BASE, Flaw.INTEGER_EXPONENT, Flaw.INTEGER_RELU}
-		| {Flaw.EINSUM_CAPITALS, Flaw.EINSUM_DIAGONAL, Flaw.INTEGER_EINSUM}
+		| {Flaw.EINSUM_CAPITALS, Flaw.EINSUM_DIAGONAL, Flaw.INTEGER_EINSUM, Flaw.EINSUM_OPERANDS}
+		| {Flaw.NEGATIVE_PAD, Flaw.WRAPPING_PAD, Flaw.CEIL_MODE, Flaw.FRACTIONAL_SCALE}
 	),
 	# InstanceNormalization is a plugin that needs cuDNN before TensorRT 10. Trilu failed to parse on dynamic sizes.
 	decomposed=_operators("CastLike HardSwish InstanceNormalization IsInf LayerNormalization Trilu"),
@@ -168,6 +171,7 @@ _8_5 = Target(
 	# Seen on 8.5. 8.6 keeps the fences: it is weakly typed too, and is reported to run a fused region in half against
 	# its pins (NVIDIA/TensorRT#3889). A needless fence costs time, and a missing one can round boxes.
 	needs_fences=True,
+	merges_dynamic_axes=True,
 	shared_profiles=False,
 	nms_plugin_agnostic=False,
 	dynamic_top_k=False,
@@ -224,6 +228,7 @@ _8_6 = replace(
 	opset=17,
 	opset_reason="the graph is converted down to it",
 	decomposed=_operators("CastLike HardSwish InstanceNormalization Trilu"),
+	merges_dynamic_axes=False,
 	nms_plugin_agnostic=True,
 	dynamic_top_k=True,
 )
@@ -233,7 +238,7 @@ _10_0 = Target(
 	opset=EXPORTER_OPSET,
 	opset_reason="18 needs no conversion, and from 20 on most parsers misread GridSample",
 	missing=_NOWHERE | _WINDOWS | _operators("DeformConv DFT STFT"),
-	flaws=frozenset(Flaw),
+	flaws=frozenset(Flaw) - {Flaw.EINSUM_OPERANDS, Flaw.WRAPPING_PAD},
 	only_fp32=_operators("GRU MeanVarianceNormalization Shrink STFT"),
 	scatter_reductions=_operators("ScatterElements"),
 	fp8_convolutions=False,
@@ -255,6 +260,7 @@ _RTX = replace(
 	name="rtx",
 	rtx=True,
 	missing=_NOWHERE | _operators("DeformConv DFT NonMaxSuppression NonZero"),
+	flaws=_10_16.flaws - {Flaw.FRACTIONAL_SCALE},  # it may not build a Pad before a Resize
 	scatter_reductions=frozenset(),
 	strided_dilated_deconvolution=False,
 	grid_sample_5d=True,
