@@ -43,7 +43,7 @@ def count_below(
 		tried = min(_RADIX - 1, most // step)
 		counts = found[..., None] + (places(tried, values) + 1) * step
 		probes = ordered.gather(1, (counts.minimum(length) - 1).reshape(rows, count * tried)).reshape(counts.shape)
-		found = found + (below(probes, values[..., None]) & (counts <= length)).sum(2) * step
+		found = found + torch.where(below(probes, values[..., None]) & (counts <= length), step, 0).sum(2)
 		step //= _RADIX
 	return found
 
@@ -73,7 +73,9 @@ def argsort(context: Context, x: Tensor, *, descending: bool = False) -> Tensor:
 	tied_or_ahead = _precedes(other, mine, True, descending)
 	ranks = (tied_or_ahead & ((place < place[:, None]) | ~_precedes(mine, other, True, descending))).sum(2)
 	for level in reversed(range(merges + 1)):
-		keys, order = (part.reshape(ranks.shape).scatter(1, ranks, part.reshape(ranks.shape)) for part in (keys, order))
+		keys, order = (
+			part.new_zeros(ranks.shape).scatter(1, ranks, part.reshape(ranks.shape)) for part in (keys, order)
+		)
 		if level:
 			first, second = keys.reshape(rows * 2 ** (level - 1), 2, keys.shape[1]).unbind(1)
 			search = partial(count_below, context, descending=descending)
