@@ -134,7 +134,7 @@ class Looping(nn.Module):
 		(OnValue, scripted, "if x.max() > 5:", "uses a tensor's value"),
 		(Counting, scripted, "self.calls += 1", "changes calls in one call"),
 		(ByText, scripted, "str(x.size(0))", "compares text"),
-		(Looping, scripted, "for _ in range", "baked in"),
+		(Looping, scripted, "for _ in range", "loops over it"),
 		(Noisy, traced, "torch.rand_like", "random values"),
 		(Noisy, lambda model, x: program(model, x, {0: Dim.AUTO}), "torch.rand_like", "random values"),
 	],

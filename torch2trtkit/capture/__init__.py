@@ -11,7 +11,7 @@ from ..inputs.examples import Examples, Tensors
 from ..inputs.maker import InputMaker
 from ..inputs.strides import stride_by_trial
 from ..inputs.ties import always_equal, tie_by_trial
-from ..provenance import source
+from ..provenance import causes, source
 from ..spec.shapes import ShapeSpace, Sizes
 from ..spec.targets import Target
 from .model import borrowed
@@ -91,16 +91,13 @@ def capture(
 
 	refusal: ExportError | None = None
 	while refusal is None or tracer.python_sizes.widen():
-		first = None
 		try:
-			program = trace_at(traced)
-			first = program.translated()
-			return settled(program)
+			return settled(trace_at(traced))
 		except ExportError as refused:
 			if refusal is None:
 				require_running()
-			# A later trace got further, unless it raised, which may be the doing of a stand-in.
-			refusal = refused if refusal is None or first else refusal
+			# A later trace got further, but an error of unknown cause may be the doing of a stand-in.
+			refusal = refused if refusal is None or refused.what != causes.UNTRACED else refusal
 	try:
 		return settled(trace_at(traced, strict=True), strict=True)  # Dynamo reads the bytecode, so follows more Python
 	except ExportError:

@@ -13,13 +13,13 @@ import onnx_ir as ir
 import torch
 from torch import nn
 
-from ..errors import ExportError, summarize
+from ..errors import ExportError
 from ..inputs.examples import Tensors, dtype_name
 from ..inputs.plan import Edge
 from ..operators.calls.overrides import overridden
 from ..operators.rewrites.bounds import Bounds
 from ..operators.rewrites.rules import Context
-from ..provenance import source
+from ..provenance import causes, source
 from ..provenance.handlers import Caught
 from ..spec import nesting
 from ..spec.shapes import Shapes, ShapeSpace, TensorSpec
@@ -276,15 +276,4 @@ def _quiet() -> Iterator[None]:
 
 
 def _capture_error(error: BaseException, model: nn.Module) -> ExportError:
-	if isinstance(error, GuardOnDataDependentSymNode):
-		return ExportError(
-			"the model uses a tensor's value in Python, to branch or as a size, and an engine cannot follow that.",
-			source.of_exception(error, model),
-			remedy="Compute both sides and choose with torch.where, or move that line out of the model.",
-		)
-	return ExportError(
-		"torch.export cannot capture the model.",
-		source.of_exception(error, model),
-		summarize(error),
-		remedy="Write that line with torch operators on tensors, or move it out of the model.",
-	)
+	return causes.of_trace(error, model, isinstance(error, GuardOnDataDependentSymNode))

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ..errors import ExportError
 from ..graph import edit
 from ..graph.edit import attribute, constant, operand
-from ..provenance import source
+from ..provenance import causes, source
 from ..spec.targets import Target
 from .fences import is_unfenced
 from .sizes import beyond_integer_arithmetic
@@ -37,13 +37,17 @@ def beyond_limits(model: ir.Model, target: Target, opset: int) -> Iterator[str]:
 
 def refuse(problems: Sequence[str], target: Target) -> None:
 	"""Raises one error that lists `problems`, if there are any."""
-	if problems := list(dict.fromkeys(problems)):
-		raise ExportError(
+	parts = [causes.of_operator(problem) for problem in dict.fromkeys(problems)]
+	drawing = [part.evidence for part in parts if "in eval mode" in part.what]
+	if parts := [part for part in parts if not (part.what.startswith("Random") and part.evidence in drawing)]:
+		error = ExportError(
 			f"the model needs operators that {target} cannot run correctly.",
-			*problems[:_LISTED],
-			f"and {len(problems) - _LISTED} more" if problems[_LISTED:] else None,
-			remedy="Write these lines with other operators, move them out of the model, or use register_translation.",
+			*("\n  ".join([*part.evidence, part.what]) for part in parts[:_LISTED]),
+			f"and {len(parts) - _LISTED} more" if parts[_LISTED:] else None,
+			remedy="\n".join(dict.fromkeys(str(part.remedy) for part in parts[:_LISTED])),
 		)
+		error.parts = parts
+		raise error
 
 
 def check_sizes(model: ir.Model, target: Target) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ...errors import ExportError
 from ...inputs.ties import linear_terms
+from ...provenance import causes
 from ...spec.shapes import ShapeSpace, Sizes
 from .formulas import TRUE, Formula, Undecided, all_of, apply, negation, size
 from .guard_log import Kind
@@ -100,13 +101,14 @@ def refusal(guard: Guard, space: ShapeSpace, within: Formula = TRUE) -> ExportEr
 	with suppress(Undecided):
 		if sizes := find(all_of([within, negation(guard.condition)]), space):
 			verdict = f"which is false at {' and '.join(str(sizes.get(axis, 'any size')) for axis in axes)}"
-	remedy = "Use the size as x.shape[i], with no int(), len(), loop or branch on it; or narrow the axis's range."
+	cause, remedy = causes.of_size(guard.kind.name, guard.line)
+	remedy += " Or narrow the axis's range, or keep it fixed."
 	if guard.equality and len(axes) == 2 and "(" not in guard.text:
 		remedy = "If these axes are always equal, give them one name and one range, as in Axis(1, 8, 32, name='batch')."
-	elif "%" in guard.text or "//" in guard.text:
+	elif ("%" in guard.text or "//" in guard.text) and "pieces" not in cause:
 		remedy += " If it is always a multiple of a stride, say so, as in Axis(64, 224, 640, multiple_of=32)."
 	return ExportError(
-		f"{names} should be dynamic, but capture baked in a condition on the size.",
+		f"{names} should be dynamic, but {cause}.",
 		f"{guard}, {verdict}",
 		remedy=remedy,
 	)
