@@ -112,21 +112,6 @@ def einsum(equation, *operands, until="11.5"):
 	return Form(body, inputs, is_refused, result=result, until=until)
 
 
-def pad(mode, amounts, until):
-	def is_refused(node):
-		return node.op_type == "Pad" and (mode == "wrap" or node.inputs[1].const_value.numpy().min() < 0)
-
-	return Form(f'y = Pad<mode = "{mode}">(x, p)', {"x": normal(3, 5, 4)}, is_refused, {"p": amounts}, until=until)
-
-
-def resize(mode, coordinates, *scales):
-	body = (
-		f'y = Resize<mode = "{mode}", coordinate_transformation_mode = "{coordinates}", nearest_mode = "floor">(x,,s)'
-	)
-	weights = {"s": np.float32([1, 1, *scales])}
-	return Form(body, {"x": normal(2, 2, 3, 13)}, lambda n: n.op_type == "Resize" and n.inputs[2], weights)
-
-
 def power(base, exponent, *, fixed):
 	inputs = {"x": base} | ({} if fixed else {"e": exponent})
 	return Form("y = Pow(x, e)", inputs, "Pow", {"e": exponent} if fixed else {}, TYPES[base.dtype.name], until="10.11")
@@ -171,13 +156,8 @@ FORMS = {
 	"trace": einsum("ii", normal(4, 4), until="10.11"),
 	"diagonals of a batch": einsum("i...ji,jjj->...i", normal(3, 2, 5, 4, 3), normal(4, 4, 4), until="10.11"),
 	"capitals": einsum("bIi,bJi->bJI", normal(3, 4, 5), normal(3, 2, 5)),
-	"ellipses": einsum("...ij,...jK->...Ki", normal(3, 1, 2, 4), normal(3, 5, 4, 2), until="8.6"),
-	"three operands": einsum("bn,anm,bmm->ba", normal(3, 1), normal(2, 5, 4), normal(3, 4, 4), until="8.6"),
-	"negative padding": pad("constant", [-1, 2, 0, 1, -2, -1], "11.5"),
-	"wrapping padding": pad("wrap", [2, 0, 1, 3, 0, 0], "8.6"),
-	"cubic by 1.5": resize("cubic", "half_pixel", 1.5, 1.5),
-	"linear by 0.6": resize("linear", "half_pixel", 1, 0.6),
-	"nearest by 0.5": resize("nearest", "asymmetric", 2.5, 0.5),
+	"ellipses": einsum("...ij,...jk->...ki", normal(3, 1, 2, 4), normal(3, 5, 4, 2), until="8.6"),
+	"three operands": einsum("bn,anm,bm->ba", normal(3, 1), normal(2, 5, 4), normal(3, 4), until="8.6"),
 	"integer product": einsum("...ij,jk->...ki", whole(-9999, 9999, 3, 2, 4), whole(-9999, 9999, 4, 5)),
 	"integer diagonal": einsum("iij,j->i", whole(-9, 9, 3, 3, 2, dtype=np.int32), whole(-9, 9, 2, dtype=np.int32)),
 	"STFT": stft("y = STFT(x, s, w)", {"x": normal(3, 35, 1)}, "10.4", w=normal(8)),

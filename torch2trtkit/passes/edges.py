@@ -1,15 +1,12 @@
-"""The forms of padding, pooling and resizing that TensorRT refuses, or computes otherwise at a tensor's edge."""
-
-from fractions import Fraction
+"""The forms of padding and pooling that TensorRT refuses or gets wrong."""
 
 import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, argument, attribute, constant, constant_axes, operand, predecessor
+from ..graph.edit import Builder, argument, attribute, constant, constant_axes, operand
 
 _NO_END = 2**31 - 1
-_MULTIPLES = np.arange(1, 2**12)
 
 
 def _padded_axes(node: ir.Node) -> list[int]:
@@ -33,15 +30,13 @@ def gather_around(node: ir.Node, op: Builder) -> ir.Value | None:
 		return None
 	x = operand(node)
 	axes = _padded_axes(node)
-	joined = predecessor(node, "Concat", index=1)
 	pads = constant(operand(node, 1))
-	known = list(map(constant, joined.inputs)) if joined and len(joined.inputs) == 2 * len(axes) else pads
 	old = x.shape
 	new = node.outputs[0].shape
 	for number, axis in enumerate(axes):
 		ends = [number, len(axes) + number]
 		is_kept = old and new and isinstance(old[axis], int) and old[axis] == new[axis]
-		if is_kept if known is None else all(known[end] == 0 for end in ends):
+		if is_kept if pads is None else not pads[ends].any():
 			continue
 		before, after = (op("Gather", operand(node, 1), end) for end in ends)
 		size = op.size(operand(node), axis)
@@ -64,7 +59,7 @@ def round_down(node: ir.Node, op: Builder) -> ir.Value | None:
 	extra = np.minimum(strides - 1, kernel - 1 - after)
 	counts_padding = attribute(node, "count_include_pad", 0) and (before + after).any() and extra.any()
 	if (extra == strides - 1).all() and not counts_padding:
-		if extra.any():
+		if extra.any():  # with no padding to count
 			node.attributes.pop("count_include_pad", None)
 		return None
 	x = operand(node)
@@ -79,31 +74,3 @@ def round_down(node: ir.Node, op: Builder) -> ir.Value | None:
 	sides = op("Add", op("Slice", op("Shape", x), [2], [_NO_END]), inner.sum(0).tolist())
 	ones = op("Expand", op.constant(1, x.dtype), op("Concat", [1, 1], sides, axis=0))
 	return op("Div", means(x, before, after + extra), means(ones, before - inner[0], after + extra - inner[1]))
-
-
-def resize_by_whole_ratio(node: ir.Node, op: Builder) -> ir.Value | None:
-	"""Repeats the edge until a fractional scale gives a whole size, resizes to that, and crops the result."""
-	x = operand(node)
-	scales = constant(argument(node, 2))
-	is_plain = not any(attribute(node, name) for name in ("antialias", "axes", "exclude_outside"))
-	coordinates = attribute(node, "coordinate_transformation_mode", "half_pixel")
-	if scales is None or not is_plain or coordinates not in ("asymmetric", "half_pixel", "pytorch_half_pixel"):
-		return None
-	ratios = [Fraction(float(scale)).limit_denominator(100).as_integer_ratio() for scale in scales]
-	fixed = [size if isinstance(size, int) else 1 for size in x.shape or [1] * len(scales)]
-	if not any(size % below for size, (_, below) in zip(fixed, ratios)):
-		return None
-	for scale, (above, below) in zip(scales, ratios):  # the size has to come out as it does in float32
-		if (np.floor(scale * _MULTIPLES.astype(np.float32)) != _MULTIPLES * above // below).any():
-			return None
-	aboves, belows = map(list, zip(*ratios))
-	zeros = [0] * len(scales)
-	shape = op("Shape", x)
-	blocks = op("Div", op("Add", shape, [below - 1 for below in belows]), belows)
-	padded = op("Pad", x, op("Concat", zeros, op("Sub", op("Mul", blocks, belows), shape), axis=0), mode="edge")
-	unset = op.number([]) if op.opset < 13 else None
-	resized = op(
-		"Resize", padded, unset, unset, op("Div", op("Mul", op("Shape", padded), aboves), belows), **node.attributes
-	)
-	axes = [axis for axis, below in enumerate(belows) if below > 1]
-	return op("Slice", resized, [0] * len(axes), op("Gather", op("Div", op("Mul", shape, aboves), belows), axes), axes)

@@ -1,4 +1,4 @@
-"""The forms of Einsum that TensorRT refuses: capital letters, diagonals, integers, ellipses and many operands."""
+"""The forms of Einsum that TensorRT refuses."""
 
 import re
 import string
@@ -16,25 +16,13 @@ _ELLIPSIS = "..."
 
 
 def lower_case(node: ir.Node, op: Builder) -> ir.Value | None:
-	"""Gives each capital a small letter that the equation does not use."""
-	equation = attribute(node, "equation")
-	capitals = sorted(set(filter(str.isupper, equation)))
-	if not capitals:
-		return None
-	free = [letter for letter in string.ascii_lowercase if letter not in equation]
-	if len(free) < len(capitals):
-		raise edit.refusal(node, "has more than 26 letters")
-	renamed = _equation(*_terms(node)).translate(str.maketrans(dict(zip(capitals, free))))
-	return op("Einsum", *node.inputs, equation=renamed)
+	"""Renames the letters if any is a capital."""
+	return _rewritten(node, op) if any(map(str.isupper, attribute(node, "equation"))) else None
 
 
 def take_diagonals(node: ir.Node, op: Builder) -> ir.Value | None:
 	"""Takes the diagonal first wherever an operand has a letter twice."""
-	terms, result = _terms(node)
-	if all(len(set(term)) == len(term) for term in terms):
-		return None
-	operands = [_diagonals(node, op, index, term) for index, term in enumerate(terms)]
-	return op("Einsum", *(value for value, _ in operands), equation=_equation([term for _, term in operands], result))
+	return _rewritten(node, op) if any(len(set(term)) < len(term) for term in _terms(node)[0]) else None
 
 
 def multiply_and_sum(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -51,19 +39,27 @@ def multiply_and_sum(node: ir.Node, op: Builder) -> ir.Value | None:
 
 def in_pairs(node: ir.Node, op: Builder) -> ir.Value | None:
 	"""Names the axes of an ellipsis, drops those that broadcast, and multiplies two operands at a time."""
-	terms, result = _spelled_terms(node)
-	sizes = [dict(zip(term, operand(node, index).shape or [None] * len(term))) for index, term in enumerate(terms)]
+	is_plain = (
+		len(node.inputs) <= 2 and _ELLIPSIS not in attribute(node, "equation") and not any(_broadcast_labels(node))
+	)
+	return None if is_plain else _rewritten(node, op)
+
+
+def _broadcast_labels(node: ir.Node) -> list[set[str]]:
+	sizes = [dict(zip(term, operand(node, n).shape or ())) for n, term in enumerate(_spelled_terms(node)[0])]
 	long = {label for own in sizes for label, size in own.items() if size != 1}
-	ones = [{label for label in long if own.get(label) == 1} for own in sizes]
-	if len(terms) <= 2 and not any(ones) and _ELLIPSIS not in attribute(node, "equation"):
-		return None
+	return [{label for label in long if own.get(label) == 1} for own in sizes]
+
+
+def _rewritten(node: ir.Node, op: Builder) -> ir.Value:
+	terms, result = _spelled_terms(node)
 	labels = list(dict.fromkeys(label for term in terms for label in term))
 	if len(labels) > len(string.ascii_lowercase):
 		raise edit.refusal(node, "has more than 26 axes")
 	letters = dict(zip(labels, string.ascii_lowercase))
 	result = [letters[label] for label in result]
 	values = []
-	for index, dropped in enumerate(ones):
+	for index, dropped in enumerate(_broadcast_labels(node)):
 		value, term = _diagonals(node, op, index, terms[index])
 		values.append(_with_axes(op, "Squeeze", value, sorted(map(term.index, dropped))))
 		terms[index] = [letters[label] for label in term if label not in dropped]
@@ -103,11 +99,9 @@ def _spelled(term: Term, width: int) -> Term:
 def _diagonals(node: ir.Node, op: Builder, index: int, term: Term) -> tuple[ir.Value, Term]:
 	"""The operand and its labels, with one last axis in the place of each two that share a letter."""
 	value = operand(node, index)
-	width = edit.rank(node, index) - len(term) + 1
 	while twice := next((label for label in term if term.count(label) > 1), None):
-		labels = _spelled(term, width)
-		pair = [axis for axis, label in enumerate(labels) if label == twice][:2]
-		others = [axis for axis in range(len(labels)) if axis not in pair]
+		pair = [axis for axis, label in enumerate(term) if label == twice][:2]
+		others = [axis for axis in range(len(term)) if axis not in pair]
 		size = op.size(value, pair[0])
 		merged = op("Reshape", op("Transpose", value, perm=others + pair), [0] * len(others) + [-1])
 		value = op("Gather", merged, op("Mul", op.places(size), op("Add", size, 1)), axis=len(others))

@@ -29,13 +29,12 @@ _RULES: dict[Flaw, dict[str, edit.Rule]] = {  # in the order in which they run
 	Flaw.INTEGER_RELU: {"Relu": integer_forms.relu},
 	Flaw.INT64_NEG: {"Neg": integer_forms.negate},
 	Flaw.INTEGER_EINSUM: {"Einsum": einsum.multiply_and_sum},
-	Flaw.EINSUM_OPERANDS: {"Einsum": einsum.in_pairs},  # while the operands still have their shapes
+	Flaw.EINSUM_OPERANDS: {"Einsum": einsum.in_pairs},
 	Flaw.EINSUM_DIAGONAL: {"Einsum": einsum.take_diagonals},
 	Flaw.EINSUM_CAPITALS: {"Einsum": einsum.lower_case},
 	Flaw.WRAPPING_PAD: {"Pad": edges.gather_around},
 	Flaw.NEGATIVE_PAD: {"Pad": edges.crop_first},
 	Flaw.CEIL_MODE: dict.fromkeys(("AveragePool", "MaxPool"), edges.round_down),
-	Flaw.FRACTIONAL_SCALE: {"Resize": edges.resize_by_whole_ratio},
 	Flaw.STFT_INPUTS: {"STFT": spell_out_unusual_stft},
 }
 

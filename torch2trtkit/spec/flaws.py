@@ -23,5 +23,4 @@ class Flaw(Enum):
 	EINSUM_OPERANDS = "Einsum takes no ellipsis, no third operand and no axis that broadcasts"
 	NEGATIVE_PAD = "Pad takes no constant amount below 0"
 	WRAPPING_PAD = "Pad does not wrap around"
-	CEIL_MODE = "a pooling's last window may start in the padding, or count what lies beyond it"
-	FRACTIONAL_SCALE = "Resize is documented to go by the ratio of the sizes, whatever the scale"
+	CEIL_MODE = "a pooling's last window may start in the padding or count beyond it"

@@ -30,11 +30,11 @@ def _operators(names: str) -> frozenset[str]:
 
 
 _NOWHERE = _operators("""
-    AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im Compress
-    ConcatFromSequence ConvInteger Det DynamicQuantizeLinear MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix
-    Multinomial NegativeLogLikelihoodLoss Optional OptionalGetElement OptionalHasElement QLinearConv QLinearMatMul
-    SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap
-    SoftmaxCrossEntropyLoss SplitToSequence Unique
+	AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im Compress
+	ConcatFromSequence ConvInteger Det DynamicQuantizeLinear MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix
+	Multinomial NegativeLogLikelihoodLoss Optional OptionalGetElement OptionalHasElement QLinearConv QLinearMatMul
+	SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap
+	SoftmaxCrossEntropyLoss SplitToSequence Unique
 """)
 _WINDOWS = _operators("BlackmanWindow HammingWindow HannWindow")
 
@@ -159,7 +159,7 @@ _8_5 = Target(
 	flaws=frozenset(
 		{Flaw.LOG_SUM_EXP, Flaw.INTEGER_BASE, Flaw.INTEGER_EXPONENT, Flaw.INTEGER_RELU}
 		| {Flaw.EINSUM_CAPITALS, Flaw.EINSUM_DIAGONAL, Flaw.INTEGER_EINSUM, Flaw.EINSUM_OPERANDS}
-		| {Flaw.NEGATIVE_PAD, Flaw.WRAPPING_PAD, Flaw.CEIL_MODE, Flaw.FRACTIONAL_SCALE}
+		| {Flaw.NEGATIVE_PAD, Flaw.WRAPPING_PAD, Flaw.CEIL_MODE}
 	),
 	# InstanceNormalization is a plugin that needs cuDNN before TensorRT 10. Trilu failed to parse on dynamic sizes.
 	decomposed=_operators("CastLike HardSwish InstanceNormalization IsInf LayerNormalization Trilu"),
@@ -260,7 +260,6 @@ _RTX = replace(
 	name="rtx",
 	rtx=True,
 	missing=_NOWHERE | _operators("DeformConv DFT NonMaxSuppression NonZero"),
-	flaws=_10_16.flaws - {Flaw.FRACTIONAL_SCALE},  # it may not build a Pad before a Resize
 	scatter_reductions=frozenset(),
 	strided_dilated_deconvolution=False,
 	grid_sample_5d=True,

@@ -33,35 +33,29 @@ def sorted_along(context: Context, x: Tensor, dim: int, descending: bool = False
 
 
 def first_values(context: Context, x: Tensor, dim: int, descending: bool, k: Size) -> Tensor | None:
-	"""Returns the first `k` sorted values by a TopK of a fixed size, or None if that cannot be. `x` holds no NaN."""
+	"""Returns the first `k` sorted values by a fixed TopK, if that can be. `x` holds no NaN."""
 	if not (x.ndim and x.is_floating_point() and 0 < context.most(k) <= context.target.max_top_k):
 		return None
 	whole = padded(x.transpose(dim, -1), context.most(x.shape[dim]), extremes(context, x.dtype)[not descending])
 	return take(whole.topk(context.most(k), -1, descending)[0], x.ndim - 1, places(k, x)).transpose(dim, -1)
 
 
-def _first(context: Context, x: Tensor, dim: int, descending: bool, k: Size | None) -> Pair:
-	"""A model that uses no indices needs no sort from comparisons."""
-	values, indices = sorted_along(context, x, dim, descending, k)
-	quick = None if context.keeps_nan(x) else first_values(context, x, dim, descending, values.shape[dim])
-	return values if quick is None else quick, indices
-
-
 @rewrite(aten.topk.default)
 def top_k(context: Context, x: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
 	"""Writes `topk` as a stable sort where the target's TopK does not suit, and else asks for sorted results."""
 	if not _has_top_k(context, x, k):
-		return _first(context, x, dim, largest, k)
+		return sorted_along(context, x, dim, largest, k)
 	return None if sorted else x.topk(k, dim, largest)  # the parser takes no other
 
 
 @rewrite(aten.sort.default, aten.sort.stable)
 def sort(context: Context, x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Any:
 	"""Writes `sort` from comparisons if it must be stable, or if the target's TopK does not suit."""
-	if stable:
-		return sorted_along(context, x, dim, descending)
-	if not _has_top_k(context, x, x.shape[dim] if x.ndim else 1):
-		return _first(context, x, dim, descending, None)
+	size = x.shape[dim] if x.ndim else 1
+	if stable or not _has_top_k(context, x, size):
+		values, indices = sorted_along(context, x, dim, descending)
+		quick = None if stable or context.keeps_nan(x) else first_values(context, x, dim, descending, size)
+		return values if quick is None else quick, indices
 	return None if stable is None else x.sort(dim, descending)
 
 
