@@ -6,8 +6,11 @@ INSTALLED := $(VENV)/installed-$(BACKEND)
 
 OLD_PYTHON ?= python3.7
 OLD := $(addprefix .venv-old/,torch-1.4.0 onnxruntime-1.2.0 onnxruntime-1.6.0)
+PACKAGES = cu12-bindings
+build/tensorrt/8.6.1: PACKAGES = bindings
+build/tensorrt/1.4.0.76: PACKAGES = rtx-cu13 rtx-cu13-bindings rtx-cu13-libs
 
-.PHONY: demo yolo fasterrcnn test test-old lint
+.PHONY: demo yolo fasterrcnn test test-old test-releases lint
 
 demo: $(INSTALLED)
 	$(VENV)/bin/python -m examples.resnet18
@@ -25,6 +28,10 @@ test: $(INSTALLED)
 test-old: $(INSTALLED) $(OLD:=/installed)
 	$(VENV)/bin/python -m pytest -m old
 
+test-releases: $(addprefix build/tensorrt/,8.6.1 10.3.0 11.4.0.106 1.4.0.76)
+	PYTHONPATH=build/tensorrt/1.4.0.76 $(VENV)/bin/python -m pytest -m "" tests/backend/test_bindings.py \
+		tests/passes/test_workarounds.py -k "bindings or built and (half or GRU or RNN or LSTM or alpha or beta)"
+
 lint: $(INSTALLED)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -41,3 +48,6 @@ $(INSTALLED): setup.cfg pyproject.toml
 	$(OLD_PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install $(subst -,==,$*) numpy "protobuf<3.21"
 	touch $@
+
+build/tensorrt/%: | $(INSTALLED)
+	$(VENV)/bin/python -m pip install --no-deps --target $@ $(PACKAGES:%=tensorrt-%==$*)
