@@ -6,6 +6,7 @@ from torchvision import ops
 
 from torch2trtkit.modules import NMS
 
+from ..selection import put
 from .edge import Edge, whole
 
 
@@ -55,6 +56,7 @@ def resampling():
 		"warped": lambda x: (warped(x, "bilinear", "zeros"), warped(x, "nearest", "border")),
 		"volume": lambda x: F.grid_sample(x[None], x[None, :, :, :1, :3].tanh(), align_corners=False),
 		"grid": lambda x: torch.affine_grid_generator(x[0, :, :1, :3].expand(1, 2, 3), [1, 1, 2, 3], False),
+		"assigned": lambda x: put(put(x[0, 0, :, :1].expand(-1, x.shape[2]), -1, 2), slice(-2, None), 3),
 	}
 	return Edge(image, of_image(members), blends=True)
 

@@ -16,6 +16,7 @@ from ...provenance import source
 from ...torch_compat.pytree import tree_map_only
 from . import (  # noqa: F401  (each registers its rules)
 	arithmetic,
+	assignment,
 	bits,
 	convolution,
 	distances,

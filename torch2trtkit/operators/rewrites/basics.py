@@ -10,6 +10,8 @@ from torch import Tensor
 from ...modules.detection import operators  # noqa: F401  (registers `quotient`)
 from .rules import Context, Size
 
+_FINE = 2**12  # its square fits a float32 mantissa
+
 
 def places(count: Size, like: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
 	"""Returns the indices 0 to `count` - 1, on the device of `like`."""
@@ -30,6 +32,18 @@ def quotient(dividend: Tensor, divisor: Tensor | Size) -> Tensor:
 	"""Divides integers that are not negative, and rounds down."""
 	divisor = divisor if isinstance(divisor, Tensor) else scalar(divisor, dividend, dividend.dtype)
 	return torch.ops.torch2trtkit.quotient(dividend, divisor)
+
+
+def exact_ratio(dividend: Tensor, divisor: Tensor | int) -> Tensor:
+	"""Divides floats that hold positive whole numbers, and rounds as a CPU does.
+
+	A GPU's division may be off in the last bit, which moves a pixel's edge. Here only a small rest has that error.
+	"""
+	rough = dividend / divisor
+	if rough.dtype != torch.float32:
+		return rough
+	coarse = (rough * _FINE).floor() / _FINE
+	return torch.where(dividend < _FINE, coarse + (dividend - coarse * divisor) / divisor, rough)
 
 
 def residue(dividend: Tensor, divisor: Tensor | Size) -> Tensor:

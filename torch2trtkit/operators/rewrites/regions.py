@@ -4,7 +4,7 @@ import torch
 import torchvision  # noqa: F401  (registers its operators)
 from torch import Tensor
 
-from .basics import places, scalar
+from .basics import exact_ratio, places, scalar
 from .rules import MOST_ELEMENTS, Context, Size, rewrite
 
 _vision = torch.ops.torchvision
@@ -34,7 +34,7 @@ def _sampled(start: Tensor, extent: Tensor, bins: int, size: Size, ratio: int) -
 def _covered(start: Tensor, extent: Tensor, bins: int, size: Size, last: Size) -> Tensor:
 	"""[R, bins, size]: the pixels of each bin. None is at `last` or beyond."""
 	start = start[:, None, None]
-	width = extent[:, None, None] / bins
+	width = exact_ratio(extent[:, None, None], bins)
 	number = places(bins, start, start.dtype)[:, None]
 	pixel = places(size, start, start.dtype)
 	first = (number * width).floor() + start

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .basics import along, inside, places, scalar, sum_of_taps, take
-from .rules import RULES, Context, Size, aten, rewrite, same
+from .basics import along, exact_ratio, inside, places, scalar, sum_of_taps, take
+from .rules import RULES, Context, Size, aten, is_fixed, rewrite, same
 
 _LINEAR, _NEAREST, _CUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
@@ -47,7 +47,10 @@ def nearest(
 	if x.is_floating_point() and all(_is_safe(context, *axis, centred) for axis in axes):
 		return None
 	for axis, (old, new, factor) in enumerate(axes, 2):
-		ratio = scalar(1 / factor, x, torch.float32) if factor else scalar(old, x).float() / scalar(new, x).float()
+		if factor or is_fixed(old, new):
+			ratio = scalar(1 / factor if factor else int(old) / int(new), x, torch.float32)
+		else:
+			ratio = exact_ratio(scalar(old, x).float(), scalar(new, x).float())
 		place = places(new, x, torch.float32)
 		x = x.index_select(axis, inside(((place + 0.5 if centred else place) * ratio).long(), old)[0])
 	return x
@@ -117,12 +120,12 @@ def affine_grid(theta: Tensor, size: Sequence[Size], align_corners: bool) -> Ten
 	It uses sums, as a matrix product would round the positions to TF32.
 	"""
 	rank = len(size) - 2
-	columns = theta.reshape(theta.shape[0], *[1] * rank, rank, rank + 1).unbind(-1)
-	grid = columns[-1]
+	sides = []
 	for after, count in enumerate(reversed(size[2:])):
 		span = torch.sym_max(count - 1, 1) if align_corners else count
-		grid = grid + along((2 * places(count, theta, theta.dtype) - (count - 1)) / span, after + 1) * columns[after]
-	return grid
+		sides.append(along((2 * places(count, theta, theta.dtype) - (count - 1)) / span, after).expand(*size[2:]))
+	points = torch.stack([*sides, torch.ones_like(sides[0])], -1).reshape(1, math.prod(size[2:]), 1, rank + 1)
+	return (points * theta[:, None]).sum(3).reshape(theta.shape[0], *size[2:], rank)
 
 
 RULES[aten.affine_grid_generator.default] = lambda context, *args: affine_grid(*args)

@@ -10,7 +10,7 @@ from torch import Tensor
 from .basics import along, as_rows, extremes, padded, places, quotient, scalar, take
 from .ordering import count_below
 from .rules import RULES, Context, Size, aten, rewrite
-from .selection import Pair, sorted_along
+from .selection import Pair, first_values, sorted_along
 
 
 @rewrite(aten.kthvalue.default)
@@ -26,7 +26,12 @@ def median_along(context: Context, x: Tensor, dim: int, keepdim: bool = False) -
 	numbers = (x == x).sum(dim, keepdim=True)
 	length = scalar(x.shape[dim], x)
 	rank = torch.where(numbers < length, numbers, quotient(length - 1, 2))
-	return _picked(sorted_along(context, x, dim), rank, dim, keepdim)
+	values, indices = _picked(sorted_along(context, x, dim), rank, dim, keepdim)
+	if x.is_floating_point():  # unless the indices are used, this replaces the sort
+		lower = first_values(context, torch.where(x == x, x, 0), dim, False, (x.shape[dim] + 1) // 2)
+		if lower is not None:
+			values = lower.amax(dim, keepdim) + torch.where(x == x, 0, x).sum(dim, keepdim)
+	return values, indices
 
 
 def _of_all(rule: Any, context: Context, x: Tensor) -> Tensor:
