@@ -190,22 +190,29 @@ def has_sizes_from_data(model: ir.Model) -> bool:
 	return not live.isdisjoint(_used_as_sizes(model))
 
 
-def keep_inputs_on_the_gpu(model: ir.Model) -> None:
-	"""Keeps TensorRT from taking an input for a shape tensor, which would live on the host.
-
-	It does that to a small, fixed input whose values reach a size. Behind a scatter the input is just data.
-	"""
+def _behind_sizes(model: ir.Model, *stops: str) -> set[ir.Value]:
 	pending = [value for value in _used_as_sizes(model) if value]
 	seen = set()
 	while pending:
 		if (value := pending.pop()) not in seen:
 			seen.add(value)
 			node = value.producer()
-			pending += filter(None, node.inputs) if node and node.op_type not in ("Shape", "Size") else ()
+			pending += filter(None, node.inputs) if node and node.op_type not in ("Shape", "Size", *stops) else ()
+	return seen
+
+
+def keep_inputs_on_the_gpu(model: ir.Model) -> None:
+	"""Keeps TensorRT from taking an input for a shape tensor, which would live on the host.
+
+	It does that to a fixed input whose values reach a size, and to a large one only if no layer of weights lies
+	between. Behind a scatter the input is just data.
+	"""
+	seen = _behind_sizes(model)
+	direct = _behind_sizes(model, "Conv", "ConvTranspose", "Gemm", "MatMul")
 	for value in model.graph.inputs:
 		if value not in seen or value.dtype is None or value.shape is None or not value.shape.is_static():
 			continue
-		if 0 < math.prod(shape := value.shape.numpy()) <= _LARGEST_SHAPE_TENSOR:
+		if 0 < math.prod(shape := value.shape.numpy()) <= (math.inf if value in direct else _LARGEST_SHAPE_TENSOR):
 			uses = [use for use in value.uses() if use.node.op_type != "Shape"]
 			op = Builder(model.graph[0])
 			# A scatter takes neither of these types. Only casts read uint8 by now.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
 from typing import Any
 from unittest import mock
 
@@ -15,17 +16,28 @@ def write_count(tensor: torch.Tensor) -> int:
 
 @contextmanager
 def ordered_ties() -> Iterator[None]:
-	"""Makes `topk` take the first of equal elements, as ONNX does. PyTorch leaves open which it takes."""
-	original = torch.topk
+	"""Keeps equal elements in their order in `topk`, `kthvalue` and sorts, as ONNX does. PyTorch leaves that open."""
+	originals = {name: getattr(torch, name) for name in ("argsort", "kthvalue", "sort", "topk")}
 
-	def topk(input: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, **out: Any) -> Any:
-		result = original(input, k, dim, largest, sorted, **out)
-		if input.ndim and not out:
-			for part, ordered in zip(result, input.sort(dim=dim, descending=largest, stable=True)):
-				part.copy_(ordered.narrow(dim, 0, int(k)))
+	def stably(name: str, input: torch.Tensor, dim: int = -1, descending: bool = False, **options: Any) -> Any:
+		return originals[name](input, dim=options.pop("axis", dim), descending=descending, **options | {"stable": True})
+
+	def selected(name: str, input: torch.Tensor, k: int, *args: Any, **options: Any) -> Any:
+		result = originals[name](input, k, *args, **options)
+		given = dict(zip(("dim", "largest"), args)) | options
+		dim = given.get("axis", given.get("dim", -1))
+		if input.ndim and "out" not in options:
+			first = 0 if name == "topk" else int(k) - 1
+			for part, ordered in zip(result, stably("sort", input, dim, name == "topk" and given.get("largest", True))):
+				part.copy_(ordered.narrow(dim, first, int(k) - first).reshape(part.shape))
 		return result
 
-	with mock.patch.object(torch, "topk", topk), mock.patch.object(torch.Tensor, "topk", topk):
+	def replacement(name: str) -> Any:  # a function, so that it binds as a method
+		return lambda *args, **options: (stably if "sort" in name else selected)(name, *args, **options)
+
+	with ExitStack() as stack:
+		for owner, name in product((torch, torch.Tensor), originals):
+			stack.enter_context(mock.patch.object(owner, name, replacement(name)))
 		yield
 
 
