@@ -82,11 +82,12 @@ def odd_types():
 				k[0, 0].index_add(0, k[0, :1] * 0, k[0, 1]),
 				k[0, 0].nonzero(),
 			),
+			"best scalar": lambda x, k, z: (x[0, 0].topk(1), x[0, 0].sort()),
 			"nothing": lambda x, k, z: (x[:, :0].flip(1), x[0, :0].sum(), x[:0, :0].det()),
 			"put": lambda x, k, z: (k.put(k % 4, k, True), (k + 1).as_strided_scatter(k[0, :2], (2,), (2,), 1)),
 			"masked": lambda x, k, z: torch.ops.aten._unsafe_masked_index_put_accumulate(k[0], k.abs() < 4, [k], k),
 			"statistics": lambda x, k, z: torch.native_layer_norm(k.float(), [4], None, None, 0.5),
-			"moments": lambda x, k, z: (k.cov(fweights=k[0].abs() + 1, aweights=k[0].exp()), k[0].cov()),
+			"moments": lambda x, k, z: (z[0, 0].cov(fweights=k[0].abs() + 1, aweights=k[0].exp()), k[0].cov()),
 			"solved": lambda x, k, z: z[:, 0].float().triangular_solve(z[0, 1].float(), False, True, True),
 			"volume": lambda x, k, z: torch.grid_sampler_3d(
 				z[None].float(), k[None, None, None, :, 1:] / 9, 0, 0, True

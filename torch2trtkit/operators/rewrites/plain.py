@@ -102,3 +102,9 @@ def pad(context: Context, x: Tensor, pads: Sequence[Size], mode: str = "constant
 		size = x.shape[-1 - after]
 		x = x.index_select(-1 - after, inside(places(size + before + behind, x) - before, size)[0])
 	return x
+
+
+@rewrite(aten.flip.default)
+def flip(context: Context, x: Tensor, dims: Sequence[int]) -> Tensor | None:
+	"""Drops the flip of a tensor that is always empty. TensorRT cannot start a slice at its last element."""
+	return x if any(same(size, 0) for size in x.shape) else None

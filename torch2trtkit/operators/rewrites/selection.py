@@ -18,7 +18,7 @@ def _has_top_k(context: Context, x: Tensor, k: Size) -> bool:
 	"""TensorRT orders ties as it likes, and integers are full of them. It has no place for NaN either."""
 	fits = not context.exceeds(k, context.target.max_top_k) and (is_fixed(k) or context.target.dynamic_top_k)
 	suits = x.is_floating_point() and not context.keeps_nan(x)
-	return not x.ndim or (fits and (suits or not context.is_bounded(x.numel())))
+	return x.ndim > 0 and fits and (suits or not context.is_bounded(x.numel()))
 
 
 def sorted_along(context: Context, x: Tensor, dim: int, descending: bool = False, k: Size | None = None) -> Pair:
