@@ -25,6 +25,7 @@ LEFT_OUT = re.compile(
 	r"|pinv|linalg\.(cond|lstsq|matrix_rank|matrix_sqrth)"  # what is read from one
 	r"|special|gamma|^i0|erfinv"  # special functions
 	r"|loss|cross_entropy|kl_div"
+	r"|jiterator"  # CUDA source text, which PyTorch cannot run on the CPU
 )
 TIED = ("argsort", "kthvalue", "sort", "topk")
 """PyTorch leaves their order of equal elements open. `ordered_ties` fixes it for those who look them up in `torch`."""
