@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 from onnx_ir.passes import Sequential, common
-from onnxscript import optimizer
 
 from ..spec.targets import EXPORTER_OPSET, Target, ir_version
 from . import plugins, sizes
@@ -14,6 +13,7 @@ from .defaults import write_out_defaults
 from .downgrade import downgrade
 from .fences import is_unfenced, remove_fences
 from .fixed_pads import state_padded_sizes
+from .folding import fold_constants
 from .hidden_rows import drop_needless_zeroing
 from .limits import beyond_limits, check_sizes, refuse
 from .nms import marks
@@ -28,7 +28,7 @@ from .workarounds import avoid_flaws, supply_missing
 def passes_for(target: Target, opset: int, problems: Sequence[str] = ()) -> Sequential:
 	"""Returns the passes that `target` needs at `opset`, as one pass. `problems` are those that capture found."""
 	fold_and_infer = Sequential(  # folds what a pass left constant, and gives its new values types and shapes
-		Rewrite(optimizer.fold_constants, onnx_shape_inference=True),
+		Rewrite(fold_constants),
 		Rewrite(tidy),
 		common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False),
 	)

@@ -9,12 +9,13 @@ from contextlib import contextmanager
 
 import onnx_ir as ir
 from onnx_ir.passes import common
-from onnxscript import optimizer, rewriter
+from onnxscript import rewriter
 from onnxscript.rewriter.rules import common as rules
 
 from ..graph import edit
 from ..provenance.source import NAME_SCOPES, STACK_TRACE
 from .decompose import spell_out_batch_statistics
+from .folding import fold_constants
 from .normalize import shorten_normalize
 from .weights import fold_into_weights
 
@@ -39,7 +40,7 @@ def simplify(model: ir.Model) -> None:
 		weights[name].name = f"{name}.own"
 	with _convolutions_keep_their_origin(model):
 		for _ in range(2):  # a rule can expose more constants
-			optimizer.fold_constants(model, onnx_shape_inference=True)
+			fold_constants(model)
 			rewriter.RewritePass(_RULES)(model)
 	fold_into_weights(model)
 	shorten_normalize(model)
