@@ -13,6 +13,7 @@ from ..artifact.files import Files
 from ..artifact.manifest import Manifest
 from ..artifact.vectors import ONNX_RUNTIME, SOURCE, Case, load_cases
 from ..errors import ExportError
+from ..graph.edit import attribute
 from ..inputs.made_up import MADE_UP
 from ..inputs.maker import InputMaker
 from ..inputs.strides import stride_notes
@@ -93,6 +94,8 @@ def file_cases(
 	stated = stated_batch(request.declared, space)
 	batches = [stated] if stated else [None, *hidden_batches(graph.graph, request.declared, space)]
 	copies = {"with only its attributes and annotations mended": valid, "in float32 at opset 18": graph}
+	if any("Scatter" in n.op_type and attribute(n, "reduction") == "mean" for n in graph.graph.all_nodes()):
+		copies = {}  # ONNX Runtime would overwrite
 	with TemporaryDirectory(dir=files.main.parent, ignore_cleanup_errors=True) as folder:
 		session, more = open_reference(request.file.path, copies, Path(folder))
 		found = run_reference(session, space, examples, batches, dtypes)

@@ -27,7 +27,8 @@ def drop_needless_casts(model: ir.Model) -> int:
 			node.op_type = "Identity"
 			node.attributes.clear()
 			node.replace_input_with(0, x)
-	common.RemoveUnusedNodesPass()(model)
+	if not any(attribute(node, "training_mode") for node in model.graph.all_nodes()):  # which onnx-ir 1.0 would drop
+		common.RemoveUnusedNodesPass()(model)
 	return len(before) - len(_casts(model))
 
 

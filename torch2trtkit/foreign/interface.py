@@ -8,9 +8,13 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ..errors import ExportError
+from ..graph.edit import constant
 from ..provenance import source
+from ..spec.axes import Axis
 from ..spec.shapes import DTYPES, Shape, ShapeSpace, TensorSpec
 from ..spec.size_limits import MOST_ELEMENTS, SMALLER
+
+_DTYPES = (*DTYPES, "int8", "int16")
 
 
 def first_few(names: list[str | None]) -> str:
@@ -43,11 +47,11 @@ def dtype_of(value: ir.Value) -> str:
 		kind = "of no stated type" if value.type is None else "a sequence, a map or an optional"
 	elif value.type.dtype == ir.DataType.UNDEFINED:
 		kind = "of no stated type"
-	elif (name := value.type.dtype.numpy().name) in DTYPES:
+	elif (name := value.type.dtype.numpy().name) in _DTYPES:
 		return name
 	else:
 		kind = value.type.dtype.name
-	raise ExportError(f"{value.name} is {kind}, but inputs and outputs must be tensors of {', '.join(DTYPES)}.")
+	raise ExportError(f"{value.name} is {kind}, but inputs and outputs must be tensors of {', '.join(_DTYPES)}.")
 
 
 def mend_interface(model: ir.Model) -> list[str]:
@@ -62,8 +66,6 @@ def mend_interface(model: ir.Model) -> list[str]:
 		repairs.append(f"weights that were also listed as inputs are constants: {first_few([v.name for v in listed])}")
 		for value in listed:
 			graph.inputs.remove(value)
-	if not inputs:
-		raise ExportError("the file has no inputs.")
 	if passed := [value.name for value in graph.outputs if value in inputs]:
 		raise ExportError(
 			f"{first_few(passed)} is both an input and an output, and in an engine each name is one tensor."
@@ -120,13 +122,36 @@ def set_inputs(model: ir.Model, inputs: tuple[TensorSpec, ...]) -> None:
 	infer(model)
 
 
+def _at(model: ir.Model, space: ShapeSpace, profile: int, corner: str) -> ir.Graph:
+	shapes = space.shapes(space.corner(profile, corner))
+	set_inputs(copy := model.clone(), tuple(replace(spec, shape=shapes[spec.name]) for spec in space.inputs))
+	return copy.graph
+
+
+def size_range(model: ir.Model, space: ShapeSpace, value: ir.Value, name: str) -> list[int | Axis]:
+	"""Returns each size of the value, which is `name` in `model`, as a number or as its range over the profiles."""
+	if (shape := value.shape) is not None and shape.is_static():
+		return list(shape.numpy())
+	ends = (_at(model, space, n, corner) for n in range(len(space.profiles)) for corner in ("opt", "min", "max"))
+	seen = [ir.convenience.create_value_mapping(graph)[name].shape for graph in ends]
+	is_inner = not all(isinstance(size, int) or str(size) in space.axes for size in shape or ())
+	if not (shape and all(s and s.is_static() for s in seen)) or (is_inner and any(map(_may_shrink, model.graph))):
+		raise ExportError("has a size whose range is not known")
+	axes = zip(shape, zip(*filter(None, seen)))
+	return [size if isinstance(size, int) else Axis(min(n), n[0], max(n), str(size)) for size, n in axes]
+
+
+def _may_shrink(node: ir.Node) -> bool:
+	"""Returns whether a size may fall here as the inputs grow, and so peak between their ends."""
+	if node.op_type in ("Pad", "Range", "Slice", "Split"):
+		return any(value and constant(value) is None for value in node.inputs[node.op_type != "Range" : 2])
+	return node.op_type in ("Mod", "Neg", "Sub") and node.outputs[0].dtype == ir.DataType.INT64
+
+
 def check_sizes(model: ir.Model, space: ShapeSpace) -> None:
 	"""Raises if shape inference finds a tensor with too many elements for TensorRT at a profile's max."""
 	for profile in range(len(space.profiles)):
-		shapes = space.shapes(space.corner(profile, "max"))
-		largest = model.clone()
-		set_inputs(largest, tuple(replace(spec, shape=shapes[spec.name]) for spec in space.inputs))
-		for node in largest.graph.all_nodes():
+		for node in _at(model, space, profile, "max").all_nodes():
 			for shape in (value.shape for value in node.outputs if value.shape is not None):
 				if math.prod(size for size in shape if isinstance(size, int)) > MOST_ELEMENTS:
 					raise ExportError(

@@ -7,10 +7,12 @@ import onnx_ir as ir
 from ..errors import ExportError, summarize
 from ..graph import edit
 from ..graph.edit import Builder, argument, attribute, constant
+from ..operators.from_onnx import IN_TORCH
 from ..passes.definitions import ASIDE, inline_definitions
 from ..passes.downgrade import fit_schema
 from ..spec.targets import EXPORTER_OPSET, ir_version
 from .attributes import OLD_RESIZE
+from .axes import along_any
 from .interface import infer
 
 _SMALL = 1024
@@ -24,6 +26,7 @@ def to_exporter_opset(model: ir.Model) -> ir.Model:
 	elif opset > EXPORTER_OPSET:
 		_down(model, opset)
 	model.opset_imports[""] = EXPORTER_OPSET
+	inline_definitions(model, _is_unread, infer)
 	model.ir_version = ir_version(EXPORTER_OPSET)
 	for node in model.graph.all_nodes():
 		node.version = None
@@ -33,6 +36,7 @@ def to_exporter_opset(model: ir.Model) -> ir.Model:
 def _up(model: ir.Model, opset: int) -> ir.Model:
 	"""Converts upward with ONNX's converter, which gets the large weights as inputs: a protobuf holds only 2 GiB."""
 	graph = model.graph
+	edit.apply(model, {"Scan": _scan_one} if opset == 8 else {})
 	lines = {node.name: dict(node.metadata_props) for node in graph.all_nodes()}
 	tensors = {name: value.const_value for name, value in graph.initializers.items()}
 	weights = {name: tensor for name, tensor in tensors.items() if tensor is not None and tensor.size > _SMALL}
@@ -65,19 +69,42 @@ def _up(model: ir.Model, opset: int) -> ir.Model:
 	return model
 
 
+def _scan_one(node: ir.Node, op: Builder) -> list[ir.Value]:
+	"""Scan had a batch axis, which the converter strikes only from the shapes."""
+	inputs = [node.inputs[0], *(op("Squeeze", x, axes=[0]) for x in node.inputs[1:])]
+	return [op("Unsqueeze", y, axes=[0]) for y in op.node("Scan", inputs, node.attributes, len(node.outputs)).outputs]
+
+
 def _down(model: ir.Model, opset: int) -> None:
+	edit.apply(model, {"BitCast": _bit_cast, "Mod": _mod})
 	inline_definitions(model, _is_new, infer)
 	edit.apply(model, {"DFT": _dft, "GridSample": _grid_sample} if opset >= 20 else {})
 	for node in model.graph.all_nodes():
-		fit_schema(node, opset, EXPORTER_OPSET)
+		if node.op_type not in IN_TORCH or "Linear" in node.op_type:
+			fit_schema(node, opset, EXPORTER_OPSET)
 
 
 def _is_new(node: ir.Node) -> bool:
-	"""Returns whether the exporter's opset lacks the node's operator.
+	"""Returns whether the exporter's opset lacks the operator or means another by it, and torch has none."""
+	is_lacking = not onnx.defs.has(node.op_type, EXPORTER_OPSET) and node.op_type not in IN_TORCH
+	return is_lacking or node.op_type in ("GroupNormalization", "HammingWindow")
 
-	GroupNormalization of opset 18 was withdrawn, and means something else.
-	"""
-	return not onnx.defs.has(node.op_type, EXPORTER_OPSET) or node.op_type == "GroupNormalization"
+
+def _is_unread(node: ir.Node) -> bool:
+	return node.op_type.endswith(("Window", "DynamicQuantizeLinear")) and constant(node.inputs[0]) is None
+
+
+def _bit_cast(node: ir.Node, op: Builder) -> ir.Value | None:
+	has_floats = any(not v.dtype or v.dtype.is_floating_point() for v in (edit.operand(node), *node.outputs))
+	return None if has_floats else op("Cast", *node.inputs, **node.attributes)
+
+
+def _mod(node: ir.Node, op: Builder) -> ir.Value | None:
+	"""From opset 28, a remainder of floats can have the divisor's sign."""
+	if attribute(node, "fmod") or (b := edit.operand(node, 1)).dtype != ir.DataType.FLOAT:
+		return None
+	rest = op("Mod", *node.inputs, fmod=1)
+	return op("Where", op("Less", op("Mul", op("Sign", rest), b), op.number(0)), op("Add", rest, b), rest)
 
 
 def _grid_sample(node: ir.Node, op: Builder) -> None:
@@ -85,9 +112,13 @@ def _grid_sample(node: ir.Node, op: Builder) -> None:
 	edit.set_attribute(node, "mode", {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode))
 
 
-def _dft(node: ir.Node, op: Builder) -> None:
-	axis = -2 if argument(node, 2) is None else constant(argument(node, 2))
-	if axis is None:
-		raise edit.refusal(node, "has an axis that is computed at run time")
-	edit.set_attribute(node, "axis", int(axis) % edit.rank(node))
-	node.resize_inputs(min(len(node.inputs), 2))
+def _dft(node: ir.Node, op: Builder) -> ir.Value:
+	def along(axis: int) -> ir.Value:
+		return op("DFT", *node.inputs[:2], axis=axis, **node.attributes)
+
+	rank = edit.rank(node)
+	if (axis := constant(argument(node, 2) or op.constant(-2))) is not None:
+		return along(int(axis) % rank)
+	if argument(node, 1) or attribute(node, "onesided"):
+		raise edit.refusal(node, "changes the length of an axis that is computed at run time")
+	return along_any(op, edit.operand(node, 2), rank, rank - 1, along)

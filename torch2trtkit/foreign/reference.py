@@ -19,7 +19,7 @@ from ..inputs.plan import Point, plan
 from ..spec.shapes import ShapeSpace
 from .batch import Batch
 from .ranges import narrower_spaces
-from .session import FileSession
+from .session import DefinedSession, FileSession
 
 
 def open_reference(path: Path, copies: Mapping[str, ir.Model], folder: Path) -> tuple[FileSession, list[str]]:
@@ -36,6 +36,8 @@ def open_reference(path: Path, copies: Mapping[str, ir.Model], folder: Path) -> 
 		with suppress(Exception):
 			note = f"ONNX Runtime refuses the file, so the reference is a copy {kind}. It said: {reason}"
 			return FileSession(str(files.onnx)), [note]
+	with suppress(Exception):
+		return DefinedSession(str(path)), [f"the reference is ONNX's own evaluator, as ONNX Runtime said: {reason}"]
 	raise ExportError(f"ONNX Runtime cannot load {path}, even repaired, so nothing could be verified.", reason)
 
 

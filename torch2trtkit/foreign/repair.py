@@ -8,8 +8,9 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ..errors import ExportError, summarize
-from ..graph.edit import all_values
+from ..graph.edit import all_values, apply
 from ..passes import quiet
+from ..passes.decompose import spell_out_batch_statistics, spell_out_lp_pool
 from ..passes.widen import widen
 from ..provenance import source
 from ..spec.targets import ir_version
@@ -94,6 +95,7 @@ def modernize(model: ir.Model) -> tuple[ir.Model, list[str], bool]:
 	had_half = widen(model)
 	model = to_exporter_opset(model)
 	infer(model)
+	apply(model, {"BatchNormalization": spell_out_batch_statistics, "LpPool": spell_out_lp_pool})
 	dropped = drop_needless_casts(model)
 	casts += 0 if had_half else dropped  # the casts of a half-precision file were needed
 	repairs = [f"DOUBLE tensors are float32, as TensorRT has no DOUBLE: {doubles}"] if doubles else []

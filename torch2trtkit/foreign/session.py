@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime as ort
+from onnx.reference import ReferenceEvaluator
 
 from ..simulate.session import session_options
 
@@ -40,3 +41,12 @@ class FileSession:
 		"""Runs the model, and returns its outputs in order. An input that it takes as float32 is cast to that."""
 		feed = {name: np.asarray(a, np.float32 if name in self._floats else None) for name, a in inputs.items()}
 		return self._session.run(None, feed)
+
+
+class DefinedSession(FileSession):
+	"""ONNX's own evaluator, which knows the newest operators."""
+
+	def __init__(self, path: str) -> None:
+		self._session = ReferenceEvaluator(onnx.load(path, format="protobuf"))
+		self.outputs = self._session.output_names
+		self._floats = set()

@@ -15,30 +15,32 @@ from .sizes import floor_modulo
 def decompose(model: ir.Model, opset: int, always: Collection[str]) -> None:
 	"""Spells out the operators in `always`, those that `opset` lacks, and the inexact forms of Clip and Mod."""
 	edit.apply(model, {"Clip": _open_clip, "Mod": float_modulo})
+	edit.apply(model, {"LayerNormalization": lambda node, op: _layer_norm(node, op) if node.outputs[1:] else None})
 	edit.apply(model, {op: rule for op, rule in _RULES.items() if op in always or not onnx.defs.has(op, opset)})
 
 
-def _standardize(node: ir.Node, op: Builder, axes: list[int]) -> ir.Value:
+def _standardize(node: ir.Node, op: Builder, axes: list[int]) -> tuple[ir.Value, ir.Value, ir.Value]:
 	# TensorRT's own normalization layers accumulate in fp32 too. In fp16 a deviation over 256 overflows when squared.
 	op.metadata[edit.KEEP_FP32] = "normalization statistics"
 	x = operand(node)
 	over = op.constant(axes)
-	centred = op("Sub", x, op("ReduceMean", x, over))
+	centred = op("Sub", x, mean := op("ReduceMean", x, over))
 	variance = op("ReduceMean", op("Mul", centred, centred), over)
 	epsilon = op.number(attribute(node, "epsilon", 1e-5))
-	return op("Div", centred, op("Sqrt", op("Add", variance, epsilon)))
+	deviation = op("Sqrt", op("Add", variance, epsilon))
+	return op("Div", centred, deviation), mean, deviation
 
 
 def _uses_statistics(node: ir.Node) -> bool:
 	return any(output.uses() or output.is_graph_output() for output in node.outputs[1:])
 
 
-def _layer_norm(node: ir.Node, op: Builder) -> ir.Value:
-	if _uses_statistics(node):
-		raise edit.refusal(node, "has its mean or deviation used")
+def _layer_norm(node: ir.Node, op: Builder) -> list[ir.Value]:
 	rank = edit.rank(node)
-	y = op("Mul", _standardize(node, op, list(range(attribute(node, "axis", -1) % rank, rank))), operand(node, 1))
-	return y if argument(node, 2) is None else op("Add", y, operand(node, 2))
+	y, mean, deviation = _standardize(node, op, list(range(attribute(node, "axis", -1) % rank, rank)))
+	y = op("Mul", y, operand(node, 1))
+	y = y if argument(node, 2) is None else op("Add", y, operand(node, 2))
+	return [y, mean, op("Div", op.number(1), deviation)]
 
 
 def spell_out_batch_statistics(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -49,9 +51,18 @@ def spell_out_batch_statistics(node: ir.Node, op: Builder) -> ir.Value | None:
 
 def _channel_norm(node: ir.Node, op: Builder, *outer_axes: int) -> ir.Value:
 	rank = edit.rank(node)
-	y = _standardize(node, op, [*outer_axes, *range(2, rank)])
+	y = _standardize(node, op, [*outer_axes, *range(2, rank)])[0]
 	scale, bias = (op("Reshape", operand(node, index), [1, -1] + [1] * (rank - 2)) for index in (1, 2))
 	return op("Add", op("Mul", y, scale), bias)
+
+
+def spell_out_lp_pool(node: ir.Node, op: Builder) -> ir.Value | None:
+	"""Writes an LpPool whose power TensorRT lacks by way of the mean."""
+	if (power := attribute(node, "p", 2)) in (1, 2) or attribute(node, "ceil_mode") or "dilations" in node.attributes:
+		return None
+	window = {name: value for name, value in node.attributes.items() if name != "p"}
+	mean = op("AveragePool", op("Pow", op("Abs", operand(node)), op.number(power)), count_include_pad=1, **window)
+	return op("Pow", op("Mul", mean, op.number(np.prod(attribute(node, "kernel_shape")))), op.number(1 / power))
 
 
 def _cast_like(node: ir.Node, op: Builder) -> ir.Value:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnxscript import optimizer
 
 from ..errors import ExportError
 from ..graph import edit
@@ -13,6 +12,7 @@ from ..provenance import source
 from ..spec.nms import DOMAIN
 from ..spec.precisions import INT8
 from ..spec.targets import Target
+from .folding import fold_constants
 
 QUANTIZE = "QuantizeLinear"
 DEQUANTIZE = "DequantizeLinear"
@@ -24,6 +24,14 @@ _FAKE = "FakeQuantize"
 def is_quantized(model: ir.Model) -> bool:
 	"""Returns whether the graph holds Q/DQ or fake quantization."""
 	return any(node.op_type in (DEQUANTIZE, _FAKE) for node in model.graph.all_nodes())
+
+
+def is_unpaired(node: ir.Node) -> bool:
+	"""Returns whether a Q or a DQ has its scale from an input, or has codes that lie between no pair."""
+	if node.op_type not in (QUANTIZE, DEQUANTIZE):
+		return False
+	is_last = node.op_type == QUANTIZE and not any(n.op_type in (DEQUANTIZE, "Clip") for n in node.successors())
+	return is_last or any(value and value.is_graph_input() for value in node.inputs[node.op_type == QUANTIZE :])
 
 
 def pair(op: Builder, x: ir.Value, scale: np.ndarray, axis: int | None, code: ir.DataType) -> ir.Value:
@@ -44,7 +52,7 @@ def lower_quantization(model: ir.Model, target: Target) -> list[str]:
 
 	What has no such form becomes float arithmetic with the same result, and a note on that is returned.
 	"""
-	optimizer.fold_constants(model)
+	fold_constants(model)
 	spelled = []
 	for node in list(model.graph.all_nodes()):
 		if (node.domain, node.op_type) not in ((DOMAIN, _FAKE), ("", DEQUANTIZE)):

@@ -8,6 +8,7 @@ from ..artifact.vectors import ENGINE
 from ..detection.replay import add_replays
 from ..errors import ExportError
 from ..foreign import repair
+from ..foreign.axes import spell_out_axes
 from ..foreign.calling import call_layout, output_specs
 from ..foreign.cases import file_cases, real_cases, stored_cases
 from ..foreign.earlier import fits, own_precision
@@ -62,9 +63,10 @@ def _convert(request: FileRequest, target: Target, files: Files, stopwatch: Stop
 		found = file_cases(request, valid, graph, dtypes, files)
 	with stopwatch.timing("lower"), repair.repairing():
 		set_inputs(graph, found.space.inputs)
+		spell_out_axes(graph)
+		rewrite_as_in_a_model(graph, found.space, target, opset.number)
 		own = INT8 if is_quantized(graph) else FP16 if had_half else FP32
 		notes = lower_quantization(graph, target) if own is INT8 else []
-		rewrite_as_in_a_model(graph, found.space, target, opset.number)
 		lower(graph, target, opset.number)
 		of_model = {spec.name: spec.torch_dtype for spec in earlier.outputs} if earlier else dtypes
 		outputs = output_specs(graph, of_model, found.cases)
