@@ -39,7 +39,7 @@ NAMES = {
 	"torch._meta_registrations": "pooling_output_shape_pad_lr",
 	"torch._ops": "OpOverload OpOverloadPacket",
 	"torch._refs": "tensor",
-	"torch._subclasses": "fake_impls._compute_slice_index fake_impls.op_implementations_dict",
+	"torch._subclasses": "fake_impls.op_implementations_dict",
 	"torch._subclasses.fake_tensor": "FakeTensor.numpy FakeTensor.tolist is_fake",
 	"torch._utils": "_rebuild_parameter _rebuild_tensor_v2 _rebuild_tensor_v3",
 	"torch.distributions": "Distribution._validate_args",

@@ -36,7 +36,7 @@ from .model import borrowed, copies
 from .randomness import Generators, random_operators
 from .sizes.baked import FailingGuard
 from .sizes.float_sizes import inexact_counts, rounding_nodes, write_in_integers
-from .sizes.guard_log import GuardLog, OnForced
+from .sizes.guard_log import GuardLog, OnForced, is_certain
 from .sizes.guards import Guard, GuardReader, Places
 from .sizes.python_sizes import PythonSizes
 from .sizes.size_keys import SizeKeys
@@ -93,6 +93,7 @@ class _Flat(nn.Module):
 		super().__init__()
 		self.model = model
 		self.signature = signature
+		self.space = space
 		self.on_forced = on_forced
 		self.names = [spec.name for spec in space.inputs]
 		self.ties = [space.places(axis) for axis in (*space.axes, *space.sums)]
@@ -114,7 +115,7 @@ class _Flat(nn.Module):
 			assume(inputs[name].shape[index] == sum(parts))
 		if self.result is None and is_fake(tensors[0]):
 			self.learn(caught=(caught := Caught()))
-			with NodeLines(GuardLog(tensors, self.on_forced), caught), caught.watching():
+			with NodeLines(GuardLog(tensors, self.space, self.on_forced), caught), caught.watching():
 				value, state = self.signature.run(self.model, inputs)
 		else:  # a strict trace, in which Dynamo keeps whole stacks, or the run before it
 			value, state = self.signature.run(self.model, inputs)
@@ -258,7 +259,7 @@ class Tracer:
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
 	"""Applies the settings under which torch traces a model, or a program again, and silences its output."""
-	with _quiet(), sizes_kept_dynamic(), bounds_remembered(), slices_followed():
+	with _quiet(), sizes_kept_dynamic(), bounds_remembered(), slices_followed(is_certain):
 		yield
 
 

@@ -11,6 +11,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -20,8 +21,11 @@ from torch.fx import traceback as fx_traceback
 
 from ...provenance import source
 from ...spec import signature
+from ...spec.shapes import ShapeSpace
 from ...torch_compat.symbols import ShapeEnvironment, expression_of, original_expression
 from ...torch_compat.tracing import running_modules
+from .formulas import from_sympy, negation
+from .solver import is_possible
 
 OnForced = Callable[[Iterable[FrameType]], None]
 _VIEW_OR_COPY = ("contiguous", "flatten", "ravel", "reshape", "reshape_as")
@@ -33,6 +37,8 @@ _SIZING = re.compile(r"item__|chunk|diag|fft|interpolate|narrow|pad|pool|range|r
 """Parts of the names of the operators whose C++ tests a size to shape its result. Others do so to choose a kernel."""
 _METAS = re.compile(r"_meta_registrations|fake_impls")
 """The files that size results in Python, and call C++ only about layouts and kernels."""
+_OVERLAP_TEST = "_scatter_meta_output"
+"""The function in which torch compares strides, to lay out the result of a write into a view."""
 _RECHECKING = ("<string>", "_")
 """The file and the name of the function in which a program that is traced again tests all its guards."""
 _FORMULAS = re.compile(r"\b(_decomp|rewrites)\b")
@@ -70,10 +76,17 @@ class GuardLog:
 	It takes the place of the evaluator in the shape environment of `inputs`, which are fake tensors.
 	"""
 
-	def __init__(self, inputs: Sequence[Any], on_forced: OnForced) -> None:
+	def __init__(self, inputs: Sequence[Any], space: ShapeSpace, on_forced: OnForced) -> None:
 		self.entries: list[Entry] = []
 		self.shapes = [symbols_of(tensor) for tensor in inputs]
 		"""Of the inputs, before a guard has put a number in place of a symbol."""
+		places = {
+			symbol: (spec.name, index)
+			for spec, shape in zip(space.inputs, self.shapes)
+			for index, symbol in enumerate(shape)
+		}
+		self.always = cache(lambda condition: not is_possible(negation(from_sympy(condition, places)), space))
+		"""Tells whether a sympy condition is proven for every size in the ranges."""
 		self._environment = ShapeEnvironment(inputs[0])
 		self._evaluate = self._environment.evaluator
 		self._on_forced = on_forced
@@ -119,6 +132,9 @@ class GuardLog:
 				return sympy.sympify(hint)
 			if self._is_by_model(stack):
 				self._add(stated, Kind.BRANCH)
+			elif any(frame.f_code.co_name == _OVERLAP_TEST for frame in stack):
+				self._add(stated, Kind.LAYOUT)
+				return sympy.sympify(hint)
 			elif not isinstance(stated, sympy.Eq):
 				if self._is_about_strides(stated, stack):
 					self._add(stated, Kind.LAYOUT)
@@ -176,6 +192,12 @@ class GuardLog:
 		if _is_over_one(expression) and (self._operator or not _FORMULAS.search(asking)):
 			return True
 		return any(_ABOUT_STRIDES.search(frame.f_code.co_name) for frame in _inside_operator(stack))
+
+
+def is_certain(traced: torch.Tensor, condition: torch.SymBool) -> bool:
+	"""Returns whether a condition on the sizes of the trace that has made `traced` holds over their whole ranges."""
+	log = ShapeEnvironment(traced).evaluator
+	return isinstance(log, GuardLog) and log.always(expression_of(condition))
 
 
 def symbols_of(tensor: torch.Tensor) -> list[Any]:
