@@ -37,8 +37,8 @@ _SIZING = re.compile(r"item__|chunk|diag|fft|interpolate|narrow|pad|pool|range|r
 """Parts of the names of the operators whose C++ tests a size to shape its result. Others do so to choose a kernel."""
 _METAS = re.compile(r"_meta_registrations|fake_impls")
 """The files that size results in Python, and call C++ only about layouts and kernels."""
-_OVERLAP_TEST = "_scatter_meta_output"
-"""The function in which torch compares strides, to lay out the result of a write into a view."""
+_STRIDE_TESTS = ("_compute_stride", "_is_contiguous_with_hinted_checks", "_scatter_meta_output")
+"""The functions in which even an equality only lays out a view, or the result of a write into one."""
 _RECHECKING = ("<string>", "_")
 """The file and the name of the function in which a program that is traced again tests all its guards."""
 _FORMULAS = re.compile(r"\b(_decomp|rewrites)\b")
@@ -132,7 +132,7 @@ class GuardLog:
 				return sympy.sympify(hint)
 			if self._is_by_model(stack):
 				self._add(stated, Kind.BRANCH)
-			elif any(frame.f_code.co_name == _OVERLAP_TEST for frame in stack):
+			elif any(frame.f_code.co_name in _STRIDE_TESTS for frame in stack):
 				self._add(stated, Kind.LAYOUT)
 				return sympy.sympify(hint)
 			elif not isinstance(stated, sympy.Eq):
