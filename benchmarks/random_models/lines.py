@@ -31,6 +31,7 @@ x = x * F.adaptive_{avg|max}_pool2d(x, 1).sigmoid()
 x = F.pad(x, ({{0|1|2}}, {{0|1|3}}, {{0|1|2}}, {{1|2}}), mode={_PAD_MODE})
 x = F.pad(x, {{(-1, 2, 1, -1)|(1, 1)|(0, -1, 2, 0)}}, value={{0.0|0.5}})
 x = F.pad(x, (0, -w % {{2|4}}, 0, -h % $), mode={_PAD_MODE})
+x = F.pad(x, (0, ({{4|8}} - w % $) % $, 0, math.ceil(h / $) * $ - h))
 x = <{{Zero|Reflection|Replication}}Pad2d({{1|(2, 0, 1, 1)}})>(x)
 """,
 	"crop": """
