@@ -20,6 +20,7 @@ from .nms import marks
 from .nonzero import spell_out_nonzero
 from .odd_operands import rewrite_odd_operands
 from .old_parsers import narrow_constants, restrict
+from .resize_bounds import bound_resized_sizes
 from .simplify import simplify, tidy
 from .small_integers import has_small_integers, widen_integers
 from .workarounds import avoid_flaws, supply_missing
@@ -53,6 +54,7 @@ def passes_for(target: Target, opset: int, problems: Sequence[str] = ()) -> Sequ
 		(opset < EXPORTER_OPSET, Sequential(fold_and_infer, Rewrite(downgrade, opset, target.outdated))),
 		(always, Rewrite(_set_ir_version, opset)),
 		(always, fold_and_infer),
+		(target.rtx, IfModified(Rewrite(bound_resized_sizes), fold_and_infer)),
 		(target.rtx, Rewrite(state_padded_sizes)),
 		(always, Rewrite(plugins.define)),
 		(always, Rewrite(marks.settle)),
