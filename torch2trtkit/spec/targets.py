@@ -163,7 +163,7 @@ _8_5 = Target(
 	),
 	# InstanceNormalization is a plugin that needs cuDNN before TensorRT 10. Trilu failed to parse on dynamic sizes.
 	decomposed=_operators("CastLike HardSwish InstanceNormalization IsInf LayerNormalization Trilu"),
-	restricted=_operators("Equal"),
+	restricted=_operators("Equal Range"),
 	outdated=_operators("Shape"),  # 8.5.3 gives every axis, whatever `start` and `end` say
 	precisions=(FP32, FP16, INT8),
 	int64=False,
@@ -194,7 +194,6 @@ _8_2 = replace(
 	opset_reason="the graph is converted down to it",
 	missing=_8_4.missing | {"Shrink"},
 	decomposed=_8_4.decomposed | {"Xor"},
-	restricted=_8_4.restricted | {"Range"},
 	precisions=(FP32, INT8),
 	half_weights=False,
 	max_top_k=1024,
