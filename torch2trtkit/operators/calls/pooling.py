@@ -50,7 +50,7 @@ def _average_pool(
 
 
 def _adaptive_maximum(rank: int, input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-	if not (is_symbolic(output_size) or (rank == 3 and is_symbolic(*input.shape))):
+	if not (is_symbolic(output_size) or ((rank == 3 or None in listed(output_size)) and is_symbolic(*input.shape))):
 		return None
 	given = per_axis(listed(output_size), rank)
 	bins = [size if count is None else count for count, size in zip(given, input.shape[-rank:])]
