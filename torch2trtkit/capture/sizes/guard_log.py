@@ -37,7 +37,7 @@ _SIZING = re.compile(r"item__|chunk|diag|fft|interpolate|narrow|pad|pool|range|r
 """Parts of the names of the operators whose C++ tests a size to shape its result. Others do so to choose a kernel."""
 _METAS = re.compile(r"_meta_registrations|fake_impls")
 """The files that size results in Python, and call C++ only about layouts and kernels."""
-_STRIDE_TESTS = ("_compute_stride", "_is_contiguous_with_hinted_checks", "_scatter_meta_output")
+_STRIDE_TESTS = ("_compute_stride", "_is_contiguous_with_hinted_checks", "_scatter_meta_output", "is_contiguous")
 """The functions in which even an equality only lays out a view, or the result of a write into one."""
 _RECHECKING = ("<string>", "_")
 """The file and the name of the function in which a program that is traced again tests all its guards."""
