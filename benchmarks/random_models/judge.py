@@ -31,7 +31,8 @@ def judge(lines: list[str], seed: int, onnx_target: str | None = None) -> Outcom
 			if onnx_target:
 				export, name, options = torch2trtkit.export_onnx, "net.onnx", {"target": onnx_target, "progress": False}
 			else:
-				build = torch2trtkit.BuildOptions(progress=False, cache=False)
+				limit = 600 if torch.cuda.is_available() else 60  # so that a builder that hangs costs one seed
+				build = torch2trtkit.BuildOptions(progress=False, cache=False, time_limit=limit)
 				export, name, options = torch2trtkit.export_engine, "net.engine", {"build": build}
 			status = export(model, example, Path(folder, name), dynamic_axes={"x": AXES}, **options).status
 			on_gpu = status == "verified"
