@@ -45,6 +45,7 @@ def _subtracts(node: ir.Node) -> bool:
 def _clamped(op: Builder, first: ir.Value | list[int], sizes: ir.Value, rank: int) -> ir.Value:
 	"""Returns `first`, and then the `sizes` from the third on, under a Max that TensorRT cannot drop."""
 	sizes = op("Slice", sizes, [2], [rank])
-	zero = op("Sub", op("Add", op("Div", sizes, 2), op("Div", op("Add", sizes, 1), 2)), sizes)
+	more = op("Add", sizes, 1)
+	zero = op("Sub", op("Add", op("Div", op("Mul", sizes, sizes), more), 1), sizes)  # or 1, if a size is 0
 	same = op("Add", sizes, op("Mul", op("Min", zero, 0), 2**13))
 	return op("Concat", first, op("Max", same, 0), axis=0)

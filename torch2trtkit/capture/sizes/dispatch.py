@@ -74,7 +74,7 @@ def dispatch(sides: Sequence[Side], space: ShapeSpace) -> tuple[Trace, bool] | N
 	merged: list[ir.Value] | None = list(bodies[-1].outputs)
 	for body, test in zip(bodies[-2::-1], tests[::-1]):
 		merged = merged and merge(Builder(end), test, list(body.outputs), merged)
-	results = merged or side_by_side(op, bodies, tests, [side.smallest for side in sides], named, space)
+	results = merged or side_by_side(op, bodies, tests, [side.smallest for side in sides], named, space, outputs)
 	for value, kind, spec in zip(results, types, outputs):
 		graph.outputs.append(result := op("Identity", value))
 		result.type = kind

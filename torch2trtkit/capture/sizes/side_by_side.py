@@ -11,7 +11,7 @@ from functools import partial, reduce
 import onnx_ir as ir
 
 from ...graph.edit import INTEGERS, Builder, operand
-from ...spec.shapes import Shapes, ShapeSpace
+from ...spec.shapes import Shapes, ShapeSpace, TensorSpec
 
 
 def side_by_side(
@@ -21,14 +21,14 @@ def side_by_side(
 	smallest: Sequence[Shapes],
 	inputs: Mapping[str, ir.Value],
 	space: ShapeSpace,
+	outputs: Sequence[TensorSpec],
 ) -> list[ir.Value]:
 	"""Moves the nodes of `bodies` to `op`, and returns the results of the first whose test holds, or of the last."""
-	left = op.constant(1)
+	earlier = op.constant(0)
 	flags = []
-	for test in tests:
-		flags.append(op("Mul", left, op("Where", test, 1, 0)))
-		left = op("Sub", left, flags[-1])
-	flags.append(left)
+	for holds in [*(op("Where", test, 1, 0) for test in tests), op.constant(1)]:
+		flags.append(op("Max", op("Sub", holds, earlier), 0))
+		earlier = op("Max", earlier, holds)
 	corners = space.corners()
 	results = []
 	for number, (body, flag, shapes) in enumerate(zip(bodies, flags, smallest)):
@@ -47,7 +47,7 @@ def side_by_side(
 		body.remove(nodes := list(body))
 		op.origin.prepend(nodes)
 		_spare_divisions(nodes, set(fitted.values()), flag)
-	return [_chosen(op, parts, flags) for parts in zip(*results)]
+	return [_chosen(op, parts, flags, spec) for parts, spec in zip(zip(*results), outputs)]
 
 
 def _spare_divisions(nodes: Sequence[ir.Node], from_data: set[ir.Value], flag: ir.Value) -> None:
@@ -91,14 +91,16 @@ def _fitted(
 	return op.cast(x, dtype)
 
 
-def _chosen(op: Builder, parts: Sequence[ir.Value], flags: Sequence[ir.Value]) -> ir.Value:
+def _chosen(op: Builder, parts: Sequence[ir.Value], flags: Sequence[ir.Value], spec: TensorSpec) -> ir.Value:
 	"""Returns the part whose flag is 1."""
 
 	def choose(values: Sequence[ir.Value]) -> ir.Value:
-		steps = (op("Mul", flag, op("Sub", value, values[-1])) for flag, value in zip(flags, values[:-1]))
-		return reduce(partial(op, "Add"), steps, values[-1])
+		"""TensorRT would multiply out sums, which takes it very long."""
+		return reduce(partial(op, "Max"), map(partial(op, "Mul"), flags, values))
 
-	shape = choose([op("Shape", part) for part in parts])
+	shape = op.constant([size or 0 for size in spec.shape])
+	if any(is_dynamic := [int(size is None) for size in spec.shape]):
+		shape = op("Add", shape, op("Mul", choose([op("Shape", part) for part in parts]), is_dynamic))
 	flat = [op("Reshape", part, [-1]) for part in parts]
 	starts = list(
 		itertools.accumulate((op("Shape", part) for part in flat), partial(op, "Add"), initial=op.constant([0]))
