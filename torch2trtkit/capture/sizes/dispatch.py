@@ -25,6 +25,8 @@ from .side_by_side import side_by_side
 _FOLDED = {"+": "Add", "*": "Mul", "max": "Max", "min": "Min", "and": "And", "or": "Or", "==": "Equal"}
 _FOLDED |= {">=": "GreaterOrEqual", "<=": "LessOrEqual", ">": "Greater", "<": "Less"}
 _DIVISIONS = {"//": floor_divide, "%": floor_modulo}
+_MOST_MERGED = 4
+"""Each merged side nests the sizes once more, and RTX has not finished simplifying those of eight."""
 _Inputs = dict[str, ir.Value]
 
 
@@ -71,7 +73,7 @@ def dispatch(sides: Sequence[Side], space: ShapeSpace) -> tuple[Trace, bool] | N
 		for own, shared in zip(body.inputs, inputs, strict=True):
 			own.replace_all_uses_with(shared)
 	types = [value.type for value in bodies[0].outputs]
-	merged: list[ir.Value] | None = list(bodies[-1].outputs)
+	merged: list[ir.Value] | None = list(bodies[-1].outputs) if len(bodies) <= _MOST_MERGED else None
 	for body, test in zip(bodies[-2::-1], tests[::-1]):
 		merged = merged and merge(Builder(end), test, list(body.outputs), merged)
 	results = merged or side_by_side(op, bodies, tests, [side.smallest for side in sides], named, space, outputs)
