@@ -122,6 +122,14 @@ def _write(op: Builder, formula: Formula, inputs: _Inputs) -> ir.Value:
 	if formula.op == "size":
 		name, axis = formula.value
 		return op.size(inputs[name], axis)
+	if formula.op == "trunc" and formula.args[0].op == "*" and len(formula.args[0].args) == 2:
+		scale, scaled = formula.args[0].args  # the size of a resize, which is exact for a scale such as 1.5
+		if (
+			scale.op == "number"
+			and scaled.op == "float"
+			and (ratio := float(scale.value).as_integer_ratio())[1] <= 2**8
+		):
+			return op("Div", op("Mul", _write(op, scaled.args[0], inputs), ratio[0]), ratio[1])
 	parts = [_write(op, part, inputs) for part in formula.args]
 	if formula.op in _FOLDED:
 		return reduce(partial(op, _FOLDED[formula.op]), parts)
