@@ -124,6 +124,11 @@ def test_exporting():
 	assert run_examples("docs/exporting.md")["build"].workspace == 2**32
 
 
+def test_compile():
+	names = run_examples("docs/compile.md")
+	assert len(names["found"].obstacles) == 1 and names["result"].shape == (2, 64)
+
+
 def test_precision():
 	names = run_examples("docs/precision.md")
 	assert "head" in names["precision"].keep_fp32

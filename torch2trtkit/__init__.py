@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 	from .pipeline.reverify import verify_engine
 	from .spec.axes import Axis
 	from .spec.options import Metric, Precision
+	from .tools.explain import explain
 
 _HOMES = {
 	"Axis": ".spec.axes",
@@ -32,6 +33,7 @@ _HOMES = {
 	"Precision": ".spec.options",
 	"VerificationError": ".errors",
 	"build_engine": ".pipeline.from_onnx",
+	"explain": ".tools.explain",
 	"export_engine": ".pipeline.export",
 	"export_onnx": ".pipeline.export",
 	"load_engine": ".pipeline.load",
@@ -50,6 +52,7 @@ __all__ = [
 	"Precision",
 	"VerificationError",
 	"build_engine",
+	"explain",
 	"export_engine",
 	"export_onnx",
 	"load_engine",

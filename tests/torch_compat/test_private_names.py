@@ -18,7 +18,7 @@ SHAPES = "torch.fx.experimental.symbolic_shapes"
 EXPORTER = "torch.onnx._internal.exporter"
 
 NAMES = {
-	"torch": "_assert _check _shape_as_tensor istft topk",
+	"torch": "_assert _check _lazy_clone _shape_as_tensor istft topk",
 	"torch:SymBool": "__repr__",
 	"torch:SymFloat": "__repr__",
 	"torch:SymInt": "__hash__ __repr__",
@@ -32,7 +32,7 @@ NAMES = {
     """,
 	"torch._C": """
         _accelerator_synchronizeDevice _jit_debug_module_iterators _jit_pass_inline _should_allow_numbers_as_tensors
-        Graph OptionalType parse_schema
+        _data_address _is_cow_tensor Graph OptionalType parse_schema
     """,
 	"torch._C:ScriptModule": "_get_forward_hooks _get_forward_pre_hooks _get_method _method_names _type",
 	"torch._dynamo.config": "patch rewrite_assert_with_torch_assert",

@@ -15,6 +15,18 @@ def export(arguments: Namespace) -> Outcome:
 	return Outcome.of(run(arguments))
 
 
+def explain(arguments: Namespace) -> Outcome:
+	"""Runs `explain`, which lists all that would stop an export."""
+	from dataclasses import asdict
+
+	from ..tools import explain as tool
+	from .export import read_model
+
+	model, args, shared, _ = read_model(arguments)
+	found = tool.explain(model, args, target=arguments.target, **shared)
+	return Outcome(str(found), asdict(found), MISMATCH if found.obstacles else 0)
+
+
 def build(arguments: Namespace) -> Outcome:
 	"""Runs `build`, which builds an ONNX file into a verified engine."""
 	trtexec.check_others(arguments)

@@ -1,4 +1,4 @@
-"""The `export` command."""
+"""The `export` command, whose model and inputs `explain` shares."""
 
 import argparse
 import inspect
@@ -38,15 +38,27 @@ from .weights import load_weights
 
 def run(arguments: argparse.Namespace) -> Export:
 	"""Makes the model and its example from the arguments, and exports it to an engine or an ONNX file."""
-	precision = flags.precision(arguments) or FP32.name
 	options = flags.build_options(arguments)
-	saved = file_of(arguments.factory)
-	given = [arguments.checkpoint, saved or Path(arguments.factory.rpartition(":")[0]), *arguments.samples]
+	source = file_of(arguments.factory) or Path(arguments.factory.rpartition(":")[0])
+	given = [arguments.checkpoint, source, *arguments.samples]
 	files = Files(arguments.output, has_engine=arguments.output.suffix != ".onnx")
 	files.require_apart(filter(None, given))
 	check_destination(files)
 	if files.has_engine:
 		require_build_files(options)
+	model, args, shared, made_up = read_model(arguments)
+	if files.has_engine:
+		export = export_engine(model, args, arguments.output, target=arguments.target, build=options, **shared)
+	else:
+		target = arguments.target or (_installed_target(options) if options.python else None)
+		export = export_onnx(model, args, arguments.output, target=target, progress=options.progress, **shared)
+	return replace(export, report=replace(export.report, notes=[*export.report.notes, MADE_UP])) if made_up else export
+
+
+def read_model(arguments: argparse.Namespace) -> tuple[nn.Module, Any, dict[str, Any], bool]:
+	"""Returns the model, its example, an export's keyword arguments, and whether the example is made up."""
+	precision = flags.precision(arguments) or FP32.name
+	saved = file_of(arguments.factory)
 	if saved and arguments.arg:
 		raise ExportError("--arg is for a factory, and a saved model has none.")
 	model, example = load_model(saved, arguments.trusted) if saved else make_model(arguments.factory, arguments.arg)
@@ -89,12 +101,7 @@ def run(arguments: argparse.Namespace) -> Export:
 		"input_names": arguments.input_names,
 		"output_names": arguments.output_names,
 	}
-	if files.has_engine:
-		export = export_engine(model, args, arguments.output, target=arguments.target, build=options, **shared)
-	else:
-		target = arguments.target or (_installed_target(options) if options.python else None)
-		export = export_onnx(model, args, arguments.output, target=target, progress=options.progress, **shared)
-	return replace(export, report=replace(export.report, notes=[*export.report.notes, MADE_UP])) if made_up else export
+	return model, args, shared, made_up
 
 
 def _installed_target(options: BuildOptions) -> str:

@@ -25,6 +25,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace | None:
 		return own
 
 	_export(command(commands.export, "export a PyTorch model to an engine or an ONNX file", _WRITTEN))
+	clear = "0 if there is no obstacle, 1 if there is one, 2 if it could not look"
+	_export(command(commands.explain, "list all that would stop an export; builds nothing", clear), writes=False)
 	trtexec.add_flags(command(commands.build, "build any ONNX file; takes trtexec's flags", _WRITTEN))
 	matches = "0 if the engine matches, 1 if it does not, 2 if it could not be checked"
 	_verify(command(commands.verify, "run an engine's stored test vectors on a GPU", matches))
@@ -48,14 +50,15 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace | None:
 	return arguments if arguments.command else None
 
 
-def _export(parser: argparse.ArgumentParser) -> None:
+def _export(parser: argparse.ArgumentParser, writes: bool = True) -> None:
 	add = parser.add_argument
 	add(
 		"factory",
 		help="package.module:name or file.py:name, which returns the model or (model, example inputs); "
 		"or a .pt2 or TorchScript file",
 	)
-	add("output", type=path, help="the engine; a name that ends in .onnx stops at the ONNX file")
+	if writes:
+		add("output", type=path, help="the engine; a name that ends in .onnx stops at the ONNX file")
 	add("--arg", action="append", default=[], metavar="NAME=VALUE", help="for the factory; may be repeated")
 	add("--checkpoint", type=path, help="weights from torch.save, or a safetensors file")
 	add("--checkpoint-key", metavar="KEY", help="their entry and prefix, such as state_dict.student")

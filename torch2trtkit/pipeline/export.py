@@ -1,6 +1,7 @@
 """The pipeline: capture, lower, precision, check on ONNX Runtime, build, check the engine, write."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..artifact.staging import staged
 from ..backend.options import BuildOptions
 from ..backend.stages import shown, stage
 from ..capture.model import eval_mode
+from ..capture.placement import FAILS
 from ..engine.builder import choose_builder, default_target, read_options
 from ..engine.trtexec import trtexec_command
 from ..errors import ExportError
@@ -28,6 +30,11 @@ from .request import Request
 from .stopwatch import READING
 from .turns import one_at_a_time
 from .variant import Variant
+
+_WAYS_ON = (
+	"torch2trtkit.explain, with the same arguments, lists every obstacle. "
+	'torch.compile(model, backend="torch2trtkit") runs the model as it is, with such lines in PyTorch.'
+)
 
 
 @one_at_a_time()
@@ -77,12 +84,24 @@ def export_engine(
 		builder, chosen = choose_builder(target, options)
 	require_possible(request.precision, builder, chosen, options)
 	files = Files(Path(path), has_engine=True)
-	with shown(options.progress), staged(files) as scratch, eval_mode(request.model):
+	with shown(options.progress), staged(files) as scratch, eval_mode(request.model), _with_ways_on():
 		for attempt in attempts(prepare(request, chosen, scratch), scratch, builder, options):
 			with attempt.guard:
 				manifest = finish(attempt.check(), scratch, builder, attempt.options)
 				break
 	return Export.of(files, manifest)
+
+
+@contextmanager
+def _with_ways_on() -> Iterator[None]:
+	"""Ends a refusal of the model's code with the two things that can be done without changing it."""
+	try:
+		yield
+	except ExportError as error:
+		if error.line and error.what != FAILS:
+			error.remedy = f"{error.remedy}\n{_WAYS_ON}" if error.remedy else _WAYS_ON
+			error.add()
+		raise
 
 
 @one_at_a_time()

@@ -1,11 +1,12 @@
 """The first stages for a model: swap, capture, lower, and the reference's results."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
 from ..artifact.files import Files
+from ..artifact.vectors import Case
 from ..capture import capture
 from ..capture.fake_quantize import fake_quantize_replacements
 from ..capture.reference.by_module import naming_the_module
@@ -34,14 +35,38 @@ from .stopwatch import Stopwatch
 
 def prepare(request: Request, target: Target, files: Files) -> Draft:
 	"""Converts the model to a float32 graph, and computes the results that it must match."""
+	results, test_cases = convert(request, target, files)
+	assert isinstance(results.settings, Request)
+	request = results.settings  # with the inputs of its state
+	with results.stopwatch.timing("reference"):
+		cases = test_cases()
+	request.number_samples(cases)
+	converted = replace(results.converted, cases=cases)
+
+	def check_by_module(results: Results, files: Files) -> Results:
+		by_module = naming_the_module(request.model, request.examples, converted.graph, converted.cases)
+		with nullcontext() if converted.nms or converted.judge else by_module:
+			return check(results, files)
+
+	return Draft(replace(results, converted=converted), check_by_module)
+
+
+def swaps(request: Request, target: Target) -> Swapped:
+	"""Returns the model with the replacements that an export makes."""
+	model = request.model
+	of_family = request.family.replacements(model) if request.family else {}
+	return Swapped(model, target, fake_quantize_replacements(model) | of_family)
+
+
+def convert(request: Request, target: Target, files: Files) -> tuple[Results, Callable[[], list[Case]]]:
+	"""Converts the model to a float32 graph. Also returns the function that makes its test cases."""
 	number, reason = target.choose_opset(request.opset)
 	opset = Opset(number, ir_version(number), reason)
-	model = request.model
 	family = request.family
 	stopwatch = Stopwatch()
 	judge = None
-	calls = DetectorCalls(model)
-	swapped = Swapped(model, target, fake_quantize_replacements(model) | (family.replacements(model) if family else {}))
+	calls = DetectorCalls(request.model)
+	swapped = swaps(request, target)
 	with stopwatch.timing("capture"), _as_export_error():
 		if family:
 			captured, judge = family.capture(swapped, request.examples, request.space, target, number)
@@ -49,14 +74,16 @@ def prepare(request: Request, target: Target, files: Files) -> Draft:
 			with calls.as_placeholders():
 				request, captured = _capture_with_state(request, swapped, target, number, files)
 			captured = calls.filled(captured, target, number)
-	converted = _convert(request, target, opset, swapped, captured, judge, calls, stopwatch, files)
+	converted = _lower(request, target, opset, swapped, captured, judge, calls, stopwatch)
+	look = partial(first_look, request, target, converted, files)
 
-	def check_by_module(results: Results, files: Files) -> Results:
-		by_module = naming_the_module(model, request.examples, converted.graph, converted.cases)
-		with nullcontext() if converted.nms or converted.judge else by_module:
-			return check(results, files)
+	def test_cases() -> list[Case]:
+		if family:
+			return family.test_cases(request.model, request.examples, captured, judge, look)
+		own_nms = [spec for spec in converted.nms if spec not in calls.specs]
+		return reference_cases(swapped, request.examples, captured, own_nms, look, calls.watch)
 
-	return Draft(Results(request, target, stopwatch, converted), check_by_module)
+	return Results(request, target, stopwatch, converted), test_cases
 
 
 def _capture_with_state(
@@ -94,7 +121,7 @@ def _as_export_error() -> Iterator[None]:
 		) from error
 
 
-def _convert(
+def _lower(
 	request: Request,
 	target: Target,
 	opset: Opset,
@@ -103,7 +130,6 @@ def _convert(
 	judge: FamilyJudge | None,
 	calls: DetectorCalls,
 	stopwatch: Stopwatch,
-	files: Files,
 ) -> Converted:
 	examples = request.examples
 	family = request.family
@@ -132,12 +158,4 @@ def _convert(
 		swapped=swapped.lines,
 		notes=[*notes, *tie_notes(request.space, space), *stride_notes(request.space, space), *captured.trace.notes],
 	)
-	converted = replace(converted, names=chosen_names(converted, request.input_names, request.output_names))
-	look = partial(first_look, request, target, converted, files)
-	with stopwatch.timing("reference"):
-		if family:
-			cases = family.test_cases(request.model, examples, captured, judge, look)
-		else:
-			cases = reference_cases(swapped, examples, captured, lowered.nms, look, calls.watch)
-	request.number_samples(cases)
-	return replace(converted, cases=cases)
+	return replace(converted, names=chosen_names(converted, request.input_names, request.output_names))

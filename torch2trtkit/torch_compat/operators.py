@@ -14,6 +14,12 @@ def single_overload(operator: Any) -> Any:
 	return operator if isinstance(operator, torch._ops.OpOverload) else None
 
 
+def namespace_of(target: Any) -> str | None:
+	"""Returns the namespace of an entry of `torch.ops`, such as "aten", or None for anything else."""
+	is_operator = isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+	return str(target).partition(".")[0] if is_operator else None
+
+
 def schema_of(target: Any) -> Any:
 	"""Returns the schema of a graph node's target, or None if that is no operator."""
 	return getattr(target, "_schema", None)

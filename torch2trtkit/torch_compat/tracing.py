@@ -9,7 +9,7 @@ import torch
 import torch._dynamo.config as dynamo_config
 import torch._meta_registrations
 import torch.fx.experimental._config as shape_config
-from torch._subclasses.fake_tensor import is_fake
+from torch._subclasses.fake_tensor import FakeTensor, is_fake
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
@@ -55,6 +55,11 @@ def zero_allowed(traced: Collection[int]) -> AbstractContextManager[Any]:
 def asserts_kept() -> AbstractContextManager[Any]:
 	"""Stops Dynamo from dropping an `assert` on values, as it would even where the model catches the error."""
 	return dynamo_config.patch(rewrite_assert_with_torch_assert=False)
+
+
+def is_plain_fake(value: Any) -> bool:
+	"""Returns whether `value` stands in a trace for a dense tensor of no subclass."""
+	return type(value) is FakeTensor and value.layout == torch.strided and not value.is_nested
 
 
 def traced_nodes() -> Any:

@@ -4,7 +4,9 @@ They run inside the exporter's own decomposition. So they see symbolic sizes, th
 decompose into, and their nodes keep the model's line.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -47,6 +49,19 @@ from .complex_numbers import COMPLEX_RULES, is_complex
 from .rules import RULES, Context, Refusal, Rule, aten
 
 Table = dict[Any, Callable[..., Any]]
+_rewritten: ContextVar[set[str]] = ContextVar("rewritten")
+
+
+@contextmanager
+def recording() -> Iterator[set[str]]:
+	"""Yields a set that gets the name of each operator that a rule rewrites in the block."""
+	token = _rewritten.set(set())
+	try:
+		yield _rewritten.get()
+	finally:
+		_rewritten.reset(token)
+
+
 _ALONG_AN_AXIS = (
 	*(aten.cummax.default, aten.cummin.default, aten.index_add.default, aten.index_reduce.default),
 	*(aten.kthvalue.default, aten.median.dim, aten.mode.default, aten.nanmedian.dim, aten.scatter_reduce.two),
@@ -97,5 +112,6 @@ def _apply(rule: Rule, context: Context, op: Any, fallback: Any, /, *args: Any, 
 		return NotImplemented
 	if result is None:
 		return NotImplemented if fallback is None else fallback(*args, **kwargs)
+	_rewritten.get(set()).add(op.overloadpacket.__name__.lstrip("_"))
 	# The model may take a view of the result, and the operator's own result would be contiguous.
 	return tree_map_only(torch.Tensor, partial(torch.clone, memory_format=torch.contiguous_format), result)
