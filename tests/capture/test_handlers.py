@@ -25,7 +25,7 @@ def value_under_suppress(m, x):
 
 def numpy_in_try(m, x):
 	try:
-		scale = 1 + float(x.numpy().max() > 100)  # here
+		scale = 1 + (b"\x7f" in x.numpy().tobytes())  # here
 	except Exception:
 		scale = 1
 	return x * scale
@@ -104,6 +104,13 @@ def harmless(m, x):
 	return x * 2
 
 
+def numpy_that_dynamo_follows(m, x):
+	try:
+		return x * float(x.numpy().max() > 1)
+	except Exception:
+		return x
+
+
 def size_in_try(m, x):
 	try:
 		return x * (2 if x.shape[0] == 7 else 3)
@@ -118,6 +125,8 @@ def operator_that_fails_at_some_sizes(m, x):
 		return x[:1] * 2
 
 
-@pytest.mark.parametrize("forward", [harmless, size_in_try, operator_that_fails_at_some_sizes])
+@pytest.mark.parametrize(
+	"forward", [harmless, numpy_that_dynamo_follows, size_in_try, operator_that_fails_at_some_sizes]
+)
 def test_what_pytorch_raises_too_is_followed(forward, assert_converts):
 	assert_converts(Net(forward), torch.randn(4, 3), [(size, 3) for size in range(1, 9)], dynamic_axes=BATCH)

@@ -108,7 +108,7 @@ def test_nms_after_a_threshold_is_tensorrts_own_only_if_that_looks_at_every_box(
 		x = x[x[:, 4] > 0.998]
 		return suppressed(m, x[x[:, 4].argsort(descending=True)[:5000]])
 
-	with pytest.raises(ExportError, match=r"overlaps of 25200 boxes.*keep the best boxes first") as error:
+	with pytest.raises(ExportError, match=r"overlaps of 25200 boxes.*\nKeep the best boxes first") as error:
 		export_onnx(Net(forward), torch.rand(25_200, 5), onnx_path, target="10")
 	assert line_of(suppressed, "nms") in str(error.value)
 	export_onnx(Net(capped), torch.rand(25_200, 5), onnx_path, target="10")

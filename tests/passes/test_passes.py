@@ -55,6 +55,7 @@ REWRITES = {
 	"shape slice": "s = Shape<start = -3>(x)"
 	+ ints("n", -1)
 	+ "t = Concat<axis = 0>(n, s) y = Reshape<allowzero = 1>(x, t)",
+	"empty": ints("s", 0, 1, 1, 1) + ints("z", 0) + "e = Slice(x, z, z) y = Reshape<allowzero = 1>(e, s)",
 	"subgraph": """m = ReduceMin<keepdims = 0>(x) c = Cast<to = 9>(m)
         y = If(c) <then_branch = t () => (float[A,B,C,D] u) { a = Constant<value_ints = [2]>() u = ReduceMax(x, a) },
                    else_branch = e () => (float[A,B,C,D] v) { v = Neg(x) }>""",
@@ -87,7 +88,6 @@ def test_lowering_keeps_the_result(name, opset):
 		),
 		('i = Cast<to = 7>(x) y = ScatterElements<reduction = "max">(x, i, x)', 17, "needs opset 18"),
 		("y = GridSample(x, x)", 13, "not in opset 13"),
-		(ints("s", 0, 1, 1, 1) + "y = Reshape<allowzero = 1>(x, s)", 13, "allowzero=1"),
 	],
 )
 def test_what_an_older_opset_cannot_say_is_refused(body, opset, message):

@@ -195,7 +195,7 @@ def test_the_tables_have_every_private_name_in_the_folder():
 				used.update(filter(is_private, [node.attr]))
 			elif isinstance(node, ast.Constant) and str(node.value).isidentifier():
 				used.update(filter(is_private, [str(node.value)]))
-	assert used - known == {"_replacement", "_"}  # a parameter of the package's own, and a separator
+	assert used - known == {"_changes", "_replacement", "_"}  # the package's own, and a separator
 
 
 def is_private(name):

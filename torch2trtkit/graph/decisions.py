@@ -139,7 +139,7 @@ def _first_extreme(node: ir.Node) -> Decision | None:
 
 def _stable_sort(node: ir.Node) -> Decision | None:
 	"""Recognises a sort that is written out: places are scattered to ranks, which are first counted by comparisons."""
-	if (earlier := edit.behind(operand(node), ("Reshape",)).producer()) and earlier.op_type == "ScatterElements":
+	if (earlier := edit.behind(operand(node, 2), ("Reshape",)).producer()) and earlier.op_type == "ScatterElements":
 		return (decision := _stable_sort(earlier)) and replace(decision, result=node.outputs[0])
 	count = edit.behind(operand(node, 1), ("Cast",)).producer()
 	if count is None or count.op_type != "ReduceSum":

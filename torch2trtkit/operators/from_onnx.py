@@ -75,7 +75,7 @@ def _dft(x: Tensor, length: int | None = None, axis: int = 1, inverse: int = 0, 
 
 def _col2im(x: Tensor, size: Ints, block: Ints, dilations: Any = 1, pads: Any = (0,) * 4, strides: Any = 1) -> Tensor:
 	top, left, bottom, right = pads
-	padded = F.fold(x, (top + size[0] + bottom, left + size[1] + right), block, dilations, 0, strides)
+	padded = F.fold(x, (top + size[0] + bottom, left + size[1] + right), tuple(block), dilations, 0, strides)
 	return padded[..., top : top + size[0], left : left + size[1]]
 
 

@@ -211,7 +211,7 @@ def sized():
 			"halves": lambda x: (
 				torch.cat([x, x]).split(x.shape[0]),
 				x[:1].unbind(0),
-				torch.stack([x, x])[: x.shape[0] + 1].unbind(0),
+				x[:1].expand(x.shape[0] // 100 + 2, *x.shape[1:]).unbind(0),
 			),
 			"rolled": lambda x: x.roll(-x.shape[0] // 2, 0),
 			"edge": lambda x: F.pad(x[None], (2, -1), mode="replicate"),

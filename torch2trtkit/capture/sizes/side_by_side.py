@@ -32,13 +32,13 @@ def side_by_side(
 	corners = space.corners()
 	results = []
 	for number, (body, flag, shapes) in enumerate(zip(bodies, flags, smallest)):
-		fitted = {}
+		fitted: dict[ir.Value, ir.Value] = {}
 		for own, (name, shared) in zip(body.inputs, inputs.items()):
 			least = [min(sizes) for sizes in zip(*(corner[name][0] for corner in corners))]
 			fitted[shared] = _fitted(op, shared, own, flag, shapes[name], least)
 		for node in body.all_nodes():
 			for index, value in enumerate(node.inputs):
-				node.replace_input_with(index, fitted.get(value, value))
+				node.replace_input_with(index, value and fitted.get(value, value))
 			for value in node.outputs:  # the sides' symbols have equal names, and now stand for different sizes
 				if value.shape is not None:
 					value.shape = ir.Shape([_renamed(size, number) for size in value.shape])
@@ -74,13 +74,12 @@ def _fitted(
 	dtype = x.dtype
 	assert dtype is not None and x.shape is not None and own.shape is not None
 	whole = x
+	dynamic = [axis for axis, size in enumerate(x.shape) if not isinstance(size, int)]
 	if dtype in (ir.DataType.BOOL, ir.DataType.UINT8):  # which TensorRT can do little with
 		x = op.cast(x, ir.DataType.FLOAT)
 	elif dtype.is_integer():  # an index must stay within what it points to
 		x = op("Mul", x, op.cast(flag, dtype))
-	for axis, size in enumerate(whole.shape):
-		if isinstance(size, int):
-			continue
+	for axis in dynamic:
 		size = op.size(whole, axis)
 		wanted = op.constant(smallest[axis])
 		if not isinstance(own.shape[axis], int):
