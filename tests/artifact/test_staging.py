@@ -193,3 +193,9 @@ def test_paths_that_cannot_be_written(tmp_path):
 	(tmp_path / "file").touch()
 	with pytest.raises(ExportError, match="could not write"):
 		export_onnx(mlp(), X, tmp_path / "file" / "model.onnx")
+
+
+def test_on_windows_the_scratch_folder_is_a_plain_one(tmp_path, monkeypatch):
+	monkeypatch.setattr(sys, "platform", "win32")
+	with staging.scratch_folder(tmp_path) as folder:
+		assert folder.stat().st_mode == (folder / "marker").stat().st_mode

@@ -82,6 +82,7 @@ def test_a_pasted_trtexec_command(run, monkeypatch):
 	(options,) = gpu.builds
 	assert (options.workspace, options.tf32, options.optimization_level) == (2**32, False, 2)
 	assert str(options.timing_cache) == "t.cache"
+	assert run(*BUILD, *RANGE, "--fp16", "--stronglyTyped", "--useDLACore=-1")["report"]["precision"] == "fp32"
 	assert run("verify", "model.engine")["status"] == "verified"
 	StandIn(monkeypatch, fault=lambda graph: 1)
 	assert "differs" in run("verify", "model.engine", status=1)["error"]["what"]
@@ -96,6 +97,9 @@ def test_a_pasted_trtexec_command(run, monkeypatch):
 		([*BUILD, "--shapes=x:100000000x6"], "limit"),
 		([*BUILD, *RANGE, "--minShape=x:1x6"], "Did you mean --minShapes"),
 		([*BUILD, *RANGE, "--calib=table"], "--samples"),
+		([*BUILD, "--sparsity=disable", "--inputIOFormats=fp32:chw", "-v", "--sparsity=force"], "change the engine"),
+		(["build", "--loadEngine=model.engine"], "bench"),
+		(["build", "--onnx=found.onnx"], "--saveEngine"),
 		([*BUILD, *RANGE, "--python=no-such-python"], "could not start"),
 		(["export", "my nét.py:make", "model.engine"], "--shapes=input:"),
 		(["export", "my nét.py:mkae", "model.engine"], "It has: make"),

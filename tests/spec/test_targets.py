@@ -41,8 +41,8 @@ def test_unknown_targets(name):
 
 
 def test_jetpack_names():
-	names = ("jetpack-4.4", "jetpack-4.6", "JetPack 4.6.4", "jetpack-5.1.2", "jetpack-6.2")
-	assert [targets.find(name).name for name in names] == ["7.1", "8.0", "8.2", "8.5", "10.3"]
+	names = ("jetpack-4.4", "jetpack-4.6", "JetPack 4.6.4", "jetpack-5.1.2", "jetpack-6.2", "jetpack-7.0")
+	assert [targets.find(name).name for name in names] == ["7.1", "8.0", "8.2", "8.5", "10.3", "10.13"]
 
 
 def test_a_major_version_admits_its_releases():

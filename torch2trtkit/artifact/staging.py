@@ -7,8 +7,9 @@ beside them, and replaces them one by one, the manifest last. A marker whose fol
 import errno
 import os
 import shutil
-import tempfile
+import sys
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -76,7 +77,8 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 				abandoned = not _awaits_recovery(marker.parent)
 			if abandoned:
 				shutil.rmtree(marker.parent, ignore_errors=True)
-	folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+	folder = parent.absolute() / f"{_PREFIX}{uuid.uuid4().hex[:12]}"
+	folder.mkdir(0o777 if sys.platform == "win32" else 0o700)  # there, files keep a private folder's rights when moved
 	lock = FileLock(folder / "lock")
 	marked = False
 	try:

@@ -48,6 +48,11 @@ def survey(package: str | None, options: BuildOptions) -> dict[str, Any]:
 	return ask({"task": "survey", "package": package}, options)
 
 
+def dla_cores(builder: Environment, options: BuildOptions) -> int:
+	"""Returns the number of DLA cores that this TensorRT can use."""
+	return 0 if builder.rtx else ask({"task": "dla_cores", "package": builder.package}, options)
+
+
 def refit(builder: Environment, previous: Path, job: Mapping[str, Any], options: BuildOptions) -> dict[str, Any]:
 	"""Makes `job["engine"]` by refitting the engine `previous` to the job's weights. Returns what `build` does."""
 	request = {**job, **_files(job), "task": "refit", "package": builder.package, "previous": File(previous)}

@@ -22,7 +22,10 @@ CLASSIC = "tensorrt"
 RTX = "tensorrt_rtx"
 RTX_GPUS = ("7.5", "8.6", "8.9", "12.0", "12.1")
 """The compute capabilities that TensorRT-RTX runs on."""
-INSTALL = "Install torch2trtkit's extra [tensorrt] where there is an NVIDIA GPU, or [rtx], which builds without one."
+INSTALL = (
+	"Install torch2trtkit's extra [tensorrt] where there is an NVIDIA GPU ([tensorrt-cu12] with a driver before 580), "
+	"or [rtx], which builds without one."
+)
 REBUILD = (
 	"Export again on this machine, run `torch2trtkit build` on its ONNX file here, "
 	"or use the TensorRT version and GPU that it was built for."

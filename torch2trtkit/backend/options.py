@@ -24,6 +24,7 @@ _VALID: dict[str, tuple[Callable[[Any], bool], str]] = {
 	**dict.fromkeys(("log", "reproducer"), (lambda x: x is None or isinstance(x, _PATH), "a path or None")),
 	"bisect": (lambda n: isinstance(n, int) and n >= 0, "a number of builds, 0 or more"),
 	"latency_profile": (lambda x: x is None or isinstance(x, bool), "True, False or None"),
+	"dla_core": (lambda n: n is None or (type(n) is int and n >= 0), "the number of a core, from 0, or None"),
 }
 """The test of each option's value, and what it must be."""
 
@@ -57,6 +58,8 @@ class BuildOptions:
 	        a few small builds, whose outcome the cache keeps.
 	    latency_profile: Whether a dynamic engine gets a second profile, for its smallest size alone. That size then
 	        runs faster, for up to twice the build time and the file size. None decides by the model.
+	    dla_core: The DLA core of a Jetson to build for, in fp16 with fixed shapes. This has never been run.
+	    gpu_fallback: Whether the layers that the DLA cannot run go to the GPU.
 	"""
 
 	workspace: int | None = None
@@ -75,6 +78,8 @@ class BuildOptions:
 	refittable: bool = False
 	forms: bool = True
 	latency_profile: bool | None = None
+	dla_core: int | None = None
+	gpu_fallback: bool = False
 
 	def __post_init__(self) -> None:
 		for name, (accepts, wanted) in _VALID.items():

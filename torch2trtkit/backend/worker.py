@@ -10,7 +10,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..errors import ExportError, summarize
-from . import library
+from . import dla, library
 from .builder import LESS_MEMORY, build
 from .link import ParentConnection
 from .refit import refit
@@ -42,11 +42,14 @@ def main() -> None:
 def _do(request: Mapping[str, Any], loaded: library.Library, parent: ParentConnection) -> Any:
 	if request["task"] == "probe":
 		return asdict(loaded.environment())
+	if request["task"] == "dla_cores":
+		return loaded.trt.Runtime(loaded.logger).num_DLA_cores
 	if request.get("log"):
 		loaded.logger.file = parent
 	loaded.load_plugins(os.path.abspath(os.path.expanduser(path)) for path in request["plugins"])
 	if request["task"] == "build":
-		return build(loaded, request, lambda *step: parent.wire.send(progress=step))
+		make = dla.build if "dla" in request else build
+		return make(loaded, request, lambda *step: parent.wire.send(progress=step))
 	if request["task"] == "refit":
 		return refit(loaded, request)
 	try:

@@ -17,7 +17,7 @@ from .shapes import shapes as read_shapes
 if TYPE_CHECKING:
 	from ..backend.options import BuildOptions
 
-_REDUCED = tuple(row.name for row in (BEST, FP8, INT8, FP16, BF16))
+REDUCED = tuple(row.name for row in (BEST, FP8, INT8, FP16, BF16))
 """trtexec's flags only permit a precision, and are given together. The first of these is the one that is meant."""
 
 
@@ -72,7 +72,7 @@ def building(parser: argparse.ArgumentParser) -> None:
 	"""Adds the flags for the precision and the builder, and those of `running`."""
 	add = parser.add_argument_group("precision").add_argument
 	add("--precision", choices=tuple(CHOICES), help="or trtexec's --fp16, --bf16, --int8, --fp8, --best")
-	for name in _REDUCED:
+	for name in REDUCED:
 		add(f"--{name}", action="store_true", help=argparse.SUPPRESS)
 	add("--noTF32", "--no-tf32", dest="tf32", action="store_false", help="keep float32 layers exact")
 	add("--tolerance", type=float, help="the largest error allowed; default: by precision")
@@ -83,6 +83,8 @@ def building(parser: argparse.ArgumentParser) -> None:
 	add("--timingCacheFile", "--timing-cache", dest="timing_cache", type=path, default=True, metavar="FILE")
 	add("--refit", "--refittable", action="store_true", help="build so that new weights need only a refit")
 	add("--latency-profile", action=argparse.BooleanOptionalAction, help="a profile for the smallest size alone")
+	add("--useDLACore", "--dla-core", dest="dla_core", type=int, default=-1, metavar="N", help="never run on a DLA")
+	add("--allowGPUFallback", "--gpu-fallback", dest="gpu_fallback", action="store_true", help="for the DLA")
 	add("--no-cache", dest="cache", action="store_false", help="build even if the engine cache has this engine")
 	add("--time-limit", type=float, default=3600, metavar="SECONDS", help="default: %(default)s")
 	add("--log", type=path, metavar="FILE", help="keep TensorRT's whole log")
@@ -92,7 +94,7 @@ def building(parser: argparse.ArgumentParser) -> None:
 
 def precision(arguments: argparse.Namespace) -> str | None:
 	"""Returns the precision that --precision or trtexec's flags ask for, or None. Raises if they contradict."""
-	given = [name for name in _REDUCED if getattr(arguments, name)]
+	given = [name for name in REDUCED if getattr(arguments, name)]
 	if arguments.precision and given and arguments.precision != given[0]:
 		raise ExportError(f"--precision {arguments.precision} contradicts --{given[0]}.")
 	if given[1:]:
@@ -111,6 +113,8 @@ def build_options(arguments: argparse.Namespace) -> BuildOptions:
 	"""Returns the `BuildOptions` that the flags of `building` ask for."""
 	from ..backend.options import BuildOptions
 
+	if arguments.gpu_fallback and arguments.dla_core == -1:
+		note("--allowGPUFallback has no effect without --useDLACore")
 	return BuildOptions(
 		workspace=arguments.workspace,
 		optimization_level=arguments.level,
@@ -124,6 +128,8 @@ def build_options(arguments: argparse.Namespace) -> BuildOptions:
 		cache=arguments.cache,
 		refittable=arguments.refit,
 		latency_profile=arguments.latency_profile,
+		dla_core=None if arguments.dla_core == -1 else arguments.dla_core,
+		gpu_fallback=arguments.gpu_fallback,
 	)
 
 

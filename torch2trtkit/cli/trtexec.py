@@ -2,34 +2,62 @@
 
 import argparse
 import re
+from pathlib import Path
 
 from ..errors import ExportError
 from . import flags
 
 _HARMLESS = """
-    allowGPUFallback avgRuns avgTiming batch buildOnly dumpLayerInfo dumpOptimizationProfile dumpOutput dumpProfile
-    duration explicitBatch exportLayerInfo exportOutput exportProfile exportTimes heuristic idleTime infStreams
-    iterations loadInputs maxAuxStreams maxBatch minTiming noCudaGraph noDataTransfers nvtxMode percentile
-    precisionConstraints preview profilingVerbosity separateProfileRun skipInference sleepTime sparsity streams
-    strictTypes stronglyTyped tacticSources threads useCudaGraph useManagedMemory useSpinWait verbose warmUp
+	allocationStrategy avgRuns avgTiming batch buildOnly dumpLayerInfo dumpOptimizationProfile dumpOutput dumpProfile
+	dumpRawBindingsToFile dumpRefit duration explicitBatch explicitPrecision exportLayerInfo exportOutput exportProfile
+	exportTimes exposeDMA idleTime ignoreParsedPluginLibs includeDataTransfers infStreams iterations loadInputs maxBatch
+	minTiming monitorMemory nativeInstanceNorm ni noCompilationCache noCudaGraph noDataTransfers noSpinWait percentile
+	persistentCacheRatio precisionConstraints separateProfileRun skipInference sleepTime streams strictTypes
+	stronglyTyped tempdir tempfileControls threads timeDeserialize timeRefit useCudaGraph useManagedMemory useProfile
+	useSpinWait verbose warmUp
 """
-"""They concern trtexec's own timing run, or change neither the engine's interface nor where it runs."""
-_TYPES = "Inputs and outputs keep the types of the file."
-_PINS = "Layers that need float32 are found by their measured error. Lower --tolerance to keep more."
-_TIED = "An engine is built for one TensorRT and GPU. Build on the target with --python."
+"""They concern what trtexec measures and prints, or ask for what every build here does."""
 _REFUSED = {
-	"calib": "Pass real inputs with --samples, from which the scales are measured.",
+	"calib calibProfile maxShapesCalib minShapesCalib optShapesCalib": (
+		"Pass real inputs with --samples, from which the scales are measured."
+	),
+	"accuracyAlgorithm accuracyThreshold atol loadRefOutputs refPair rtol": (
+		"The engine is compared with the ONNX file. Pass --samples and --tolerance."
+	),
 	"device": "Choose the GPU with CUDA_VISIBLE_DEVICES.",
-	"hardwareCompatibilityLevel": _TIED,
-	"inputIOFormats": _TYPES,
-	"layerOutputTypes": _PINS,
-	"layerPrecisions": _PINS,
-	"loadEngine": "Use `torch2trtkit bench` to time an engine, and `verify` to check it.",
-	"outputIOFormats": _TYPES,
-	"useDLACore": "Engines are built for the GPU alone.",
-	"versionCompatible": _TIED,
+	"excludeLeanRuntime hardwareCompatibilityLevel leanDLLPath runtimePlatform useRuntime vc versionCompatible": (
+		"An engine is built for one TensorRT and GPU. Build on the target with --python."
+	),
+	"directIO inputIOFormats outputIOFormats": "Inputs and outputs keep the types and the layout of the file.",
+	"layerOutputTypes layerPrecisions": (
+		"Layers that need float32 are found by their measured error. Lower --tolerance to keep more."
+	),
+	"int4": "The precisions of 8 bits are the lowest that can be checked.",
+	"asyncFileReader getPlanVersionOnly loadEngine refitFromOnnx": (
+		"This command builds. For an engine, use `torch2trtkit bench`, `inspect` or `verify`."
+	),
+	"deploy model output uff uffInput uffNHWC": "Caffe and UFF models are not read. Convert yours to ONNX.",
+	"allowWeightStreaming stripAllWeights stripWeights weightless weightStreamingBudget": (
+		"An engine is checked and loaded with all its weights. For new weights, use --refit."
+	),
+	"consistency cpuOnly dumpKernelText remoteAutoTuningConfig restricted safe safetyPlugins serialized": (
+		"Engines for TensorRT's safety runtime cannot be loaded or checked here."
+	),
+	"""adjustForDLA buildDLAStandalone continue decomposableAttentions distributiveIndependence dryRun
+	enablePluginOverride errorOnTimingCacheMiss helpBuildRoute heuristic l2LimitForTiling layerDeviceTypes
+	markDebug markUnfusedTensorsAsDebugTensors maxAuxStreams maxTactics nvtxMode pi pluginInstanceNorm preview
+	profilingVerbosity reportCapabilityDLA saveAllDebugTensors saveAllEngines saveDebugTensors setBuildRoute
+	setPluginsToSerialize sparsity tacticSources tilingOptimizationLevel tuneBuildRouteFile tuneBuildRoutes
+	tuningCacheFile tuningResultFile tuningSearch tuningTimeOut uint8AsymmetricQuantizationDLA""": (
+		"It would change the engine, and the builder has no such setting here. Leave it out, "
+		"or run trtexec on the ONNX file that is written beside the engine."
+	),
 }
-_DEFAULTS = r"--device=0|--(in|out)putIOFormats=fp32:chw(,fp32:chw)*|--useDLACore=-1"
+"""The reason for each group of flags."""
+_DEFAULTS = (
+	r"-v|--(device=0|(in|out)putIOFormats=chw(,chw)*|sparsity=disable|hardwareCompatibilityLevel=none|useRuntime=full"
+	r"|runtimePlatform=SameAsBuild|max(AuxStreams|Tactics)=-1|profilingVerbosity=(detailed|layer_names_only))"
+)
 _NOT_ARGUMENTS = r"(.*[/\\])?(trtexec|tensorrt_rtx)(\.exe)?|\s*[\\^`]?\s*"
 """The command's own name, and the marks that continue a line in another shell."""
 
@@ -38,8 +66,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 	"""Adds the flags of `build`, under trtexec's names as well as ours."""
 	parser.allow_abbrev = False
 	add = parser.add_argument
-	add("--onnx", type=flags.path, required=True, metavar="FILE", help="from any exporter; it is never changed")
-	add("--saveEngine", "--save-engine", dest="engine", type=flags.path, required=True, metavar="FILE")
+	add("--onnx", type=flags.path, metavar="FILE", help="required; from any exporter; it is never changed")
+	add("--saveEngine", "--save-engine", dest="engine", type=flags.path, metavar="FILE", help="required")
 	flags.shapes(parser)
 	flags.building(parser)
 	add("--memPoolSize", dest="workspace", type=_pools, metavar="workspace:SIZE", help="the same as --workspace")
@@ -48,29 +76,47 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 	parser.set_defaults(known=list(parser._option_string_actions))
 
 
-def _pools(text: str) -> int | None:
-	"""Parses --memPoolSize, and returns the workspace. The other pools are those of the DLA and of shared memory."""
+def _pools(text: str) -> int:
+	"""Parses --memPoolSize, and returns the workspace."""
 	pools = {name.strip(): flags.size(size) for name, _, size in (item.rpartition(":") for item in text.split(","))}
-	if unknown := [name for name in pools if name not in ("", "workspace", "tacticSharedMem") and name[:3] != "dla"]:
-		raise argparse.ArgumentTypeError(f"{unknown[0]!r} is no pool; write workspace:4GiB")
-	return pools.get("workspace", pools.get(""))
+	if others := [name for name in pools if name not in ("", "workspace")]:
+		raise argparse.ArgumentTypeError(f"{others[0]!r} is no pool that can be set here; write workspace:4GiB")
+	return pools.popitem()[1]
+
+
+def _is_default(word: str, onnx: Path | None) -> bool:
+	"""Returns whether the flag has a value that asks for nothing. A type does if the file has it already."""
+	if not (onnx and (match := re.fullmatch(r"--(in|out)putIOFormats=fp32:chw(,fp32:chw)*", word))):
+		return bool(re.fullmatch(_DEFAULTS, word))
+	from ..foreign.interface import true_inputs
+	from ..foreign.read import read_onnx
+
+	graph = read_onnx(onnx).model.graph
+	return all(str(value.dtype) == "FLOAT" for value in (true_inputs(graph) if match[1] == "in" else graph.outputs))
 
 
 def check_others(arguments: argparse.Namespace) -> None:
 	"""Checks the words that are none of our flags. Notes trtexec's harmless flags, and raises on other flags."""
 	harmless = [f"--{name}" for name in _HARMLESS.split()]
+	refused = {f"--{name}": reason for names, reason in _REFUSED.items() for name in names.split()}
 	ignored = list[str]()
 	for before, word in zip(["", *arguments.others], arguments.others):
 		flag = word.partition("=")[0]
-		if flag in harmless or re.fullmatch(_DEFAULTS, word):
+		if flag in harmless or _is_default(word, arguments.onnx):
 			ignored.append(flag)
-		elif flag[2:] in _REFUSED:
-			raise ExportError(f"trtexec's {flag} is not supported.", remedy=_REFUSED[flag[2:]])
+		elif flag in refused:
+			raise ExportError(f"trtexec's {flag} is not supported.", remedy=refused[flag])
 		elif not (re.fullmatch(_NOT_ARGUMENTS, word) or (before in harmless and word.isdigit())):
 			import difflib
 
-			close = difflib.get_close_matches(flag, [*arguments.known, *harmless], 1, 0.75)
+			close = difflib.get_close_matches(flag, [*arguments.known, *harmless, *refused], 1, 0.75)
 			remedy = f"Did you mean {close[0]}?" if close else "`torch2trtkit build --help` lists them."
 			raise ExportError(f"{word} is not a flag of this command.", remedy=remedy)
+	if not (arguments.onnx and arguments.engine):  # only now, so that --loadEngine and --uff get their reasons
+		raise ExportError("--onnx and --saveEngine are both required.")
+	for name in flags.REDUCED if "--stronglyTyped" in ignored else ():
+		if getattr(arguments, name):
+			flags.note(f"--stronglyTyped keeps the file's types, so --{name} is left out, as by trtexec")
+			setattr(arguments, name, False)
 	if ignored:
 		flags.note(f"these flags have no effect here: {', '.join(dict.fromkeys(ignored))}")

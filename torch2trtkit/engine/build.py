@@ -1,7 +1,7 @@
 """Builds a checked ONNX file into an engine, and says where a build that fails goes wrong."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,6 +31,7 @@ from ..spec.nms import NmsSpec
 from ..spec.traits import Traits
 from ..verify.bisection import Bisection
 from .cache import EngineCache
+from .mismatches import diagnosing
 
 
 @dataclass(frozen=True)
@@ -66,15 +67,15 @@ class _Unplaced(ExportError):
 def build_plan(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache) -> Built:
 	"""Writes the engine of `graph`, whose ONNX file is among `files`."""
 	try:
-		result = _build(graph, files, job, cache)
+		with diagnosing(job.options) if job.builder.gpu else nullcontext():
+			result = _build(graph, files, job, cache)
 	except _Unplaced as error:
 		with suppress(Exception):  # which must not hide the failure
 			error.add(_first_unbuildable(graph, job))
 		raise ExportError(error.what, *error.evidence, remedy=error.remedy) from None
 	checked = tuple(inputs_read_as_numbers(graph))
-	return Built(
-		job.builder, result["origin"], result["cannot_run"], not waits_for_the_gpu(graph), checked, result["notes"]
-	)
+	capturable = job.options.dla_core is None and not waits_for_the_gpu(graph)
+	return Built(job.builder, result["origin"], result["cannot_run"], capturable, checked, result["notes"])
 
 
 def build_exact_plan(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache, main: Built) -> Built:
@@ -121,7 +122,9 @@ def _build_piece(graph: ir.Model, folder: Path, job: BuildJob) -> Path:
 
 
 def _build(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache | None = None) -> dict[str, Any]:
-	strongly_typed = targets.find(job.builder.target).strongly_typed
+	target = targets.find(job.builder.target)
+	dla = {} if job.options.dla_core is None else {"dla": [job.options.dla_core, bool(job.options.gpu_fallback)]}
+	strongly_typed = target.strongly_typed_on_dla if dla else target.strongly_typed
 	with TemporaryDirectory(dir=files.main.parent) as folder:
 		given = plugins.for_tensorrt(graph)
 		parsed = files
@@ -138,6 +141,7 @@ def _build(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache | No
 			"is_fp32": None if strongly_typed else value_types(given),
 			"int8_flag": not strongly_typed and is_quantized(given),
 			"has_boxes": job.traits.has_box_heads or any(spec.form == "plain" for spec in job.nms),
+			**dla,
 		}
 		try:
 			return (

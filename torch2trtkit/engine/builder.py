@@ -1,6 +1,7 @@
 """Chooses the installed TensorRT that builds."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from ..backend import client
 from ..backend.library import CLASSIC, INSTALL, RTX, Environment
@@ -9,12 +10,15 @@ from ..backend.process import TimedOut, Unreachable
 from ..errors import ExportError
 from ..spec import targets
 from ..spec.targets import Target
+from .mismatches import diagnosing
 
 
 def read_options(build: BuildOptions | None) -> BuildOptions:
 	"""Returns the user's `build` argument, or the default options for None. Raises for anything else."""
 	if not isinstance(build, BuildOptions | None):
 		raise ExportError(f"`build` is a {type(build).__name__}.", remedy="Pass torch2trtkit.BuildOptions(...).")
+	if build and build.dla_core is not None:
+		return replace(build, forms=False)  # they are made for the GPU's kernels
 	return build or BuildOptions()
 
 
@@ -24,6 +28,11 @@ def choose_builder(name: str | None, options: BuildOptions) -> tuple[Environment
 	With no name, classic TensorRT comes before RTX.
 	"""
 	wanted = None if name is None else targets.find(name)
+	with diagnosing(options):
+		return _first_builder(wanted, options)
+
+
+def _first_builder(wanted: Target | None, options: BuildOptions) -> tuple[Environment, Target]:
 	problems = []
 	for package in (CLASSIC, RTX):
 		try:
@@ -55,7 +64,7 @@ def default_target() -> Target:
 	Failing that, it is that of one that is too old to build with, or else the default.
 	"""
 	with suppress(ExportError):
-		return choose_builder(None, BuildOptions())[1]
+		return _first_builder(None, BuildOptions())[1]
 	with suppress(ExportError):
 		if not (installed := targets.find(client.probe(CLASSIC, BuildOptions()).target)).buildable:
 			return installed

@@ -24,7 +24,7 @@ from ..artifact.files import user_path
 from ..artifact.manifest import sha256
 from ..artifact.ownership import require_build_files
 from ..backend import builder as building
-from ..backend import client, weak_typing
+from ..backend import client, dla, weak_typing
 from ..backend.library import Environment
 from ..backend.options import BuildOptions, cache_home
 from ..backend.process import TimedOut, Unreachable
@@ -100,8 +100,9 @@ class EngineCache:
 	def _entry(self, graph: ir.Model, job: Mapping[str, Any], options: BuildOptions) -> Path | None:
 		if self.folder is None:
 			return None
+		sources = [building.__file__, weak_typing.__file__, *options.plugins, *[dla.__file__] * ("dla" in job)]
 		try:
-			code = [sha256(Path(path)) for path in (building.__file__, weak_typing.__file__, *options.plugins)]
+			code = [sha256(Path(path)) for path in sources]
 		except OSError:
 			return None
 		structure, weights = fingerprint(graph)

@@ -1,11 +1,10 @@
 """Writes the trtexec command for a target that cannot be built for here."""
 
-import shlex
-
 import onnx_ir as ir
 
 from ..artifact.files import Files
 from ..artifact.manifest import Manifest
+from ..backend.shell import command_line
 from ..passes.quantized import is_quantized
 from ..spec.precisions import FORMATS, FP16, INT8
 from ..spec.targets import Target
@@ -28,4 +27,4 @@ def trtexec_command(graph: ir.Model, files: Files, manifest: Manifest, target: T
 	precision = FORMATS[manifest.report.precision]
 	half = precision is FP16 or (precision is INT8 and not manifest.report.kept_fp32)
 	flags = {"--fp16": half, "--int8": is_quantized(graph), "--noTF32": exact and target.tf32}
-	return shlex.join(words + [flag for flag, wanted in flags.items() if wanted])
+	return command_line(words + [flag for flag, wanted in flags.items() if wanted])

@@ -2,10 +2,10 @@
 
 import itertools
 import math
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from ..backend.shell import command_line
 from ..errors import ExportError
 from ..spec.axes import Axis, DynamicAxes, read_axes, read_profiles
 from ..spec.shapes import Shape, Shapes, ShapeSpace, unknown_input
@@ -75,13 +75,13 @@ def _no_range(names: Sequence[str], shapes: Mapping[str, Shape]) -> ExportError:
 
 	dynamic = [name for name, shape in shapes.items() if not all(isinstance(size, int) for size in shape)]
 	flags = [
-		shlex.quote(f"--{which}Shapes=" + ",".join(guess(name, corner) for name in dynamic))
+		f"--{which}Shapes=" + ",".join(guess(name, corner) for name in dynamic)
 		for corner, which in enumerate(("min", "opt", "max"))
 	]
 	listed = ", ".join(f"{name} [{', '.join(str(size or '?') for size in shapes[name])}]" for name in names)
 	return ExportError(
 		f"an engine needs a range for each dynamic size, and there is none for {listed}.",
-		remedy=f"Add these flags with your own sizes, or pass `dynamic_axes` or samples:\n{' '.join(flags)}",
+		remedy=f"Add these flags with your own sizes, or pass `dynamic_axes` or samples:\n{command_line(flags)}",
 	)
 
 

@@ -13,6 +13,7 @@ from ..artifact.manifest import Manifest
 from ..artifact.ownership import require_build_files
 from ..artifact.report import Check
 from ..artifact.vectors import ENGINE, Case
+from ..backend import client
 from ..backend.library import Environment
 from ..backend.options import BuildOptions
 from ..backend.process import Unreachable
@@ -22,9 +23,10 @@ from ..compare.outputs import require_match
 from ..engine.build import BuildJob, build_exact_plan, build_plan, run_piece
 from ..engine.cache import EngineCache
 from ..engine.latency import can_have_latency_profile, is_worth_latency_profile
+from ..engine.mismatches import diagnosing, warn_of_unused_gpu
 from ..errors import ExportError, VerificationError
 from ..provenance import source
-from ..spec.precisions import BEST, NumberFormat
+from ..spec.precisions import BEST, FP16, NumberFormat
 from ..spec.targets import Target
 from ..verify.by_node import locate_faulty_node
 from ..verify.engine import check_engine, check_latency_profile
@@ -44,8 +46,11 @@ class _ProfileFailed(Exception):
 def require_possible(precision: NumberFormat, builder: Environment, target: Target, options: BuildOptions) -> None:
 	"""Raises, before any slow work, if this builder cannot make what is asked for."""
 	require_build_files(options)
+	if options.dla_core is not None:
+		_require_dla(options.dla_core, precision, builder, options)
 	if precision is BEST:
-		best.require_gpu(builder.conflict(builder))
+		with diagnosing(options):
+			best.require_gpu(builder.conflict(builder))
 	else:
 		target.require(precision, builder.gpu, builder.compute_capability)
 	if options.refittable and builder.gpu is None:
@@ -55,8 +60,23 @@ def require_possible(precision: NumberFormat, builder: Environment, target: Targ
 		)
 
 
+def _require_dla(core: int, precision: NumberFormat, builder: Environment, options: BuildOptions) -> None:
+	if core >= (cores := client.dla_cores(builder, options)):
+		raise ExportError(
+			f"there is no DLA core {core}: {builder} has {cores}.",
+			remedy="Build for the GPU, or on a Jetson that has a DLA, with TensorRT up to 10.7 or from 11.4.1.",
+		)
+	if precision is not FP16 or options.refittable:
+		raise ExportError(
+			"an engine for the DLA is fp16, and not refittable: the DLA has no float32, and no int8 in our form.",
+			remedy='Use precision="fp16" or --fp16, and no refit. Or build for the GPU.',
+		)
+
+
 def finish(results: Results, files: Files, builder: Environment, options: BuildOptions) -> Manifest:
 	"""Makes the engine of a checked graph, and leaves all the files of the export in `files`."""
+	if options.dla_core is not None and results.converted.space.axes:
+		raise ExportError("the DLA has no dynamic shapes.", remedy="Give each input one shape, or build for the GPU.")
 	engine = partial(_engine, builder=builder, options=options)
 	if results.settings.precision is BEST:
 		made = best.fastest(results, files, builder, options, engine)
@@ -95,6 +115,7 @@ def _engine(variant: Variant, builder: Environment, options: BuildOptions) -> Re
 			continue
 		results = replace(results, built=built)
 		if built.not_run:
+			warn_of_unused_gpu(builder, options)
 			return results
 		try:
 			verdict = _verdict(results, variant.files, criteria, builder, options)

@@ -82,6 +82,7 @@ class Target:
 	trtexec_flags: tuple[str, ...] = ()
 	int64: bool = True
 	strongly_typed: bool = True
+	strongly_typed_on_dla: bool = False
 	needs_fences: bool = False
 	"""Whether a detector's graph needs the Pad nodes that keep fused regions small, so that boxes stay in float32."""
 	merges_dynamic_axes: bool = False
@@ -251,7 +252,7 @@ _10_8 = replace(_10_5, flaws=_10_5.flaws - {Flaw.INTEGER_EXPONENT})
 _10_12 = replace(_10_8, flaws=_10_8.flaws - {Flaw.INTEGER_BASE, Flaw.EINSUM_DIAGONAL})
 _10_15 = replace(_10_12, max_opset=24)
 _10_16 = replace(_10_15, flaws=_10_15.flaws - {Flaw.LSTM_STATE}, only_fp32=_10_15.only_fp32 - {"Shrink"})
-_11_0 = replace(_10_16, flaws=_10_16.flaws - {Flaw.GEMM_FACTORS})
+_11_0 = replace(_10_16, flaws=_10_16.flaws - {Flaw.GEMM_FACTORS}, strongly_typed_on_dla=True)
 _11_2 = replace(_11_0, missing=_NOWHERE, grid_sample_5d=True, nms_plugin_confirmed=False)
 _11_5 = replace(_11_2, max_opset=25)
 _RTX = replace(

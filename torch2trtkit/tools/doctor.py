@@ -1,4 +1,4 @@
-"""Gathers what an export depends on, and reports it. `mismatches` judges it."""
+"""Gathers what an export depends on, and reports it. `engine.mismatches` judges it."""
 
 import json
 import subprocess
@@ -11,13 +11,14 @@ from ..artifact.report import table
 from ..backend import client
 from ..backend.library import CLASSIC, RTX
 from ..backend.options import BuildOptions
-from ..backend.process import Unreachable
-from ..errors import ExportError
-from .mismatches import mismatches, precisions
+from ..engine.mismatches import mismatches, precisions, survey_tensorrt
 
 _IMPORT = """
-import importlib, json, sys
+import importlib.util, json, sys
 sys.path[:] = [entry for entry in sys.path if entry]
+if sys.argv[1] == "torch" and not importlib.util.find_spec("torch"):  # engines run without it
+	print("[null, null]")
+	sys.exit()
 module = importlib.import_module(sys.argv[1])
 print("\\n" + json.dumps([module.__version__, getattr(getattr(module, "version", None), "cuda", None)]))
 """
@@ -28,14 +29,7 @@ def examine(options: BuildOptions) -> dict[str, Any]:
 
 	The machine and TensorRT are those of `options.python`. torch and ONNX Runtime are this Python's.
 	"""
-	facts = client.survey(None, options) | {"remote": options.python is not None}
-	for package in (CLASSIC, RTX):
-		try:
-			facts[package] = client.survey(package, options)
-		except Unreachable:
-			raise
-		except ExportError as error:
-			facts[package] = {"version": None, "problem": " ".join([error.what, *error.evidence])}
+	facts = client.survey(None, options) | {"remote": options.python is not None} | survey_tensorrt(options)
 	facts |= {name: _imported(name) for name in ("torch", "onnxruntime")}
 	return {**facts, "precisions": precisions(facts), "mismatches": list(mismatches(facts))}
 
