@@ -10,6 +10,7 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import contextmanager, nullcontext
+from functools import partialmethod
 
 import torch
 
@@ -74,6 +75,10 @@ class Gpu:
 		"""The last run that the host has waited for."""
 		self.streams = {0: Stream(self, 0)}
 		self.graphs = {}
+		self.memory = {}
+		"""The blocks that the driver has given out, by address."""
+		self.copies = []
+		self._points = {}
 		self._recordings = {}
 		self._handles = itertools.count(1)
 		self._thread = threading.local()
@@ -83,7 +88,7 @@ class Gpu:
 
 		monkeypatch.setattr(cuda, "_driver", lambda: self)
 		monkeypatch.setattr(cuda, "describe", lambda index: ("Stand-in", "8.6"))
-		monkeypatch.setattr(cuda, "_primary_context", lambda index: None)
+		monkeypatch.setattr(cuda, "_primary_context", lambda index: ctypes.c_void_p(1))
 		replacements = {
 			"is_available": lambda: True,
 			"current_device": lambda: None,  # the index of torch.device("cpu")
@@ -160,6 +165,51 @@ class Gpu:
 
 	def cuCtxSetCurrent(self, context):
 		self._thread.active = True
+
+	def cuCtxGetCurrent(self, context):
+		pass
+
+	def cuMemAlloc_v2(self, address, size):
+		block = torch.empty(size.value, dtype=torch.uint8)
+		address._obj.value = block.data_ptr()
+		self.memory[block.data_ptr()] = block
+
+	def cuMemFree_v2(self, address):
+		del self.memory[address.value]
+
+	def cuPointerGetAttribute(self, index, attribute, address):
+		return not self._is_on_gpu(address)
+
+	def _is_on_gpu(self, address):
+		return any(0 <= address.value - start < len(block) for start, block in list(self.memory.items()))
+
+	def _copy(self, destination, source, size, stream, *, direction):
+		sides = "to".join("HD"[self._is_on_gpu(address)] for address in (source, destination))
+		self.require(sides == direction, f"a copy {sides} was made as {direction}")
+		self.copies.append(direction)
+		ctypes.memmove(destination.value, source.value, size.value)
+
+	cuMemcpyHtoDAsync_v2 = partialmethod(_copy, direction="HtoD")
+	cuMemcpyDtoHAsync_v2 = partialmethod(_copy, direction="DtoH")
+	cuMemcpyDtoDAsync_v2 = partialmethod(_copy, direction="DtoD")
+
+	def cuEventCreate(self, event, flags):
+		event._obj.value = next(self._handles)
+
+	def cuEventRecord(self, event, stream):
+		self._points[event.value] = self.streams[stream.value].record_event()
+
+	def cuEventSynchronize(self, event):
+		self._points[event.value].synchronize()
+
+	def cuEventDestroy_v2(self, event):
+		del self._points[event.value]
+
+	def cuStreamWaitEvent(self, stream, event, flags):
+		self.streams[stream.value].wait_stream(self._points[event.value])
+
+	def cuStreamQuery(self, stream):
+		return not self.streams[stream.value].query()
 
 	def cuStreamCreate(self, handle, flags):
 		handle._obj.value = self._new_stream().cuda_stream

@@ -23,6 +23,7 @@ class TensorRT:
 	ILogger = type("ILogger", (), {"Severity": enum.Enum("Severity", "INTERNAL_ERROR ERROR WARNING")})
 	IOutputAllocator = object
 	TensorIOMode = enum.Enum("TensorIOMode", "INPUT OUTPUT")
+	TensorFormat = enum.Enum("TensorFormat", "LINEAR CHW4")
 	ProfilingVerbosity = enum.Enum("ProfilingVerbosity", "NONE DETAILED")
 	EngineValidity = enum.Enum("EngineValidity", "VALID INVALID")
 	CudaGraphStrategy = enum.Enum("CudaGraphStrategy", "WHOLE_GRAPH_CAPTURE")
@@ -69,6 +70,8 @@ class Engine:
 	"""What the runtime uses of ICudaEngine."""
 
 	device_memory_size = 1024
+	num_optimization_profiles = 1
+	layout = TensorRT.TensorFormat.LINEAR
 
 	def __init__(self, trt, blob):
 		trt.engines += 1
@@ -80,13 +83,26 @@ class Engine:
 		self._types = {v.name: onnx.TensorProto.DataType.Name(v.type.tensor_type.elem_type) for v in graph.input}
 		self.inputs = list(self._types)
 		self._types |= {v.name: onnx.TensorProto.DataType.Name(v.type.tensor_type.elem_type) for v in graph.output}
+		self._shapes = {value.name: value.type.tensor_type.shape.dim for value in (*graph.input, *graph.output)}
 		self.outputs = [value.name for value in graph.output]
 		self.num_io_tensors = len(self._types)
 		self.sized_by_data = any(node.op_type == "NonZero" for node in graph.node)
 		self.contexts = weakref.WeakSet()
 
 	def get_tensor_name(self, index):
-		return list(self._types)[-1 - index]  # TensorRT need not keep the order
+		return [*self.inputs, *reversed(self.outputs)][index]  # TensorRT need not keep the order of outputs
+
+	def get_tensor_shape(self, name):
+		return [axis.dim_value or -1 for axis in self._shapes[name]]
+
+	def get_tensor_profile_shape(self, name, profile):
+		return [[axis.dim_value or size for axis in self._shapes[name]] for size in (1, 2, 8)]
+
+	def get_tensor_format(self, name):
+		return self.layout
+
+	def is_shape_inference_io(self, name):
+		return False
 
 	def get_tensor_dtype(self, name):
 		return SimpleNamespace(name=self._types[name].replace("64", "32") if self.trt.is_8 else self._types[name])

@@ -29,20 +29,15 @@ def stacked(images: Sequence[Tensor] | Tensor, places: Sequence[int]) -> Tensor:
 	return images[places[0]][None] if len(places) == 1 else torch.stack([images[place] for place in places])
 
 
-def trimmed(
-	padded: Mapping[str, Tensor], keys: Sequence[str], size: Sequence[int], limits: list[int] | None = None
-) -> list[dict[str, Tensor]]:
+def trimmed(padded: Mapping[str, Tensor], keys: Sequence[str], size: Sequence[int]) -> list[dict[str, Tensor]]:
 	"""Cuts padded outputs down to torchvision's result for each image.
 
-	`size` is the height and width of the batch. Each image's `limit` is appended to `limits`.
+	`size` is the height and width of the batch.
 	"""
 	results = []
 	rows = {key: padded[key].unbind() for key in keys}
-	# This waits for the GPU, so it comes once and as late as it can.
-	for image, (count, limit) in enumerate(torch.cat([padded["count"], padded["limit"][:, None]], 1).tolist()):
+	for image, (count,) in enumerate(padded["count"].tolist()):
 		result = {key: values[image][:count] for key, values in rows.items()}
-		if limits is not None:
-			limits.append(limit)
 		if "masks" in result:
 			from torchvision.models.detection.roi_heads import paste_masks_in_image
 

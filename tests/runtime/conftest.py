@@ -11,7 +11,7 @@ from stand_in_tensorrt import ALIGNMENT, TensorRT
 
 from torch2trtkit import BuildOptions, export_engine, load_engine
 from torch2trtkit.backend.library import CLASSIC, RTX, system
-from torch2trtkit.runtime import engine, launcher, transfers
+from torch2trtkit.runtime import launcher, layer, transfers, with_torch
 
 VERSIONS = {"8": (CLASSIC, "8.5.3.1"), "10": (CLASSIC, "10.3.0"), "rtx": (RTX, "1.1.1")}
 
@@ -33,17 +33,19 @@ def export_on_stand_in(tmp_path_factory):
 @pytest.fixture
 def gpu(monkeypatch):
 	"""The stand-in for CUDA. A test fails if it has seen a fault."""
-	real = engine.Launcher
-
-	def on_the_cpu(*args):
-		return real(*(torch.device("cpu") if isinstance(arg, torch.device) else arg for arg in args))
-
-	monkeypatch.setattr(engine, "Launcher", on_the_cpu)
+	real = with_torch.TorchGpu
+	monkeypatch.setattr(with_torch, "TorchGpu", lambda device: real(torch.device("cpu")))
 	monkeypatch.setattr(launcher, "_ALIGNMENT", ALIGNMENT)
-	monkeypatch.setattr(transfers, "on_host", lambda tensor: False)
+	monkeypatch.setattr(transfers.SideStreams, "on_host", lambda self, tensor: False)
 	monkeypatch.setattr(transfers, "_pinned", torch.clone)
 	yield (device := Gpu(monkeypatch))
 	assert not device.faults
+
+
+@pytest.fixture(params=["driver", "torch"])
+def any_layer(request, monkeypatch):
+	"""Runs a test without the layer for torch, and with it."""
+	monkeypatch.setattr(layer, "HAS_TORCH", request.param == "torch")
 
 
 @pytest.fixture

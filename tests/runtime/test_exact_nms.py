@@ -96,8 +96,8 @@ def counter(export_on_stand_in):
 def test_every_way_of_calling_is_exact(on_host, counter, load_on_stand_in, monkeypatch):
 	model = Counter(False)
 	engine, trt = load_on_stand_in(counter, max_concurrency=1)
-	monkeypatch.setattr(transfers, "on_host", lambda tensor: on_host)
-	monkeypatch.setattr(transfers, "upload", lambda tensor, device: tensor.clone())
+	monkeypatch.setattr(transfers.SideStreams, "on_host", lambda self, tensor: on_host)
+	monkeypatch.setattr(transfers.SideStreams, "upload", lambda self, tensor: tensor.clone())
 	engine(*calls()[0])
 	assert trt.engines == 1
 	buffers = [tensor.clone() for tensor in calls()[0]]
@@ -116,6 +116,14 @@ def test_every_way_of_calling_is_exact(on_host, counter, load_on_stand_in, monke
 			assert_close(first, wanted)
 	with ThreadPoolExecutor(3) as threads:
 		assert_close(list(threads.map(lambda call: engine(*call), calls() * 3)), expected * 3)
+
+
+def test_arrays_are_exact_too(counter, any_layer, load_on_stand_in):
+	engine, _ = load_on_stand_in(counter, "8")
+	arrays = [[tensor.numpy() for tensor in call] for call in calls()] * 3
+	expected = [[tensor.numpy() for tensor in Counter(False)(*call)] for call in calls()] * 3
+	assert_close([engine(*call) for call in arrays], expected)
+	assert_close(list(engine.map(arrays)), expected)
 
 
 def test_a_call_that_is_done_again_changes_the_state_once(export_on_stand_in, request):

@@ -25,7 +25,7 @@ def exported(export_on_stand_in):
 
 @pytest.fixture(params=["onnx", "from the host", "on the GPU"])
 def loaded(request, exported, load_on_stand_in, monkeypatch):
-	monkeypatch.setattr(transfers, "on_host", lambda tensor: request.param == "from the host")
+	monkeypatch.setattr(transfers.SideStreams, "on_host", lambda self, tensor: request.param == "from the host")
 	model, path = exported
 	return model, load_onnx(path) if request.param == "onnx" else load_on_stand_in(path)[0]
 
@@ -43,8 +43,9 @@ def test_batches_are_read_as_samples_are(loaded):
 	x = torch.randn(7, 6)
 	y = torch.arange(7)
 	assert_close(torch.cat(list(module.map(DataLoader(TensorDataset(x, y), batch_size=3)))), model(x))
-	forms = [x, (x,), [x], (x, y), {"x": x}, {"x": x, "labels": y}, {"image": x, "label": y}, x.numpy()]
+	forms = [x, (x,), [x], (x, y), {"x": x}, {"x": x, "labels": y}, {"image": x, "label": y}]
 	assert_close(list(module.map(forms)), [model(x)] * len(forms))
+	assert_close(next(module.map([{"image": x.numpy(), "label": y.numpy()}])), model(x).numpy())
 	assert not list(module.map([]))
 
 
@@ -86,7 +87,7 @@ def test_an_endless_source_is_read_only_a_little_ahead(loaded, gpu):
 
 
 def test_the_host_waits_for_its_own_batch_and_no_later_one(exported, load_on_stand_in, gpu, monkeypatch):
-	monkeypatch.setattr(transfers, "on_host", lambda tensor: True)
+	monkeypatch.setattr(transfers.SideStreams, "on_host", lambda self, tensor: True)
 	engine, _ = load_on_stand_in(exported[1])
 	running = [gpu.runs - gpu.finished for _ in engine.map(torch.randn(8, 2, 6))]
 	assert running[1:] == [2] * 5 + [1, 0] and gpu.streams[0].last_run == 0

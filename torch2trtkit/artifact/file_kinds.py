@@ -4,8 +4,8 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+from ..backend.plan_header import read_header
 from ..errors import ExportError
-from .plan_header import read_header
 
 AGAIN = "Download or copy it again."
 TORCH_LEGACY = bytes.fromhex("6cfc9c46f9206aa85019")

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from .. import __version__
 from ..backend.library import Environment
+from ..backend.plan_header import is_whole_plan
 from ..errors import ExportError, summarize
 from ..provenance.redact import redacted
 from ..spec.limits import Limits, limits_of
@@ -22,7 +23,6 @@ from ..spec.shapes import ShapeSpace, TensorSpec
 from ..spec.state import StateSpec
 from .files import Files, user_path
 from .manifest_rules import contradictions, vector_mismatches
-from .plan_header import is_whole_plan
 from .report import Report
 
 FORMAT = 8
@@ -49,7 +49,7 @@ class Manifest:
 	space: ShapeSpace
 	outputs: tuple[TensorSpec, ...]
 	signature: dict[str, Any]
-	"""The fields of a `Signature`, kept as JSON because that class needs torch."""
+	"""The fields of a `Signature`."""
 	result: dict[str, Any]
 	"""The layout of the model's return value."""
 	report: Report

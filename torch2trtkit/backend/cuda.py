@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import sys
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from functools import lru_cache
 from typing import Any, Callable
@@ -16,6 +17,8 @@ _CAPABILITY_MAJOR = 75
 _CAPABILITY_MINOR = 76
 _NON_BLOCKING = 1
 _CAPTURE_THREAD_LOCAL = 1
+_NO_TIMING = 2
+_POINTER_DEVICE = 9
 
 
 class CudaError(ExportError):
@@ -93,6 +96,30 @@ def activate(index: int) -> None:
 		raise _failure("cuCtxSetCurrent", status)
 
 
+@contextmanager
+def activated(index: int) -> Iterator[None]:
+	"""Does `activate` for the block, and then gives the thread back the GPU that it had, if any."""
+	ours = _primary_context(index)
+	_call("cuCtxGetCurrent", byref(before := c_void_p()))
+	activate(index)
+	try:
+		yield
+	finally:
+		if before and before.value != ours.value:
+			_call("cuCtxSetCurrent", before)
+
+
+def device_of(address: int) -> int:
+	"""Returns the index of the GPU whose memory has that address."""
+	_call("cuPointerGetAttribute", byref(index := c_int()), _POINTER_DEVICE, c_uint64(address))
+	return index.value
+
+
+def synchronize(stream: int) -> None:
+	"""Waits until the work of the stream with this handle is done."""
+	_call("cuStreamSynchronize", c_void_p(stream))
+
+
 def free_memory(index: int) -> int:
 	"""Returns the number of bytes that are free on the whole GPU."""
 	free = c_size_t()
@@ -112,15 +139,46 @@ class Stream:
 	One from torch's pool may be shared, and a graph capture would take in the other user's work.
 	"""
 
-	def __init__(self) -> None:
+	def __init__(self, *, blocking: bool = False) -> None:
+		"""A `blocking` one keeps its work in order with that of CUDA's default stream."""
 		handle = c_void_p()
-		_call("cuStreamCreate", byref(handle), _NON_BLOCKING)
+		_call("cuStreamCreate", byref(handle), 0 if blocking else _NON_BLOCKING)
 		_release(self, "cuStreamDestroy_v2", handle)
 		self.handle = handle.value or 0
 
 	def synchronize(self) -> None:
 		"""Waits until the stream's work is done."""
-		_call("cuStreamSynchronize", c_void_p(self.handle))
+		synchronize(self.handle)
+
+	def query(self) -> bool:
+		"""Returns whether the stream's work is done."""
+		return not _driver().cuStreamQuery(c_void_p(self.handle))
+
+	def wait_stream(self, other: Stream) -> None:
+		"""Makes later work wait for that which `other` has now."""
+		event = Event(other)
+		_call("cuStreamWaitEvent", c_void_p(self.handle), event.handle, 0)
+
+	def copy(self, direction: str, destination: int, source: int, size: int) -> None:
+		"""Copies bytes "HtoD", "DtoH" or "DtoD". It waits for a copy that involves the host."""
+		places = c_uint64(destination), c_uint64(source)
+		_call(f"cuMemcpy{direction}Async_v2", *places, c_size_t(size), c_void_p(self.handle))
+		if direction != "DtoD":
+			self.synchronize()
+
+
+class Event:
+	"""The point that a stream's queue has reached when this is made."""
+
+	def __init__(self, stream: Stream) -> None:
+		self.handle = c_void_p()
+		_call("cuEventCreate", byref(self.handle), _NO_TIMING)
+		_release(self, "cuEventDestroy_v2", self.handle)
+		_call("cuEventRecord", self.handle, c_void_p(stream.handle))
+
+	def synchronize(self) -> None:
+		"""Waits until the work before that point is done."""
+		_call("cuEventSynchronize", self.handle)
 
 
 class Clock:
@@ -146,7 +204,7 @@ class Clock:
 
 
 class Memory:
-	"""Device memory for the worker, which has no torch."""
+	"""Device memory for a process with no torch."""
 
 	def __init__(self, size: int) -> None:
 		self._address = c_uint64()
@@ -159,10 +217,7 @@ class Memory:
 
 	def upload(self, array: Any, stream: Stream) -> None:
 		"""Copies a contiguous numpy array to the device on `stream`, and waits for the copy."""
-		host = c_void_p(array.ctypes.data)
-		size = c_size_t(array.nbytes)
-		_call("cuMemcpyHtoDAsync_v2", self._address, host, size, c_void_p(stream.handle))
-		stream.synchronize()
+		stream.copy("HtoD", self.data_ptr(), array.ctypes.data, array.nbytes)
 
 	def download(self, array: Any) -> None:
 		"""Fills a contiguous numpy array from the device. The caller must first wait for the stream."""

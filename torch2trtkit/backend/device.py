@@ -10,13 +10,14 @@ import numpy as np
 
 from . import cuda, library
 from .plan import Allocate, Context, Plan
+from .plan_header import read_plan
 
 
 def open_plan(request: Mapping[str, Any]) -> Plan:
 	"""Deserializes the request's engine on the first GPU. Raises if it cannot run there."""
 	path = Path(request["engine"])
 	built = library.Environment(**request["built"])
-	blob = path.read_bytes()
+	blob = read_plan(path)
 	library.require_runnable(built, blob, path.name)
 	cuda.activate(0)
 	return Plan(blob, built, path.name)
@@ -47,11 +48,13 @@ def describe(request: Mapping[str, Any]) -> dict[str, Any]:
 	plan = open_plan(request)
 
 	def tensor(name: str) -> dict[str, Any]:
-		shape = [None if size < 0 else size for size in plan.engine.get_tensor_shape(name)]
-		return {"name": name, "dtype": plan.dtypes[name], "shape": shape}
+		return {"name": name, "dtype": plan.dtypes[name], "shape": plan.shape(name)}
 
-	profiles = list(map(plan.ranges, range(plan.engine.num_optimization_profiles)))
-	return {"inputs": list(map(tensor, plan.inputs)), "outputs": list(map(tensor, plan.outputs)), "profiles": profiles}
+	return {
+		"inputs": list(map(tensor, plan.inputs)),
+		"outputs": list(map(tensor, plan.outputs)),
+		"profiles": plan.profiles(),
+	}
 
 
 class Runner:

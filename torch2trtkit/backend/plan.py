@@ -10,6 +10,7 @@ from .library import REBUILD, Environment, load
 
 Allocate = Callable[[int], Any]
 """Returns that many bytes of device memory, as an object with `data_ptr()` that frees them when it is dropped."""
+_PLAIN_DTYPES = ("bool", "float16", "float32", "int8", "int32", "int64", "uint8")
 _PLUGINS = "Name the library of each plugin that it was built with: in `plugins=[...]`, or with --plugin."
 
 
@@ -30,11 +31,12 @@ class Plan:
 		self.engine = engine = self._runtime.deserialize_cuda_engine(blob)
 		if engine is None:
 			lacks_plugin = any("plugin registry" in error.lower() for error in log.errors)
+			here = self.library.environment(device)
 			raise ExportError(
 				f"TensorRT cannot load {name}.",
 				*log.errors,
-				f"built for: {built}",
-				f"here: {self.library.environment(device)}",
+				f"built for: {built}" if built != here else None,
+				f"here: {here}",
 				remedy=_PLUGINS if lacks_plugin else f"Check the GPU's free memory. {REBUILD}",
 			)
 		# By name, since 8.5 reorders outputs; and by asking, since 8.x narrows int64.
@@ -53,6 +55,24 @@ class Plan:
 			found = self.engine.get_tensor_profile_shape(name, profile) if -1 in shape else [shape] * 3
 			ranges[name] = [list(corner) for corner in found]
 		return ranges
+
+	def profiles(self) -> list[dict[str, list[list[int]]]]:
+		"""Returns the `ranges` of every profile."""
+		return list(map(self.ranges, range(self.engine.num_optimization_profiles)))
+
+	def shape(self, name: str) -> tuple[int | None, ...]:
+		"""Returns the shape of an input or output, with None for a dynamic size."""
+		return tuple(None if size < 0 else size for size in self.engine.get_tensor_shape(name))
+
+	def require_plain_tensors(self, remedy: str) -> None:
+		"""Raises unless each input and output is a plain array on the GPU, as another builder's need not be."""
+		engine = self.engine
+		for name, dtype in self.dtypes.items():
+			is_linear = engine.get_tensor_format(name) == self.library.trt.TensorFormat.LINEAR
+			if dtype not in _PLAIN_DTYPES or engine.is_shape_inference_io(name) or not is_linear:
+				raise ExportError(
+					f"{name} is a shape, or has a layout or a type ({dtype}) that cannot be made here.", remedy=remedy
+				)
 
 
 class Context:

@@ -31,7 +31,7 @@ def measure(request: Mapping[str, Any]) -> dict[str, Any]:
 	"""
 	free = cuda.free_memory(0) if cuda.describe(0)[0] else 0
 	plan = open_plan(request)
-	_require_plain_tensors(plan)
+	plan.require_plain_tensors("Time this engine with trtexec.")
 	if request["inputs"]:
 		profile = request["profiles"][0]
 		inputs = stored_inputs(request, 0)
@@ -68,21 +68,10 @@ def race(request: Mapping[str, Any]) -> list[float]:
 	return [least[path] for path in request["engines"]]
 
 
-def _require_plain_tensors(plan: Plan) -> None:
-	engine = plan.engine
-	linear = plan.library.trt.TensorFormat.LINEAR
-	for name, dtype in plan.dtypes.items():
-		if dtype not in np.sctypeDict or engine.is_shape_inference_io(name) or engine.get_tensor_format(name) != linear:
-			raise ExportError(
-				f"{name} is a shape, or has a layout or a type ({dtype}) that cannot be made here.",
-				remedy="Time this engine with trtexec.",
-			)
-
-
 def _choose_shapes(plan: Plan, given: Mapping[str, Sequence[int]]) -> tuple[int, dict[str, Sequence[int]]]:
 	"""Returns a profile that holds the given shapes, best as its `opt`, and all shapes. The rest get its `opt`."""
 	lines = []
-	every = list(map(plan.ranges, range(plan.engine.num_optimization_profiles)))
+	every = plan.profiles()
 	misses = [any(opt != list(given.get(name, opt)) for name, (_, opt, _) in ranges.items()) for ranges in every]
 	for profile in sorted(range(len(every)), key=misses.__getitem__):
 		ranges = every[profile]

@@ -46,7 +46,7 @@ class DetectorJudge:
 		"""Cuts the padded outputs to a dict for each image."""
 		from ..modules.detection.results import trimmed
 
-		padded = {key: outputs[self.record.name_of(key)] for key in ("count", "limit", *self.record.keys)}
+		padded = {key: outputs[self.record.name_of(key)] for key in ("count", *self.record.keys)}
 		return trimmed(padded, self.record.keys, inputs[self.record.name_of("images")].shape[2:])
 
 	def renamed(self, names: Mapping[str, str]) -> DetectorJudge:

@@ -20,7 +20,7 @@ def add_replays(cases: Sequence[Case], files: Files, manifest: Manifest) -> None
 	from ..graph import edit
 	from ..graph.onnx_file import save_onnx
 	from ..passes.nms.poison import remove_poison
-	from ..passes.simplify import tidy
+	from ..passes.tidy import tidy
 	from ..simulate.session import Session
 
 	manifest.check(files, "onnx", "weights")

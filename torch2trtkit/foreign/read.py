@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError, Message
 
 from ..artifact.file_kinds import AGAIN, IR_VERSION_FIELD, checkpoint_kind, head_of
 from ..artifact.files import user_path
-from ..artifact.plan_header import read_header
+from ..backend.plan_header import read_header
 from ..errors import ExportError, summarize
 
 _LARGEST_FILE = 2**31 - 1

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxscript import optimizer
 
 from ..graph.edit import HEAVY, argument, constant, floats, operand, subgraphs
-from ..passes.simplify import tidy
+from ..passes.tidy import tidy
 from .convolutions import cuts_patches
 from .match import TO_FIRST, TO_LAST, before, made_by, norm
 

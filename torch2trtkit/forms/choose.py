@@ -7,7 +7,7 @@ from functools import partial
 import onnx_ir as ir
 
 from ..backend.stages import counted
-from ..passes.simplify import tidy
+from ..passes.tidy import tidy
 from ..provenance import source
 from ..spec.targets import Target
 from .blocks import Block, at_usual_shapes, cut, digest, find_blocks, inputs_of, products

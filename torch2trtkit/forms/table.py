@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ..graph import edit
-from ..passes.simplify import tidy
+from ..passes.tidy import tidy
 from .attention import keep_batch_first, project
 from .convolutions import convolve, multiply_patches
 from .pointwise import fold_scale, halve_last, split_norm

@@ -25,7 +25,7 @@ from ..errors import ExportError
 from ..graph.edit import KEEP_FP32, operand
 from ..graph.onnx_file import save_onnx
 from ..passes.narrow import to_narrow
-from ..passes.simplify import tidy
+from ..passes.tidy import tidy
 from ..precision.opsets import raise_opset
 from ..spec.precisions import FP32, NumberFormat
 from ..spec.targets import Target

@@ -1,7 +1,7 @@
 """Reads `args`, `kwargs` and `samples` into flat, named tensors."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,10 @@ from ..spec import nesting
 from ..spec.shapes import MODEL_DTYPES
 from ..spec.signature import Signature
 from .arrays import Tensors, shapes_of, to_tensors
+from .readings import first_fit, has_labels, without_labels
 from .sample_store import SampleStore
 from .stream import each_sample, in_batches
 from .thinned_store import ThinnedStore
-
-_Call = tuple[tuple[Any, ...], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -97,9 +96,9 @@ def _read_samples(
 	def read(number: int, sample: Any) -> Tensors:
 		arrays: list[int] = []
 		sample = _with_tensors(sample, arrays)
-		others = _without_labels(sample, positional, example) if is_loaded or _has_labels(sample, signature) else []
+		others = without_labels(sample, positional, example) if is_loaded or has_labels(sample, signature) else []
 		try:
-			tensors = _first_fit(signature, example, sample, others)[1]
+			tensors = first_fit(signature, example, sample, others)[1]
 			tensors |= {name: _in_dtype(t, like[name].dtype) for name, t in tensors.items() if id(t) in arrays}
 			given = [name for name, tensor in tensors.items() if tensor is not own[name]]
 			if not number and all(tensors[name].ndim == like[name].ndim - 1 for name in given):
@@ -114,28 +113,6 @@ def _read_samples(
 	first = list(itertools.islice(rows, 1))
 	rows = itertools.chain((first.pop() for _ in range(len(first))), rows)
 	yield from in_batches(rows, unbatched, len(like[unbatched[0]])) if unbatched else rows
-
-
-def batch_reader(signature: Signature, like: Tensors) -> Callable[[Any], dict[str, Any]]:
-	"""Returns a function that reads a loader's batch as a sample is read, and gives the arguments by name.
-
-	`like` has the dtypes and ranks of the inputs. Constants that a batch leaves out are the example's.
-	"""
-	layouts = signature.arguments
-	example = {name: None if name in signature.caches else nesting.restore(layouts[name], like) for name in layouts}
-	constants = {name: example[name] for name in layouts if layouts[name]["kind"] == "constant"}
-	positional = signature.by_position + len(example.get(signature.rest or "") or ())
-	unused = {name for name in signature.defaults if name not in layouts and not name.startswith("label")}
-
-	def read(batch: Any) -> dict[str, Any]:
-		arrays: list[int] = []
-		converted = _with_tensors(batch, arrays)
-		batch = converted if arrays else batch  # the model may write into the caller's own containers
-		has_argument = isinstance(batch, Mapping) and not unused.isdisjoint(batch)
-		others = [] if has_argument else _without_labels(batch, positional, example)
-		return _first_fit(signature, constants, batch, others)[0]
-
-	return read
 
 
 def _with_tensors(value: Any, made: list[int], inside: tuple[int, ...] = ()) -> Any:
@@ -156,66 +133,6 @@ def _in_dtype(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 	converted = tensor.to(dtype)
 	is_alike = tensor.is_floating_point() == dtype.is_floating_point
 	return converted if is_alike and (dtype.is_floating_point or np.array_equal(converted, tensor)) else tensor
-
-
-def _readings(sample: Any) -> Iterator[_Call]:
-	"""Yields the (args, kwargs) that a sample may stand for, likeliest first."""
-	yield (sample if isinstance(sample, tuple) else (sample,)), {}
-	if isinstance(sample, Mapping):
-		yield (), sample
-	elif isinstance(sample, list):
-		yield tuple(sample), {}
-	elif _is_pair(sample):
-		yield (sample[0] if isinstance(sample[0], tuple) else (sample[0],)), sample[1]
-
-
-def _is_pair(sample: Any) -> bool:
-	return isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[1], Mapping)
-
-
-def _has_labels(sample: Any, signature: Signature) -> bool:
-	"""Whether the extra items of a sample that is written out are labels, and no arguments that the example lacks."""
-	if isinstance(sample, Mapping):
-		others = [key for key in sample if key not in signature.arguments and not str(key).startswith("label")]
-		return signature.arguments.keys() <= sample.keys() and signature.defaults.keys().isdisjoint(others)
-	is_too_long = isinstance(sample, tuple) and len(sample) > len(signature.positional) and not signature.rest
-	return isinstance(sample, list) or (is_too_long and not _is_pair(sample))
-
-
-def _without_labels(batch: Any, positional: int, example: Mapping[str, Any]) -> list[_Call]:
-	"""Returns the calls that a batch may stand for, without the items that the example does not pass."""
-	sole = next(iter(example.values())) if len(example) == 1 else None
-	if isinstance(batch, Mapping):
-		known = {name: value for name, value in batch.items() if name in example}
-		if known:
-			return [((), known)]
-		if isinstance(sole, Mapping):
-			return [(({key: value for key, value in batch.items() if key in sole},), {})]
-		alike = [value for value in batch.values() if _may_stand_for(value, sole)]
-		return [(tuple(alike), {})] if len(alike) == 1 else []
-	if isinstance(batch, list | tuple) and len(batch) > max(positional, 1):
-		return [(tuple(batch[:positional]), {})] if positional else list(_readings(batch[0]))
-	return []
-
-
-def _may_stand_for(value: Any, tensor: Any) -> bool:
-	are_tensors = isinstance(value, torch.Tensor) and isinstance(tensor, torch.Tensor)
-	return are_tensors and value.dtype == tensor.dtype and value.ndim >= max(tensor.ndim - 1, 1)
-
-
-def _first_fit(
-	signature: Signature, defaults: Mapping[str, Any], sample: Any, others: list[_Call]
-) -> tuple[dict[str, Any], Tensors]:
-	"""The arguments and the tensors of the first call that fits, among the sample's readings and `others`."""
-	errors = []
-	readings = list(_readings(sample))
-	for args, kwargs in (*readings, *others):
-		try:
-			arguments = {**defaults, **signature.bind(args, kwargs)}
-			return arguments, signature.flatten(arguments)
-		except ExportError as error:
-			errors.append(error)
-	raise errors[0 if isinstance(sample, tuple) else len(readings) - 1]
 
 
 def _require_alike(tensors: Tensors, like: Tensors, unbatched: list[str]) -> None:

@@ -11,7 +11,6 @@ from ..errors import ExportError, summarize
 from ..provenance import source
 from ..spec.targets import Target
 from .limits import refuse
-from .order import passes_for
 
 
 def lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str] = ()) -> None:
@@ -19,6 +18,8 @@ def lower(model: ir.Model, target: Target, opset: int, problems: Sequence[str] =
 
 	`problems` are those that capture found, which are reported with the rest.
 	"""
+	from .order import passes_for  # and so onnxscript, which the passes that a loaded export uses do without
+
 	try:
 		with quiet():
 			passes_for(target, opset, problems)(model)

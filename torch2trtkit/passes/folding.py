@@ -1,7 +1,6 @@
 """onnxscript's constant folding, kept from the cases that it gets wrong."""
 
 import onnx_ir as ir
-from onnxscript import optimizer
 
 from ..graph import edit
 from ..graph.edit import Builder, operand
@@ -11,6 +10,8 @@ _PASSING = ("Abs", "Add", "Cast", "CastLike", "Expand", "Gather", "Identity", "R
 
 def fold_constants(model: ir.Model) -> None:
 	"""Computes what is constant, but for random draws, and infers types and shapes."""
+	from onnxscript import optimizer  # a loaded export imports this file, and may have no onnxscript
+
 	edit.apply(model, {"Abs": _keep_abs, "Gather": _keep_rows})
 	never = dict.fromkeys(("Bernoulli", "Dropout"), False)
 	optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=lambda node: never.get(node.op_type))

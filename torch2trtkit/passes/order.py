@@ -21,8 +21,9 @@ from .nonzero import spell_out_nonzero
 from .odd_operands import rewrite_odd_operands
 from .old_parsers import narrow_constants, restrict
 from .resize_bounds import bound_resized_sizes
-from .simplify import simplify, tidy
+from .simplify import simplify
 from .small_integers import has_small_integers, widen_integers
+from .tidy import tidy
 from .workarounds import avoid_flaws, supply_missing
 
 

@@ -9,7 +9,7 @@ import json
 import onnx_ir as ir
 
 from ..graph import edit
-from .simplify import tidy
+from .tidy import tidy
 
 DOMAIN = "torch2trtkit.plugins"
 

@@ -17,6 +17,7 @@ from ..provenance.source import NAME_SCOPES, STACK_TRACE
 from .decompose import spell_out_batch_statistics
 from .folding import fold_constants
 from .normalize import shorten_normalize
+from .tidy import tidy
 from .weights import fold_into_weights
 
 _RULES = (
@@ -59,14 +60,3 @@ def _convolutions_keep_their_origin(model: ir.Model) -> Iterator[None]:
 	yield
 	for props in (node.metadata_props for node in model.graph.all_nodes()):
 		props.update({key: props.pop(spare) for key, spare in spares.items() if spare in props})
-
-
-def tidy(model: ir.Model) -> None:
-	"""Drops dead nodes, makes constants initializers (which is where TensorRT 8 looks), and makes names unique."""
-	common.RemoveUnusedNodesPass()(model)
-	common.RemoveUnusedFunctionsPass()(model)
-	common.RemoveUnusedOpsetsPass()(model)
-	common.OutputFixPass()(model)
-	common.NameFixPass()(model)
-	common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-	common.LiftSubgraphInitializersToMainGraphPass()(model)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ..graph import edit
 from ..graph.edit import Builder, argument, attribute, constant, operand, weight_of
-from .simplify import tidy
+from .tidy import tidy
 
 
 def unfuse(model: ir.Model) -> None:

@@ -17,7 +17,7 @@ from ..operators.from_onnx import AS_NUMBERS, IN_TORCH
 from ..passes.limits import problem_of
 from ..passes.nms.loop import write_loops
 from ..passes.quantized import is_unpaired
-from ..passes.simplify import tidy
+from ..passes.tidy import tidy
 from ..spec.axes import Axis, read_axes
 from ..spec.shapes import ShapeSpace
 from ..spec.targets import EXPORTER_OPSET, Target

@@ -1,16 +1,20 @@
-"""Loads a finished export as an nn.Module that is called like the model."""
+"""Loads a finished export as a module that is called like the model."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-
-import torch
-from torch import nn
+from typing import TYPE_CHECKING
 
 from ..artifact.files import PathLike
 from ..artifact.manifest import Manifest
 from ..runtime.engine import open_engine
 from ..runtime.module import ExportedModule, OnLimit
 from .family import FAMILIES
+
+if TYPE_CHECKING:
+	import torch
+	from torch import nn
 
 
 def load_engine(
@@ -24,8 +28,10 @@ def load_engine(
 ) -> nn.Module:
 	"""Loads the engine at `path` as an nn.Module that is called like the model, from any thread, on the current stream.
 
+	It also takes NumPy's and other libraries' arrays. Where there is no torch, it is a plain object that takes those.
+
 	Args:
-	    path: An engine written by `export_engine`, with its manifest beside it.
+	    path: An engine written by `export_engine`, with its manifest beside it. Any other is loaded unverified.
 	    device: The GPU to run on. The default is torch's current one.
 	    max_graphs: How many input shapes may have a CUDA graph at one time. With 0, every call is a plain launch.
 	    max_concurrency: How many threads' calls may run at once. Each takes its own working memory and graphs, which

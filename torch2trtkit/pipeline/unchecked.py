@@ -18,7 +18,7 @@ from ..foreign.repair import unknown_nodes
 from ..foreign.request import FileRequest
 from ..graph.onnx_file import save_onnx
 from ..passes.limits import beyond_limits, refuse
-from ..passes.simplify import tidy
+from ..passes.tidy import tidy
 from ..passes.workarounds import avoid_flaws
 from ..provenance import source
 from ..spec.shapes import TensorSpec

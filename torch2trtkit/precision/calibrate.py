@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..passes.simplify import tidy
+from ..passes.tidy import tidy
 from .feedback import PatchCovariances, has_small_patches, window
 
 _DRAWN = 2**17

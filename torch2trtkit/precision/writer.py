@@ -10,7 +10,7 @@ from ..graph import edit
 from ..graph.edit import HEAVY, RECURRENT
 from ..passes.narrow import allow_half, to_narrow
 from ..passes.quantized import DEQUANTIZE
-from ..passes.simplify import tidy
+from ..passes.tidy import tidy
 from ..spec.precisions import FP32, INT8, NumberFormat
 from .calibrate import Calibration
 from .equalize import equalize, gains, source_convolution

@@ -1,15 +1,13 @@
 """Refuses the int64 values that a TensorRT with no int64 would wrap around."""
 
-from collections.abc import Mapping, Sequence
-
-import torch
+from collections.abc import Sequence
 
 from ..artifact.manifest import Manifest
 from ..errors import ExportError
 from ..spec import targets
 from ..spec.shapes import OVERFLOW
+from .device import Tensors
 
-_INT32 = torch.iinfo(torch.int32)
 _REMEDY = "Subtract an offset first, or build with TensorRT 10 or later, which has int64."
 
 
@@ -25,11 +23,11 @@ def narrowed_inputs(manifest: Manifest) -> list[str]:
 	return [name for name in wide if manifest.checked_integers is None or name in manifest.checked_integers]
 
 
-def require_int32(inputs: Mapping[str, torch.Tensor], names: Sequence[str]) -> None:
+def require_int32(inputs: Tensors, names: Sequence[str]) -> None:
 	"""Raises if one of the named inputs has a value beyond int32. For a tensor on the GPU, this waits for it."""
 	for name in names:
-		for value in torch.stack(inputs[name].aminmax()).tolist() if inputs[name].numel() else ():
-			if not _INT32.min <= value <= _INT32.max:
+		for value in () if 0 in inputs[name].shape else [end.item() for end in inputs[name].aminmax()]:
+			if not -(2**31) <= value < 2**31:
 				raise ExportError(f"{name} holds {value}, and this engine holds int64 as int32.", remedy=_REMEDY)
 
 
@@ -38,7 +36,7 @@ def can_overflow(manifest: Manifest) -> bool:
 	return _lacks_int64(manifest) and OVERFLOW in manifest.outputs
 
 
-def require_no_overflow(outputs: Mapping[str, torch.Tensor]) -> None:
+def require_no_overflow(outputs: Tensors) -> None:
 	"""Raises if the engine's integer arithmetic wrapped around. This waits for the GPU."""
 	if outputs[OVERFLOW.name].item():
 		raise ExportError(

@@ -1,20 +1,17 @@
-"""Runs an engine on torch tensors: from a CUDA graph for frequent shapes, else by plain launches."""
+"""Runs an engine on tensors: from a CUDA graph for frequent shapes, else by plain launches."""
 
-import math
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-
-import torch
+from typing import Any
 
 from ..backend import cuda
 from ..backend.plan import Context, Plan
 from ..errors import ExportError
 from .cache import GraphCache
-from .capture_gate import device_synchronization_held
-from .module import Tensors
-from .run_queue import RunQueue, on_gpu
+from .device import Gpu, Tensors
+from .run_queue import RunQueue
 
 Locate = Callable[[Tensors], int]
 """Returns the profile for these inputs, or raises."""
@@ -59,8 +56,8 @@ class Launcher:
 		self,
 		plan: Plan,
 		plans: Plans,
-		device: torch.device,
-		dtypes: Mapping[str, torch.dtype],
+		gpu: Gpu,
+		dtypes: Mapping[str, Any],
 		max_graphs: int,
 		capturable: bool,
 		truncated: Mapping[str, str] | None = None,
@@ -70,11 +67,11 @@ class Launcher:
 		self._plan = plan
 		self._plans = plans
 		self._reserved = 0
-		self.device = device
+		self.gpu = gpu
 		self._model_dtypes = dtypes
 		self._capturable = capturable
-		self._dtypes = {name: getattr(torch, dtype) for name, dtype in plan.dtypes.items()}
-		self._allocate = partial(_bytes, device)
+		self._dtypes = {name: gpu.dtype(dtype) for name, dtype in plan.dtypes.items()}
+		self._allocate = lambda size: gpu.empty([max(size, 1)], gpu.dtype("uint8"))
 		self._scratch = self._allocate(plan.scratch_bytes)
 		self._plain = Context(plan, self._scratch, self._allocate)
 		self._plain_key: object = None
@@ -82,7 +79,7 @@ class Launcher:
 		self._failed_captures = 0
 		self.cache: GraphCache[_Replay] = GraphCache(max_graphs if capturable else 0)
 		self._repeats: dict[Hashable, tuple[cuda.Graph, _Replay, Hashable, Hashable]] = {}
-		self._queue = RunQueue(device)
+		self._queue = RunQueue(gpu)
 		self._queue.keep(self, self._scratch, self._plain, self.cache)
 
 	def is_idle(self) -> bool:
@@ -118,7 +115,7 @@ class Launcher:
 			if replay is None:
 				profile = locate(inputs)
 				if self._failed_captures < _CAPTURE_ATTEMPTS and self.cache.wants(key):
-					with device_synchronization_held():  # a new context may spoil another launcher's capture
+					with self.gpu.exclusive():  # a new context may spoil another launcher's capture
 						replay = self._capture(key, profile, inputs)
 				if replay is None:
 					return self._converted(self._launch(key, profile, inputs))
@@ -145,8 +142,8 @@ class Launcher:
 		queue = self._queue
 		graph = None
 		for name in self._plan.inputs:
-			_require_in_place(name, inputs[name], self.device)
-		with queue.lock, torch.inference_mode(False), device_synchronization_held():
+			_require_in_place(name, inputs[name], self.gpu.device)
+		with queue.lock, self.gpu.writable(), self.gpu.exclusive():
 			queue.enter()
 			context = Context(self._plans.get(), self._scratch, self._allocate, replays=self._capturable)
 			shapes = queue.reshape(context, profile, inputs)
@@ -161,7 +158,7 @@ class Launcher:
 			outputs = self._converted(written)
 			before = [(buffer, inputs[name]) for name, buffer in read.items() if buffer is not inputs[name]]
 			after = [(outputs[n], written[s]) for n, s in self._sources.items() if written[s] is not outputs[n]]
-			if self._capturable and not self._plan.rtx:
+			if self._capturable and not self._plan.rtx and (self.gpu.has_kernels or not (before or after)):
 				with suppress(ExportError):  # plain launches give the same result
 					graph = queue.capture(context, before, after)
 
@@ -170,7 +167,7 @@ class Launcher:
 				if graph is not None and queue.try_enter():
 					graph.launch(queue.handle)
 				else:
-					on_gpu(self.device, enter_and_run)
+					self.gpu.call(enter_and_run)
 			return outputs
 
 		def enter_and_run() -> None:
@@ -200,13 +197,12 @@ class Launcher:
 			self._plain_key = None
 			self._plain_shapes = self._queue.reshape(self._plain, profile, inputs)
 			self._plain_key = key
-		ready = {name: inputs[name].to(self.device, self._dtypes[name]).contiguous() for name in self._plan.inputs}
+		ready = {name: inputs[name].to(self.gpu.device, self._dtypes[name]).contiguous() for name in self._plan.inputs}
 		ready = {name: t.clone() if t.data_ptr() % _ALIGNMENT else t for name, t in ready.items()}
 		outputs = self._empty(self._plain_shapes)
 		self._plain.bind(ready | outputs)
 		for name, (memory, shape) in self._queue.enqueue(self._plain).items():
-			size = math.prod(shape) * self._dtypes[name].itemsize
-			outputs[name] = memory[:size].view(self._dtypes[name]).view(shape)
+			outputs[name] = self.gpu.view(memory, shape, self._dtypes[name])
 		return outputs
 
 	def _capture(self, key: object, profile: int, inputs: Tensors) -> _Replay | None:
@@ -224,14 +220,17 @@ class Launcher:
 				context = evicted.context
 			else:
 				context = Context(self._plans.get(), self._scratch, self._allocate, replays=True)
-			with torch.inference_mode(False):  # the buffers are written to in every mode
+			with self.gpu.writable():  # the buffers are written to in every mode
 				outputs = self._empty(self._queue.reshape(context, profile, inputs))
 				buffers = self._empty({name: tuple(inputs[name].shape) for name in self._plan.inputs})
+			if len(outputs) < len(self._plan.outputs):  # a size depends on the data, which only a manifest foretells
+				self.cache.capacity = 0
+				return None
 			context.bind(buffers | outputs)
 			for name, buffer in buffers.items():
 				buffer.copy_(inputs[name])
 			graph = None if self._plan.rtx else self._queue.capture(context)
-		except (ExportError, torch.OutOfMemoryError):
+		except (ExportError, self.gpu.out_of_memory):
 			self._failed_captures += 1
 			return None
 		replay = self.cache.entries[key] = _Replay(context, buffers, outputs, graph)
@@ -244,7 +243,9 @@ class Launcher:
 		"""
 		if self._failed_captures >= _CAPTURE_ATTEMPTS or not replay.by_place.wants(place):
 			return
-		if any(tensor.device != self.device or tensor.is_neg() for tensor in inputs.values()):
+		if not self.gpu.has_kernels or any(
+			tensor.device != self.gpu.device or tensor.is_neg() for tensor in inputs.values()
+		):
 			return
 		try:
 			copies = [(buffer, inputs[name]) for name, buffer in replay.inputs.items()]
@@ -257,12 +258,10 @@ class Launcher:
 		replay.by_place.entries[place] = graph
 
 	def _empty(self, shapes: Mapping[str, tuple[int, ...]]) -> Tensors:
-		return {
-			name: torch.empty(shape, dtype=self._dtypes[name], device=self.device) for name, shape in shapes.items()
-		}
+		return {name: self.gpu.empty(shape, self._dtypes[name]) for name, shape in shapes.items()}
 
 
-def _require_in_place(name: str, tensor: torch.Tensor, device: torch.device) -> None:
+def _require_in_place(name: str, tensor: Any, device: Any) -> None:
 	faults = {
 		f"is on {tensor.device}": tensor.device != device,
 		"is not contiguous": not tensor.is_contiguous() or tensor.is_neg(),
@@ -271,9 +270,5 @@ def _require_in_place(name: str, tensor: torch.Tensor, device: torch.device) -> 
 	if fault := next((fault for fault, found in faults.items() if found), None):
 		raise ExportError(
 			f"{name} {fault}, so the engine cannot read it in place.",
-			remedy=f'Bind a buffer from torch.empty({list(tensor.shape)}, dtype={tensor.dtype}, device="{device}").',
+			remedy=f"Bind a new buffer on {device}, of {tensor.dtype} {list(tensor.shape)}.",
 		)
-
-
-def _bytes(device: torch.device, size: int) -> torch.Tensor:
-	return torch.empty(max(size, 1), dtype=torch.uint8, device=device)

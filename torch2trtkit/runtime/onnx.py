@@ -1,4 +1,4 @@
-"""An export as an nn.Module on ONNX Runtime."""
+"""An export as a module on ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -6,15 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import torch
-
 from ..artifact.manifest import Manifest, find_export
 from ..errors import ExportError, summarize
-from ..inputs.arrays import to_array
 from ..simulate.exact import open_exact
 from ..simulate.session import Session
 from ..spec.precisions import FORMATS
-from .module import ExportedModule, OnLimit, Tensors, overwrite
+from .device import Tensors
+from .layer import open_cpu
+from .module import ExportedModule, OnLimit
 
 
 def open_export(path: Path, on_limit: OnLimit) -> tuple[OnnxModule, Manifest]:
@@ -37,7 +36,7 @@ class OnnxModule(ExportedModule):
 			raise ExportError(
 				f"ONNX Runtime cannot load {path}.", summarize(error), remedy="Upgrade onnxruntime, or export again."
 			) from error
-		super().__init__(manifest, on_limit, torch.device("cpu"), partial(self._run_on, exact) if exact else None)
+		super().__init__(manifest, on_limit, open_cpu(), partial(self._run_on, exact) if exact else None)
 		self._session = session
 		self._truncated = manifest.truncated
 
@@ -47,15 +46,15 @@ class OnnxModule(ExportedModule):
 	def _run_on(self, session: Session, inputs: Tensors) -> Tensors:
 		self._profile(inputs)
 		try:
-			arrays = session.run({name: to_array(tensor) for name, tensor in inputs.items()})
+			arrays = session.run(self._device.give(inputs, as_numpy=True))
 		except Exception as error:
 			raise ExportError("ONNX Runtime failed on these inputs.", summarize(error)) from error
 		arrays |= {name: arrays.pop(other) for name, other in self._truncated.items() if other in arrays}
-		device = next((tensor.device for tensor in inputs.values() if not tensor.is_cpu), None)
-		return {name: torch.as_tensor(array, dtype=self._dtypes[name], device=device) for name, array in arrays.items()}
+		device = next((tensor.device for tensor in inputs.values() if not tensor.is_cpu), "cpu")
+		return {name: self._device.take(array).to(device, self._dtypes[name]) for name, array in arrays.items()}
 
 	def _bind(self, inputs: Tensors) -> Callable[[], Tensors]:
 		"""It copies, but overwrites its results as an engine does, so that a program behaves alike on both."""
 		self._profile(inputs)
 		outputs: Tensors = {}
-		return lambda: overwrite(outputs, self._run(inputs))
+		return lambda: self._overwrite(outputs, self._run(inputs))

@@ -4,15 +4,11 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-
-import torch
+from typing import Any
 
 from ..errors import ExportError
-from ..torch_compat.cuda import current_stream_handle
-from . import transfers
-from .capture_gate import device_synchronization_held
+from .device import Tensors
 from .launcher import Launcher, Locate
-from .module import Tensors
 
 _RECENT = 16
 """A stream counts as shared for this many calls after another thread's call on it."""
@@ -21,7 +17,8 @@ _RECENT = 16
 @dataclass
 class _Member:
 	launcher: Launcher
-	streams: transfers.SideStreams
+	streams: Any
+	"""From `Gpu.transfers`."""
 	thread: int | None = None
 	caller: int | None = None
 	"""The handle of the stream that was current at its last call."""
@@ -35,8 +32,8 @@ class Pool:
 		self.first = first
 		self._another = another
 		self._size = size
-		self._index = first.device.index
-		self._members = [_Member(first, transfers.SideStreams(first.device))]
+		self._gpu = first.gpu
+		self._members = [_Member(first, self._gpu.transfers())]
 		self._lock = threading.Lock()
 		self._calls = 0
 
@@ -59,18 +56,18 @@ class Pool:
 		`kept` gets copies of the inputs on the GPU, as the caller may overwrite its own before it takes the outputs.
 		"""
 		member = self._own() or self._assign()
-		member.caller = current_stream_handle(self._index)
+		member.caller = self._gpu.current_handle()
 		member.last_call = self._calls = self._calls + 1
 		run = partial(member.launcher.run, locate=locate)
-		on_host = [name for name, tensor in inputs.items() if transfers.on_host(tensor)]
+		on_host = [name for name, tensor in inputs.items() if member.streams.on_host(tensor)]
 		if kept is not None:
 			kept.update({name: tensor.clone() for name, tensor in inputs.items() if name not in on_host})
 			run = partial(_keeping, run, kept, on_host)
 		if len(on_host) == len(inputs):
 			return member.streams.start(run, inputs, overlap=overlap)
 		if on_host:
-			inputs = inputs | {name: transfers.upload(inputs[name], self.first.device) for name in on_host}
-		if self._shares_stream(member):
+			inputs = inputs | {name: member.streams.upload(inputs[name]) for name in on_host}
+		if self._gpu.waits or self._shares_stream(member):
 			outputs = member.streams.run(run, inputs)
 		else:
 			outputs = run(inputs, call=None if on_host else call)
@@ -100,9 +97,9 @@ class Pool:
 		if len(self._members) == self._size:
 			return None
 		try:
-			with device_synchronization_held():  # loading an engine may spoil another launcher's capture
-				member = _Member(self._another(), transfers.SideStreams(self.first.device))
-		except (ExportError, torch.OutOfMemoryError):
+			with self._gpu.exclusive():  # loading an engine may spoil another launcher's capture
+				member = _Member(self._another(), self._gpu.transfers())
+		except (ExportError, self._gpu.out_of_memory):
 			self._size = len(self._members)
 			return None
 		self._members.append(member)

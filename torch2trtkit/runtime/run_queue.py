@@ -2,21 +2,11 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
-
-import torch
+from typing import Any
 
 from ..backend import cuda
 from ..backend.plan import Context
-from ..errors import ExportError, summarize
-from ..torch_compat.cuda import current_stream_handle
-from .capture_gate import device_synchronization_held
-from .module import Tensors
-
-Result = TypeVar("Result")
-Copies = Sequence[tuple[torch.Tensor, torch.Tensor]]
-"""Pairs of a destination and its source."""
+from .device import Copies, Gpu, Tensors
 
 
 class RunQueue:
@@ -25,31 +15,29 @@ class RunQueue:
 	A launcher's contexts share one block of scratch memory, so each use takes `lock` and then calls `enter`.
 	"""
 
-	def __init__(self, device: torch.device) -> None:
-		self.device = device
+	def __init__(self, gpu: Gpu) -> None:
+		self._gpu = gpu
 		self.lock = threading.Lock()
-		self._index = device.index
+		self._index = gpu.index
 		self._own = cuda.Stream()
-		self._side = torch.cuda.ExternalStream(self._own.handle, device)
-		self.stream = torch.cuda.current_stream(device)
+		self._side = gpu.adopt(self._own)
+		self.stream = gpu.current_stream()
 		self.handle = self.stream.cuda_stream
 
 	def enter(self) -> None:
 		"""Takes the caller's current stream as `stream`, and makes it wait for the last run."""
 		cuda.activate(self._index)
-		if current_stream_handle(self._index) != self.handle:
-			stream = torch.cuda.current_stream(self.device)
+		if self._gpu.current_handle() != self.handle:
+			stream = self._gpu.current_stream()
 			stream.wait_stream(self.stream)
 			self.stream = stream
 			self.handle = stream.cuda_stream
 
 	def try_enter(self) -> bool:
-		"""Does the work of `on_gpu` and `enter` if the device and the stream are the last run's. Returns if so."""
-		index = self._index
-		if torch.cuda.current_device() != index or current_stream_handle(index) != self.handle:
-			return False
-		cuda.activate(index)
-		return not (self.handle and torch.cuda.is_current_stream_capturing())  # the default stream cannot be captured
+		"""Does the work of `Gpu.call` and `enter` if the device and the stream are the last run's. Returns if so."""
+		if is_ready := self._gpu.is_ready(self.handle):
+			cuda.activate(self._index)
+		return is_ready
 
 	def keep(self, owner: object, *buffers: object) -> None:
 		"""Lets `buffers` outlive `owner` until the last run has finished, which may still be queued."""
@@ -65,7 +53,7 @@ class RunQueue:
 		self._own.synchronize()
 		return shapes
 
-	def enqueue(self, context: Context) -> dict[str, tuple[torch.Tensor, tuple[int, ...]]]:
+	def enqueue(self, context: Context) -> dict[str, tuple[Any, tuple[int, ...]]]:
 		"""Queues a run on `stream`, and returns the memory and shape of each output whose size depends on the data."""
 		if self.handle:
 			return context.enqueue(self.handle)
@@ -84,39 +72,19 @@ class RunQueue:
 		Unless the context `has_run` at its present shapes, it runs first. Raises `ExportError` if it cannot.
 		"""
 
-		def record() -> None:
-			with torch.cuda.stream(self._side):
-				_copy_by_kernel(before)
-				context.enqueue(self._own.handle)
-				_copy_by_kernel(after)
+		gpu = self._gpu
 
-		with device_synchronization_held():
+		def record() -> None:
+			with gpu.using(self._side):
+				gpu.copy_by_kernel(before)
+				context.enqueue(self._own.handle)
+				gpu.copy_by_kernel(after)
+
+		with gpu.exclusive():
 			# A first run loads kernels, and sets a new shape up, in ways that cannot be captured.
-			_copy_by_kernel(before)
+			gpu.copy_by_kernel(before)
 			if not has_run:
 				self.enqueue(context)
-				_copy_by_kernel(after)
+				gpu.copy_by_kernel(after)
 				self.stream.synchronize()
 			return cuda.Graph(self._own, record)
-
-
-def on_gpu(device: torch.device, function: Callable[..., Result], *args: Any) -> Result:
-	"""Calls `function` with `device` current. Raises if the caller is capturing a graph."""
-	if torch.cuda.current_device() != device.index:
-		with torch.cuda.device(device):
-			return on_gpu(device, function, *args)
-	if torch.cuda.is_current_stream_capturing():
-		raise ExportError(
-			"an engine cannot be called while a CUDA graph is being captured.",
-			remedy="Call it outside the capture; it replays graphs of its own.",
-		)
-	return function(*args)
-
-
-def _copy_by_kernel(copies: Copies) -> None:
-	"""A kernel holds only an address. `copy_` would become a node that is tied to the allocation which is there now."""
-	try:
-		for destination, source in copies:
-			torch.mul(source, True, out=destination)
-	except RuntimeError as error:  # a dtype with no such kernel, or a capture that another thread has spoiled
-		raise cuda.CudaError(summarize(error)) from error

@@ -2,33 +2,33 @@
 
 import threading
 from collections.abc import Mapping, MutableMapping, Sequence
-from functools import lru_cache
 from itertools import combinations
 from typing import Any
 
-import torch
+import numpy as np
 
 from ..artifact.manifest import Manifest
 from ..errors import ExportError
 from ..spec.signature import Signature
-
-Tensors = dict[str, torch.Tensor]
+from .device import Cpu, Tensors
+from .exchange import phantom
 
 
 class State:
 	"""The state of one loaded module. A call holds `lock` from reading `tensors` until it has called `write_back`."""
 
-	def __init__(self, manifest: Manifest, signature: Signature, device: torch.device) -> None:
+	def __init__(self, manifest: Manifest, signature: Signature, device: Cpu) -> None:
 		inputs = {spec.name: spec for spec in manifest.space.inputs}
 		self._kept = [spec for spec in manifest.state if spec.kind == "attribute"]
-		self._written = [spec for spec in manifest.state if spec.kind == "written"]
+		self.written = {spec.input: spec.output for spec in manifest.state if spec.kind == "written"}
+		self._device = device
 		self._replaced = {spec: signature.keys_of(spec.input) for spec in manifest.state if spec.kind == "replaced"}
 		self.outputs = {spec.output for spec in manifest.state}
 		self.lock = threading.Lock()
-		with torch.inference_mode(False):
-			self._initial = {s.input: torch.from_numpy(s.initial_value(inputs[s.input])) for s in self._kept}
+		with device.writable():
+			self._initial = {s.input: device.take(s.initial_value(inputs[s.input])) for s in self._kept}
 			self.tensors = {
-				name: tensor.to(device, getattr(torch, inputs[name].torch_dtype), copy=True)
+				name: tensor.to(device.device, device.dtype(inputs[name].torch_dtype), copy=True)
 				for name, tensor in self._initial.items()
 			}
 			"""They stay where they are, so that CUDA graphs can read them."""
@@ -45,22 +45,26 @@ class State:
 				f"the model puts a new tensor in the place of {spec.input}, so that cannot be a fixed buffer.",
 				remedy="Call the module itself.",
 			)
-		written = {spec.input for spec in self._written}
-		for first, second in combinations(inputs, 2) if written else ():
-			if (first in written or second in written) and _overlap(inputs[first], inputs[second]):
+		written = self.written
+		extents = {name: _extent(tensor) for name, tensor in inputs.items() if written}
+		for first, second in combinations(extents, 2):
+			if (first in written or second in written) and np.shares_memory(extents[first], extents[second]):
 				raise ExportError(
 					f"{first} and {second} share memory, and the model writes into one of them.",
 					remedy="Pass a clone() for one: the export computes as if they were apart.",
 				)
 
-	def write_back(self, inputs: Tensors, outputs: Tensors, arguments: MutableMapping[str, Any]) -> None:
+	def write_back(
+		self, inputs: Tensors, outputs: Tensors, arguments: MutableMapping[str, Any], as_numpy: bool
+	) -> None:
 		"""Does to the state and to the call's `arguments` what the model would have done."""
 		for spec in self._kept:
 			self.tensors[spec.input].copy_(outputs[spec.output])
-		for spec in self._written:
-			inputs[spec.input].copy_(outputs[spec.output])
+		for name, output in self.written.items():
+			inputs[name].copy_(outputs[output])
 		for spec, keys in self._replaced.items():
-			_with_item(arguments, keys, outputs[spec.output].to(inputs[spec.input].device))
+			new = {spec.input: outputs[spec.output].to(inputs[spec.input].device)}
+			_with_item(arguments, keys, self._device.give(new, as_numpy)[spec.input])
 
 
 def _with_item(holder: Any, keys: Sequence[Any], value: Any) -> Any:
@@ -81,17 +85,7 @@ def _with_item(holder: Any, keys: Sequence[Any], value: Any) -> Any:
 	return holder
 
 
-def _overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
-	if first.untyped_storage().data_ptr() != second.untyped_storage().data_ptr() or not first.numel() * second.numel():
-		return False
-	size = first.untyped_storage().nbytes() // first.itemsize
-	views = [(tensor.shape, tensor.stride(), tensor.storage_offset()) for tensor in (first, second)]
-	return first.itemsize != second.itemsize or _views_overlap(size, *views)
-
-
-@lru_cache(maxsize=4096)
-def _views_overlap(size: int, first: Any, second: Any) -> bool:
-	"""Views such as the keys and the values of one cache interleave, and share no element."""
-	marks = torch.zeros(size, dtype=torch.bool)
-	marks.as_strided(*first).fill_(True)
-	return bool(marks.as_strided(*second).any())
+def _extent(tensor: Any) -> np.ndarray:
+	"""The bytes of a tensor. Views such as the keys and the values of one cache interleave, and share none."""
+	size = tensor.dtype.itemsize
+	return phantom(tensor.data_ptr(), tensor.shape, f"V{size}", tuple(step * size for step in tensor.stride()))

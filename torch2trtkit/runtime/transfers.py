@@ -7,19 +7,7 @@ from collections.abc import Callable
 
 import torch
 
-from .module import Run, Tensors
-
-
-def on_host(tensor: torch.Tensor) -> bool:
-	"""Returns whether a tensor must be uploaded."""
-	return tensor.is_cpu
-
-
-def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-	"""Copies a tensor from the host on the current stream. The caller may overwrite it as soon as this returns."""
-	if tensor.is_pinned():
-		return tensor.to(device)
-	return _pinned(tensor).to(device, non_blocking=True)
+from .device import Run, Tensors
 
 
 def _pinned(tensor: torch.Tensor) -> torch.Tensor:
@@ -35,6 +23,16 @@ class SideStreams:
 	def __init__(self, device: torch.device) -> None:
 		self._device = device
 		self._streams = [torch.cuda.Stream(device) for _ in range(3)]
+
+	def on_host(self, tensor: torch.Tensor) -> bool:
+		"""Returns whether a tensor must be uploaded."""
+		return tensor.is_cpu
+
+	def upload(self, tensor: torch.Tensor) -> torch.Tensor:
+		"""Copies a tensor from the host on the current stream. The caller may overwrite it as soon as this returns."""
+		if tensor.is_pinned():
+			return tensor.to(self._device)
+		return _pinned(tensor).to(self._device, non_blocking=True)
 
 	def run(self, run: Run, inputs: Tensors) -> Tensors:
 		"""Does a run on GPU tensors after the current stream's work, and waits for it."""
@@ -60,7 +58,7 @@ class SideStreams:
 		uploading.wait_stream(current)
 		try:
 			torch.cuda.set_stream(uploading)
-			inputs = {name: upload(tensor, self._device) for name, tensor in inputs.items()}
+			inputs = {name: self.upload(tensor) for name, tensor in inputs.items()}
 			_hand_over(inputs, uploading, running)
 			outputs = run(inputs)
 			_hand_over(outputs, running, downloading)

@@ -11,7 +11,7 @@ from ..artifact.report import Check
 from ..artifact.vectors import Case
 from ..graph.edit import subgraphs
 from ..graph.onnx_file import save_onnx
-from ..passes.simplify import tidy
+from ..passes.tidy import tidy
 from ..passes.widen import FLOAT, NARROW
 from .session import Session
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ..passes.narrow import allowed_half, to_narrow
-from ..passes.simplify import tidy
+from ..passes.tidy import tidy
 from ..passes.widen import FLOAT, HALF, NARROW
 
 _EXACT = {"Abs", "Clip", "Concat", "Expand", "Flatten", "Gather", "Identity", "Max", "MaxPool", "Min", "Neg", "Pad"}

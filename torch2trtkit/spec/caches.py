@@ -3,14 +3,17 @@
 transformers is never imported here. Whoever has such a cache has imported it.
 """
 
+from __future__ import annotations
+
 import functools
 import sys
 from collections.abc import Sequence
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from ..errors import ExportError
+
+if TYPE_CHECKING:
+	import torch
 
 PARTS = ("keys", "values")
 LENGTH = -2
@@ -61,6 +64,8 @@ def _attributes(cache: Any) -> set[str]:
 
 @functools.cache
 def _usual_attributes() -> set[str]:
+	import torch
+
 	return _attributes(holding([torch.empty(1, 1, 0, 1)] * 2))
 
 

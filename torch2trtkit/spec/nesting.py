@@ -9,8 +9,6 @@ from inspect import ismemberdescriptor
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-import torch
-
 from ..errors import ExportError
 from . import caches
 
@@ -24,7 +22,7 @@ A "cache" is a DynamicCache, with its tensors as "items". In a result it may be 
 CONSTANTS = (type(None), bool, int, float, str)
 DEEPEST = 64
 _MOST_PARTS = 100_000
-_SYMBOLIC = {torch.SymInt: "int64", torch.SymFloat: "float32", torch.SymBool: "bool"}
+_SYMBOLIC = {"SymInt": "int64", "SymFloat": "float32", "SymBool": "bool"}
 _classes_seen: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
 
@@ -38,6 +36,16 @@ class Record(OrderedDict[str, Any]):
 
 	def __getitem__(self, key: Any) -> Any:
 		return tuple(self.values())[key] if isinstance(key, int | slice) else super().__getitem__(key)
+
+
+def is_tensor(value: Any) -> bool:
+	"""Returns whether `value` is one of torch's tensors, without importing torch."""
+	return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_array(value: Any) -> bool:
+	"""Returns whether `value` is a tensor, a NumPy array, or another library's array on the GPU."""
+	return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
 def describe(
@@ -79,13 +87,13 @@ class _Walk:
 
 def _describe(value: Any, path: str, walk: _Walk, *, root: bool = False) -> Layout:
 	walk.visit(value, path)
-	if isinstance(value, (torch.Tensor, *_SYMBOLIC)):
+	if is_tensor(value) or type(value).__name__ in _SYMBOLIC:
 		while path in walk.taken:
 			path += "_"
 		walk.taken.add(path)
-		if isinstance(value, torch.Tensor):
+		if is_tensor(value):
 			return {"kind": "tensor", "name": path}
-		return {"kind": "number", "name": path, "dtype": _SYMBOLIC[type(value)]}
+		return {"kind": "number", "name": path, "dtype": _SYMBOLIC[type(value).__name__]}
 	if isinstance(value, CONSTANTS):
 		return {"kind": "constant", "value": value}
 	if caches.is_cache(value):
@@ -129,7 +137,9 @@ def _attributes(value: Any) -> list[str]:
 
 	A model's cache does not count as such an object, as the model goes on changing it.
 	"""
-	if isinstance(value, torch.nn.Module | type | Mapping | ModuleType) or "Cache" in type(value).__name__:
+	from torch import nn
+
+	if isinstance(value, nn.Module | type | Mapping | ModuleType) or "Cache" in type(value).__name__:
 		return []
 	slots = [name for cls in type(value).__mro__ for name, member in vars(cls).items() if ismemberdescriptor(member)]
 	names = [name for name in (*getattr(value, "__dict__", ()), *slots) if name[:2] != "__" and hasattr(value, name)]
@@ -142,7 +152,7 @@ def _holds_tensors(values: list[Any], depth: int) -> bool:
 	Looks level by level, and at each object once in a level, as objects may refer to each other.
 	"""
 	for _ in range(depth):
-		if any(isinstance(value, torch.Tensor) for value in values):
+		if any(map(is_tensor, values)):
 			return True
 		values = list({id(item): item for value in values for item in _contents(value)}.values())
 	return False
@@ -154,21 +164,21 @@ def _contents(value: Any) -> Iterable[Any]:
 	return (value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).values()
 
 
-def flatten(layout: Layout, value: Any, path: str, into: dict[str, Any]) -> dict[str, Any]:
-	"""Adds the tensors of `value` to `into`. Raises if `value` does not have the layout."""
+def flatten(layout: Layout, value: Any, path: str, into: dict[str, Any], arrays: bool = False) -> dict[str, Any]:
+	"""Adds the tensors of `value` to `into`, or with `arrays` any library's. Raises if it has another layout."""
 	kind = layout["kind"]
 	if kind == "tensor":
-		if not isinstance(value, torch.Tensor):
+		if not (is_array(value) if arrays else is_tensor(value)):
 			raise _mismatch(path, f"a {type(value).__name__}", "a tensor")
 		into[layout["name"]] = value
 	elif kind == "number":
-		into[layout["name"]] = torch.full((), value, dtype=getattr(torch, layout["dtype"]))
+		into[layout["name"]] = (torch := sys.modules["torch"]).full((), value, dtype=getattr(torch, layout["dtype"]))
 	elif kind == "constant":
 		check_constant(layout["value"], value, path)
 	else:
 		items = _items(layout, value, path)
 		for key, child, item in zip(layout.get("keys") or range(len(items)), layout["items"], items):
-			flatten(child, item, f"{path}.{key}", into)
+			flatten(child, item, f"{path}.{key}", into, arrays)
 	return into
 
 
@@ -182,7 +192,7 @@ def check_constant(fixed: Any, value: Any, path: str) -> None:
 		)
 
 
-def restore(layout: Layout, tensors: Mapping[str, torch.Tensor], arguments: Mapping[str, Any] | None = None) -> Any:
+def restore(layout: Layout, tensors: Mapping[str, Any], arguments: Mapping[str, Any] | None = None) -> Any:
 	"""Rebuilds the nested value that `layout` describes, holding `tensors`, and those `arguments` that it names."""
 	kind = layout["kind"]
 	if kind == "tensor":

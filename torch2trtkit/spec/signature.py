@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from ..errors import ExportError
 from . import caches, nesting
+
+if TYPE_CHECKING:  # a loaded export needs no torch
+	import torch
 
 _TOKENS = ("input_ids", "inputs_embeds")
 
@@ -83,8 +84,8 @@ class Signature:
 			bound[name] = value
 		return bound
 
-	def flatten(self, bound: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-		"""Returns the input tensors of a call by name.
+	def flatten(self, bound: Mapping[str, Any], arrays: bool = False) -> dict[str, torch.Tensor]:
+		"""Returns the input tensors of a call by name. With `arrays`, they may be any library's.
 
 		Raises if the call differs from the example in anything but tensors.
 		"""
@@ -97,7 +98,7 @@ class Signature:
 			if name in bound and layout["kind"] == "cache" and not caches.tensors_of(bound[name], name):
 				tensors |= _empty_cache(layout, bound.get(layout["tokens"]))
 			elif name in bound:
-				nesting.flatten(layout, bound[name], name, tensors)
+				nesting.flatten(layout, bound[name], name, tensors, arrays)
 			elif name not in self.defaults or layout != {"kind": "constant", "value": self.defaults[name]}:
 				raise ExportError(f"{name} is missing. The export takes {list(self.arguments)}.")
 		return tensors
@@ -180,7 +181,7 @@ def _as_argument(name: str, layout: nesting.Layout, bound: Mapping[str, Any], ta
 	"""Returns what the layout of a cache needs besides its items. See `Signature.caches`."""
 	tensors = caches.tensors_of(bound[name], name)
 	batch = tensors[0].shape[:1] if tensors else None
-	alike = [key for key, value in bound.items() if isinstance(value, torch.Tensor) and value.shape[:1] == batch]
+	alike = [key for key, value in bound.items() if nesting.is_tensor(value) and value.shape[:1] == batch]
 	return {
 		"tokens": min(alike, key=lambda key: key not in _TOKENS, default=None),
 		"empty": [
@@ -192,6 +193,8 @@ def _as_argument(name: str, layout: nesting.Layout, bound: Mapping[str, Any], ta
 
 def _empty_cache(layout: nesting.Layout, tokens: Any) -> dict[str, torch.Tensor]:
 	"""Returns the inputs that stand for a fresh cache, with the batch and on the device of `tokens`."""
+	import torch
+
 	has_batch = isinstance(tokens, torch.Tensor) and tokens.ndim
 	return {
 		item["name"]: torch.empty(

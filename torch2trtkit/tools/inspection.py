@@ -8,11 +8,11 @@ from typing import Any
 from ..artifact.file_kinds import AGAIN, ENGINE, head_of, kind_by_name
 from ..artifact.files import Files
 from ..artifact.manifest import Manifest, export_of
-from ..artifact.plan_header import PlanHeader, read_header
 from ..artifact.report import table
 from ..backend import client
 from ..backend.library import CLASSIC, RTX, RTX_GPUS, Environment
 from ..backend.options import BuildOptions
+from ..backend.plan_header import PlanHeader, read_header
 from ..backend.process import Unreachable
 from ..errors import ExportError
 from ..spec import targets
@@ -70,8 +70,8 @@ def _engine(
 	library = f"{'TensorRT-RTX' if header.rtx else 'TensorRT'} {header.version or 'of an unstated version'}"
 	found = {"kind": "engine", "origin": "another builder, or its manifest is missing", "built_for": library}
 	if header.offset:
-		problem = f"{header.offset} bytes of metadata come before the plan, as Ultralytics writes it"
-	elif isinstance(here, str):
+		found["origin"] = f"Ultralytics, whose {header.offset} bytes of metadata come before the plan"
+	if isinstance(here, str):
 		problem = here
 	elif header.version and header.version.split(".")[:3] != here.version.split(".")[:3]:
 		problem = "it was built by another TensorRT version"

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.edit import KEEP_FP32, Builder, operand
-from ..simplify import tidy
+from ..tidy import tidy
 from . import greedy
 from .marks import Rule, marked_calls
 from .poison import remove_poison

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ...graph.edit import KEEP_FP32, Builder, subgraphs
 from ...spec.limits import Limits
-from ..simplify import tidy
+from ..tidy import tidy
 from .marks import marked_calls
 
 _TRUNCATED = "pkg.torch2trtkit.poisoned"

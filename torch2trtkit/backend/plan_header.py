@@ -1,5 +1,7 @@
 """What the first bytes of an engine say. NVIDIA does not document them, so this only informs, and decides no load."""
 
+from __future__ import annotations
+
 import json
 from contextlib import suppress
 from dataclasses import dataclass
@@ -41,6 +43,12 @@ def read_header(path: Path) -> PlanHeader | None:
 	dated = head[:4] == b"vtrt" or (head[:4] == b"ftrt" and head[24] in _MAJORS)
 	version = ".".join(map(str, head[24:28])) if dated else None
 	return PlanHeader(rtx, version, int.from_bytes(head[16:24], "little") if rtx else None, offset)
+
+
+def read_plan(path: Path) -> bytes:
+	"""Returns the plan in an engine file, without what Ultralytics puts before it."""
+	header = read_header(path)
+	return path.read_bytes()[header.offset if header else 0 :]
 
 
 def is_whole_plan(path: Path) -> bool:
