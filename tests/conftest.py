@@ -4,10 +4,11 @@ import os
 
 import pytest
 import torch
-from helpers import OLD, QUIET
+from helpers import OLD, QUIET, assert_matches
 from hypothesis import settings
+from stand_in import StandIn
 
-from torch2trtkit import ExportError
+from torch2trtkit import ExportError, VerificationError, export_engine, export_onnx, load_onnx
 from torch2trtkit.backend.library import RTX_GPUS
 from torch2trtkit.engine.builder import choose_builder
 
@@ -83,3 +84,57 @@ def onnx_path(tmp_path):
 @pytest.fixture
 def engine_path(tmp_path):
 	return tmp_path / "model.engine"
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+	return StandIn(monkeypatch)
+
+
+@pytest.fixture
+def exported(onnx_path):
+	"""Exports to `onnx_path`, and returns the loaded module. Here and below, other options go to the export."""
+	return lambda model, args, **options: load_onnx(export_onnx(model, args, onnx_path, **options).onnx_path)
+
+
+@pytest.fixture
+def assert_converts(exported):
+	"""Compares the loaded module with the model on random inputs of each of the `shapes`, and returns it."""
+
+	def export(model, example, shapes, **options):
+		loaded = exported(model, example, **options)
+		for shape in shapes:
+			assert_matches(loaded, model, torch.randn(shape))
+		return loaded
+
+	return export
+
+
+@pytest.fixture
+def refusal(onnx_path):
+	"""Returns the message of the export's error, which must `match`."""
+
+	def export(model, args, match=None, kind=ExportError, **options):
+		with pytest.raises(kind, match=match) as error:
+			export_onnx(model, args, onnx_path, **options)
+		return str(error.value)
+
+	return export
+
+
+@pytest.fixture
+def mismatch(refusal):
+	"""A refusal that must come from the verification."""
+	return functools.partial(refusal, kind=VerificationError)
+
+
+@pytest.fixture
+def built(engine_path, best_status):
+	"""Exports to `engine_path`, which must give the best status, and returns the export."""
+
+	def export(model, args, **options):
+		result = export_engine(model, args, engine_path, build=QUIET, **options)
+		assert result.status == best_status
+		return result
+
+	return export

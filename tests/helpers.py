@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import onnx_ir as ir
+import pytest
 import torch
 from torch import nn
 
@@ -43,6 +44,10 @@ DATA = Path(_UNPACKED.name)
 for archive in (ROOT / "tests" / "data").glob("*.tar.xz"):
 	with tarfile.open(archive) as packed:
 		packed.extractall(DATA, filter="data")
+
+
+def slow(*values):
+	return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def mlp():

@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 import pytest
 import torch
-from helpers import DATA, QUIET, edit_manifest
+from helpers import DATA, QUIET, edit_manifest, slow
 from transformers import DynamicCache
 
 from torch2trtkit import ExportError, build_engine, load_engine, load_onnx, verify_engine
@@ -146,7 +146,7 @@ def raw_exceptions(calls, what):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("count", [30, pytest.param(600, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [30, slow(600)])
 @pytest.mark.parametrize("number", STORED)
 def test_altered_manifests(number, count, tmp_path, monkeypatch, no_worker):
 	files = stored_export(number, tmp_path)
@@ -163,7 +163,7 @@ def test_altered_manifests(number, count, tmp_path, monkeypatch, no_worker):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("count", [40, pytest.param(1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [40, slow(1500)])
 @pytest.mark.parametrize("name", ["format1/model.engine.onnx", "format2/model.onnx", "format5/model.engine.onnx", ""])
 def test_damaged_onnx_files(name, count, tmp_path, no_worker):
 	path = tmp_path / "found.onnx"

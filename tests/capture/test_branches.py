@@ -53,10 +53,9 @@ def test_a_branch_on_a_size_is_right_on_every_side(forward, example, onnx_path):
 @pytest.mark.builds
 @pytest.mark.filterwarnings("ignore:no layer is in")
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_an_engine_holds_each_side(precision, engine_path, best_status):
+def test_an_engine_holds_each_side(precision, engine_path, built):
 	model = branching(three_ways)
-	export = export_engine(model, torch.randn(4, 3), engine_path, dynamic_axes=BATCH, precision=precision, build=QUIET)
-	assert export.status == best_status
+	built(model, torch.randn(4, 3), dynamic_axes=BATCH, precision=precision)
 	assert_matches_every_size(engine_path, model)
 
 

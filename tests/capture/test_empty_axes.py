@@ -53,12 +53,12 @@ def test_a_branch_for_an_empty_input_is_kept(is_empty, assert_converts):
 
 
 @pytest.mark.slow
-def test_a_branch_that_no_test_input_takes_is_kept(onnx_path):
+def test_a_branch_that_no_test_input_takes_is_kept(exported):
 	model = Pair(lambda m, x, y: y + x.sum() + (1 if x.shape[1] == 0 and y.shape[0] == 13 else 0))
 	axes = LENGTH | {"y": {0: (2, 4, 20)}}
-	export_onnx(model, (torch.rand(2, 3), torch.rand(4)), onnx_path, dynamic_axes=axes)
+	loaded = exported(model, (torch.rand(2, 3), torch.rand(4)), dynamic_axes=axes)
 	for length, count in ((0, 13), (0, 12), (2, 13)):
-		assert_matches(load_onnx(onnx_path), model, torch.rand(2, length), torch.rand(count))
+		assert_matches(loaded, model, torch.rand(2, length), torch.rand(count))
 
 
 def test_a_side_that_returns_its_input_leaves_the_others_dynamic(assert_converts):
@@ -66,14 +66,14 @@ def test_a_side_that_returns_its_input_leaves_the_others_dynamic(assert_converts
 
 
 @pytest.mark.slow
-def test_attention_may_be_causal_on_an_empty_cache_only(onnx_path):
+def test_attention_may_be_causal_on_an_empty_cache_only(exported):
 	def forward(m, x, y):
 		both = torch.cat([x, y], 1)
 		return nn.functional.scaled_dot_product_attention(y, both, both, is_causal=x.shape[1] == 0)
 
-	export_onnx(model := Pair(forward), (torch.rand(1, 0, 4), y := torch.rand(1, 2, 4)), onnx_path, dynamic_axes=LENGTH)
+	loaded = exported(model := Pair(forward), (torch.rand(1, 0, 4), y := torch.rand(1, 2, 4)), dynamic_axes=LENGTH)
 	for length in (0, 1, 5):
-		assert_matches(load_onnx(onnx_path), model, torch.rand(1, length, 4), y)
+		assert_matches(loaded, model, torch.rand(1, length, 4), y)
 
 
 @pytest.mark.slow
@@ -91,10 +91,10 @@ def test_the_command_takes_a_size_of_0(tmp_path, onnx_path):
 	assert [load_onnx(onnx_path)(torch.rand(rows, 4)).shape for rows in (0, 5)] == [(0, 2), (5, 2)]
 
 
-def test_one_graph_serves_the_prompt_and_each_token(onnx_path):
-	export_onnx(model := Decoder(), prompt(), onnx_path, dynamic_axes=AXES, target="8.5")
+def test_one_graph_serves_the_prompt_and_each_token(onnx_path, exported):
+	loaded = exported(model := Decoder(), prompt(), dynamic_axes=AXES, target="8.5")
 	assert not nodes(onnx_path, "If")
-	assert_decodes_alike(loaded := load_onnx(onnx_path), model)
+	assert_decodes_alike(loaded, model)
 	with pytest.raises(ExportError, match=r"axis 1 of mask .* is 5, but must be 4: axis 2 of keys plus axis 1 of ids"):
 		loaded(*prompt()[:3], torch.ones(2, 5, dtype=torch.int32))
 

@@ -5,7 +5,7 @@ import torch
 from helpers import BATCH, Net, convnet
 from torch import nn
 
-from torch2trtkit import VerificationError, export_onnx
+from torch2trtkit import export_onnx
 from torch2trtkit.capture.reference import cases
 from torch2trtkit.capture.reference.gpu import on_the_gpu
 from torch2trtkit.torch_compat.gpu_runs import needs_the_cpu
@@ -33,10 +33,9 @@ def runs(monkeypatch):
 	return seen
 
 
-def test_a_refusal_comes_before_the_large_cases(onnx_path, runs):
+def test_a_refusal_comes_before_the_large_cases(runs, mismatch):
 	model = Net(lambda m, x: x * (2 if torch.compiler.is_exporting() else 3))
-	with pytest.raises(VerificationError, match="output on example"):
-		export_onnx(model, torch.rand(2, 6), onnx_path, dynamic_axes=BATCH)
+	mismatch(model, torch.rand(2, 6), "output on example", dynamic_axes=BATCH)
 	assert [size for _, size in runs] == [2, 1]
 
 

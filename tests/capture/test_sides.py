@@ -6,10 +6,10 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, assert_matches, line_of
+from helpers import Net, assert_matches, line_of
 from torch import nn
 
-from torch2trtkit import export_engine, export_onnx, load_onnx
+from torch2trtkit import export_onnx, load_onnx
 
 AXES = {"x": {0: (1, 2, 3), 1: (1, 8, 16)}}
 TABLE = {13: 2.0, 5: 7.0}
@@ -184,15 +184,14 @@ def test_each_side_is_right_and_a_shortcut_needs_no_second_graph(forward, onnx_p
 
 
 @pytest.mark.builds
-def test_one_point_of_three_wide_axes_and_a_batch_of_one_are_built(engine_path, best_status):
+def test_one_point_of_three_wide_axes_and_a_batch_of_one_are_built(engine_path, built):
 	def forward(m, x):
 		if x.shape[0] == 1:
 			return x.view(-1, x.shape[2]).mean().view(1) * 5
 		return x.mean((1, 2)) * (2 if x.shape[0] * 10**6 + x.shape[1] * 1000 + x.shape[2] == 3_224_225 else 3)
 
 	axes = {"x": {0: (1, 2, 8), 1: (16, 32, 500), 2: (16, 48, 500)}}
-	export = export_engine(Net(forward), torch.rand(2, 32, 48), engine_path, dynamic_axes=axes, build=QUIET)
-	assert export.status == best_status
+	built(Net(forward), torch.rand(2, 32, 48), dynamic_axes=axes)
 	for shape in ((3, 224, 225), (3, 224, 224), (1, 224, 225)):
 		assert_matches(load_onnx(engine_path), Net(forward), torch.rand(shape))
 

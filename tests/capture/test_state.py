@@ -359,9 +359,8 @@ def test_state_survives_a_build_from_the_onnx_file(fits, monkeypatch, onnx_path,
 
 
 @pytest.mark.builds
-def test_an_engine_with_state_builds(engine_path, best_status):
-	export = export_engine(streaming(), torch.randn(1, 4, 5), engine_path, dynamic_axes=LENGTH, build=QUIET)
-	assert export.status == best_status
+def test_an_engine_with_state_builds(built):
+	built(streaming(), torch.randn(1, 4, 5), dynamic_axes=LENGTH)
 
 
 @pytest.mark.gpu

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nms_cases import scene
 
-from torch2trtkit import VerificationError, export_onnx
 from torch2trtkit.artifact.vectors import ENGINE, PYTORCH, Case
 from torch2trtkit.capture.reference.recorder import NmsRecorder
 from torch2trtkit.compare.criteria import Criteria
@@ -112,16 +111,14 @@ def test_rounding_passes_and_a_lost_detection_does_not(seed):
 	assert failures((boxes, scores), (boxes, scores * (scores < scores.max() - 0.05)), rows=200)
 
 
-def test_no_detections_is_no_pass(onnx_path):
+def test_no_detections_is_no_pass(onnx_path, mismatch):
 	def forward(m, x, y):
 		return m.nms(x, y)
 
-	with pytest.raises(VerificationError, match="nothing was compared") as error:
-		export_onnx(Pair(forward, nms=NMS(score_threshold=2)), scene(0), onnx_path)
-	assert line_of(forward, "m.nms") in str(error.value) and not onnx_path.exists()
+	message = mismatch(Pair(forward, nms=NMS(score_threshold=2)), scene(0), "nothing was compared")
+	assert line_of(forward, "m.nms") in message and not onnx_path.exists()
 
 
-def test_the_twin_follows_the_plugins_attributes(onnx_path, monkeypatch):
+def test_the_twin_follows_the_plugins_attributes(monkeypatch, mismatch):
 	monkeypatch.setattr(plugin, "_just_above", lambda threshold: threshold + 0.1)
-	with pytest.raises(VerificationError, match=r"(?s)ONNX Runtime differs.*(is missing|should have suppressed)"):
-		export_onnx(NMS(), scene(0), onnx_path, target="10.3")
+	mismatch(NMS(), scene(0), r"(?s)ONNX Runtime differs.*(is missing|should have suppressed)", target="10.3")

@@ -140,16 +140,14 @@ def test_an_output_that_only_rounding_moves_stays_half(function, onnx_path):
 	assert report.layers == {"fp16": 1} and not any("rounding" in place for place in report.kept_fp32)
 
 
-def test_a_file_keeps_its_signal(tmp_path, engine_path, monkeypatch):
-	StandIn(monkeypatch)
+def test_a_file_keeps_its_signal(tmp_path, engine_path, stand_in):
 	graph = "(float[4, 6] x) => (float[4, 2] y) { p = MatMul(x, w) y = Add(p, b) }"
 	path = write(tmp_path / "file.onnx", graph, w=(6, 2), b=np.float32([5000, -3000]))
 	assert len(build_engine(path, engine_path, precision="fp16", build=QUIET).report.kept_fp32) == 1
 
 
 @pytest.mark.parametrize(("fault", "is_caught"), [(1e-3, True), (2e-5, False)])
-def test_an_engine_is_judged_alike_but_for_float32_rounding(fault, is_caught, engine_path, monkeypatch):
-	StandIn(monkeypatch)
+def test_an_engine_is_judged_alike_but_for_float32_rounding(fault, is_caught, engine_path, monkeypatch, stand_in):
 	export_engine(Net(lambda m, x: x + 1e4), torch.randn(8, 2), engine_path, build=QUIET)
 	StandIn(monkeypatch, fault=lambda graph: fault)
 	if is_caught:

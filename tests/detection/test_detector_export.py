@@ -7,7 +7,7 @@ import onnx_ir as ir
 import pytest
 import torch
 from detectors import AXES, assert_same_results, picture, tiny
-from helpers import QUIET, Net, assert_matches, nodes
+from helpers import QUIET, Net, assert_matches, nodes, slow
 from torchvision.models.detection import FasterRCNN, MaskRCNN, RetinaNet
 from torchvision.models.detection.roi_heads import RoIHeads
 
@@ -125,18 +125,17 @@ def test_one_size_and_an_image_with_no_detections(onnx_path):
 	assert assert_same_results(load_onnx(onnx_path), model, [BLANK, *EXAMPLE[0]]) > 0
 
 
-def test_a_detector_that_finds_nothing_is_not_called_checked(onnx_path):
-	with pytest.raises(ExportError, match="nothing was compared"):
-		export_onnx(tiny(box_score_thresh=1), EXAMPLE, onnx_path, target="10")
+def test_a_detector_that_finds_nothing_is_not_called_checked(refusal):
+	refusal(tiny(box_score_thresh=1), EXAMPLE, "nothing was compared", target="10")
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize("kind", [pytest.param(FasterRCNN, marks=pytest.mark.slow), MaskRCNN, RetinaNet])
-def test_fp16_holds_no_coordinate_in_half(kind, engine_path, best_status):
+@pytest.mark.parametrize("kind", [slow(FasterRCNN), MaskRCNN, RetinaNet])
+def test_fp16_holds_no_coordinate_in_half(kind, built):
 	"""Whatever follows from a box is half only as a weight of at most 1, or as features."""
 	model = tiny(kind)
-	export = export_engine(model, EXAMPLE, engine_path, dynamic_axes=AXES, precision="fp16", build=QUIET)
-	assert export.status == best_status and ROUNDED not in export.report.notes
+	export = built(model, EXAMPLE, dynamic_axes=AXES, precision="fp16")
+	assert ROUNDED not in export.report.notes
 	assert {node.inputs[0].dtype for node in nodes(export.onnx_path, "Conv")} == {ir.DataType.FLOAT16}
 
 	from_boxes = set()
@@ -218,17 +217,15 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("message", REFUSALS)
-def test_what_the_replacements_cannot_follow_is_refused(message, onnx_path):
-	with pytest.raises(ExportError, match=message):
-		export_onnx(REFUSALS[message](), EXAMPLE, onnx_path, target="10")
+def test_what_the_replacements_cannot_follow_is_refused(message, refusal):
+	refusal(REFUSALS[message](), EXAMPLE, message, target="10")
 
 
 @pytest.mark.parametrize(
 	("axes", "message"), [({1: (1, 3, 4)}, "it is the channels"), ({2: (60, 96, 9000)}, "up to 8192 pixels")]
 )
-def test_bad_axes(axes, message, onnx_path):
-	with pytest.raises(ExportError, match=message):
-		export_onnx(tiny(), EXAMPLE, onnx_path, dynamic_axes={"images": axes}, target="10")
+def test_bad_axes(axes, message, refusal):
+	refusal(tiny(), EXAMPLE, message, dynamic_axes={"images": axes}, target="10")
 
 
 def test_a_detector_with_code_of_its_own_converts_inside_a_model_at_a_fixed_size(onnx_path):

@@ -2,9 +2,9 @@
 
 import pytest
 from detectors import AXES, assert_same_results, picture, stock
-from helpers import QUIET, nodes
+from helpers import nodes, slow
 
-from torch2trtkit import export_engine, load_onnx
+from torch2trtkit import load_onnx
 
 FAMILY = {
 	"ssdlite320_mobilenet_v3_large": {"num_classes": 7},
@@ -25,11 +25,10 @@ RELATIVES = {
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize("name", [*FAMILY, *(pytest.param(name, marks=pytest.mark.slow) for name in RELATIVES)])
-def test_it_matches_and_builds(name, engine_path, best_status):
+@pytest.mark.parametrize("name", [*FAMILY, *(slow(name) for name in RELATIVES)])
+def test_it_matches_and_builds(name, engine_path, built):
 	model = stock(name, **(FAMILY | RELATIVES)[name])
-	export = export_engine(model, ([picture(96, 128)],), engine_path, dynamic_axes=AXES, build=QUIET)
-	assert export.status == best_status
+	export = built(model, ([picture(96, 128)],), dynamic_axes=AXES)
 	operators = {(node.domain, node.op_type) for node in nodes(export.onnx_path)}
 	assert {domain for domain, _ in operators} == {""}
 	assert not {op for _, op in operators} & {"If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign"}

@@ -8,7 +8,7 @@ import torch
 from detectors import picture, tiny
 from torch2trtkit.modules.detection import select
 
-from torch2trtkit import VerificationError, export_onnx
+from torch2trtkit import export_onnx
 from torch2trtkit.artifact.vectors import Case
 from torch2trtkit.capture.model import borrowed
 from torch2trtkit.capture.reference import gpu
@@ -46,15 +46,14 @@ def test_the_cpu_can_replace_what_a_gpu_gave(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_refusal_does_not_wait_for_the_other_images(onnx_path, monkeypatch):
+def test_a_refusal_does_not_wait_for_the_other_images(monkeypatch, mismatch):
 	images = []
 	examine = candidates.examine
 	monkeypatch.setattr(candidates, "examine", lambda model, image: images.append(image) or examine(model, image))
 	torch.manual_seed(0)
 	model = tiny()
 	monkeypatch.setattr(select, "pick", lambda table, rows, pick=select.pick: pick(table, rows) * 2)
-	with pytest.raises(VerificationError, match="ONNX Runtime differs"):
-		export_onnx(model, ([picture(96, 128)],), onnx_path, samples=[([picture(96, 128, 2)],)], target="10")
+	mismatch(model, ([picture(96, 128)],), "ONNX Runtime differs", samples=[([picture(96, 128, 2)],)], target="10")
 	assert len(images) == 1
 
 

@@ -10,7 +10,7 @@ from torch2trtkit.modules.detection.roi_align import RoIAlign
 from torch2trtkit.modules.detection.transform import Transform
 from torchvision.models.detection import MaskRCNN, RetinaNet
 
-from torch2trtkit import VerificationError, export_onnx
+from torch2trtkit import export_onnx
 from torch2trtkit.artifact.files import Files
 from torch2trtkit.artifact.manifest import Manifest
 from torch2trtkit.artifact.vectors import ENGINE, ONNX_RUNTIME, PYTORCH, load_cases
@@ -101,8 +101,7 @@ def test_wrong_proposals_and_masks_fail(failures):
 	],
 	ids=["sampling half a pixel off", "resized a pixel short"],
 )
-def test_a_wrong_replacement_fails_the_export(part, name, wrap, onnx_path, monkeypatch):
+def test_a_wrong_replacement_fails_the_export(part, name, wrap, onnx_path, monkeypatch, mismatch):
 	monkeypatch.setattr(part, name, wrap(getattr(part, name)))
-	with pytest.raises(VerificationError, match="differs from PyTorch"):
-		export_onnx(tiny(), EXAMPLE, onnx_path, precision="fp16", target="10")
+	mismatch(tiny(), EXAMPLE, "differs from PyTorch", precision="fp16", target="10")
 	assert not onnx_path.exists()

@@ -13,7 +13,7 @@ from torchvision.models.detection import FCOS, FasterRCNN, KeypointRCNN, MaskRCN
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 from torchvision.ops import roi_align
 
-from torch2trtkit import ExportError, VerificationError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.artifact.files import Files
 from torch2trtkit.artifact.manifest import Manifest
 from torch2trtkit.artifact.vectors import ONNX_RUNTIME, PYTORCH, load_cases
@@ -45,10 +45,10 @@ def classified(m, x):
 	return found | {"kinds": m.classifier(crops.flatten(1)), "areas": (found["masks"] > 0.5).sum((1, 2, 3))}
 
 
-def test_scaling_a_filter_masks_and_crops(onnx_path):
+def test_scaling_a_filter_masks_and_crops(exported):
 	model = Net(classified, inner=nn.Sequential(tiny(MaskRCNN)), classifier=nn.Linear(48, 2))
-	export_onnx(model, picture(96, 128) * 255, onnx_path, dynamic_axes={"x": SIDES}, target="10")
-	assert_matches(load_onnx(onnx_path), model, picture(150, 77) * 255, tolerance=1e-3)
+	loaded = exported(model, picture(96, 128) * 255, dynamic_axes={"x": SIDES}, target="10")
+	assert_matches(loaded, model, picture(150, 77) * 255, tolerance=1e-3)
 
 
 @pytest.mark.slow
@@ -74,14 +74,14 @@ def test_fp16_is_judged_on_its_own_detections_and_a_fault_after_them_shows(onnx_
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [KeypointRCNN, RetinaNet])
-def test_a_list_of_mixed_sizes_is_padded_as_torchvision_does(kind, onnx_path):
+def test_a_list_of_mixed_sizes_is_padded_as_torchvision_does(kind, exported):
 	model = Pair(lambda m, x, y: m.detector([x, y]), detector=tiny(kind))
-	export_onnx(model, (picture(96, 128), picture(128, 80)), onnx_path, dynamic_axes={"x": SIDES}, target="10")
-	assert_matches(load_onnx(onnx_path), model, picture(70, 150, 2), picture(128, 80, 3), tolerance=1e-3)
+	loaded = exported(model, (picture(96, 128), picture(128, 80)), dynamic_axes={"x": SIDES}, target="10")
+	assert_matches(loaded, model, picture(70, 150, 2), picture(128, 80, 3), tolerance=1e-3)
 
 
 @pytest.mark.slow
-def test_a_subclass_that_calls_itself_twice_and_another(onnx_path):
+def test_a_subclass_that_calls_itself_twice_and_another(exported):
 	class Twice(FasterRCNN):
 		def forward(self, x):
 			return super().forward(x), super().forward(x.flip(3)), self.other(list(x))
@@ -90,16 +90,16 @@ def test_a_subclass_that_calls_itself_twice_and_another(onnx_path):
 	model.__class__ = Twice
 	model.other = tiny(FCOS)
 	model.max_proposal_rounds = model.other.max_rounds = 1  # so every call takes the slow path
-	export_onnx(model, torch.stack([picture(96, 128), picture(96, 128, 2)]), onnx_path, target="10")
-	assert_matches(load_onnx(onnx_path), model, torch.stack([picture(96, 128, n) for n in (3, 4)]), tolerance=1e-3)
+	loaded = exported(model, torch.stack([picture(96, 128), picture(96, 128, 2)]), target="10")
+	assert_matches(loaded, model, torch.stack([picture(96, 128, n) for n in (3, 4)]), tolerance=1e-3)
 
 
 @pytest.mark.slow
-def test_a_padded_detector_keeps_shapes_fixed(onnx_path):
+def test_a_padded_detector_keeps_shapes_fixed(onnx_path, exported):
 	model = frames_to_boxes(tiny())
-	export_onnx(model, frames(1, 96, 140), onnx_path, dynamic_axes=FRAMES, target="8.5")
+	loaded = exported(model, frames(1, 96, 140), dynamic_axes=FRAMES, target="8.5")
 	assert not nodes(onnx_path, "NonZero")
-	assert_matches(load_onnx(onnx_path), model, frames(3, 150, 90), tolerance=1e-3)
+	assert_matches(loaded, model, frames(3, 150, 90), tolerance=1e-3)
 
 
 @pytest.mark.gpu
@@ -125,11 +125,10 @@ def cropped(m, x):
 @pytest.mark.parametrize(
 	("forward", "cause"), [(listed, "PaddedDetector"), (adjusted, "score_thresh"), (cropped, "a tensor's values")]
 )
-def test_what_cannot_be_had_is_refused_by_line(forward, cause, onnx_path):
+def test_what_cannot_be_had_is_refused_by_line(forward, cause, refusal):
 	axes = {"x": {0: (2, 2, 4), 2: SIDES[1]}}
-	with pytest.raises(ExportError, match=cause) as caught:
-		export_onnx(Net(forward, detector=tiny()), torch.rand(2, 3, 96, 96), onnx_path, dynamic_axes=axes, target="10")
-	assert line_of(forward, "return") in str(caught.value)
+	message = refusal(Net(forward, detector=tiny()), torch.rand(2, 3, 96, 96), cause, dynamic_axes=axes, target="10")
+	assert line_of(forward, "return") in message
 
 
 def test_masks_are_pasted_as_torchvision_does():
@@ -146,7 +145,7 @@ def test_keypoints_are_those_of_torchvision():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shift", [0, 2])
-def test_keypoints_are_verified(shift, onnx_path, monkeypatch):
+def test_keypoints_are_verified(shift, onnx_path, monkeypatch, mismatch):
 	def shifted(*arguments, right=detectors.padded_keypoints):
 		found = right(*arguments)
 		return found | {"keypoints": found["keypoints"] + found["keypoints"].new_tensor([shift, 0, 0])}
@@ -154,8 +153,7 @@ def test_keypoints_are_verified(shift, onnx_path, monkeypatch):
 	monkeypatch.setattr(detectors, "padded_keypoints", shifted)
 	model = tiny(KeypointRCNN)
 	if shift:
-		with pytest.raises(VerificationError, match="keypoints are off"):
-			export_onnx(model, ([picture(96, 128)],), onnx_path, target="10")
+		mismatch(model, ([picture(96, 128)],), "keypoints are off", target="10")
 	else:
 		export_onnx(model, ([picture(96, 128)],), onnx_path, dynamic_axes=AXES, precision="fp16", target="10")
 		assert load_onnx(onnx_path)([picture(141, 77)])[0]["keypoints"].shape[1:] == (3, 3)

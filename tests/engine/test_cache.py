@@ -44,8 +44,7 @@ def test_an_unchanged_export_makes_no_build(tmp_path, monkeypatch, best_status):
 	assert first.read_bytes() == second.read_bytes()
 
 
-def test_any_change_makes_a_build(origin, monkeypatch):
-	StandIn(monkeypatch)
+def test_any_change_makes_a_build(origin, monkeypatch, stand_in):
 	assert [origin(), origin()] == ["build", "cache"]
 	assert origin(seed=1) == origin(precision="fp16") == origin(axes={"x": {0: (1, 2, 8)}}) == "build"
 	for change in ({"workspace": 2**20}, {"tf32": False}, {"optimization_level": 1}, {"cache": False}):
@@ -55,8 +54,7 @@ def test_any_change_makes_a_build(origin, monkeypatch):
 	assert origin() == "build"
 
 
-def test_a_damaged_entry_is_a_miss(origin, monkeypatch, engine_cache):
-	StandIn(monkeypatch)
+def test_a_damaged_entry_is_a_miss(origin, engine_cache, stand_in):
 	origin()
 	(entry,) = engine_cache.iterdir()
 	for damaged in (entry.read_bytes()[:-1], b"", b"[]\n", b"\xff"):
@@ -65,8 +63,7 @@ def test_a_damaged_entry_is_a_miss(origin, monkeypatch, engine_cache):
 	assert origin() == "cache"
 
 
-def test_the_limit_drops_what_was_used_longest_ago(origin, monkeypatch, engine_cache):
-	StandIn(monkeypatch)
+def test_the_limit_drops_what_was_used_longest_ago(origin, engine_cache, stand_in):
 	origin(0)
 	small = replace(QUIET, cache_limit=next(engine_cache.iterdir()).stat().st_size * 5 // 2)
 	(engine_cache / "notes.txt").write_text("not an entry")
@@ -74,8 +71,7 @@ def test_the_limit_drops_what_was_used_longest_ago(origin, monkeypatch, engine_c
 	assert sorted(path.suffix for path in engine_cache.iterdir()) == [".cached", ".cached", ".txt"]
 
 
-def test_concurrent_exports_get_their_own_engines(origin, monkeypatch, engine_cache, tmp_path):
-	StandIn(monkeypatch)
+def test_concurrent_exports_get_their_own_engines(origin, engine_cache, tmp_path, stand_in):
 	origin()
 	small = replace(QUIET, cache_limit=next(engine_cache.iterdir()).stat().st_size * 5 // 2)
 	with ThreadPoolExecutor(4) as pool:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 from detectors import AXES, picture, tiny
+from helpers import slow
 
 from torch2trtkit import export_onnx
 from torch2trtkit.backend.builder import _configure
@@ -54,7 +55,7 @@ def test_regions_take_dynamic_shapes_where_two_axes_could_merge(most, has_boxes,
 	assert features == expected
 
 
-@pytest.mark.parametrize("opset", [pytest.param(12, marks=pytest.mark.slow), 16])
+@pytest.mark.parametrize("opset", [slow(12), 16])
 def test_unfusing_changes_no_result(opset, onnx_path):
 	export_onnx(tiny(), ([picture(96, 128)],), onnx_path, dynamic_axes=AXES, target="8.5", opset=opset)
 	before = ir.load(onnx_path)

@@ -7,7 +7,6 @@ import pytest
 import torch
 from helpers import BATCH, QUIET, Net, assert_matches, mlp, nodes
 from onnx_files import dense, edit, write
-from stand_in import StandIn
 from torch.nn import functional as F
 
 from torch2trtkit import ExportError, build_engine, export_onnx, load_onnx
@@ -161,15 +160,13 @@ def test_repair(name, onnx_path, engine_path, best_status):
 		("(float[1, 6] x) => (float[1, 6] y) { y = Softmax<axis=0>(x) }", BATCH, "Softmax works across the rows"),
 	],
 )
-def test_refusals(graph, axes, message, onnx_path, engine_path, monkeypatch):
-	StandIn(monkeypatch)
+def test_refusals(graph, axes, message, onnx_path, engine_path, stand_in):
 	with pytest.raises(ExportError, match=message):
 		build_engine(write(onnx_path, graph), engine_path, dynamic_axes=axes, build=QUIET)
 	assert list(onnx_path.parent.iterdir()) == [onnx_path]
 
 
-def test_samples_give_the_range_and_calibrate(onnx_path, engine_path, monkeypatch):
-	StandIn(monkeypatch)
+def test_samples_give_the_range_and_calibrate(onnx_path, engine_path, stand_in):
 	with pytest.raises(ExportError, match="real"):
 		build_engine(dense(onnx_path), engine_path, dynamic_axes=BATCH, precision="int8", build=QUIET)
 	samples = [{"x": np.random.default_rng(size).normal(size=(size, 6))} for size in (20, 40)]
@@ -178,8 +175,7 @@ def test_samples_give_the_range_and_calibrate(onnx_path, engine_path, monkeypatc
 	assert nodes(export.onnx_path, "QuantizeLinear")
 
 
-def test_an_export_keeps_its_call_its_shapes_and_its_reference(onnx_path, engine_path, monkeypatch):
-	StandIn(monkeypatch)
+def test_an_export_keeps_its_call_its_shapes_and_its_reference(onnx_path, engine_path, stand_in):
 	model = Net(lambda m, x: {"scores": (m.body(x), None)}, body=mlp())
 	x = torch.randn(2, 6)
 	export_onnx(model, x, onnx_path, dynamic_axes=BATCH, target="10.3")
@@ -191,8 +187,7 @@ def test_an_export_keeps_its_call_its_shapes_and_its_reference(onnx_path, engine
 		build_engine(onnx_path, engine_path, dynamic_axes={"x": {0: (1, 4, 9)}}, build=QUIET)
 
 
-def test_a_file_with_a_plugin_is_never_called_verified(onnx_path, engine_path, monkeypatch):
-	StandIn(monkeypatch)
+def test_a_file_with_a_plugin_is_never_called_verified(onnx_path, engine_path, stand_in):
 	write(onnx_path, ROWS + "{ y = Scale_TRT(x) }")
 	export = build_engine(onnx_path, engine_path, dynamic_axes=BATCH, build=QUIET)
 	assert export.status == "built" and "NOTHING WAS VERIFIED" in str(export)
@@ -239,8 +234,7 @@ def test_bad_files(spoil, message, tmp_path, engine_path):
 	assert "\n" not in caught.value.what and engine_path.read_text() == "previous"
 
 
-def test_external_data_is_read_and_never_replaced(onnx_path, engine_path, monkeypatch):
-	StandIn(monkeypatch)
+def test_external_data_is_read_and_never_replaced(onnx_path, engine_path, stand_in):
 	assert build_engine(external(dense(onnx_path)), engine_path, dynamic_axes=BATCH, build=QUIET).status == "verified"
 	for path in (onnx_path, onnx_path.with_suffix(""), onnx_path.with_name("weights.bin")):
 		with pytest.raises(ExportError, match="would replace"):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import QUIET
+from helpers import QUIET, slow
 from onnx_files import write
 from onnxruntime import InferenceSession
 
@@ -19,7 +19,7 @@ from torch2trtkit import build_engine, load_onnx
 		"y = ReduceMean<keepdims=0>(x, a)",
 		"y = Slice(x, one, a, a)",
 		"p = Conv(x, o) y = DeformConv(x, k, p)",
-		pytest.param("r = Round(x) u, y = Unique<sorted=0>(r)", marks=pytest.mark.slow),
+		slow("r = Round(x) u, y = Unique<sorted=0>(r)"),
 	],
 )
 def test_node(nodes, onnx_path, engine_path):

@@ -5,6 +5,7 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 import torch
+from helpers import slow
 from stand_in import StandIn, graph_of
 from torch import nn
 from torchvision.models.convnext import CNBlockConfig, ConvNeXt
@@ -80,7 +81,7 @@ ATTENTION = {"three projections", "three projections with scaled scores", "one p
 CHANNELS = {"folded scale", "1x1 convolutions", "channels first"}
 
 
-@pytest.mark.parametrize("target", ["10", pytest.param("8.5", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("target", ["10", slow("8.5")])
 @pytest.mark.parametrize(("make", "own"), [(vit, ATTENTION), (convnext, CHANNELS)])
 def test_forms_are_equal(monkeypatch, tmp_path, make, own, target):
 	names = applicable(monkeypatch, tmp_path, *make(), target=target, dynamic_axes=BATCH)
@@ -156,7 +157,7 @@ def test_with_no_gpu_the_documented_form_is_used(tmp_path, target, count):
 	assert products(graph_of(tmp_path / "m.onnx")) == count
 
 
-@pytest.mark.parametrize("target", ["10", pytest.param("8.5", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("target", ["10", slow("8.5")])
 def test_only_the_class_token_goes_through_the_last_layers(tmp_path, target):
 	torch2trtkit.export_onnx(*vit(), tmp_path / "m.onnx", target=target, dynamic_axes=BATCH)
 	graph = infer_shapes(ir.load(tmp_path / "m.onnx")).graph

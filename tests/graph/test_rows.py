@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 import pytest
+from helpers import slow
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx_files import write
@@ -35,7 +36,7 @@ def assert_rows_agree(model, rows, random):
 	return compared
 
 
-@pytest.mark.parametrize("seeds", [range(100), pytest.param(range(100, 1000), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(100), slow(range(100, 1000))], ids=str)
 def test_what_is_shown_independent_is_so(seeds):
 	shown = refused = 0
 	for seed in seeds:

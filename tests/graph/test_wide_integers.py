@@ -3,7 +3,7 @@
 import onnx_ir as ir
 import pytest
 import torch
-from helpers import Pair
+from helpers import Pair, slow
 from small_models import TOKENS, bert
 from torch import nn
 
@@ -67,7 +67,7 @@ def test_narrower_inputs_are_never_listed(onnx_path):
 	assert inputs_read_as_numbers(ir.load(onnx_path)) == ["y"]
 
 
-@pytest.mark.parametrize("attention", ["sdpa", pytest.param("eager", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("attention", ["sdpa", slow("eager")])
 def test_the_ids_and_mask_of_bert_pay_nothing(attention, onnx_path):
 	export_onnx(*bert(attention), onnx_path, dynamic_axes=TOKENS, target="8.5")
 	assert inputs_read_as_numbers(ir.load(onnx_path)) == []

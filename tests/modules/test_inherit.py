@@ -5,7 +5,6 @@ import torch
 from helpers import Net, assert_matches
 from torch import nn
 
-from torch2trtkit import export_onnx, load_onnx
 from torch2trtkit.modules import Upsample, register_replacement, swap, swap_modules
 
 
@@ -48,13 +47,13 @@ def test_upsample_keeps_what_was_attached_to_it():
 
 
 @pytest.mark.parametrize("make", [lambda _: nn.Hardtanh(), lambda _: nn.Sequential(nn.Hardtanh())])
-def test_the_model_reads_the_original_through_a_replacement(make, onnx_path):
+def test_the_model_reads_the_original_through_a_replacement(make, exported):
 	model = Net(lambda m, x: m.limit.shifted(m.limit.after(m.limit(x))) * m.limit.gain, limit=Limit())
 	model.limit.register_forward_hook(lambda module, _, output: output * module.offset)
 	register_replacement(Limit, make)
-	export_onnx(model, 3 * torch.randn(2, 4), onnx_path)
+	loaded = exported(model, 3 * torch.randn(2, 4))
 	x = 3 * torch.randn(2, 4)
-	assert_matches(load_onnx(onnx_path), model, x)
+	assert_matches(loaded, model, x)
 	swapped = copy.deepcopy(swap_modules(model))
 	assert torch.equal(swapped(x), model(x)) and not swapped.state_dict()
 

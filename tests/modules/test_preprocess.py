@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Pair, assert_matches
+from helpers import QUIET, Pair, assert_matches, slow
 
 from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.modules import Preprocess
@@ -60,7 +60,7 @@ def test_other_tensors_are_refused(x):
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize("fit", [FITS[0], *(pytest.param(fit, marks=pytest.mark.slow) for fit in FITS[1:])])
+@pytest.mark.parametrize("fit", [FITS[0], *(slow(fit) for fit in FITS[1:])])
 def test_one_engine_takes_tall_and_wide_frames(fit, engine_path):
 	model = Pair(lambda m, x, y: (m.fit(x), m.fit.to_frame(y, x)), fit=Preprocess((64, 96), fit=fit, bgr=True, std=0.5))
 	boxes = torch.rand(1, 5, 4) * 96

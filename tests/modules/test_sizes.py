@@ -4,11 +4,10 @@ from fractions import Fraction
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, assert_matches, nodes
+from helpers import Net, assert_matches, nodes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torch2trtkit import export_engine, export_onnx, load_onnx
 from torch2trtkit.modules import divide_size, pad_to_multiple, round_to_multiple, scale_size
 
 EXACT = {"floor": math.floor, "ceil": math.ceil, "round": round}
@@ -64,21 +63,19 @@ AXES = {"x": {0: (1, 1, 2), 2: (1, 50, 120), 3: (1, 5, 9)}}
 
 
 @pytest.mark.parametrize("target", ["7.0", "8.2", "10"])
-def test_the_graph_is_exact_at_every_size_and_holds_no_float_size(target, onnx_path):
+def test_the_graph_is_exact_at_every_size_and_holds_no_float_size(target, onnx_path, exported):
 	model = Net(arithmetic)
-	export_onnx(model, torch.randn(1, 1, 50, 5), onnx_path, dynamic_axes=AXES, target=target)
+	loaded = exported(model, torch.randn(1, 1, 50, 5), dynamic_axes=AXES, target=target)
 	assert not any(node.outputs[0].dtype.is_floating_point() for node in nodes(onnx_path, "Cast"))
 	assert not any(value.dtype.name == "DOUBLE" for node in nodes(onnx_path) for value in node.outputs)
-	loaded = load_onnx(onnx_path)
 	for height in range(1, 121):
 		assert_matches(loaded, model, torch.randn(1 + height % 2, 1, height, 1 + height % 9), tolerance=0)
 
 
 @pytest.mark.builds
-def test_it_builds(engine_path, best_status):
+def test_it_builds(built):
 	model = Net(
 		lambda m, x: F.interpolate(pad_to_multiple(x, 8), scale_size(x.shape[2:], 0.7, "ceil"), mode="bilinear")
 	)
 	axes = {"x": {2: (4, 50, 120), 3: (4, 5, 9)}}
-	export = export_engine(model, torch.randn(1, 1, 50, 5), engine_path, dynamic_axes=axes, build=QUIET)
-	assert export.status == best_status
+	built(model, torch.randn(1, 1, 50, 5), dynamic_axes=axes)

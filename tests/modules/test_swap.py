@@ -4,7 +4,7 @@ from helpers import Net, Pair, assert_matches
 from nms_cases import scene
 from torch import nn
 
-from torch2trtkit import ExportError, VerificationError, export_onnx, load_onnx
+from torch2trtkit import export_onnx, load_onnx
 from torch2trtkit.modules import NMS, Upsample, register_replacement, swap, swap_modules
 
 
@@ -60,7 +60,7 @@ def test_export_swaps_reports_and_leaves_the_model(onnx_path):
 	assert len(export.report.swapped) == 3
 
 
-def test_a_registered_replacement_is_verified_against_the_original(onnx_path):
+def test_a_registered_replacement_is_verified_against_the_original(onnx_path, mismatch):
 	model = nn.Sequential(Clamp())
 	x = torch.randn(4, 8)
 	register_replacement(Clamp, lambda module: nn.Hardtanh(-100, 1))
@@ -68,8 +68,7 @@ def test_a_registered_replacement_is_verified_against_the_original(onnx_path):
 	assert_matches(load_onnx(onnx_path), model, x)
 
 	register_replacement(Clamp, lambda module: nn.Hardtanh(-1, 1))
-	with pytest.raises(VerificationError, match="differs from PyTorch"):
-		export_onnx(model, x, onnx_path)
+	mismatch(model, x, "differs from PyTorch")
 	register_replacement(Clamp, None)
 	assert type(swap_modules(model)[0]) is Clamp
 
@@ -79,7 +78,7 @@ def test_a_replacement_may_wrap_its_original():
 	assert [type(module) for module in swap_modules(nn.Sequential(nn.Linear(2, 2)))[0]] == [nn.Linear, nn.Identity]
 
 
-def test_a_replacement_may_bring_nms(onnx_path):
+def test_a_replacement_may_bring_nms(onnx_path, mismatch):
 	class Theirs(nn.Module):
 		def forward(self, x, y):
 			return tuple(tensor.clone() for tensor in known[x.sum().item(), y.sum().item()])
@@ -90,13 +89,11 @@ def test_a_replacement_may_bring_nms(onnx_path):
 	assert export_onnx(Theirs(), (x, y), onnx_path, target="rtx").report.nms[0].form == "plain"
 
 	known[x.sum().item(), y.sum().item()] = NMS(0.1)(x, y)
-	with pytest.raises(VerificationError, match="is missing"):
-		export_onnx(Theirs(), (x, y), onnx_path, target="rtx")
+	mismatch(Theirs(), (x, y), "is missing", target="rtx")
 
 
-def test_bad_replacements(onnx_path):
+def test_bad_replacements(refusal):
 	with pytest.raises(TypeError, match=r"subclass of nn\.Module"):
 		register_replacement(nn.ReLU(), lambda module: module)
 	register_replacement(nn.ReLU, lambda module: torch.relu)
-	with pytest.raises(ExportError, match=r"(?s)could not be made.*not an nn\.Module"):
-		export_onnx(Net(lambda m, x: m.relu(x), relu=nn.ReLU()), torch.randn(2), onnx_path)
+	refusal(Net(lambda m, x: m.relu(x), relu=nn.ReLU()), torch.randn(2), r"(?s)could not be made.*not an nn\.Module")

@@ -1,12 +1,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, Pair, assert_matches, nodes
+from helpers import Net, Pair, assert_matches, nodes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from torch2trtkit import export_engine, export_onnx, load_onnx
 from torch2trtkit.modules import Upsample
 
 AXES = {0: (1, 2, 3), 2: (1, 6, 17), 3: (1, 5, 14)}
@@ -58,11 +57,11 @@ def test_bad_calls():
 
 
 @pytest.mark.parametrize(("target", "resizes"), [("7.0", 0), ("8.5", 1), ("rtx", 1)])
-def test_export_uses_resize_where_the_target_has_a_good_one(target, resizes, onnx_path):
+def test_export_uses_resize_where_the_target_has_a_good_one(target, resizes, onnx_path, exported):
 	model = Net(lambda m, x: m.up(x), up=Upsample(scale_factor=(2, 3)))
-	export_onnx(model, torch.randn(1, 2, 6, 5), onnx_path, dynamic_axes={"x": AXES}, target=target)
+	loaded = exported(model, torch.randn(1, 2, 6, 5), dynamic_axes={"x": AXES}, target=target)
 	assert len(nodes(onnx_path, "Resize")) == resizes and len(nodes(onnx_path, "Expand")) == 1 - resizes
-	assert_matches(load_onnx(onnx_path), model, torch.randn(3, 2, 17, 1), tolerance=0)
+	assert_matches(loaded, model, torch.randn(3, 2, 17, 1), tolerance=0)
 
 
 def test_torchs_own_exporter_writes_no_resize(onnx_path):
@@ -72,11 +71,10 @@ def test_torchs_own_exporter_writes_no_resize(onnx_path):
 
 
 @pytest.mark.parametrize("target", ["7.0", "10"])
-def test_a_target_size_that_is_dynamic(target, onnx_path):
+def test_a_target_size_that_is_dynamic(target, exported):
 	model = Pair(lambda m, x, y: m.up(x, y.size(), True) + y, up=Upsample())
 	axes = {"x": {2: (1, 3, 9), 3: (1, 4, 10)}, "y": {2: (1, 6, 30), 3: (1, 8, 31)}}
-	export_onnx(model, (torch.randn(1, 2, 3, 4), torch.randn(1, 2, 6, 8)), onnx_path, dynamic_axes=axes, target=target)
-	loaded = load_onnx(onnx_path)
+	loaded = exported(model, (torch.randn(1, 2, 3, 4), torch.randn(1, 2, 6, 8)), dynamic_axes=axes, target=target)
 	for small in range(1, 10):
 		for large in range(1, 31):
 			x = torch.randn(1, 2, small, small + 1)
@@ -85,7 +83,6 @@ def test_a_target_size_that_is_dynamic(target, onnx_path):
 
 
 @pytest.mark.builds
-def test_it_builds(engine_path, best_status):
+def test_it_builds(built):
 	model = Net(lambda m, x: m.smooth(m.up(x)), up=Upsample(scale_factor=2), smooth=nn.UpsamplingBilinear2d(None, 2))
-	export = export_engine(model, torch.randn(1, 2, 6, 5), engine_path, dynamic_axes={"x": AXES}, build=QUIET)
-	assert export.status == best_status
+	built(model, torch.randn(1, 2, 6, 5), dynamic_axes={"x": AXES})

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from helpers import QUIET, Net, Pair, assert_matches, nodes
 
-from torch2trtkit import export_engine, export_onnx, load_onnx
+from torch2trtkit import export_engine, export_onnx
 
 
 def masked(m, x, y):
@@ -23,11 +23,10 @@ def inputs(length, additive, hidden=0):
 
 @pytest.mark.parametrize(("precision", "target", "tolerance"), [("fp32", "8.5", 1e-4), ("fp16", "10", 1e-2)])
 @pytest.mark.parametrize("additive", [False, True])
-def test_a_row_that_sees_nothing_gives_zeros(additive, precision, target, tolerance, onnx_path):
+def test_a_row_that_sees_nothing_gives_zeros(additive, precision, target, tolerance, onnx_path, exported):
 	model = Pair(masked)
 	options = {"precision": precision, "target": target}
-	export_onnx(model, inputs(4, additive), onnx_path, samples=[inputs(7, additive)], **options)
-	loaded = load_onnx(onnx_path)
+	loaded = exported(model, inputs(4, additive), samples=[inputs(7, additive)], **options)
 	args = inputs(6, additive, hidden=2)
 	assert_matches(loaded, model, *args, tolerance=tolerance)
 	assert not loaded(*args)[:, :, :2].any()
@@ -39,12 +38,12 @@ def scaled_by(gain, causal):
 
 
 @pytest.mark.parametrize(("causal", "samples"), [(False, [7]), (True, [7]), (True, [4])])
-def test_a_mask_leaves_the_softmax_in_half(causal, samples, onnx_path):
+def test_a_mask_leaves_the_softmax_in_half(causal, samples, onnx_path, exported):
 	model = scaled_by(1, causal)
 	samples = [inputs(length, False) for length in samples]
-	export_onnx(model, inputs(4, False), onnx_path, samples=samples, precision="fp16", target="10")
+	loaded = exported(model, inputs(4, False), samples=samples, precision="fp16", target="10")
 	assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT16
-	assert_matches(load_onnx(onnx_path), model, *inputs(4, False, hidden=2), tolerance=1e-2)
+	assert_matches(loaded, model, *inputs(4, False, hidden=2), tolerance=1e-2)
 
 
 def test_with_no_samples_scores_that_overflow_on_pixels_stay_in_float32(onnx_path):
@@ -52,14 +51,14 @@ def test_with_no_samples_scores_that_overflow_on_pixels_stay_in_float32(onnx_pat
 	assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT
 
 
-def test_large_scores_keep_the_large_mask(onnx_path):
+def test_large_scores_keep_the_large_mask(onnx_path, exported):
 	"""Each row hides its own score, which is by far the largest."""
 	model = scaled_by(2000, False)
 	x = torch.randn(2, 3, 4, 8)
 	mask = ~torch.eye(4, dtype=torch.bool)
-	export_onnx(model, (x, mask), onnx_path, precision="fp16", target="10")
+	loaded = exported(model, (x, mask), precision="fp16", target="10")
 	assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT
-	assert_matches(load_onnx(onnx_path), model, x, mask, tolerance=1e-2)
+	assert_matches(loaded, model, x, mask, tolerance=1e-2)
 
 
 FORMS = {
@@ -70,10 +69,9 @@ FORMS = {
 }
 
 
-def test_other_forms(onnx_path):
+def test_other_forms(assert_converts):
 	model = Net(lambda m, x: {name: form(x) for name, form in FORMS.items()})
-	export_onnx(model, torch.randn(2, 6, 4, 8), onnx_path, dynamic_axes={"x": {2: (3, 4, 9)}}, target="8.5")
-	assert_matches(load_onnx(onnx_path), model, torch.randn(2, 6, 7, 8))
+	assert_converts(model, torch.randn(2, 6, 4, 8), [(2, 6, 7, 8)], dynamic_axes={"x": {2: (3, 4, 9)}}, target="8.5")
 
 
 @pytest.mark.builds

@@ -106,17 +106,17 @@ print(result["scores"].logits[0, 0].item(), result["scores"]["loss"], result["bo
 	assert printed.stdout.split() == ["8.0", "None", "5.0"]
 
 
-def test_star_arguments(onnx_path):
+def test_star_arguments(exported):
 	class Star(nn.Module):
 		def forward(self, *parts, **named):
 			return sum(parts) * named["gain"]
 
 	a, b, gain = torch.randn(3, 2, 4)
-	export_onnx(Star(), (a, b), onnx_path, kwargs={"gain": gain})
-	assert_matches(load_onnx(onnx_path), Star(), gain, a, gain=b)
+	loaded = exported(Star(), (a, b), kwargs={"gain": gain})
+	assert_matches(loaded, Star(), gain, a, gain=b)
 
 
-def test_hugging_face_model(onnx_path):
+def test_hugging_face_model(exported):
 	transformers = pytest.importorskip("transformers")
 	config = transformers.BertConfig(
 		vocab_size=50, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32
@@ -124,11 +124,10 @@ def test_hugging_face_model(onnx_path):
 	model = transformers.BertModel(config).eval()
 	example = {"input_ids": torch.randint(50, (1, 6)), "attention_mask": torch.ones(1, 6, dtype=torch.int64)}
 	axes = {name: {0: (1, 2, 4), 1: (1, 8, 20)} for name in example}
-	export_onnx(model, (), onnx_path, kwargs=example, dynamic_axes=axes, target="8.5")
+	loaded = exported(model, (), kwargs=example, dynamic_axes=axes, target="8.5")
 
 	ids = torch.randint(50, (3, 9))
 	mask = (torch.arange(9) < torch.tensor([[9], [4], [6]])).long()
-	loaded = load_onnx(onnx_path)
 	assert type(loaded(ids, mask)) is type(model(ids, mask))
 	assert_matches(loaded, model, ids, attention_mask=mask)
 	with pytest.raises(ExportError, match="must be of one size"):
@@ -147,24 +146,24 @@ def test_forms_of_a_sample(sample, onnx_path):
 	assert export.report.shapes == ["x [2..5, 3], y [2..5, 3]"]
 
 
-def test_passed_through_repeated_and_clashing_outputs(onnx_path):
+def test_passed_through_repeated_and_clashing_outputs(exported):
 	def forward(m, x, y):
 		z = x * m.weight
 		return {"x": x, "weight": m.weight, "mul": z + 1, "a": z, "b": z}
 
 	model = Pair(forward, weight=nn.Parameter(torch.randn(3)))
 	same = torch.randn(2, 3)
-	export_onnx(model, (same, same), onnx_path, dynamic_axes=BATCH)
-	assert_matches(load_onnx(onnx_path), model, torch.randn(5, 3), same)
+	loaded = exported(model, (same, same), dynamic_axes=BATCH)
+	assert_matches(loaded, model, torch.randn(5, 3), same)
 
 
-def test_a_model_that_overwrites_its_input(onnx_path):
+def test_a_model_that_overwrites_its_input(exported):
 	model = Net(lambda m, x: x.mul_(2).relu() + 1)
 	x = torch.randn(2, 3)
 	before = x.clone()
-	export_onnx(model, x, onnx_path, dynamic_axes=BATCH)
+	loaded = exported(model, x, dynamic_axes=BATCH)
 	assert torch.equal(x, before)
-	torch.testing.assert_close(load_onnx(onnx_path)(x), (before * 2).relu() + 1)
+	torch.testing.assert_close(loaded(x), (before * 2).relu() + 1)
 	assert torch.equal(x, before * 2)
 
 

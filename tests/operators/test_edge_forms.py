@@ -3,24 +3,22 @@
 import numpy as np
 import onnx
 import onnx_ir as ir
-import pytest
 import torch
 from helpers import Net, Pair, assert_matches, line_of, nodes
 
-from torch2trtkit import ExportError, export_onnx, load_onnx
+from torch2trtkit import export_onnx, load_onnx
 
 DIVISORS = (0.1, -0.3, 2 * np.pi, 60.0, 4095.0, 0.25, 1e-6)
 
 
-def test_remainders_of_floats_are_exact_at_every_magnitude(onnx_path):
+def test_remainders_of_floats_are_exact_at_every_magnitude(onnx_path, exported):
 	model = Pair(lambda m, x, y: [(x.fmod(by), x % by, x // by) for by in (y, *DIVISORS)])
 	axes = {name: {0: (1, 4, 2**17)} for name in "xy"}
-	export_onnx(model, (torch.rand(4), torch.rand(4)), onnx_path, dynamic_axes=axes, target="8.5")
+	loaded = exported(model, (torch.rand(4), torch.rand(4)), dynamic_axes=axes, target="8.5")
 	assert not nodes(onnx_path, "Mod")
 	y = torch.randn(40_000) * 10 ** (torch.rand(40_000) * 12 - 6)
 	scattered = torch.randn(40_000) * 10 ** (torch.rand(40_000) * 34 - 8)
 	counts = (torch.randn(40_000) * 10 ** (torch.rand(40_000) * 7)).round()
-	loaded = load_onnx(onnx_path)
 	for x in (scattered, counts, counts * y, counts * 0.1, (counts * y).nextafter(y * 0)):
 		assert_matches(loaded, model, x, y, tolerance=0)
 
@@ -32,7 +30,7 @@ def test_a_remainder_stays_exact_in_an_fp16_export(onnx_path):
 	assert_matches(load_onnx(onnx_path), model, torch.rand(4, 8) * 1e5, tolerance=1e-2)
 
 
-def test_what_the_data_would_decide_wrongly_is_refused(onnx_path):
+def test_what_the_data_would_decide_wrongly_is_refused(refusal):
 	def forward(m, x):
 		hits = (x > 0).nonzero()
 		every = hits.squeeze()
@@ -42,52 +40,51 @@ def test_what_the_data_would_decide_wrongly_is_refused(onnx_path):
 		share = torch.arange(hits.shape[0] * 0.3)
 		return every, first, listed, tenths, share, hits.squeeze(1), torch.arange(x.abs().min().item())
 
-	with pytest.raises(ExportError) as error:
-		export_onnx(Net(forward), torch.randn(30), onnx_path, target="rtx")
+	message = refusal(Net(forward), torch.randn(30), target="rtx")
 	for name in ("every", "first", "listed", "tenths", "share"):
-		assert line_of(forward, f"{name} =") in str(error.value)
-	assert line_of(forward, "return") not in str(error.value)
+		assert line_of(forward, f"{name} =") in message
+	assert line_of(forward, "return") not in message
 
 
-def test_a_squeeze_that_acts_only_inside_the_range_is_refused(onnx_path):
+def test_a_squeeze_that_acts_only_inside_the_range_is_refused(refusal):
 	def forward(m, x):
 		return x[: x.shape[0] % 37 + 1].squeeze()
 
-	with pytest.raises(ExportError) as error:
-		export_onnx(Net(forward), torch.randn(20, 2), onnx_path, dynamic_axes={"x": {0: (5, 20, 60)}}, target="rtx")
-	assert line_of(forward, "squeeze") in str(error.value)
+	message = refusal(Net(forward), torch.randn(20, 2), dynamic_axes={"x": {0: (5, 20, 60)}}, target="rtx")
+	assert line_of(forward, "squeeze") in message
 
 
-def test_a_single_value_from_a_selection_goes_to_every_place(onnx_path):
+def test_a_single_value_from_a_selection_goes_to_every_place(exported):
 	def forward(m, x, y):
 		x = x.clone()
 		x[x > 0] = y[y > 0]
 		return x
 
 	values = torch.tensor([1.0, -1, 2, 3])
-	export_onnx(model := Pair(forward), (values, values * 2), onnx_path, target="rtx")
-	assert_matches(load_onnx(onnx_path), model, values, -values)
+	loaded = exported(model := Pair(forward), (values, values * 2), target="rtx")
+	assert_matches(loaded, model, values, -values)
 
 
-def test_a_window_that_is_masked_throughout_keeps_its_minus_infinity(onnx_path):
+def test_a_window_that_is_masked_throughout_keeps_its_minus_infinity(exported):
 	model = Net(lambda m, x: torch.max_pool1d(x.masked_fill(x < -9, -torch.inf), 2))
-	export_onnx(model, torch.randn(1, 2, 4), onnx_path, target="rtx")
-	assert_matches(load_onnx(onnx_path), model, torch.tensor([[[-10.0, -11, 1, -12], [3, 4, -20, -20]]]))
+	loaded = exported(model, torch.randn(1, 2, 4), target="rtx")
+	assert_matches(loaded, model, torch.tensor([[[-10.0, -11, 1, -12], [3, 4, -20, -20]]]))
 
 
-def test_a_singular_matrix_gives_nan(onnx_path):
-	export_onnx(Net(lambda m, x: x.inverse()), torch.eye(2).repeat(2, 1, 1), onnx_path, target="rtx")
-	singular, regular = load_onnx(onnx_path)(torch.tensor([[[1.0, 2], [2, 4]], [[2, 0], [0, 4]]]))
+def test_a_singular_matrix_gives_nan(exported):
+	loaded = exported(Net(lambda m, x: x.inverse()), torch.eye(2).repeat(2, 1, 1), target="rtx")
+	singular, regular = loaded(torch.tensor([[[1.0, 2], [2, 4]], [[2, 0], [0, 4]]]))
 	assert singular.isnan().all() and regular.tolist() == [[0.5, 0], [0, 0.25]]
 
 
-def test_distances_that_may_not_use_a_product_do_not(onnx_path):
+def test_distances_that_may_not_use_a_product_do_not(refusal):
 	model = Net(lambda m, x: torch.cdist(x, x, compute_mode="donot_use_mm_for_euclid_dist"))
-	with pytest.raises(ExportError, match="the differences of all pairs"):
-		export_onnx(model, torch.rand(8, 5), onnx_path, dynamic_axes={"x": {0: (4, 8, 30_000)}}, target="rtx")
+	refusal(
+		model, torch.rand(8, 5), "the differences of all pairs", dynamic_axes={"x": {0: (4, 8, 30_000)}}, target="rtx"
+	)
 
 
-def test_a_scatter_that_reduces_has_the_only_form_that_tensorrt_10_places_rightly(onnx_path):
+def test_a_scatter_that_reduces_has_the_only_form_that_tensorrt_10_places_rightly(onnx_path, exported):
 	def forward(m, x, index):
 		return (
 			x.scatter_add(0, index[:, :2], x[:3, :2]),
@@ -96,8 +93,8 @@ def test_a_scatter_that_reduces_has_the_only_form_that_tensorrt_10_places_rightl
 			x.index_put((index[0] - 4, -1 - index[1]), x[0, :3], accumulate=True),
 		)
 
-	export_onnx(model := Pair(forward), (torch.randn(4, 5), torch.randint(4, (3, 3))), onnx_path, target="10")
-	assert_matches(load_onnx(onnx_path), model, torch.randn(4, 5), torch.randint(4, (3, 3)))
+	loaded = exported(model := Pair(forward), (torch.randn(4, 5), torch.randint(4, (3, 3))), target="10")
+	assert_matches(loaded, model, torch.randn(4, 5), torch.randint(4, (3, 3)))
 	inferred = ir.from_proto(onnx.shape_inference.infer_shapes(onnx.load(onnx_path), data_prop=True))
 	scatters = [node for node in inferred.graph if node.op_type == "ScatterElements"]
 	assert len(scatters) >= 4

@@ -11,16 +11,13 @@ import onnx_ir as ir
 import pytest
 import torch
 from helpers import BATCH, QUIET, ROOT, Net, assert_matches, line_of, nodes
-from stand_in import StandIn, graph_of
+from stand_in import graph_of
 from torch import nn
 
 from torch2trtkit import (
 	ExportError,
-	VerificationError,
 	export_engine,
-	export_onnx,
 	load_engine,
-	load_onnx,
 	register_translation,
 )
 from torch2trtkit.backend import plan
@@ -50,32 +47,26 @@ def no_translations(monkeypatch):
 	monkeypatch.setattr(extend, "_rules", {})
 
 
-def test_without_a_translation_the_error_offers_one(onnx_path):
-	with pytest.raises(ExportError, match=r"(?s)tests.scale has no ONNX form.*register_translation") as error:
-		export_onnx(model(), torch.randn(2, 6), onnx_path)
-	assert line_of(forward, "scale(") in str(error.value)
+def test_without_a_translation_the_error_offers_one(refusal):
+	message = refusal(model(), torch.randn(2, 6), r"(?s)tests.scale has no ONNX form.*register_translation")
+	assert line_of(forward, "scale(") in message
 
 
 @pytest.mark.parametrize("operator", [scale, torch.ops.tests.scale])
-def test_a_translation_may_use_what_is_rewritten(operator, onnx_path):
+def test_a_translation_may_use_what_is_rewritten(operator, assert_converts):
 	register_translation(operator, lambda x, factor: x[..., None].cumprod(-1)[..., 0] * factor)
-	export_onnx(net := model(), torch.randn(2, 6), onnx_path, dynamic_axes=BATCH)
-	assert_matches(load_onnx(onnx_path), net, torch.randn(7, 6))
+	assert_converts(model(), torch.randn(2, 6), [(7, 6)], dynamic_axes=BATCH)
 
 
-def test_a_wrong_translation_is_caught_at_its_line(onnx_path):
+def test_a_wrong_translation_is_caught_at_its_line(mismatch):
 	register_translation(scale, lambda x, factor: x + factor)
-	with pytest.raises(VerificationError, match="first part") as error:
-		export_onnx(model(), torch.randn(2, 6), onnx_path)
-	assert line_of(forward, "scale(") in str(error.value)
+	assert line_of(forward, "scale(") in mismatch(model(), torch.randn(2, 6), "first part")
 
 
 @pytest.mark.parametrize(("function", "message"), [(lambda x, factor: None, "returns nothing"), (abs, "TypeError")])
-def test_a_translation_that_fails_names_the_line(function, message, onnx_path):
+def test_a_translation_that_fails_names_the_line(function, message, refusal):
 	register_translation(scale, function)
-	with pytest.raises(ExportError, match=message) as error:
-		export_onnx(model(), torch.randn(2, 6), onnx_path)
-	assert line_of(forward, "scale(") in str(error.value)
+	assert line_of(forward, "scale(") in refusal(model(), torch.randn(2, 6), message)
 
 
 @pytest.mark.parametrize("arguments", [("tests::scale", torch.mul), (torch.ops.aten.add, torch.mul), (scale, nn.ReLU)])
@@ -108,16 +99,15 @@ def test_an_engine_that_lacks_its_plugin_says_how_to_name_it(logged, remedy, mon
 
 @pytest.mark.parametrize("target", ["8.5", "10"])
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_the_onnx_file_of_a_plugin_holds_the_translation(target, precision, onnx_path):
+def test_the_onnx_file_of_a_plugin_holds_the_translation(target, precision, onnx_path, exported):
 	register_translation(scale, torch.mul, plugin="Scale")
-	export_onnx(net := model(), torch.randn(2, 6), onnx_path, dynamic_axes=BATCH, target=target, precision=precision)
+	loaded = exported(net := model(), torch.randn(2, 6), dynamic_axes=BATCH, target=target, precision=precision)
 	onnx.checker.check_model(onnx_path, full_check=True)
 	assert len(nodes(onnx_path, "Mul")) == 1
-	assert_matches(load_onnx(onnx_path), net, torch.randn(7, 6), tolerance=1e-2)
+	assert_matches(loaded, net, torch.randn(7, 6), tolerance=1e-2)
 
 
-def test_tensorrt_gets_the_plugin_in_place_of_the_translation(engine_path, monkeypatch):
-	stand_in = StandIn(monkeypatch)
+def test_tensorrt_gets_the_plugin_in_place_of_the_translation(engine_path, monkeypatch, stand_in):
 	monkeypatch.setattr("torch2trtkit.backend.client.build", lambda *a: stand_in.build(*a) | {"cannot_run": "no GPU"})
 	register_translation(scale, torch.mul, plugin="Scale", version="2", namespace="mine")
 	export_engine(model(), torch.randn(2, 6), engine_path)

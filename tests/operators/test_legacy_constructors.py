@@ -6,8 +6,6 @@ import torch
 from helpers import Net, assert_matches, line_of
 from torch.autograd import Variable
 
-from torch2trtkit import ExportError, export_onnx, load_onnx
-
 SIDES = {"x": {0: (1, 2, 4), 2: (4, 8, 16), 3: (4, 10, 16)}}
 
 
@@ -39,11 +37,11 @@ def numpy_grids(model, x):
 
 @pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
 @pytest.mark.parametrize("function", [decoder, kin, numpy_grids])
-def test_it_holds_at_other_sizes(function, onnx_path):
+def test_it_holds_at_other_sizes(function, exported):
 	model = Net(function, Tensor=torch.FloatTensor)
-	export_onnx(model, torch.rand(2, 3, 8, 10), onnx_path, dynamic_axes=SIDES)
+	loaded = exported(model, torch.rand(2, 3, 8, 10), dynamic_axes=SIDES)
 	for shape in ((3, 3, 13, 5), (1, 3, 7, 7)):
-		assert_matches(load_onnx(onnx_path), model, torch.rand(shape))
+		assert_matches(loaded, model, torch.rand(shape))
 	assert model.Tensor is torch.FloatTensor and torch.get_deterministic_debug_mode() == 0
 
 
@@ -65,13 +63,12 @@ def as_indices(model, x):
 
 
 @pytest.mark.parametrize("function", [added_to, covered_only_if_narrow, as_indices])
-def test_reading_what_was_not_written_is_refused(function, onnx_path):
-	with pytest.raises(ExportError, match="has not initialised") as error:
-		export_onnx(Net(function), torch.rand(2, 3, 8, 10), onnx_path, dynamic_axes=SIDES)
-	assert line_of(function, "total = ") in str(error.value)
+def test_reading_what_was_not_written_is_refused(function, refusal):
+	message = refusal(Net(function), torch.rand(2, 3, 8, 10), "has not initialised", dynamic_axes=SIDES)
+	assert line_of(function, "total = ") in message
 
 
-def test_state_is_still_found_beside_an_uninitialised_tensor(onnx_path):
+def test_state_is_still_found_beside_an_uninitialised_tensor(exported):
 	def forward(model, x):
 		boxes = x.new(x.shape)
 		boxes[:, 0] = x[:, 0]
@@ -79,12 +76,11 @@ def test_state_is_still_found_beside_an_uninitialised_tensor(onnx_path):
 		return boxes
 
 	model = Net(forward, total=torch.zeros(1))
-	export_onnx(model, torch.rand(1, 2), onnx_path)
-	loaded = load_onnx(onnx_path)
+	loaded = exported(model, torch.rand(1, 2))
 	assert [loaded(torch.zeros(1, 2)).tolist() for _ in range(2)] == [[[0, 1]], [[0, 2]]]
 
 
-def test_data_is_assigned_to_an_input_and_to_a_buffer(onnx_path):
+def test_data_is_assigned_to_an_input_and_to_a_buffer(exported):
 	def forward(model, x):
 		x.data = x.data.clamp(max=50)
 		model.kept.data = model.kept.data.to(x.device)
@@ -92,5 +88,5 @@ def test_data_is_assigned_to_an_input_and_to_a_buffer(onnx_path):
 
 	model = Net(forward)
 	model.register_buffer("kept", torch.ones(1))
-	export_onnx(model, torch.rand(1, 2), onnx_path)
-	assert load_onnx(onnx_path)(torch.tensor([[3.0, 70]])).tolist() == [[7, 101]]
+	loaded = exported(model, torch.rand(1, 2))
+	assert loaded(torch.tensor([[3.0, 70]])).tolist() == [[7, 101]]

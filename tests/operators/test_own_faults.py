@@ -1,8 +1,6 @@
-import pytest
 import torch
 from helpers import Net
 
-from torch2trtkit import ExportError, export_onnx
 from torch2trtkit.operators.rewrites.rules import RULES
 from torch2trtkit.passes import order
 
@@ -14,18 +12,16 @@ def model():
 	return Net(lambda m, x: x.cos())
 
 
-def test_a_rule_that_crashes_owns_up(monkeypatch, onnx_path):
+def test_a_rule_that_crashes_owns_up(monkeypatch, refusal):
 	monkeypatch.setitem(RULES, torch.ops.aten.cos.default, lambda context, x: {}["slip"])
 	monkeypatch.setattr("torch2trtkit.provenance.source.of_exception", lambda *_: None)  # as if the rule were in ours
-	with pytest.raises(ExportError, match=rf"(?s){LINE}.*{OURS}.*KeyError: 'slip'"):
-		export_onnx(model(), torch.rand(3), onnx_path)
+	refusal(model(), torch.rand(3), rf"(?s){LINE}.*{OURS}.*KeyError: 'slip'")
 
 
-def test_a_pass_that_crashes_owns_up(monkeypatch, onnx_path):
+def test_a_pass_that_crashes_owns_up(monkeypatch, refusal):
 	def crash(model):
 		for node in model.graph:
 			node.attributes["slip"]
 
 	monkeypatch.setattr(order, "write_out_defaults", crash)
-	with pytest.raises(ExportError, match=rf"(?s){OURS}.*{LINE}.*KeyError: 'slip'"):
-		export_onnx(model(), torch.rand(3), onnx_path)
+	refusal(model(), torch.rand(3), rf"(?s){OURS}.*{LINE}.*KeyError: 'slip'")

@@ -4,7 +4,7 @@ import patterns
 import pytest
 import torch
 from families import FAMILIES
-from helpers import QUIET, line_of, nodes
+from helpers import QUIET, line_of, nodes, slow
 
 from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.spec import targets
@@ -54,13 +54,13 @@ def assert_agrees(loaded, model, calls, rtol=1e-3, atol=1e-4):
 
 @pytest.mark.builds
 @pytest.mark.parametrize("make", [*CASES, *slow_unless(FAMILIES, QUICK_FAMILIES)])
-def test_built(make, engine_path, builder, best_status):
+def test_built(make, engine_path, builder, best_status, built):
 	model, args, other = subject(make)
 	if is_refused(make.__name__, builder):
 		with pytest.raises(ExportError, match=r"(?s)patterns.py:\d+ in forward.*size comes from the data"):
 			export_engine(model, args, engine_path, samples=[other], build=QUIET)
 		return
-	assert export_engine(model, args, engine_path, samples=[other], build=QUIET).status == best_status
+	built(model, args, samples=[other])
 	assert_agrees(load_onnx(engine_path), model, (args, other))
 	if best_status == "verified":
 		assert_agrees(load_engine(engine_path), model, (args, other), rtol=2e-2, atol=2e-2)
@@ -68,11 +68,11 @@ def test_built(make, engine_path, builder, best_status):
 
 @pytest.mark.builds
 @pytest.mark.parametrize("name", ["case_packed_lstm", "case_fft_filter", "case_nms", "case_index_add_messages"])
-def test_built_in_fp16(name, engine_path, builder, best_status):
+def test_built_in_fp16(name, builder, built):
 	if is_refused(name, builder):
 		pytest.skip("TensorRT 8.5 cannot build it")
 	model, args, other = named(name)()
-	assert export_engine(model, args, engine_path, samples=[other], precision="fp16", build=QUIET).status == best_status
+	built(model, args, samples=[other], precision="fp16")
 
 
 def lowered(make, target, path, size=10, **options):
@@ -109,7 +109,7 @@ def test_a_target_keeps_the_operators_that_serve(name, target, operator, onnx_pa
 	assert operator in kinds and "Loop" not in kinds
 
 
-@pytest.mark.parametrize(("target", "opset"), [("8.4", None), pytest.param("10", 20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("target", "opset"), [("8.4", None), slow("10", 20)])
 def test_grid_sample_is_spelled_out_where_it_is_missing_or_misread(target, opset, onnx_path):
 	lowered(named("grid_samples"), target, onnx_path, opset=opset)
 	assert all(node.attributes["mode"].value == "nearest" for node in nodes(onnx_path, "GridSample"))
@@ -118,14 +118,12 @@ def test_grid_sample_is_spelled_out_where_it_is_missing_or_misread(target, opset
 @pytest.mark.slow
 @pytest.mark.builds
 @pytest.mark.parametrize("make", FAMILIES)
-def test_at_ten_times_the_size(make, engine_path, best_status):
+def test_at_ten_times_the_size(make, built):
 	model, args, other = subject(make, 100)
-	assert export_engine(model, args, engine_path, samples=[other], build=QUIET).status == best_status
+	built(model, args, samples=[other])
 
 
-def test_a_branch_on_a_value_is_refused(onnx_path):
+def test_a_branch_on_a_value_is_refused(refusal):
 	case = getattr(patterns, REFUSED)
 	model, args, other = case()
-	with pytest.raises(ExportError, match=r"torch.where") as error:
-		export_onnx(model, args, onnx_path, samples=[other])
-	assert line_of(case, "if x.max()") in str(error.value)
+	assert line_of(case, "if x.max()") in refusal(model, args, r"torch.where", samples=[other])

@@ -6,8 +6,6 @@ import torch.nn.functional as F
 from helpers import Net
 from torch import special
 
-from torch2trtkit import export_onnx, load_onnx
-
 FUNCTIONS = {
 	"log1p": torch.log1p,
 	"expm1": torch.expm1,
@@ -21,10 +19,10 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("target", ["8.5", "10"])
-def test_each_value_is_right_in_proportion_to_itself(target, onnx_path):
+def test_each_value_is_right_in_proportion_to_itself(target, exported):
 	model = Net(lambda m, x: {name: function(x) for name, function in FUNCTIONS.items()})
 	positive = torch.cat([torch.logspace(-12, 4, 200), torch.tensor([0, torch.inf])])
 	wide = torch.cat([-positive.flip(0), positive])
-	export_onnx(model, torch.rand_like(wide), onnx_path, target=target)
+	loaded = exported(model, torch.rand_like(wide), target=target)
 	expected = {name: value.float() for name, value in model(wide.double()).items()}
-	torch.testing.assert_close(load_onnx(onnx_path)(wide), expected, rtol=2e-5, atol=1e-30, equal_nan=True)
+	torch.testing.assert_close(loaded(wide), expected, rtol=2e-5, atol=1e-30, equal_nan=True)

@@ -69,16 +69,15 @@ def test_the_plugins_attributes(onnx_path):
 		("10.3", {"score_threshold": 0.001}, "from 0.007"),
 	],
 )
-def test_where_the_plugin_does_not_fit(target, options, reason, onnx_path):
+def test_where_the_plugin_does_not_fit(target, options, reason, onnx_path, refusal):
 	(spec,) = export_onnx(NMS(**options), scene(0), onnx_path, target=target).report.nms
 	assert spec.form == "plain" and reason in spec.reason
 
 	def forward(m, x, y):
 		return m.nms(x, y)
 
-	with pytest.raises(ExportError, match=reason) as error:
-		export_onnx(Pair(forward, nms=NMS(form="plugin", **options)), scene(0), onnx_path, target=target)
-	assert line_of(forward, "m.nms") in str(error.value)
+	message = refusal(Pair(forward, nms=NMS(form="plugin", **options)), scene(0), reason, target=target)
+	assert line_of(forward, "m.nms") in message
 
 
 @pytest.mark.parametrize(
@@ -144,9 +143,8 @@ def test_the_plugins_own_limit_is_told_too(onnx_path):
 		load_onnx(onnx_path, on_limit="raise")(*apart(5001))
 
 
-def test_more_candidates_than_the_target_sorts(onnx_path):
-	with pytest.raises(ExportError, match="would sort 4000 candidates"):
-		export_onnx(NMS(max_candidates=4000), apart(5000), onnx_path, target="rtx")
+def test_more_candidates_than_the_target_sorts(refusal):
+	refusal(NMS(max_candidates=4000), apart(5000), "would sort 4000 candidates", target="rtx")
 
 
 def test_two_calls_and_results_that_the_model_changes(onnx_path):
@@ -161,22 +159,21 @@ def test_two_calls_and_results_that_the_model_changes(onnx_path):
 	torch.testing.assert_close(load_onnx(onnx_path)(*scene(1)), model(*scene(1)))
 
 
-def test_a_model_that_is_captured_with_dynamo(onnx_path):
+def test_a_model_that_is_captured_with_dynamo(exported):
 	model = Pair(lambda m, x, y: m.nms(x.view(int(x.shape[0]), -1, 4), y), nms=NMS())
 	batch = {0: Axis(1, 2, 4, name="batch")}
-	export_onnx(model, scene(0), onnx_path, dynamic_axes={"x": batch, "y": batch}, target="rtx")
-	assert_is_torchvisions(load_onnx(onnx_path)(*scene(1, 3)), model.nms, *scene(1, 3))
+	loaded = exported(model, scene(0), dynamic_axes={"x": batch, "y": batch}, target="rtx")
+	assert_is_torchvisions(loaded(*scene(1, 3)), model.nms, *scene(1, 3))
 
 
 @pytest.mark.builds
 @pytest.mark.filterwarnings("error:no layer is in")
 @pytest.mark.parametrize(("form", "precision"), [("plain", "fp32"), ("plain", "fp16"), ("auto", "fp16")])
-def test_it_builds(form, precision, engine_path, best_status, builder):
+def test_it_builds(form, precision, engine_path, best_status, builder, built):
 	nms = NMS(form=form, max_candidates=256, return_indices=form == "plain")
-	export = export_engine(nms, scene(0), engine_path, dynamic_axes=axes(), precision=precision, build=QUIET)
+	export = built(nms, scene(0), dynamic_axes=axes(), precision=precision)
 	known = ("has no int64", "timings were not kept", f"No supported formats for node_{PLUGIN}")
 	expected = known if builder.version.startswith("8.") else ()
-	assert export.status == best_status
 	assert [note for note in export.report.notes if not any(text in note for text in expected)] == []
 	loaded = (load_engine if best_status == "verified" else load_onnx)(engine_path)
 	for seed in range(12):

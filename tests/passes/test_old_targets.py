@@ -85,9 +85,8 @@ def test_int64_weights_fit_int32(exported, name, target):
 	assert arrays and all(np.array_equal(array, array.astype(np.int32)) for array in arrays)
 
 
-def test_a_constant_beyond_int32_is_refused(onnx_path):
-	with pytest.raises(ExportError, match="more than 32 bits"):
-		export_onnx(Net(lambda m, x: (x + 2**40).float()), torch.arange(4), onnx_path, target="7.0")
+def test_a_constant_beyond_int32_is_refused(refusal):
+	refusal(Net(lambda m, x: (x + 2**40).float()), torch.arange(4), "more than 32 bits", target="7.0")
 
 
 def test_a_missing_cuda_library_is_explained(engine_path, tmp_path, monkeypatch):
@@ -120,13 +119,12 @@ def test_upsampling_at_opset_11(exported, name):
 	assert "Resize" in operators(exported(name, "jetpack-4.6"))
 
 
-def test_a_size_from_floats_is_refused_with_its_line(onnx_path):
+def test_a_size_from_floats_is_refused_with_its_line(refusal):
 	def forward(m, x):
 		return x[:, :, : int(x.shape[2] * 0.75 + x.shape[3] / 8)] * 2
 
-	with pytest.raises(ExportError, match="Use scale_size") as error:
-		export_onnx(Net(forward), torch.randn(1, 2, 16, 12), onnx_path, dynamic_axes=IMAGES, target="8.2")
-	assert line_of(forward, "0.75") in str(error.value)
+	message = refusal(Net(forward), torch.randn(1, 2, 16, 12), "Use scale_size", dynamic_axes=IMAGES, target="8.2")
+	assert line_of(forward, "0.75") in message
 
 
 def test_the_report_gives_the_optimization_profile(exported):
@@ -136,9 +134,8 @@ def test_the_report_gives_the_optimization_profile(exported):
 	)
 
 
-def test_fp16_is_left_to_an_old_builder(onnx_path):
-	with pytest.raises(ExportError, match="trtexec's --fp16"):
-		export_onnx(mlp(), torch.randn(2, 6), onnx_path, target="jetpack-4.6", precision="fp16")
+def test_fp16_is_left_to_an_old_builder(refusal):
+	refusal(mlp(), torch.randn(2, 6), "trtexec's --fp16", target="jetpack-4.6", precision="fp16")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from helpers import QUIET, Net, Pair, assert_matches, nodes
 from torchvision.ops import roi_pool
 
-from torch2trtkit import export_engine, export_onnx, load_onnx
+from torch2trtkit import export_engine
 from torch2trtkit.operators.rewrites.basics import exact_ratio
 
 
@@ -28,13 +28,12 @@ def picked(x):
 
 
 @pytest.mark.parametrize("lines", [assigned, padded, picked])
-def test_the_forms_for_8_5(lines, onnx_path):
+def test_the_forms_for_8_5(lines, onnx_path, exported):
 	model = Net(lambda m, x: lines(x))
 	axes = {"x": {2: (5, 9, 12), 3: (5, 8, 12)}}
-	export_onnx(model, torch.randn(1, 2, 9, 8), onnx_path, target="8.5", dynamic_axes=axes)
+	loaded = exported(model, torch.randn(1, 2, 9, 8), target="8.5", dynamic_axes=axes)
 	assert not any("Scatter" in node.op_type for node in nodes(onnx_path))
 	assert all(node.inputs[1].const_value.numpy().min() >= 0 for node in nodes(onnx_path, "Pad"))
-	loaded = load_onnx(onnx_path)
 	for side in range(5, 13):
 		assert_matches(loaded, model, torch.randn(1, 2, side, 17 - side))
 

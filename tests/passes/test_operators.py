@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from helpers import QUIET, Net, assert_matches, line_of, nodes
 from torch import nn
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import export_engine, load_engine, load_onnx
 from torch2trtkit.spec import targets
 from torch2trtkit.spec.precisions import BF16
 
@@ -58,26 +58,22 @@ AXES = {"x": {0: (1, 2, 3), 2: (4, 6, 9)}}
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_lowered_for_8_5(family, onnx_path):
+def test_lowered_for_8_5(family, onnx_path, assert_converts):
 	model = family()
-	export_onnx(model, torch.randn(1, 4, 6, 5), onnx_path, dynamic_axes=AXES, target="8.5")
+	assert_converts(model, torch.randn(1, 4, 6, 5), [(3, 4, 7, 5)], dynamic_axes=AXES, target="8.5")
 	onnx.checker.check_model(onnx_path, full_check=True)
 	assert all(
 		"test_operators.py" in node.metadata_props["pkg.torch.onnx.stack_trace"]
 		for node in nodes(onnx_path, "ReduceMean")
 	)
-	assert_matches(load_onnx(onnx_path), model, torch.randn(3, 4, 7, 5))
 
 
 @pytest.mark.builds
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_built(family, precision, engine_path, best_status):
+def test_built(family, precision, engine_path, best_status, built):
 	model = family()
-	export = export_engine(
-		model, torch.randn(1, 4, 6, 5), engine_path, dynamic_axes=AXES, precision=precision, build=QUIET
-	)
-	assert export.status == best_status
+	export = built(model, torch.randn(1, 4, 6, 5), dynamic_axes=AXES, precision=precision)
 	loaded = load_engine(engine_path) if best_status == "verified" else load_onnx(export.onnx_path)
 	for height in (7, 7, 4, 4, 7, 9, 4):
 		assert_matches(loaded, model, torch.randn(3, 4, height, 5), tolerance=2e-2)
@@ -109,10 +105,10 @@ LAYERS = {
 
 @pytest.mark.builds
 @pytest.mark.parametrize("name", LAYERS)
-def test_a_layer_in_fp16(name, engine_path, best_status):
+def test_a_layer_in_fp16(name, built):
 	model = Net(lambda m, x: m.layer(x), layer=LAYERS[name]())
 	x = torch.randn(2, 4, 6, 5) * 3
-	assert export_engine(model, x, engine_path, dynamic_axes=AXES, precision="fp16", build=QUIET).status == best_status
+	built(model, x, dynamic_axes=AXES, precision="fp16")
 
 
 @pytest.mark.builds
@@ -132,7 +128,5 @@ def spectrum(m, x):
 	return torch.fft.rfft(x)
 
 
-def test_an_output_of_a_type_that_no_engine_has_names_its_line(onnx_path):
-	with pytest.raises(ExportError, match=r"(?s)complex64.*view_as_real") as error:
-		export_onnx(Net(spectrum), torch.randn(2, 8), onnx_path)
-	assert line_of(spectrum, "rfft") in str(error.value)
+def test_an_output_of_a_type_that_no_engine_has_names_its_line(refusal):
+	assert line_of(spectrum, "rfft") in refusal(Net(spectrum), torch.randn(2, 8), r"(?s)complex64.*view_as_real")

@@ -10,7 +10,7 @@ import torch
 from helpers import QUIET, Net, Pair, assert_matches
 from torch import nn
 
-from torch2trtkit import ExportError, VerificationError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import ExportError, export_engine, export_onnx, load_engine
 from torch2trtkit.passes.overflow import add_overflow_output
 from torch2trtkit.spec import targets
 
@@ -39,13 +39,13 @@ CALLS = [  # t, x and whether anything goes beyond int32
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_the_output_is_0_unless_a_result_is_beyond_int32(onnx_path, precision):
-	export_onnx(model := arithmetic(), SMALL, onnx_path, target="8.5", precision=precision)
+def test_the_output_is_0_unless_a_result_is_beyond_int32(onnx_path, precision, exported):
+	loaded = exported(model := arithmetic(), SMALL, target="8.5", precision=precision)
 	session = onnxruntime.InferenceSession(onnx_path)
 	for t, x, overflows in CALLS:
 		(flag,) = session.run(["int32.overflow"], {"x": np.array(t), "y": np.array(x, np.float32)})
 		assert bool(flag) == overflows, (t, x)
-	assert_matches(load_onnx(onnx_path), model, torch.tensor([2**40, 1, 2]), SMALL[1])
+	assert_matches(loaded, model, torch.tensor([2**40, 1, 2]), SMALL[1])
 
 
 @pytest.mark.parametrize(("target", "step"), [("10", lambda m, x: x * 1000), ("8.5", lambda m, x: m.embed(x * 2 + 1))])
@@ -112,9 +112,8 @@ def test_an_engine_reports_from_inside_a_branch(builder, engine_path):
 		assert_matches(engine, model, torch.tensor([3_000_000, 1]))
 
 
-def test_an_example_that_overflows_is_refused(onnx_path):
-	with pytest.raises(VerificationError, match="beyond int32 on example"):
-		export_onnx(Net(lambda m, x: x * 1000), torch.tensor([1, 10**8]), onnx_path, target="8.5")
+def test_an_example_that_overflows_is_refused(mismatch):
+	mismatch(Net(lambda m, x: x * 1000), torch.tensor([1, 10**8]), "beyond int32 on example", target="8.5")
 
 
 @pytest.mark.gpu

@@ -9,12 +9,12 @@ import onnxruntime as ort
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, Pair, assert_matches, nodes
+from helpers import QUIET, Net, Pair, assert_matches, nodes, slow
 from onnx_files import parse, write
 from stand_in import StandIn
 from torch import nn
 
-from torch2trtkit import ExportError, build_engine, export_engine, export_onnx, load_onnx
+from torch2trtkit import ExportError, build_engine, export_engine, export_onnx
 from torch2trtkit.passes import lower
 from torch2trtkit.passes.limits import beyond_limits
 from torch2trtkit.passes.workarounds import avoid_flaws
@@ -251,17 +251,17 @@ def test_a_form_inside_a_branch_is_avoided():
 
 
 @pytest.mark.parametrize(("target", "dtype"), [("10", "FLOAT"), ("jetpack-6.1", "FLOAT"), ("10.4", "FLOAT16")])
-def test_a_gru_is_half_only_where_that_is_right(target, dtype, onnx_path):
+def test_a_gru_is_half_only_where_that_is_right(target, dtype, onnx_path, exported):
 	model = Net(lambda m, x: m.gru(x)[0], gru=nn.GRU(4, 4))
 	axes = {"x": {1: (1, 2, 4)}}
-	export_onnx(model, torch.randn(5, 2, 4), onnx_path, precision="fp16", target=target, dynamic_axes=axes)
+	loaded = exported(model, torch.randn(5, 2, 4), precision="fp16", target=target, dynamic_axes=axes)
 	(gru,) = nodes(onnx_path, "GRU")
 	assert gru.inputs[0].dtype.name == gru.inputs[5].dtype.name == dtype
-	assert_matches(load_onnx(onnx_path), model, torch.randn(5, 3, 4), tolerance=1e-2)
+	assert_matches(loaded, model, torch.randn(5, 3, 4), tolerance=1e-2)
 	assert bool(list(beyond_limits(ir.load(onnx_path), targets.find("10.3"), 18))) == (dtype == "FLOAT16")
 
 
-def test_a_model_gets_the_workarounds(onnx_path):
+def test_a_model_gets_the_workarounds(onnx_path, exported):
 	def forward(m, x, y):
 		return (
 			F.cross_entropy(x, y),
@@ -273,11 +273,11 @@ def test_a_model_gets_the_workarounds(onnx_path):
 		)
 
 	model = Pair(forward)
-	export_onnx(model, (torch.randn(4, 5), torch.tensor([2, 0, 1, 4])), onnx_path, target="10")
+	loaded = exported(model, (torch.randn(4, 5), torch.tensor([2, 0, 1, 4])), target="10")
 	gone = {"LogSoftmax", "NegativeLogLikelihoodLoss", "ReduceLogSumExp", "Relu", "SoftmaxCrossEntropyLoss"}
 	assert not gone & {node.op_type for node in nodes(onnx_path)}
 	assert all(node.inputs[0].dtype == ir.DataType.FLOAT for op in ("Neg", "Pow") for node in nodes(onnx_path, op))
-	assert_matches(load_onnx(onnx_path), model, torch.randn(4, 5) * 100, torch.tensor([3, 3, 0, 2]), tolerance=1e-3)
+	assert_matches(loaded, model, torch.randn(4, 5) * 100, torch.tensor([3, 3, 0, 2]), tolerance=1e-3)
 
 
 @pytest.mark.parametrize(("target", "is_kept"), [("10.12", False), ("10.3", True)])
@@ -290,8 +290,7 @@ def test_an_export_for_a_later_release_is_rewritten(target, is_kept, onnx_path, 
 
 
 @pytest.mark.parametrize("opset", [11, 13])
-def test_a_file_with_a_plugin_gets_the_workarounds(opset, tmp_path, engine_path, monkeypatch):
-	StandIn(monkeypatch)
+def test_a_file_with_a_plugin_gets_the_workarounds(opset, tmp_path, engine_path, stand_in):
 	graph = "(float[2, 3] x) => (float[2, 1] y) { s = ReduceLogSumExp<axes = [1]>(x) y = Scale_TRT(s) }"
 	export = build_engine(write(tmp_path / "file.onnx", graph, opset), engine_path, build=QUIET)
 	model = ir.load(export.onnx_path)
@@ -319,7 +318,7 @@ QUICK = ("GRU", "log-sum-exp", "any exponent", "diagonals of a batch", "integer 
 
 @pytest.mark.builds
 @pytest.mark.usefixtures("with_every_flaw")
-@pytest.mark.parametrize("name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in FORMS])
+@pytest.mark.parametrize("name", [n if n in QUICK else slow(n) for n in FORMS])
 def test_a_file_with_the_form_is_built(name, tmp_path, engine_path, builder, best_status):
 	form = FORMS[name]
 	if "Scatter" in form.body and not targets.find(builder.target).scatter_reductions:

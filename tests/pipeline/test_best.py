@@ -4,7 +4,7 @@ import torch
 from helpers import BATCH, QUIET, mlp
 from stand_in import StandIn, graph_of, input_types
 
-from torch2trtkit import ExportError, export_engine, export_onnx, verify_engine
+from torch2trtkit import ExportError, export_engine, verify_engine
 
 TIMES = {ir.DataType.FLOAT: 4, ir.DataType.BFLOAT16: 3, ir.DataType.FLOAT16: 2}
 
@@ -37,9 +37,8 @@ def test_int8_competes_where_there_are_samples(engine_path, monkeypatch):
 	assert (export.report.precision, export.report.layers) == ("int8", {"int8": 2})
 
 
-def test_best_needs_a_gpu(engine_path, onnx_path, monkeypatch):
-	with pytest.raises(ExportError, match="Use export_engine"):
-		export_onnx(mlp(), torch.randn(2, 6), onnx_path, precision="best")
+def test_best_needs_a_gpu(engine_path, monkeypatch, refusal):
+	refusal(mlp(), torch.randn(2, 6), "Use export_engine", precision="best")
 	gpu = StandIn(monkeypatch)
 	monkeypatch.setattr("torch2trtkit.backend.client.build", lambda *a: gpu.build(*a) | {"cannot_run": "no driver"})
 	with pytest.raises(ExportError, match="no engine can run here: no driver"):

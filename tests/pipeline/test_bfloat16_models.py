@@ -19,10 +19,10 @@ def rows(count):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16", "int8"])
-def test_the_loaded_module_takes_and_returns_bfloat16(precision, onnx_path):
+def test_the_loaded_module_takes_and_returns_bfloat16(precision, exported):
 	model = mlp().bfloat16()
-	export_onnx(model, rows(4), onnx_path, samples=[rows(8), rows(8), rows(1)], precision=precision)
-	assert_matches(load_onnx(onnx_path), model, rows(3) / 2, tolerance=ROUNDING)
+	loaded = exported(model, rows(4), samples=[rows(8), rows(8), rows(1)], precision=precision)
+	assert_matches(loaded, model, rows(3) / 2, tolerance=ROUNDING)
 	assert model.a.weight.dtype == torch.bfloat16
 
 
@@ -43,20 +43,19 @@ def under_autocast(model, x):
 	return y, y.softmax(1).half(), x.float() + 1
 
 
-def test_autocast_and_mixed_dtypes(onnx_path):
+def test_autocast_and_mixed_dtypes(exported):
 	model = Net(under_autocast, body=mlp())
-	export_onnx(model, rows(4).half(), onnx_path, dynamic_axes=BATCH, precision="bf16")
-	assert_matches(load_onnx(onnx_path), model, rows(3).half(), tolerance=ROUNDING)
+	loaded = exported(model, rows(4).half(), dynamic_axes=BATCH, precision="bf16")
+	assert_matches(loaded, model, rows(3).half(), tolerance=ROUNDING)
 
 
 def averaging():
 	return Net(lambda m, x: m.mean.mul_(0.5).add_(x) * 2, mean=nn.Buffer(torch.ones(1, 6))).bfloat16()
 
 
-def test_state_in_bfloat16(onnx_path):
+def test_state_in_bfloat16(exported):
 	model = averaging()
-	export_onnx(model, rows(1), onnx_path)
-	module = load_onnx(onnx_path)
+	module = exported(model, rows(1))
 	for x in rows(3):
 		assert_matches(module, model, x[None], tolerance=ROUNDING)
 

@@ -123,17 +123,17 @@ def test_the_callers_cache_is_updated_though_the_model_does_not_return_it(onnx_p
 
 
 @pytest.mark.slow
-def test_a_fresh_cache_may_be_of_bfloat16(onnx_path):
+def test_a_fresh_cache_may_be_of_bfloat16(exported):
 	x = torch.rand(1, 2, 4, dtype=torch.bfloat16)
-	export_onnx(Pair(running_mean), (x, DynamicCache()), onnx_path, precision="bf16")
-	load_onnx(onnx_path)(x, cache := DynamicCache())
+	loaded = exported(Pair(running_mean), (x, DynamicCache()), precision="bf16")
+	loaded(x, cache := DynamicCache())
 	torch.testing.assert_close(cache.layers[0].values, -x[:, None])
 
 
-def test_a_cache_that_the_model_makes_is_returned(onnx_path):
+def test_a_cache_that_the_model_makes_is_returned(exported):
 	model = Pair(lambda m, x, y: (running_mean(m, x + y, cache := DynamicCache()), cache))
-	export_onnx(model, (x := torch.rand(1, 2, 4), x + 1), onnx_path)
-	cache = load_onnx(onnx_path)(x, x)[1]
+	loaded = exported(model, (x := torch.rand(1, 2, 4), x + 1))
+	cache = loaded(x, x)[1]
 	assert type(cache) is DynamicCache
 	torch.testing.assert_close(cache.layers[0].keys, 2 * x[:, None])
 
@@ -150,15 +150,13 @@ def sliding():
 		(lambda: [DynamicCache()], "y has a cache inside it"),
 	],
 )
-def test_other_caches_are_refused_by_name(onnx_path, make, words):
-	with pytest.raises(ExportError, match=words):
-		export_onnx(Pair(running_mean), (torch.rand(1, 2, 4), make()), onnx_path)
+def test_other_caches_are_refused_by_name(make, words, refusal):
+	refusal(Pair(running_mean), (torch.rand(1, 2, 4), make()), words)
 
 
-def test_what_else_a_model_keeps_in_its_cache_is_refused(onnx_path):
+def test_what_else_a_model_keeps_in_its_cache_is_refused(refusal):
 	def forward(m, x, y):
 		y.offset = getattr(y, "offset", 0) + 1
 		return running_mean(m, x * y.offset, y)
 
-	with pytest.raises(ExportError, match="y has the attribute offset"):
-		export_onnx(Pair(forward), (torch.rand(1, 2, 4), DynamicCache()), onnx_path)
+	refusal(Pair(forward), (torch.rand(1, 2, 4), DynamicCache()), "y has the attribute offset")

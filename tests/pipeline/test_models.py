@@ -11,10 +11,10 @@ import torch
 from helpers import BATCH, QUIET, Net, assert_matches, convnet, line_of, mlp
 from torch import nn
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
 
 
-def test_train_mode_exports_as_eval_and_is_left_as_found(onnx_path):
+def test_train_mode_exports_as_eval_and_is_left_as_found(exported):
 	body = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6), nn.Dropout(0.5), nn.BatchNorm1d(6))
 	model = Net(lambda m, x: m.body(x), body=body).train()
 	x = torch.randn(4, 6)
@@ -23,17 +23,17 @@ def test_train_mode_exports_as_eval_and_is_left_as_found(onnx_path):
 	tensors = {name: (tensor, tensor.clone()) for name, tensor in model.state_dict(keep_vars=True).items()}
 	states = torch.get_rng_state(), random.getstate(), np.random.get_state()[1].tolist()
 
-	export_onnx(model, x, onnx_path, dynamic_axes=BATCH)
+	loaded = exported(model, x, dynamic_axes=BATCH)
 
 	assert [module.training for module in model.modules()] == modes
 	for name, tensor in model.state_dict(keep_vars=True).items():
 		assert tensor is tensors[name][0] and torch.equal(tensor, tensors[name][1])
 	assert torch.equal(torch.get_rng_state(), states[0])
 	assert (random.getstate(), np.random.get_state()[1].tolist()) == states[1:]
-	assert_matches(load_onnx(onnx_path), model.eval(), x)
+	assert_matches(loaded, model.eval(), x)
 
 
-def test_a_model_whose_eval_merges_weights_gets_them_back(onnx_path):
+def test_a_model_whose_eval_merges_weights_gets_them_back(exported):
 	class Merging(nn.Linear):
 		merged = False
 
@@ -46,10 +46,10 @@ def test_a_model_whose_eval_merges_weights_gets_them_back(onnx_path):
 	model = Merging(6, 3)
 	x = torch.randn(2, 6)
 	weight = model.weight.detach().clone()
-	export_onnx(model, x, onnx_path)
+	loaded = exported(model, x)
 	assert not model.merged
 	torch.testing.assert_close(model.weight, weight)
-	assert_matches(load_onnx(onnx_path), model.eval(), x)
+	assert_matches(loaded, model.eval(), x)
 
 
 class Trainable(nn.Sequential):
@@ -64,13 +64,13 @@ class Delegating(nn.Sequential):
 
 @pytest.mark.parametrize("kind", [Trainable, Delegating])
 @pytest.mark.parametrize("inside", [False, True])
-def test_a_method_train_that_trains_is_not_called(kind, inside, onnx_path):
+def test_a_method_train_that_trains_is_not_called(kind, inside, exported):
 	model = kind(linear := nn.Linear(6, 3), nn.Dropout(0.5))
 	x = torch.randn(2, 6)
 	model = nn.Sequential(model) if inside else model
-	export_onnx(model, x, onnx_path)
+	loaded = exported(model, x)
 	assert all(module.training and "train" not in vars(module) for module in model.modules())
-	assert_matches(load_onnx(onnx_path), linear, x)
+	assert_matches(loaded, linear, x)
 
 
 def test_exports_in_threads_take_turns(tmp_path):
@@ -85,7 +85,7 @@ def test_exports_in_threads_take_turns(tmp_path):
 		assert_matches(load_onnx(export.onnx_path), model, x)
 
 
-def test_the_state_of_the_model_is_restored(onnx_path):
+def test_the_state_of_the_model_is_restored(exported):
 	def forward(m, x):
 		m.calls += 1
 		m.last = x
@@ -93,9 +93,8 @@ def test_the_state_of_the_model_is_restored(onnx_path):
 
 	model = Net(forward)
 	model.register_buffer("calls", torch.zeros(()))
-	export_onnx(model, torch.randn(2, 3), onnx_path)
+	loaded = exported(model, torch.randn(2, 3))
 	assert model.calls == 0 and not hasattr(model, "last")
-	loaded = load_onnx(onnx_path)
 	assert [loaded(torch.ones(2, 3))[0, 0] for _ in range(3)] == [1, 2, 3]
 
 
@@ -116,14 +115,14 @@ def compiled_in_place(model):
 	],
 	ids=["DataParallel", "compile", "Module.compile", "both", "compile inside", "DataParallel inside"],
 )
-def test_wrappers(wrap, onnx_path):
+def test_wrappers(wrap, exported):
 	model = mlp()
 	wrapped = wrap(model)
 	keys = list(wrapped.state_dict())
 	device = model.a.weight.device
-	export_onnx(wrapped, torch.randn(2, 6), onnx_path, dynamic_axes=BATCH)
+	loaded = exported(wrapped, torch.randn(2, 6), dynamic_axes=BATCH)
 	assert list(wrapped.state_dict()) == keys
-	assert_matches(load_onnx(onnx_path), model.forward, torch.randn(5, 6, device=device))
+	assert_matches(loaded, model.forward, torch.randn(5, 6, device=device))
 
 
 def test_distributed_data_parallel(onnx_path, tmp_path, monkeypatch):
@@ -173,25 +172,21 @@ def test_weights_over_2_gb(onnx_path):
 	assert not weights.exists()
 
 
-def test_a_branch_on_a_value_names_its_line(onnx_path):
+def test_a_branch_on_a_value_names_its_line(refusal):
 	def forward(m, x):
 		if x.max() > 1:
 			x = x / 255
 		return x
 
-	with pytest.raises(ExportError, match=r"torch\.where") as error:
-		export_onnx(Net(forward), torch.rand(2, 3), onnx_path)
-	assert line_of(forward, "if x.max()") in str(error.value)
+	assert line_of(forward, "if x.max()") in refusal(Net(forward), torch.rand(2, 3), r"torch\.where")
 
 
-def test_an_operator_with_no_translation_names_its_line(onnx_path):
+def test_an_operator_with_no_translation_names_its_line(refusal):
 	def forward(m, x):
 		y = x + 1
 		return torch.special.bessel_j0(y)
 
-	with pytest.raises(ExportError, match="bessel_j0 has no ONNX form") as error:
-		export_onnx(Net(forward), torch.rand(2, 3), onnx_path)
-	assert line_of(forward, "bessel_j0") in str(error.value)
+	assert line_of(forward, "bessel_j0") in refusal(Net(forward), torch.rand(2, 3), "bessel_j0 has no ONNX form")
 
 
 @pytest.mark.gpu

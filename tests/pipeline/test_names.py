@@ -5,10 +5,9 @@ import pytest
 import torch
 from detectors import assert_same_results, picture, tiny
 from helpers import QUIET, Net, Pair, assert_matches, mlp
-from stand_in import StandIn
 from torch import nn
 
-from torch2trtkit import ExportError, Metric, build_engine, export_engine, export_onnx, load_onnx, verify_engine
+from torch2trtkit import Metric, build_engine, export_engine, export_onnx, load_onnx, verify_engine
 from torch2trtkit.cli import main
 from torch2trtkit.modules import NMS
 
@@ -21,8 +20,7 @@ def interface(path):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8", "best"])
-def test_every_file_has_the_names_and_the_module_is_called_as_before(monkeypatch, engine_path, precision):
-	StandIn(monkeypatch)
+def test_every_file_has_the_names_and_the_module_is_called_as_before(engine_path, precision, stand_in):
 	export = export_engine(
 		model := mlp(),
 		X,
@@ -41,8 +39,7 @@ def test_every_file_has_the_names_and_the_module_is_called_as_before(monkeypatch
 	assert_matches(load_onnx(engine_path), model, x=torch.randn(7, 6), tolerance=0.05)
 
 
-def test_names_can_be_swapped_or_given_for_some_and_survive_a_later_build(monkeypatch, onnx_path, engine_path):
-	StandIn(monkeypatch)
+def test_names_can_be_swapped_or_given_for_some_and_survive_a_later_build(onnx_path, engine_path, stand_in):
 	model = Pair(lambda m, x, y: {"difference": x - y, "name": "x", "rest": (x * 2, len(y))})
 	export_onnx(model, (X, X * 3), onnx_path, input_names=["y", "x"], output_names={"rest.0": "twice"})
 	export = build_engine(onnx_path, engine_path, build=QUIET)
@@ -51,8 +48,7 @@ def test_names_can_be_swapped_or_given_for_some_and_survive_a_later_build(monkey
 	assert result["name"] == "x" and torch.equal(result["difference"], X - X * 5)
 
 
-def test_state_follows_its_input(monkeypatch, engine_path):
-	StandIn(monkeypatch)
+def test_state_follows_its_input(engine_path, stand_in):
 	model = Pair(lambda m, x, y: m.total.add_(x) + y.mul_(2), total=torch.zeros(3))
 	export = export_engine(model, (torch.ones(3), torch.ones(3)), engine_path, input_names={"y": "cache"}, build=QUIET)
 	assert interface(export.onnx_path) == (["x", "cache", "state.total"], ["output", "state.total.next", "cache.next"])
@@ -61,8 +57,7 @@ def test_state_follows_its_input(monkeypatch, engine_path):
 	assert [loaded(torch.ones(3), cache)[0].item() for _ in range(2)] == [3, 6]
 
 
-def test_nms_with_deepstreams_names(monkeypatch, engine_path):
-	StandIn(monkeypatch)
+def test_nms_with_deepstreams_names(engine_path, stand_in):
 	names = ["num_dets", "det_boxes", "det_scores", "det_classes"]
 	inputs = (torch.rand(1, 20, 4) * 30 + torch.tensor([0, 0, 30, 30]), torch.rand(1, 20, 2))
 	export = export_engine(model := NMS(form="plain"), inputs, engine_path, output_names=names, build=QUIET)
@@ -71,8 +66,7 @@ def test_nms_with_deepstreams_names(monkeypatch, engine_path):
 	assert_matches(load_onnx(engine_path), model, *inputs)
 
 
-def test_a_detector(monkeypatch, engine_path):
-	StandIn(monkeypatch)
+def test_a_detector(engine_path, stand_in):
 	names = {"boxes": "scores", "scores": "conf", "count": "n", "limit": "hit"}
 	images = [picture(64, 80)]
 	export = export_engine(model := tiny(), (images,), engine_path, input_names=["x"], output_names=names, build=QUIET)
@@ -95,9 +89,8 @@ def test_a_detector(monkeypatch, engine_path):
 		({"output_names": ["x"]}, "x and output would both be named 'x'"),
 	],
 )
-def test_names_that_do_not_fit_are_refused(onnx_path, names, message):
-	with pytest.raises(ExportError, match=message):
-		export_onnx(Net(lambda m, x: x * 2), X, onnx_path, **names)
+def test_names_that_do_not_fit_are_refused(names, message, refusal):
+	refusal(Net(lambda m, x: x * 2), X, message, **names)
 
 
 def linear():

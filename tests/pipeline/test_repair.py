@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from stand_in import StandIn, graph_of, input_types
 from torch import nn
 
-from torch2trtkit import BuildOptions, ExportError, Precision, VerificationError, export_engine, export_onnx
+from torch2trtkit import BuildOptions, Precision, VerificationError, export_engine, export_onnx
 from torch2trtkit.precision.search import TRIES, fewest, rank
 from torch2trtkit.simulate.session import Session
 
@@ -90,9 +90,8 @@ def test_a_convolution_can_be_pinned_after_it_takes_in_its_batch_norm(onnx_path)
 
 
 @pytest.mark.parametrize(("entry", "message"), [("c", "not in the model"), (nn.Conv2d, "Conv2d"), (3, "no module")])
-def test_a_pin_that_names_nothing_is_refused(entry, message, onnx_path):
-	with pytest.raises(ExportError, match=message):
-		export_onnx(mlp(), torch.randn(2, 6), onnx_path, precision=Precision("fp16", [entry]))
+def test_a_pin_that_names_nothing_is_refused(entry, message, refusal):
+	refusal(mlp(), torch.randn(2, 6), message, precision=Precision("fp16", [entry]))
 
 
 def test_a_pinned_layer_is_built_without_tf32(engine_path, monkeypatch):

@@ -18,7 +18,6 @@ from torch2trtkit import (
 	export_engine,
 	export_onnx,
 	load_engine,
-	load_onnx,
 	verify_engine,
 )
 from torch2trtkit.graph import edit
@@ -93,37 +92,32 @@ def test_a_fault_in_the_graph_is_caught(fault, message, precision, plant, onnx_p
 	assert snapshot(onnx_path.parent) == {}
 
 
-def test_a_graph_that_runs_only_at_the_example_names_the_axis(plant, onnx_path):
+def test_a_graph_that_runs_only_at_the_example_names_the_axis(plant, mismatch):
 	plant(baked_reshape)
-	with pytest.raises(VerificationError, match=r"(?s)cannot run min.*axis 0 of x is 1"):
-		export_onnx(two_heads(), torch.randn(2, 6), onnx_path, dynamic_axes=BATCH)
+	mismatch(two_heads(), torch.randn(2, 6), r"(?s)cannot run min.*axis 0 of x is 1", dynamic_axes=BATCH)
 
 
-def test_the_tolerance_that_is_offered_passes_and_a_smaller_one_does_not(plant, onnx_path):
+def test_the_tolerance_that_is_offered_passes_and_a_smaller_one_does_not(plant, onnx_path, mismatch):
 	plant(changed_weight)
 	model = two_heads()
 	x = torch.randn(2, 6)
-	with pytest.raises(VerificationError) as error:
-		export_onnx(model, x, onnx_path)
-	offered = float(re.search(r"tolerance=(\S+) would pass", str(error.value))[1])
+	message = mismatch(model, x)
+	offered = float(re.search(r"tolerance=(\S+) would pass", message)[1])
 	assert export_onnx(model, x, onnx_path, tolerance=offered).status == "onnx"
-	with pytest.raises(VerificationError):
-		export_onnx(model, x, onnx_path, tolerance=offered * 0.85)
+	mismatch(model, x, tolerance=offered * 0.85)
 
 
-def test_baked_values_are_caught_even_with_a_placeholder_example(plant, onnx_path):
+def test_baked_values_are_caught_even_with_a_placeholder_example(plant, mismatch):
 	def ignore_input(graph):
 		node = graph.outputs[1].producer()
 		node.replace_input_with(0, edit.Builder(node).constant(np.zeros((2, 6)), ir.DataType.FLOAT))
 
 	plant(ignore_input)
-	with pytest.raises(VerificationError, match="b on other values"):
-		export_onnx(two_heads(), torch.zeros(2, 6), onnx_path)
+	mismatch(two_heads(), torch.zeros(2, 6), "b on other values")
 
 
-def test_nan_from_the_model_itself_fails(onnx_path):
-	with pytest.raises(VerificationError, match="The model itself gives NaN"):
-		export_onnx(Net(lambda m, x: x.log()), -torch.rand(2, 3), onnx_path, tolerance=100)
+def test_nan_from_the_model_itself_fails(mismatch):
+	mismatch(Net(lambda m, x: x.log()), -torch.rand(2, 3), "The model itself gives NaN", tolerance=100)
 
 
 def test_outputs_that_prove_nothing_are_reported(onnx_path):
@@ -189,15 +183,15 @@ def test_verify_engine_finishes_a_built_export(engine_path, monkeypatch):
 	assert set(load_engine(engine_path)(torch.randn(2, 6))) == {"a", "b"}
 
 
-def test_made_up_lengths_fill_their_axis_if_the_samples_do(onnx_path):
+def test_made_up_lengths_fill_their_axis_if_the_samples_do(exported):
 	model = Pair(lambda m, x, lengths: x * (torch.arange(lengths.max()) < lengths[:, None]))
 	example = (torch.randn(2, 5), torch.tensor([5, 2]))
 	sample = (torch.randn(3, 12), torch.tensor([4, 12, 1]))
-	export_onnx(model, example, onnx_path, samples=[sample])
-	assert_matches(load_onnx(onnx_path), model, torch.randn(2, 9), torch.tensor([3, 9]))
+	loaded = exported(model, example, samples=[sample])
+	assert_matches(loaded, model, torch.randn(2, 9), torch.tensor([3, 9]))
 
 
-def test_made_up_ids_stay_in_their_table_though_the_largest_fits_the_batch(onnx_path):
+def test_made_up_ids_stay_in_their_table_though_the_largest_fits_the_batch(exported):
 	model = Net(lambda m, x: m.table(x), table=nn.Embedding(4, 3))
-	export_onnx(model, torch.tensor([3, 0, 2, 1]), onnx_path, dynamic_axes=BATCH)
-	assert_matches(load_onnx(onnx_path), model, torch.tensor([1, 3, 3, 0, 2, 1]))
+	loaded = exported(model, torch.tensor([3, 0, 2, 1]), dynamic_axes=BATCH)
+	assert_matches(loaded, model, torch.tensor([1, 3, 3, 0, 2, 1]))

@@ -30,14 +30,14 @@ def test_a_plain_network_is_half_between_two_casts(onnx_path):
 
 
 @pytest.mark.parametrize(("precision", "inside"), [("fp32", FLOAT), ("fp16", HALF)])
-def test_a_half_model_keeps_half_inputs_and_outputs(precision, inside, onnx_path):
+def test_a_half_model_keeps_half_inputs_and_outputs(precision, inside, onnx_path, exported):
 	model = mlp().half()
 	x = torch.randn(2, 6).half()
-	export_onnx(model, x, onnx_path, precision=precision, dynamic_axes=BATCH)
+	loaded = exported(model, x, precision=precision, dynamic_axes=BATCH)
 	graph = ir.load(onnx_path).graph
 	assert [value.dtype for value in (*graph.inputs, *graph.outputs)] == [HALF, HALF]
 	assert types(onnx_path, "Gemm") == [inside, inside]
-	assert_matches(load_onnx(onnx_path), model, x, tolerance=1e-2)
+	assert_matches(loaded, model, x, tolerance=1e-2)
 
 
 def overflowing(m, x, y):
@@ -121,8 +121,8 @@ def test_a_spelled_out_layer_norm_keeps_its_statistics_in_fp32(onnx_path):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_normalize_keeps_its_floor_without_clip_and_expand(precision, onnx_path):
+def test_normalize_keeps_its_floor_without_clip_and_expand(precision, onnx_path, exported):
 	model = Net(lambda m, x: F.normalize(x))
-	export_onnx(model, torch.randn(2, 6), onnx_path, dynamic_axes=BATCH, precision=precision, target="8.5")
+	loaded = exported(model, torch.randn(2, 6), dynamic_axes=BATCH, precision=precision, target="8.5")
 	assert [node.op_type for node in nodes(onnx_path) if node.op_type != "Cast"] == ["ReduceL2", "Max", "Div"]
-	assert_matches(load_onnx(onnx_path), model, torch.randn(3, 6) * torch.arange(3)[:, None], tolerance=2e-3)
+	assert_matches(loaded, model, torch.randn(3, 6) * torch.arange(3)[:, None], tolerance=2e-3)

@@ -5,9 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from helpers import QUIET, Net, Pair, line_of
+from helpers import QUIET, Net, Pair, line_of, slow
 from onnx_files import write
-from stand_in import StandIn
 from torch import nn
 
 from torch2trtkit import build_engine, export_onnx
@@ -89,14 +88,13 @@ def test_a_probe_that_the_model_does_not_take_changes_nothing(onnx_path):
 	assert fp16(model, torch.rand(2, 3), onnx_path).report.layers == {"fp16": 1}
 
 
-def test_a_file_is_probed(tmp_path, engine_path, monkeypatch):
-	StandIn(monkeypatch)
+def test_a_file_is_probed(tmp_path, engine_path, stand_in):
 	graph = "(float[4, 6] x) => (float[4, 4] y) { p = MatMul(x, w) t = Transpose(p) y = MatMul(p, t) }"
 	export = build_engine(write(tmp_path / "file.onnx", graph, w=(6, 6)), engine_path, precision="fp16", build=QUIET)
 	assert export.report.layers == {"fp16": 1, "fp32": 1} and in_half(export, x=torch.rand(4, 6) * 255).isfinite().all()
 
 
-@pytest.mark.parametrize(("name", "side"), [("resnet18", 64), pytest.param("resnet50", 224, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("name", "side"), [("resnet18", 64), slow("resnet50", 224)])
 def test_resnet_is_half_throughout(name, side, onnx_path):
 	report = fp16(getattr(torchvision.models, name)(), torch.rand(2, 3, side, side), onnx_path).report
 	assert list(report.layers) == ["fp16"] and not report.kept_fp32

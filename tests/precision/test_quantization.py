@@ -138,12 +138,12 @@ def test_the_last_block_writes_int8_whatever_the_classifier_is(precision, onnx_p
 
 @pytest.mark.builds
 @pytest.mark.parametrize("precision", LAST_LAYERS)
-def test_the_pair_before_the_pooling_builds(precision, engine_path, builder, best_status):
+def test_the_pair_before_the_pooling_builds(precision, builder, built):
 	if not targets.installed(builder.target, builder.version).int8_convolutions:
 		pytest.skip("needs int8 convolutions")
 	samples = batches(3, 8, 8)
-	export = export_engine(classifier(), samples[0], engine_path, samples=samples, precision=precision, build=QUIET)
-	assert export.status == best_status and export.report.layers["int8"] >= 3
+	export = built(classifier(), samples[0], samples=samples, precision=precision)
+	assert export.report.layers["int8"] >= 3
 
 
 def uneven_model(groups):
@@ -312,9 +312,8 @@ def test_a_metric_that_cannot_hold_is_refused(metric, error, message, onnx_path)
 
 
 @pytest.mark.parametrize(("samples", "message"), [([], "no `samples`"), ([torch.zeros(4, 6)], "constant")])
-def test_int8_needs_real_samples(samples, message, onnx_path):
-	with pytest.raises(ExportError, match=message):
-		export_onnx(mlp(), torch.randn(4, 6), onnx_path, samples=samples, precision="int8")
+def test_int8_needs_real_samples(samples, message, refusal):
+	refusal(mlp(), torch.randn(4, 6), message, samples=samples, precision="int8")
 
 
 def test_a_loader_with_labels_and_a_short_last_batch(onnx_path):
@@ -376,36 +375,32 @@ def test_asymmetric_quantization_is_spelled_out(onnx_path):
 	assert_matches(load_onnx(onnx_path), model, torch.randn(4, 6))
 
 
-def test_a_model_that_still_observes_is_refused(onnx_path):
-	with pytest.raises(ExportError, match="disable_observer"):
-		export_onnx(fake_quantized(), torch.randn(4, 6), onnx_path)
+def test_a_model_that_still_observes_is_refused(refusal):
+	refusal(fake_quantized(), torch.randn(4, 6), "disable_observer")
 
 
 @pytest.mark.builds
 @pytest.mark.parametrize("precision", ["bf16", "int8", "fp8"])
-def test_built(precision, builder, engine_path, best_status):
+def test_built(precision, builder, built):
 	if FORMATS[precision] not in targets.find(builder.target).offers(builder.compute_capability):
 		pytest.skip(f"{builder} has no {precision}")
 	model = nn.Sequential(residual(), nn.Flatten(), nn.Linear(576, 16))
 	samples = batches(3, 8, 8)
 	axes = {"input": BATCH["x"]}
-	export = export_engine(
-		model, samples[0], engine_path, samples=samples, dynamic_axes=axes, precision=precision, build=QUIET
-	)
-	assert export.status == best_status and export.report.layers[precision] >= 1
+	export = built(model, samples[0], samples=samples, dynamic_axes=axes, precision=precision)
+	assert export.report.layers[precision] >= 1
 	assert_matches(load_onnx(export.onnx_path), model, torch.randn(3, 3, 8, 8), tolerance=export.report.tolerance)
 
 
 @pytest.mark.builds
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
-def test_carried_quantization_is_built(precision, engine_path, best_status):
+def test_carried_quantization_is_built(precision, built):
 	model = fake_quantized().apply(quantization.disable_observer)
-	assert export_engine(model, torch.randn(4, 6), engine_path, precision=precision, build=QUIET).status == best_status
+	built(model, torch.randn(4, 6), precision=precision)
 
 
 @pytest.mark.parametrize(
 	("precision", "target", "offered"), [("bf16", "8.5", "fp32, fp16, int8"), ("fp8", "8.2", "fp32, int8")]
 )
-def test_a_precision_that_the_target_lacks(precision, target, offered, onnx_path):
-	with pytest.raises(ExportError, match=f"TensorRT {target} offers {offered}"):
-		export_onnx(mlp(), torch.randn(4, 6), onnx_path, precision=precision, target=target)
+def test_a_precision_that_the_target_lacks(precision, target, offered, refusal):
+	refusal(mlp(), torch.randn(4, 6), f"TensorRT {target} offers {offered}", precision=precision, target=target)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import DATA, QUIET, Net, mlp
 
-from torch2trtkit import ExportError, build_engine, export_onnx, load_onnx
+from torch2trtkit import ExportError, build_engine
 
 X = torch.ones(2, 6)
 
@@ -51,26 +51,23 @@ def tangle(x):
 		(lambda x: [x, nested(None, 40, width=2)], "has over 100,000 parts"),
 	],
 )
-def test_as_an_argument_and_as_a_result(make, message, onnx_path):
-	with pytest.raises(ExportError, match=message):
-		export_onnx(Net(lambda m, x: x), (make(X),), onnx_path, target="rtx")
-	with pytest.raises(ExportError, match=message):
-		export_onnx(Net(lambda m, x: make(x + 1)), X, onnx_path, target="rtx")
+def test_as_an_argument_and_as_a_result(make, message, refusal):
+	refusal(Net(lambda m, x: x), (make(X),), message, target="rtx")
+	refusal(Net(lambda m, x: make(x + 1)), X, message, target="rtx")
 
 
-def test_the_deepest_value_and_one_that_is_there_twice_convert(onnx_path):
+def test_the_deepest_value_and_one_that_is_there_twice_convert(exported):
 	model = Net(lambda m, x: [shared := [reduce(lambda v, _: v[0], range(64), x) + 1], shared, nested(1, 63)])
-	export_onnx(model, (nested(X, 64),), onnx_path, target="rtx")
-	first, second, rest = (loaded := load_onnx(onnx_path))(nested(X * 2, 64))
+	loaded = exported(model, (nested(X, 64),), target="rtx")
+	first, second, rest = (loaded)(nested(X * 2, 64))
 	assert torch.equal(first[0], X * 3) and torch.equal(second[0], X * 3) and rest == nested(1, 63)
 	with pytest.raises(ExportError, match="of length 2"):
 		loaded(cyclic_list(X))
 
 
 @pytest.mark.parametrize("make", [cyclic_list, cyclic_dict, lambda x: nested(x, 5000)])
-def test_as_a_sample(make, onnx_path, engine_path):
-	with pytest.raises(ExportError, match="sample 0"):
-		export_onnx(mlp(), X, onnx_path, samples=[(make(X),)], target="rtx")
+def test_as_a_sample(make, engine_path, refusal):
+	refusal(mlp(), X, "sample 0", samples=[(make(X),)], target="rtx")
 	stored = DATA / "format5" / "model.engine.onnx"
 	with pytest.raises(ExportError, match="sample 0"):
 		build_engine(stored, engine_path, samples=[{"x": make(X)}], build=QUIET)

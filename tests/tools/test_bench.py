@@ -3,7 +3,6 @@ import json
 import pytest
 import torch
 from helpers import BATCH, QUIET, mlp
-from stand_in import StandIn
 
 from torch2trtkit import BuildOptions, export_engine
 from torch2trtkit.cli import main
@@ -19,8 +18,7 @@ def export(path):
 	return export_engine(mlp(), torch.randn(2, 6), path, dynamic_axes=BATCH, build=QUIET)
 
 
-def test_layers_are_named_by_module_and_shapes_are_checked(engine_path, monkeypatch, capsys):
-	StandIn(monkeypatch)
+def test_layers_are_named_by_module_and_shapes_are_checked(engine_path, capsys, stand_in):
 	export(engine_path)
 	result = json.loads(bench(capsys, engine_path, "--json")[1])
 	assert (result["format"], result["shapes"]) == (1, {"x": [4, 6]})
@@ -34,8 +32,7 @@ def test_layers_are_named_by_module_and_shapes_are_checked(engine_path, monkeypa
 
 
 @pytest.mark.parametrize(("command", "task"), [("bench", "time"), ("verify", "run")])
-def test_plugins_reach_the_worker(command, task, engine_path, monkeypatch):
-	stand_in = StandIn(monkeypatch)
+def test_plugins_reach_the_worker(command, task, engine_path, monkeypatch, stand_in):
 	seen = []
 	export(engine_path)
 

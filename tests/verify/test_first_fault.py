@@ -12,7 +12,7 @@ from stand_in import StandIn
 from torch import nn
 
 import torch2trtkit.passes.captured
-from torch2trtkit import BuildOptions, ExportError, VerificationError, export_engine, export_onnx
+from torch2trtkit import BuildOptions, ExportError, VerificationError, export_engine
 from torch2trtkit.provenance import source
 
 
@@ -54,14 +54,13 @@ def other_function(graph, block):
 		(4, other_function, "blocks.3", "tanh()"),
 	],
 )
-def test_a_fault_in_the_graph_is_traced_to_its_module(count, fault, block, line, onnx_path, monkeypatch):
+def test_a_fault_in_the_graph_is_traced_to_its_module(count, fault, block, line, monkeypatch, mismatch):
 	lower = torch2trtkit.passes.captured.lower
 	monkeypatch.setattr(
 		torch2trtkit.passes.captured, "lower", lambda m, *rest: (lower(m, *rest), fault(m.graph, block))
 	)
-	with pytest.raises(VerificationError) as error:
-		export_onnx(deep(count), torch.randn(2, 4, 5, 5), onnx_path, dynamic_axes=BATCH)
-	verdict = str(error.value).partition("the values first part in ")[2]
+	message = mismatch(deep(count), torch.randn(2, 4, 5, 5), dynamic_axes=BATCH)
+	verdict = message.partition("the values first part in ")[2]
 	assert re.match(rf"module {block}\b", verdict) and line_of(Block.forward, line) in verdict
 
 
@@ -125,8 +124,7 @@ def test_the_smallest_piece_that_shows_the_fault_is_written(fused, most, engine_
 
 
 @pytest.mark.parametrize("block", ["blocks.6", None])
-def test_a_failed_build_that_names_no_node_is_traced_unless_nothing_builds(block, engine_path, monkeypatch):
-	stand_in = StandIn(monkeypatch)
+def test_a_failed_build_that_names_no_node_is_traced_unless_nothing_builds(block, engine_path, monkeypatch, stand_in):
 
 	def build(builder, job, options):
 		if block is None or find(ir.load(job["onnx"]).graph, block, "Tanh"):

@@ -104,25 +104,30 @@ def test_a_later_metric_gets_whole_outputs(onnx_path, engine_path, monkeypatch):
 		build_engine(f"{engine_path}.onnx", engine_path.with_stem("other"), tolerance=metric, build=QUIET)
 
 
-def test_pytorch_out_of_memory_names_the_case(onnx_path):
+def test_pytorch_out_of_memory_names_the_case(refusal):
 	def hungry(module, inputs, output):
 		if type(output) is torch.Tensor and len(output) == 24:
 			torch.empty(2**60, dtype=torch.uint8)
 
 	model = pixelwise()
 	model.register_forward_hook(hungry)
-	with pytest.raises(ExportError, match=r"(?s)memory ran out .* PyTorch on max \(x \[24, 3, 4, 4\].*dynamic_axes"):
-		export_onnx(model, torch.rand(2, 3, 4, 4), onnx_path, dynamic_axes=FRAMES)
+	refusal(
+		model,
+		torch.rand(2, 3, 4, 4),
+		r"(?s)memory ran out .* PyTorch on max \(x \[24, 3, 4, 4\].*dynamic_axes",
+		dynamic_axes=FRAMES,
+	)
 
 
-def test_a_trial_out_of_memory_is_not_taken_for_rounding(onnx_path, monkeypatch):
+def test_a_trial_out_of_memory_is_not_taken_for_rounding(monkeypatch, refusal):
 	class Hungry(Session):
 		def run(self, inputs):
 			raise MemoryError
 
 	monkeypatch.setattr("torch2trtkit.precision.trial.open_onnx", lambda *_, **__: Hungry.__new__(Hungry))
-	with pytest.raises(ExportError, match="memory ran out while running ONNX Runtime on example"):
-		export_onnx(pixelwise(), torch.rand(2, 3, 4, 4), onnx_path, precision="fp16")
+	refusal(
+		pixelwise(), torch.rand(2, 3, 4, 4), "memory ran out while running ONNX Runtime on example", precision="fp16"
+	)
 
 
 @pytest.mark.slow
