@@ -11,6 +11,7 @@ from stand_in import StandIn
 from torch2trtkit import ExportError, VerificationError, export_engine, export_onnx, load_onnx
 from torch2trtkit.backend.library import RTX_GPUS
 from torch2trtkit.engine.builder import choose_builder
+from torch2trtkit.passes import captured
 
 pytest_plugins = ["pytester", "slow_share"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -138,3 +139,14 @@ def built(engine_path, best_status):
 		return result
 
 	return export
+
+
+@pytest.fixture
+def plant(monkeypatch):
+	"""Has `fault` change the graph after it is lowered."""
+
+	def plant(fault):
+		lower = captured.lower
+		monkeypatch.setattr(captured, "lower", lambda model, *rest: (lower(model, *rest), fault(model.graph)))
+
+	return plant

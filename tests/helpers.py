@@ -6,12 +6,15 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 import pytest
 import torch
+from onnxruntime import InferenceSession
 from torch import nn
 
 from torch2trtkit import BuildOptions
+from torch2trtkit.simulate.session import Session
 
 QUIET = BuildOptions(progress=False)
 ROOT = Path(__file__).parents[1]
@@ -68,6 +71,20 @@ def assert_matches(loaded, model, *args, tolerance=1e-4, **kwargs):
 
 def nodes(path, op_type=None):
 	return [node for node in ir.load(path).graph.all_nodes() if op_type in (None, node.op_type)]
+
+
+def operators(path):
+	return {node.op_type for node in nodes(path)}
+
+
+def session_of(model):
+	return InferenceSession(ir.to_proto(model).SerializeToString())
+
+
+def run_rounded(path, **inputs):
+	"""The one output of a graph, rounded as a GPU would."""
+	(result,) = Session(path, (), (), rounded=True).run({name: np.asarray(x) for name, x in inputs.items()}).values()
+	return torch.tensor(result)
 
 
 def line_of(function, text):

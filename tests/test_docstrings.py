@@ -1,9 +1,9 @@
 """Nine in ten public functions, methods and classes have a docstring."""
 
 import ast
-from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+from helpers import ROOT
+
 LEAST_SHARE = 0.9
 
 

@@ -26,7 +26,6 @@ def test_detections_are_paired_by_class_and_overlap():
 
 
 def test_a_worker_records_every_outcome(tmp_path, monkeypatch):
-	torch.manual_seed(0)
 	crops = {"held_out": [torch.randn(6, 8)], "new_crops": [torch.randn(6, 8)]}
 	workload = fully_converted(Classifier(torch.nn.Linear(8, 4)), (torch.randn(5, 8),), **crops)
 	monkeypatch.setitem(worker.MODELS, "tiny", lambda assets: workload)

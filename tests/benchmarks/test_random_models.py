@@ -8,9 +8,8 @@ from benchmarks.random_models.models import draw
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize("seed", [0])
-def test_a_random_model_converts(seed):
-	outcome = judge.judge(draw(seed), seed)
+def test_a_random_model_converts():
+	outcome = judge.judge(draw(0), 0)
 	assert outcome.verdict == "right", outcome.detail
 
 

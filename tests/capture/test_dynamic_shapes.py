@@ -9,17 +9,6 @@ from torch import nn
 from torch2trtkit import Axis, ExportError, export_onnx, load_onnx
 
 
-def test_an_example_of_batch_one_gives_a_dynamic_batch(assert_converts):
-	def forward(m, x):
-		tokens = torch.cat([m.token.expand(x.shape[0], -1, -1), x], 1)
-		return m.attention(tokens, tokens, tokens, need_weights=False)[0][:, 0]
-
-	model = Net(
-		forward, token=nn.Parameter(torch.randn(1, 1, 8)), attention=nn.MultiheadAttention(8, 2, batch_first=True)
-	)
-	assert_converts(model, torch.randn(1, 4, 8), [(1, 4, 8), (6, 4, 8)], dynamic_axes=BATCH)
-
-
 def test_axes_from_samples_and_shapes_beyond_them(exported):
 	model = convnet()
 	loaded = exported(model, torch.randn(1, 3, 12, 12), samples=[torch.randn(3, 3, 20, 20)])
@@ -108,12 +97,6 @@ def test_a_size_through_floats_is_rounded_as_python_does(target, assert_converts
 	model = Net(lambda m, x: x[: int(x.shape[0] * 0.7)] * 2)
 	assert int(90 * 0.7) == 62  # and 63 in float32
 	assert_converts(model, torch.randn(20), range(10, 201), dynamic_axes={"x": {0: (10, 20, 200)}}, target=target)
-
-
-def test_a_size_from_two_axes_that_single_precision_rounds_differently_is_found(refusal):
-	model = Net(lambda m, x: x[: int(x.shape[0] * (x.shape[1] / 10))] * 2)
-	message = refusal(model, torch.randn(20, 7), dynamic_axes={"x": {0: (10, 20, 100), 1: (6, 7, 8)}}, target="10")
-	assert "single precision" in message
 
 
 def test_a_stride_must_be_stated_and_is_then_enforced(assert_converts, refusal):

@@ -1,6 +1,7 @@
 """Kinds of lines that the random models have failed on."""
 
 import pytest
+from helpers import slow
 
 from benchmarks.random_models.judge import judge
 
@@ -19,9 +20,7 @@ QUICK = ("unshuffle of a crop", "resize after a crop")
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize(
-	"kind", [pytest.param(kind, marks=() if kind in QUICK else pytest.mark.slow) for kind in KINDS]
-)
+@pytest.mark.parametrize("kind", [kind if kind in QUICK else slow(kind) for kind in KINDS])
 def test_lines_build_together(kind):
 	outcome = judge(KINDS[kind], 0)
 	assert outcome.verdict == "right", outcome.detail

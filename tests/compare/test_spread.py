@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import BATCH, QUIET, Net
+from helpers import BATCH, QUIET, Net, run_rounded
 from onnx_files import write
 from stand_in import StandIn
 from torch import nn
@@ -12,7 +12,6 @@ from torch2trtkit import VerificationError, build_engine, export_engine, export_
 from torch2trtkit.artifact.vectors import ENGINE, ONNX_RUNTIME, PYTORCH, Case
 from torch2trtkit.compare.criteria import Criteria
 from torch2trtkit.compare.outputs import compare
-from torch2trtkit.simulate.session import Session
 from torch2trtkit.spec.precisions import FORMATS
 
 pytestmark = pytest.mark.filterwarnings("ignore:no layer is in")
@@ -93,8 +92,8 @@ def regressor(offset, width=1):
 
 
 def share_of_spread(export, expected, x):
-	(actual,) = Session(export.onnx_path, (), (), rounded=True).run({"input": x.numpy()}).values()
-	return ((torch.tensor(actual) - expected).square().mean(0).sqrt() / expected.std(0)).max()
+	actual = run_rounded(export.onnx_path, input=x)
+	return ((actual - expected).square().mean(0).sqrt() / expected.std(0)).max()
 
 
 @pytest.mark.parametrize(
@@ -119,8 +118,7 @@ def test_one_large_feature_of_a_lone_example_adds_no_spread(onnx_path):
 	model, rows = regressor(300)
 	export = export_onnx(model, rows(1), onnx_path, precision="fp16", target="10")
 	x = rows(50)
-	session = Session(export.onnx_path, (), (), rounded=True)
-	actual = np.concatenate([session.run({"input": row[None].numpy()})["output"] for row in x])
+	actual = torch.cat([run_rounded(export.onnx_path, input=row[None]) for row in x])
 	assert np.corrcoef(actual[:, 0], model(x)[:, 0])[0, 1] > 0.99
 
 

@@ -234,3 +234,15 @@ def test_a_detector_with_code_of_its_own_converts_inside_a_model_at_a_fixed_size
 	export_onnx(model, picture(96, 128), onnx_path, target="10")
 	for image in torch.rand(3, 3, 96, 128):
 		assert_matches(load_onnx(onnx_path), model, image, tolerance=1e-3)
+
+
+@pytest.mark.parametrize(("count", "axes"), [(1, {"images": {0: (1, 1, 2)}}), (2, None)], ids=["a range", "fixed"])
+def test_a_backbone_that_looks_at_the_whole_batch(count, axes, refusal):
+	model = tiny()
+	model.backbone.first.register_forward_pre_hook(lambda _, x: torch.where(x[0].max() > 50, x[0] / 255, x[0]))
+	refusal(
+		model,
+		([picture(96, 128)] * count,),
+		r"(?s)ReduceMax works across the rows.*test_detector_export\.py:",
+		dynamic_axes=axes,
+	)

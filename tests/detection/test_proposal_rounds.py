@@ -14,7 +14,6 @@ IMAGES = [picture(96, 128), picture(96, 128, 2)]
 @torch.no_grad()
 def test_the_slow_path_finishes_a_long_chain_that_no_test_input_has(onnx_path):
 	"""On a smooth background each anchor of a row can suppress the next."""
-	torch.manual_seed(0)
 	anchors = AnchorGenerator(((40,), (8,)), ((1,),) * 2)
 	counts = {"rpn_pre_nms_top_n_test": 88, "rpn_post_nms_top_n_test": 42}  # which leave out the dark rows' ties
 	model = tiny(min_size=32, max_size=704, rpn_anchor_generator=anchors, box_nms_thresh=0.9, **counts)

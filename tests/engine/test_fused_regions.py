@@ -4,10 +4,9 @@ from types import SimpleNamespace as Stub
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime as ort
 import pytest
 from detectors import AXES, picture, tiny
-from helpers import slow
+from helpers import session_of, slow
 
 from torch2trtkit import export_onnx
 from torch2trtkit.backend.builder import _configure
@@ -64,9 +63,7 @@ def test_unfusing_changes_no_result(opset, onnx_path):
 	assert not any(node.op_type == "Gemm" for node in after.graph)
 
 	images = {"images": np.stack([picture(70, 141, seed) for seed in (2, 3)])}
-	expected, actual = (
-		ort.InferenceSession(ir.to_proto(model).SerializeToString()).run(None, images) for model in (before, after)
-	)
+	expected, actual = (session_of(model).run(None, images) for model in (before, after))
 	assert expected[0].min() > 0
 	for one, other in zip(expected, actual, strict=True):
 		np.testing.assert_allclose(other, one, rtol=1e-4, atol=1e-4)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import BATCH, QUIET, Net, assert_matches, mlp, nodes
 from onnx_files import dense, edit, write
+from stand_in import StandIn
 from torch.nn import functional as F
 
 from torch2trtkit import ExportError, build_engine, export_onnx, load_onnx
@@ -239,3 +240,14 @@ def test_external_data_is_read_and_never_replaced(onnx_path, engine_path, stand_
 	for path in (onnx_path, onnx_path.with_suffix(""), onnx_path.with_name("weights.bin")):
 		with pytest.raises(ExportError, match="would replace"):
 			build_engine(onnx_path, path, dynamic_axes=BATCH, build=QUIET)
+
+
+@pytest.mark.parametrize(
+	("precision", "tolerance", "rebuilt"), [("fp16", 5e-3, 5e-3), ("bf16", 2e-2, 2e-2), ("fp32", None, 5e-3)]
+)
+def test_a_users_tolerance_is_kept_and_a_default_follows_tf32(
+	precision, tolerance, rebuilt, monkeypatch, onnx_path, engine_path
+):
+	export_onnx(mlp(), torch.randn(4, 6), onnx_path, target="10.3", precision=precision, tolerance=tolerance)
+	StandIn(monkeypatch)
+	assert build_engine(onnx_path, engine_path, build=QUIET).report.tolerance == rebuilt

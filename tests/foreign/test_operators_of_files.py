@@ -25,7 +25,6 @@ from torch2trtkit import build_engine, load_onnx
 def test_node(nodes, onnx_path, engine_path):
 	graph = f"(float[n, 2, 5, 4] x, int64[1] a) => (float[] z) {{ {nodes} z = Cast<to=1>(y) }}"
 	write(onnx_path, graph, 19, k=(2, 2, 2, 2), o=(8, 2, 2, 2), one=[1], less=[-6], square=[2, 2])
-	torch.manual_seed(0)
 	export = build_engine(onnx_path, engine_path, samples=[(torch.randn(n, 2, 5, 4), [2]) for n in (4, 2)], build=QUIET)
 	x, a = torch.randn(3, 2, 5, 4), torch.tensor([-1])
 	(expected,) = InferenceSession(onnx_path).run(None, {"x": x.numpy(), "a": a.numpy()})

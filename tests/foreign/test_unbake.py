@@ -6,14 +6,10 @@ import small_models
 import torch
 from helpers import BATCH, QUIET, assert_matches
 from onnx_files import write
-from stand_in import StandIn
 
 from torch2trtkit import ExportError, build_engine, load_onnx
 
-
-@pytest.fixture(autouse=True)
-def no_builds(monkeypatch):
-	StandIn(monkeypatch)
+pytestmark = pytest.mark.usefixtures("stand_in")
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -2,10 +2,9 @@ import json
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime
 import pytest
 import torch
-from helpers import slow
+from helpers import session_of, slow
 from stand_in import StandIn, graph_of
 from torch import nn
 from torchvision.models.convnext import CNBlockConfig, ConvNeXt
@@ -68,7 +67,7 @@ def applicable(monkeypatch, tmp_path, model, x, **options):
 	for name in FORMS:
 		if write_form(graph := graphs[0].clone(), name):
 			names.add(name)
-			session = onnxruntime.InferenceSession(ir.to_proto(graph).SerializeToString())
+			session = session_of(graph)
 			for sample in (x[:1], torch.cat([x, x + 1])):
 				np.testing.assert_allclose(
 					session.run(None, {"x": sample.numpy()})[0], model(sample).detach(), atol=2e-5

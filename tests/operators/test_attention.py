@@ -6,9 +6,9 @@ import onnx_ir as ir
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, Pair, assert_matches, nodes
+from helpers import Net, Pair, assert_matches, nodes
 
-from torch2trtkit import export_engine, export_onnx
+from torch2trtkit import export_onnx
 
 
 def masked(m, x, y):
@@ -76,6 +76,13 @@ def test_other_forms(assert_converts):
 
 @pytest.mark.builds
 @pytest.mark.parametrize("additive", [False, True])
-def test_it_builds(additive, engine_path, best_status):
-	options = {"samples": [inputs(7, additive, hidden=2)], "precision": "fp16", "build": QUIET}
-	assert export_engine(Pair(masked), inputs(4, additive), engine_path, **options).status == best_status
+def test_it_builds(additive, built):
+	built(Pair(masked), inputs(4, additive), samples=[inputs(7, additive, hidden=2)], precision="fp16")
+
+
+@pytest.mark.parametrize(("diagonal", "after"), [(0, "Transpose"), (-1, "Mul")])
+def test_rows_are_zeroed_only_if_one_is_hidden(diagonal, after, onnx_path, assert_converts):
+	mask = torch.ones(4, 4, dtype=torch.bool).tril(diagonal)
+	model = Net(lambda m, x: F.scaled_dot_product_attention(x, x.sin(), x.cos(), mask).transpose(1, 2))
+	assert_converts(model, torch.randn(3, 2, 4, 8), [(3, 2, 4, 8)])
+	assert nodes(onnx_path, "Softmax")[0].successors()[0].successors()[0].op_type == after

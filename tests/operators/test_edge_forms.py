@@ -1,10 +1,13 @@
-"""Edge values that need more than the families give: exact remainders, refusals, and the forms of scatters."""
+"""Edge values that need more than the families give: remainders, tails, ties, refusals, and the forms of scatters."""
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+import pytest
 import torch
+import torch.nn.functional as F
 from helpers import Net, Pair, assert_matches, line_of, nodes
+from torch import special
 
 from torch2trtkit import export_onnx, load_onnx
 
@@ -103,3 +106,37 @@ def test_a_scatter_that_reduces_has_the_only_form_that_tensorrt_10_places_rightl
 		axis = node.attributes.get_int("axis", 0) % len(data.shape)
 		assert index.dtype == ir.DataType.INT64
 		assert all(own == other for place, (own, other) in enumerate(zip(index.shape, data.shape)) if place != axis)
+
+
+FUNCTIONS = {
+	"log1p": torch.log1p,
+	"expm1": torch.expm1,
+	"logaddexp": lambda x: torch.logaddexp(x, x.flip(0).roll(3)),
+	"logaddexp2": lambda x: torch.logaddexp2(x, x * 0.9),
+	"logsigmoid": F.logsigmoid,
+	"erfc": torch.erfc,
+	"erfcx": special.erfcx,
+	"log_ndtr": special.log_ndtr,
+}
+
+
+@pytest.mark.parametrize("target", ["8.5", "10"])
+def test_each_value_is_right_in_proportion_to_itself(target, exported):
+	model = Net(lambda m, x: {name: function(x) for name, function in FUNCTIONS.items()})
+	positive = torch.cat([torch.logspace(-12, 4, 200), torch.tensor([0, torch.inf])])
+	wide = torch.cat([-positive.flip(0), positive])
+	loaded = exported(model, torch.rand_like(wide), target=target)
+	expected = {name: value.float() for name, value in model(wide.double()).items()}
+	torch.testing.assert_close(loaded(wide), expected, rtol=2e-5, atol=1e-30, equal_nan=True)
+
+
+def test_equal_elements_keep_their_order(exported):
+	model = Net(lambda m, x: (x.argsort(axis=0), torch.sort(x, 0, True)[1], x.kthvalue(3)[1], x.topk(2, axis=0)[1]))
+	loaded = exported(model, x := torch.randint(3, (600,)))
+	rising, falling = (x.argsort(descending=flag, stable=True) for flag in (False, True))
+	torch.testing.assert_close(loaded(x), (rising, falling, rising[2], falling[:2]))
+
+
+@pytest.mark.builds
+def test_a_large_fixed_input_may_be_its_own_mask(built):
+	built(Net(lambda m, x: x[x > 0]), torch.randn(500))

@@ -4,7 +4,7 @@ import patterns
 import pytest
 import torch
 from families import FAMILIES
-from helpers import QUIET, line_of, nodes, slow
+from helpers import QUIET, line_of, nodes, operators, slow
 
 from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.spec import targets
@@ -79,7 +79,7 @@ def lowered(make, target, path, size=10, **options):
 	model, args, other = subject(make, size)
 	export_onnx(model, args, path, samples=[other], target=target, **options)
 	assert_agrees(load_onnx(path), model, (args, other))
-	kinds = {node.op_type for node in nodes(path)}
+	kinds = operators(path)
 	assert not kinds & targets.find(target).missing
 	return kinds
 

@@ -4,11 +4,10 @@ import shutil
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime as ort
 import pytest
 import torch
 from detectors import picture, tiny
-from helpers import QUIET, nodes
+from helpers import QUIET, nodes, session_of
 from stand_in import StandIn
 from torch2trtkit.modules.detection.ranking import LOWEST
 
@@ -98,7 +97,7 @@ def test_a_pad_goes_only_if_its_column_reaches_no_result(filler, use, removed):
 
 	def run():
 		x = np.linspace(-3, 2, 6, dtype=np.float32).reshape(2, 3)
-		return ort.InferenceSession(ir.to_proto(model).SerializeToString()).run(None, {"x": x})[0]
+		return session_of(model).run(None, {"x": x})[0]
 
 	expected = run()
 	remove_fences(model)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import QUIET, Pair, line_of, nodes
+from helpers import QUIET, Pair, line_of, nodes, operators
 from hypothesis import given
 from hypothesis import strategies as st
 from nms_cases import apart, assert_is_torchvisions, chain, scene, turned
@@ -35,7 +35,7 @@ def test_each_form_equals_batched_nms(variant, onnx_path):
 	export = export_onnx(nms, scene(0, per_class=per_class), onnx_path, dynamic_axes=axes(), target=target)
 	form = variant.partition(",")[0]
 	assert export.report.nms[0].form == form and len(nodes(onnx_path, PLUGIN)) == (form == "plugin")
-	assert not {node.op_type for node in nodes(onnx_path)} & {"Loop", "NonMaxSuppression", "NonZero"}
+	assert not operators(onnx_path) & {"Loop", "NonMaxSuppression", "NonZero"}
 	loaded = load_onnx(onnx_path)
 
 	@given(st.integers(0, 10**6), st.integers(1, 3), st.integers(1, 80), st.sampled_from([8, 30, 200]))

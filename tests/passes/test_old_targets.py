@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import ROOT, Net, line_of, mlp, nodes, old_python
+from helpers import ROOT, Net, line_of, mlp, nodes, old_python, operators
 from old_models import IMAGES, MODELS
 
 from torch2trtkit import BuildOptions, ExportError, export_engine, export_onnx
@@ -35,10 +35,6 @@ def exported(tmp_path_factory):
 	return export
 
 
-def operators(export):
-	return {node.op_type for node in nodes(export.onnx_path)}
-
-
 def size_arithmetic(export):
 	"""The nodes between Shape and an input that TensorRT treats as a shape tensor."""
 	first = {"Reshape": 1, "Expand": 1, "Tile": 1, "Slice": 1, "Resize": 1, "Pad": 1, "ConstantOfShape": 0, "Range": 0}
@@ -62,7 +58,7 @@ def test_the_file_is_valid_at_its_opset_and_ir_version(exported, name, target):
 	onnx.checker.check_model(model, full_check=True)
 	assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", TARGETS[target][0])]
 	assert model.ir_version == TARGETS[target][1] and not model.functions
-	assert not operators(export) & (targets.find(target).missing | targets.find(target).decomposed)
+	assert not operators(export.onnx_path) & (targets.find(target).missing | targets.find(target).decomposed)
 
 
 @every_target
@@ -74,7 +70,7 @@ def test_clip_takes_its_bounds_as_inputs(exported, target):
 
 @every_target
 def test_instance_norm_needs_no_plugin(exported, target):
-	assert "InstanceNormalization" not in operators(exported("reidentification", target))
+	assert "InstanceNormalization" not in operators(exported("reidentification", target).onnx_path)
 
 
 @every_target
@@ -115,8 +111,8 @@ def test_sizes_use_no_where_no_cast_and_no_double(exported, name, target):
 
 @pytest.mark.parametrize("name", ["segmentation", "decoder"])
 def test_upsampling_at_opset_11(exported, name):
-	assert not operators(exported(name, "7.0")) & {"Upsample", "Resize"}
-	assert "Resize" in operators(exported(name, "jetpack-4.6"))
+	assert not operators(exported(name, "7.0").onnx_path) & {"Upsample", "Resize"}
+	assert "Resize" in operators(exported(name, "jetpack-4.6").onnx_path)
 
 
 def test_a_size_from_floats_is_refused_with_its_line(refusal):

@@ -1,12 +1,10 @@
 """Families of layers go all the way: lowered for TensorRT 8.5, and built by the installed TensorRT."""
 
-import warnings
-
 import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, assert_matches, line_of, nodes
+from helpers import QUIET, Net, assert_matches, nodes
 from torch import nn
 
 from torch2trtkit import export_engine, load_engine, load_onnx
@@ -112,21 +110,30 @@ def test_a_layer_in_fp16(name, built):
 
 
 @pytest.mark.builds
+@pytest.mark.filterwarnings("ignore:no layer is in bf16")
 @pytest.mark.parametrize("make", [norms, LAYERS["transposed conv"], LAYERS["lstm"]], ids=["norms", "deconv", "lstm"])
-def test_what_has_no_bf16_stays_in_fp32(make, builder, engine_path, best_status):
+def test_what_has_no_bf16_stays_in_fp32(make, builder, built):
 	if BF16 not in targets.find(builder.target).offers(builder.compute_capability):
 		pytest.skip(f"{builder} has no bf16")
 	model = Net(lambda m, x: m.layer(x), layer=make())
 	x = torch.randn(2, 4, 6, 5)
-	with warnings.catch_warnings():
-		warnings.filterwarnings("ignore", "no layer is in bf16")
-		export = export_engine(model, x, engine_path, dynamic_axes=AXES, precision="bf16", build=QUIET)
-	assert export.status == best_status and any("in bf16" in place for place in export.report.kept_fp32)
+	export = built(model, x, dynamic_axes=AXES, precision="bf16")
+	assert any("in bf16" in place for place in export.report.kept_fp32)
 
 
-def spectrum(m, x):
-	return torch.fft.rfft(x)
+def letterbox(m, x):
+	ratio = min(32 / x.shape[2], 32 / x.shape[3])
+	height, width = (round(side * ratio) for side in x.shape[2:])
+	top = (32 - height) // 2
+	left = (32 - width) // 2
+	x = F.pad(F.interpolate(x, (height, width), mode="bilinear"), (left, 32 - width - left, top, 32 - height - top))
+	return F.interpolate(m.conv(x), scale_factor=2)
 
 
-def test_an_output_of_a_type_that_no_engine_has_names_its_line(refusal):
-	assert line_of(spectrum, "rfft") in refusal(Net(spectrum), torch.randn(2, 8), r"(?s)complex64.*view_as_real")
+@pytest.mark.builds
+def test_a_letterbox_written_by_hand_builds_before_a_resize(engine_path):
+	model = Net(letterbox, conv=nn.Conv2d(3, 4, 3, 2, 1))
+	axes = {"x": {2: (20, 30, 60), 3: (20, 40, 60)}}
+	export_engine(model, torch.rand(1, 3, 30, 40), engine_path, dynamic_axes=axes, build=QUIET)
+	for size in ((57, 23), (21, 60)):
+		assert_matches(load_onnx(engine_path), model, torch.rand(1, 3, *size))

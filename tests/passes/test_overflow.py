@@ -7,7 +7,7 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 import torch
-from helpers import QUIET, Net, Pair, assert_matches
+from helpers import QUIET, Net, Pair, assert_matches, session_of
 from torch import nn
 
 from torch2trtkit import ExportError, export_engine, export_onnx, load_engine
@@ -88,7 +88,7 @@ def test_a_loop_reports_any_of_its_turns():
             }>
         }""")
 	add_overflow_output(model)
-	session = onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString())
+	session = session_of(model)
 	(y, every, fine), (_, _, beyond) = (session.run(None, {"turns": np.array(n), "x": np.array([2])}) for n in (4, 5))
 	assert (y.tolist(), every.ravel().tolist(), bool(fine), bool(beyond)) == ([65536], [2, 4, 16, 256], False, True)
 

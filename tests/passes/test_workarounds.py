@@ -5,16 +5,15 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime as ort
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, Pair, assert_matches, nodes, slow
+from helpers import QUIET, Net, Pair, assert_matches, nodes, operators, session_of, slow
 from onnx_files import parse, write
 from stand_in import StandIn
 from torch import nn
 
-from torch2trtkit import ExportError, build_engine, export_engine, export_onnx
+from torch2trtkit import ExportError, build_engine, export_onnx
 from torch2trtkit.passes import lower
 from torch2trtkit.passes.limits import beyond_limits
 from torch2trtkit.passes.workarounds import avoid_flaws
@@ -55,7 +54,7 @@ class Form:
 		return ir.from_proto(onnx.shape_inference.infer_shapes(model))
 
 	def run(self, model):
-		return ort.InferenceSession(ir.to_proto(model).SerializeToString()).run(None, self.inputs)[0]
+		return session_of(model).run(None, self.inputs)[0]
 
 	def lowered(self, target):
 		model = self.model()
@@ -275,7 +274,7 @@ def test_a_model_gets_the_workarounds(onnx_path, exported):
 	model = Pair(forward)
 	loaded = exported(model, (torch.randn(4, 5), torch.tensor([2, 0, 1, 4])), target="10")
 	gone = {"LogSoftmax", "NegativeLogLikelihoodLoss", "ReduceLogSumExp", "Relu", "SoftmaxCrossEntropyLoss"}
-	assert not gone & {node.op_type for node in nodes(onnx_path)}
+	assert not gone & operators(onnx_path)
 	assert all(node.inputs[0].dtype == ir.DataType.FLOAT for op in ("Neg", "Pow") for node in nodes(onnx_path, op))
 	assert_matches(loaded, model, torch.randn(4, 5) * 100, torch.tensor([3, 3, 0, 2]), tolerance=1e-3)
 
@@ -331,7 +330,6 @@ def test_a_file_with_the_form_is_built(name, tmp_path, engine_path, builder, bes
 
 @pytest.mark.builds
 @pytest.mark.usefixtures("with_every_flaw")
-def test_zeros_for_a_dynamic_batch_are_built_in_half(engine_path, best_status):
+def test_zeros_for_a_dynamic_batch_are_built_in_half(built):
 	model = Net(lambda m, x: m.lstm(m.gru(x)[0])[0], gru=nn.GRU(4, 4), lstm=nn.LSTM(4, 4))
-	options = {"precision": "fp16", "dynamic_axes": {"x": {1: (1, 2, 4)}}, "build": QUIET}
-	assert export_engine(model, torch.randn(5, 2, 4), engine_path, **options).status == best_status
+	built(model, torch.randn(5, 2, 4), precision="fp16", dynamic_axes={"x": {1: (1, 2, 4)}})

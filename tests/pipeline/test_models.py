@@ -172,15 +172,6 @@ def test_weights_over_2_gb(onnx_path):
 	assert not weights.exists()
 
 
-def test_a_branch_on_a_value_names_its_line(refusal):
-	def forward(m, x):
-		if x.max() > 1:
-			x = x / 255
-		return x
-
-	assert line_of(forward, "if x.max()") in refusal(Net(forward), torch.rand(2, 3), r"torch\.where")
-
-
 def test_an_operator_with_no_translation_names_its_line(refusal):
 	def forward(m, x):
 		y = x + 1

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 import onnx_ir as ir
 import pytest
 import torch
-from helpers import QUIET, Net, convnet, line_of, mlp, nodes
+from helpers import QUIET, Net, convnet, line_of, mlp, nodes, run_rounded
 from hypothesis import given
 from hypothesis import strategies as st
 from stand_in import StandIn, graph_of, input_types
@@ -15,7 +15,6 @@ from torch import nn
 
 from torch2trtkit import BuildOptions, Precision, VerificationError, export_engine, export_onnx
 from torch2trtkit.precision.search import TRIES, fewest, rank
-from torch2trtkit.simulate.session import Session
 
 FLOAT = ir.DataType.FLOAT
 HALF = ir.DataType.FLOAT16
@@ -49,9 +48,8 @@ def test_the_engine_confirms_the_repair(engine_path):
 
 def test_the_cpu_rounds_and_overflows_between_half_nodes(onnx_path):
 	export_onnx(Net(lambda m, x: (x * x).sqrt()), torch.rand(3) + 1, onnx_path, precision="fp16", target="10")
-	(result,) = (
-		Session(onnx_path, (), (), rounded=True).run({"x": (x := torch.tensor([0.1, 3.3, 300])).numpy()}).values()
-	)
+	x = torch.tensor([0.1, 3.3, 300])
+	result = run_rounded(onnx_path, x=x)
 	assert result.tolist() == (x.half() * x.half()).sqrt().tolist() and result[2] == math.inf
 
 

@@ -10,7 +10,6 @@ import torch
 from helpers import BATCH, QUIET, Net, Pair, assert_matches, snapshot
 from torch import nn
 
-import torch2trtkit.passes.captured
 import torch2trtkit.pipeline.finish
 from torch2trtkit import (
 	BuildOptions,
@@ -60,17 +59,6 @@ def baked_reshape(graph):
 	node = graph.outputs[1].producer()
 	op = edit.Builder(node)
 	node.replace_input_with(0, op("Reshape", node.inputs[0], op.constant([2, 6])))
-
-
-@pytest.fixture
-def plant(monkeypatch):
-	def plant(fault):
-		lower = torch2trtkit.passes.captured.lower
-		monkeypatch.setattr(
-			torch2trtkit.passes.captured, "lower", lambda model, *rest: (lower(model, *rest), fault(model.graph))
-		)
-
-	return plant
 
 
 FAULTS = [

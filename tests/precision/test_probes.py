@@ -1,34 +1,26 @@
 """With no real samples, fp16 must not overflow at any scale that inputs usually have."""
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from helpers import QUIET, Net, Pair, line_of, slow
+from helpers import QUIET, Net, Pair, line_of, run_rounded, slow
 from onnx_files import write
 from torch import nn
 
 from torch2trtkit import build_engine, export_onnx
-from torch2trtkit.simulate.session import Session
 
 
 def fp16(model, args, path, **options):
 	return export_onnx(model, args, path, precision="fp16", target="10", **options)
 
 
-def in_half(export, **inputs):
-	"""As a GPU would round it."""
-	(result,) = (
-		Session(export.onnx_path, (), (), rounded=True).run({k: np.asarray(v) for k, v in inputs.items()}).values()
-	)
-	return torch.tensor(result)
-
-
 def assert_right(export, model, **inputs):
 	with torch.no_grad():
 		expected = model(**inputs)
-	torch.testing.assert_close(in_half(export, **inputs), expected, rtol=0.02, atol=0.02 * expected.abs().max().item())
+	torch.testing.assert_close(
+		run_rounded(export.onnx_path, **inputs), expected, rtol=0.02, atol=0.02 * expected.abs().max().item()
+	)
 
 
 def gram(m, x):
@@ -91,7 +83,10 @@ def test_a_probe_that_the_model_does_not_take_changes_nothing(onnx_path):
 def test_a_file_is_probed(tmp_path, engine_path, stand_in):
 	graph = "(float[4, 6] x) => (float[4, 4] y) { p = MatMul(x, w) t = Transpose(p) y = MatMul(p, t) }"
 	export = build_engine(write(tmp_path / "file.onnx", graph, w=(6, 6)), engine_path, precision="fp16", build=QUIET)
-	assert export.report.layers == {"fp16": 1, "fp32": 1} and in_half(export, x=torch.rand(4, 6) * 255).isfinite().all()
+	assert (
+		export.report.layers == {"fp16": 1, "fp32": 1}
+		and run_rounded(export.onnx_path, x=torch.rand(4, 6) * 255).isfinite().all()
+	)
 
 
 @pytest.mark.parametrize(("name", "side"), [("resnet18", 64), slow("resnet50", 224)])

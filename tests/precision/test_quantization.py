@@ -5,7 +5,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 import torch
-from helpers import BATCH, QUIET, Net, assert_matches, line_of, mlp, nodes
+from helpers import BATCH, Net, assert_matches, line_of, mlp, nodes
 from stand_in import StandIn, input_types
 from torch import nn
 from torch.ao import quantization
@@ -272,13 +272,12 @@ def test_an_engine_that_saturates_otherwise_gets_its_relus_back(engine_path, onn
 
 
 @pytest.mark.builds
-def test_shifted_relus_are_built(engine_path, onnx_path, best_status):
+def test_shifted_relus_are_built(onnx_path, built):
 	model = bottleneck()
 	samples = batches(3, 8, 8)
 	tolerance = 0.99 * error_of(int8(model, samples, onnx_path, tolerance=1))
-	options = {"samples": samples, "precision": "int8", "tolerance": tolerance, "build": QUIET}
-	export = export_engine(model, samples[0], engine_path, **options)
-	assert export.status == best_status and len(nodes(export.onnx_path, "Relu")) == 1
+	export = built(model, samples[0], samples=samples, precision="int8", tolerance=tolerance)
+	assert len(nodes(export.onnx_path, "Relu")) == 1
 
 
 def cosine(expected, actual):

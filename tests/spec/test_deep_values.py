@@ -59,7 +59,7 @@ def test_as_an_argument_and_as_a_result(make, message, refusal):
 def test_the_deepest_value_and_one_that_is_there_twice_convert(exported):
 	model = Net(lambda m, x: [shared := [reduce(lambda v, _: v[0], range(64), x) + 1], shared, nested(1, 63)])
 	loaded = exported(model, (nested(X, 64),), target="rtx")
-	first, second, rest = (loaded)(nested(X * 2, 64))
+	first, second, rest = loaded(nested(X * 2, 64))
 	assert torch.equal(first[0], X * 3) and torch.equal(second[0], X * 3) and rest == nested(1, 63)
 	with pytest.raises(ExportError, match="of length 2"):
 		loaded(cyclic_list(X))

@@ -9,7 +9,6 @@ import torch
 from google.protobuf import text_format
 from helpers import BATCH, DATA, QUIET, Net, mlp, snapshot
 from onnx_files import dense, edit
-from stand_in import StandIn
 
 from torch2trtkit import build_engine, export_engine, export_onnx
 from torch2trtkit.artifact.manifest import find_export
@@ -27,9 +26,7 @@ def schema():
 
 
 @pytest.fixture
-def served(schema, tmp_path, monkeypatch):
-	StandIn(monkeypatch)
-
+def served(schema, tmp_path, stand_in):
 	def config(path):
 		assert main(["triton", str(path), str(tmp_path / "models")]) == 0
 		return text_format.Parse((tmp_path / "models/model/config.pbtxt").read_text(), schema["ModelConfig"]())

@@ -11,7 +11,6 @@ from helpers import BATCH, Net, line_of
 from stand_in import StandIn
 from torch import nn
 
-import torch2trtkit.passes.captured
 from torch2trtkit import BuildOptions, ExportError, VerificationError, export_engine
 from torch2trtkit.provenance import source
 
@@ -54,11 +53,8 @@ def other_function(graph, block):
 		(4, other_function, "blocks.3", "tanh()"),
 	],
 )
-def test_a_fault_in_the_graph_is_traced_to_its_module(count, fault, block, line, monkeypatch, mismatch):
-	lower = torch2trtkit.passes.captured.lower
-	monkeypatch.setattr(
-		torch2trtkit.passes.captured, "lower", lambda m, *rest: (lower(m, *rest), fault(m.graph, block))
-	)
+def test_a_fault_in_the_graph_is_traced_to_its_module(count, fault, block, line, plant, mismatch):
+	plant(lambda graph: fault(graph, block))
 	message = mismatch(deep(count), torch.randn(2, 4, 5, 5), dynamic_axes=BATCH)
 	verdict = message.partition("the values first part in ")[2]
 	assert re.match(rf"module {block}\b", verdict) and line_of(Block.forward, line) in verdict
