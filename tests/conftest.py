@@ -2,13 +2,14 @@ import functools
 import gc
 import os
 
+import onnx
 import pytest
 import torch
 from helpers import OLD, QUIET, assert_matches
 from hypothesis import settings
 from stand_in import StandIn
 
-from torch2trtkit import ExportError, VerificationError, export_engine, export_onnx, load_onnx
+from torch2trtkit import ExportError, VerificationError, build_engine, export_engine, export_onnx, load_onnx
 from torch2trtkit.backend.library import RTX_GPUS
 from torch2trtkit.engine.builder import choose_builder
 from torch2trtkit.passes import captured
@@ -150,3 +151,21 @@ def plant(monkeypatch):
 		monkeypatch.setattr(captured, "lower", lambda model, *rest: (lower(model, *rest), fault(model.graph)))
 
 	return plant
+
+
+@pytest.fixture
+def fp16(onnx_path):
+	"""Exports to `onnx_path` in fp16, which must give valid ONNX, and returns the export."""
+
+	def export(model, args, target="10", **options):
+		result = export_onnx(model, args, onnx_path, precision="fp16", target=target, **options)
+		onnx.checker.check_model(onnx_path, full_check=True)
+		return result
+
+	return export
+
+
+@pytest.fixture
+def build_file(engine_path):
+	"""Builds an ONNX file into `engine_path`."""
+	return lambda path, **options: build_engine(path, engine_path, build=QUIET, **options)

@@ -13,7 +13,7 @@ import torch
 from onnxruntime import InferenceSession
 from torch import nn
 
-from torch2trtkit import BuildOptions
+from torch2trtkit import BuildOptions, ExportError
 from torch2trtkit.simulate.session import Session
 
 QUIET = BuildOptions(progress=False)
@@ -85,6 +85,10 @@ def run_rounded(path, **inputs):
 	"""The one output of a graph, rounded as a GPU would."""
 	(result,) = Session(path, (), (), rounded=True).run({name: np.asarray(x) for name, x in inputs.items()}).values()
 	return torch.tensor(result)
+
+
+def refused(match=None):
+	return pytest.raises(ExportError, match=match)
 
 
 def line_of(function, text):

@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 import pytest
 import torch
-from helpers import DATA, QUIET, edit_manifest, slow
+from helpers import DATA, QUIET, edit_manifest, refused, slow
 from transformers import DynamicCache
 
 from torch2trtkit import ExportError, build_engine, load_engine, load_onnx, verify_engine
@@ -203,7 +203,7 @@ def test_damaged_onnx_files(name, count, tmp_path, no_worker):
 def test_the_fault_in_a_manifest_is_named(change, message, tmp_path):
 	files = stored_export(1, tmp_path)
 	edit_manifest(files.main, change)
-	with pytest.raises(ExportError, match=f"(?s)not a readable manifest.*{message}"):
+	with refused(f"(?s)not a readable manifest.*{message}"):
 		load_onnx(files.main)
 
 

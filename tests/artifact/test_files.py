@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 import torch
-from helpers import BATCH, QUIET, edit_manifest, mlp, snapshot
+from helpers import BATCH, QUIET, edit_manifest, mlp, refused, snapshot
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx, verify_engine
+from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx, verify_engine
 from torch2trtkit.backend.library import Environment
 
 X = torch.randn(2, 6)
@@ -36,7 +36,7 @@ def stored(original, tmp_path):
 )
 def test_a_damaged_engine(stored, open_engine, damage, message):
 	stored.write_bytes(damage(stored.read_bytes()))
-	with pytest.raises(ExportError, match=f"(?s){message}.*built for: TensorRT.*export again"):
+	with refused(f"(?s){message}.*built for: TensorRT.*export again"):
 		open_engine(stored)
 
 
@@ -51,7 +51,7 @@ def test_a_damaged_engine(stored, open_engine, damage, message):
 )
 def test_an_engine_from_elsewhere(stored, open_engine, change, message, builder):
 	edit_manifest(stored, lambda data: data["built_with"].update(change))
-	with pytest.raises(ExportError, match=f"(?s){message}.*here: {builder.library}.*Export again on this machine"):
+	with refused(f"(?s){message}.*here: {builder.library}.*Export again on this machine"):
 		open_engine(stored)
 
 
@@ -69,7 +69,7 @@ def test_an_engine_that_cannot_run_here_is_never_verified(stored, open_engine, b
 	if best_status == "verified":
 		pytest.skip("needs a machine that cannot run engines")
 	before = snapshot(stored.parent)
-	with pytest.raises(ExportError, match=r"cannot run here: (there is no NVIDIA GPU|TensorRT-RTX does not support)"):
+	with refused(r"cannot run here: (there is no NVIDIA GPU|TensorRT-RTX does not support)"):
 		open_engine(stored)
 	assert snapshot(stored.parent) == before
 
@@ -78,17 +78,17 @@ def test_an_engine_that_cannot_run_here_is_never_verified(stored, open_engine, b
 def test_manifests_that_are_missing_damaged_or_newer(stored):
 	manifest = stored.with_name("model.engine.json")
 	edit_manifest(stored, lambda data: data.update(format=99))
-	with pytest.raises(ExportError, match=r"(?s)has format 99.*Upgrade"):
+	with refused(r"(?s)has format 99.*Upgrade"):
 		load_engine(stored)
 	for text in ("", "[]", '{"format": 1}'):
 		manifest.write_text(text)
-		with pytest.raises(ExportError, match="not a readable manifest"):
+		with refused("not a readable manifest"):
 			load_engine(stored)
 	manifest.unlink()
-	with pytest.raises(ExportError, match=r"no manifest model\.engine\.json"):
+	with refused(r"no manifest model\.engine\.json"):
 		load_engine(stored)
 	stored.unlink()
-	with pytest.raises(ExportError, match="there is no file"):
+	with refused("there is no file"):
 		load_engine(stored)
 
 
@@ -99,5 +99,5 @@ def test_load_onnx_takes_either_path_of_an_engine_export(stored):
 
 def test_an_onnx_export_has_no_engine(onnx_path):
 	export_onnx(mlp(), X, onnx_path)
-	with pytest.raises(ExportError, match="has no engine"):
+	with refused("has no engine"):
 		load_engine(onnx_path)

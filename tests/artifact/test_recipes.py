@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from helpers import refused
 
-from torch2trtkit import ExportError
 from torch2trtkit.artifact.recipes import Blended, Coded, Drawn, Recipes, Repeated, Stacked, View, checksum
 from torch2trtkit.artifact.vectors import ONNX_RUNTIME, PYTORCH, Case, load_cases, load_shapes, save_cases
 
@@ -58,7 +58,7 @@ def test_a_recipe_that_comes_out_differently_is_refused(tmp_path):
 	index = json.loads(arrays["index"].tobytes())
 	index["cases"][0]["inputs"]["x"]["seed"] = 4
 	np.savez(tmp_path / "b.npz", **arrays | {"index": np.frombuffer(json.dumps(index).encode(), np.uint8)})
-	with pytest.raises(ExportError, match="comes out differently here"):
+	with refused("comes out differently here"):
 		load_cases(tmp_path / "b.npz")
 
 

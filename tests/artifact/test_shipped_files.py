@@ -10,7 +10,7 @@ from helpers import QUIET, Net, line_of, nodes
 from torch import nn
 
 import torch2trtkit
-from torch2trtkit import build_engine, export_engine, export_onnx
+from torch2trtkit import build_engine, export_onnx
 from torch2trtkit.artifact.files import Files
 from torch2trtkit.artifact.manifest import Manifest
 from torch2trtkit.artifact.vectors import Case, load_cases, save_cases
@@ -34,12 +34,12 @@ def assert_clean(folder):
 
 @pytest.mark.builds
 @pytest.mark.filterwarnings("ignore")
-def test_an_export_ships_only_a_files_name_and_a_line_number(engine_path):
+def test_an_export_ships_only_a_files_name_and_a_line_number(engine_path, built):
 	head = nn.Linear(6, 6)
 	nn.init.uniform_(head.weight, 0, 0.2)
 	model = Net(detect, head=head, nms=NMS(max_detections=4, max_candidates=16, max_rounds=8))
 	axes = {"x": {0: (1, 2, 4)}}
-	export = export_engine(model, torch.rand(2, 8, 6), engine_path, dynamic_axes=axes, precision="fp16", build=QUIET)
+	export = built(model, torch.rand(2, 8, 6), dynamic_axes=axes, precision="fp16")
 	assert_clean(engine_path.parent)
 	place = line_of(detect, "m.nms").removesuffix(" in")
 	assert "CONFIDENTIAL" in export.report.nms[0].line

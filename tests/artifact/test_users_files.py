@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import DATA, QUIET, assert_matches, mlp, snapshot
+from helpers import DATA, QUIET, assert_matches, mlp, refused, snapshot
 from test_staging import KILLED, forks, status_of
 
 from torch2trtkit import (
@@ -92,7 +92,7 @@ def test_an_engine_that_is_named_is_replaced(name, data):
 
 
 def test_a_file_that_appears_during_the_work_is_kept():
-	with pytest.raises(ExportError, match=r"delete model\.npz"), staged(Files(Path("model"), True)) as scratch:
+	with refused(r"delete model\.npz"), staged(Files(Path("model"), True)) as scratch:
 		scratch.main.write_text("new")
 		Path("model.npz").write_text("mine")
 	assert snapshot(Path()) == {"model.npz": b"mine"}

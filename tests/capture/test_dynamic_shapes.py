@@ -3,17 +3,17 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import BATCH, Net, Pair, assert_matches, convnet, line_of, nodes
+from helpers import BATCH, Net, Pair, assert_matches, convnet, line_of, nodes, refused
 from torch import nn
 
-from torch2trtkit import Axis, ExportError, export_onnx, load_onnx
+from torch2trtkit import Axis, export_onnx, load_onnx
 
 
 def test_axes_from_samples_and_shapes_beyond_them(exported):
 	model = convnet()
 	loaded = exported(model, torch.randn(1, 3, 12, 12), samples=[torch.randn(3, 3, 20, 20)])
 	assert_matches(loaded, model, torch.randn(2, 3, 13, 19))
-	with pytest.raises(ExportError, match=r"axis 2 of x is 21.*\n.*x \[1..3, 3, 12..20, 12..20\]\n.*\[1, 3, 21, 12\]"):
+	with refused(r"axis 2 of x is 21.*\n.*x \[1..3, 3, 12..20, 12..20\]\n.*\[1, 3, 21, 12\]"):
 		loaded(torch.randn(1, 3, 21, 12))
 
 
@@ -21,7 +21,7 @@ def test_each_profile_is_verified(onnx_path):
 	profiles = [{"x": {0: (1, 2, 4)}}, {"x": {0: (16, 24, 32)}}]
 	export = export_onnx(Net(lambda m, x: x.sin()), torch.randn(2, 3), onnx_path, dynamic_axes=profiles)
 	assert {"max of profile 0 (x [4, 3])", "min of profile 1 (x [16, 3])"} <= {c.case for c in export.report.checks}
-	with pytest.raises(ExportError, match="outside its range"):
+	with refused("outside its range"):
 		load_onnx(onnx_path)(torch.randn(8, 3))
 
 
@@ -30,7 +30,7 @@ def test_like_axes_are_tied_only_where_the_model_needs_it(exported):
 	axes = {0: (1, 4, 8), 1: (1, 4, 8)}
 	loaded = exported(model, tuple(torch.randn(2, 4, 4, 3)), dynamic_axes={"x": axes, "y": axes})
 	assert_matches(loaded, model, torch.randn(2, 7, 3), torch.randn(2, 3, 3))
-	with pytest.raises(ExportError, match="axis 0 of x, y must be of one size"):
+	with refused("axis 0 of x, y must be of one size"):
 		loaded(torch.randn(2, 4, 3), torch.randn(3, 4, 3))
 
 
@@ -104,7 +104,7 @@ def test_a_stride_must_be_stated_and_is_then_enforced(assert_converts, refusal):
 	x = torch.randn(1, 2, 16, 8)
 	assert "multiple_of" in refusal(model, x, dynamic_axes={"x": {2: (8, 16, 32)}}, target="10")
 	loaded = assert_converts(model, x, [(1, 2, 28, 8)], dynamic_axes={"x": {2: Axis(8, 16, 32, multiple_of=4)}})
-	with pytest.raises(ExportError, match="not a multiple of 4"):
+	with refused("not a multiple of 4"):
 		loaded(torch.randn(1, 2, 18, 8))
 
 

@@ -3,10 +3,10 @@
 import pytest
 import torch
 from decoders import VOCABULARY, Decoder
-from helpers import QUIET, Net, Pair, assert_matches, line_of, nodes
+from helpers import QUIET, Net, Pair, assert_matches, line_of, nodes, refused
 from torch import nn
 
-from torch2trtkit import Axis, ExportError, build_engine, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import Axis, build_engine, export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.cli import main
 
 LENGTH = {"x": {1: (0, 3, 8)}}
@@ -95,7 +95,7 @@ def test_one_graph_serves_the_prompt_and_each_token(onnx_path, exported):
 	loaded = exported(model := Decoder(), prompt(), dynamic_axes=AXES, target="8.5")
 	assert not nodes(onnx_path, "If")
 	assert_decodes_alike(loaded, model)
-	with pytest.raises(ExportError, match=r"axis 1 of mask .* is 5, but must be 4: axis 2 of keys plus axis 1 of ids"):
+	with refused(r"axis 1 of mask .* is 5, but must be 4: axis 2 of keys plus axis 1 of ids"):
 		loaded(*prompt()[:3], torch.ones(2, 5, dtype=torch.int32))
 
 

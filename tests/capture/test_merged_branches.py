@@ -3,10 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import BATCH, QUIET, Net, Pair, assert_matches, nodes
+from helpers import BATCH, Net, Pair, assert_matches, nodes, refused
 from torch import nn
 
-from torch2trtkit import ExportError, export_engine, load_onnx
+from torch2trtkit import load_onnx
 
 
 def evened(m, x):
@@ -19,10 +19,10 @@ def evened(m, x):
 
 
 @pytest.mark.builds
-def test_sides_that_differ_in_a_crop_or_a_padding_become_one(engine_path):
+def test_sides_that_differ_in_a_crop_or_a_padding_become_one(built):
 	model = Net(evened, conv=nn.Conv2d(2, 2, 3, padding=1))
 	axes = {"x": {2: (8, 10, 16), 3: (8, 10, 16)}}
-	path = export_engine(model, torch.randn(1, 2, 10, 10), engine_path, dynamic_axes=axes, build=QUIET).onnx_path
+	path = built(model, torch.randn(1, 2, 10, 10), dynamic_axes=axes).onnx_path
 	assert not nodes(path, "If") and len(nodes(path, "Conv")) == 2
 	for sides in ((8, 9), (11, 12), (13, 15)):
 		assert_matches(load_onnx(path), model, torch.randn(1, 2, *sides))
@@ -88,5 +88,5 @@ def test_an_axis_follows_another_where_the_model_needs_that(factor, offset, expo
 	model = Pair(lambda m, x, y: x + y[offset::factor])
 	short, usual, long, other = ((torch.rand(n), torch.rand(factor * n + offset)) for n in (2, 5, 9, 7))
 	assert_matches(loaded := exported(model, usual, samples=[short, long]), model, *other)
-	with pytest.raises(ExportError, match="must be"):
+	with refused("must be"):
 		loaded(other[0], usual[1])

@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import Net
 
-from torch2trtkit import ExportError, export_onnx
+from torch2trtkit import export_onnx
 
 # The refused code, a part of the cause, a part of the remedy, and the code that follows the remedy.
 CASES = [
@@ -53,7 +53,7 @@ def test_a_remedy_works(refused, cause, remedy, mended, onnx_path):
 		exec(compile(text, file, "exec"), names := {"math": math, "np": np, "torch": torch})
 		export_onnx(Net(names["forward"]), torch.randn(4, 4), onnx_path, dynamic_axes=axes)
 
-	with pytest.raises(ExportError) as caught:
+	with refused() as caught:
 		export(refused, "net.py")
 	error = caught.value
 	assert error.line.startswith(f"net.py:{len(refused.splitlines()) + 1} in forward")

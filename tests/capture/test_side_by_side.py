@@ -5,20 +5,20 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, Pair, assert_matches
+from helpers import Net, Pair, assert_matches
 
-from torch2trtkit import export_engine, load_onnx
+from torch2trtkit import load_onnx
 
 
 @pytest.mark.builds
-def test_sides_of_other_sizes_that_are_valid_only_when_taken_are_built(engine_path):
+def test_sides_of_other_sizes_that_are_valid_only_when_taken_are_built(engine_path, built):
 	def forward(m, x):
 		if x.shape[0] == 1:
 			return x.view(1, 2, -1, 1) * 2
 		return F.max_pool2d(x, 9) if x.shape[2] > 8 else x.mT
 
 	axes = {"x": {0: (1, 2, 3), 2: (4, 10, 20)}}
-	export_engine(Net(forward), torch.randn(2, 2, 10, 9), engine_path, dynamic_axes=axes, build=QUIET)
+	built(Net(forward), torch.randn(2, 2, 10, 9), dynamic_axes=axes)
 	for batch, height in itertools.product((1, 3), (4, 8, 9, 19)):
 		assert_matches(load_onnx(engine_path), Net(forward), torch.randn(batch, 2, height, 9))
 

@@ -10,15 +10,13 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import BATCH, QUIET, Net, Pair, assert_matches, line_of
+from helpers import BATCH, QUIET, Net, Pair, assert_matches, line_of, refused
 from stand_in import StandIn
 from torch import nn
 from torch.testing import assert_close
 
 from torch2trtkit import (
-	ExportError,
 	VerificationError,
-	build_engine,
 	export_engine,
 	export_onnx,
 	load_engine,
@@ -153,7 +151,7 @@ def test_tensors_in_an_argument_are_written_and_replaced(exported):
 	for x in torch.rand(4, 1, 3):
 		assert_close(loaded(x, ours), model(x, theirs))
 	assert_close((vars(ours["kept"]), ours["pair"]), (vars(theirs["kept"]), theirs["pair"]))
-	with pytest.raises(ExportError, match=r"new tensor in the place of y\.kept\.length"):
+	with refused(r"new tensor in the place of y\.kept\.length"):
 		loaded.bind(x, ours)
 
 
@@ -162,7 +160,7 @@ def test_written_arguments_may_interleave_but_not_overlap(exported):
 	loaded = exported(model, (torch.rand(3), torch.rand(3)))
 	both = torch.ones(3, 2)
 	assert loaded(both[:, 0], both[:, 1]).tolist() == [2, 2, 2] and both.tolist() == [[2, 1]] * 3
-	with pytest.raises(ExportError, match="x and y share memory"):
+	with refused("x and y share memory"):
 		loaded(both[:, 0], both.flatten()[2:5])
 
 
@@ -223,7 +221,7 @@ def longest(m, x):
 )
 def test_other_state_is_refused_by_name(forward, memory, exported):
 	model = Net(lambda m, x: m.part(x), part=Net(forward, memory=copy.deepcopy(memory)))
-	with pytest.raises(ExportError, match=r"(?s)part\.memory.*test_state\.py:") as error:
+	with refused(r"(?s)part\.memory.*test_state\.py:") as error:
 		exported(model, torch.randn(2, 3), dynamic_axes=BATCH)
 	assert not isinstance(error.value, VerificationError) and repr(model.part.memory) == repr(memory)
 
@@ -242,9 +240,9 @@ def test_state_outside_the_model_is_refused(exported):
 		calls += 1
 		return x * 2 if calls > 1000 else x
 
-	with pytest.raises(ExportError, match=f"(?s)state outside it.*{line_of(remembering, 'y = x +')}"):
+	with refused(f"(?s)state outside it.*{line_of(remembering, 'y = x +')}"):
 		exported(Net(remembering), torch.rand(3))
-	with pytest.raises(ExportError, match="changes calls in one call"):
+	with refused("changes calls in one call"):
 		exported(Net(counting), torch.rand(3))
 
 
@@ -258,14 +256,14 @@ def test_state_outside_the_model_is_refused(exported):
 )
 def test_other_changes_of_an_argument_are_refused_by_name(change, name, exported):
 	model = Pair(lambda m, x, y: (change(x, y), x * 2)[1])
-	with pytest.raises(ExportError, match=name):
+	with refused(name):
 		exported(model, (torch.rand(3), {"list": [], "step": 0}))
 
 
 def test_views_of_written_memory_are_refused(exported):
 	whole = torch.zeros(2, 3)
 	model = Net(lambda m, x: (m.whole.add_(x), m.row * 2)[1], whole=whole, row=whole[0])
-	with pytest.raises(ExportError, match="whole, which shares memory with row"):
+	with refused("whole, which shares memory with row"):
 		exported(model, torch.rand(3))
 
 
@@ -308,14 +306,14 @@ def test_an_embedding_with_a_largest_norm_keeps_its_weights(exported):
 	assert_matches(loaded, model, torch.tensor([0, 8]))
 
 
-def test_a_slow_average_does_not_stall_in_fp16(onnx_path):
+def test_a_slow_average_does_not_stall_in_fp16(onnx_path, fp16):
 	def forward(m, x):
 		m.mean += 1e-4 * (m.linear(x) - m.mean)
 		return m.mean * 1
 
 	model = with_buffers(Net(forward, linear=nn.Linear(8, 8)), mean=torch.ones(1, 8))
 	x = torch.randn(1, 8)
-	export = export_onnx(model, x, onnx_path, target="10", precision="fp16")
+	export = fp16(model, x)
 	assert export.report.layers == {"fp16": 1} and "state that later calls build on" in export.report.kept_fp32[0]
 	loaded = load_onnx(onnx_path)
 	assert_close([loaded(x) for _ in range(500)][-1], [model(x) for _ in range(500)][-1], rtol=0, atol=2e-4)
@@ -345,13 +343,13 @@ def test_an_error_that_adds_up_over_the_steps_is_caught(monkeypatch, engine_path
 
 
 @pytest.mark.parametrize("fits", [True, False], ids=["as it is", "rewritten"])
-def test_state_survives_a_build_from_the_onnx_file(fits, monkeypatch, onnx_path, engine_path):
+def test_state_survives_a_build_from_the_onnx_file(fits, monkeypatch, onnx_path, engine_path, build_file):
 	model = streaming()
 	x = torch.randn(1, 4, 5)
 	export_onnx(model, x, onnx_path, target="10.3")
 	StandIn(monkeypatch)
 	monkeypatch.setattr("torch2trtkit.pipeline.prepare_file.fits", lambda *_: fits)
-	build_engine(onnx_path, engine_path, precision="fp16", build=QUIET)
+	build_file(onnx_path, precision="fp16")
 	assert any(check.case.startswith("step 16") for check in verify_engine(engine_path).report.checks)
 	loaded = load_onnx(engine_path)
 	for _ in range(3):

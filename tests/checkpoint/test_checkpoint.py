@@ -6,12 +6,12 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from helpers import old_python, snapshot
+from helpers import old_python, refused, snapshot
 from old.describe_checkpoint import describe
 from safetensors.torch import save_file
 from torch import nn
 
-from torch2trtkit import ExportError, resave_checkpoint
+from torch2trtkit import resave_checkpoint
 from torch2trtkit.checkpoint.compare import first_difference
 from torch2trtkit.cli import main
 
@@ -112,7 +112,7 @@ def test_the_rest_is_refused_by_key(source):
 	}
 	torch.save({"fine": torch.ones(1), "state": [values], "queue": collections.deque([values["complex"] * 2])}, source)
 	before = snapshot(source.parent)
-	with pytest.raises(ExportError, match=r"torch 1\.4 cannot load") as error:
+	with refused(r"torch 1\.4 cannot load") as error:
 		resave_checkpoint(source, source, trusted=True)
 	keys = [line.partition(" is ")[0] for line in error.value.evidence]
 	assert keys == [*(f"checkpoint['state'][0][{key!r}]" for key in values), "checkpoint['queue'][0]"]
@@ -137,7 +137,7 @@ def test_safetensors(tmp_path, destination):
 	assert resave_checkpoint(source, destination) == ["left out the safetensors metadata: licence"]
 	torch.testing.assert_close(torch.load(destination), state)
 	for path, message in ((source, "would be lost"), (tmp_path / "a.safetensors", "would not be a safetensors file")):
-		with pytest.raises(ExportError, match=message):
+		with refused(message):
 			resave_checkpoint(source, path)
 
 
@@ -156,7 +156,7 @@ def test_prefixes(source, destination):
 	assert notes[0] == "renamed 7 keys of checkpoint['model']" and "only some keys" in notes[1]
 
 	torch.save({"_orig_mod.a": 1, "a": 2}, source)
-	with pytest.raises(ExportError, match="would both become 'a'"):
+	with refused("would both become 'a'"):
 		resave_checkpoint(source, destination, strip_prefixes=True)
 
 
@@ -170,7 +170,7 @@ class Touches:
 
 def test_code_runs_only_when_the_file_is_trusted(source, destination, tmp_path):
 	torch.save({"a": Touches(tmp_path / "ran")}, source)
-	with pytest.raises(ExportError, match=r"(?s)could run any code.*trusted=True"):
+	with refused(r"(?s)could run any code.*trusted=True"):
 		resave_checkpoint(source, destination)
 	assert list(tmp_path.iterdir()) == [source]
 	resave_checkpoint(source, destination, trusted=True)
@@ -195,7 +195,7 @@ def test_a_file_that_is_cut_anywhere(form, source, destination):
 	whole = source.read_bytes()
 	for length in [*range(9, len(whole), 13), len(whole) - 1]:
 		source.write_bytes(whole[:length])
-		with pytest.raises(ExportError, match="cut short"):
+		with refused("cut short"):
 			resave_checkpoint(source, destination)
 
 
@@ -220,7 +220,7 @@ def damaged(path):
 )
 def test_other_files_are_named(write, message, source, destination):
 	write(source)
-	with pytest.raises(ExportError, match=message):
+	with refused(message):
 		resave_checkpoint(source, destination)
 	assert not destination.exists()
 
@@ -238,7 +238,7 @@ def test_a_bad_write_replaces_nothing(fault, message, source, monkeypatch):
 	save({"w": torch.ones(3)}, source)
 	before = snapshot(source.parent)
 	monkeypatch.setattr(torch, "save", lambda state, file, **options: fault(save, state, file))
-	with pytest.raises(ExportError, match=message):
+	with refused(message):
 		resave_checkpoint(source, source)
 	assert snapshot(source.parent) == before
 

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from helpers import refused
 from torch import nn
 
-from torch2trtkit import ExportError, resave_checkpoint
+from torch2trtkit import resave_checkpoint
 from torch2trtkit.cli.weights import load_weights
 
 
@@ -68,12 +69,12 @@ def test_the_weights_are_found(kind, make, path):
 
 def test_student_and_teacher_are_named_and_can_be_chosen(path):
 	pair = inside(student=network(), teacher=network())
-	with pytest.raises(ExportError, match=r"(?s)'state_dict.student', 'state_dict.teacher'.*--checkpoint-key"):
+	with refused(r"(?s)'state_dict.student', 'state_dict.teacher'.*--checkpoint-key"):
 		assert_loads({"state_dict": pair.state_dict()}, network(), None, path)
 	for name in pair:
 		assert_loads({"state_dict": pair.state_dict()}, network(), pair[name], path, f"state_dict.{name}")
 	assert_loads({"state_dict": pair.state_dict()}, inside(student=network(), teacher=network()), pair, path)
-	with pytest.raises(ExportError, match=r"It has them in: 'state_dict\.student'"):
+	with refused(r"It has them in: 'state_dict\.student'"):
 		load_weights(network(), path, "pupil", trusted=False)
 
 
@@ -90,7 +91,7 @@ def test_student_and_teacher_are_named_and_can_be_chosen(path):
 	],
 )
 def test_another_network_is_refused(trained, model, named, path):
-	with pytest.raises(ExportError, match=f"(?s)does not fit.*{named}"):
+	with refused(f"(?s)does not fit.*{named}"):
 		assert_loads({"state_dict": under("model.", trained)}, model, None, path)
 
 
@@ -117,7 +118,7 @@ def test_nothing_in_the_file_is_run(path, tmp_path):
 	trained = network()
 	assert_loads({"model": trained.state_dict(), "extra": MakesAFolder()}, network(), trained, path)
 	for hidden in ({"model": trained.state_dict(), "ema": network()}, under("", trained) | {"x": MakesAFolder()}):
-		with pytest.raises(ExportError, match="--trusted"):
+		with refused("--trusted"):
 			assert_loads(hidden, network(), None, path)
 	assert not (tmp_path / "made").exists()
 
@@ -127,7 +128,7 @@ def test_resave_takes_out_one_set(path, tmp_path):
 	torch.save(FILES["settings"](trained), path)
 	resave_checkpoint(path, tmp_path / "plain.pth", key="state_dict.model")
 	torch.testing.assert_close(torch.load(tmp_path / "plain.pth"), trained.state_dict(), rtol=0, atol=0)
-	with pytest.raises(ExportError, match=r"It has them in: 'state_dict', 'state_dict\.model'"):
+	with refused(r"It has them in: 'state_dict', 'state_dict\.model'"):
 		resave_checkpoint(path, tmp_path / "other.pth", key="model")
-	with pytest.raises(ExportError, match="would be lost"):
+	with refused("would be lost"):
 		resave_checkpoint(path, path, key="state_dict")

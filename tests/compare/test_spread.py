@@ -8,7 +8,7 @@ from onnx_files import write
 from stand_in import StandIn
 from torch import nn
 
-from torch2trtkit import VerificationError, build_engine, export_engine, export_onnx, verify_engine
+from torch2trtkit import VerificationError, export_engine, export_onnx, verify_engine
 from torch2trtkit.artifact.vectors import ENGINE, ONNX_RUNTIME, PYTORCH, Case
 from torch2trtkit.compare.criteria import Criteria
 from torch2trtkit.compare.outputs import compare
@@ -114,34 +114,33 @@ def test_a_regressor_keeps_its_signal(precision, offset, onnx_path):
 	assert share_of_spread(export, model(x), x) < 0.12
 
 
-def test_one_large_feature_of_a_lone_example_adds_no_spread(onnx_path):
+def test_one_large_feature_of_a_lone_example_adds_no_spread(fp16):
 	model, rows = regressor(300)
-	export = export_onnx(model, rows(1), onnx_path, precision="fp16", target="10")
+	export = fp16(model, rows(1))
 	x = rows(50)
 	actual = torch.cat([run_rounded(export.onnx_path, input=row[None]) for row in x])
 	assert np.corrcoef(actual[:, 0], model(x)[:, 0])[0, 1] > 0.99
 
 
-def test_only_the_addition_of_an_offset_stays_in_fp32(onnx_path):
+def test_only_the_addition_of_an_offset_stays_in_fp32(fp16):
 	model = Net(lambda m, x: m.fc(x) + 3000, fc=nn.Linear(8, 1))
-	export = export_onnx(model, torch.randn(1, 8), onnx_path, precision="fp16", target="10")
+	export = fp16(model, torch.randn(1, 8))
 	assert export.report.layers == {"fp16": 1} and len(export.report.kept_fp32) == 1
 
 
 @pytest.mark.parametrize(
 	"function", [lambda m, x: m.fc(x).softmax(1).sum(1), lambda m, x: m.fc(x).sigmoid() * 1e-7 + 1.3]
 )
-def test_an_output_that_only_rounding_moves_stays_half(function, onnx_path):
+def test_an_output_that_only_rounding_moves_stays_half(function, fp16):
 	model = Net(function, fc=nn.Linear(8, 50))
-	options = {"samples": list(torch.randn(4, 4, 8)), "dynamic_axes": BATCH, "precision": "fp16", "target": "10"}
-	report = export_onnx(model, torch.randn(4, 8), onnx_path, **options).report
+	report = fp16(model, torch.randn(4, 8), samples=list(torch.randn(4, 4, 8)), dynamic_axes=BATCH).report
 	assert report.layers == {"fp16": 1} and not any("rounding" in place for place in report.kept_fp32)
 
 
-def test_a_file_keeps_its_signal(tmp_path, engine_path, stand_in):
+def test_a_file_keeps_its_signal(tmp_path, stand_in, build_file):
 	graph = "(float[4, 6] x) => (float[4, 2] y) { p = MatMul(x, w) y = Add(p, b) }"
 	path = write(tmp_path / "file.onnx", graph, w=(6, 2), b=np.float32([5000, -3000]))
-	assert len(build_engine(path, engine_path, precision="fp16", build=QUIET).report.kept_fp32) == 1
+	assert len(build_file(path, precision="fp16").report.kept_fp32) == 1
 
 
 @pytest.mark.parametrize(("fault", "is_caught"), [(1e-3, True), (2e-5, False)])

@@ -7,11 +7,11 @@ import onnx_ir as ir
 import pytest
 import torch
 from detectors import AXES, assert_same_results, picture, tiny
-from helpers import QUIET, Net, assert_matches, nodes, slow
+from helpers import QUIET, Net, assert_matches, nodes, refused, slow
 from torchvision.models.detection import FasterRCNN, MaskRCNN, RetinaNet
 from torchvision.models.detection.roi_heads import RoIHeads
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.backend.weak_typing import ROUNDED
 from torch2trtkit.modules import swap_modules
 from torch2trtkit.runtime.onnx import OnnxModule
@@ -64,7 +64,7 @@ def test_sizes_at_which_torchvision_rounds_down(exported):
 	],
 )
 def test_bad_images(images, message, exported):
-	with pytest.raises(ExportError, match=message):
+	with refused(message):
 		load_onnx(exported[2].onnx_path)(images)
 
 
@@ -77,7 +77,7 @@ def test_the_caller_is_told_which_image_hit_a_limit(flag, limit, exported, monke
 	monkeypatch.setattr(OnnxModule, "_run", flagged)
 	path = exported[2].onnx_path
 	message = f"image 1 has .*model.{limit} higher"
-	with pytest.raises(ExportError, match=message):
+	with refused(message):
 		load_onnx(path, on_limit="raise")(IMAGES[:3])
 	with pytest.warns(RuntimeWarning, match=message) as caught:
 		assert len(load_onnx(path, on_limit="warn")(IMAGES[:3])) == 3
@@ -94,7 +94,7 @@ def test_a_batch_can_be_bound(exported):
 	call = loaded.bind(buffer)
 	buffer.copy_(torch.stack(IMAGES[2:4]))
 	torch.testing.assert_close(call(), loaded(IMAGES[2:4]))
-	with pytest.raises(ExportError, match="binds one tensor"):
+	with refused("binds one tensor"):
 		loaded.bind(IMAGES)
 
 
@@ -113,7 +113,7 @@ def test_an_image_past_a_limit_is_finished_exactly(kind, limit, value, onnx_path
 	export_onnx(model, EXAMPLE, onnx_path, target="10")
 	images = [picture(*EXAMPLE[0][0].shape[1:], seed) for seed in range(6)]
 	assert assert_same_results(load_onnx(onnx_path), model, images) > 0
-	with pytest.raises(ExportError, match=f"set model.{limit} higher"):
+	with refused(f"set model.{limit} higher"):
 		load_onnx(onnx_path, on_limit="raise")(images)
 
 
@@ -164,7 +164,7 @@ def only_blends(weight):
 
 
 def test_labels_need_no_test_for_an_overflow(onnx_path):
-	export_onnx(tiny(RetinaNet), ([picture(96, 128)],), onnx_path, target="8.5")
+	export_onnx(tiny(RetinaNet), EXAMPLE, onnx_path, target="8.5")
 	assert "int32.overflow" not in [value.name for value in ir.load(onnx_path).graph.outputs]
 
 

@@ -3,10 +3,10 @@
 import pytest
 import torch
 from detectors import assert_same_results, picture, tiny
-from helpers import QUIET
+from helpers import refused
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_onnx
+from torch2trtkit import export_onnx, load_onnx
 
 IMAGES = [picture(96, 128), picture(96, 128, 2)]
 
@@ -28,14 +28,14 @@ def test_the_slow_path_finishes_a_long_chain_that_no_test_input_has(onnx_path):
 
 	export_onnx(model, ([noise],), onnx_path, target="10")
 	assert assert_same_results(load_onnx(onnx_path), model, [ramp]) > 0
-	with pytest.raises(ExportError, match="a chain of over 64 overlapping boxes"):
+	with refused("a chain of over 64 overlapping boxes"):
 		load_onnx(onnx_path, on_limit="raise")([ramp])
 
 
 @pytest.mark.slow
 @pytest.mark.builds
-def test_a_batch_with_a_thousand_candidates_a_level(engine_path):
+def test_a_batch_with_a_thousand_candidates_a_level(engine_path, built):
 	model = tiny(rpn_pre_nms_top_n_test=1000, rpn_nms_thresh=0.3)
 	axes = {"images": {0: (1, 2, 3)}}
-	export_engine(model, (IMAGES,), engine_path, dynamic_axes=axes, precision="fp16", build=QUIET)
+	built(model, (IMAGES,), dynamic_axes=axes, precision="fp16")
 	assert len(load_onnx(engine_path, on_limit="raise")(IMAGES)[1]["boxes"]) == len(model(IMAGES)[1]["boxes"])

@@ -5,12 +5,12 @@ import onnx
 import onnx_ir as ir
 import pytest
 import torch
-from helpers import BATCH, QUIET, Net, assert_matches, mlp, nodes
+from helpers import BATCH, QUIET, Net, assert_matches, mlp, nodes, refused
 from onnx_files import dense, edit, write
 from stand_in import StandIn
 from torch.nn import functional as F
 
-from torch2trtkit import ExportError, build_engine, export_onnx, load_onnx
+from torch2trtkit import build_engine, export_onnx, load_onnx
 
 ROWS = "(float[n, 6] x) => (float[n, 6] y)"
 IMAGES = "(float[n, 4, 3, 5] x) => (float[n, 4, h, w] y)"
@@ -133,10 +133,10 @@ REPAIRS = {
 
 @pytest.mark.builds
 @pytest.mark.parametrize("name", REPAIRS)
-def test_repair(name, onnx_path, engine_path, best_status):
+def test_repair(name, onnx_path, engine_path, best_status, build_file):
 	line, graph, meaning, opset, weights = REPAIRS[name]
 	before = write(onnx_path, graph, opset, 11 if opset > 18 else 6, **weights).read_bytes()
-	export = build_engine(onnx_path, engine_path, dynamic_axes=BATCH, build=QUIET)
+	export = build_file(onnx_path, dynamic_axes=BATCH)
 	assert export.status == best_status and onnx_path.read_bytes() == before
 	assert any(line in text for text in export.report.repairs), export.report.repairs
 	item = ir.load(onnx_path).graph.inputs[0].shape[1:]
@@ -161,39 +161,39 @@ def test_repair(name, onnx_path, engine_path, best_status):
 		("(float[1, 6] x) => (float[1, 6] y) { y = Softmax<axis=0>(x) }", BATCH, "Softmax works across the rows"),
 	],
 )
-def test_refusals(graph, axes, message, onnx_path, engine_path, stand_in):
-	with pytest.raises(ExportError, match=message):
-		build_engine(write(onnx_path, graph), engine_path, dynamic_axes=axes, build=QUIET)
+def test_refusals(graph, axes, message, onnx_path, stand_in, build_file):
+	with refused(message):
+		build_file(write(onnx_path, graph), dynamic_axes=axes)
 	assert list(onnx_path.parent.iterdir()) == [onnx_path]
 
 
-def test_samples_give_the_range_and_calibrate(onnx_path, engine_path, stand_in):
-	with pytest.raises(ExportError, match="real"):
-		build_engine(dense(onnx_path), engine_path, dynamic_axes=BATCH, precision="int8", build=QUIET)
+def test_samples_give_the_range_and_calibrate(onnx_path, stand_in, build_file):
+	with refused("real"):
+		build_file(dense(onnx_path), dynamic_axes=BATCH, precision="int8")
 	samples = [{"x": np.random.default_rng(size).normal(size=(size, 6))} for size in (20, 40)]
-	export = build_engine(onnx_path, engine_path, samples=samples, precision="int8", build=QUIET)
+	export = build_file(onnx_path, samples=samples, precision="int8")
 	assert export.status == "verified" and "20..40" in export.report.shapes[0]
 	assert nodes(export.onnx_path, "QuantizeLinear")
 
 
-def test_an_export_keeps_its_call_its_shapes_and_its_reference(onnx_path, engine_path, stand_in):
+def test_an_export_keeps_its_call_its_shapes_and_its_reference(onnx_path, engine_path, stand_in, build_file):
 	model = Net(lambda m, x: {"scores": (m.body(x), None)}, body=mlp())
 	x = torch.randn(2, 6)
 	export_onnx(model, x, onnx_path, dynamic_axes=BATCH, target="10.3")
 	for precision in (None, "fp16"):
-		export = build_engine(onnx_path, engine_path, precision=precision, build=QUIET)
+		export = build_file(onnx_path, precision=precision)
 		assert export.status == "verified" and any("PyTorch" in check.pair for check in export.report.checks)
 		assert_matches(load_onnx(engine_path), model, x, tolerance=1e-2)
-	with pytest.raises(ExportError, match="export the model again"):
-		build_engine(onnx_path, engine_path, dynamic_axes={"x": {0: (1, 4, 9)}}, build=QUIET)
+	with refused("export the model again"):
+		build_file(onnx_path, dynamic_axes={"x": {0: (1, 4, 9)}})
 
 
-def test_a_file_with_a_plugin_is_never_called_verified(onnx_path, engine_path, stand_in):
+def test_a_file_with_a_plugin_is_never_called_verified(onnx_path, stand_in, build_file):
 	write(onnx_path, ROWS + "{ y = Scale_TRT(x) }")
-	export = build_engine(onnx_path, engine_path, dynamic_axes=BATCH, build=QUIET)
+	export = build_file(onnx_path, dynamic_axes=BATCH)
 	assert export.status == "built" and "NOTHING WAS VERIFIED" in str(export)
-	with pytest.raises(ExportError, match="no reference"):
-		build_engine(onnx_path, engine_path, dynamic_axes=BATCH, precision="fp16", build=QUIET)
+	with refused("no reference"):
+		build_file(onnx_path, dynamic_axes=BATCH, precision="fp16")
 
 
 def external(path, location="weights.bin"):
@@ -226,19 +226,19 @@ def linked_outside(path):
 		(linked_outside, "outside its folder"),
 	],
 )
-def test_bad_files(spoil, message, tmp_path, engine_path):
+def test_bad_files(spoil, message, tmp_path, engine_path, build_file):
 	(tmp_path / "model").mkdir()
 	spoil(path := dense(tmp_path / "model" / "model.onnx"))
 	engine_path.write_text("previous")
-	with pytest.raises(ExportError, match=message) as caught:
-		build_engine(path, engine_path, dynamic_axes=BATCH, build=QUIET)
+	with refused(message) as caught:
+		build_file(path, dynamic_axes=BATCH)
 	assert "\n" not in caught.value.what and engine_path.read_text() == "previous"
 
 
-def test_external_data_is_read_and_never_replaced(onnx_path, engine_path, stand_in):
-	assert build_engine(external(dense(onnx_path)), engine_path, dynamic_axes=BATCH, build=QUIET).status == "verified"
+def test_external_data_is_read_and_never_replaced(onnx_path, stand_in, build_file):
+	assert build_file(external(dense(onnx_path)), dynamic_axes=BATCH).status == "verified"
 	for path in (onnx_path, onnx_path.with_suffix(""), onnx_path.with_name("weights.bin")):
-		with pytest.raises(ExportError, match="would replace"):
+		with refused("would replace"):
 			build_engine(onnx_path, path, dynamic_axes=BATCH, build=QUIET)
 
 
@@ -246,8 +246,8 @@ def test_external_data_is_read_and_never_replaced(onnx_path, engine_path, stand_
 	("precision", "tolerance", "rebuilt"), [("fp16", 5e-3, 5e-3), ("bf16", 2e-2, 2e-2), ("fp32", None, 5e-3)]
 )
 def test_a_users_tolerance_is_kept_and_a_default_follows_tf32(
-	precision, tolerance, rebuilt, monkeypatch, onnx_path, engine_path
+	precision, tolerance, rebuilt, monkeypatch, onnx_path, build_file
 ):
 	export_onnx(mlp(), torch.randn(4, 6), onnx_path, target="10.3", precision=precision, tolerance=tolerance)
 	StandIn(monkeypatch)
-	assert build_engine(onnx_path, engine_path, build=QUIET).report.tolerance == rebuilt
+	assert build_file(onnx_path).report.tolerance == rebuilt

@@ -6,10 +6,10 @@ from collections import UserDict
 import numpy as np
 import pytest
 import torch
-from helpers import Pair, mlp
+from helpers import Pair, mlp, refused
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
-from torch2trtkit import ExportError, export_onnx, load_onnx
+from torch2trtkit import export_onnx, load_onnx
 from torch2trtkit.foreign.samples import read_samples
 from torch2trtkit.inputs.examples import read_examples
 from torch2trtkit.inputs.stream import MOST_SAMPLES
@@ -78,7 +78,7 @@ def test_rows_that_are_left_over_do_not_change_the_batch():
 	],
 )
 def test_mistakes(samples, message):
-	with pytest.raises(ExportError, match=message):
+	with refused(message):
 		read_examples(Pair(None), (X, X), None, samples)
 
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Pair, assert_matches, slow
+from helpers import Pair, assert_matches, slow
 
-from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import load_engine, load_onnx
 from torch2trtkit.modules import Preprocess
 
 FITS = ["letterbox", "stretch", "crop"]
@@ -61,19 +61,19 @@ def test_other_tensors_are_refused(x):
 
 @pytest.mark.builds
 @pytest.mark.parametrize("fit", [FITS[0], *(slow(fit) for fit in FITS[1:])])
-def test_one_engine_takes_tall_and_wide_frames(fit, engine_path):
+def test_one_engine_takes_tall_and_wide_frames(fit, engine_path, built):
 	model = Pair(lambda m, x, y: (m.fit(x), m.fit.to_frame(y, x)), fit=Preprocess((64, 96), fit=fit, bgr=True, std=0.5))
 	boxes = torch.rand(1, 5, 4) * 96
 	axes = {"x": {1: (8, 120, 360), 2: (8, 160, 640)}}
-	export = export_engine(model, (frames(120, 160), boxes), engine_path, dynamic_axes=axes, build=QUIET)
+	export = built(model, (frames(120, 160), boxes), dynamic_axes=axes)
 	loaded = (load_engine if export.status == "verified" else load_onnx)(engine_path)
 	for size in ((333, 41), (9, 640), (64, 96)):
 		assert_matches(loaded, model, frames(*size), boxes, tolerance=1e-3)
 
 
-def test_int32_frames_serve_a_tensorrt_with_no_uint8(tmp_path):
+def test_int32_frames_serve_a_tensorrt_with_no_uint8(exported):
 	model = Preprocess(8).eval()
 	axes = {"frames": {1: (1, 9, 20), 2: (1, 9, 20)}}
-	export_onnx(model, frames(9, 12).int(), tmp_path / "m.onnx", dynamic_axes=axes, target="jetpack-4.6")
+	loaded = exported(model, frames(9, 12).int(), dynamic_axes=axes, target="jetpack-4.6")
 	x = frames(17, 5)
-	torch.testing.assert_close(load_onnx(tmp_path / "m.onnx")(x.int()), model(x))
+	torch.testing.assert_close(loaded(x.int()), model(x))

@@ -8,8 +8,6 @@ import torch
 import torch.nn.functional as F
 from helpers import Net, Pair, assert_matches, nodes
 
-from torch2trtkit import export_onnx
-
 
 def masked(m, x, y):
 	return F.scaled_dot_product_attention(x, x.sin(), x.cos(), y)
@@ -46,8 +44,8 @@ def test_a_mask_leaves_the_softmax_in_half(causal, samples, onnx_path, exported)
 	assert_matches(loaded, model, *inputs(4, False, hidden=2), tolerance=1e-2)
 
 
-def test_with_no_samples_scores_that_overflow_on_pixels_stay_in_float32(onnx_path):
-	export_onnx(scaled_by(1, True), inputs(4, False), onnx_path, precision="fp16", target="10")
+def test_with_no_samples_scores_that_overflow_on_pixels_stay_in_float32(onnx_path, fp16):
+	fp16(scaled_by(1, True), inputs(4, False))
 	assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT
 
 

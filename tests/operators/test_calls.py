@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from helpers import BATCH, Net, Pair, assert_matches, mlp
+from helpers import BATCH, Net, Pair, assert_matches, mlp, refused
 from torch import nn
 
-from torch2trtkit import ExportError, export_onnx, load_onnx
+from torch2trtkit import export_onnx, load_onnx
 
 
 @dataclass(frozen=True)
@@ -86,12 +86,12 @@ def test_arguments_may_switch_between_position_and_keyword(nested):
 )
 def test_a_call_unlike_the_example_is_refused(nested, change, message):
 	batch, options = nested_inputs(2)
-	with pytest.raises(ExportError, match=message):
+	with refused(message):
 		load_onnx(nested)(**{"batch": batch, "options": options, "temperature": 0.5, **change})
 
 
 def test_leaving_out_a_baked_scalar_is_refused(nested):
-	with pytest.raises(ExportError, match="temperature is missing"):
+	with refused("temperature is missing"):
 		load_onnx(nested)(*nested_inputs(2))
 
 
@@ -130,7 +130,7 @@ def test_hugging_face_model(exported):
 	mask = (torch.arange(9) < torch.tensor([[9], [4], [6]])).long()
 	assert type(loaded(ids, mask)) is type(model(ids, mask))
 	assert_matches(loaded, model, ids, attention_mask=mask)
-	with pytest.raises(ExportError, match="must be of one size"):
+	with refused("must be of one size"):
 		loaded(ids, mask[:2])
 
 
@@ -196,6 +196,6 @@ X = torch.randn(2, 6)
 	],
 )
 def test_bad_arguments_are_refused_and_write_nothing(change, message, onnx_path):
-	with pytest.raises(ExportError, match=message):
+	with refused(message):
 		export_onnx(**{"model": mlp(), "args": X, "path": onnx_path, "target": "10", **change})
 	assert not list(onnx_path.parent.iterdir())

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from helpers import Net, Pair, assert_matches, line_of, nodes
 from torch import special
 
-from torch2trtkit import export_onnx, load_onnx
+from torch2trtkit import load_onnx
 
 DIVISORS = (0.1, -0.3, 2 * np.pi, 60.0, 4095.0, 0.25, 1e-6)
 
@@ -26,9 +26,9 @@ def test_remainders_of_floats_are_exact_at_every_magnitude(onnx_path, exported):
 		assert_matches(loaded, model, x, y, tolerance=0)
 
 
-def test_a_remainder_stays_exact_in_an_fp16_export(onnx_path):
+def test_a_remainder_stays_exact_in_an_fp16_export(onnx_path, fp16):
 	model = Net(lambda m, x: m.layer(x % 0.3), layer=torch.nn.Linear(8, 8))
-	export = export_onnx(model, torch.rand(4, 8), onnx_path, precision="fp16", target="rtx")
+	export = fp16(model, torch.rand(4, 8), target="rtx")
 	assert export.report.layers == {"fp16": 1}
 	assert_matches(load_onnx(onnx_path), model, torch.rand(4, 8) * 1e5, tolerance=1e-2)
 

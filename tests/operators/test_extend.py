@@ -10,16 +10,11 @@ import onnx
 import onnx_ir as ir
 import pytest
 import torch
-from helpers import BATCH, QUIET, ROOT, Net, assert_matches, line_of, nodes
+from helpers import BATCH, QUIET, ROOT, Net, assert_matches, line_of, nodes, refused
 from stand_in import graph_of
 from torch import nn
 
-from torch2trtkit import (
-	ExportError,
-	export_engine,
-	load_engine,
-	register_translation,
-)
+from torch2trtkit import export_engine, load_engine, register_translation
 from torch2trtkit.backend import plan
 from torch2trtkit.operators import extend
 
@@ -71,7 +66,7 @@ def test_a_translation_that_fails_names_the_line(function, message, refusal):
 
 @pytest.mark.parametrize("arguments", [("tests::scale", torch.mul), (torch.ops.aten.add, torch.mul), (scale, nn.ReLU)])
 def test_what_cannot_be_registered(arguments):
-	with pytest.raises(ExportError, match=r"not one operator|not a function"):
+	with refused(r"not one operator|not a function"):
 		register_translation(*arguments)
 
 
@@ -92,7 +87,7 @@ def test_an_engine_that_lacks_its_plugin_says_how_to_name_it(logged, remedy, mon
 	library.log.errors = [logged]
 	library.trt.Runtime().deserialize_cuda_engine.return_value = None
 	monkeypatch.setattr(plan, "load", lambda package: library)
-	with pytest.raises(ExportError, match=r"cannot load model\.engine") as error:
+	with refused(r"cannot load model\.engine") as error:
 		plan.Plan(b"", MagicMock(), "model.engine")
 	assert remedy in error.value.remedy
 
@@ -125,7 +120,7 @@ def test_the_parser_finds_the_plugin_and_gives_it_its_fields(builder, engine_pat
 	monkeypatch.setenv("PLUGIN_FIELDS", str(fields := tmp_path / "fields.json"))
 	register_translation(scale, torch.mul, plugin="Scale")
 	options = replace(QUIET, plugins=[PLUGIN], log=tmp_path / "build.log")
-	with pytest.raises(ExportError):
+	with refused():
 		export_engine(model(), torch.randn(2, 6), engine_path, build=options)
 	assert json.loads(fields.read_text()) == {"factor": [2.5]}
 
@@ -162,7 +157,7 @@ def test_the_log_of_a_sound_build_is_kept_only_on_request(engine_path, tmp_path,
 def test_a_missing_plugin_names_the_line_and_keeps_the_log(engine_path, tmp_path, monkeypatch):
 	monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 	register_translation(scale, torch.mul, plugin="Scale")
-	with pytest.raises(ExportError, match=r"(?s)cannot parse.*BuildOptions\(plugins") as error:
+	with refused(r"(?s)cannot parse.*BuildOptions\(plugins") as error:
 		export_engine(model(), torch.randn(2, 6), engine_path, build=QUIET)
 	assert line_of(forward, "scale(") in str(error.value)
 	log = Path(re.search(r"log is in (.+)", str(error.value))[1])
@@ -172,5 +167,5 @@ def test_a_missing_plugin_names_the_line_and_keeps_the_log(engine_path, tmp_path
 @pytest.mark.builds
 def test_a_library_that_cannot_be_loaded(engine_path, tmp_path):
 	(library := tmp_path / "libscale.so").write_text("no library")
-	with pytest.raises(ExportError, match=r"plugin library .*libscale.so cannot be loaded"):
+	with refused(r"plugin library .*libscale.so cannot be loaded"):
 		export_engine(nn.Linear(6, 2), torch.randn(2, 6), engine_path, build=replace(QUIET, plugins=[library]))

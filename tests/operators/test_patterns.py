@@ -4,9 +4,9 @@ import patterns
 import pytest
 import torch
 from families import FAMILIES
-from helpers import QUIET, line_of, nodes, operators, slow
+from helpers import QUIET, line_of, nodes, operators, refused, slow
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.spec import targets
 from torch2trtkit.torch_compat.eager import ordered_ties
 
@@ -57,7 +57,7 @@ def assert_agrees(loaded, model, calls, rtol=1e-3, atol=1e-4):
 def test_built(make, engine_path, builder, best_status, built):
 	model, args, other = subject(make)
 	if is_refused(make.__name__, builder):
-		with pytest.raises(ExportError, match=r"(?s)patterns.py:\d+ in forward.*size comes from the data"):
+		with refused(r"(?s)patterns.py:\d+ in forward.*size comes from the data"):
 			export_engine(model, args, engine_path, samples=[other], build=QUIET)
 		return
 	built(model, args, samples=[other])

@@ -7,11 +7,11 @@ import onnx_ir as ir
 import pytest
 import torch
 from detectors import picture, tiny
-from helpers import QUIET, nodes, session_of
+from helpers import nodes, refused, session_of
 from stand_in import StandIn
 from torch2trtkit.modules.detection.ranking import LOWEST
 
-from torch2trtkit import ExportError, build_engine, export_onnx
+from torch2trtkit import export_onnx
 from torch2trtkit.backend import client
 from torch2trtkit.backend.library import CLASSIC, Environment
 from torch2trtkit.foreign.earlier import earlier_export, fits
@@ -50,13 +50,13 @@ def test_a_graph_with_fences_fits_both_targets(exports):
 
 
 @pytest.mark.parametrize(("version", "alone"), [("8.5.3", False), ("8.6.1", False), ("8.5.3", True)])
-def test_tensorrt_8_builds_no_graph_without_fences(version, alone, exports, engine_path, monkeypatch):
+def test_tensorrt_8_builds_no_graph_without_fences(version, alone, exports, engine_path, monkeypatch, build_file):
 	"""Nor one that was copied `alone`, without its manifest."""
 	gpu = StandIn(monkeypatch)
 	monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, version, "Linux", "Stand-in", "8.6"))
 	path = shutil.copy(exports["10"], engine_path.with_name("copy.onnx")) if alone else exports["10"]
-	with pytest.raises(ExportError, match=f"Export the model again .*{version[:3]}"):
-		build_engine(path, engine_path, build=QUIET)
+	with refused(f"Export the model again .*{version[:3]}"):
+		build_file(path)
 	assert not gpu.builds
 
 

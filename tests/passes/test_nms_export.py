@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import QUIET, Pair, line_of, nodes, operators
+from helpers import QUIET, Pair, line_of, nodes, operators, refused
 from hypothesis import given
 from hypothesis import strategies as st
 from nms_cases import apart, assert_is_torchvisions, chain, scene, turned
@@ -125,7 +125,7 @@ def test_the_plain_form_is_exact_or_says_so(onnx_path):
 
 def test_enough_rounds_resolve_a_long_chain(onnx_path):
 	export_onnx(NMS(), chain(60), onnx_path, target="rtx")
-	with pytest.raises(ExportError, match="chain of over 16 overlapping boxes; raise NMS's max_rounds"):
+	with refused("chain of over 16 overlapping boxes; raise NMS's max_rounds"):
 		load_onnx(onnx_path, on_limit="raise")(*chain(60))
 	export_onnx(NMS(max_rounds=60), chain(60), onnx_path, target="rtx")
 	assert load_onnx(onnx_path, on_limit="raise")(*chain(60)).count.item() == 30
@@ -139,7 +139,7 @@ def test_a_limit_beyond_a_full_result_is_none(onnx_path):
 
 def test_the_plugins_own_limit_is_told_too(onnx_path):
 	export_onnx(NMS(), apart(5001), onnx_path, target="10.3")
-	with pytest.raises(ExportError, match="over 5000 candidates; raise NMS's score_threshold"):
+	with refused("over 5000 candidates; raise NMS's score_threshold"):
 		load_onnx(onnx_path, on_limit="raise")(*apart(5001))
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import ROOT, Net, line_of, mlp, nodes, old_python, operators
+from helpers import ROOT, Net, line_of, mlp, nodes, old_python, operators, refused
 from old_models import IMAGES, MODELS
 
-from torch2trtkit import BuildOptions, ExportError, export_engine, export_onnx
+from torch2trtkit import BuildOptions, export_engine, export_onnx
 from torch2trtkit.artifact.vectors import load_cases
 from torch2trtkit.spec import targets
 
@@ -90,7 +90,7 @@ def test_a_missing_cuda_library_is_explained(engine_path, tmp_path, monkeypatch)
 	(tmp_path / "tensorrt.py").write_text(f"raise ImportError({message!r})")
 	monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 	build = BuildOptions(python=[sys.executable, "-B"])  # another command, as the answer is cached for each
-	with pytest.raises(ExportError, match=r"(?s)It needs libcudart\.so\.10\.2.*LD_LIBRARY_PATH.*export_onnx"):
+	with refused(r"(?s)It needs libcudart\.so\.10\.2.*LD_LIBRARY_PATH.*export_onnx"):
 		export_engine(mlp(), torch.randn(2, 6), engine_path, target="jetpack-4.6", build=build)
 
 

@@ -4,10 +4,10 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, assert_matches, nodes
+from helpers import Net, assert_matches, nodes
 from torch import nn
 
-from torch2trtkit import export_engine, load_engine, load_onnx
+from torch2trtkit import load_engine, load_onnx
 from torch2trtkit.spec import targets
 from torch2trtkit.spec.precisions import BF16
 
@@ -131,9 +131,9 @@ def letterbox(m, x):
 
 
 @pytest.mark.builds
-def test_a_letterbox_written_by_hand_builds_before_a_resize(engine_path):
+def test_a_letterbox_written_by_hand_builds_before_a_resize(engine_path, built):
 	model = Net(letterbox, conv=nn.Conv2d(3, 4, 3, 2, 1))
 	axes = {"x": {2: (20, 30, 60), 3: (20, 40, 60)}}
-	export_engine(model, torch.rand(1, 3, 30, 40), engine_path, dynamic_axes=axes, build=QUIET)
+	built(model, torch.rand(1, 3, 30, 40), dynamic_axes=axes)
 	for size in ((57, 23), (21, 60)):
 		assert_matches(load_onnx(engine_path), model, torch.rand(1, 3, *size))

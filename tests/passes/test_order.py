@@ -3,8 +3,8 @@
 import onnx
 import onnx_ir as ir
 import pytest
+from helpers import refused
 
-from torch2trtkit import ExportError
 from torch2trtkit.graph import edit
 from torch2trtkit.passes import lower, order
 from torch2trtkit.passes.base import IfModified, Rewrite, When
@@ -68,6 +68,6 @@ def test_an_error_inside_a_pass_reaches_the_user_unwrapped(monkeypatch):
 		raise KeyError("the real cause")
 
 	monkeypatch.setattr(order, "tidy", fail)
-	with pytest.raises(ExportError, match=r"(?s)fault is in torch2trtkit.*the real cause") as error:
+	with refused(r"(?s)fault is in torch2trtkit.*the real cause") as error:
 		lower(graph(), targets.find("10"), 18)
 	assert isinstance(error.value.__cause__, KeyError)

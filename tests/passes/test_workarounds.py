@@ -8,12 +8,12 @@ import onnx_ir as ir
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, Pair, assert_matches, nodes, operators, session_of, slow
+from helpers import Net, Pair, assert_matches, nodes, operators, refused, session_of, slow
 from onnx_files import parse, write
 from stand_in import StandIn
 from torch import nn
 
-from torch2trtkit import ExportError, build_engine, export_onnx
+from torch2trtkit import export_onnx
 from torch2trtkit.passes import lower
 from torch2trtkit.passes.limits import beyond_limits
 from torch2trtkit.passes.workarounds import avoid_flaws
@@ -225,7 +225,7 @@ def test_a_power_of_integers_is_exact_beyond_any_float():
 
 
 def test_a_root_of_integers_is_refused():
-	with pytest.raises(ExportError, match="may be a fraction"):
+	with refused("may be a fraction"):
 		power(np.array([4, 9]), np.float32(0.5), fixed=True).lowered("10")
 
 
@@ -280,18 +280,18 @@ def test_a_model_gets_the_workarounds(onnx_path, exported):
 
 
 @pytest.mark.parametrize(("target", "is_kept"), [("10.12", False), ("10.3", True)])
-def test_an_export_for_a_later_release_is_rewritten(target, is_kept, onnx_path, engine_path, monkeypatch):
+def test_an_export_for_a_later_release_is_rewritten(target, is_kept, onnx_path, monkeypatch, build_file):
 	model = Pair(lambda m, x, y: (x**y).scatter_add(0, y, x.long()))
 	export_onnx(model, (torch.arange(4), torch.tensor([2, 0, 1, 1])), onnx_path, target=target)
 	StandIn(monkeypatch)
-	export = build_engine(onnx_path, engine_path, build=QUIET)
+	export = build_file(onnx_path)
 	assert not nodes(export.onnx_path, "Pow") and ("as exported" in export.report.opset_reason) == is_kept
 
 
 @pytest.mark.parametrize("opset", [11, 13])
-def test_a_file_with_a_plugin_gets_the_workarounds(opset, tmp_path, engine_path, stand_in):
+def test_a_file_with_a_plugin_gets_the_workarounds(opset, tmp_path, stand_in, build_file):
 	graph = "(float[2, 3] x) => (float[2, 1] y) { s = ReduceLogSumExp<axes = [1]>(x) y = Scale_TRT(s) }"
-	export = build_engine(write(tmp_path / "file.onnx", graph, opset), engine_path, build=QUIET)
+	export = build_file(write(tmp_path / "file.onnx", graph, opset))
 	model = ir.load(export.onnx_path)
 	assert not nodes(export.onnx_path, "ReduceLogSumExp")
 	model.graph[-1].op_type = "Identity"
@@ -318,13 +318,13 @@ QUICK = ("GRU", "log-sum-exp", "any exponent", "diagonals of a batch", "integer 
 @pytest.mark.builds
 @pytest.mark.usefixtures("with_every_flaw")
 @pytest.mark.parametrize("name", [n if n in QUICK else slow(n) for n in FORMS])
-def test_a_file_with_the_form_is_built(name, tmp_path, engine_path, builder, best_status):
+def test_a_file_with_the_form_is_built(name, tmp_path, builder, best_status, build_file):
 	form = FORMS[name]
 	if "Scatter" in form.body and not targets.find(builder.target).scatter_reductions:
 		pytest.skip("needs a scatter that reduces")
 	ir.save(form.model(), path := tmp_path / "form.onnx")
 	precision = "fp16" if name.startswith(("GRU", "RNN", "LSTM", "alpha", "beta")) else "fp32"
-	export = build_engine(path, engine_path, samples=[form.inputs], precision=precision, build=QUIET)
+	export = build_file(path, samples=[form.inputs], precision=precision)
 	assert export.status == best_status and not form.is_in(ir.load(export.onnx_path))
 
 

@@ -1,10 +1,10 @@
 import onnx_ir as ir
 import pytest
 import torch
-from helpers import BATCH, QUIET, mlp
+from helpers import BATCH, QUIET, mlp, refused
 from stand_in import StandIn, graph_of, input_types
 
-from torch2trtkit import ExportError, export_engine, verify_engine
+from torch2trtkit import export_engine, verify_engine
 
 TIMES = {ir.DataType.FLOAT: 4, ir.DataType.BFLOAT16: 3, ir.DataType.FLOAT16: 2}
 
@@ -41,14 +41,14 @@ def test_best_needs_a_gpu(engine_path, monkeypatch, refusal):
 	refusal(mlp(), torch.randn(2, 6), "Use export_engine", precision="best")
 	gpu = StandIn(monkeypatch)
 	monkeypatch.setattr("torch2trtkit.backend.client.build", lambda *a: gpu.build(*a) | {"cannot_run": "no driver"})
-	with pytest.raises(ExportError, match="no engine can run here: no driver"):
+	with refused("no engine can run here: no driver"):
 		export_engine(mlp(), torch.randn(2, 6), engine_path, precision="best")
 	assert not any(engine_path.parent.iterdir())
 
 
 def test_a_precision_that_the_gpu_lacks(engine_path, monkeypatch):
 	StandIn(monkeypatch, capability="7.5")
-	with pytest.raises(ExportError, match=r"on the Stand-in offers fp32, fp16, int8"):
+	with refused(r"on the Stand-in offers fp32, fp16, int8"):
 		export_engine(mlp(), torch.randn(2, 6), engine_path, precision="bf16")
 
 

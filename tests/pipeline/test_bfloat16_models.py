@@ -8,7 +8,7 @@ import torch
 from helpers import BATCH, QUIET, Net, assert_matches, mlp
 from torch import nn
 
-from torch2trtkit import build_engine, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.tools.triton import write_repository
 
 ROUNDING = 3e-2
@@ -61,10 +61,10 @@ def test_state_in_bfloat16(exported):
 
 
 @pytest.mark.builds
-def test_a_build_of_the_onnx_file_keeps_the_dtypes(onnx_path, engine_path):
+def test_a_build_of_the_onnx_file_keeps_the_dtypes(onnx_path, engine_path, build_file):
 	model = mlp().bfloat16()
 	export_onnx(model, rows(4), onnx_path, precision="bf16")
-	build_engine(onnx_path, engine_path, build=QUIET)
+	build_file(onnx_path)
 	assert_matches(load_onnx(engine_path), model, rows(4), tolerance=ROUNDING)
 
 

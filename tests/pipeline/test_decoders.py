@@ -3,10 +3,10 @@
 import pytest
 import torch
 from decoders import VOCABULARY, gpt2, llama
-from helpers import QUIET, Pair, edit_manifest, nodes
+from helpers import QUIET, Pair, edit_manifest, nodes, refused
 from torch import nn
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
 
 transformers = pytest.importorskip("transformers")
 DynamicCache = transformers.DynamicCache
@@ -48,32 +48,31 @@ def assert_generates_alike(loaded, model, extras=()):
 
 
 @pytest.mark.builds
-def test_gpt2_builds_and_generates_the_same_tokens(engine_path, best_status):
+def test_gpt2_builds_and_generates_the_same_tokens(engine_path, built):
 	arguments = example()
-	export = export_engine(model := gpt2(n_layer=1), path=engine_path, build=QUIET, **arguments)
-	assert export.status == best_status
+	export = built(model := gpt2(n_layer=1), **arguments)
 	assert not nodes(export.onnx_path, "If")
 	assert arguments["kwargs"]["past_key_values"].get_seq_length() == 0
 	assert_generates_alike(load_onnx(engine_path), model)
 
 
-def test_llama_generates_the_same_tokens_for_a_padded_batch(onnx_path):
+def test_llama_generates_the_same_tokens_for_a_padded_batch(onnx_path, exported):
 	extras = ("attention_mask", "position_ids")
-	export_onnx(model := llama(num_hidden_layers=1), path=onnx_path, **example(*extras))
+	loaded = exported(model := llama(num_hidden_layers=1), **example(*extras))
 	assert not nodes(onnx_path, "If")
-	assert_generates_alike(loaded := load_onnx(onnx_path), model, extras)
+	assert_generates_alike(loaded, model, extras)
 
 	call = example(*extras)
 	loaded(call["args"], **call["kwargs"])
-	with pytest.raises(ExportError, match="axis 1 of attention_mask is 5, but must be 10"):
+	with refused("axis 1 of attention_mask is 5, but must be 10"):
 		loaded(call["args"], **call["kwargs"])
 	assert call["kwargs"]["past_key_values"].get_seq_length() == 5
 
 
 @pytest.mark.slow
-def test_a_sliding_window_is_right_on_a_cache_that_keeps_everything(onnx_path):
-	export_onnx(model := llama("Mistral", sliding_window=3), path=onnx_path, **example("attention_mask"))
-	assert_generates_alike(load_onnx(onnx_path), model, ["attention_mask"])
+def test_a_sliding_window_is_right_on_a_cache_that_keeps_everything(exported):
+	loaded = exported(model := llama("Mistral", sliding_window=3), **example("attention_mask"))
+	assert_generates_alike(loaded, model, ["attention_mask"])
 
 
 @pytest.mark.gpu
@@ -110,15 +109,15 @@ def test_the_callers_cache_is_updated_though_the_model_does_not_return_it(onnx_p
 		torch.testing.assert_close(loaded(x, ours), model(x, theirs))
 		torch.testing.assert_close(ours.layers[0].values, theirs.layers[0].values)
 
-	with pytest.raises(ExportError, match="y grows"):
+	with refused("y grows"):
 		loaded.bind(x, ours)
-	with pytest.raises(ExportError, match="y is of the class NoneType"):
+	with refused("y is of the class NoneType"):
 		loaded(x, None)
 	ours.update(x[:, None], x[:, None], 1)
-	with pytest.raises(ExportError, match="y is a cache of 2 layers"):
+	with refused("y is a cache of 2 layers"):
 		loaded(x, ours)
 	edit_manifest(onnx_path, lambda data: data["signature"]["arguments"]["y"].pop("empty"))
-	with pytest.raises(ExportError, match="the cache y"):
+	with refused("the cache y"):
 		load_onnx(onnx_path)
 
 

@@ -7,7 +7,7 @@ from detectors import assert_same_results, picture, tiny
 from helpers import QUIET, Net, Pair, assert_matches, mlp
 from torch import nn
 
-from torch2trtkit import Metric, build_engine, export_engine, export_onnx, load_onnx, verify_engine
+from torch2trtkit import Metric, export_engine, export_onnx, load_onnx, verify_engine
 from torch2trtkit.cli import main
 from torch2trtkit.modules import NMS
 
@@ -39,10 +39,10 @@ def test_every_file_has_the_names_and_the_module_is_called_as_before(engine_path
 	assert_matches(load_onnx(engine_path), model, x=torch.randn(7, 6), tolerance=0.05)
 
 
-def test_names_can_be_swapped_or_given_for_some_and_survive_a_later_build(onnx_path, engine_path, stand_in):
+def test_names_can_be_swapped_or_given_for_some_and_survive_a_later_build(onnx_path, engine_path, stand_in, build_file):
 	model = Pair(lambda m, x, y: {"difference": x - y, "name": "x", "rest": (x * 2, len(y))})
 	export_onnx(model, (X, X * 3), onnx_path, input_names=["y", "x"], output_names={"rest.0": "twice"})
-	export = build_engine(onnx_path, engine_path, build=QUIET)
+	export = build_file(onnx_path)
 	assert interface(export.onnx_path) == (["y", "x"], ["difference", "twice"])
 	result = load_onnx(engine_path)(X, y=X * 5)
 	assert result["name"] == "x" and torch.equal(result["difference"], X - X * 5)
@@ -105,6 +105,6 @@ def test_the_command_takes_shapes_by_the_new_names(onnx_path):
 
 
 @pytest.mark.builds
-def test_a_real_engine_has_the_names(engine_path):
-	export_engine(mlp(), X, engine_path, precision="fp16", input_names=["images"], output_names=["y:0"], build=QUIET)
+def test_a_real_engine_has_the_names(engine_path, built):
+	built(mlp(), X, precision="fp16", input_names=["images"], output_names=["y:0"])
 	assert b"images" in engine_path.read_bytes() and b"y:0" in engine_path.read_bytes()

@@ -30,8 +30,8 @@ def cancelling_model():
 	return Net(cancelling, a=nn.Linear(6, 16), b=nn.Linear(16, 16))
 
 
-def test_only_the_nodes_that_cancel_go_back_to_fp32(onnx_path):
-	report = export_onnx(cancelling_model(), torch.randn(4, 6), onnx_path, precision="fp16", target="10").report
+def test_only_the_nodes_that_cancel_go_back_to_fp32(onnx_path, fp16):
+	report = fp16(cancelling_model(), torch.randn(4, 6)).report
 	graph = graph_of(onnx_path)
 	assert input_types(graph, "Gemm") == [HALF, HALF] and input_types(graph, "Tanh") == [HALF]
 	assert input_types(graph, "Add") == input_types(graph, "Sub") == [FLOAT]
@@ -46,8 +46,8 @@ def test_the_engine_confirms_the_repair(engine_path):
 	assert (export.status, export.report.layers) == ("verified", {"fp16": 2})
 
 
-def test_the_cpu_rounds_and_overflows_between_half_nodes(onnx_path):
-	export_onnx(Net(lambda m, x: (x * x).sqrt()), torch.rand(3) + 1, onnx_path, precision="fp16", target="10")
+def test_the_cpu_rounds_and_overflows_between_half_nodes(onnx_path, fp16):
+	fp16(Net(lambda m, x: (x * x).sqrt()), torch.rand(3) + 1)
 	x = torch.tensor([0.1, 3.3, 300])
 	result = run_rounded(onnx_path, x=x)
 	assert result.tolist() == (x.half() * x.half()).sqrt().tolist() and result[2] == math.inf

@@ -11,14 +11,7 @@ from helpers import BATCH, QUIET, Net, Pair, assert_matches, snapshot
 from torch import nn
 
 import torch2trtkit.pipeline.finish
-from torch2trtkit import (
-	BuildOptions,
-	VerificationError,
-	export_engine,
-	export_onnx,
-	load_engine,
-	verify_engine,
-)
+from torch2trtkit import BuildOptions, VerificationError, export_engine, export_onnx, load_engine, verify_engine
 from torch2trtkit.graph import edit
 
 

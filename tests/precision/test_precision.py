@@ -1,4 +1,3 @@
-import onnx
 import onnx_ir as ir
 import pytest
 import torch
@@ -12,19 +11,13 @@ FLOAT = ir.DataType.FLOAT
 HALF = ir.DataType.FLOAT16
 
 
-def fp16(model, args, path, **options):
-	export = export_onnx(model, args, path, precision="fp16", **{"target": "10", **options})
-	onnx.checker.check_model(path, full_check=True)
-	return export
-
-
 def types(path, op_type):
 	return [node.inputs[0].dtype for node in nodes(path, op_type)]
 
 
-def test_a_plain_network_is_half_between_two_casts(onnx_path):
+def test_a_plain_network_is_half_between_two_casts(onnx_path, fp16):
 	model = convnet()
-	assert fp16(model, torch.randn(2, 3, 9, 9), onnx_path, dynamic_axes=BATCH).report.kept_fp32 == []
+	assert fp16(model, torch.randn(2, 3, 9, 9), dynamic_axes=BATCH).report.kept_fp32 == []
 	assert types(onnx_path, "Conv") == [HALF, HALF] and types(onnx_path, "Cast") == [FLOAT, HALF]
 	assert_matches(load_onnx(onnx_path), model, torch.randn(3, 3, 9, 9), tolerance=1e-2)
 
@@ -51,8 +44,8 @@ def overflowing_case():
 	return Pair(overflowing, a=nn.Linear(8, 8), b=nn.Linear(8, 4)), (torch.randn(4, 8), torch.ones(4, 4))
 
 
-def test_nodes_out_of_range_stay_in_fp32_and_are_reported(onnx_path):
-	export = fp16(*overflowing_case(), onnx_path)
+def test_nodes_out_of_range_stay_in_fp32_and_are_reported(onnx_path, fp16):
+	export = fp16(*overflowing_case())
 	assert types(onnx_path, "Gemm") == [HALF, HALF]
 	assert types(onnx_path, "Pow") == types(onnx_path, "ReduceMean") == [FLOAT]
 	assert any(line_of(overflowing, "pow(2)") in place and "magnitude" in place for place in export.report.kept_fp32)
@@ -67,56 +60,56 @@ def test_the_engine_holds_those_nodes_in_fp32(engine_path):
 	assert_matches(load_engine(engine_path), model, args[0], 1 - torch.eye(4), tolerance=1e-2)
 
 
-def test_the_range_is_measured_at_the_largest_shape(onnx_path):
+def test_the_range_is_measured_at_the_largest_shape(onnx_path, fp16):
 	model = Net(lambda m, x: x.sum(0) / 100)
-	fp16(model, torch.rand(2, 4) + 100, onnx_path, dynamic_axes={"x": {0: (1, 2, 1000)}})
+	fp16(model, torch.rand(2, 4) + 100, dynamic_axes={"x": {0: (1, 2, 1000)}})
 	assert types(onnx_path, "ReduceSum") == [FLOAT]
 
 
-def test_an_epsilon_still_guards_its_division(onnx_path):
-	fp16(Net(lambda m, x: F.normalize(x)), torch.randn(2, 8), onnx_path)
+def test_an_epsilon_still_guards_its_division(onnx_path, fp16):
+	fp16(Net(lambda m, x: F.normalize(x)), torch.randn(2, 8))
 	assert types(onnx_path, "Div") == [FLOAT]
 	assert torch.equal(load_onnx(onnx_path)(torch.zeros(2, 8)), torch.zeros(2, 8))
 
 
-def test_a_small_layer_scale_does_not_hold_back_later_layers(onnx_path):
+def test_a_small_layer_scale_does_not_hold_back_later_layers(onnx_path, fp16):
 	parts = {"a": nn.Linear(6, 6), "b": nn.Linear(6, 6), "scale": nn.Parameter(torch.full((6,), 1e-6))}
-	fp16(Net(lambda m, x: m.b(x + m.scale * m.a(x)), **parts), torch.randn(2, 6), onnx_path)
+	fp16(Net(lambda m, x: m.b(x + m.scale * m.a(x)), **parts), torch.randn(2, 6))
 	assert types(onnx_path, "Gemm") == [HALF, HALF]
 
 
-def test_positions_and_indices_stay_exact(onnx_path):
+def test_positions_and_indices_stay_exact(onnx_path, fp16):
 	def forward(m, x):
 		positions = torch.arange(x.shape[0]).float()[:, None]
 		return m.fc(x) + (positions * 0.7).sin(), (x * 3001).long()
 
 	model = Net(forward, fc=nn.Linear(2, 2))
-	fp16(model, torch.rand(5, 2), onnx_path, dynamic_axes={"x": {0: (1, 5, 5000)}})
+	fp16(model, torch.rand(5, 2), dynamic_axes={"x": {0: (1, 5, 5000)}})
 	assert types(onnx_path, "Sin") == [FLOAT] and types(onnx_path, "Gemm") == [HALF]
 	assert_matches(load_onnx(onnx_path), model, torch.rand(4999, 2), tolerance=5e-3)
 
 
-def test_sampling_positions_stay_exact(onnx_path):
+def test_sampling_positions_stay_exact(onnx_path, fp16):
 	model = Pair(lambda m, x, y: F.grid_sample(x, y.tanh(), align_corners=False))
-	fp16(model, (torch.randn(1, 1, 4, 300), torch.randn(1, 5, 5, 2)), onnx_path)
+	fp16(model, (torch.randn(1, 1, 4, 300), torch.randn(1, 5, 5, 2)))
 	assert types(onnx_path, "Tanh") == types(onnx_path, "GridSample") == [FLOAT]
 
 
-def test_a_graph_that_is_only_a_constant(onnx_path):
+def test_a_graph_that_is_only_a_constant(onnx_path, fp16):
 	model = Net(lambda m, x: torch.ones(3))
-	assert "proves nothing" in str(fp16(model, torch.randn(2), onnx_path))
+	assert "proves nothing" in str(fp16(model, torch.randn(2)))
 	assert_matches(load_onnx(onnx_path), model, torch.randn(2))
 
 
-def test_both_branches_of_a_condition_survive(onnx_path):
+def test_both_branches_of_a_condition_survive(onnx_path, fp16):
 	model = Net(lambda m, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (m.fc(x),)), fc=nn.Linear(6, 3))
-	fp16(model, torch.randn(2, 6), onnx_path, dynamic_axes=BATCH, target="8.5")
+	fp16(model, torch.randn(2, 6), dynamic_axes=BATCH, target="8.5")
 	for sign in (1, -1):
 		assert_matches(load_onnx(onnx_path), model, sign * torch.rand(3, 6), tolerance=1e-2)
 
 
-def test_a_spelled_out_layer_norm_keeps_its_statistics_in_fp32(onnx_path):
-	fp16(nn.Sequential(nn.Linear(6, 8), nn.LayerNorm(8)), torch.randn(2, 6), onnx_path, target="8.5")
+def test_a_spelled_out_layer_norm_keeps_its_statistics_in_fp32(onnx_path, fp16):
+	fp16(nn.Sequential(nn.Linear(6, 8), nn.LayerNorm(8)), torch.randn(2, 6), target="8.5")
 	assert types(onnx_path, "ReduceMean") == [FLOAT, FLOAT] and types(onnx_path, "Gemm") == [HALF]
 
 

@@ -30,9 +30,15 @@ def batches(*shape, count=8):
 	return [torch.randn(4, *shape) for _ in range(count)]
 
 
-def int8(model, samples, path, **options):
-	export = export_onnx(model, samples[0], path, samples=samples, precision="int8", **{"target": "10", **options})
-	onnx.checker.check_model(path, full_check=True)
+@pytest.fixture
+def int8(onnx_path):
+	def export(model, samples, precision="int8", target="10", **options):
+		result = export_onnx(
+			model, samples[0], onnx_path, samples=samples, precision=precision, target=target, **options
+		)
+		onnx.checker.check_model(onnx_path, full_check=True)
+		return result
+
 	return export
 
 
@@ -41,9 +47,9 @@ def sources(node):
 
 
 @pytest.mark.parametrize("target", ["8.5", "10"])
-def test_pairs_stand_where_tensorrt_fuses_them(target, onnx_path):
+def test_pairs_stand_where_tensorrt_fuses_them(target, onnx_path, int8):
 	model = residual()
-	assert int8(model, batches(3, 8, 8), onnx_path, target=target).report.layers == {"int8": 4}
+	assert int8(model, batches(3, 8, 8), target=target).report.layers == {"int8": 4}
 	for convolution in nodes(onnx_path, "Conv"):
 		assert sources(convolution) == ["DequantizeLinear", "DequantizeLinear", None]
 		assert convolution.inputs[1].producer().inputs[1].const_value.shape == (16,)
@@ -67,32 +73,32 @@ def sensitive_model():
 	return model
 
 
-def test_the_sensitive_layer_falls_back(onnx_path):
-	report = int8(sensitive_model(), batches(16), onnx_path).report
+def test_the_sensitive_layer_falls_back(int8):
+	report = int8(sensitive_model(), batches(16)).report
 	assert report.layers == {"int8": 2, "fp16": 1}
 	(place,) = report.not_quantized
 	assert line_of(sensitive, "m.b(") in place and "(module b)" in place
 
 
-def test_of_two_sensitive_layers_the_one_with_less_work_falls_back(onnx_path):
+def test_of_two_sensitive_layers_the_one_with_less_work_falls_back(int8):
 	model = Net(
 		lambda m, x: m.large(x).mean(1) * 8 + m.small(x[:, 0]), large=nn.Linear(64, 64), small=nn.Linear(64, 64)
 	)
 	model.large.weight.data = 1.2 * model.small.weight.data.flip(0)
 	model.large.bias.data = model.small.bias.data * 0
 	samples = batches(64, 64)
-	error = error_of(int8(model, samples, onnx_path, tolerance=1))
-	(fell_back,) = int8(model, samples, onnx_path, tolerance=error * 0.98).report.not_quantized
+	error = error_of(int8(model, samples, tolerance=1))
+	(fell_back,) = int8(model, samples, tolerance=error * 0.98).report.not_quantized
 	assert "module small" in fell_back
 
 
 @pytest.mark.parametrize(("width", "expected"), [(16, ["4", "2"]), (4, ["4"])])
-def test_a_convolution_follows_its_reader_into_fp16_if_it_writes_more_than_it_reads(width, expected, onnx_path):
+def test_a_convolution_follows_its_reader_into_fp16_if_it_writes_more_than_it_reads(width, expected, int8):
 	clip = nn.Hardtanh(-1e4, 1e4)  # which equalizing cannot pass
 	model = nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU(), nn.Conv2d(4, width, 1), clip, nn.Conv2d(width, 4, 1))
 	model[2].weight.data[0] *= 1000
 	model[4].weight.data[:, 0] /= 1000
-	places = int8(model, batches(4, 16, 16), onnx_path).report.not_quantized
+	places = int8(model, batches(4, 16, 16)).report.not_quantized
 	assert [re.search(r"module (\d)", place)[1] for place in places] == expected
 	assert all("would write floats" in place for place in places[1:])
 
@@ -128,9 +134,8 @@ LAST_LAYERS = ["int8", Precision("int8", keep_fp32=["fc"])]
 
 
 @pytest.mark.parametrize("precision", LAST_LAYERS)
-def test_the_last_block_writes_int8_whatever_the_classifier_is(precision, onnx_path):
-	samples = batches(3, 8, 8)
-	export_onnx(classifier(), samples[0], onnx_path, samples=samples, precision=precision, target="10")
+def test_the_last_block_writes_int8_whatever_the_classifier_is(precision, onnx_path, int8):
+	assert int8(classifier(), batches(3, 8, 8), precision).report.layers["int8"] == (4 if precision == "int8" else 3)
 	(pool,) = nodes(onnx_path, "ReduceMean")
 	(addition,) = nodes(onnx_path, "Add")
 	assert sources(pool)[0] == "DequantizeLinear" and sorted(sources(addition)) == ["Conv", "DequantizeLinear"]
@@ -159,26 +164,26 @@ def uneven_model(groups):
 
 
 @pytest.mark.parametrize("groups", [1, 4])
-def test_uneven_channels_are_equalized_before_a_layer_falls_back(groups, onnx_path):
+def test_uneven_channels_are_equalized_before_a_layer_falls_back(groups, onnx_path, int8):
 	model = uneven_model(groups)
-	report = int8(model, batches(3, 16, 16), onnx_path).report
+	report = int8(model, batches(3, 16, 16)).report
 	assert report.layers == {"int8": 3} and "closer in range" in report.notes[0]
 	assert_matches(load_onnx(onnx_path), model, torch.randn(4, 3, 16, 16).clamp(-2, 2), tolerance=2e-2)
 
 
-def test_an_equalized_channel_has_room_for_more_than_the_samples_showed(onnx_path):
+def test_an_equalized_channel_has_room_for_more_than_the_samples_showed(onnx_path, int8):
 	model = nn.Sequential(nn.Conv2d(2, 2, 1), nn.ReLU(), nn.Conv2d(2, 2, 1))
 	gains = torch.tensor([30.0, 1.0])
 	for layer, diagonal in ((model[0], gains), (model[2], 1 / gains)):
 		layer.weight.data = diagonal.diag()[..., None, None]
 		layer.bias.data = torch.zeros(2)
 	ranges = torch.tensor([1, 0.5])[:, None, None]
-	report = int8(model, [torch.rand(4, 2, 16, 16) * ranges for _ in range(4)], onnx_path).report
+	report = int8(model, [torch.rand(4, 2, 16, 16) * ranges for _ in range(4)]).report
 	assert report.layers == {"int8": 2} and "closer in range" in report.notes[0]
 	assert_matches(load_onnx(onnx_path), model, torch.rand(4, 2, 16, 16), tolerance=2e-2)
 
 
-def test_a_layer_that_matters_little_is_not_equalized(onnx_path):
+def test_a_layer_that_matters_little_is_not_equalized(int8):
 	"""Its input would lose the headroom that data unlike the samples needs."""
 	model = nn.Sequential(uneven_model(1), *(nn.Conv2d(8, 8, 1) for _ in range(5)))
 	with torch.no_grad():
@@ -189,16 +194,16 @@ def test_a_layer_that_matters_little_is_not_equalized(onnx_path):
 			layer.bias[index] *= gain
 		model[0][3].weight[:, 0] /= 20
 		model[3].weight[:, 1] /= 12
-	notes = int8(model, batches(3, 16, 16), onnx_path, tolerance=0.1).report.notes
+	notes = int8(model, batches(3, 16, 16), tolerance=0.1).report.notes
 	assert "the channels of 1 activations" in notes[0]
 
 
 @pytest.mark.parametrize("layer", [lambda: nn.Conv2d(64, 8, 1, groups=2, bias=False), lambda: nn.Linear(64, 8)])
-def test_the_bias_makes_up_for_the_weights_rounding(layer, onnx_path):
+def test_the_bias_makes_up_for_the_weights_rounding(layer, onnx_path, int8):
 	model = layer()
 	samples = [torch.rand(256, 64, *[1] * (model.weight.ndim - 2)) + 1 for _ in range(4)]
 	model.weight.data.fill_(0.4)[:, 0] = 127  # all but one round to 0
-	int8(model, samples, onnx_path, tolerance=1)
+	int8(model, samples, tolerance=1)
 	shift = (load_onnx(onnx_path)(samples[0]) - model(samples[0])).mean()
 	assert abs(shift) < 0.5  # of 19 or 38
 
@@ -217,24 +222,13 @@ def smooth_batches(*shape):
 	],
 )
 @pytest.mark.parametrize("target", ["8.2", "10"])
-def test_the_errors_of_a_convolutions_weights_cancel(layer, shape, target, onnx_path):
+def test_the_errors_of_a_convolutions_weights_cancel(layer, shape, target, onnx_path, int8):
 	model = layer()
 	model.weight.data.fill_(0.4).flatten(1)[:, 0] = 127  # the nearest code of all the others is 0
-	int8(model, smooth_batches(*shape), onnx_path, tolerance=1, target=target)
+	int8(model, smooth_batches(*shape), tolerance=1, target=target)
 	x = smooth_batches(*shape)[0].clamp(-2, 2)
 	error = load_onnx(onnx_path)(x) - model(x)
 	assert error.norm() < 0.02 * model(x).norm()
-
-
-def test_the_last_residual_block_writes_8_bits_too(onnx_path):
-	def forward(m, x):
-		x = m.stem(x).relu()
-		return m.head((x + m.a(x)).relu().mean((2, 3)))
-
-	model = Net(forward, stem=nn.Conv2d(3, 16, 3), a=nn.Conv2d(16, 16, 1), head=nn.Linear(16, 4))
-	assert int8(model, batches(3, 8, 8), onnx_path).report.layers == {"int8": 3}
-	assert sources(nodes(onnx_path, "Add")[0]) == ["DequantizeLinear", "Conv"]
-	assert sources(nodes(onnx_path, "ReduceMean")[0])[0] == "DequantizeLinear"
 
 
 def bottleneck():
@@ -252,30 +246,30 @@ def error_of(export):
 
 
 @pytest.mark.parametrize("target", ["8.5", "10"])
-def test_a_relu_gets_the_negative_codes_too_before_a_layer_falls_back(target, onnx_path):
+def test_a_relu_gets_the_negative_codes_too_before_a_layer_falls_back(target, onnx_path, int8):
 	model = bottleneck()
 	samples = batches(3, 8, 8)
-	error = error_of(int8(model, samples, onnx_path, target=target, tolerance=1))
+	error = error_of(int8(model, samples, target=target, tolerance=1))
 	assert len(nodes(onnx_path, "Relu")) == 4
-	export = int8(model, samples, onnx_path, target=target, tolerance=0.99 * error)
+	export = int8(model, samples, target=target, tolerance=0.99 * error)
 	assert export.report.layers == {"int8": 5} and error_of(export) < 0.8 * error
 	assert len(nodes(onnx_path, "Relu")) == 1  # before the padded convolution
 
 
-def test_an_engine_that_saturates_otherwise_gets_its_relus_back(engine_path, onnx_path, monkeypatch):
+def test_an_engine_that_saturates_otherwise_gets_its_relus_back(engine_path, monkeypatch, int8):
 	model = bottleneck()
 	samples = batches(3, 8, 8)
-	tolerance = 0.99 * error_of(int8(model, samples, onnx_path, tolerance=1))
+	tolerance = 0.99 * error_of(int8(model, samples, tolerance=1))
 	gpu = StandIn(monkeypatch, fault=lambda graph: len(input_types(graph, "Relu")) < 4)
 	export = export_engine(model, samples[0], engine_path, samples=samples, precision="int8", tolerance=tolerance)
 	assert (export.status, len(gpu.builds)) == ("verified", 2) and export.report.not_quantized
 
 
 @pytest.mark.builds
-def test_shifted_relus_are_built(onnx_path, built):
+def test_shifted_relus_are_built(built, int8):
 	model = bottleneck()
 	samples = batches(3, 8, 8)
-	tolerance = 0.99 * error_of(int8(model, samples, onnx_path, tolerance=1))
+	tolerance = 0.99 * error_of(int8(model, samples, tolerance=1))
 	export = built(model, samples[0], samples=samples, precision="int8", tolerance=tolerance)
 	assert len(nodes(export.onnx_path, "Relu")) == 1
 
@@ -285,10 +279,10 @@ def cosine(expected, actual):
 
 
 @pytest.mark.parametrize(("bound", "layers"), [(0.999, {"int8": 2, "fp16": 1}), (0.1, {"int8": 3})])
-def test_a_metric_decides_in_place_of_the_tolerance(bound, layers, onnx_path):
+def test_a_metric_decides_in_place_of_the_tolerance(bound, layers, onnx_path, int8):
 	model = sensitive_model()
 	samples = batches(16)
-	report = int8(model, samples, onnx_path, tolerance=Metric(cosine, at_least=bound)).report
+	report = int8(model, samples, tolerance=Metric(cosine, at_least=bound)).report
 	assert report.layers == layers
 	loaded = load_onnx(onnx_path)
 	measured = torch.stack([cosine(model(x), loaded(x)) for x in samples]).mean().item()
@@ -304,9 +298,9 @@ def test_a_metric_decides_in_place_of_the_tolerance(bound, layers, onnx_path):
 		(cosine, ExportError, "Pass Metric"),
 	],
 )
-def test_a_metric_that_cannot_hold_is_refused(metric, error, message, onnx_path):
+def test_a_metric_that_cannot_hold_is_refused(metric, error, message, onnx_path, int8):
 	with pytest.raises(error, match=message):
-		int8(mlp(), batches(6), onnx_path, tolerance=metric)
+		int8(mlp(), batches(6), tolerance=metric)
 	assert not onnx_path.exists()
 
 
@@ -342,10 +336,8 @@ def test_samples_are_streamed_and_all_are_calibrated_on(onnx_path):
 
 
 @pytest.mark.parametrize(("pins", "flags"), [([], "engine --fp16 --int8"), (["a"], "engine --int8 --noTF32")])
-def test_the_command_for_an_old_target_keeps_pins(pins, flags, onnx_path):
-	samples = batches(6)
-	precision = Precision("int8", pins)
-	report = export_onnx(mlp(), samples[0], onnx_path, samples=samples, precision=precision, target="8.2").report
+def test_the_command_for_an_old_target_keeps_pins(pins, flags, int8):
+	report = int8(mlp(), batches(6), Precision("int8", pins), "8.2").report
 	assert report.notes[-1].endswith(flags)
 
 

@@ -1,10 +1,11 @@
 """Reading `dynamic_axes` and samples."""
 
 import pytest
+from helpers import refused
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torch2trtkit import Axis, ExportError
+from torch2trtkit import Axis
 from torch2trtkit.inputs.plan import plan
 from torch2trtkit.spec.axes import read_axes
 
@@ -30,7 +31,7 @@ def test_samples_add_to_the_declared_axes():
 def test_names_tie_axes_and_share_a_range():
 	space = read({"x": {0: Axis(1, 2, 8, name="n")}, "y": {-1: "n"}}, {"x": (2,), "y": (3, 2)})
 	assert space.summary() == ["x [1..8], y [3, 1..8]"]
-	with pytest.raises(ExportError, match=r"axis 0 of x and axis 1 of y \('n'\) must be of one size"):
+	with refused(r"axis 0 of x and axis 1 of y \('n'\) must be of one size"):
 		space.locate({"x": (2,), "y": (3, 4)}, "")
 
 
@@ -50,7 +51,7 @@ def test_the_profile_with_the_nearest_opt_is_chosen():
 
 def test_sizes_must_fit_one_profile_together():
 	space = read([{"x": {0: (1, 2, 4)}}, {"x": {1: (3, 5, 9)}}], {"x": (2, 3)})
-	with pytest.raises(ExportError, match="no single profile"):
+	with refused("no single profile"):
 		space.locate({"x": (4, 9)}, "")
 
 
@@ -74,7 +75,7 @@ def test_sizes_must_fit_one_profile_together():
 	],
 )
 def test_bad_axes_are_refused(dynamic_axes, message):
-	with pytest.raises(ExportError, match=message):
+	with refused(message):
 		read(dynamic_axes, {"x": (2, 3), "y": (2,)})
 
 

@@ -5,9 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import DATA, QUIET, Net, mlp
-
-from torch2trtkit import ExportError, build_engine
+from helpers import DATA, Net, mlp, refused
 
 X = torch.ones(2, 6)
 
@@ -61,13 +59,13 @@ def test_the_deepest_value_and_one_that_is_there_twice_convert(exported):
 	loaded = exported(model, (nested(X, 64),), target="rtx")
 	first, second, rest = loaded(nested(X * 2, 64))
 	assert torch.equal(first[0], X * 3) and torch.equal(second[0], X * 3) and rest == nested(1, 63)
-	with pytest.raises(ExportError, match="of length 2"):
+	with refused("of length 2"):
 		loaded(cyclic_list(X))
 
 
 @pytest.mark.parametrize("make", [cyclic_list, cyclic_dict, lambda x: nested(x, 5000)])
-def test_as_a_sample(make, engine_path, refusal):
+def test_as_a_sample(make, refusal, build_file):
 	refusal(mlp(), X, "sample 0", samples=[(make(X),)], target="rtx")
 	stored = DATA / "format5" / "model.engine.onnx"
-	with pytest.raises(ExportError, match="sample 0"):
-		build_engine(stored, engine_path, samples=[{"x": make(X)}], build=QUIET)
+	with refused("sample 0"):
+		build_file(stored, samples=[{"x": make(X)}])

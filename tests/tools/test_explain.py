@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import BATCH, QUIET, Net, line_of, mlp
+from helpers import BATCH, QUIET, Net, line_of, mlp, refused
 from obstacles import Obstructed
 from torch import nn
 
-from torch2trtkit import ExportError, explain, export_engine
+from torch2trtkit import explain, export_engine
 from torch2trtkit.cli import main
 
 X = torch.linspace(-4, 4, 384).view(2, 3, 8, 8)
@@ -52,13 +52,13 @@ def test_a_model_that_converts(tmp_path):
 
 
 def test_an_example_that_does_not_run_is_no_obstacle():
-	with pytest.raises(ExportError, match="fails on the example"):
+	with refused("fails on the example"):
 		explain(mlp(), X, target="10")
 
 
 @pytest.mark.builds
 def test_a_refusal_points_to_both_ways_on(engine_path):
-	with pytest.raises(ExportError, match=r'explain.*torch.compile\(model, backend="torch2trtkit"\)'):
+	with refused(r'explain.*torch.compile\(model, backend="torch2trtkit"\)'):
 		export_engine(Obstructed(), X, engine_path, build=QUIET)
 
 

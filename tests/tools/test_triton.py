@@ -10,7 +10,7 @@ from google.protobuf import text_format
 from helpers import BATCH, DATA, QUIET, Net, mlp, snapshot
 from onnx_files import dense, edit
 
-from torch2trtkit import build_engine, export_engine, export_onnx
+from torch2trtkit import export_engine, export_onnx
 from torch2trtkit.artifact.manifest import find_export
 from torch2trtkit.cli import main
 from torch2trtkit.tools.batching import batch_limit
@@ -106,13 +106,13 @@ def test_one_number_for_each_item(served, schema, onnx_path):
 	assert output.HasField("reshape") and not output.reshape.shape
 
 
-def test_names_stay_text(served, onnx_path, engine_path):
+def test_names_stay_text(served, onnx_path, engine_path, build_file):
 	name = 'y" }\nbackend: "python\\ é'
 
 	def rename(model):
 		model.graph.output[0].name = model.graph.node[0].output[0] = name
 
-	build_engine(edit(dense(onnx_path), rename), engine_path, dynamic_axes=BATCH, build=QUIET)
+	build_file(edit(dense(onnx_path), rename), dynamic_axes=BATCH)
 	config = served(engine_path)
 	assert (config.output[0].name, config.backend) == (name, "")
 

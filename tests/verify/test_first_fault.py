@@ -7,7 +7,7 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 import torch
-from helpers import BATCH, Net, line_of
+from helpers import BATCH, Net, line_of, refused
 from stand_in import StandIn
 from torch import nn
 
@@ -128,7 +128,7 @@ def test_a_failed_build_that_names_no_node_is_traced_unless_nothing_builds(block
 		return stand_in.build(builder, job, options)
 
 	monkeypatch.setattr("torch2trtkit.backend.client.build", build)
-	with pytest.raises(ExportError, match="Internal Error") as error:
+	with refused("Internal Error") as error:
 		export_engine(deep(10), torch.randn(2, 4, 5, 5), engine_path)
 	if block is None:
 		assert "begins" not in str(error.value)

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import QUIET, Net
+from helpers import QUIET, Net, refused
 from stand_in import StandIn
 from torch import nn
 
-from torch2trtkit import ExportError, Metric, VerificationError, build_engine, export_engine, export_onnx, verify_engine
+from torch2trtkit import Metric, VerificationError, build_engine, export_engine, export_onnx, verify_engine
 from torch2trtkit.artifact import spill
 from torch2trtkit.artifact.files import Files
 from torch2trtkit.artifact.vectors import ENGINE, PYTORCH, Case, in_parts, load_cases, load_shapes
@@ -77,30 +77,30 @@ def test_a_large_array_lies_in_a_file(monkeypatch):
 	assert isinstance(array.base, np.memmap) and array.flags.c_contiguous
 
 
-def test_large_vectors_are_small_and_serve_every_later_check(onnx_path, engine_path, monkeypatch):
+def test_large_vectors_are_small_and_serve_every_later_check(onnx_path, engine_path, monkeypatch, build_file):
 	export_onnx(pixelwise(), torch.rand(1, 3, 100, 150), onnx_path, dynamic_axes=FRAMES)
 	vectors = Files(onnx_path, has_engine=False).vectors
 	assert vectors.stat().st_size < 10e6
 	assert [len(case.expected["output"]) for case in load_shapes(vectors)] == [1, 1, 2, 24, 9]
 	assert len({frame.tobytes() for frame in load_cases(vectors)[3].inputs["x"]}) == 24
 	StandIn(monkeypatch)
-	assert build_engine(onnx_path, engine_path, precision="fp16", build=QUIET).status == "verified"
+	assert build_file(onnx_path, precision="fp16").status == "verified"
 	assert verify_engine(engine_path).status == "verified"
 	StandIn(monkeypatch, fault=lambda graph: 0.1)
 	with pytest.raises(VerificationError, match="engine differs"):
 		verify_engine(engine_path)
 
 
-def test_a_later_metric_gets_whole_outputs(onnx_path, engine_path, monkeypatch):
+def test_a_later_metric_gets_whole_outputs(onnx_path, engine_path, monkeypatch, build_file):
 	shapes = set()
 	metric = Metric(lambda expected, actual: shapes.update([expected.shape, actual.shape]) or 0, at_most=1)
 	example = torch.rand(1, 3, 420, 420)
 	StandIn(monkeypatch)
 	export_onnx(pixelwise(), example, onnx_path)
-	build_engine(onnx_path, engine_path, precision="fp16", tolerance=metric, build=QUIET)
+	build_file(onnx_path, precision="fp16", tolerance=metric)
 	assert shapes == {example.shape}
 	export_engine(pixelwise(), example, engine_path, precision="fp16", build=QUIET)
-	with pytest.raises(ExportError, match="a metric needs whole outputs"):
+	with refused("a metric needs whole outputs"):
 		build_engine(f"{engine_path}.onnx", engine_path.with_stem("other"), tolerance=metric, build=QUIET)
 
 
