@@ -5,7 +5,7 @@ import os
 import onnx
 import pytest
 import torch
-from helpers import OLD, QUIET, assert_matches
+from helpers import OLD, QUIET, assert_matches, mlp
 from hypothesis import settings
 from stand_in import StandIn
 
@@ -169,3 +169,9 @@ def fp16(onnx_path):
 def build_file(engine_path):
 	"""Builds an ONNX file into `engine_path`."""
 	return lambda path, **options: build_engine(path, engine_path, build=QUIET, **options)
+
+
+@pytest.fixture
+def export_mlp(engine_path):
+	"""Exports to `engine_path`, for the tests in which any model will do."""
+	return lambda **options: export_engine(mlp(), torch.randn(2, 6), engine_path, **options)

@@ -11,6 +11,10 @@ from helpers import Net, Pair
 from torch import nn
 
 
+def noise(*shapes):
+	return [(torch.randn(shape),) for shape in shapes]
+
+
 def case_interpolate_computed_size():
 	"""Resize to int(size * ratio), then back to the size of the skip connection."""
 
@@ -19,7 +23,7 @@ def case_interpolate_computed_size():
 		y = F.interpolate(x, size=(int(h * 0.6), int(w * 0.6)), mode="bilinear")
 		return x + F.interpolate(m.conv(y), size=(h, w), mode="nearest")
 
-	return Net(forward, conv=nn.Conv2d(3, 3, 3, padding=1)), (torch.randn(2, 3, 20, 24),), (torch.randn(2, 3, 31, 37),)
+	return Net(forward, conv=nn.Conv2d(3, 3, 3, padding=1)), *noise((2, 3, 20, 24), (2, 3, 31, 37))
 
 
 def case_interpolate_fractional_scale():
@@ -30,7 +34,7 @@ def case_interpolate_fractional_scale():
 		down = F.interpolate(x, scale_factor=0.7, mode="bilinear", recompute_scale_factor=True)
 		return up, down
 
-	return Net(forward), (torch.randn(2, 3, 12, 16),), (torch.randn(2, 3, 17, 23),)
+	return Net(forward), *noise((2, 3, 12, 16), (2, 3, 17, 23))
 
 
 def case_resize_antialias():
@@ -48,7 +52,7 @@ def case_float64_creep():
 		return m.fc(F.gelu(x - m.mean + torch.sin(pos * rate)).float())
 
 	model = Net(forward, mean=nn.Buffer(torch.randn(8, dtype=torch.float64)), fc=nn.Linear(8, 4))
-	return model, (torch.randn(2, 5, 8),), (torch.randn(3, 9, 8),)
+	return model, *noise((2, 5, 8), (3, 9, 8))
 
 
 def case_pad_to_multiple():
@@ -61,19 +65,19 @@ def case_pad_to_multiple():
 		y = F.pixel_shuffle(m.down(F.pad(x, (0, pw, 0, ph), mode="reflect")), 4)
 		return x + y[..., :h, :w]
 
-	return Net(forward, down=nn.Conv2d(3, 48, 4, stride=4)), (torch.randn(2, 3, 13, 18),), (torch.randn(2, 3, 20, 27),)
+	return Net(forward, down=nn.Conv2d(3, 48, 4, stride=4)), *noise((2, 3, 13, 18), (2, 3, 20, 27))
 
 
 def case_adaptive_pool_nondividing():
 	"""Pyramid pooling to 2, 3 and 6 bins from a fixed size that they do not divide."""
 	model = Net(lambda m, x: torch.cat([F.adaptive_avg_pool2d(x, n).flatten(1) for n in (1, 2, 3, 6)], 1))
-	return model, (torch.randn(2, 4, 13, 17),), (torch.randn(3, 4, 13, 17),)
+	return model, *noise((2, 4, 13, 17), (3, 4, 13, 17))
 
 
 def case_adaptive_pool_dynamic():
 	"""A VGG-like head: adaptive pooling to 3x3 with dynamic height and width."""
 	net = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.Linear(36, 5))
-	return net.eval(), (torch.randn(2, 3, 12, 18),), (torch.randn(2, 3, 17, 22),)
+	return net.eval(), *noise((2, 3, 12, 18), (2, 3, 17, 22))
 
 
 def case_baked_batch_reshape():
@@ -84,7 +88,7 @@ def case_baked_batch_reshape():
 		y = m.conv(x).reshape(n, 4, -1).mean(-1)
 		return y - y.sum(0) / n
 
-	return Net(forward, conv=nn.Conv2d(3, 4, 1)), (torch.randn(2, 3, 4, 4),), (torch.randn(4, 3, 4, 4),)
+	return Net(forward, conv=nn.Conv2d(3, 4, 1)), *noise((2, 3, 4, 4), (4, 3, 4, 4))
 
 
 def case_batch_one_example():
@@ -101,7 +105,7 @@ def case_batch_one_example():
 		cls=nn.Parameter(torch.randn(1, 1, 8)),
 		attn=nn.MultiheadAttention(8, 2, batch_first=True),
 	)
-	return model, (torch.randn(1, 3, 8, 8),), (torch.randn(3, 3, 8, 8),)
+	return model, *noise((1, 3, 8, 8), (3, 3, 8, 8))
 
 
 def case_boolean_mask_select():
@@ -111,7 +115,7 @@ def case_boolean_mask_select():
 		keep = x[:, 0] > 0
 		return m.fc(x[keep]), keep.nonzero()[:, 0]
 
-	return Net(forward, fc=nn.Linear(6, 4)), (torch.randn(20, 6),), (torch.randn(33, 6),)
+	return Net(forward, fc=nn.Linear(6, 4)), *noise((20, 6), (33, 6))
 
 
 def case_inplace_slice_assignment():
@@ -191,7 +195,7 @@ def case_deform_conv():
 	model = Net(
 		forward, predict=nn.Conv2d(4, 27, 3, padding=1), deform=torchvision.ops.DeformConv2d(4, 6, 3, padding=1)
 	)
-	return model, (torch.randn(2, 4, 8, 10),), (torch.randn(3, 4, 11, 13),)
+	return model, *noise((2, 4, 8, 10), (3, 4, 11, 13))
 
 
 def case_grid_sample_5d():
@@ -208,7 +212,7 @@ def case_unfold_fold():
 		patches = m.mix(F.unfold(x, 3, padding=1, stride=2))
 		return F.fold(patches, x.shape[-2:], 3, padding=1, stride=2)
 
-	return Net(forward, mix=nn.Conv1d(18, 18, 1)), (torch.randn(2, 2, 8, 10),), (torch.randn(3, 2, 12, 14),)
+	return Net(forward, mix=nn.Conv1d(18, 18, 1)), *noise((2, 2, 8, 10), (3, 2, 12, 14))
 
 
 def case_pixel_shuffle_norms():
@@ -225,7 +229,7 @@ def case_pixel_shuffle_norms():
 	for norm in (net[2], net[5]):
 		nn.init.normal_(norm.weight, 1, 0.3)
 		nn.init.normal_(norm.bias, 0, 0.3)
-	return net.eval(), (torch.randn(2, 3, 8, 12),), (torch.randn(3, 3, 14, 16),)
+	return net.eval(), *noise((2, 3, 8, 12), (3, 3, 14, 16))
 
 
 def case_lstm_gru_dynamic_length():
@@ -241,7 +245,7 @@ def case_lstm_gru_dynamic_length():
 		gru=nn.GRU(12, 5, batch_first=True),
 		fc=nn.Linear(5, 3),
 	)
-	return model, (torch.randn(2, 7, 4),), (torch.randn(3, 11, 4),)
+	return model, *noise((2, 7, 4), (3, 11, 4))
 
 
 def case_packed_lstm():
@@ -292,7 +296,7 @@ def case_complex_rotary():
 
 	angle = torch.outer(torch.arange(32.0), 100.0 ** (-torch.arange(4.0) / 4))
 	model = Net(forward, turn=nn.Buffer(torch.polar(torch.ones_like(angle), angle)), fc=nn.Linear(8, 8))
-	return model, (torch.randn(2, 6, 8),), (torch.randn(3, 11, 8),)
+	return model, *noise((2, 6, 8), (3, 11, 8))
 
 
 def case_fft_filter():
@@ -303,7 +307,7 @@ def case_fft_filter():
 		return torch.fft.irfft2(z, s=(8, 12), norm="ortho")
 
 	model = Net(forward, gain=nn.Parameter(torch.randn(3, 8, 7, 2)))
-	return model, (torch.randn(2, 3, 8, 12),), (torch.randn(3, 3, 8, 12),)
+	return model, *noise((2, 3, 8, 12), (3, 3, 8, 12))
 
 
 def case_stft_spectrogram():
@@ -313,7 +317,7 @@ def case_stft_spectrogram():
 		z = torch.stft(wave, 32, hop_length=8, window=m.window, return_complex=True)
 		return torch.log1p(z.abs() ** 2)
 
-	return Net(forward, window=nn.Buffer(torch.hann_window(32))), (torch.randn(2, 128),), (torch.randn(3, 203),)
+	return Net(forward, window=nn.Buffer(torch.hann_window(32))), *noise((2, 128), (3, 203))
 
 
 def case_repeat_interleave_durations():
@@ -334,7 +338,7 @@ def case_cumprod_rendering():
 		through = torch.cumprod(F.pad(1 - alpha[:, :-1], (1, 0), value=1.0), 1)
 		return (alpha * through).cumsum(1)
 
-	return Net(forward), (torch.randn(4, 8),), (torch.randn(6, 13),)
+	return Net(forward), *noise((4, 8), (6, 13))
 
 
 def case_bucketize_searchsorted():
@@ -364,7 +368,7 @@ def case_matrix_inverse():
 def case_cdist_nearest():
 	"""Distances to a memory bank with cdist, and the three nearest entries."""
 	model = Net(lambda m, x: torch.cdist(x, m.bank).topk(3, largest=False), bank=nn.Buffer(torch.randn(12, 4)))
-	return model, (torch.randn(6, 4),), (torch.randn(40, 4),)
+	return model, *noise((6, 4), (40, 4))
 
 
 def case_data_dependent_if():
@@ -386,7 +390,7 @@ def case_value_check_only():
 			raise ValueError("the input must be finite")
 		return m.fc(x)
 
-	return Net(forward, fc=nn.Linear(4, 3)), (torch.randn(2, 4),), (torch.randn(5, 4),)
+	return Net(forward, fc=nn.Linear(4, 3)), *noise((2, 4), (5, 4))
 
 
 def case_item_as_size():
@@ -443,7 +447,7 @@ def case_custom_object_output():
 		y = m.fc(x)
 		return Result(y[:, :4], y[:, 4].sigmoid())
 
-	return Net(forward, fc=nn.Linear(6, 5)), (torch.randn(2, 6),), (torch.randn(5, 6),)
+	return Net(forward, fc=nn.Linear(6, 5)), *noise((2, 6), (5, 6))
 
 
 def case_cached_grid():
@@ -468,7 +472,7 @@ def case_cached_grid():
 def case_data_parallel():
 	"""A model that is still wrapped in nn.DataParallel."""
 	net = nn.DataParallel(nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU()))
-	return net.eval(), (torch.randn(2, 3, 6, 6),), (torch.randn(5, 3, 6, 6),)
+	return net.eval(), *noise((2, 3, 6, 6), (5, 3, 6, 6))
 
 
 def case_per_sample_conv():

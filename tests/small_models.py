@@ -20,11 +20,11 @@ class Encoder(nn.Module):
 		return self.body(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
 
 
-def bert(attention="sdpa"):
+def bert(attention="sdpa", layers=2):
 	from transformers import BertConfig, BertModel
 
 	sizes = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 32, "initializer_range": 0.3}
-	config = BertConfig(**sizes, num_hidden_layers=2, num_attention_heads=2, attn_implementation=attention)
+	config = BertConfig(**sizes, num_hidden_layers=layers, num_attention_heads=2, attn_implementation=attention)
 	mask = (torch.arange(7) < torch.tensor([[4], [7]])).long()
 	return Encoder(BertModel(config)), (torch.randint(1, 50, (2, 7)), mask)
 

@@ -37,14 +37,14 @@ MIXED = """
 <ir_version: 7, opset_import: ["" : 13]>
 mixed (float[1, 1, 4, 4] x) => (float[1, 8] y, int64[1, 1] best)
 <float[2, 1, 1, 1] w = {1, -2}, int64[2] flat = {1, -1}, float zero = {0}> {
-    c = Conv <kernel_shape = [1, 1], strides = [1, 1]> (x, w)
-    p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (c)
-    r = Reshape(p, flat)
-    total = ReduceSum <keepdims = 0> (r)
-    positive = Greater(total, zero)
-    y = If <then_branch = a () => (float[1, 8] t) { t = Softmax <axis = 1> (r) },
-            else_branch = b () => (float[1, 8] e) { e = Neg(r) }> (positive)
-    best = ArgMax <axis = 1> (y)
+	c = Conv <kernel_shape = [1, 1], strides = [1, 1]> (x, w)
+	p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (c)
+	r = Reshape(p, flat)
+	total = ReduceSum <keepdims = 0> (r)
+	positive = Greater(total, zero)
+	y = If <then_branch = a () => (float[1, 8] t) { t = Softmax <axis = 1> (r) },
+			else_branch = b () => (float[1, 8] e) { e = Neg(r) }> (positive)
+	best = ArgMax <axis = 1> (y)
 }
 """
 

@@ -162,14 +162,14 @@ def net(forward):
 
 
 DIFFERENT = [
-    one_and_a_residue, one_after_an_operator_has_asked, derived_sizes_of_zero_and_one, broadcasts_at_one,
-    squeezes_in_the_middle_of_the_range, moves_data_otherwise, pads_otherwise, stale_table, key_of_a_dict,
-    member_of_a_set, member_of_a_tuple, missing_key, sizes_as_each_others_keys, both_at_once,
-    decomposed_otherwise_at_one,
+	one_and_a_residue, one_after_an_operator_has_asked, derived_sizes_of_zero_and_one, broadcasts_at_one,
+	squeezes_in_the_middle_of_the_range, moves_data_otherwise, pads_otherwise, stale_table, key_of_a_dict,
+	member_of_a_set, member_of_a_tuple, missing_key, sizes_as_each_others_keys, both_at_once,
+	decomposed_otherwise_at_one,
 ]  # fmt: skip
 ALIKE = [
-    skips_padding, skips_an_expand, causal_unless_alone, rebuilt_grid, cached_by_size, cached_by_name, cached_function,
-    sizes_in_messages, rebuilt_for_another_batch, windows,
+	skips_padding, skips_an_expand, causal_unless_alone, rebuilt_grid, cached_by_size, cached_by_name, cached_function,
+	sizes_in_messages, rebuilt_for_another_batch, windows,
 ]  # fmt: skip
 
 

@@ -14,9 +14,9 @@ from torch2trtkit.capture.sizes.formulas import Undecided, all_of, any_of, apply
 B, D, H, W = map(size, "bdhw")
 WIDE = {"b": range(1, 65), "d": range(16, 513), "h": range(32, 4097), "w": range(32, 4097)}
 PYTHON = {
-    "+": operator.add, "*": operator.mul, "//": operator.floordiv, "%": operator.mod, "/": operator.truediv,
-    "max": max, "min": min, "ceil": math.ceil, "round": round, "==": operator.eq, "<": operator.lt, ">=": operator.ge,
-    "not": operator.not_, "and": lambda *parts: all(parts), "or": lambda *parts: any(parts),
+	"+": operator.add, "*": operator.mul, "//": operator.floordiv, "%": operator.mod, "/": operator.truediv,
+	"max": max, "min": min, "ceil": math.ceil, "round": round, "==": operator.eq, "<": operator.lt, ">=": operator.ge,
+	"not": operator.not_, "and": lambda *parts: all(parts), "or": lambda *parts: any(parts),
 }  # fmt: skip
 
 

@@ -8,8 +8,6 @@ from torch2trtkit import load_onnx
 
 FAMILY = {
 	"ssdlite320_mobilenet_v3_large": {"num_classes": 7},
-}
-RELATIVES = {
 	"fasterrcnn_resnet50_fpn": {},
 	"fasterrcnn_resnet50_fpn_v2": {},
 	"fasterrcnn_mobilenet_v3_large_fpn": {},
@@ -25,9 +23,9 @@ RELATIVES = {
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize("name", [*FAMILY, *(slow(name) for name in RELATIVES)])
+@pytest.mark.parametrize("name", [name if "ssdlite" in name else slow(name) for name in FAMILY])
 def test_it_matches_and_builds(name, engine_path, built):
-	model = stock(name, **(FAMILY | RELATIVES)[name])
+	model = stock(name, **FAMILY[name])
 	export = built(model, ([picture(96, 128)],), dynamic_axes=AXES)
 	operators = {(node.domain, node.op_type) for node in nodes(export.onnx_path)}
 	assert {domain for domain, _ in operators} == {""}

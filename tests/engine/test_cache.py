@@ -87,21 +87,19 @@ def test_an_engine_that_fails_is_not_kept(origin, monkeypatch, engine_cache):
 	assert not list(engine_cache.iterdir())
 
 
-def test_new_weights_are_refitted(origin, monkeypatch):
-	gpu = StandIn(monkeypatch)
+def test_new_weights_are_refitted(origin, stand_in):
 	assert [origin(seed, REFITTABLE) for seed in (0, 1, 1)] == ["build", "refit", "cache"]
-	assert len(gpu.builds) == 1
+	assert len(stand_in.builds) == 1
 
 
 @pytest.mark.parametrize("fault", ["keeps the old weights", "fails"])
-def test_a_bad_refit_is_built_anew(fault, origin, monkeypatch, tmp_path):
+def test_a_bad_refit_is_built_anew(fault, origin, monkeypatch, tmp_path, stand_in):
 	def refit(builder, previous, job, options):
 		if fault == "fails":
 			raise ExportError("could not refit the engine.")
 		os.replace(previous, job["engine"])
 		return {"notes": [], "cannot_run": None}
 
-	StandIn(monkeypatch)
 	monkeypatch.setattr(client, "refit", refit)
 	assert [origin(seed, REFITTABLE) for seed in (0, 1, 1)] == ["build", "build", "cache"]
 	assert (tmp_path / "model.engine").read_bytes() == (tmp_path / "model.engine.onnx").read_bytes()

@@ -23,8 +23,7 @@ def inputs(length, additive, hidden=0):
 @pytest.mark.parametrize("additive", [False, True])
 def test_a_row_that_sees_nothing_gives_zeros(additive, precision, target, tolerance, onnx_path, exported):
 	model = Pair(masked)
-	options = {"precision": precision, "target": target}
-	loaded = exported(model, inputs(4, additive), samples=[inputs(7, additive)], **options)
+	loaded = exported(model, inputs(4, additive), samples=[inputs(7, additive)], precision=precision, target=target)
 	args = inputs(6, additive, hidden=2)
 	assert_matches(loaded, model, *args, tolerance=tolerance)
 	assert not loaded(*args)[:, :, :2].any()

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import BATCH, Net, Pair, assert_matches, mlp, refused
+from small_models import bert
 from torch import nn
 
 from torch2trtkit import export_onnx, load_onnx
@@ -117,11 +118,7 @@ def test_star_arguments(exported):
 
 
 def test_hugging_face_model(exported):
-	transformers = pytest.importorskip("transformers")
-	config = transformers.BertConfig(
-		vocab_size=50, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32
-	)
-	model = transformers.BertModel(config).eval()
+	model = bert(layers=1)[0].body
 	example = {"input_ids": torch.randint(50, (1, 6)), "attention_mask": torch.ones(1, 6, dtype=torch.int64)}
 	axes = {name: {0: (1, 2, 4), 1: (1, 8, 20)} for name in example}
 	loaded = exported(model, (), kwargs=example, dynamic_axes=axes, target="8.5")

@@ -86,7 +86,5 @@ def test_data_is_assigned_to_an_input_and_to_a_buffer(exported):
 		model.kept.data = model.kept.data.to(x.device)
 		return x * 2 + model.kept
 
-	model = Net(forward)
-	model.register_buffer("kept", torch.ones(1))
-	loaded = exported(model, torch.rand(1, 2))
+	loaded = exported(Net(forward, kept=torch.nn.Buffer(torch.ones(1))), torch.rand(1, 2))
 	assert loaded(torch.tensor([[3.0, 70]])).tolist() == [[7, 101]]

@@ -15,8 +15,8 @@ CASES = [case for name, case in vars(patterns).items() if name.startswith("case_
 BEYOND_8_5 = ("case_item_as_size", "case_packed_lstm", "case_repeat_interleave_durations")
 """They compare a tensor whose size comes from the data."""
 OTHERWISE_ON_8_5 = """
-    attention_masks grid_sample_5d nms packed_lstm pixel_shuffle_norms repeat_interleave_durations roi_align
-    topk_large_k uint8_image unique_voxels
+	attention_masks grid_sample_5d nms packed_lstm pixel_shuffle_norms repeat_interleave_durations roi_align
+	topk_large_k uint8_image unique_voxels
 """
 """These take the rules that only old targets have."""
 QUICK_FAMILIES = "sizes integers frames doubles masks orders statistics scans scatters patches suppression"

@@ -12,7 +12,7 @@ import torch
 from helpers import ROOT, Net, line_of, mlp, nodes, old_python, operators, refused
 from old_models import IMAGES, MODELS
 
-from torch2trtkit import BuildOptions, export_engine, export_onnx
+from torch2trtkit import BuildOptions, export_onnx
 from torch2trtkit.artifact.vectors import load_cases
 from torch2trtkit.spec import targets
 
@@ -85,13 +85,13 @@ def test_a_constant_beyond_int32_is_refused(refusal):
 	refusal(Net(lambda m, x: (x + 2**40).float()), torch.arange(4), "more than 32 bits", target="7.0")
 
 
-def test_a_missing_cuda_library_is_explained(engine_path, tmp_path, monkeypatch):
+def test_a_missing_cuda_library_is_explained(tmp_path, monkeypatch, export_mlp):
 	message = "libcudart.so.10.2: cannot open shared object file: No such file or directory"
 	(tmp_path / "tensorrt.py").write_text(f"raise ImportError({message!r})")
 	monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 	build = BuildOptions(python=[sys.executable, "-B"])  # another command, as the answer is cached for each
 	with refused(r"(?s)It needs libcudart\.so\.10\.2.*LD_LIBRARY_PATH.*export_onnx"):
-		export_engine(mlp(), torch.randn(2, 6), engine_path, target="jetpack-4.6", build=build)
+		export_mlp(target="jetpack-4.6", build=build)
 
 
 @every_model

@@ -79,14 +79,14 @@ def test_every_kind_of_arithmetic_is_watched(onnx_path, kind):
 
 def test_a_loop_reports_any_of_its_turns():
 	model = ir.from_onnx_text("""
-        <ir_version: 8, opset_import: ["": 16]>
-        main (int64 turns, int64[1] x) => (int64[1] y, int64[N, 1] all) {
-            y, all = Loop(turns, , x) <body = body (int64 i, bool go, int64[1] a) => (bool on, int64[1] b, int64[1] c) {
-                on = Identity(go)
-                b = Mul(a, a)
-                c = Identity(a)
-            }>
-        }""")
+		<ir_version: 8, opset_import: ["": 16]>
+		main (int64 turns, int64[1] x) => (int64[1] y, int64[N, 1] all) {
+			y, all = Loop(turns, , x) <body = body (int64 i, bool go, int64[1] a) => (bool on, int64[1] b, int64[1] c) {
+				on = Identity(go)
+				b = Mul(a, a)
+				c = Identity(a)
+			}>
+		}""")
 	add_overflow_output(model)
 	session = session_of(model)
 	(y, every, fine), (_, _, beyond) = (session.run(None, {"turns": np.array(n), "x": np.array([2])}) for n in (4, 5))

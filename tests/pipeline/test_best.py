@@ -13,9 +13,9 @@ def by_type(graph):
 	return TIMES[input_types(graph, "Gemm")[0]]
 
 
-def test_the_fastest_is_kept(engine_path, monkeypatch):
+def test_the_fastest_is_kept(engine_path, monkeypatch, export_mlp):
 	gpu = StandIn(monkeypatch, ms=by_type)
-	export = export_engine(mlp(), torch.randn(2, 6), engine_path, dynamic_axes=BATCH, precision="best")
+	export = export_mlp(dynamic_axes=BATCH, precision="best")
 	assert (export.status, export.report.precision, by_type(graph_of(engine_path))) == ("verified", "fp16", 2)
 	assert export.report.candidates[:2] == ["fp32: 4.000 ms", "fp16: 2.000 ms"]
 	assert export.report.candidates[-1] == "int8: left out, as it needs real `samples`"
@@ -24,9 +24,9 @@ def test_the_fastest_is_kept(engine_path, monkeypatch):
 	assert all(path.name.startswith(engine_path.name) for path in engine_path.parent.iterdir())
 
 
-def test_a_faster_engine_that_is_wrong_loses(engine_path, monkeypatch):
+def test_a_faster_engine_that_is_wrong_loses(engine_path, monkeypatch, export_mlp):
 	StandIn(monkeypatch, capability="7.5", ms=by_type, fault=lambda graph: by_type(graph) < 4)
-	export = export_engine(mlp(), torch.randn(2, 6), engine_path, precision="best")
+	export = export_mlp(precision="best")
 	assert (export.report.precision, by_type(graph_of(engine_path))) == ("fp32", 4)
 
 
@@ -37,19 +37,19 @@ def test_int8_competes_where_there_are_samples(engine_path, monkeypatch):
 	assert (export.report.precision, export.report.layers) == ("int8", {"int8": 2})
 
 
-def test_best_needs_a_gpu(engine_path, monkeypatch, refusal):
+def test_best_needs_a_gpu(engine_path, monkeypatch, refusal, export_mlp):
 	refusal(mlp(), torch.randn(2, 6), "Use export_engine", precision="best")
 	gpu = StandIn(monkeypatch)
 	monkeypatch.setattr("torch2trtkit.backend.client.build", lambda *a: gpu.build(*a) | {"cannot_run": "no driver"})
 	with refused("no engine can run here: no driver"):
-		export_engine(mlp(), torch.randn(2, 6), engine_path, precision="best")
+		export_mlp(precision="best")
 	assert not any(engine_path.parent.iterdir())
 
 
-def test_a_precision_that_the_gpu_lacks(engine_path, monkeypatch):
+def test_a_precision_that_the_gpu_lacks(monkeypatch, export_mlp):
 	StandIn(monkeypatch, capability="7.5")
 	with refused(r"on the Stand-in offers fp32, fp16, int8"):
-		export_engine(mlp(), torch.randn(2, 6), engine_path, precision="bf16")
+		export_mlp(precision="bf16")
 
 
 @pytest.mark.gpu

@@ -7,19 +7,19 @@ import time
 import torch
 from helpers import BATCH, QUIET, Net, mlp
 
-from torch2trtkit import export_engine, export_onnx
+from torch2trtkit import export_onnx
 from torch2trtkit.backend import progress, stages
 
 
-def test_every_stage_is_named(engine_path, capsys, stand_in):
-	export_engine(mlp(), torch.randn(2, 6), engine_path, dynamic_axes=BATCH, precision="fp16")
+def test_every_stage_is_named(capsys, stand_in, export_mlp):
+	export_mlp(dynamic_axes=BATCH, precision="fp16")
 	out, err = capsys.readouterr()
 	starts = ["Reading", "Capturing", "Rewriting", "Computing", "Checking the graph", "Choosing", "Writing"]
 	assert not out and all(f"\n{start}" in f"\n{err}" for start in (*starts, "Checking the engine"))
 
 
-def test_progress_can_be_turned_off(engine_path, onnx_path, capsys, stand_in):
-	export_engine(mlp(), torch.randn(2, 6), engine_path, build=QUIET)
+def test_progress_can_be_turned_off(onnx_path, capsys, stand_in, export_mlp):
+	export_mlp(build=QUIET)
 	export_onnx(mlp(), torch.randn(2, 6), onnx_path, progress=False)
 	assert capsys.readouterr() == ("", "")
 

@@ -92,10 +92,10 @@ def test_a_pin_that_names_nothing_is_refused(entry, message, refusal):
 	refusal(mlp(), torch.randn(2, 6), message, precision=Precision("fp16", [entry]))
 
 
-def test_a_pinned_layer_is_built_without_tf32(engine_path, monkeypatch):
+def test_a_pinned_layer_is_built_without_tf32(monkeypatch, export_mlp):
 	gpu = StandIn(monkeypatch)
 	for precision in ("fp16", Precision("fp16", ["a"]), Precision("fp32", ["a"])):
-		export = export_engine(mlp(), torch.randn(2, 6), engine_path, precision=precision)
+		export = export_mlp(precision=precision)
 		assert ("must not use TF32" in str(export)) != gpu.builds[-1].tf32
 	assert [options.tf32 for options in gpu.builds] == [True, False, False]
 

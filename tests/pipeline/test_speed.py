@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 import torch
-from helpers import BATCH, QUIET, Net, mlp
+from helpers import BATCH, QUIET, Net
 from stand_in import StandIn
 
 from torch2trtkit import export_engine
@@ -43,13 +43,13 @@ def test_both_are_timed_at_opt_and_the_state_is_left(cpu_as_gpu, engine_path, mo
 	assert model.total.tolist() == [1] * 6
 
 
-def test_a_model_that_fails_there_leaves_the_engines_time(cpu_as_gpu, engine_path, monkeypatch):
+def test_a_model_that_fails_there_leaves_the_engines_time(cpu_as_gpu, monkeypatch, export_mlp):
 	def full():
 		raise torch.OutOfMemoryError
 
 	StandIn(monkeypatch)
 	monkeypatch.setattr(torch.cuda, "synchronize", full)
-	export = export_engine(mlp(), torch.randn(2, 6), engine_path)
+	export = export_mlp()
 	assert (export.status, export.report.speed) == ("verified", Speed("x [2, 6]", "Stand-in", 1))
 
 

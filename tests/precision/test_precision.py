@@ -6,6 +6,7 @@ from helpers import BATCH, QUIET, Net, Pair, assert_matches, convnet, line_of, m
 from torch import nn
 
 from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit.simulate.session import Session
 
 FLOAT = ir.DataType.FLOAT
 HALF = ir.DataType.FLOAT16
@@ -142,3 +143,40 @@ def test_a_small_bias_does_not_keep_its_layer_in_float32(shape, onnx_path):
 	model = nn.Linear(16, 16)
 	nn.init.normal_(model.bias, std=1e-6)
 	assert not export_onnx(model, torch.randn(shape), onnx_path, precision="fp16").report.kept_fp32
+
+
+ROWS = {"x": {0: (1, 2, 64)}}
+
+
+def shifted(m, x):
+	"""Rounding loses the features of each row whose first value is large."""
+	features = m.a(x[:, 1:])
+	return m.b(features + x[:, :1] - x[:, :1]).tanh()
+
+
+def mixing(m, x):
+	return shifted(m, x) + m.a(x[:, 1:]).flip(0)
+
+
+def search(function, fp16, monkeypatch):
+	"""Returns the report, and the batch size of each run on ONNX Runtime."""
+	sizes = []
+	run = Session.run
+	monkeypatch.setattr(Session, "run", lambda self, inputs: sizes.append(len(inputs["x"])) or run(self, inputs))
+	sample = torch.rand(60, 7) / 2
+	sample[41, 0] = 2000
+	model = Net(function, a=nn.Linear(6, 16), b=nn.Linear(16, 16))
+	return fp16(model, sample[:2], samples=[sample], dynamic_axes=ROWS).report, sizes
+
+
+def test_the_search_runs_the_worst_row_and_confirms_on_all(fp16, monkeypatch):
+	report, sizes = search(shifted, fp16, monkeypatch)
+	assert report.layers == {"fp16": 2} and all(" row" in line for line in report.kept_fp32) and report.kept_fp32
+	assert sizes.count(60) == sizes.count(64) == 3  # float32, all in fp16, and the repaired graph
+	assert not report.failures
+
+
+def test_rows_that_depend_on_each_other_are_not_run_alone(fp16, monkeypatch):
+	report, _ = search(mixing, fp16, monkeypatch)
+	assert report.layers["fp16"] >= 2 and "fp32" not in report.layers
+	assert report.kept_fp32 and not any(" row" in line for line in report.kept_fp32)

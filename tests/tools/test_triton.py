@@ -16,6 +16,7 @@ from torch2trtkit.cli import main
 from torch2trtkit.tools.batching import batch_limit
 
 X = torch.randn(2, 6)
+ANY_ROWS = [[-1, 6], [-1, 6]]
 
 
 @pytest.fixture(scope="module")
@@ -48,13 +49,13 @@ def test_batches_and_profiles(served, schema, engine_path, tmp_path):
 	("function", "axes", "dims"),
 	[
 		(lambda m, x: x * 2, None, [[2, 6], [2, 6]]),
-		(lambda m, x: x * 2, {"x": {0: (2, 4, 8)}}, [[-1, 6], [-1, 6]]),
+		(lambda m, x: x * 2, {"x": {0: (2, 4, 8)}}, ANY_ROWS),
 		(lambda m, x: x.T * 2, BATCH, [[-1, 6], [6, -1]]),
-		(lambda m, x: x - x.mean(0), BATCH, [[-1, 6], [-1, 6]]),
-		(lambda m, x: torch.where(x.max() > 99, x / 255, x), BATCH, [[-1, 6], [-1, 6]]),
-		(lambda m, x: x + (x > 99).cumsum(0), BATCH, [[-1, 6], [-1, 6]]),
-		(lambda m, x: x * (x.shape[0] // 7 + 1), BATCH, [[-1, 6], [-1, 6]]),
-		(lambda m, x: x * (torch.arange(x.shape[0]) != 5)[:, None], BATCH, [[-1, 6], [-1, 6]]),
+		(lambda m, x: x - x.mean(0), BATCH, ANY_ROWS),
+		(lambda m, x: torch.where(x.max() > 99, x / 255, x), BATCH, ANY_ROWS),
+		(lambda m, x: x + (x > 99).cumsum(0), BATCH, ANY_ROWS),
+		(lambda m, x: x * (x.shape[0] // 7 + 1), BATCH, ANY_ROWS),
+		(lambda m, x: x * (torch.arange(x.shape[0]) != 5)[:, None], BATCH, ANY_ROWS),
 	],
 	ids=["static", "no batch of one", "batch moves", "items mix", "rare maximum", "rare sum", "size", "place"],
 )
