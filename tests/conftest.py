@@ -39,6 +39,11 @@ def why_no_gpu():
 	return None
 
 
+def pytest_itemcollected(item):
+	if "built" in item.fixturenames:
+		item.add_marker("builds")
+
+
 def pytest_runtest_setup(item):
 	if item.get_closest_marker("builds") and find_builder() is None:
 		(pytest.fail if os.environ.get("CI") else pytest.skip)("needs a TensorRT that can build: install [rtx]")

@@ -32,7 +32,6 @@ def assert_clean(folder):
 	assert not [(name, secret) for name, data in shipped.items() for secret in secrets if secret.encode() in data]
 
 
-@pytest.mark.builds
 @pytest.mark.filterwarnings("ignore")
 def test_an_export_ships_only_a_files_name_and_a_line_number(engine_path, built):
 	head = nn.Linear(6, 6)

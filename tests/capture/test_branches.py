@@ -50,7 +50,6 @@ def test_a_branch_on_a_size_is_right_on_every_side(forward, example, onnx_path):
 	assert any("runs the others" in note for note in export.report.notes) == (forward is three_ways)
 
 
-@pytest.mark.builds
 @pytest.mark.filterwarnings("ignore:no layer is in")
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_an_engine_holds_each_side(precision, engine_path, built):

@@ -18,7 +18,6 @@ def evened(m, x):
 	return y.flip(2, 3) + y
 
 
-@pytest.mark.builds
 def test_sides_that_differ_in_a_crop_or_a_padding_become_one(built):
 	model = Net(evened, conv=nn.Conv2d(2, 2, 3, padding=1))
 	axes = {"x": {2: (8, 10, 16), 3: (8, 10, 16)}}

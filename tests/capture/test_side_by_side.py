@@ -10,7 +10,6 @@ from helpers import Net, Pair, assert_matches
 from torch2trtkit import load_onnx
 
 
-@pytest.mark.builds
 def test_sides_of_other_sizes_that_are_valid_only_when_taken_are_built(engine_path, built):
 	def forward(m, x):
 		if x.shape[0] == 1:

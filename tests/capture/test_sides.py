@@ -183,7 +183,6 @@ def test_each_side_is_right_and_a_shortcut_needs_no_second_graph(forward, onnx_p
 	assert forward in DIFFERENT or not any("runs the others" in note for note in notes)
 
 
-@pytest.mark.builds
 def test_one_point_of_three_wide_axes_and_a_batch_of_one_are_built(engine_path, built):
 	def forward(m, x):
 		if x.shape[0] == 1:

@@ -356,7 +356,6 @@ def test_state_survives_a_build_from_the_onnx_file(fits, monkeypatch, onnx_path,
 		assert_matches(loaded, model, x, tolerance=1e-2)
 
 
-@pytest.mark.builds
 def test_an_engine_with_state_builds(built):
 	built(streaming(), torch.randn(1, 4, 5), dynamic_axes=LENGTH)
 

@@ -3,17 +3,19 @@
 import copy
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 import pytest
 import torch
 from detectors import AXES, assert_same_results, picture, tiny
-from helpers import QUIET, Net, assert_matches, nodes, refused, slow
+from helpers import QUIET, Net, assert_matches, nodes, refused, session_of, slow
 from torchvision.models.detection import FasterRCNN, MaskRCNN, RetinaNet
 from torchvision.models.detection.roi_heads import RoIHeads
 
 from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.backend.weak_typing import ROUNDED
 from torch2trtkit.modules import swap_modules
+from torch2trtkit.passes.unfuse import unfuse
 from torch2trtkit.runtime.onnx import OnnxModule
 
 EXAMPLE = ([picture(96, 128)],)
@@ -22,23 +24,22 @@ BLANK = torch.zeros(3, 96, 128)
 
 
 @pytest.fixture(scope="module")
-def exported(tmp_path_factory):
+def shared(tmp_path_factory):
 	torch.manual_seed(0)
-	model = tiny()
-	before = copy.deepcopy(model)
-	export = export_onnx(model, EXAMPLE, tmp_path_factory.mktemp("tiny") / "m.onnx", dynamic_axes=AXES, target="8.5")
-	return before, model, export
+	before = copy.deepcopy(model := tiny())
+	path = tmp_path_factory.mktemp("tiny") / "m.onnx"
+	return before, model, export_onnx(model, EXAMPLE, path, dynamic_axes=AXES, target="8.5")
 
 
-def test_the_model_is_left_as_it_was(exported):
-	before, model, export = exported
+def test_the_model_is_left_as_it_was(shared):
+	before, model, export = shared
 	assert [type(module) for module in model.modules()] == [type(module) for module in before.modules()]
 	torch.testing.assert_close(model(IMAGES[:1]), before(IMAGES[:1]), rtol=0, atol=0)
 	assert len(export.report.swapped) == 6
 
 
-def test_a_list_of_any_length_and_sizes(exported):
-	model, _, export = exported
+def test_a_list_of_any_length_and_sizes(shared):
+	model, _, export = shared
 	loaded = load_onnx(export.onnx_path)
 	assert assert_same_results(loaded, model, IMAGES) > 20
 	assert assert_same_results(loaded, model, torch.stack(IMAGES[2:4])) > 0
@@ -47,8 +48,8 @@ def test_a_list_of_any_length_and_sizes(exported):
 	torch.testing.assert_close(list(results), [loaded(IMAGES[:2])] * 2 + [[]])
 
 
-def test_sizes_at_which_torchvision_rounds_down(exported):
-	model, _, export = exported
+def test_sizes_at_which_torchvision_rounds_down(shared):
+	model, _, export = shared
 	heights = [height for height in range(60, 150) if int(height * (96 / height)) == 95]
 	assert heights and assert_same_results(load_onnx(export.onnx_path), model, [picture(h, h + 1) for h in heights])
 
@@ -63,19 +64,19 @@ def test_sizes_at_which_torchvision_rounds_down(exported):
 		([picture(96, 128), "a.jpg"], "item 1 is a str"),
 	],
 )
-def test_bad_images(images, message, exported):
+def test_bad_images(images, message, shared):
 	with refused(message):
-		load_onnx(exported[2].onnx_path)(images)
+		load_onnx(shared[2].onnx_path)(images)
 
 
 @pytest.mark.parametrize(("flag", "limit"), [(1, "max_candidates"), (2, "max_rounds"), (4, "max_proposal_rounds")])
-def test_the_caller_is_told_which_image_hit_a_limit(flag, limit, exported, monkeypatch):
+def test_the_caller_is_told_which_image_hit_a_limit(flag, limit, shared, monkeypatch):
 	def flagged(self, inputs, run=OnnxModule._run):
 		outputs = run(self, inputs)
 		return outputs | {"limit": outputs["limit"] + flag * (inputs["images"].shape[2] == 61)}
 
 	monkeypatch.setattr(OnnxModule, "_run", flagged)
-	path = exported[2].onnx_path
+	path = shared[2].onnx_path
 	message = f"image 1 has .*model.{limit} higher"
 	with refused(message):
 		load_onnx(path, on_limit="raise")(IMAGES[:3])
@@ -88,8 +89,25 @@ def test_the_caller_is_told_which_image_hit_a_limit(flag, limit, exported, monke
 	assert caught[0].filename == __file__
 
 
-def test_a_batch_can_be_bound(exported):
-	loaded = load_onnx(exported[2].onnx_path)
+@pytest.mark.parametrize("opset", [slow(12), 16])
+def test_unfusing_changes_no_result(opset, onnx_path, shared):
+	_, model, export = shared
+	if opset != export.report.opset:
+		export = export_onnx(model, EXAMPLE, onnx_path, dynamic_axes=AXES, target="8.5", opset=opset)
+	before = ir.load(export.onnx_path)
+	after = ir.load(export.onnx_path)
+	unfuse(after)
+	assert not any(node.op_type == "Gemm" for node in after.graph)
+
+	images = {"images": np.stack([picture(70, 141, seed) for seed in (2, 3)])}
+	expected, actual = (session_of(model).run(None, images) for model in (before, after))
+	assert expected[0].min() > 0
+	for one, other in zip(expected, actual, strict=True):
+		np.testing.assert_allclose(other, one, rtol=1e-4, atol=1e-4)
+
+
+def test_a_batch_can_be_bound(shared):
+	loaded = load_onnx(shared[2].onnx_path)
 	buffer = torch.zeros(2, 3, 141, 77)
 	call = loaded.bind(buffer)
 	buffer.copy_(torch.stack(IMAGES[2:4]))
@@ -101,9 +119,9 @@ def test_a_batch_can_be_bound(exported):
 @pytest.mark.parametrize(
 	("kind", "limit", "value"),
 	[
-		(FasterRCNN, "max_candidates", 8),
+		slow(FasterRCNN, "max_candidates", 8),
 		(FasterRCNN, "max_rounds", 1),
-		(FasterRCNN, "max_proposal_rounds", 1),
+		slow(FasterRCNN, "max_proposal_rounds", 1),
 		(RetinaNet, "max_candidates", 8),
 	],
 )
@@ -117,19 +135,18 @@ def test_an_image_past_a_limit_is_finished_exactly(kind, limit, value, onnx_path
 		load_onnx(onnx_path, on_limit="raise")(images)
 
 
-def test_one_size_and_an_image_with_no_detections(onnx_path):
+def test_one_size_and_an_image_with_no_detections(exported):
 	model = tiny(MaskRCNN)
 	model.roi_heads.score_thresh = model([BLANK])[0]["scores"].max().item() + 0.01
-	export_onnx(swap_modules(model), EXAMPLE, onnx_path, target="10")
-	assert assert_same_results(load_onnx(onnx_path), model, [BLANK]) == 0
-	assert assert_same_results(load_onnx(onnx_path), model, [BLANK, *EXAMPLE[0]]) > 0
+	loaded = exported(swap_modules(model), EXAMPLE, target="10")
+	assert assert_same_results(loaded, model, [BLANK]) == 0
+	assert assert_same_results(loaded, model, [BLANK, *EXAMPLE[0]]) > 0
 
 
 def test_a_detector_that_finds_nothing_is_not_called_checked(refusal):
 	refusal(tiny(box_score_thresh=1), EXAMPLE, "nothing was compared", target="10")
 
 
-@pytest.mark.builds
 @pytest.mark.parametrize("kind", [slow(FasterRCNN), MaskRCNN, RetinaNet])
 def test_fp16_holds_no_coordinate_in_half(kind, built):
 	"""Whatever follows from a box is half only as a weight of at most 1, or as features."""
@@ -168,15 +185,15 @@ def test_labels_need_no_test_for_an_overflow(onnx_path):
 	assert "int32.overflow" not in [value.name for value in ir.load(onnx_path).graph.outputs]
 
 
-def test_fp16_tells_apart_ranks_beyond_2048(onnx_path):
+def test_fp16_tells_apart_ranks_beyond_2048(exported):
 	def forward(m, x):
 		return torch.ops.torch2trtkit.suppress.default(m.pairs, torch.zeros_like(x), x > 0, 0.5, 0, 2)[0]
 
 	corners = (torch.arange(2100.0) // 2)[None, :, None] * torch.ones(2) * 2
 	model = Net(forward, pairs=torch.cat([corners, corners + 1], 2))
 	scores = torch.rand(1, 2100) + 1
-	export_onnx(model, scores, onnx_path, precision="fp16", target="10")
-	assert load_onnx(onnx_path)(scores).tolist() == [[True, False] * 1050]
+	loaded = exported(model, scores, precision="fp16", target="10")
+	assert loaded(scores).tolist() == [[True, False] * 1050]
 
 
 @pytest.mark.gpu
@@ -228,21 +245,21 @@ def test_bad_axes(axes, message, refusal):
 	refusal(tiny(), EXAMPLE, message, dynamic_axes={"images": axes}, target="10")
 
 
-def test_a_detector_with_code_of_its_own_converts_inside_a_model_at_a_fixed_size(onnx_path):
+def test_a_detector_with_code_of_its_own_converts_inside_a_model_at_a_fixed_size(exported):
 	model = Net(lambda m, x: m.detector([x])[0], detector=tiny())
 	model.detector.roi_heads.__class__ = OwnHeads
-	export_onnx(model, picture(96, 128), onnx_path, target="10")
+	loaded = exported(model, picture(96, 128), target="10")
 	for image in torch.rand(3, 3, 96, 128):
-		assert_matches(load_onnx(onnx_path), model, image, tolerance=1e-3)
+		assert_matches(loaded, model, image, tolerance=1e-3)
 
 
-@pytest.mark.parametrize(("count", "axes"), [(1, {"images": {0: (1, 1, 2)}}), (2, None)], ids=["a range", "fixed"])
+@pytest.mark.parametrize(("count", "axes"), [(1, {"images": {0: (1, 1, 2)}}), slow(2, None)], ids=["a range", "fixed"])
 def test_a_backbone_that_looks_at_the_whole_batch(count, axes, refusal):
 	model = tiny()
 	model.backbone.first.register_forward_pre_hook(lambda _, x: torch.where(x[0].max() > 50, x[0] / 255, x[0]))
 	refusal(
 		model,
-		([picture(96, 128)] * count,),
+		(EXAMPLE[0] * count,),
 		r"(?s)ReduceMax works across the rows.*test_detector_export\.py:",
 		dynamic_axes=axes,
 	)

@@ -22,7 +22,6 @@ FAMILY = {
 }
 
 
-@pytest.mark.builds
 @pytest.mark.parametrize("name", [name if "ssdlite" in name else slow(name) for name in FAMILY])
 def test_it_matches_and_builds(name, engine_path, built):
 	model = stock(name, **FAMILY[name])

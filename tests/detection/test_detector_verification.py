@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from detectors import picture, tiny
+from helpers import slow
 from torch2trtkit.modules.detection.roi_align import RoIAlign
 from torch2trtkit.modules.detection.transform import Transform
 from torchvision.models.detection import MaskRCNN, RetinaNet
@@ -97,7 +98,7 @@ def test_wrong_proposals_and_masks_fail(failures):
 	("part", "name", "wrap"),
 	[
 		(RoIAlign, "_taps", lambda taps: lambda self, start, end, *rest: taps(self, start - 0.5, end - 0.5, *rest)),
-		(Transform, "resized_size", lambda size: lambda *arguments: [side - 1 for side in size(*arguments)]),
+		slow(Transform, "resized_size", lambda size: lambda *arguments: [side - 1 for side in size(*arguments)]),
 	],
 	ids=["sampling half a pixel off", "resized a pixel short"],
 )

@@ -33,7 +33,6 @@ def test_the_slow_path_finishes_a_long_chain_that_no_test_input_has(onnx_path):
 
 
 @pytest.mark.slow
-@pytest.mark.builds
 def test_a_batch_with_a_thousand_candidates_a_level(engine_path, built):
 	model = tiny(rpn_pre_nms_top_n_test=1000, rpn_nms_thresh=0.3)
 	axes = {"images": {0: (1, 2, 3)}}

@@ -2,16 +2,10 @@
 
 from types import SimpleNamespace as Stub
 
-import numpy as np
-import onnx_ir as ir
 import pytest
-from detectors import AXES, picture, tiny
-from helpers import session_of, slow
 
-from torch2trtkit import export_onnx
 from torch2trtkit.backend.builder import _configure
 from torch2trtkit.backend.weak_typing import ROUNDED, fp32_regions
-from torch2trtkit.passes.unfuse import unfuse
 
 TRT = Stub(float32="float", float16="half", IAlgorithmSelector=object)
 SHAPES = {"boxes": (-1, 30, 4), "features": (-1, 256), "deltas": (-1, 4), "anchors": (-1, 4)}
@@ -52,18 +46,3 @@ def test_regions_take_dynamic_shapes_where_two_axes_could_merge(most, has_boxes,
 	trt = Stub(PreviewFeature=Stub(FASTER_DYNAMIC_SHAPES_0805="on"))
 	_configure(trt, Stub(create_builder_config=lambda: config), job, [])
 	assert features == expected
-
-
-@pytest.mark.parametrize("opset", [slow(12), 16])
-def test_unfusing_changes_no_result(opset, onnx_path):
-	export_onnx(tiny(), ([picture(96, 128)],), onnx_path, dynamic_axes=AXES, target="8.5", opset=opset)
-	before = ir.load(onnx_path)
-	after = ir.load(onnx_path)
-	unfuse(after)
-	assert not any(node.op_type == "Gemm" for node in after.graph)
-
-	images = {"images": np.stack([picture(70, 141, seed) for seed in (2, 3)])}
-	expected, actual = (session_of(model).run(None, images) for model in (before, after))
-	assert expected[0].min() > 0
-	for one, other in zip(expected, actual, strict=True):
-		np.testing.assert_allclose(other, one, rtol=1e-4, atol=1e-4)

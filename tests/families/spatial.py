@@ -102,7 +102,7 @@ def resampling():
 	)
 
 
-def grid_samples():
+def grid_samples(modes=4):
 	def sampled(mode, padding, corners):
 		return lambda x, grid: F.grid_sample(x, grid, mode, padding, corners)
 
@@ -114,7 +114,7 @@ def grid_samples():
 	]
 	return Family(
 		lambda n: (torch.randn(n // 4, 2, n, 7), torch.rand(n // 4, 3, n, 2) * 3 - 1.5),
-		{f"{mode} {padding}": sampled(mode, padding, corners) for mode, padding, corners in settings},
+		{f"{mode} {padding}": sampled(mode, padding, corners) for mode, padding, corners in settings[:modes]},
 	)
 
 

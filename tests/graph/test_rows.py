@@ -36,7 +36,7 @@ def assert_rows_agree(model, rows, random):
 	return compared
 
 
-@pytest.mark.parametrize("seeds", [range(100), slow(range(100, 1000))], ids=str)
+@pytest.mark.parametrize("seeds", [range(40), slow(range(40, 1000))], ids=str)
 def test_what_is_shown_independent_is_so(seeds):
 	shown = refused = 0
 	for seed in seeds:

@@ -59,7 +59,6 @@ def test_other_tensors_are_refused(x):
 		Preprocess(8)(x)
 
 
-@pytest.mark.builds
 @pytest.mark.parametrize("fit", [FITS[0], *(slow(fit) for fit in FITS[1:])])
 def test_one_engine_takes_tall_and_wide_frames(fit, engine_path, built):
 	model = Pair(lambda m, x, y: (m.fit(x), m.fit.to_frame(y, x)), fit=Preprocess((64, 96), fit=fit, bgr=True, std=0.5))

@@ -72,7 +72,6 @@ def test_the_graph_is_exact_at_every_size_and_holds_no_float_size(target, onnx_p
 		assert_matches(loaded, model, torch.randn(1 + height % 2, 1, height, 1 + height % 9), tolerance=0)
 
 
-@pytest.mark.builds
 def test_it_builds(built):
 	model = Net(
 		lambda m, x: F.interpolate(pad_to_multiple(x, 8), scale_size(x.shape[2:], 0.7, "ceil"), mode="bilinear")

@@ -82,7 +82,6 @@ def test_a_target_size_that_is_dynamic(target, exported):
 			assert_matches(loaded, model, x, y, tolerance=0)
 
 
-@pytest.mark.builds
 def test_it_builds(built):
 	model = Net(lambda m, x: m.smooth(m.up(x)), up=Upsample(scale_factor=2), smooth=nn.UpsamplingBilinear2d(None, 2))
 	built(model, torch.randn(1, 2, 6, 5), dynamic_axes={"x": AXES})

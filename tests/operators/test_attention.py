@@ -71,7 +71,6 @@ def test_other_forms(assert_converts):
 	assert_converts(model, torch.randn(2, 6, 4, 8), [(2, 6, 7, 8)], dynamic_axes={"x": {2: (3, 4, 9)}}, target="8.5")
 
 
-@pytest.mark.builds
 @pytest.mark.parametrize("additive", [False, True])
 def test_it_builds(additive, built):
 	built(Pair(masked), inputs(4, additive), samples=[inputs(7, additive, hidden=2)], precision="fp16")

@@ -137,6 +137,5 @@ def test_equal_elements_keep_their_order(exported):
 	torch.testing.assert_close(loaded(x), (rising, falling, rising[2], falling[:2]))
 
 
-@pytest.mark.builds
 def test_a_large_fixed_input_may_be_its_own_mask(built):
 	built(Net(lambda m, x: x[x > 0]), torch.randn(500))

@@ -3,7 +3,7 @@
 import patterns
 import pytest
 import torch
-from families import FAMILIES
+from families import FAMILIES, grid_samples
 from helpers import QUIET, line_of, nodes, operators, refused, slow
 
 from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
@@ -15,7 +15,7 @@ CASES = [case for name, case in vars(patterns).items() if name.startswith("case_
 BEYOND_8_5 = ("case_item_as_size", "case_packed_lstm", "case_repeat_interleave_durations")
 """They compare a tensor whose size comes from the data."""
 OTHERWISE_ON_8_5 = """
-	attention_masks grid_sample_5d nms packed_lstm pixel_shuffle_norms repeat_interleave_durations roi_align
+	attention_masks nms packed_lstm pixel_shuffle_norms repeat_interleave_durations roi_align
 	topk_large_k uint8_image unique_voxels
 """
 """These take the rules that only old targets have."""
@@ -52,7 +52,6 @@ def assert_agrees(loaded, model, calls, rtol=1e-3, atol=1e-4):
 		torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol)
 
 
-@pytest.mark.builds
 @pytest.mark.parametrize("make", [*CASES, *slow_unless(FAMILIES, QUICK_FAMILIES)])
 def test_built(make, engine_path, builder, best_status, built):
 	model, args, other = subject(make)
@@ -66,7 +65,6 @@ def test_built(make, engine_path, builder, best_status, built):
 		assert_agrees(load_engine(engine_path), model, (args, other), rtol=2e-2, atol=2e-2)
 
 
-@pytest.mark.builds
 @pytest.mark.parametrize("name", ["case_packed_lstm", "case_fft_filter", "case_nms", "case_index_add_messages"])
 def test_built_in_fp16(name, builder, built):
 	if is_refused(name, builder):
@@ -109,14 +107,13 @@ def test_a_target_keeps_the_operators_that_serve(name, target, operator, onnx_pa
 	assert operator in kinds and "Loop" not in kinds
 
 
-@pytest.mark.parametrize(("target", "opset"), [("8.4", None), slow("10", 20)])
-def test_grid_sample_is_spelled_out_where_it_is_missing_or_misread(target, opset, onnx_path):
-	lowered(named("grid_samples"), target, onnx_path, opset=opset)
+@pytest.mark.parametrize(("target", "opset", "modes"), [("8.4", None, 1), slow("8.4", None, 4), slow("10", 20, 4)])
+def test_grid_sample_is_spelled_out_where_it_is_missing_or_misread(target, opset, modes, onnx_path):
+	lowered(lambda: grid_samples(modes), target, onnx_path, opset=opset)
 	assert all(node.attributes["mode"].value == "nearest" for node in nodes(onnx_path, "GridSample"))
 
 
 @pytest.mark.slow
-@pytest.mark.builds
 @pytest.mark.parametrize("make", FAMILIES)
 def test_at_ten_times_the_size(make, built):
 	model, args, other = subject(make, 100)

@@ -166,7 +166,6 @@ def test_a_model_that_is_captured_with_dynamo(exported):
 	assert_is_torchvisions(loaded(*scene(1, 3)), model.nms, *scene(1, 3))
 
 
-@pytest.mark.builds
 @pytest.mark.filterwarnings("error:no layer is in")
 @pytest.mark.parametrize(("form", "precision"), [("plain", "fp32"), ("plain", "fp16"), ("auto", "fp16")])
 def test_it_builds(form, precision, engine_path, best_status, builder, built):

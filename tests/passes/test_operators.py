@@ -4,7 +4,7 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Net, assert_matches, nodes
+from helpers import Net, assert_matches, nodes, slow
 from torch import nn
 
 from torch2trtkit import load_engine, load_onnx
@@ -66,8 +66,7 @@ def test_lowered_for_8_5(family, onnx_path, assert_converts):
 	)
 
 
-@pytest.mark.builds
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("precision", [slow("fp32"), "fp16"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_built(family, precision, engine_path, best_status, built):
 	model = family()
@@ -101,7 +100,6 @@ LAYERS = {
 }
 
 
-@pytest.mark.builds
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_in_fp16(name, built):
 	model = Net(lambda m, x: m.layer(x), layer=LAYERS[name]())
@@ -109,7 +107,6 @@ def test_a_layer_in_fp16(name, built):
 	built(model, x, dynamic_axes=AXES, precision="fp16")
 
 
-@pytest.mark.builds
 @pytest.mark.filterwarnings("ignore:no layer is in bf16")
 @pytest.mark.parametrize("make", [norms, LAYERS["transposed conv"], LAYERS["lstm"]], ids=["norms", "deconv", "lstm"])
 def test_what_has_no_bf16_stays_in_fp32(make, builder, built):
@@ -130,7 +127,6 @@ def letterbox(m, x):
 	return F.interpolate(m.conv(x), scale_factor=2)
 
 
-@pytest.mark.builds
 def test_a_letterbox_written_by_hand_builds_before_a_resize(engine_path, built):
 	model = Net(letterbox, conv=nn.Conv2d(3, 4, 3, 2, 1))
 	axes = {"x": {2: (20, 30, 60), 3: (20, 40, 60)}}

@@ -328,7 +328,6 @@ def test_a_file_with_the_form_is_built(name, tmp_path, builder, best_status, bui
 	assert export.status == best_status and not form.is_in(ir.load(export.onnx_path))
 
 
-@pytest.mark.builds
 @pytest.mark.usefixtures("with_every_flaw")
 def test_zeros_for_a_dynamic_batch_are_built_in_half(built):
 	model = Net(lambda m, x: m.lstm(m.gru(x)[0])[0], gru=nn.GRU(4, 4), lstm=nn.LSTM(4, 4))

@@ -47,7 +47,6 @@ def assert_generates_alike(loaded, model, extras=()):
 	torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.builds
 def test_gpt2_builds_and_generates_the_same_tokens(engine_path, built):
 	arguments = example()
 	export = built(model := gpt2(n_layer=1), **arguments)

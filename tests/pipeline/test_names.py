@@ -104,7 +104,6 @@ def test_the_command_takes_shapes_by_the_new_names(onnx_path):
 	assert load_onnx(onnx_path)(torch.rand(3, 6)).shape == (3, 2)
 
 
-@pytest.mark.builds
 def test_a_real_engine_has_the_names(engine_path, built):
 	built(mlp(), X, precision="fp16", input_names=["images"], output_names=["y:0"])
 	assert b"images" in engine_path.read_bytes() and b"y:0" in engine_path.read_bytes()

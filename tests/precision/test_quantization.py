@@ -141,7 +141,6 @@ def test_the_last_block_writes_int8_whatever_the_classifier_is(precision, onnx_p
 	assert sources(pool)[0] == "DequantizeLinear" and sorted(sources(addition)) == ["Conv", "DequantizeLinear"]
 
 
-@pytest.mark.builds
 @pytest.mark.parametrize("precision", LAST_LAYERS)
 def test_the_pair_before_the_pooling_builds(precision, builder, built):
 	if not targets.installed(builder.target, builder.version).int8_convolutions:
@@ -265,7 +264,6 @@ def test_an_engine_that_saturates_otherwise_gets_its_relus_back(engine_path, mon
 	assert (export.status, len(gpu.builds)) == ("verified", 2) and export.report.not_quantized
 
 
-@pytest.mark.builds
 def test_shifted_relus_are_built(built, int8):
 	model = bottleneck()
 	samples = batches(3, 8, 8)
@@ -370,7 +368,6 @@ def test_a_model_that_still_observes_is_refused(refusal):
 	refusal(fake_quantized(), torch.randn(4, 6), "disable_observer")
 
 
-@pytest.mark.builds
 @pytest.mark.parametrize("precision", ["bf16", "int8", "fp8"])
 def test_built(precision, builder, built):
 	if FORMATS[precision] not in targets.find(builder.target).offers(builder.compute_capability):
@@ -383,7 +380,6 @@ def test_built(precision, builder, built):
 	assert_matches(load_onnx(export.onnx_path), model, torch.randn(3, 3, 8, 8), tolerance=export.report.tolerance)
 
 
-@pytest.mark.builds
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_carried_quantization_is_built(precision, built):
 	model = fake_quantized().apply(quantization.disable_observer)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 import torch
-from helpers import BATCH, Net, line_of, refused
+from helpers import BATCH, Net, line_of, refused, slow
 from stand_in import StandIn
 from torch import nn
 
@@ -48,7 +48,8 @@ def other_function(graph, block):
 @pytest.mark.parametrize(
 	("count", "fault", "block", "line"),
 	[
-		(50, mirrored_kernel, "blocks.25", "self.conv(x)"),
+		slow(50, mirrored_kernel, "blocks.25", "self.conv(x)"),
+		(4, mirrored_kernel, "blocks.2", "self.conv(x)"),
 		(4, other_function, "blocks.0", "tanh()"),
 		(4, other_function, "blocks.3", "tanh()"),
 	],
