@@ -9,11 +9,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import BATCH, Net, Pair
+from detectors import assert_same_results, picture, tiny
+from helpers import BATCH, QUIET, Net, Pair
 from numpy.testing import assert_allclose, assert_array_equal
+from torchvision.models.detection import MaskRCNN
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
-from torch2trtkit import ExportError, export_onnx, load_onnx
+from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.detection.masks import pasted
 from torch2trtkit.runtime import layer
 from torch2trtkit.runtime.device import Gpu
@@ -106,6 +108,23 @@ def test_memory_is_used_again_and_freed(path, driver, load_on_stand_in, gpu):
 	assert not gpu.memory
 
 
+@pytest.mark.gpu
+def test_the_driver_on_a_gpu(builder, engine_path, monkeypatch):
+	export_engine(MODEL, tensors(1), engine_path, samples=[tensors(6)], build=QUIET)
+	with_torch = load_engine(engine_path)
+	monkeypatch.setattr(layer, "HAS_TORCH", False)
+	engine = load_engine(engine_path)
+	calls = [arguments(1 + step % 3) for step in range(12)]
+	for result, (x, y) in zip(engine.map(calls), calls, strict=True):
+		on_gpu = torch.from_numpy(x).cuda()
+		only_dlpack = SimpleNamespace(__dlpack__=on_gpu.__dlpack__, __dlpack_device__=on_gpu.__dlpack_device__)
+		for found in (result, engine(x, y), with_torch(x, y)):
+			check(found, x, y)
+		for found in (engine(on_gpu, y)["sum"], engine(only_dlpack, y)["sum"]):
+			assert torch.from_dlpack(found).data_ptr() == torch.as_tensor(found).data_ptr() == found.data_ptr()
+			assert_allclose(with_torch(found, y)["sum"].cpu(), x + 2 * y["rows"], atol=1e-5)
+
+
 class Stateful(Net):
 	def __init__(self):
 		super().__init__(None)
@@ -136,6 +155,22 @@ def test_a_strided_gpu_array_is_written_in_place(driver):
 	array = driver(np.arange(6))
 	array[::-2].copy_(driver(np.int32([7, 8, 9])))
 	assert array.tolist() == [0, 9, 2, 8, 4, 7] and array[3:3].numpy().shape == (0,)
+
+
+@pytest.mark.slow
+def test_a_detector(export_on_stand_in, driver, load_on_stand_in):
+	torch.manual_seed(0)
+	model = tiny(MaskRCNN)
+	images = [picture(96, 128, seed) for seed in range(2)]
+	engine, _ = load_on_stand_in(export_on_stand_in(model, (images,)))
+	for given in (torch.Tensor.numpy, lambda image: driver(image.numpy())):
+
+		def run(images, given=given):
+			results = engine(list(map(given, images)))
+			assert {type(array) for array in results[0].values()} == {type(given(images[0]))}
+			return [{key: torch.tensor(array.tolist()) for key, array in one.items()} for one in results]
+
+		assert assert_same_results(run, model, [*images, images[0]]) > 10
 
 
 def test_masks_are_pasted_as_torchvision_does():
