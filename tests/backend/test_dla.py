@@ -27,19 +27,11 @@ def test_an_export(monkeypatch, engine_path):
 
 
 def test_the_core_is_set_to_build_and_to_load(monkeypatch):
-	class Builder:
-		def build_serialized_network(self, network, config):
-			return {"notes": [config.default_device_type, config.DLA_core, *flags]}
-
 	flags = []
 	config = Stub(set_flag=flags.append, can_run_on_DLA=bool)
-	network = Stub(num_layers=3, get_layer=int)
-	library = Stub(trt=Stub(Builder=Builder, DeviceType=Stub(DLA="dla"), BuilderFlag=Stub(GPU_FALLBACK="gpu")))
-	monkeypatch.setattr(
-		dla, "build_engine", lambda own, *_: own.trt.Builder().build_serialized_network(network, config)
-	)
-	*settings, note = dla.build(library, {"dla": [1, True]}, print)["notes"]
-	assert settings == ["dla", 1, "gpu"] and "2 of 3 layers" in note
+	trt = Stub(DeviceType=Stub(DLA="dla"), BuilderFlag=Stub(GPU_FALLBACK="gpu"))
+	assert "2 of 3 layers" in dla.place_layers(trt, Stub(num_layers=3, get_layer=int), config, 1, True)
+	assert [config.default_device_type, config.DLA_core, *flags] == ["dla", 1, "gpu"]
 	monkeypatch.setenv("TORCH2TRTKIT_DLA_CORE", "1")
 	dla.choose_core(runtime := Stub(num_DLA_cores=2))
 	assert runtime.DLA_core == 1

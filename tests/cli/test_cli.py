@@ -82,7 +82,7 @@ def test_a_pasted_trtexec_command(run, monkeypatch):
 	(options,) = gpu.builds
 	assert (options.workspace, options.tf32, options.optimization_level) == (2**32, False, 2)
 	assert str(options.timing_cache) == "t.cache"
-	assert run(*BUILD, *RANGE, "--fp16", "--stronglyTyped", "--useDLACore=-1")["report"]["precision"] == "fp32"
+	assert run(*BUILD, *RANGE, "--sparsity=enable", "--preview=+a", "--useDLACore=-1")["report"]["precision"] == "fp32"
 	assert run("verify", "model.engine")["status"] == "verified"
 	StandIn(monkeypatch, fault=lambda graph: 1)
 	assert "differs" in run("verify", "model.engine", status=1)["error"]["what"]

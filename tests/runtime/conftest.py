@@ -1,5 +1,6 @@
 """Fixtures that export on the stand-in builder, and load on the stand-ins for TensorRT and CUDA."""
 
+import gc
 import shutil
 
 import pytest
@@ -39,6 +40,8 @@ def gpu(monkeypatch):
 	monkeypatch.setattr(transfers.SideStreams, "on_host", lambda self, tensor: False)
 	monkeypatch.setattr(transfers, "_pinned", torch.clone)
 	yield (device := Gpu(monkeypatch))
+	while device.memory and gc.collect():  # the driver's stand-in must still be there for the finalizers
+		pass
 	assert not device.faults
 
 

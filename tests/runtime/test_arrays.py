@@ -158,11 +158,13 @@ def test_a_strided_gpu_array_is_written_in_place(driver):
 
 
 @pytest.mark.slow
-def test_a_detector(export_on_stand_in, driver, load_on_stand_in):
+def test_a_detector(export_on_stand_in, request):
 	torch.manual_seed(0)
 	model = tiny(MaskRCNN)
 	images = [picture(96, 128, seed) for seed in range(2)]
-	engine, _ = load_on_stand_in(export_on_stand_in(model, (images,)))
+	path = export_on_stand_in(model, (images,))
+	driver = request.getfixturevalue("driver")
+	engine, _ = request.getfixturevalue("load_on_stand_in")(path)
 	for given in (torch.Tensor.numpy, lambda image: driver(image.numpy())):
 
 		def run(images, given=given):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
 from ..errors import ExportError
-from . import cuda
+from . import cuda, dla
 from .library import Library
 from .timing_cache import TimingCache
 from .weak_typing import fp32_regions, pin_fp32, pin_half_products, relax_pins
@@ -82,6 +82,8 @@ def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[
 			config.algorithm_selector = selector
 		elif pinned and not job["int8_flag"]:
 			pin_half_products(trt, network, pinned)
+	if "dla" in job:
+		notes.append(dla.place_layers(trt, network, config, *job["dla"]))
 	cache = TimingCache(job["timing_cache"], config, log, notes) if job["timing_cache"] else None
 	if hasattr(config, "progress_monitor"):
 		config.progress_monitor = monitor = _monitor(trt, progress)  # noqa: F841  (TensorRT keeps no reference)
@@ -99,6 +101,8 @@ def build(library: Library, job: Mapping[str, Any], progress: Progress) -> dict[
 		if any(map(_OUT_OF_MEMORY.search, evidence)):
 			raise ExportError(f"{here.library} ran out of memory.", *_brief(evidence), remedy=LESS_MEMORY)
 		remedy = _FIXED_SIZE if any("data-dependent shape" in line for line in evidence) else _REWRITE
+		if "dla" in job and not job["dla"][1]:
+			remedy = dla.NEEDS_FALLBACK
 		raise ExportError(f"{here.library} {NOT_BUILT}", *_brief(evidence), remedy=remedy)
 	broken = [warning for warning in log.warnings if "not self-consistent" in warning]
 	if broken:  # TensorRT only warns, and returns an engine that fails at those shapes

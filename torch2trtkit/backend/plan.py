@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Callable
 
 from ..errors import ExportError
+from .dla import choose_core
 from .library import REBUILD, Environment, load
 
 Allocate = Callable[[int], Any]
@@ -28,6 +29,7 @@ class Plan:
 		log = self.library.log
 		log.clear()
 		self._runtime = trt.Runtime(self.library.logger)
+		choose_core(self._runtime)
 		self.engine = engine = self._runtime.deserialize_cuda_engine(blob)
 		if engine is None:
 			lacks_plugin = any("plugin registry" in error.lower() for error in log.errors)

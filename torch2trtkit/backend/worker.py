@@ -10,7 +10,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..errors import ExportError, summarize
-from . import dla, library
+from . import library
 from .builder import LESS_MEMORY, build
 from .link import ParentConnection
 from .refit import refit
@@ -48,8 +48,7 @@ def _do(request: Mapping[str, Any], loaded: library.Library, parent: ParentConne
 		loaded.logger.file = parent
 	loaded.load_plugins(os.path.abspath(os.path.expanduser(path)) for path in request["plugins"])
 	if request["task"] == "build":
-		make = dla.build if "dla" in request else build
-		return make(loaded, request, lambda *step: parent.wire.send(progress=step))
+		return build(loaded, request, lambda *step: parent.wire.send(progress=step))
 	if request["task"] == "refit":
 		return refit(loaded, request)
 	try:

@@ -15,8 +15,10 @@ _HARMLESS = """
 	persistentCacheRatio precisionConstraints separateProfileRun skipInference sleepTime streams strictTypes
 	stronglyTyped tempdir tempfileControls threads timeDeserialize timeRefit useCudaGraph useManagedMemory useProfile
 	useSpinWait verbose warmUp
+	heuristic l2LimitForTiling maxAuxStreams maxTactics nvtxMode preview profilingVerbosity tacticSources
+	tilingOptimizationLevel
 """
-"""They concern what trtexec measures and prints, or ask for what every build here does."""
+"""They concern what trtexec measures and prints, ask for what every build here does, or only steer its kernels."""
 _REFUSED = {
 	"calib calibProfile maxShapesCalib minShapesCalib optShapesCalib": (
 		"Pass real inputs with --samples, from which the scales are measured."
@@ -44,10 +46,9 @@ _REFUSED = {
 		"Engines for TensorRT's safety runtime cannot be loaded or checked here."
 	),
 	"""adjustForDLA buildDLAStandalone continue decomposableAttentions distributiveIndependence dryRun
-	enablePluginOverride errorOnTimingCacheMiss helpBuildRoute heuristic l2LimitForTiling layerDeviceTypes
-	markDebug markUnfusedTensorsAsDebugTensors maxAuxStreams maxTactics nvtxMode pi pluginInstanceNorm preview
-	profilingVerbosity reportCapabilityDLA saveAllDebugTensors saveAllEngines saveDebugTensors setBuildRoute
-	setPluginsToSerialize sparsity tacticSources tilingOptimizationLevel tuneBuildRouteFile tuneBuildRoutes
+	enablePluginOverride errorOnTimingCacheMiss helpBuildRoute layerDeviceTypes markDebug
+	markUnfusedTensorsAsDebugTensors pi pluginInstanceNorm reportCapabilityDLA saveAllDebugTensors saveAllEngines
+	saveDebugTensors setBuildRoute setPluginsToSerialize sparsity tuneBuildRouteFile tuneBuildRoutes
 	tuningCacheFile tuningResultFile tuningSearch tuningTimeOut uint8AsymmetricQuantizationDLA""": (
 		"It would change the engine, and the builder has no such setting here. Leave it out, "
 		"or run trtexec on the ONNX file that is written beside the engine."
@@ -55,8 +56,8 @@ _REFUSED = {
 }
 """The reason for each group of flags."""
 _DEFAULTS = (
-	r"-v|--(device=0|(in|out)putIOFormats=chw(,chw)*|sparsity=disable|hardwareCompatibilityLevel=none|useRuntime=full"
-	r"|runtimePlatform=SameAsBuild|max(AuxStreams|Tactics)=-1|profilingVerbosity=(detailed|layer_names_only))"
+	r"-v|--(device=0|(in|out)putIOFormats=chw(,chw)*|sparsity=(dis|en)able|hardwareCompatibilityLevel=none|useRuntime=full"
+	r"|runtimePlatform=SameAsBuild)"
 )
 _NOT_ARGUMENTS = r"(.*[/\\])?(trtexec|tensorrt_rtx)(\.exe)?|\s*[\\^`]?\s*"
 """The command's own name, and the marks that continue a line in another shell."""
@@ -76,12 +77,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 	parser.set_defaults(known=list(parser._option_string_actions))
 
 
-def _pools(text: str) -> int:
-	"""Parses --memPoolSize, and returns the workspace."""
+def _pools(text: str) -> int | None:
+	"""Parses --memPoolSize, and returns the workspace. The other pools are those of the DLA and of shared memory."""
 	pools = {name.strip(): flags.size(size) for name, _, size in (item.rpartition(":") for item in text.split(","))}
-	if others := [name for name in pools if name not in ("", "workspace")]:
-		raise argparse.ArgumentTypeError(f"{others[0]!r} is no pool that can be set here; write workspace:4GiB")
-	return pools.popitem()[1]
+	if others := [name for name in pools if name not in ("", "workspace", "tacticSharedMem") and name[:3] != "dla"]:
+		raise argparse.ArgumentTypeError(f"{others[0]!r} is no pool; write workspace:4GiB")
+	for name in pools.keys() - {"", "workspace"}:
+		flags.note(f"the pool {name} has no effect here")
+	return pools.get("workspace", pools.get(""))
 
 
 def _is_default(word: str, onnx: Path | None) -> bool:
@@ -114,9 +117,5 @@ def check_others(arguments: argparse.Namespace) -> None:
 			raise ExportError(f"{word} is not a flag of this command.", remedy=remedy)
 	if not (arguments.onnx and arguments.engine):  # only now, so that --loadEngine and --uff get their reasons
 		raise ExportError("--onnx and --saveEngine are both required.")
-	for name in flags.REDUCED if "--stronglyTyped" in ignored else ():
-		if getattr(arguments, name):
-			flags.note(f"--stronglyTyped keeps the file's types, so --{name} is left out, as by trtexec")
-			setattr(arguments, name, False)
 	if ignored:
 		flags.note(f"these flags have no effect here: {', '.join(dict.fromkeys(ignored))}")

@@ -100,7 +100,7 @@ class EngineCache:
 	def _entry(self, graph: ir.Model, job: Mapping[str, Any], options: BuildOptions) -> Path | None:
 		if self.folder is None:
 			return None
-		sources = [building.__file__, weak_typing.__file__, *options.plugins, *[dla.__file__] * ("dla" in job)]
+		sources = [building.__file__, weak_typing.__file__, dla.__file__, *options.plugins]
 		try:
 			code = [sha256(Path(path)) for path in sources]
 		except OSError:
