@@ -252,3 +252,16 @@ def test_an_operators_choice_of_kernel_is_no_branch(onnx_path):
 	model = Net(forward, body=nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Conv2d(4, 4, 1)))
 	axes = {"x": {0: (1, 2, 40), 2: (4, 16, 64), 3: (4, 16, 64)}}
 	assert not export_onnx(model, torch.randn(2, 3, 16, 16), onnx_path, dynamic_axes=axes).report.notes
+
+
+@pytest.mark.parametrize(
+	"forward",
+	[
+		lambda m, x: x * x[:, :4].contiguous().stride(0),
+		lambda m, x: x * x[:, :4].flatten()[None].stride(0),
+		lambda m, x: x * F.interpolate(x[None], scale_factor=1.5)[0].contiguous().stride(0),
+	],
+)
+def test_a_stride_follows_the_choice_between_a_view_and_a_copy(forward, assert_converts):
+	shapes = [(3, width) for width in range(2, 10)]
+	assert_converts(Net(forward), torch.randn(3, 4), shapes, dynamic_axes={"x": {1: (2, 4, 9)}})

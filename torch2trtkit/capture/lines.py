@@ -3,6 +3,7 @@
 Left to itself torch keeps only frames called `forward` for a node.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,7 @@ class NodeLines(TorchFunctionMode):
 		super().__init__()
 		self._guards = guards
 		self._caught = caught
+		self._contiguous: list[torch.Tensor] = []
 
 	def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
 		kwargs = kwargs or {}
@@ -38,6 +40,10 @@ class NodeLines(TorchFunctionMode):
 			before = len(nodes)
 			if name == "squeeze" and args:
 				args = (_with_fixed_ones(*args, **kwargs), *args[1:])
+			if name == "stride":
+				self._guards.note_strides_read()
+				if any(args[0] is tensor for tensor in self._contiguous):
+					func = _strides_from_sizes
 			try:
 				with self._guards.in_operator(name, args[0] if args else None):
 					result = func(*args, **kwargs)
@@ -46,6 +52,8 @@ class NodeLines(TorchFunctionMode):
 					if not node.users and node.op == "call_function" and "val" not in node.meta:
 						node.graph.erase_node(node)
 				raise
+			if name == "contiguous":
+				self._contiguous.append(result)
 			if len(nodes) > before and (frames := source.model_stack()):
 				for _, node in zip(range(len(nodes) - before), reversed(nodes)):
 					node.meta["stack_trace"] = source.format_trace(frames)
@@ -65,6 +73,15 @@ def _with_fixed_ones(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.T
 		if traced_value(size) == 1 and size == 1:
 			tensor = tensor.select(axis, 0).unsqueeze(axis)
 	return tensor
+
+
+def _strides_from_sizes(tensor: torch.Tensor, dim: int | None = None) -> Any:
+	"""Returns `tensor.stride(dim)` as products of sizes where those agree, since an ONNX graph has no strides."""
+	products = (math.prod(tensor.shape[axis + 1 :]) for axis in range(tensor.ndim))
+	pairs = list(zip(products, tensor.stride()))
+	is_plain = all(len({n if isinstance(n, int) else traced_value(n) for n in pair}) == 1 for pair in pairs)
+	strides = tuple(product if is_plain else own for product, own in pairs)
+	return strides if dim is None else strides[dim]
 
 
 def line_behind(tensor: torch.Tensor) -> str | None:

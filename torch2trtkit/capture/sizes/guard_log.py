@@ -93,6 +93,8 @@ class GuardLog:
 		self._seen: set[tuple[sympy.Basic, Kind]] = set()
 		self._layouts: set[frozenset[sympy.Basic]] = set()
 		"""The two sides of each equality by which an operator may choose between a view and a copy."""
+		self._copying: set[sympy.Basic] = set()
+		"""The guards by which the model's calls have chosen between a view and a copy."""
 		self._operator: str | None = None
 		self._environment.evaluator = self
 
@@ -114,6 +116,13 @@ class GuardLog:
 			raise
 		finally:
 			self._operator = outer
+
+	def note_strides_read(self) -> None:
+		"""Makes each earlier choice between a view and a copy count, as the model can now tell them apart."""
+		for entry in list(self.entries):
+			if entry.expression in self._copying and (entry.expression, Kind.OPERATOR) not in self._seen:
+				self._seen.add((entry.expression, Kind.OPERATOR))
+				self.entries.append(entry._replace(kind=Kind.OPERATOR))
 
 	def _note_layout(self, tensor: torch.Tensor) -> None:
 		if tensor.layout == torch.strided and not tensor.is_nested:
@@ -150,6 +159,8 @@ class GuardLog:
 		return result
 
 	def _add(self, expression: sympy.Basic, kind: Kind) -> None:
+		if kind is Kind.LAYOUT and self._operator in _VIEW_OR_COPY and not _is_over_one(expression):
+			self._copying.add(expression)
 		if (expression, kind) in self._seen:
 			return
 		self._seen.add((expression, kind))
