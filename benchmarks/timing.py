@@ -27,19 +27,17 @@ def timings(call: Call, count: int, seconds: float = math.inf) -> list[float]:
 
 
 @torch.inference_mode()
-def compare_times(
-	baselines: Mapping[str, Call], others: Mapping[str, Call], count: int = CALLS, seconds: float = math.inf
-) -> None:
+def compare_times(baselines: Mapping[str, Call], others: Mapping[str, Call], seconds: float = math.inf) -> None:
 	"""Prints each call's times, and its speed-up over the fastest baseline. See `timings` for the length of a turn."""
 	torch.backends.cudnn.benchmark = True
 	calls = {**baselines, **others}
 	for call in calls.values():
 		timings(call, 3)  # these choose kernels and capture graphs
-		timings(call, count, seconds)
+		timings(call, CALLS, seconds)
 	times: dict[str, list[float]] = {name: [] for name in calls}
 	for _ in range(ROUNDS):  # interleaved, so that a drift in clocks touches all alike
 		for name, call in calls.items():
-			times[name] += timings(call, count, seconds)
+			times[name] += timings(call, CALLS, seconds)
 
 	print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
 	fastest = min(baselines, key=lambda name: statistics.median(times[name]))

@@ -17,6 +17,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from ..errors import ExportError
+from ..graph.flow import closure
 from ..provenance import source
 from ..provenance.handlers import traced_by
 from ..provenance.statements import line_of, model_frames, source_of, value_of
@@ -50,15 +51,8 @@ def _is_random(node: Any) -> bool:
 
 def _is_used(node: Node) -> bool:
 	"""LayerDrop, for one, draws a number in eval mode and ignores it."""
-	pending = [node]
-	seen = {node}
-	while pending:
-		part = pending.pop()
-		if part.op == "output" or getattr(schema_of(part.target), "is_mutable", False):
-			return True
-		pending += part.users.keys() - seen
-		seen.update(part.users)
-	return False
+	reached = closure([node], lambda part: part.users)
+	return any(part.op == "output" or getattr(schema_of(part.target), "is_mutable", False) for part in reached)
 
 
 class Generators:

@@ -8,14 +8,12 @@ from torch import nn
 from ..errors import ExportError, summarize
 from ..inputs.examples import Examples
 from ..modules import Upsample, swap
-from ..provenance import source
+from ..provenance import causes, source
 from ..spec.targets import Target
 from .model import borrowed
 from .placement import FAILS, runs_on_cpu
 from .saved import check_programs, is_saved, run_stepwise
 from .state.find_state import State
-
-_OUR_FAULT = "The fault is in torch2trtkit, not in the model; please report it."
 
 
 class Swapped:
@@ -47,7 +45,7 @@ class Swapped:
 					"a registered replacement could not be made.",
 					line,
 					summarize(error),
-					remedy=None if line else _OUR_FAULT,
+					remedy=None if line else causes.OUR_FAULT,
 				) from error
 			for module in root.modules():
 				if isinstance(module, Upsample):
@@ -82,7 +80,7 @@ class Swapped:
 	def _not_the_models_fault(self, error: ExportError) -> ExportError:
 		if not self.lines:
 			what = "the model runs in PyTorch, but torch2trtkit fails to follow its saved graph."
-			return ExportError(what, *error.evidence, remedy=_OUR_FAULT)
+			return ExportError(what, *error.evidence, remedy=causes.OUR_FAULT)
 		kinds = (type(new) for old, new in self._made.items() if new is not old)
 		registered = dict.fromkeys(kind.__name__ for kind in kinds if not kind.__module__.startswith("torch2trtkit."))
 		return ExportError(
@@ -91,5 +89,5 @@ class Swapped:
 			*self.lines[:5],
 			remedy=f"Check the replacements that you registered: {', '.join(registered)}."
 			if registered
-			else _OUR_FAULT,
+			else causes.OUR_FAULT,
 		)

@@ -19,6 +19,7 @@ from ..inputs.plan import Edge
 from ..operators.calls.overrides import overridden
 from ..operators.rewrites.bounds import Bounds
 from ..operators.rewrites.rules import Context
+from ..passes import quiet
 from ..provenance import causes, source
 from ..provenance.handlers import Caught
 from ..spec import nesting
@@ -258,22 +259,14 @@ class Tracer:
 
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
-	"""Applies the settings under which torch traces a model, or a program again, and silences its output."""
-	with _quiet(), sizes_kept_dynamic(), bounds_remembered(), slices_followed(is_certain):
-		yield
+	"""Applies the settings under which torch traces a model, or a program again, and silences its output.
 
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-	"""torch prints whole graphs and advice on its own API when capture fails; the error raised says what matters."""
-	level = logging.root.manager.disable
-	logging.disable(logging.CRITICAL)
-	try:
-		with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-			warnings.simplefilter("ignore")
+	torch prints whole graphs and advice on its own API when capture fails; the error raised says what matters.
+	"""
+	with quiet(logging.CRITICAL), warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+		warnings.simplefilter("ignore")
+		with sizes_kept_dynamic(), bounds_remembered(), slices_followed(is_certain):
 			yield
-	finally:
-		logging.disable(level)
 
 
 def _capture_error(error: BaseException, model: nn.Module) -> ExportError:

@@ -14,7 +14,7 @@ from ..operators.rewrites import decompositions
 from ..operators.rewrites.complex_numbers import is_complex
 from ..operators.rewrites.rules import Context
 from ..operators.translations import TRANSLATIONS
-from ..provenance import source
+from ..provenance import causes, source
 from ..spec.targets import EXPORTER_OPSET
 from ..torch_compat import exporter
 from .folding import fold
@@ -64,7 +64,7 @@ def _fold_or_skip(
 		if absent and is_complex([part.meta.get("val") for part in node.all_input_nodes]):
 			why += " on complex tensors"
 		if node.target in TRANSLATIONS and not isinstance(_cause(error), ExportError):
-			why += " The fault is in torch2trtkit, not in the model; please report it."
+			why += f" {causes.OUR_FAULT}"
 		problems.append(f"{where}\n  {getattr(node.target, 'overloadpacket', node.target)} {why}")
 	return _gap(node, values, graph)
 

@@ -6,7 +6,7 @@ far scores, boxes and overlaps must move for that to hold.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -176,3 +176,14 @@ def worst(findings: list[Finding]) -> tuple[float | None, str]:
 	"""Returns the largest error among the findings and its description, as a `Check` holds them: None for infinity."""
 	error, detail = max(findings, key=lambda finding: finding[0], default=(0.0, ""))
 	return (max(error, 0.0) if math.isfinite(error) or error < 0 else None), detail
+
+
+def malformed(names: Iterable[str], expected: Result, actual: Result, limit_hit: str | None) -> Iterator[Finding]:
+	"""Yields what no tolerance covers: an output's other shape, its NaN or infinity, and a limit that was hit."""
+	for name in names:
+		if actual[name].shape != expected[name].shape:
+			yield math.inf, f"{name} has shape {list(actual[name].shape)} instead of {list(expected[name].shape)}"
+		elif not (np.isfinite(actual[name]).all() and np.isfinite(expected[name]).all()):
+			yield math.inf, f"{name} holds NaN or an infinity"
+	if limit_hit:
+		yield math.inf, limit_hit

@@ -1,15 +1,14 @@
 """Compares the results of `modules.NMS`, each against the candidates that PyTorch gave to it."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..artifact.vectors import Arrays, Case
+from ..artifact.vectors import Case
 from ..errors import VerificationError
 from ..spec.nms import NmsSpec
-from .candidates import BOX, IMAGE, Finding, Judge, score_scale, worst
+from .candidates import BOX, IMAGE, Judge, malformed, score_scale, worst
 from .criteria import Criteria
 
 
@@ -30,7 +29,8 @@ def match(spec: NmsSpec, cases: Sequence[Case], pair: tuple[str, str]) -> list[M
 	matches = []
 	for case in cases:
 		expected, actual = (case.outputs[runner] for runner in pair)
-		findings = list(_malformed(spec, expected, actual))
+		hit = spec.limit and spec.limit_hit(actual[spec.limit].tolist())
+		findings = list(malformed(spec.own_outputs, expected, actual, hit))
 		table = _full_table(spec, case.candidates[spec.name])
 		picks = []
 		for runner in () if findings else pair:
@@ -55,16 +55,6 @@ def _full_table(spec: NmsSpec, stored: np.ndarray) -> np.ndarray:
 	with np.errstate(invalid="ignore"):
 		span = np.abs(table[:, BOX][:, 2:] - table[:, BOX][:, :2]).max(1)
 	return np.column_stack([table, *np.broadcast_arrays(spec.score_threshold, span, 1, np.inf, 1)])
-
-
-def _malformed(spec: NmsSpec, expected: Arrays, actual: Arrays) -> Iterator[Finding]:
-	for name in spec.own_outputs:
-		if actual[name].shape != expected[name].shape:
-			yield math.inf, f"{name} has shape {list(actual[name].shape)} instead of {list(expected[name].shape)}"
-		elif not (np.isfinite(actual[name]).all() and np.isfinite(expected[name]).all()):
-			yield math.inf, f"{name} holds NaN or an infinity"
-	if spec.limit and (problem := spec.limit_hit(actual[spec.limit].tolist())):
-		yield math.inf, problem
 
 
 def align(expected: np.ndarray, actual: np.ndarray, sources: Sequence[Match]) -> tuple[np.ndarray, bool]:

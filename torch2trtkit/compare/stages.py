@@ -4,8 +4,7 @@ A rounding error can change which proposals are kept, and each proposal leads to
 proposals are judged first, and then its detections against what PyTorch's heads make of just those proposals.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,6 +27,7 @@ from .candidates import (
 	Finding,
 	Judge,
 	Result,
+	malformed,
 	score_scale,
 	worst,
 )
@@ -54,7 +54,8 @@ def compare_stages(cases: Sequence[Case], pair: tuple[str, str], tolerance: floa
 	extras = {stage: of for stage, of in (("masks", _masks), ("keypoints", _keypoints)) if stage in spec.keys}
 	compared = set()
 	for case in (_shared_rows(case, pair) for case in cases):
-		findings = {"detections": list(_malformed(spec, *(case.outputs[runner] for runner in pair)))}
+		expected, actual = (case.outputs[runner] for runner in pair)
+		findings = {"detections": list(malformed(expected, expected, actual, spec.limit_hit(actual["limit"].tolist())))}
 		if not findings["detections"]:
 			verdicts = [_judge(spec, case, case.outputs[runner], scales, tolerance) for runner in pair]
 			findings = {
@@ -67,7 +68,7 @@ def compare_stages(cases: Sequence[Case], pair: tuple[str, str], tolerance: floa
 				own = (
 					verdicts[0] if pair[0] == PYTORCH else _judge(spec, case, case.outputs[PYTORCH], scales, tolerance)
 				)
-				findings[stage] = compare(case, case.outputs[pair[1]], _same_rows(own[1], verdicts[1][1]))
+				findings[stage] = compare(case, actual, _same_rows(own[1], verdicts[1][1]))
 				compared |= {stage} if findings[stage] else set()
 		checks += [Check(pair, str(case), stage, tolerance, *worst(found)) for stage, found in findings.items()]
 	for stage in sorted(extras.keys() - compared):
@@ -103,16 +104,6 @@ def _shared_rows(case: Case, pair: tuple[str, str]) -> Case:
 		for runner in whole & case.outputs.keys()
 	}
 	return replace(case, outputs=case.outputs | cut)
-
-
-def _malformed(spec: DetectorSpec, expected: Arrays, actual: Arrays) -> Iterator[Finding]:
-	for name in expected:
-		if actual[name].shape != expected[name].shape:
-			yield math.inf, f"{name} has shape {list(actual[name].shape)} instead of {list(expected[name].shape)}"
-		elif not (np.isfinite(actual[name]).all() and np.isfinite(expected[name]).all()):
-			yield math.inf, f"{name} holds NaN or an infinity"
-	if problem := spec.limit_hit(actual["limit"].tolist()):
-		yield math.inf, problem
 
 
 def _judge(spec: DetectorSpec, case: Case, outputs: Arrays, scales: dict[str, float], tolerance: float) -> _Verdict:

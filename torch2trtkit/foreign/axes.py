@@ -6,9 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, argument, attribute, constant, operand
+from ..graph.edit import Builder, argument, attribute, constant, infer_shapes, operand
 from ..passes.folding import fold_constants
-from .interface import infer
 
 _INT64 = ir.DataType.INT64
 _SUMS = ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceMean", "ReduceSumSquare")
@@ -20,7 +19,7 @@ def spell_out_axes(model: ir.Model) -> None:
 		fold_constants(model)
 	for node in list(filter(_is_open, model.graph.all_nodes())):
 		edit.replace(node, [_RULES[node.op_type](node, Builder(node))])
-		infer(model)
+		infer_shapes(model)
 
 
 def _is_open(node: ir.Node) -> bool:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ..artifact.files import Files
 from ..artifact.manifest import Manifest, export_of
 from ..errors import ExportError
+from ..graph.edit import infer_shapes
 from ..passes import plugins
 from ..passes.fences import is_unfenced
 from ..passes.limits import beyond_limits
@@ -17,7 +18,6 @@ from ..passes.workarounds import avoid_flaws
 from ..spec.precisions import FORMATS, NumberFormat
 from ..spec.shapes import Range, Shapes, ShapeSpace
 from ..spec.targets import Target
-from .interface import infer
 
 
 def earlier_export(path: Path) -> tuple[Files, Manifest] | None:
@@ -66,7 +66,7 @@ def fits(model: ir.Model, manifest: Manifest, target: Target) -> bool:
 		return False
 	graph = plugins.for_tensorrt(model).clone()
 	opset = model.opset_imports[""]
-	infer(graph)
+	infer_shapes(graph)
 	if not target.int64 and needs_overflow_output(graph):
 		return False
 	if opset > target.max_opset or (

@@ -5,10 +5,9 @@ import re
 from dataclasses import replace
 
 import onnx_ir as ir
-from onnx_ir.passes import common
 
 from ..errors import ExportError
-from ..graph.edit import constant
+from ..graph.edit import constant, infer_shapes
 from ..provenance import source
 from ..spec.axes import Axis
 from ..spec.shapes import DTYPES, Shape, ShapeSpace, TensorSpec
@@ -84,18 +83,13 @@ def mend_interface(model: ir.Model) -> list[str]:
 	return repairs
 
 
-def infer(model: ir.Model) -> None:
-	"""Runs ONNX's shape inference on the model in place, and tolerates nodes at which it fails."""
-	common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
-
-
 def renew_shapes(model: ir.Model) -> list[str]:
 	"""Infers every shape and type anew from the inputs. Returns a line for the report if the file's were wrong."""
 	values = [value for node in model.graph.all_nodes() for value in node.outputs]
 	noted = {value: (value.type, declared_shape(value)) for value in values}
 	for value in values:
 		value.type = value.shape = None
-	infer(model)
+	infer_shapes(model)
 	names = {size for value in model.graph.inputs for size in declared_shape(value) or () if isinstance(size, str)}
 
 	def contradicts(stated: Shape | None, found: Shape | None) -> bool:
@@ -119,7 +113,7 @@ def set_inputs(model: ir.Model, inputs: tuple[TensorSpec, ...]) -> None:
 	for node in model.graph.all_nodes():
 		for value in node.outputs:
 			value.shape = None
-	infer(model)
+	infer_shapes(model)
 
 
 def _at(model: ir.Model, space: ShapeSpace, profile: int, corner: str) -> ir.Graph:

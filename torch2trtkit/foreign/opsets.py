@@ -13,7 +13,6 @@ from ..passes.downgrade import fit_schema
 from ..spec.targets import EXPORTER_OPSET, ir_version
 from .attributes import OLD_RESIZE
 from .axes import along_any
-from .interface import infer
 
 _SMALL = 1024
 
@@ -26,7 +25,7 @@ def to_exporter_opset(model: ir.Model) -> ir.Model:
 	elif opset > EXPORTER_OPSET:
 		_down(model, opset)
 	model.opset_imports[""] = EXPORTER_OPSET
-	inline_definitions(model, _is_unread, infer)
+	inline_definitions(model, _is_unread, data_prop=True)
 	model.ir_version = ir_version(EXPORTER_OPSET)
 	for node in model.graph.all_nodes():
 		node.version = None
@@ -77,7 +76,7 @@ def _scan_one(node: ir.Node, op: Builder) -> list[ir.Value]:
 
 def _down(model: ir.Model, opset: int) -> None:
 	edit.apply(model, {"BitCast": _bit_cast, "Mod": _mod})
-	inline_definitions(model, _is_new, infer)
+	inline_definitions(model, _is_new, data_prop=True)
 	edit.apply(model, {"DFT": _dft, "GridSample": _grid_sample} if opset >= 20 else {})
 	for node in model.graph.all_nodes():
 		if node.op_type not in IN_TORCH or "Linear" in node.op_type:

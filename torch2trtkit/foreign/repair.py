@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ..errors import ExportError, summarize
-from ..graph.edit import all_values, apply
+from ..graph.edit import all_values, apply, infer_shapes
 from ..passes import quiet
 from ..passes.decompose import spell_out_batch_statistics, spell_out_lp_pool
 from ..passes.widen import widen
@@ -16,7 +16,7 @@ from ..provenance import source
 from ..spec.targets import ir_version
 from .attributes import mend_attributes
 from .casts import drop_needless_casts
-from .interface import infer, renew_shapes
+from .interface import renew_shapes
 from .opsets import to_exporter_opset
 
 
@@ -94,7 +94,7 @@ def modernize(model: ir.Model) -> tuple[ir.Model, list[str], bool]:
 	doubles = sum(value.dtype == ir.DataType.DOUBLE for value in all_values(model.graph))
 	had_half = widen(model)
 	model = to_exporter_opset(model)
-	infer(model)
+	infer_shapes(model)
 	apply(model, {"BatchNormalization": spell_out_batch_statistics, "LpPool": spell_out_lp_pool})
 	dropped = drop_needless_casts(model)
 	casts += 0 if had_half else dropped  # the casts of a half-precision file were needed

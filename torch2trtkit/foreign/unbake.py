@@ -15,9 +15,9 @@ import onnx_ir as ir
 from ..artifact.vectors import Arrays
 from ..errors import ExportError, summarize
 from ..graph.edit import Builder, argument, attribute, constant, operand
+from ..graph.flow import downstream, reads
 from ..graph.rows import RowsMayMix, independent_rows
 from ..provenance import source
-from ..simulate.pieces import from_inputs, reads
 from .batch import Batch
 from .interface import first_few
 from .session import FileSession
@@ -75,7 +75,7 @@ class _BatchRewriter:
 	def __init__(self, model: ir.Model, batch: Batch) -> None:
 		self._model = model
 		self._batch = batch
-		self._from_inputs = from_inputs(model.graph)
+		self._from_inputs = downstream(model.graph, model.graph.inputs)
 		self.known: dict[ir.Value, Pair] = {}
 
 	def pair(self, value: ir.Value) -> Pair:

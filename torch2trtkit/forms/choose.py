@@ -7,12 +7,13 @@ from functools import partial
 import onnx_ir as ir
 
 from ..backend.stages import counted
+from ..graph.edit import infer_shapes
 from ..passes.tidy import tidy
 from ..provenance import source
 from ..spec.targets import Target
 from .blocks import Block, at_usual_shapes, cut, digest, find_blocks, inputs_of, products
 from .one_token import take_token_early
-from .table import FORMS, infer_shapes, write_form
+from .table import FORMS, write_form
 from .timer import Timer
 
 FEWEST_WEIGHTS = 200_000

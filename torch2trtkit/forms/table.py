@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import onnx_ir as ir
-from onnx_ir.passes import common
 
 from ..graph import edit
+from ..graph.edit import infer_shapes
 from ..passes.tidy import tidy
 from .attention import keep_batch_first, project
 from .convolutions import convolve, multiply_patches
@@ -54,8 +54,3 @@ def write_form(model: ir.Model, name: str, within: Callable[[ir.Node], bool] = l
 			return False
 	infer_shapes(model)
 	return True
-
-
-def infer_shapes(model: ir.Model) -> ir.Model:
-	"""Gives the values the shapes that follow from the inputs', which the forms are matched by. Returns `model`."""
-	return common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model).model

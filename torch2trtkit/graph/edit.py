@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import ArrayLike
+from onnx_ir.passes import common
 
 from ..errors import ExportError
 from ..provenance import source
@@ -24,23 +26,23 @@ HEAVY = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", *RECURRENT}
 
 
 class Builder:
-	"""Adds nodes just before `origin`, with its source line."""
+	"""Adds nodes just before the node `origin`, with its source line, or at the end of a graph."""
 
-	def __init__(self, origin: ir.Node, opset: int = EXPORTER_OPSET) -> None:
-		self.origin = origin
+	def __init__(self, origin: ir.Node | ir.Graph, opset: int = EXPORTER_OPSET) -> None:
+		self.origin: Any = origin
 		self.opset = opset
-		self.metadata = dict(origin.metadata_props)
+		self.metadata = dict(origin.metadata_props) if isinstance(origin, ir.Node) else {}
 
 	def node(
 		self, op_type: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], outputs: int
 	) -> ir.Node:
 		"""Adds a node with `outputs` outputs, and returns it."""
 		node = ir.node(op_type, inputs, attributes, num_outputs=outputs, metadata_props=dict(self.metadata))
-		self.origin.prepend(node)
+		(self.origin.prepend if isinstance(self.origin, ir.Node) else self.origin.append)(node)
 		return node
 
-	def __call__(self, op_type: str, *inputs: ir.Value | int | Sequence[int] | None, **attributes: Any) -> ir.Value:
-		"""Adds a node with one output, and returns that. An integer or a list of them becomes an int64 constant."""
+	def __call__(self, op_type: str, *inputs: ir.Value | ArrayLike | None, **attributes: Any) -> ir.Value:
+		"""Adds a node with one output, and returns that. An integer or an array of them becomes an int64 constant."""
 		values = [x if x is None or isinstance(x, ir.Value) else self.constant(x) for x in inputs]
 		return self.node(op_type, values, attributes, 1).outputs[0]
 
@@ -197,3 +199,8 @@ def all_values(graph: ir.Graph) -> list[ir.Value]:
 def floats(values: Iterable[ir.Value | None]) -> list[ir.Value]:
 	"""Returns those of the values that are float32."""
 	return [value for value in values if value is not None and value.dtype == ir.DataType.FLOAT]
+
+
+def infer_shapes(model: ir.Model, data_prop: bool = True) -> ir.Model:
+	"""Runs ONNX's shape inference in place, tolerating nodes at which it fails, and returns `model`."""
+	return common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=data_prop)(model).model

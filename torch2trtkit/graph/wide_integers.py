@@ -6,18 +6,16 @@ from enum import Enum, auto
 import onnx_ir as ir
 
 from .edit import INTEGERS, attribute, constant, operand, subgraphs
+from .exactness import COMPARISONS, LOOKUPS
 
-_INDEXING = {("OneHot", 0)} | {
-	(op, 1) for op in ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
-}
+_INDEXING = {("OneHot", 0)} | {(op, 1) for op in (*LOOKUPS, "ScatterElements", "ScatterND")}
 _KEEPING_ALL = {"Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
-_KEEPING_SOME = {"Gather", "GatherElements", "GatherND", "Pad", "Slice", "Split", "Trilu"}
+_KEEPING_SOME = {*LOOKUPS, "Pad", "Slice", "Split", "Trilu"}
 _JOINING = {"Concat", "ScatterElements", "ScatterND", "Where"}
 _WRAPPING = {"Add", "CumSum", "Mul", "Neg", "ReduceSum", "Sub"}
 """Whatever wraps on the way through these, a result that fits int32 is right."""
 _GROWING = _WRAPPING - {"Neg"} | {"ReduceProd"}
 _POSITIONS = {"ArgMax", "ArgMin", "NonZero"}
-_COMPARING = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _LARGE = 2**12
 """A constant factor beyond this makes a number of any integer, such as a flag or a class."""
 _HIDDEN = -1e4
@@ -104,7 +102,7 @@ def _may_saturate(value: ir.Value, open_ends: Set[str] = frozenset({"Min", "Max"
 	for node, index in value.uses():
 		op = node.op_type
 		is_by_constants = all(constant(other) is not None for other in node.inputs if other and other is not value)
-		if op in ("Shape", "Size") or (op, index) in _INDEXING or (op in _COMPARING and is_by_constants):
+		if op in ("Shape", "Size") or (op, index) in _INDEXING or (op in COMPARISONS and is_by_constants):
 			continue
 		if op in ("Clip", "Max", "Min") and is_by_constants:
 			ends = open_ends - (
@@ -168,7 +166,7 @@ def _ends_harmlessly(node: ir.Node, index: int, form: _Form) -> bool:
 		return form != _Form.FLOAT
 	if form == _Form.SUM:
 		return False
-	if op in _COMPARING:
+	if op in COMPARISONS:
 		return form == _Form.INDEX or (op == "Equal" and _is_constant(node.inputs[1 - index], 0, 1))
 	if form == _Form.INVERTED and op == "Mul":
 		return _is_constant(node.inputs[1 - index], -float("inf"), _HIDDEN)

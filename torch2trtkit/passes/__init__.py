@@ -46,13 +46,13 @@ def _line_at_work(error: BaseException) -> str | None:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-	"""Turns off logged warnings for the block.
+def quiet(up_to: int = logging.WARNING) -> Iterator[None]:
+	"""Turns off logged warnings for the block, or all messages `up_to` a level.
 
 	The libraries warn of each constant that they do not fold, and a user can do nothing about it.
 	"""
 	level = logging.root.manager.disable
-	logging.disable(max(level, logging.WARNING))
+	logging.disable(max(level, up_to))
 	try:
 		yield
 	finally:

@@ -7,18 +7,16 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ..errors import ExportError
+from ..graph.edit import infer_shapes
 from ..provenance import source
 from ..spec.targets import EXPORTER_OPSET
 
 ASIDE = "torch2trtkit.aside"
 _FUNCTION_DEPTH = 4
-_INFER = common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)
 
 
-def inline_definitions(
-	model: ir.Model, wanted: Callable[[ir.Node], bool], infer: Callable[[ir.Model], object] = _INFER
-) -> None:
-	"""Replaces each node that is `wanted`, also inside a definition. `infer` gives the new values their types."""
+def inline_definitions(model: ir.Model, wanted: Callable[[ir.Node], bool], *, data_prop: bool = False) -> None:
+	"""Replaces each node that is `wanted`, also inside a definition. `data_prop` is for inferring the new values."""
 	for _ in range(_FUNCTION_DEPTH):
 		if not (nodes := list(filter(wanted, model.graph.all_nodes()))):
 			break
@@ -26,7 +24,7 @@ def inline_definitions(
 			_call_definition(model, node, model.opset_imports[""], f"{node.op_type}{number}")
 		common.InlinePass()(model)
 		model.opset_imports.pop(ASIDE, None)
-		infer(model)
+		infer_shapes(model, data_prop)
 
 
 def _call_definition(model: ir.Model, node: ir.Node, opset: int, name: str) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
@@ -48,7 +47,7 @@ def _excess(graph: ir.Graph, watched: Collection[ir.Node], opset: int) -> ir.Val
 			part = inner
 		else:
 			continue
-		total = part if total is None else _added(total, part, graph)
+		total = part if total is None else _builder(graph, opset)("Add", total, part)
 	return total and _typed(total)
 
 
@@ -60,13 +59,11 @@ def _from_subgraphs(node: ir.Node, watched: Collection[ir.Node], opset: int) -> 
 		return None
 	if node.op_type == "If":
 		for graph, part in zip(graphs, parts):
-			if part is None:
-				graph.append(ir.node("Constant", [], {"value": ir.tensor(np.zeros(1, np.float32))}))
-			last = ir.node("Identity", [part or _typed(graph[-1].outputs[0])], metadata_props={KEEP_FP32: _WHY})
-			graph.append(last)
+			op = _builder(graph, opset)
+			last = op("Identity", part or op.number([0]))
 			# With a generated name in its place, the parser of 8.5 miscounted the branch's outputs.
-			last.outputs[0].name = f"{OVERFLOW.name}({graph.outputs[0].name})"
-			graph.outputs.append(_typed(last.outputs[0]))
+			last.name = f"{OVERFLOW.name}({graph.outputs[0].name})"
+			graph.outputs.append(_typed(last))
 		node.resize_outputs(len(node.outputs) + 1)
 		return _typed(node.outputs[-1])
 	if node.op_type != "Loop":
@@ -74,7 +71,7 @@ def _from_subgraphs(node: ir.Node, watched: Collection[ir.Node], opset: int) -> 
 	(body,) = graphs
 	carried = len(body.inputs) - 2  # the outputs that are gathered follow those that are carried
 	body.inputs.append(_typed(ir.Value()))
-	body.outputs.insert(1 + carried, _typed(_added(body.inputs[-1], parts[0], body)))
+	body.outputs.insert(1 + carried, _typed(_builder(body, opset)("Add", body.inputs[-1], parts[0])))
 	op = _builder(node, opset)
 	outputs = list(op.node("Loop", [*node.inputs, op.number([0])], {"body": body}, len(node.outputs) + 1).outputs)
 	total = outputs.pop(carried)
@@ -82,15 +79,10 @@ def _from_subgraphs(node: ir.Node, watched: Collection[ir.Node], opset: int) -> 
 	return _typed(total)
 
 
-def _builder(node: ir.Node, opset: int) -> Builder:
-	op = Builder(node, opset)
+def _builder(origin: ir.Node | ir.Graph, opset: int) -> Builder:
+	op = Builder(origin, opset)
 	op.metadata[KEEP_FP32] = _WHY
 	return op
-
-
-def _added(total: ir.Value, part: ir.Value | None, graph: ir.Graph) -> ir.Value:
-	graph.append(node := ir.node("Add", [total, part], metadata_props={KEEP_FP32: _WHY}))
-	return node.outputs[0]
 
 
 def _typed(value: ir.Value) -> ir.Value:
@@ -108,4 +100,4 @@ def _in_float32(node: ir.Node, op: Builder) -> ir.Value:
 	operands = [op.cast(value, ir.DataType.FLOAT) for value in node.inputs[:numbers] if value]
 	if node.op_type == "Cast":
 		return operands[0]
-	return op.node(node.op_type, [*operands, *node.inputs[numbers:]], node.attributes, 1).outputs[0]
+	return op(node.op_type, *operands, *node.inputs[numbers:], **node.attributes)

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from ..graph import edit
 from ..graph.edit import INTEGERS, Builder, attribute, constant, operand
 from ..graph.exactness import COMPARISONS
+from ..graph.flow import closure
 
 _FX_NODE = "pkg.torch.onnx.fx_node"
 _OFFSET = 2**30
@@ -181,24 +182,12 @@ def _used_as_sizes(model: ir.Model) -> list[ir.Value | None]:
 	return [edit.argument(node, index) for node in nodes for index in SIZE_INPUTS.get(node.op_type, ())]
 
 
-def has_sizes_from_data(model: ir.Model) -> bool:
-	"""Returns whether any size in the graph depends on the values of an input."""
-	live = set(model.graph.inputs)
-	for node in model.graph.all_nodes():
-		if node.op_type not in ("Shape", "Size") and not live.isdisjoint(node.inputs):
-			live.update(node.outputs)
-	return not live.isdisjoint(_used_as_sizes(model))
-
-
 def _behind_sizes(model: ir.Model, *stops: str) -> set[ir.Value]:
-	pending = [value for value in _used_as_sizes(model) if value]
-	seen = set()
-	while pending:
-		if (value := pending.pop()) not in seen:
-			seen.add(value)
-			node = value.producer()
-			pending += filter(None, node.inputs) if node and node.op_type not in ("Shape", "Size", *stops) else ()
-	return seen
+	def sources(value: ir.Value) -> list[ir.Value]:
+		node = value.producer()
+		return list(filter(None, node.inputs)) if node and node.op_type not in ("Shape", "Size", *stops) else []
+
+	return closure(filter(None, _used_as_sizes(model)), sources)
 
 
 def keep_inputs_on_the_gpu(model: ir.Model) -> None:
@@ -247,4 +236,10 @@ def beyond_integer_arithmetic(model: ir.Model) -> Iterator[ir.Node]:
 def waits_for_the_gpu(model: ir.Model) -> bool:
 	"""Returns whether a run makes the host wait for a value from the GPU, which a CUDA graph cannot do."""
 	reads_back = ("If", "Loop", "NonMaxSuppression", "NonZero")
-	return has_sizes_from_data(model) or any(node.op_type in reads_back for node in model.graph.all_nodes())
+	live = set(model.graph.inputs)
+	for node in model.graph.all_nodes():
+		if node.op_type in reads_back:
+			return True
+		if node.op_type not in ("Shape", "Size") and not live.isdisjoint(node.inputs):
+			live.update(node.outputs)
+	return not live.isdisjoint(_used_as_sizes(model))  # a size depends on the values of an input

@@ -32,7 +32,7 @@ def _affine(node: ir.Node, op: Builder) -> ir.Value | None:
 	else:
 		inputs = [op.number(weight * values.swapaxes(0, 1)), op.number(bias * values.ravel())]
 	op.metadata = conv.metadata_props
-	return op.node("Conv", [operand(conv), *inputs], conv.attributes, 1).outputs[0]
+	return op("Conv", operand(conv), *inputs, **conv.attributes)
 
 
 def _transpose(node: ir.Node, op: Builder) -> None:

@@ -8,10 +8,11 @@ import onnx_ir as ir
 import torch
 
 from ..capture import capture
-from ..detection.splice import inserted
 from ..errors import ExportError
-from ..foreign.interface import infer, size_range
+from ..foreign.interface import size_range
 from ..graph import edit
+from ..graph.edit import infer_shapes
+from ..graph.insert import inserted
 from ..inputs.examples import read_examples
 from ..operators.from_onnx import AS_NUMBERS, IN_TORCH
 from ..passes.limits import problem_of
@@ -32,7 +33,7 @@ def rewrite_as_in_a_model(model: ir.Model, space: ShapeSpace, target: Target, op
 			continue
 		needed = not onnx.defs.has(node.op_type, EXPORTER_OPSET) or is_unpaired(node) or problem_of(node, target, opset)
 		if needed or (target.rtx and node.op_type == "RoiAlign"):
-			infer(model)
+			infer_shapes(model)
 			try:
 				if node.op_type in ("BitwiseNot", "Expm1", "Log1p"):  # whose rewrites hold at any size
 					shapes: Any = [[Axis(1, 2, 3)] * edit.rank(node)]

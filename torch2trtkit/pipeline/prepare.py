@@ -14,7 +14,6 @@ from ..capture.reference.cases import reference_cases
 from ..capture.state.stateful import StatefulSignature
 from ..capture.swapped import Swapped
 from ..capture.trace import Captured
-from ..compare.criteria import FamilyJudge
 from ..detection.calls import DetectorCalls
 from ..errors import ExportError, summarize
 from ..inputs.strides import stride_notes
@@ -61,7 +60,6 @@ def swaps(request: Request, target: Target) -> Swapped:
 def convert(request: Request, target: Target, files: Files) -> tuple[Results, Callable[[], list[Case]]]:
 	"""Converts the model to a float32 graph. Also returns the function that makes its test cases."""
 	number, reason = target.choose_opset(request.opset)
-	opset = Opset(number, ir_version(number), reason)
 	family = request.family
 	stopwatch = Stopwatch()
 	judge = None
@@ -74,14 +72,39 @@ def convert(request: Request, target: Target, files: Files) -> tuple[Results, Ca
 			with calls.as_placeholders():
 				request, captured = _capture_with_state(request, swapped, target, number, files)
 			captured = calls.filled(captured, target, number)
-	converted = _lower(request, target, opset, swapped, captured, judge, calls, stopwatch)
+	examples = request.examples
+	signature = examples.signature
+	trace = captured.trace
+	space = captured.space
+	with stopwatch.timing("lower"):
+		lowered = lower_captured(trace.model, target, number, space, trace.outputs, trace.problems)
+	request.require_calibration(carries_its_own=is_quantized(trace.model))
+	if family:
+		family.check_structure(trace.model, space)
+	notes = lowered.notes + swapped.notes
+	converted = Converted(
+		trace.model,
+		Opset(number, ir_version(number), reason),
+		space,
+		lowered.outputs,
+		signature.to_json(),
+		trace.result,
+		lowered.own,
+		real=slice(min(1, len(examples.inputs) - 1), len(examples.inputs)),
+		state=signature.specs if isinstance(signature, StatefulSignature) else (),
+		nms=[*lowered.nms, *calls.specs],
+		judge=judge,
+		swapped=swapped.lines,
+		notes=[*notes, *tie_notes(request.space, space), *stride_notes(request.space, space), *trace.notes],
+	)
+	converted = replace(converted, names=chosen_names(converted, request.input_names, request.output_names))
 	look = partial(first_look, request, target, converted, files)
 
 	def test_cases() -> list[Case]:
 		if family:
-			return family.test_cases(request.model, request.examples, captured, judge, look)
+			return family.test_cases(request.model, examples, captured, judge, look)
 		own_nms = [spec for spec in converted.nms if spec not in calls.specs]
-		return reference_cases(swapped, request.examples, captured, own_nms, look, calls.watch)
+		return reference_cases(swapped, examples, captured, own_nms, look, calls.watch)
 
 	return Results(request, target, stopwatch, converted), test_cases
 
@@ -119,43 +142,3 @@ def _as_export_error() -> Iterator[None]:
 			summarize(error),
 			remedy="Try with fewer dynamic axes. This may be a fault in torch2trtkit.",
 		) from error
-
-
-def _lower(
-	request: Request,
-	target: Target,
-	opset: Opset,
-	swapped: Swapped,
-	captured: Captured,
-	judge: FamilyJudge | None,
-	calls: DetectorCalls,
-	stopwatch: Stopwatch,
-) -> Converted:
-	examples = request.examples
-	family = request.family
-	trace = captured.trace
-	graph = trace.model
-	space = captured.space
-	with stopwatch.timing("lower"):
-		lowered = lower_captured(graph, target, opset.number, space, trace.outputs, trace.problems)
-	request.require_calibration(carries_its_own=is_quantized(graph))
-	if family:
-		family.check_structure(graph, space)
-	notes = lowered.notes + swapped.notes
-	signature = examples.signature
-	converted = Converted(
-		graph,
-		opset,
-		space,
-		lowered.outputs,
-		signature.to_json(),
-		captured.trace.result,
-		lowered.own,
-		real=slice(min(1, len(examples.inputs) - 1), len(examples.inputs)),
-		state=signature.specs if isinstance(signature, StatefulSignature) else (),
-		nms=[*lowered.nms, *calls.specs],
-		judge=judge,
-		swapped=swapped.lines,
-		notes=[*notes, *tie_notes(request.space, space), *stride_notes(request.space, space), *captured.trace.notes],
-	)
-	return replace(converted, names=chosen_names(converted, request.input_names, request.output_names))

@@ -13,9 +13,10 @@ from ..engine.cache import EngineCache
 from ..errors import ExportError
 from ..foreign.batch import stated_batch
 from ..foreign.calling import call_layout
-from ..foreign.interface import declared_shape, dtype_of, infer, mend_interface
+from ..foreign.interface import declared_shape, dtype_of, mend_interface
 from ..foreign.repair import unknown_nodes
 from ..foreign.request import FileRequest
+from ..graph.edit import infer_shapes
 from ..graph.onnx_file import save_onnx
 from ..passes.limits import beyond_limits, refuse
 from ..passes.tidy import tidy
@@ -54,7 +55,7 @@ def build_unchecked(
 	repairs = mend_interface(graph)
 	for value, spec in zip(graph.graph.inputs, space.inputs):
 		value.shape = ir.Shape(spec.shape)
-	infer(graph)
+	infer_shapes(graph)
 	refuse(list(beyond_limits(graph, target, opset.number)), target)
 	if opset.number >= LOWEST_OPSET and avoid_flaws(graph, target.flaws):
 		tidy(graph)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ..graph import edit
 from ..graph.edit import HEAVY, RECURRENT, floats
+from ..graph.flow import closure
 from .ranges import Ranges
 
 OVERFLOW = float(np.finfo(np.float16).max)
@@ -87,14 +88,8 @@ def _is_bias(value: ir.Value, node: ir.Node) -> bool:
 
 def _upstream(start: Iterable[ir.Value], within: set[ir.Node]) -> set[ir.Node]:
 	"""The nodes of `within` that lead to `start` without leaving it."""
-	found = set()
-	pending = list(start)
-	while pending:
-		node = pending.pop().producer()
-		if node in within and node not in found:
-			found.add(node)
-			pending.extend(floats(node.inputs))
-	return found
+	values = closure(start, lambda value: floats(node.inputs) if (node := value.producer()) in within else ())
+	return within.intersection(value.producer() for value in values)
 
 
 def _guarded(graph: ir.Graph, ranges: Ranges) -> set[ir.Node]:

@@ -9,6 +9,7 @@ from ..errors import ExportError, summarize
 from . import source
 
 UNTRACED = "torch.export cannot capture the model."
+OUR_FAULT = "The fault is in torch2trtkit, not in the model; please report it."
 _AT_ONCE = "Apply the step to the whole tensor at once."
 _TRANSLATE = "write it in torch's operators with register_translation."
 _IN_TORCH = "Use torch's own function on a tensor there, or run that step before or after the model."

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from ..artifact.files import Files
 from ..artifact.report import Check
 from ..artifact.vectors import Case
-from ..graph.edit import subgraphs
+from ..graph.flow import closure, downstream, reads
 from ..graph.onnx_file import save_onnx
 from ..passes.tidy import tidy
 from ..passes.widen import FLOAT, NARROW
@@ -22,32 +22,11 @@ def smallest_failure(checks: Sequence[Check], cases: Sequence[Case]) -> tuple[Ca
 	return min(failing, key=lambda found: found[0].size, default=None)
 
 
-def reads(node: ir.Node) -> list[ir.Value]:
-	"""Returns the values that a node reads, with those that the bodies of an If or a Loop take from outside."""
-	inner = [value for body in subgraphs(node) for one in body.all_nodes() for value in one.inputs]
-	return [value for value in (*node.inputs, *inner) if value is not None and value.graph is node.graph]
-
-
-def ancestors(values: Iterable[ir.Value]) -> list[ir.Node]:
-	"""Returns the nodes that lead to `values`, in the graph's order."""
-	found = set()
-	pending = list(values)
-	graph = None
-	while pending:
-		if (node := pending.pop().producer()) is not None and node not in found:
-			found.add(node)
-			pending += reads(node)
-			graph = node.graph
-	return [node for node in graph or () if node in found]
-
-
-def from_inputs(graph: ir.Graph) -> set[ir.Value]:
-	"""Returns the values that depend on the inputs' elements, and not only on their shapes."""
-	live = set(graph.inputs)
-	for node in graph:
-		if node.op_type not in ("Shape", "Size") and not live.isdisjoint(reads(node)):
-			live.update(node.outputs)
-	return live
+def ancestors(graph: ir.Graph, values: Iterable[ir.Value]) -> list[ir.Node]:
+	"""Returns the nodes that lead from the elements of the graph's inputs to `values`, in order."""
+	found = closure(values, lambda value: reads(node) if (node := value.producer()) else ())
+	found &= downstream(graph, graph.inputs)
+	return [node for node in graph if found.intersection(node.outputs)]
 
 
 def piece(model: ir.Model, outputs: Sequence[ir.Value], given: Mapping[ir.Value, np.ndarray] | None = None) -> ir.Model:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
+from ..graph.flow import reads
 from ..passes.quantized import DEQUANTIZE, QUANTIZE
 from ..provenance import source
 from ..simulate import pieces
@@ -15,15 +16,14 @@ class Bisection:
 	def __init__(self, model: ir.Model, ends: Sequence[ir.Value]) -> None:
 		self._model = model
 		self._ends = ends
-		live = pieces.from_inputs(model.graph)
-		self.nodes = [node for node in pieces.ancestors(ends) if live.intersection(node.outputs)]
+		self.nodes = pieces.ancestors(model.graph, ends)
 		self.good = 0
 		self.bad = len(self.nodes)
 		"""The first `good` nodes are known to be free of the fault, and the first `bad` to have it."""
 
 	def crossing(self, cut: int) -> list[ir.Value]:
 		"""Returns the values of the first `cut` nodes that a later node reads, or that are among the ends."""
-		wanted = {*self._ends, *(value for node in self.nodes[cut:] for value in pieces.reads(node))}
+		wanted = {*self._ends, *(value for node in self.nodes[cut:] for value in reads(node))}
 		return [value for node in self.nodes[:cut] for value in node.outputs if value in wanted]
 
 	def can_cut(self, cut: int) -> bool:

@@ -21,7 +21,7 @@ from ...compare.difference import difference
 from ...errors import VerificationError, summarize
 from ...inputs.examples import Examples
 from ...provenance import source
-from ...simulate.pieces import ancestors, from_inputs, run_for, smallest_failure
+from ...simulate.pieces import ancestors, run_for, smallest_failure
 from ...torch_compat.eager import ordered_ties, write_count
 from ...torch_compat.pytree import tree_leaves
 from ..model import borrowed
@@ -68,17 +68,16 @@ def _record(model: nn.Module, examples: Examples, case: Case) -> _Recorded:
 
 def _locate(recorded: _Recorded, model: ir.Model, case: Case, output: str, tolerance: float) -> str | None:
 	(end,) = (value for value in model.graph.outputs if value.name == output)
-	live = from_inputs(model.graph)
-	nodes = [node for node in ancestors([end]) if live.intersection(node.outputs)]
+	nodes = ancestors(model.graph, [end])
 	borders = [value for node in nodes for value in node.outputs if _crosses(value) and value is not end]
 	with tempfile.TemporaryDirectory() as folder:
 		arrays = run_for(model, borders, case.inputs, Path(folder)) if borders else {}
 	known = {value: arrays[value].astype(np.float32) for value in borders if arrays[value].shape in recorded}
 	matched = [value for value, array in known.items() if _matches(array, recorded[array.shape], tolerance)]
 	# Zeros, say, match whatever led to them.
-	sound = set(ancestors([value for value in matched if known[value].size and np.ptp(known[value])]))
+	sound = set(ancestors(model.graph, [value for value in matched if known[value].size and np.ptp(known[value])]))
 	first = next((value for value in known if value not in matched and value.producer() not in sound), end)
-	suspects = [node for node in ancestors([first]) if node not in sound and live.intersection(node.outputs)]
+	suspects = [node for node in ancestors(model.graph, [first]) if node not in sound]
 	if not suspects:
 		return None
 	modules = set.intersection(*(set(source.modules_of(node)) for node in suspects))

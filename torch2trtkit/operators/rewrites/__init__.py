@@ -14,7 +14,7 @@ import torch
 from torch.export import ExportedProgram
 
 from ...errors import ExportError, summarize
-from ...provenance import source
+from ...provenance import causes, source
 from ...torch_compat.pytree import tree_map_only
 from . import (  # noqa: F401  (each registers its rules)
 	arithmetic,
@@ -100,8 +100,7 @@ def _owning_up(rule: Rule, context: Context, /, *args: Any, **kwargs: Any) -> An
 	except Exception as error:
 		if source.of_exception(error):  # the rule called an operator that the user translates
 			raise
-		fault = "The fault is in torch2trtkit, not in the model; please report it."
-		raise Refusal(f"could not be rewritten. {fault} {summarize(error)}") from error
+		raise Refusal(f"could not be rewritten. {causes.OUR_FAULT} {summarize(error)}") from error
 
 
 def _apply(rule: Rule, context: Context, op: Any, fallback: Any, /, *args: Any, **kwargs: Any) -> Any:

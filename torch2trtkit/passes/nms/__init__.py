@@ -8,6 +8,7 @@ from onnx_ir.passes import common
 
 from ...errors import ExportError
 from ...graph import edit
+from ...graph.flow import closure
 from ...provenance import source
 from ...spec.nms import DOMAIN, ROLES, NmsSpec
 from ...spec.shapes import TensorSpec
@@ -52,7 +53,7 @@ def lower_nms(
 		all_outputs.append(TensorSpec(name, value.dtype.numpy().name, sizes))
 		return name
 
-	reached = {node: _reached(node) for node in nodes}
+	reached = {node: closure(node.outputs, _next_values) for node in nodes}
 	downstream = {n: [s.name for s, v in zip(outputs, graph.outputs) if v in values] for n, values in reached.items()}
 	for number, node in enumerate(nodes):
 		if node.graph is not graph:
@@ -137,12 +138,5 @@ def _candidates(node: ir.Node, call: Call, target: Target) -> int:
 	return count
 
 
-def _reached(start: ir.Node) -> set[ir.Value]:
-	found = set()
-	pending = [start]
-	while pending:
-		for value in pending.pop().outputs:
-			if value not in found:
-				found.add(value)
-				pending.extend(node for node in value.consumers() if node.op_type != "Shape")
-	return found
+def _next_values(value: ir.Value) -> list[ir.Value]:
+	return [output for node in value.consumers() if node.op_type != "Shape" for output in node.outputs]

@@ -8,7 +8,8 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.edit import KEEP_FP32, Builder, subgraphs
+from ...graph.edit import KEEP_FP32, Builder
+from ...graph.flow import downstream
 from ...spec.limits import Limits
 from ..tidy import tidy
 from .marks import marked_calls
@@ -26,9 +27,9 @@ def add_poison(model: ir.Model, limits: Limits) -> dict[str, str]:
 	outputs = {str(value.name): value for value in graph.outputs}
 	names = {*outputs, *(value.name for value in graph.inputs)}
 	internal = {*limits, *(name for own in limits.values() for role, name in own.items() if "proposals." in role)}
-	reached = _after_marks(model)
-	graph.append(end := ir.node("Identity", [None], metadata_props={KEEP_FP32: "results of NMS"}))
-	op = Builder(end, model.opset_imports[""])
+	reached = downstream(graph, (marks["scores"].outputs[0] for marks, _ in marked_calls(model)), stops=())
+	op = Builder(graph, model.opset_imports[""])
+	op.metadata[KEEP_FP32] = "results of NMS"
 	added = {}
 	positions = []
 	for position, (name, value) in enumerate(outputs.items()):
@@ -69,12 +70,3 @@ def _take_over(new: ir.Value, old: ir.Value, position: int, old_name: str) -> No
 	new.type = old.type
 	new.shape = old.shape
 	old.graph.outputs[position] = new
-
-
-def _after_marks(model: ir.Model) -> set[ir.Value]:
-	reached = {marks["scores"].outputs[0] for marks, _ in marked_calls(model)}
-	for node in model.graph:
-		readers = [node, *(inner for graph in subgraphs(node) for inner in graph.all_nodes())]
-		if any(value in reached for reader in readers for value in reader.inputs):
-			reached.update(node.outputs)
-	return reached
