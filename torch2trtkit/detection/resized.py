@@ -27,8 +27,8 @@ def compute_resized(model: ir.Model, short: int, long: int, sides: range) -> Non
 
 
 def _replace_shape(op: Builder, images: ir.Value, stand_in: ir.Value, short: int, long: int, sides: range) -> None:
-	size = op("Slice", op("Shape", images), op.constant([2]), op.constant([4]))
-	height, width = (_Integers(op, op("Gather", size, op.constant([axis]))) for axis in (0, 1))
+	size = op("Slice", op("Shape", images), [2], [4])
+	height, width = (_Integers(op, op("Gather", size, [axis])) for axis in (0, 1))
 	result = resized(_Integers(op, size), height, width, short, long, sides).value
 	for node in stand_in.consumers():
 		assert node.op_type == "Shape"

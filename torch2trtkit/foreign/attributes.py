@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ..errors import ExportError
 from ..graph import edit
-from ..graph.edit import Builder, argument, attribute, constant
+from ..graph.edit import FLOAT, INT64, Builder, argument, attribute, constant
 from ..provenance import source
 from .interface import first_few
 
@@ -50,9 +50,9 @@ def _attributes(node: ir.Node, schema: onnx.defs.OpSchema) -> Iterator[str]:
 		formal = _INPUT_NAMES.get(name, name)
 		if formal in formals and argument(node, index := formals.index(formal)) is None:
 			if name in ("min", "max", "value"):
-				dtype = edit.operand(node).dtype or ir.DataType.FLOAT
+				dtype = edit.operand(node).dtype or FLOAT
 			else:
-				dtype = ir.DataType.FLOAT if np.asarray(value).dtype.kind == "f" else ir.DataType.INT64
+				dtype = FLOAT if np.asarray(value).dtype.kind == "f" else INT64
 			node.resize_inputs(max(len(node.inputs), index + 1))
 			node.replace_input_with(index, Builder(node).constant([value] if name == "k" else value, dtype))
 		elif not _says_nothing(node, name, value):

@@ -6,10 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, argument, attribute, constant, infer_shapes, operand
+from ..graph.edit import INT64, Builder, argument, attribute, constant, infer_shapes, operand
 from ..passes.folding import fold_constants
 
-_INT64 = ir.DataType.INT64
 _SUMS = ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceMean", "ReduceSumSquare")
 
 
@@ -38,10 +37,10 @@ def along_any(op: Builder, axis: ir.Value, rank: int, count: int, along: Callabl
 
 def _flags(op: Builder, axes: ir.Value, rank: int, values: ir.Value | None = None) -> ir.Value:
 	"""For each axis that is listed, its one of `values`, or else 1. The others get 0."""
-	listed = op("Reshape", op.cast(axes, _INT64), [-1, 1])
-	hits = op.cast(op("Or", op("Equal", listed, range(rank)), op("Equal", listed, range(-rank, 0))), _INT64)
+	listed = op("Reshape", op.cast(axes, INT64), [-1, 1])
+	hits = op.cast(op("Or", op("Equal", listed, range(rank)), op("Equal", listed, range(-rank, 0))), INT64)
 	if values:
-		hits = op("Mul", hits, op("Reshape", op.cast(values, _INT64), [-1, 1]))
+		hits = op("Mul", hits, op("Reshape", op.cast(values, INT64), [-1, 1]))
 	return op("ReduceSum" if values else "ReduceMax", hits, [0], keepdims=0)
 
 
@@ -68,11 +67,11 @@ def _slice(node: ir.Node, op: Builder) -> ir.Value:
 def _one_hot(node: ir.Node, op: Builder) -> ir.Value:
 	rank = edit.rank(node) + 1
 	axis = attribute(node, "axis", -1) % rank
-	index = op("Unsqueeze", op.cast(operand(node), _INT64), [axis])
-	depth = op("Reshape", op.cast(operand(node, 1), _INT64), [])
+	index = op("Unsqueeze", op.cast(operand(node), INT64), [axis])
+	depth = op("Reshape", op.cast(operand(node, 1), INT64), [])
 	places = op.places(depth, rank - 1 - axis)
 	is_hot = op("Or", op("Equal", index, places), op("Equal", op("Add", index, depth), places))
-	return op("Gather", operand(node, 2), op.cast(is_hot, _INT64))
+	return op("Gather", operand(node, 2), op.cast(is_hot, INT64))
 
 
 def _unsqueeze(node: ir.Node, op: Builder) -> ir.Value:
@@ -85,7 +84,7 @@ def _squeeze(node: ir.Node, op: Builder, x: ir.Value | None = None) -> ir.Value:
 	if not (left := edit.rank(node) - _count(node)):
 		return op("Reshape", x or operand(node), [])
 	passed = op("CumSum", op("Sub", 1, _flags(op, operand(node, 1), edit.rank(node))), 0)
-	places = op("ReduceSum", op.cast(op("Less", passed, op.constant(np.c_[1 : left + 1])), _INT64), [1], keepdims=0)
+	places = op("ReduceSum", op.cast(op("Less", passed, np.c_[1 : left + 1]), INT64), [1], keepdims=0)
 	return op("Reshape", x or operand(node), op("Gather", op("Shape", operand(node)), places), allowzero=1)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ..errors import ExportError
-from ..graph.edit import constant, infer_shapes
+from ..graph.edit import INT64, constant, infer_shapes
 from ..provenance import source
 from ..spec.axes import Axis
 from ..spec.shapes import DTYPES, Shape, ShapeSpace, TensorSpec
@@ -139,7 +139,7 @@ def _may_shrink(node: ir.Node) -> bool:
 	"""Returns whether a size may fall here as the inputs grow, and so peak between their ends."""
 	if node.op_type in ("Pad", "Range", "Slice", "Split"):
 		return any(value and constant(value) is None for value in node.inputs[node.op_type != "Range" : 2])
-	return node.op_type in ("Mod", "Neg", "Sub") and node.outputs[0].dtype == ir.DataType.INT64
+	return node.op_type in ("Mod", "Neg", "Sub") and node.outputs[0].dtype == INT64
 
 
 def check_sizes(model: ir.Model, space: ShapeSpace) -> None:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from ..errors import ExportError, summarize
 from ..graph import edit
-from ..graph.edit import Builder, argument, attribute, constant
+from ..graph.edit import FLOAT, Builder, argument, attribute, constant
 from ..operators.from_onnx import IN_TORCH
 from ..passes.definitions import ASIDE, inline_definitions
 from ..passes.downgrade import fit_schema
@@ -100,7 +100,7 @@ def _bit_cast(node: ir.Node, op: Builder) -> ir.Value | None:
 
 def _mod(node: ir.Node, op: Builder) -> ir.Value | None:
 	"""From opset 28, a remainder of floats can have the divisor's sign."""
-	if attribute(node, "fmod") or (b := edit.operand(node, 1)).dtype != ir.DataType.FLOAT:
+	if attribute(node, "fmod") or (b := edit.operand(node, 1)).dtype != FLOAT:
 		return None
 	rest = op("Mod", *node.inputs, fmod=1)
 	return op("Where", op("Less", op("Mul", op("Sign", rest), b), op.number(0)), op("Add", rest, b), rest)

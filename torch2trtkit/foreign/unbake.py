@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from ..artifact.vectors import Arrays
 from ..errors import ExportError, summarize
-from ..graph.edit import Builder, argument, attribute, constant, operand
+from ..graph.edit import INT64, Builder, argument, attribute, constant, operand
 from ..graph.flow import downstream, reads
 from ..graph.rows import RowsMayMix, independent_rows
 from ..provenance import source
@@ -138,9 +138,9 @@ class _BatchRewriter:
 			new = op.constant(np.where(at, 0 if (place, small[place]) == (axis, had) else -1, small))
 			self.known[new] = (constant(new),) * 2  # type: ignore[assignment]
 		else:
-			items = op("Mul", self._items(op), op("Mul", sizes, op.constant(at)))
+			items = op("Mul", self._items(op), op("Mul", sizes, at))
 			scaled = op("Div", items, self._batch.size)
-			new = op("Add", op("Mul", sizes, op.constant(~at)), scaled)
+			new = op("Add", op("Mul", sizes, ~at), scaled)
 			self.known[new] = small, np.where(at, large * _TIMES, large)
 		new.name = f"{node.name}.sizes"
 		node.replace_input_with(index, new)
@@ -154,9 +154,9 @@ class _BatchRewriter:
 			return False
 		op = Builder(node)
 		along = np.where(np.arange(small.ndim) == place, -1, 1)
-		rows = op("Reshape", op("Range", op.constant(0), self._items(op), 1), op.constant(along))
+		rows = op("Reshape", op("Range", op.constant(0), self._items(op), 1), along)
 		length = op("Div", op("Gather", op("Shape", operand(node)), axis), self._items(op))
-		new = op("Add", op.cast(operand(node, 1), ir.DataType.INT64), op("Mul", rows, length))
+		new = op("Add", op.cast(operand(node, 1), INT64), op("Mul", rows, length))
 		new.name = f"{node.name}.indices"
 		starts = np.arange(_TIMES).reshape(along) * self.pair(operand(node))[0].shape[axis]
 		self.known[new] = small.astype(np.int64), large + starts
@@ -189,7 +189,7 @@ class _BatchRewriter:
 				raise ValueError(f"{value.name} may differ from one row of the batch to the next")
 			value = op("Slice", value, *(op.constant([number]) for number in (0, first.shape[axis], axis)))
 		at = np.arange(array.ndim) == axis
-		counts = op("Add", op("Mul", self._items(op), op.constant(at)), op.constant(~at))
+		counts = op("Add", op("Mul", self._items(op), at), ~at)
 		return op("Expand" if first.shape[axis] == 1 else "Tile", value, counts)
 
 	def _items(self, op: Builder) -> ir.Value:

@@ -161,5 +161,5 @@ def keep_batch_first(node: ir.Node, op: Builder) -> ir.Value | None:
 		return None
 	if tuple(operand(node).shape or ()) != (tokens, batch, len(bias)):
 		return None
-	x = op("Reshape", op("Transpose", mixed, perm=_ORDERS[0]), op.constant([0, 0, weight.shape[1]]))
+	x = op("Reshape", op("Transpose", mixed, perm=_ORDERS[0]), [0, 0, weight.shape[1]])
 	return write_linear(op, Linear(x, weight.T, bias, gemm))

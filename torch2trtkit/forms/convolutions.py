@@ -28,8 +28,8 @@ def multiply_patches(node: ir.Node, op: Builder) -> ir.Value | None:
 		return None
 	count, channels, high, wide = weight.shape
 	rows, columns = (int(str(size)) // step for size, step in zip((operand(node).shape or ())[2:], (high, wide)))
-	x = op("Reshape", operand(node), op.constant([0, channels, rows, high, columns, wide]))
-	x = op("Reshape", op("Transpose", x, perm=[0, 2, 4, 1, 3, 5]), op.constant([0, rows, columns, weight[0].size]))
+	x = op("Reshape", operand(node), [0, channels, rows, high, columns, wide])
+	x = op("Reshape", op("Transpose", x, perm=[0, 2, 4, 1, 3, 5]), [0, rows, columns, weight[0].size])
 	layer = Linear(x, weight.reshape(count, -1).T, np.zeros(count) if bias is None else bias, node)
 	return op("Transpose", write_linear(op, layer), perm=TO_FIRST)
 

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ..graph.edit import Builder, argument, attribute, constant, floats, operand
+from ..graph.edit import FLOAT, Builder, argument, attribute, constant, floats, operand
 from .match import POINTWISE
 
 
@@ -26,8 +26,8 @@ def take_token_early(graph: ir.Graph) -> bool:
 				if value and not value.is_initializer() and floats([value]) and value.producer() not in region:
 					if value not in taken:
 						op = Builder(step)
-						taken[value] = op("Gather", value, op.constant([index]), axis=1)
-						taken[value].dtype = ir.DataType.FLOAT
+						taken[value] = op("Gather", value, [index], axis=1)
+						taken[value].dtype = FLOAT
 					step.replace_input_with(place, taken[value])
 		node.replace_input_with(1, Builder(node).constant(0))
 		moved = True

@@ -22,7 +22,7 @@ from ..backend.process import Unreachable
 from ..engine.build import BuildJob, build_plan
 from ..engine.cache import EngineCache
 from ..errors import ExportError
-from ..graph.edit import KEEP_FP32, operand
+from ..graph.edit import FLOAT, KEEP_FP32, operand
 from ..graph.onnx_file import save_onnx
 from ..passes.narrow import to_narrow
 from ..passes.tidy import tidy
@@ -141,8 +141,8 @@ def _narrow(piece: ir.Model, dtype: ir.DataType) -> None:
 	graph = piece.graph
 	is_half = dtype == ir.DataType.FLOAT16
 	for value in graph.inputs if is_half else ():
-		if value.dtype == ir.DataType.FLOAT:
-			cast = ir.node("Cast", [None], {"to": int(ir.DataType.FLOAT)})
+		if value.dtype == FLOAT:
+			cast = ir.node("Cast", [None], {"to": int(FLOAT)})
 			cast.outputs[0].dtype = value.dtype
 			value.replace_all_uses_with(cast.outputs[0])
 			cast.replace_input_with(0, value)

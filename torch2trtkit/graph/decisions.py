@@ -11,7 +11,7 @@ from enum import Enum
 import onnx_ir as ir
 
 from . import edit
-from .edit import attribute, operand, predecessor
+from .edit import BOOL, attribute, operand, predecessor
 from .exactness import COMPARISONS, LOOKUPS, ROUNDINGS, moves_elements, rounded_values
 
 ELEMENTWISE = {"Abs", "Add", "And", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Cast", "Clip"}
@@ -111,7 +111,7 @@ def _decision(node: ir.Node) -> Decision | None:
 		return _stable_sort(node)
 	if operator in COMPARISONS:
 		return Decision(Kind.THRESHOLD, result, node, against=operand(node, 1))
-	if operator == "Cast" and result.dtype == ir.DataType.BOOL:
+	if operator == "Cast" and result.dtype == BOOL:
 		return Decision(Kind.THRESHOLD, result, node)
 	if operator in ROUNDINGS or (operator == "Cast" and result.dtype and result.dtype.is_integer()):
 		return Decision(Kind.STEP, result, node)

@@ -20,7 +20,11 @@ WRAPS = "pkg.torch2trtkit.wraps"
 """Node metadata: the node's integers may wrap around, and the result that they lead to is right all the same."""
 MASKED = -(2.0**126)
 """What attention adds to a score that it hides. No model is likely to use this very number."""
-INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
+BOOL = ir.DataType.BOOL
+FLOAT = ir.DataType.FLOAT
+INT32 = ir.DataType.INT32
+INT64 = ir.DataType.INT64
+INTEGERS = (INT32, INT64)
 RECURRENT = ("GRU", "LSTM", "RNN")
 HEAVY = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", *RECURRENT}
 
@@ -46,7 +50,7 @@ class Builder:
 		values = [x if x is None or isinstance(x, ir.Value) else self.constant(x) for x in inputs]
 		return self.node(op_type, values, attributes, 1).outputs[0]
 
-	def constant(self, value: Any, dtype: ir.DataType | None = ir.DataType.INT64) -> ir.Value:
+	def constant(self, value: Any, dtype: ir.DataType | None = INT64) -> ir.Value:
 		"""Adds a constant, which is int64 unless `dtype` says otherwise."""
 		assert dtype is not None
 		tensor = ir.tensor(np.array(value, dtype.numpy()))
@@ -58,7 +62,7 @@ class Builder:
 
 	def number(self, value: Any) -> ir.Value:
 		"""Adds a float32 constant."""
-		return self.constant(value, ir.DataType.FLOAT)
+		return self.constant(value, FLOAT)
 
 	def indicator(self, condition: ir.Value) -> ir.Value:
 		"""Turns a condition into 1.0 or 0.0. It uses Where, as TensorRT 7 cannot cast a boolean."""
@@ -198,7 +202,7 @@ def all_values(graph: ir.Graph) -> list[ir.Value]:
 
 def floats(values: Iterable[ir.Value | None]) -> list[ir.Value]:
 	"""Returns those of the values that are float32."""
-	return [value for value in values if value is not None and value.dtype == ir.DataType.FLOAT]
+	return [value for value in values if value is not None and value.dtype == FLOAT]
 
 
 def infer_shapes(model: ir.Model, data_prop: bool = True) -> ir.Model:

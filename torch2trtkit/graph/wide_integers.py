@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 import onnx_ir as ir
 
-from .edit import INTEGERS, attribute, constant, operand, subgraphs
+from .edit import BOOL, INT64, INTEGERS, attribute, constant, operand, subgraphs
 from .exactness import COMPARISONS, LOOKUPS
 
 _INDEXING = {("OneHot", 0)} | {(op, 1) for op in (*LOOKUPS, "ScatterElements", "ScatterND")}
@@ -40,7 +40,7 @@ def inputs_read_as_numbers(graph: ir.Model) -> list[str]:
 	An index reaches a gather or a scatter, perhaps after sums and products. It may also be compared, as token ids are
 	with the padding's. A mask is cast to bool, compared for equality with 0 or 1, or added to attention scores.
 	"""
-	inputs = (value for value in graph.graph.inputs if value.dtype == ir.DataType.INT64)
+	inputs = (value for value in graph.graph.inputs if value.dtype == INT64)
 	return [str(value.name) for value in inputs if _is_read_as_number(value)]
 
 
@@ -78,7 +78,7 @@ def arithmetic_on_numbers(graph: ir.Model) -> list[ir.Node]:
 			grows = node.op_type in _GROWING
 		else:
 			continue
-		if grows and result.dtype == ir.DataType.INT64 and _is_read_as_number(result, _Form.SUM):
+		if grows and result.dtype == INT64 and _is_read_as_number(result, _Form.SUM):
 			found.append(node)
 	return found
 
@@ -172,7 +172,7 @@ def _ends_harmlessly(node: ir.Node, index: int, form: _Form) -> bool:
 		return _is_constant(node.inputs[1 - index], -float("inf"), _HIDDEN)
 	if form == _Form.INVERTED and (op, index) == ("Where", 2):  # where(inverted.bool(), lowest, inverted)
 		return _is_constant(node.inputs[1], -float("inf"), _HIDDEN)
-	return op == "Cast" and attribute(node, "to") == ir.DataType.BOOL
+	return op == "Cast" and attribute(node, "to") == BOOL
 
 
 def _form_after(node: ir.Node, index: int, form: _Form) -> _Form | None:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 import onnxscript
 from onnxscript.onnx_types import TensorType
 
-from ..graph.edit import MASKED
+from ..graph.edit import BOOL, MASKED
 
 op: Any = onnxscript.opset18
 
@@ -45,7 +45,7 @@ def _attend(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, scale:
 	if is_causal:
 		rows, columns = (op.Range(0, op.Gather(op.Shape(x), len(x.shape) - 2), 1) for x in (query, key))
 		bias = op.Where(op.Greater(columns, op.Unsqueeze(rows, [1])), number(hidden), number(0))
-	elif mask is not None and mask.dtype == ir.DataType.BOOL:
+	elif mask is not None and mask.dtype == BOOL:
 		bias = op.Where(mask, number(0), number(hidden))
 		seen = op.ReduceMax(op.Where(mask, number(1), number(0)), [len(mask.shape) - 1])
 	elif mask is not None:

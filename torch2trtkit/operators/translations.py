@@ -7,6 +7,7 @@ from typing import Any
 import onnxscript
 import torch
 from onnx.defs import OpSchema
+from onnxscript import BOOL, FLOAT, INT32, INT64
 
 from ..modules import nms  # noqa: F401
 from ..modules.detection import operators  # noqa: F401
@@ -68,8 +69,8 @@ _FAKE_QUANTIZE = _placeholder(
 
 
 def _nms(
-	boxes: onnxscript.FLOAT,
-	scores: onnxscript.FLOAT,
+	boxes: FLOAT,
+	scores: FLOAT,
 	iou_threshold: float,
 	score_threshold: float,
 	max_detections: int,
@@ -84,9 +85,9 @@ def _nms(
 
 
 def _suppress(
-	boxes: onnxscript.FLOAT,
-	classes: onnxscript.FLOAT,
-	valid: onnxscript.BOOL,
+	boxes: FLOAT,
+	classes: FLOAT,
+	valid: BOOL,
 	iou_threshold: float,
 	by_class: int,
 	rounds: int,
@@ -95,13 +96,11 @@ def _suppress(
 	return _SUPPRESS(boxes, classes, valid, iou_threshold=repr(iou_threshold), by_class=by_class, rounds=rounds)
 
 
-def _candidates(
-	boxes: onnxscript.FLOAT, scores: onnxscript.FLOAT, classes: onnxscript.FLOAT, iou: float, by_class: int, count: int
-) -> Any:
+def _candidates(boxes: FLOAT, scores: FLOAT, classes: FLOAT, iou: float, by_class: int, count: int) -> Any:
 	return _CANDIDATES(boxes, scores, classes, iou_threshold=repr(iou), by_class=by_class, count=count)
 
 
-def _torchvision_nms(boxes: onnxscript.FLOAT, scores: onnxscript.FLOAT, iou_threshold: float) -> Any:
+def _torchvision_nms(boxes: FLOAT, scores: FLOAT, iou_threshold: float) -> Any:
 	"""A box whose corners are swapped overlaps nothing in torchvision, but ONNX would swap them back.
 
 	ONNX also drops a box whose score is -inf, as that is above no threshold.
@@ -113,42 +112,40 @@ def _torchvision_nms(boxes: onnxscript.FLOAT, scores: onnxscript.FLOAT, iou_thre
 	return op.Gather(chosen, op.Constant(value_int=2), axis=1)
 
 
-def _greedy(hits: onnxscript.BOOL, valid: onnxscript.BOOL) -> Any:
+def _greedy(hits: BOOL, valid: BOOL) -> Any:
 	return _GREEDY(hits, valid)
 
 
-def _plugin(inputs: Sequence[onnxscript.FLOAT], results: Sequence[onnxscript.FLOAT], call: str) -> Any:
+def _plugin(inputs: Sequence[FLOAT], results: Sequence[FLOAT], call: str) -> Any:
 	names = {f"input{number}": "float" for number in range(len(inputs) + len(results))}
 	node = _placeholder("Plugin", names, len(results), {"call": _KINDS.STRING}, plugins.DOMAIN)
 	outputs = node(*inputs, *results, call=call)
 	return outputs if len(results) > 1 else [outputs]
 
 
-def _per_channel(
-	x: onnxscript.FLOAT, scale: onnxscript.FLOAT, zero_point: onnxscript.INT32, axis: int, low: int, high: int
-) -> Any:
+def _per_channel(x: FLOAT, scale: FLOAT, zero_point: INT32, axis: int, low: int, high: int) -> Any:
 	"""The placeholder for `passes.quantized`. torch's own translation knows only three ranges of codes."""
 	return _FAKE_QUANTIZE(x, scale, zero_point, axis=axis, low=low, high=high)
 
 
-def _per_tensor(x: onnxscript.FLOAT, scale: onnxscript.FLOAT, zero_point: onnxscript.INT32, low: int, high: int) -> Any:
+def _per_tensor(x: FLOAT, scale: FLOAT, zero_point: INT32, low: int, high: int) -> Any:
 	return _per_channel(x, scale, zero_point, 0, low, high)
 
 
-def _per_tensor_numbers(x: onnxscript.FLOAT, scale: float, zero_point: int, low: int, high: int) -> Any:
+def _per_tensor_numbers(x: FLOAT, scale: float, zero_point: int, low: int, high: int) -> Any:
 	return _per_tensor(x, op.Constant(value_float=scale), op.Constant(value_int=zero_point), low, high)
 
 
-def _quotient(dividend: onnxscript.INT64, divisor: onnxscript.INT64) -> Any:
+def _quotient(dividend: INT64, divisor: INT64) -> Any:
 	return op.Div(dividend, divisor)
 
 
-def _count(x: onnxscript.FLOAT) -> Any:
+def _count(x: FLOAT) -> Any:
 	sizes = [op.Squeeze(op.Shape(x, start=axis, end=axis + 1)) for axis in range(len(x.shape or ()))]
 	return reduce(op.Mul, sizes, op.Constant(value_int=1))
 
 
-def _joined(parts: Sequence[onnxscript.FLOAT], length: int) -> Any:
+def _joined(parts: Sequence[FLOAT], length: int) -> Any:
 	rest = whole = op.Constant(value_ints=[length])
 	for part in parts:
 		rest = op.Sub(rest, op.Shape(part, start=1, end=2))
@@ -161,12 +158,12 @@ def _joined(parts: Sequence[onnxscript.FLOAT], length: int) -> Any:
 	return op.Reshape(op.Concat(*parts, zeros, axis=1), shape(whole))
 
 
-def _root(x: onnxscript.FLOAT) -> Any:
-	return op.Sqrt(op.Cast(x, to=onnxscript.FLOAT.dtype))
+def _root(x: FLOAT) -> Any:
+	return op.Sqrt(op.Cast(x, to=FLOAT.dtype))
 
 
-def _rounded(x: onnxscript.FLOAT, digits: None = None) -> Any:
-	return op.Cast(op.Round(x), to=onnxscript.INT64.dtype)
+def _rounded(x: FLOAT, digits: None = None) -> Any:
+	return op.Cast(op.Round(x), to=INT64.dtype)
 
 
 TRANSLATIONS: dict[Callable[..., Any], Any] = {

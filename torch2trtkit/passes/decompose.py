@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, argument, attribute, operand
+from ..graph.edit import BOOL, FLOAT, Builder, argument, attribute, operand
 from .modulo import float_modulo
 from .sizes import floor_modulo
 
@@ -98,7 +98,7 @@ def _trilu(node: ir.Node, op: Builder) -> ir.Value:
 	diagonal = op("Sub", op("Unsqueeze", columns, [0]), op("Unsqueeze", rows, [1]))
 	offset = argument(node, 1) or op.constant(0)
 	kept = op("Not", op("Less" if attribute(node, "upper", 1) else "Greater", diagonal, offset))
-	return op("And", kept, x) if x.dtype == ir.DataType.BOOL else op("Where", kept, x, op.constant(0, x.dtype))
+	return op("And", kept, x) if x.dtype == BOOL else op("Where", kept, x, op.constant(0, x.dtype))
 
 
 def spell_out_clip(node: ir.Node, op: Builder) -> ir.Value:
@@ -114,7 +114,7 @@ def spell_out_clip(node: ir.Node, op: Builder) -> ir.Value:
 def _open_clip(node: ir.Node, op: Builder) -> ir.Value | None:
 	"""An omitted bound is the largest float, which would make inf finite. On integers, TensorRT 8 can fail on it."""
 	is_open = argument(node, 1) is None or argument(node, 2) is None
-	return spell_out_clip(node, op) if is_open and operand(node).dtype in (ir.DataType.FLOAT, *edit.INTEGERS) else None
+	return spell_out_clip(node, op) if is_open and operand(node).dtype in (FLOAT, *edit.INTEGERS) else None
 
 
 def _or_equal(node: ir.Node, op: Builder) -> ir.Value:
@@ -168,7 +168,7 @@ def _gather_nd(node: ir.Node, op: Builder) -> ir.Value:
 		size = op.size(x, axis)
 		flat = op("Add", op("Mul", flat, size), op("Where", op("Less", index, zero), op("Add", index, size), index))
 	rest = [op("Reshape", op.size(x, axis), [1]) for axis in range(depth, edit.rank(node))]
-	return op("Gather", op("Reshape", x, op("Concat", op.constant([-1]), *rest, axis=0)), flat, axis=0)
+	return op("Gather", op("Reshape", x, op("Concat", [-1], *rest, axis=0)), flat, axis=0)
 
 
 _RULES: dict[str, edit.Rule] = {

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import INTEGERS, Builder, attribute, constant_axes, operand
+from ..graph.edit import FLOAT, INTEGERS, Builder, attribute, constant_axes, operand
 
 _WHY = "a sum of exponentials"
 
@@ -19,7 +19,7 @@ def log_sum_exp(node: ir.Node, op: Builder) -> ir.Value | None:
 	if not axes and attribute(node, "noop_with_empty_axes", 0):
 		return op("Identity", x)
 	op.metadata[edit.KEEP_FP32] = _WHY
-	dtype = x.dtype or ir.DataType.FLOAT
+	dtype = x.dtype or FLOAT
 	largest = np.finfo(np.float16 if dtype == ir.DataType.FLOAT16 else np.float32).max
 	peak = op("Clip", op.reduce("ReduceMax", x, axes), op.constant(-largest, dtype), op.constant(largest, dtype))
 	total = op.reduce("ReduceSum", op("Exp", op("Sub", x, peak)), axes, keepdims)

@@ -3,9 +3,7 @@
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, attribute, constant, operand
-
-_INT64 = ir.DataType.INT64
+from ..graph.edit import INT64, Builder, attribute, constant, operand
 
 
 def flatten_scatter(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -16,7 +14,7 @@ def flatten_scatter(node: ir.Node, op: Builder) -> ir.Value | None:
 	rank = edit.rank(node)
 	axis = attribute(node, "axis", 0) % rank
 	zero = op.constant(0)
-	along = op.cast(indices, _INT64)
+	along = op.cast(indices, INT64)
 	along = op("Where", op("Less", along, zero), op("Add", along, op.size(data, axis)), along)
 	place = None
 	for other in range(rank):
@@ -29,7 +27,7 @@ def flatten_scatter(node: ir.Node, op: Builder) -> ir.Value | None:
 
 
 def _is_flat(indices: ir.Value) -> bool:
-	if indices.dtype != _INT64 or indices.shape is None or len(indices.shape) != 1:
+	if indices.dtype != INT64 or indices.shape is None or len(indices.shape) != 1:
 		return False
 	node = indices.producer()
 	bounds = map(constant, node.inputs if node is not None and node.op_type == "Max" else [indices])

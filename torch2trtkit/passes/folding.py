@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, operand
+from ..graph.edit import INT64, Builder, operand
 
 _PASSING = ("Abs", "Add", "Cast", "CastLike", "Expand", "Gather", "Identity", "Reshape", "Squeeze")
 
@@ -20,7 +20,7 @@ def fold_constants(model: ir.Model) -> None:
 def _sizes_after(value: ir.Value, op_type: str) -> bool:
 	"""Returns whether `value` may be sizes that went through that operator."""
 	node = value.producer()
-	if node is None or value.dtype not in (ir.DataType.INT64, None):
+	if node is None or value.dtype not in (INT64, None):
 		return False
 	inputs = node.inputs if node.op_type == "Concat" else node.inputs[: node.op_type in _PASSING]
 	return node.op_type == op_type or any(x and _sizes_after(x, op_type) for x in inputs)

@@ -5,7 +5,7 @@ from functools import reduce
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import INTEGERS, WRAPS, Builder, constant, operand
+from ..graph.edit import INT64, INTEGERS, WRAPS, Builder, constant, operand
 
 
 def relu(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -16,7 +16,7 @@ def relu(node: ir.Node, op: Builder) -> ir.Value | None:
 
 def negate(node: ir.Node, op: Builder) -> ir.Value | None:
 	"""Writes Neg of int64 as a subtraction."""
-	return op("Sub", 0, operand(node)) if operand(node).dtype == ir.DataType.INT64 else None
+	return op("Sub", 0, operand(node)) if operand(node).dtype == INT64 else None
 
 
 def cast_exponent(node: ir.Node, op: Builder) -> ir.Value | None:

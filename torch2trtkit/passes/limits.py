@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ..errors import ExportError
 from ..graph import edit
-from ..graph.edit import attribute, constant, operand
+from ..graph.edit import INT64, attribute, constant, operand
 from ..provenance import causes, source
 from ..spec.targets import Target
 from .fences import is_unfenced
@@ -61,7 +61,7 @@ def check_sizes(model: ir.Model, target: Target) -> None:
 
 
 def _needs_int64(value: ir.Value | None) -> bool:
-	array = constant(value) if value is not None and value.dtype == ir.DataType.INT64 else None
+	array = constant(value) if value is not None and value.dtype == INT64 else None
 	return array is not None and not np.array_equal(array, array.astype(np.int32))
 
 

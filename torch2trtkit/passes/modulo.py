@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, constant, operand
+from ..graph.edit import FLOAT, Builder, constant, operand
 
 _PRECISION = 24
 """The significant bits of a float32."""
@@ -20,7 +20,7 @@ _HALF = _PRECISION // 2
 
 def float_modulo(node: ir.Node, op: Builder) -> ir.Value | None:
 	"""Spells out a Mod of floats, whose result has the sign of the dividend. Leaves a Mod of integers."""
-	if ir.DataType.FLOAT not in (node.outputs[0].dtype, operand(node).dtype, operand(node, 1).dtype):
+	if FLOAT not in (node.outputs[0].dtype, operand(node).dtype, operand(node, 1).dtype):
 		return None
 	op.metadata[edit.KEEP_FP32] = "the remainder of a division"
 	zero = op.number(0)

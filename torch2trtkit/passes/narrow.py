@@ -6,9 +6,9 @@ import onnx
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import floats, subgraphs
+from ..graph.edit import FLOAT, floats, subgraphs
 from .quantized import DEQUANTIZE, HALF_SCALES, QUANTIZE
-from .widen import FLOAT, HALF
+from .widen import HALF
 
 _MAY_BE_HALF = "pkg.torch2trtkit.may_be_half"
 

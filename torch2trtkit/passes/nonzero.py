@@ -3,9 +3,7 @@
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, operand
-
-_INT64 = ir.DataType.INT64
+from ..graph.edit import BOOL, INT64, Builder, operand
 
 
 def spell_out_nonzero(model: ir.Model) -> None:
@@ -19,10 +17,10 @@ def _nonzero(node: ir.Node, op: Builder) -> ir.Value:
 	rank = edit.rank(node)
 	zero = op.constant(0)
 	one = op.constant(1)
-	if x.dtype != ir.DataType.BOOL:
+	if x.dtype != BOOL:
 		x = op("Not", op("Equal", x, op.constant(0, x.dtype)))
 	# One more element, so that the axis is never empty.
-	flags = op("Concat", op("Reshape", op.cast(x, _INT64), [-1]), [0], axis=0)
+	flags = op("Concat", op("Reshape", op.cast(x, INT64), [-1]), [0], axis=0)
 	before = op("Sub", op("CumSum", flags, zero), flags)
 	count = op("ReduceSum", flags, [0])
 	place = op("Range", zero, op("Gather", op("Shape", flags), zero), one)

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, operand
+from ..graph.edit import BOOL, INT32, Builder, operand
 
 _POSITIONS = ("ArgMax", "ArgMin")
 _EXTREMES = ("ReduceMax", "ReduceMin")
@@ -53,11 +53,11 @@ def _fold_empty(model: ir.Model) -> None:
 
 def _on_integers(node: ir.Node, op: Builder) -> ir.Value | None:
 	first = int(node.op_type == "Where")
-	if operand(node, first).dtype != ir.DataType.BOOL:
+	if operand(node, first).dtype != BOOL:
 		return None
-	inputs = [op.cast(x, ir.DataType.INT32) if x and x.dtype == ir.DataType.BOOL else x for x in node.inputs[first:]]
+	inputs = [op.cast(x, INT32) if x and x.dtype == BOOL else x for x in node.inputs[first:]]
 	result = op(node.op_type, *node.inputs[:first], *inputs, **node.attributes)
-	return result if node.op_type.startswith(("Arg", "Greater", "Less")) else op.cast(result, ir.DataType.BOOL)
+	return result if node.op_type.startswith(("Arg", "Greater", "Less")) else op.cast(result, BOOL)
 
 
 def _of_a_scalar(node: ir.Node, op: Builder) -> ir.Value | None:

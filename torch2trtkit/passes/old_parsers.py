@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import INTEGERS, Builder, argument, attribute, constant, operand, predecessor
+from ..graph.edit import BOOL, FLOAT, INT64, INTEGERS, Builder, argument, attribute, constant, operand, predecessor
 from .decompose import spell_out_clip
 from .resample import spell_out_pad, spell_out_resize
 
@@ -19,12 +19,12 @@ def restrict(model: ir.Model, operators: Collection[str]) -> None:
 def _clip(node: ir.Node, op: Builder) -> ir.Value | None:
 	"""Both bounds must be given, as constant floats."""
 	has_bounds = all(constant(argument(node, index)) is not None for index in (1, 2))
-	return None if has_bounds and operand(node).dtype == ir.DataType.FLOAT else spell_out_clip(node, op)
+	return None if has_bounds and operand(node).dtype == FLOAT else spell_out_clip(node, op)
 
 
 def _equal(node: ir.Node, op: Builder) -> ir.Value | None:
 	"""Takes no booleans."""
-	if operand(node).dtype != ir.DataType.BOOL:
+	if operand(node).dtype != BOOL:
 		return None
 	return op("Or", op("And", *node.inputs), op("Not", op("Or", *node.inputs)))
 
@@ -34,12 +34,12 @@ def _gather(node: ir.Node, op: Builder) -> None:
 	indices = constant(operand(node, 1))
 	if indices is not None and (indices < 0).any():
 		size = op.size(operand(node), attribute(node, "axis", 0) % edit.rank(node))
-		node.replace_input_with(1, op("Add", op.constant(indices), op("Mul", op.constant(indices < 0), size)))
+		node.replace_input_with(1, op("Add", op.constant(indices), op("Mul", indices < 0, size)))
 
 
 def _range(node: ir.Node, op: Builder) -> ir.Value | None:
 	"""A range of floats must be constant, so one that counts up to a size is made in integers."""
-	if node.outputs[0].dtype != ir.DataType.FLOAT:
+	if node.outputs[0].dtype != FLOAT:
 		return None
 	bounds = []
 	for index in range(3):
@@ -47,11 +47,11 @@ def _range(node: ir.Node, op: Builder) -> ir.Value | None:
 		cast = predecessor(node, "Cast", index=index)
 		if array is not None and array == np.round(array):
 			bounds.append(op.constant(array))
-		elif cast and operand(cast).dtype == ir.DataType.INT64:
+		elif cast and operand(cast).dtype == INT64:
 			bounds.append(operand(cast))
 		else:
 			return None
-	return op.cast(op("Range", *bounds), ir.DataType.FLOAT)
+	return op.cast(op("Range", *bounds), FLOAT)
 
 
 def _top_k(node: ir.Node, op: Builder) -> Sequence[ir.Value] | None:
@@ -79,7 +79,7 @@ def narrow_constants(model: ir.Model) -> None:
 	limits = np.iinfo(np.int32)
 	for value in model.graph.initializers.values():
 		array = constant(value)
-		if value.dtype != ir.DataType.INT64 or array is None:
+		if value.dtype != INT64 or array is None:
 			continue
 		narrowed = np.asarray(array.clip(limits.min, limits.max))
 		if (narrowed != array).any():

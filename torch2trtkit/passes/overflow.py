@@ -5,7 +5,7 @@ from collections.abc import Collection
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ..graph.edit import KEEP_FP32, WRAPS, Builder, refusal, replace, subgraphs
+from ..graph.edit import FLOAT, KEEP_FP32, WRAPS, Builder, refusal, replace, subgraphs
 from ..graph.wide_integers import arithmetic_on_numbers
 from ..spec.shapes import OVERFLOW
 
@@ -31,7 +31,7 @@ def add_overflow_output(model: ir.Model) -> None:
 	graph.outputs.append(total)
 	for node in graph.all_nodes():
 		if node.outputs[0].dtype is None and node.metadata_props.get(KEEP_FP32) == _WHY:
-			node.outputs[0].dtype = ir.DataType.FLOAT
+			node.outputs[0].dtype = FLOAT
 	common.NameFixPass()(model)
 
 
@@ -42,7 +42,7 @@ def _excess(graph: ir.Graph, watched: Collection[ir.Node], opset: int) -> ir.Val
 		op = _builder(node, opset)
 		if node in watched:
 			excess = op("Relu", op("Sub", op("Abs", _in_float32(node, op)), op.number(_LARGEST)))
-			part = op.reduce("ReduceSum", op("Reshape", excess, op.constant([-1])), [0])
+			part = op.reduce("ReduceSum", op("Reshape", excess, [-1]), [0])
 		elif (inner := _from_subgraphs(node, watched, opset)) is not None:
 			part = inner
 		else:
@@ -86,7 +86,7 @@ def _builder(origin: ir.Node | ir.Graph, opset: int) -> Builder:
 
 
 def _typed(value: ir.Value) -> ir.Value:
-	value.dtype = ir.DataType.FLOAT
+	value.dtype = FLOAT
 	value.shape = ir.Shape(OVERFLOW.shape)
 	return value
 
@@ -97,7 +97,7 @@ def _watched(model: ir.Model) -> list[ir.Node]:
 
 def _in_float32(node: ir.Node, op: Builder) -> ir.Value:
 	numbers = len(node.inputs) if node.op_type in ("Add", "Mul", "Sub") else 1  # any other input holds axes
-	operands = [op.cast(value, ir.DataType.FLOAT) for value in node.inputs[:numbers] if value]
+	operands = [op.cast(value, FLOAT) for value in node.inputs[:numbers] if value]
 	if node.op_type == "Cast":
 		return operands[0]
 	return op(node.op_type, *operands, *node.inputs[numbers:], **node.attributes)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ..errors import ExportError
 from ..graph import edit
-from ..graph.edit import Builder, argument, attribute, constant, operand
+from ..graph.edit import FLOAT, Builder, argument, attribute, constant, operand
 from ..provenance import source
 from ..spec.nms import DOMAIN
 from ..spec.precisions import INT8
@@ -43,7 +43,7 @@ def pair(op: Builder, x: ir.Value, scale: np.ndarray, axis: int | None, code: ir
 	codes = op(QUANTIZE, x, *settings, axis=axis or 0)
 	result = op(DEQUANTIZE, codes, *settings, axis=axis or 0)
 	codes.dtype = code
-	result.dtype = ir.DataType.FLOAT
+	result.dtype = FLOAT
 	return result
 
 

@@ -3,9 +3,7 @@
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, argument, attribute, constant, operand
-
-FLOAT = ir.DataType.FLOAT
+from ..graph.edit import FLOAT, INT64, Builder, argument, attribute, constant, operand
 
 
 def spell_out_resize(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -95,7 +93,7 @@ def _source(
 
 
 def _take(op: Builder, x: ir.Value, positions: ir.Value, axis: int) -> ir.Value:
-	return op("Gather", x, op.cast(positions, ir.DataType.INT64), axis=axis)
+	return op("Gather", x, op.cast(positions, INT64), axis=axis)
 
 
 def spell_out_pad(node: ir.Node, op: Builder) -> ir.Value | None:

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import INTEGERS, Builder, attribute, constant, operand
+from ..graph.edit import BOOL, FLOAT, INTEGERS, Builder, attribute, constant, operand
 from ..graph.exactness import COMPARISONS
 from ..graph.flow import closure
 
@@ -205,14 +205,14 @@ def keep_inputs_on_the_gpu(model: ir.Model) -> None:
 			uses = [use for use in value.uses() if use.node.op_type != "Shape"]
 			op = Builder(model.graph[0])
 			# A scatter takes neither of these types. Only casts read uint8 by now.
-			wide = ir.DataType.FLOAT if value.dtype in (ir.DataType.BOOL, ir.DataType.UINT8) else value.dtype
-			flat = op("Reshape", value if wide == value.dtype else op.cast(value, ir.DataType.FLOAT), [-1])
+			wide = FLOAT if value.dtype in (BOOL, ir.DataType.UINT8) else value.dtype
+			flat = op("Reshape", value if wide == value.dtype else op.cast(value, FLOAT), [-1])
 			first = op.constant([0])
 			same = op("ScatterElements", flat, first, op("Gather", flat, first))
 			same = op("Reshape", same, list(shape)) if shape else op("Squeeze", same, first)
 			same.dtype = wide
 			same.shape = value.shape
-			same = op.cast(same, value.dtype) if value.dtype == ir.DataType.BOOL else same
+			same = op.cast(same, value.dtype) if value.dtype == BOOL else same
 			for node, index in uses:
 				node.replace_input_with(index, same)
 

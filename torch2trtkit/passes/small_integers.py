@@ -7,13 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, operand
+from ..graph.edit import BOOL, FLOAT, INT32, Builder, operand
 from .quantized import DEQUANTIZE, QUANTIZE
 from .sizes import floor_modulo
 
 _UINT8 = ir.DataType.UINT8
-_INT32 = ir.DataType.INT32
-_FLOAT = ir.DataType.FLOAT
 _SMALL = (_UINT8, ir.DataType.INT8, ir.DataType.INT16)
 _MAY_OVERFLOW = {"Abs", "Add", "Cast", "CumSum", "MatMul", "Mul", "Neg", "Pow", "ReduceProd", "ReduceSum", "Sub"}
 
@@ -35,7 +33,7 @@ def widen_integers(model: ir.Model) -> None:
 		if value.is_graph_input() and dtype == _UINT8:
 			_read(value, Builder(graph[0]))
 			continue
-		value.type = ir.TensorType(_INT32)
+		value.type = ir.TensorType(INT32)
 		if value.const_value is not None:
 			value.const_value = _widened(value.const_value)
 		if (node := value.producer()) is not None:
@@ -43,7 +41,7 @@ def widen_integers(model: ir.Model) -> None:
 			if node.op_type in _MAY_OVERFLOW and dtype is not None:
 				_wrap(node, dtype)
 	for index in frames:
-		for dtype in (_FLOAT, _UINT8):
+		for dtype in (FLOAT, _UINT8):
 			value = graph.outputs[index]
 			graph.outputs[index] = ir.val(f"{value.name}.{dtype}", dtype, value.shape)
 			graph.append(ir.node("Cast", [value], {"to": int(dtype)}, outputs=[graph.outputs[index]]))
@@ -55,8 +53,8 @@ def _widened(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
 
 def _read(frame: ir.Value, op: Builder) -> None:
 	uses = [(node, index) for node, index in frame.uses() if node.op_type != "Shape"]
-	if uses := [(node, index) for node, index in uses if node.op_type != "Cast" or node.outputs[0].dtype != _FLOAT]:
-		wide = op.cast(op.cast(frame, _FLOAT), _INT32)
+	if uses := [(node, index) for node, index in uses if node.op_type != "Cast" or node.outputs[0].dtype != FLOAT]:
+		wide = op.cast(op.cast(frame, FLOAT), INT32)
 		for node, index in uses:
 			node.replace_input_with(index, wide)
 
@@ -64,20 +62,20 @@ def _read(frame: ir.Value, op: Builder) -> None:
 def _retype(node: ir.Node) -> None:
 	for name, attribute in list(node.attributes.items()):
 		if name in ("to", "dtype"):
-			edit.set_attribute(node, name, int(_INT32))
+			edit.set_attribute(node, name, int(INT32))
 		elif attribute.type == ir.AttributeType.TENSOR:
 			edit.set_attribute(node, name, _widened(attribute.value))
 
 
 def _wrap(node: ir.Node, dtype: ir.DataType) -> None:
 	"""Keeps the low bits of the result, as the small type would."""
-	if node.op_type == "Cast" and operand(node).dtype == ir.DataType.BOOL:
+	if node.op_type == "Cast" and operand(node).dtype == BOOL:
 		return
 	op = Builder(node)
 	low = int(dtype.min)
 	result = op(node.op_type, *node.inputs, **node.attributes)
-	result.dtype = _INT32
+	result.dtype = INT32
 	result.shape = node.outputs[0].shape
-	above = op("Sub", result, op.constant(low, _INT32)) if low else result
-	wrapped = floor_modulo(op, above, op.constant(2**dtype.bitwidth, _INT32), _INT32)
-	edit.replace(node, [op("Add", wrapped, op.constant(low, _INT32)) if low else wrapped])
+	above = op("Sub", result, op.constant(low, INT32)) if low else result
+	wrapped = floor_modulo(op, above, op.constant(2**dtype.bitwidth, INT32), INT32)
+	edit.replace(node, [op("Add", wrapped, op.constant(low, INT32)) if low else wrapped])

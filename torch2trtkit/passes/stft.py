@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import edit
-from ..graph.edit import Builder, argument, attribute, constant, operand
+from ..graph.edit import INT64, Builder, argument, attribute, constant, operand
 
 
 def spell_out_unusual_stft(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -23,9 +23,9 @@ def spell_out_stft(node: ir.Node, op: Builder) -> ir.Value:
 	dtype = operand(node).dtype
 	length = _frame_length(node)
 	parts = _parts(node)
-	step = op("Reshape", op.cast(operand(node, 1), ir.DataType.INT64), op.constant([]))
+	step = op("Reshape", op.cast(operand(node, 1), INT64), [])
 	count = op("Add", op("Div", op("Sub", op.size(signal, 1), length), step), 1)
-	places = op("Add", op("Mul", op.places(count, 1), step), op.constant(np.arange(length)))
+	places = op("Add", op("Mul", op.places(count, 1), step), np.arange(length))
 	frames = op("Gather", op("Reshape", signal, [0, 0, parts]), places, axis=1)
 	if window is not None:
 		frames = op("Mul", frames, op("Reshape", window, [length, 1]))

@@ -10,9 +10,9 @@ from onnx_ir.passes import common
 
 from ..errors import ExportError
 from ..graph import edit
+from ..graph.edit import FLOAT
 from ..provenance import source
 
-FLOAT = ir.DataType.FLOAT
 HALF = ir.DataType.FLOAT16
 BFLOAT16 = ir.DataType.BFLOAT16
 NARROW = (HALF, BFLOAT16)

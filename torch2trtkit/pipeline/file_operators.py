@@ -11,7 +11,7 @@ from ..capture import capture
 from ..errors import ExportError
 from ..foreign.interface import size_range
 from ..graph import edit
-from ..graph.edit import infer_shapes
+from ..graph.edit import INT32, infer_shapes
 from ..graph.insert import inserted
 from ..inputs.examples import read_examples
 from ..operators.from_onnx import AS_NUMBERS, IN_TORCH
@@ -58,7 +58,7 @@ def _rewrite(node: ir.Node, name: str, shapes: Any, target: Target, opset: int) 
 	op = edit.Builder(node)
 	for index, value in enumerate(node.inputs):
 		if value and value.dtype and value.dtype.is_integer() and value.dtype.bitwidth < 32:
-			node.replace_input_with(index, op.cast(value, ir.DataType.INT32))
+			node.replace_input_with(index, op.cast(value, INT32))
 	sizes: Any = ([getattr(n, "opt", n) for n in shape] for shape in shapes)
 	dtypes = (getattr(torch, str(value.dtype.numpy())) for value in node.inputs if value and value.dtype)
 	examples = read_examples(call, ([torch.zeros(s, dtype=dtype) for s, dtype in zip(sizes, dtypes)],), None, ())

@@ -9,13 +9,8 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ..graph import edit
-from ..graph.edit import Builder, attribute, operand
+from ..graph.edit import BOOL, FLOAT, INT32, INT64, Builder, attribute, operand
 from ..passes.nms.plugin import OPERATOR
-
-FLOAT = ir.DataType.FLOAT
-BOOL = ir.DataType.BOOL
-INT32 = ir.DataType.INT32
-INT64 = ir.DataType.INT64
 
 
 def replace_plugins(model: ir.Model, candidates: int) -> None:
@@ -35,8 +30,7 @@ def _emulation(node: ir.Node, op: Builder, candidates: int) -> list[ir.Value]:
 	scores = _shaped(op, operand(node, 1))
 	boxes = _shaped(op, operand(node), 4)
 	pairs, boxes_each, classes = (
-		op("Gather", op("Shape", value), op.constant([axis]))
-		for value, axis in ((scores, 1), (boxes, 1), (operand(node, 1), 2))
+		op("Gather", op("Shape", value), [axis]) for value, axis in ((scores, 1), (boxes, 1), (operand(node, 1), 2))
 	)
 	scores = op("Where", _at_least(op, scores, attribute(node, "score_threshold")), scores, zero)
 	count = op("Where", op("Less", pairs, limit), pairs, limit)
@@ -44,18 +38,18 @@ def _emulation(node: ir.Node, op: Builder, candidates: int) -> list[ir.Value]:
 	labels = op("Mod", order, classes)
 	boxes = _boxes_at(op, boxes, op("Div", order, op("Div", pairs, boxes_each)))
 
-	groups = op("Mul", labels, op.constant(1 - attribute(node, "class_agnostic")))
+	groups = op("Mul", labels, 1 - attribute(node, "class_agnostic"))
 	body = _step(boxes, groups, order, attribute(node, "iou_threshold"))
 	start = [op.constant(attribute(node, "max_output_boxes")), op.constant(True, BOOL)]
 	_, *picks = op.node("Loop", [*start, op.indicator(op("Greater", scores, zero))], {"body": body}, 3).outputs
 	found, rows = (_shaped(op, op("Transpose", steps, perm=[1, 0, 2])) for steps in picks)
 	used = op("Greater", found, zero)
-	total = op("MatMul", op("Reshape", found, op.constant([0, 1, -1])), _shaped(op, found, 1))
+	total = op("MatMul", op("Reshape", found, [0, 1, -1]), _shaped(op, found, 1))
 	return [
 		op.cast(_shaped(op, total), INT32),
 		op("Where", _shaped(op, used, 1), _boxes_at(op, boxes, rows), zero),
 		op("Where", used, op("GatherElements", scores, rows, axis=1), zero),
-		op.cast(op("Where", used, op("GatherElements", labels, rows, axis=1), op.constant(0)), INT32),
+		op.cast(op("Where", used, op("GatherElements", labels, rows, axis=1), 0), INT32),
 	]
 
 
@@ -69,12 +63,12 @@ def _step(boxes: ir.Value, groups: ir.Value, order: ir.Value, iou_threshold: flo
 	op = Builder(again)
 
 	def corners(values: ir.Value) -> list[ir.Value]:
-		given = [op("Slice", values, op.constant([n]), op.constant([n + 2]), op.constant([2])) for n in (0, 2)]
+		given = [op("Slice", values, [n], [n + 2], [2]) for n in (0, 2)]
 		return [op("Min", *given), op("Max", *given)]
 
 	def area(low: ir.Value, high: ir.Value) -> ir.Value:
 		sides = op("Relu", op("Sub", high, low))
-		return op("Mul", *(op("Gather", sides, op.constant(n), axis=2) for n in (0, 1)))
+		return op("Mul", *(op("Gather", sides, n, axis=2) for n in (0, 1)))
 
 	def same(values: ir.Value) -> ir.Value:
 		return op("Equal", values, op("GatherElements", values, row, axis=1))
@@ -94,11 +88,11 @@ def _step(boxes: ir.Value, groups: ir.Value, order: ir.Value, iou_threshold: flo
 
 
 def _shaped(op: Builder, value: ir.Value, *last: int) -> ir.Value:
-	return op("Reshape", value, op.constant([0, -1, *last]))
+	return op("Reshape", value, [0, -1, *last])
 
 
 def _boxes_at(op: Builder, boxes: ir.Value, rows: ir.Value) -> ir.Value:
-	return op("GatherElements", boxes, op("Expand", _shaped(op, rows, 1), op.constant([1, 1, 4])), axis=1)
+	return op("GatherElements", boxes, op("Expand", _shaped(op, rows, 1), [1, 1, 4]), axis=1)
 
 
 def _at_least(op: Builder, value: ir.Value, threshold: float) -> ir.Value:

@@ -9,10 +9,11 @@ import onnx_ir as ir
 from ..artifact.files import Files
 from ..artifact.report import Check
 from ..artifact.vectors import Case
+from ..graph.edit import FLOAT
 from ..graph.flow import closure, downstream, reads
 from ..graph.onnx_file import save_onnx
 from ..passes.tidy import tidy
-from ..passes.widen import FLOAT, NARROW
+from ..passes.widen import NARROW
 from .session import Session
 
 

@@ -7,9 +7,10 @@ between them. It does honour a cast that is written out.
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from ..graph.edit import FLOAT
 from ..passes.narrow import allowed_half, to_narrow
 from ..passes.tidy import tidy
-from ..passes.widen import FLOAT, HALF, NARROW
+from ..passes.widen import HALF, NARROW
 
 _EXACT = {"Abs", "Clip", "Concat", "Expand", "Flatten", "Gather", "Identity", "Max", "MaxPool", "Min", "Neg", "Pad"}
 _EXACT |= {"Relu", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where"}

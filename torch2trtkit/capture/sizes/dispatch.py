@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ...graph.edit import Builder
+from ...graph.edit import INT64, Builder
 from ...passes.sizes import floor_divide, floor_modulo
 from ...provenance import source
 from ...spec.shapes import Shapes, ShapeSpace
@@ -134,7 +134,7 @@ def _write(op: Builder, formula: Formula, inputs: _Inputs) -> ir.Value:
 	if formula.op in _FOLDED:
 		return reduce(partial(op, _FOLDED[formula.op]), parts)
 	if formula.op in _DIVISIONS:
-		return _DIVISIONS[formula.op](op, parts[0], parts[1], ir.DataType.INT64)
+		return _DIVISIONS[formula.op](op, parts[0], parts[1], INT64)
 	if formula.op == "**" and formula.args[1].value in (2, 3, 4):
 		return reduce(partial(op, "Mul"), parts[:1] * formula.args[1].value)
 	if formula.op == "not":

@@ -114,10 +114,10 @@ def _fit(node: Node, origin: Node, sizes: range) -> tuple[Fraction, int, dict[in
 
 
 def _write(op: edit.Builder, size: ir.Value, slope: Fraction, offset: int, corrections: Mapping[int, int]) -> ir.Value:
-	scaled = op("Add", op("Mul", size, op.constant(slope.numerator)), op.constant(offset))
-	result = op("Div", scaled, op.constant(slope.denominator))
+	scaled = op("Add", op("Mul", size, slope.numerator), offset)
+	result = op("Div", scaled, slope.denominator)
 	for at, miss in corrections.items():
-		apart = op("Max", op("Sub", size, op.constant(at)), op("Sub", op.constant(at), size))
-		here = op("Sub", op.constant(1), op("Min", apart, op.constant(1)))
-		result = op("Add", result, op("Mul", here, op.constant(miss)))
+		apart = op("Max", op("Sub", size, at), op("Sub", at, size))
+		here = op("Sub", op.constant(1), op("Min", apart, 1))
+		result = op("Add", result, op("Mul", here, miss))
 	return result

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.edit import Builder, argument, constant, operand
+from ...graph.edit import FLOAT, Builder, argument, constant, operand
 from ...passes.sizes import SIZE_INPUTS
 
 _FAR = 2**29
@@ -14,7 +14,7 @@ _FAR = 2**29
 
 def merge(op: Builder, condition: ir.Value, first: list[ir.Value], second: list[ir.Value]) -> list[ir.Value] | None:
 	"""Returns values that equal `first` where `condition` holds and `second` elsewhere, or None if it cannot."""
-	flag = op("Where", condition, op.constant(1), op.constant(0))
+	flag = op("Where", condition, 1, 0)
 	known: dict[ir.Value, ir.Value] = {}
 
 	def copy(node: ir.Node, inputs: list[ir.Value | None]) -> ir.Node:
@@ -40,7 +40,7 @@ def merge(op: Builder, condition: ir.Value, first: list[ir.Value], second: list[
 		inputs = []
 		for index, (x, y) in enumerate(zip(a.inputs, b.inputs)):
 			both = x and y and merged(x, y)
-			if x and y and not both and index in SIZE_INPUTS.get(a.op_type, ())[:2] and x.dtype != ir.DataType.FLOAT:
+			if x and y and not both and index in SIZE_INPUTS.get(a.op_type, ())[:2] and x.dtype != FLOAT:
 				both = either(size(x), size(y))
 			if (x or y) and not both:
 				return None

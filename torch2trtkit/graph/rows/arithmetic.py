@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from ..edit import INTEGERS, operand, predecessor
+from ..edit import BOOL, FLOAT, INT32, INT64, INTEGERS, operand, predecessor
 from ..exactness import COMPARISONS
 from . import sizes
 from .sizes import UNBOUNDED, Bounds, Size
 from .tensor import BY_PLACE, MIXES, Call, NotShown, Rule, Tensor
 
 _EXACT_UP_TO = {
-	ir.DataType.INT32: 2**31 - 1,
-	ir.DataType.INT64: 2**63 - 1,
-	ir.DataType.FLOAT: 2**24,
+	INT32: 2**31 - 1,
+	INT64: 2**63 - 1,
+	FLOAT: 2**24,
 	ir.DataType.FLOAT16: 2**11,
 }
 _TESTS = {"And", "IsInf", "IsNaN", "Not", "Or", "Xor", *COMPARISONS}
@@ -70,7 +70,7 @@ def _elementwise(call: Call) -> Tensor:
 	if op == "Cast":
 		dtype = ir.DataType(call.attribute("to"))
 	else:
-		dtype = ir.DataType.BOOL if op in _TESTS else call[1 if op in ("CastLike", "Where") else 0].dtype
+		dtype = BOOL if op in _TESTS else call[1 if op in ("CastLike", "Where") else 0].dtype
 	axes = range(-max(tensor.rank for tensor in operands), 0)
 	result = paired(call, [(tensor, range(-tensor.rank, 0)) for tensor in operands], axes, dtype)
 	if op == "Where" and call[0].bounds in ((0, 0), (1, 1)) and not call[0].problem:
@@ -113,7 +113,7 @@ def _bounds(call: Call, dtype: ir.DataType) -> Bounds:
 	given = [tensor.bounds for tensor in call.given]
 	low, high = given[0]
 	other_low, other_high = given[-1]
-	if dtype == ir.DataType.BOOL:
+	if dtype == BOOL:
 		return (0, 0) if _is_never_less(call) else (0, 1)
 	if dtype not in _EXACT_UP_TO:
 		return UNBOUNDED

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-import onnx_ir as ir
-
-from ..edit import RECURRENT
+from ..edit import INT32, INT64, RECURRENT
 from . import sizes
 from .sizes import Size
 from .tensor import BY_SIZE, MIXES, Call, NotShown, Rule, Tensor, moved, with_size
@@ -89,7 +87,7 @@ def _reduce(call: Call) -> Tensor:
 
 
 def _as_places(tensor: Tensor, length: Size) -> Tensor:
-	return replace(tensor, dtype=ir.DataType.INT64, bounds=(0, max(sizes.bounds(length)[1] - 1, 0)))
+	return replace(tensor, dtype=INT64, bounds=(0, max(sizes.bounds(length)[1] - 1, 0)))
 
 
 def _arg_extreme(call: Call) -> Tensor:
@@ -170,7 +168,7 @@ def efficient_nms(call: Call) -> list[Tensor]:
 	"""Follows the batch through TensorRT's NMS plugin, which takes each image on its own."""
 	like = _side_by_side(call, {0: 0, 1: 0})
 	rows = call.attribute("max_output_boxes")
-	tails = [((1,), ir.DataType.INT32), ((rows, 4), like.dtype), ((rows,), like.dtype), ((rows,), ir.DataType.INT32)]
+	tails = [((1,), INT32), ((rows, 4), like.dtype), ((rows,), like.dtype), ((rows,), INT32)]
 	return [Tensor((like.shape[0], *tail), dtype, like.axis, like.outer) for tail, dtype in tails]
 
 

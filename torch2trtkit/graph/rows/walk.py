@@ -6,7 +6,7 @@ from dataclasses import replace
 import onnx
 import onnx_ir as ir
 
-from ..edit import subgraphs
+from ..edit import BOOL, INT64, subgraphs
 from . import arithmetic, folding, indexing, layers, layout, sizes
 from .sizes import Size
 from .tensor import BY_PLACE, BY_SIZE, Call, NotShown, Tensor, holds_batch_size, of_constant, with_values
@@ -103,7 +103,7 @@ class Walk:
 		state = [replace(tensor, bounds=sizes.UNBOUNDED) for tensor in state]
 		varying: set[Size] = set()
 		while True:
-			counters = [Tensor((), ir.DataType.INT64, bounds=(0, sizes.LONGEST)), Tensor((), ir.DataType.BOOL)]
+			counters = [Tensor((), INT64, bounds=(0, sizes.LONGEST)), Tensor((), BOOL)]
 			more, *results = map(_tensor, self.run(call.attribute("body"), [*counters, *state]))
 			_require_same_for_all(more)
 			wider = [_either(call, before, after, varying) for before, after in zip(state, results)]

@@ -50,7 +50,7 @@ class Call:
 	def candidates_per_image(self, op: edit.Builder) -> ir.Value:
 		"""Adds the nodes that count the scores above the threshold, as floats of shape [B]."""
 		above = op("Greater", self.scores, op.number(self.score_threshold))
-		return op("ReduceSum", op.indicator(above), op.constant([1, 2]), keepdims=0)
+		return op("ReduceSum", op.indicator(above), [1, 2], keepdims=0)
 
 
 def iou_threshold(node: ir.Node) -> float:

@@ -9,16 +9,12 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.edit import KEEP_FP32, Builder, operand
+from ...graph.edit import BOOL, FLOAT, INT32, INT64, KEEP_FP32, Builder, operand
 from ..tidy import tidy
 from . import greedy
 from .marks import Rule, marked_calls
 from .poison import remove_poison
 
-BOOL = ir.DataType.BOOL
-FLOAT = ir.DataType.FLOAT
-INT32 = ir.DataType.INT32
-INT64 = ir.DataType.INT64
 _WON = np.finfo(np.float32).min
 """The open score of a winner. That of any other closed candidate is the threshold."""
 
@@ -47,17 +43,14 @@ def _winners(op: Builder, marks: Mapping[str, ir.Node], rule: Rule) -> ir.Value:
 	"""Returns the scores, with the threshold in place of all but those of the exact result."""
 	scores = operand(marks["scores"])
 	threshold = op.number(rule.score_threshold)
-	sizes = op("Gather", op("Shape", scores), op.constant([1, 2]))
-	lengths = [op("Gather", sizes, op.constant(axis)) for axis in (0, 1)]
-	places = op("Reshape", op.places(op("Mul", *lengths)), op("Concat", op.constant([1]), sizes, axis=0))
+	sizes = op("Gather", op("Shape", scores), [1, 2])
+	lengths = [op("Gather", sizes, axis) for axis in (0, 1)]
+	places = op("Reshape", op.places(op("Mul", *lengths)), op("Concat", [1], sizes, axis=0))
 	boxes = marks["boxes"].outputs[0]
-	edges = [
-		op("Gather", boxes, op.constant([n] if rule.shares_boxes else n), axis=2 if rule.shares_boxes else 3)
-		for n in range(4)
-	]
+	edges = [op("Gather", boxes, [n] if rule.shares_boxes else n, axis=2 if rule.shares_boxes else 3) for n in range(4)]
 	classes = marks["classes"].outputs[0] if "classes" in marks else None
 	if axis := rule.class_axis:
-		classes = op("Reshape", op.places(lengths[axis - 1]), op.constant([1, -1, 1] if axis == 1 else [1, 1, -1]))
+		classes = op("Reshape", op.places(lengths[axis - 1]), [1, -1, 1] if axis == 1 else [1, 1, -1])
 	body = _step(op, greedy.extents_of(op, edges), op.cast(places, INT32), classes and op.cast(classes, INT32), rule)
 	start = op("Where", op("Greater", scores, threshold), scores, threshold)  # which closes NaN too
 	last = op("Loop", op.constant(rule.count), op.constant(True, BOOL), start, body=body)

@@ -23,12 +23,12 @@ _FEW = 256
 
 
 def _both_ways(op: Builder, values: ir.Value, k: int) -> list[ir.Value]:
-	return [op("Reshape", values, op.constant(shape)) for shape in ([-1, k, 1], [-1, 1, k])]
+	return [op("Reshape", values, shape) for shape in ([-1, k, 1], [-1, 1, k])]
 
 
 def extents(op: Builder, boxes: ir.Value) -> list[ir.Value]:
 	"""Returns x1, y1, x2, y2 and the area of `boxes` [B, K, 4], each as [B, K, 1]."""
-	edges = [op("Slice", boxes, op.constant([n]), op.constant([n + 1]), op.constant([2])) for n in range(4)]
+	edges = [op("Slice", boxes, [n], [n + 1], [2]) for n in range(4)]
 	return extents_of(op, edges)
 
 
@@ -68,7 +68,7 @@ def by_products(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int
 	Returns what the last two rounds keep, as 1 or 0 in [B, 1, K].
 	"""
 	matrix = op.indicator(op("And", hits, op("Less", *_both_ways(op, op.number(np.arange(k)), k))))
-	start = op("Reshape", op.indicator(valid), op.constant([-1, 1, k]))
+	start = op("Reshape", op.indicator(valid), [-1, 1, k])
 	return _rounds(start, lambda kept: op("MatMul", kept, matrix), op, count)
 
 
@@ -80,11 +80,11 @@ def by_maxima(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int) 
 	"""
 	is_better = op("Greater", *_both_ways(op, op.constant(np.arange(k)), k))
 	matrix = op.indicator(op("And", hits, is_better))
-	start = op("Reshape", op.indicator(valid), op.constant([-1, 1, k]))
+	start = op("Reshape", op.indicator(valid), [-1, 1, k])
 
 	def by_rows(reduction: str, matrix: ir.Value, k: int, flags: ir.Value) -> ir.Value:
-		column = op(reduction, op("Mul", matrix, flags), op.constant([2]), keepdims=1)
-		return op("Reshape", column, op.constant([-1, 1, k]))
+		column = op(reduction, op("Mul", matrix, flags), [2], keepdims=1)
+		return op("Reshape", column, [-1, 1, k])
 
 	if count <= 4 * _FULL_ROUNDS or k <= 2 * _FEW:
 		return _rounds(start, partial(by_rows, "ReduceMax", matrix, k), op, count)
@@ -104,13 +104,13 @@ def by_maxima(op: Builder, hits: ir.Value, valid: ir.Value, count: int, k: int) 
 def _fenced(op: Builder, rows: Sequence[ir.Value], k: int) -> list[ir.Value]:
 	"""The same `rows`, as [B, 1, K], by way of a Pad. That ends a fused region of TensorRT 8."""
 	table = op("Concat", *_unfenced(op, rows, k), axis=1)
-	table = op("Pad", table, op.constant([0, 0, 0, 0, 1, 0]))
+	table = op("Pad", table, [0, 0, 0, 0, 1, 0])
 	return [op("Slice", table, *(op.constant([n]) for n in (row, row + 1, 1))) for row in range(len(rows))]
 
 
 def _unfenced(op: Builder, rows: Sequence[ir.Value], k: int) -> list[ir.Value]:
 	"""The same `rows`, as [B, 1, K]."""
-	return [op("Reshape", row, op.constant([-1, 1, k])) for row in rows]
+	return [op("Reshape", row, [-1, 1, k]) for row in rows]
 
 
 def write_placeholders(model: ir.Model, with_fences: bool) -> None:
@@ -138,5 +138,5 @@ def write_placeholders(model: ir.Model, with_fences: bool) -> None:
 		valid = exact("Greater", rows[5], exact.number(0.5))
 		previous, kept = by_maxima(op, hits, valid, attribute(node, "rounds"), k)
 		changed = op("Abs", op("Sub", kept, *as_rows(single, [previous], k)))
-		flags = (op("Reshape", flag, op.constant([-1, k])) for flag in (kept, changed))
+		flags = (op("Reshape", flag, [-1, k]) for flag in (kept, changed))
 		edit.replace(node, [op("Greater", flag, op.number(0.5)) for flag in flags])

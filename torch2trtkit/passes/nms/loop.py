@@ -6,7 +6,7 @@ The rounds are those of `greedy`. Each settles at least one more candidate, and 
 import onnx_ir as ir
 
 from ...graph import edit
-from ...graph.edit import Builder, operand
+from ...graph.edit import BOOL, FLOAT, INT64, Builder, operand
 from ...spec.nms import DOMAIN
 
 
@@ -19,10 +19,10 @@ def write_loops(model: ir.Model) -> None:
 		assert valid.shape is not None
 		count = valid.shape[0]
 		matrix = op.indicator(operand(node))
-		start = op("Unsqueeze", op.indicator(valid), op.constant([0]))
+		start = op("Unsqueeze", op.indicator(valid), [0])
 
 		names = (f"{node.name}.{role}" for role in ("round", "more", "kept", "changed", "next"))
-		dtypes = (ir.DataType.INT64, *(ir.DataType.BOOL, ir.DataType.FLOAT) * 2)
+		dtypes = (INT64, *(BOOL, FLOAT) * 2)
 		shapes = (ir.Shape(sizes) for sizes in ((), (), (1, count), (), (1, count)))
 		number, more, kept, changed, after = map(ir.val, names, dtypes, shapes)
 		ends = [ir.node("Identity", [None], outputs=[value]) for value in (changed, after)]
@@ -34,7 +34,7 @@ def write_loops(model: ir.Model) -> None:
 		ends[0].replace_input_with(0, step("Greater", change, step.number(0.5)))
 		ends[1].replace_input_with(0, survivors)
 
-		last = op("Loop", op.constant(count), op.constant(True, ir.DataType.BOOL), start, body=body)
-		last.dtype = ir.DataType.FLOAT
+		last = op("Loop", op.constant(count), op.constant(True, BOOL), start, body=body)
+		last.dtype = FLOAT
 		last.shape = ir.Shape([1, count])
-		edit.replace(node, [op("Greater", op("Squeeze", last, op.constant([0])), op.number(0.5))])
+		edit.replace(node, [op("Greater", op("Squeeze", last, [0]), op.number(0.5))])

@@ -7,13 +7,10 @@ fill the result it is exact, whatever follows.
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.edit import Builder
+from ...graph.edit import FLOAT, INT32, Builder
 from ...spec.detector import CANDIDATES_HIT, ROUNDS_HIT
 from . import greedy
 from .call import Call
-
-FLOAT = ir.DataType.FLOAT
-INT32 = ir.DataType.INT32
 
 
 def write(op: Builder, call: Call, k: int) -> tuple[list[ir.Value], ir.Value]:
@@ -21,22 +18,22 @@ def write(op: Builder, call: Call, k: int) -> tuple[list[ir.Value], ir.Value]:
 	zero = op.number(0)
 	threshold = op.number(call.score_threshold)
 	batch, boxes_each, classes = (op.size(call.scores, axis) for axis in range(3))
-	images = op("Reshape", op("Range", op.constant(0), batch, op.constant(1)), op.constant([-1, 1]))
+	images = op("Reshape", op("Range", 0, batch, 1), [-1, 1])
 
 	def pick(table: ir.Value, rows_each: ir.Value, rows: ir.Value, *row_shape: int) -> ir.Value:
-		flat = op("Reshape", table, op.constant([-1, *row_shape]))
+		flat = op("Reshape", table, [-1, *row_shape])
 		return op("Gather", flat, op("Add", rows, op("Mul", images, rows_each)), axis=0)
 
-	scores = op("Reshape", call.scores, op.constant([0, -1]))
+	scores = op("Reshape", call.scores, [0, -1])
 	scores = op("Where", op("Greater", scores, threshold), scores, threshold)  # NaN has no place in an order
 	padded = call.pairs is None or call.pairs < k
 	if padded:
-		filler = op("Add", op.cast(op("Mul", images, op.constant(0)), FLOAT), op.number([[call.score_threshold] * k]))
+		filler = op("Add", op.cast(op("Mul", images, 0), FLOAT), op.number([[call.score_threshold] * k]))
 		scores = op("Concat", scores, filler, axis=1)
 	scores, order = op.node("TopK", [scores, op.constant([k])], {"axis": 1}, 2).outputs
 	valid = op("Greater", scores, threshold)
 	if padded:
-		order = op("Where", valid, order, op.constant(0))
+		order = op("Where", valid, order, 0)
 	index = op("Div", order, classes)
 	label = op("Sub", order, op("Mul", index, classes))
 	if call.boxes.shape is not None and len(call.boxes.shape) == 4:
@@ -50,22 +47,22 @@ def write(op: Builder, call: Call, k: int) -> tuple[list[ir.Value], ir.Value]:
 
 	def weighted(flags: ir.Value) -> ir.Value:
 		"""Larger for a better candidate, and 0 where the flag is."""
-		return op("Mul", op("Reshape", flags, op.constant([-1, k])), op.number([np.arange(k, 0, -1)]))
+		return op("Mul", op("Reshape", flags, [-1, k]), op.number([np.arange(k, 0, -1)]))
 
 	weights, rows = op.node("TopK", [weighted(kept), op.constant([call.max_detections])], {"axis": 1}, 2).outputs
 	used = op("Greater", weights, zero)
 	each = op.constant(k)
-	used_boxes = op("Greater", op("Unsqueeze", weights, op.constant([2])), zero)
+	used_boxes = op("Greater", op("Unsqueeze", weights, [2]), zero)
 	results = [
-		op.cast(op("ReduceSum", op.indicator(used), op.constant([1]), keepdims=1), INT32),
+		op.cast(op("ReduceSum", op.indicator(used), [1], keepdims=1), INT32),
 		op("Where", used_boxes, pick(boxes, each, rows, 4), zero),
 		op("Where", used, pick(scores, each, rows), zero),
-		op.cast(op("Where", used, pick(label, each, rows), op.constant(0)), INT32),
-		op("Where", used, pick(index, each, rows), op.constant(0)),
+		op.cast(op("Where", used, pick(label, each, rows), 0), INT32),
+		op("Where", used, pick(index, each, rows), 0),
 	]
 
-	last = op("ReduceMin", weights, op.constant([1]), keepdims=0)  # 0 unless the result is full
-	changed = op("ReduceMax", weighted(op("Abs", op("Sub", kept, previous))), op.constant([1]), keepdims=0)
+	last = op("ReduceMin", weights, [1], keepdims=0)  # 0 unless the result is full
+	changed = op("ReduceMax", weighted(op("Abs", op("Sub", kept, previous))), [1], keepdims=0)
 	limit = op("Where", op("Greater", changed, last), op.number(ROUNDS_HIT), zero)
 	if call.pairs is None or call.pairs > k:
 		cut = op("And", op("Greater", call.candidates_per_image(op), op.number(k)), op("Less", last, op.number(0.5)))

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.edit import Builder
+from ...graph.edit import FLOAT, INT32, Builder
 from ...spec.detector import CANDIDATES_HIT
 from ...spec.targets import Target
 from .call import Call
@@ -47,10 +47,10 @@ def write(op: Builder, call: Call, candidates: int) -> tuple[list[ir.Value], ir.
 	node.domain = DOMAIN
 	if call.pairs is not None and call.pairs <= candidates:
 		return list(node.outputs), None
-	count = op("Reshape", op.cast(node.outputs[0], ir.DataType.FLOAT), op.constant([-1]))
+	count = op("Reshape", op.cast(node.outputs[0], FLOAT), [-1])
 	has_room = op("Less", count, op.number(call.max_detections))
 	cut = op("And", op("Greater", call.candidates_per_image(op), op.number(candidates)), has_room)
-	return list(node.outputs), op.cast(op("Where", cut, op.number(CANDIDATES_HIT), op.number(0)), ir.DataType.INT32)
+	return list(node.outputs), op.cast(op("Where", cut, op.number(CANDIDATES_HIT), op.number(0)), INT32)
 
 
 def _just_above(threshold: float) -> float:

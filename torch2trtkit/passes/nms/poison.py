@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.edit import KEEP_FP32, Builder
+from ...graph.edit import INT32, KEEP_FP32, Builder
 from ...graph.flow import downstream
 from ...spec.limits import Limits
 from ..tidy import tidy
@@ -40,8 +40,8 @@ def add_poison(model: ir.Model, limits: Limits) -> dict[str, str]:
 		for limit, own in limits.items():
 			by_image = name in own.values()
 			flag = outputs[limit] if by_image else op.reduce("ReduceMax", outputs[limit], [0], keepdims=0)
-			flag = op("Reshape", flag, op.constant([-1] + [1] * (len(value.shape) - 1))) if value.shape else flag
-			flags.append(op("Greater", flag, op.constant(0, ir.DataType.INT32)))
+			flag = op("Reshape", flag, [-1] + [1] * (len(value.shape) - 1)) if value.shape else flag
+			flags.append(op("Greater", flag, op.constant(0, INT32)))
 		invalid = op.constant(np.nan if value.dtype.is_floating_point() else -1, value.dtype)
 		poisoned = op("Where", reduce(lambda a, b: op("Or", a, b), flags), invalid, value)
 		added[name] = f"{name}.truncated"
