@@ -3,7 +3,6 @@
 python -m benchmarks.refit [--depth 18|50] [--python COMMAND]
 """
 
-import argparse
 import tempfile
 import time
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import torch
 import torchvision
 
+from examples.common.command import script_parser
 from torch2trtkit import BuildOptions, export_engine
 
 
@@ -22,7 +22,7 @@ def resnet(depth: int, seed: int) -> torch.nn.Module:
 
 def main() -> None:
 	"""Exports three times, which builds, refits and reads the cache, and prints the time of each."""
-	parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+	parser = script_parser(__doc__)
 	parser.add_argument("--python", help="the Python that has TensorRT; default: this one")
 	parser.add_argument("--depth", type=int, choices=[18, 50], default=50)
 	arguments = parser.parse_args()

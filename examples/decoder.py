@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from torch2trtkit import export_engine, load_engine, load_onnx
 
-from .common.command import user_path
+from .common.command import script_parser, user_path
 
 PROMPTS = ["The capital of France is", "A long time ago, in a small town by the sea,"]
 NEW_TOKENS = 20
@@ -22,7 +22,7 @@ NEW_TOKENS = 20
 
 def parse_arguments() -> argparse.Namespace:
 	"""Reads the prompts, the model and the engine's path from the command line."""
-	parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+	parser = script_parser(__doc__)
 	parser.add_argument("prompts", nargs="*", default=PROMPTS)
 	parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on the Hugging Face Hub, or a folder")
 	parser.add_argument("--engine", type=user_path, default=Path("out/decoder.engine"))

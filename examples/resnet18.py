@@ -13,7 +13,7 @@ from PIL import Image
 
 from torch2trtkit import BuildOptions, Export, export_engine, load_engine, load_onnx
 
-from .common.command import user_path
+from .common.command import script_parser, user_path
 
 SCIKIT_IMAGE_PHOTOS = (
 	"astronaut.png camera.png chelsea.png coffee.png coins.png motorcycle_left.png motorcycle_right.png rocket.jpg"
@@ -29,7 +29,7 @@ def default_photos() -> list[Path]:
 
 def parse_arguments(description: str | None) -> argparse.Namespace:
 	"""Reads the photographs and the engine's path from the command line."""
-	parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+	parser = script_parser(description)
 	parser.add_argument("photos", nargs="*", type=user_path, help="the default is eight that ship with scikit-image")
 	parser.add_argument("--engine", type=user_path, default=Path("out/resnet18.engine"))
 	arguments = parser.parse_args()

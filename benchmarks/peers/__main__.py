@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.timing import CALLS, ROUNDS
-from examples.common.command import positive
+from examples.common.command import positive, script_parser
 
 from . import assets, results, table
 from .models import MODELS
@@ -24,7 +24,7 @@ from .targets import ratios
 
 def parse_arguments(words: list[str] | None) -> argparse.Namespace:
 	"""Reads the options from `words`, or else from the command line."""
-	parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+	parser = script_parser(__doc__)
 	add = parser.add_argument
 	add("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="NAME", help=", ".join(MODELS))
 	add("--routes", nargs="+", choices=ROUTES, default=list(ROUTES), metavar="NAME", help=", ".join(ROUTES))

@@ -80,11 +80,6 @@ def resnet50_metric(folder: Path, batch: int, name: str = "resnet50") -> Workloa
 	return replace(resnet50(folder, batch, name), int8_metric=Metric(agreement, at_least=0.98))
 
 
-def resnet50_tv(folder: Path, batch: int) -> Workload:
-	"""Returns the workload of `resnet50_metric` with torchvision's first weights."""
-	return resnet50_metric(folder, batch, "resnet50-tv")
-
-
 def minilm(folder: Path) -> Workload:
 	"""Returns the workload of MiniLM on a batch of padded passages."""
 	from transformers import AutoModel, AutoTokenizer

@@ -3,12 +3,13 @@
 python -m benchmarks.random_models FIRST COUNT [--no-shrink] [--onnx TARGET]
 """
 
-import argparse
 import textwrap
 import time
 from collections import Counter
 
 import torch
+
+from examples.common.command import script_parser
 
 from .judge import judge, shrink
 from .models import draw
@@ -16,7 +17,7 @@ from .models import draw
 
 def main() -> None:
 	"""Prints a line for each seed, the lines and the error of each failure, and a total."""
-	parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+	parser = script_parser(__doc__)
 	parser.add_argument("first", type=int, help="the first seed")
 	parser.add_argument("count", type=int, help="how many seeds")
 	parser.add_argument("--no-shrink", action="store_true", help="print a failing model whole")

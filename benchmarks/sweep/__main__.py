@@ -3,7 +3,6 @@
 python -m benchmarks.sweep [--models NAME ...] [--route NAME] [--resume]
 """
 
-import argparse
 import json
 import subprocess
 import tempfile
@@ -12,6 +11,7 @@ from pathlib import Path
 import torch
 
 import torch2trtkit
+from examples.common.command import script_parser
 
 from .models import MODELS
 from .outcomes import convert, row, table
@@ -30,7 +30,7 @@ def warm_up() -> None:
 
 def main() -> None:
 	"""Converts the chosen models, saves the outcomes after each, and prints the table."""
-	parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+	parser = script_parser(__doc__)
 	add = parser.add_argument
 	add("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="NAME", help=", ".join(MODELS))
 	add("--route", choices=ROUTES, default="ours", help="default: %(default)s")

@@ -12,12 +12,17 @@ from torch2trtkit import ExportError
 from .errors import InputError
 
 
+def script_parser(description: str | None) -> argparse.ArgumentParser:
+	"""Returns a parser whose help keeps the lines of `description`."""
+	return argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+
+
 def make_parser(out: Path, data: str, description: str | None, *options: str) -> argparse.ArgumentParser:
-	"""Returns a parser with the shared `options`, which are among "weights", "data" and "runner".
+	"""Returns a parser with the shared `options`, which are among "weights", "data", "runner" and "export".
 
 	`data` names the format of the data sets, for the help.
 	"""
-	parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+	parser = script_parser(description)
 	if "weights" in options:
 		parser.add_argument("--weights", type=user_path, default=out / "weights.pth", help="default: %(default)s")
 	if "data" in options:
@@ -26,6 +31,10 @@ def make_parser(out: Path, data: str, description: str | None, *options: str) ->
 		runner = parser.add_mutually_exclusive_group()
 		runner.add_argument("--engine", type=user_path, help="run this engine instead of PyTorch")
 		runner.add_argument("--onnx", type=user_path, help="run the ONNX file of this export instead of PyTorch")
+	if "export" in options:
+		parser.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
+		parser.add_argument("--target", help="such as 10.3 or jetpack-5.1; default: the installed TensorRT")
+		parser.add_argument("--batch", type=positive, default=1, help="the most frames in a call; default: %(default)s")
 	return parser
 
 

@@ -20,16 +20,15 @@ from .pictures import IMAGES, as_frame, draw, open_image
 VIDEOS = (".3gp", ".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv")
 
 
-def add_arguments(parser: argparse.ArgumentParser, out: Path, score: float) -> None:
-	"""Adds the arguments of a `detect` script."""
+def parse_arguments(parser: argparse.ArgumentParser, out: Path, score: float) -> argparse.Namespace:
+	"""Adds the arguments of a `detect` script, and reads the command line. By default the copy goes into `out`."""
 	parser.add_argument("source", type=user_path, help="a picture, a folder of pictures, or a video")
 	parser.add_argument("--output", type=user_path, help=f"default: {out / 'detections'}, with .png or .mp4 for a file")
 	parser.add_argument("--score", type=float, default=score, help="the lowest to draw; default: %(default)s")
-
-
-def default_output(source: Path, out: Path) -> Path:
-	"""Returns where in `out` the copy of `source` goes."""
-	return out / ("detections" + ("" if source.is_dir() else ".mp4" if source.suffix.lower() in VIDEOS else ".png"))
+	arguments = parser.parse_args()
+	suffix = "" if arguments.source.is_dir() else ".mp4" if arguments.source.suffix.lower() in VIDEOS else ".png"
+	arguments.output = arguments.output or out / f"detections{suffix}"
+	return arguments
 
 
 def detect(runner: Runner, source: Path, output: Path, lowest: float) -> None:

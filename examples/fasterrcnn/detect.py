@@ -4,7 +4,7 @@ python -m examples.fasterrcnn.detect SOURCE [--weights PATH] [--engine PATH] [--
 """
 
 from ..common.command import run
-from ..common.detect import add_arguments, default_output, detect
+from ..common.detect import detect, parse_arguments
 from . import command
 from .model import load_weights
 from .runner import choose_runner
@@ -14,12 +14,9 @@ SCORE = 0.5
 
 def main() -> None:
 	"""Runs the detector on the source that the command line names."""
-	parser = command.new_parser(__doc__, "weights", "runner")
-	add_arguments(parser, command.OUT, SCORE)
-	arguments = parser.parse_args()
+	arguments = parse_arguments(command.new_parser(__doc__, "weights", "runner"), command.OUT, SCORE)
 	runner = choose_runner(load_weights(arguments.weights), arguments.engine, arguments.onnx)
-	output = arguments.output or default_output(arguments.source, command.OUT)
-	detect(runner, arguments.source, output, arguments.score)
+	detect(runner, arguments.source, arguments.output, arguments.score)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ python -m examples.fasterrcnn.export [--data FOLDER] [--engine PATH]
 
 from PIL import Image
 
-from ..common.command import positive, run, user_path
+from ..common.command import run, user_path
 from ..common.frames import export_frames
 from . import command
 from .folder import Folder
@@ -21,13 +21,10 @@ def held_out_pictures(folder: Folder) -> list[Image.Image]:
 
 def main() -> None:
 	"""Exports the weights that the command line names, and prints the report."""
-	parser = command.new_parser(__doc__, "data", "weights")
+	parser = command.new_parser(__doc__, "data", "weights", "export")
 	parser.add_argument(
 		"--engine", type=user_path, help="default: model.engine beside the weights; .onnx stops at that file"
 	)
-	parser.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
-	parser.add_argument("--target", help="such as 10.3 or jetpack-5.1; default: the installed TensorRT")
-	parser.add_argument("--batch", type=positive, default=1, help="the most frames in a call; default: %(default)s")
 	arguments = parser.parse_args()
 	trained, folder = command.load(arguments)
 	path = arguments.engine or arguments.weights.parent / "model.engine"

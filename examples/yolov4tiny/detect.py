@@ -4,7 +4,7 @@ python -m examples.yolov4tiny.detect SOURCE [--weights PATH] [--engine PATH] [--
 """
 
 from ..common.command import run
-from ..common.detect import add_arguments, default_output, detect
+from ..common.detect import detect, parse_arguments
 from . import command
 from .runner import choose_runner
 from .weights import load_weights
@@ -14,13 +14,10 @@ SCORE = 0.25
 
 def main() -> None:
 	"""Runs the detector on the source that the command line names."""
-	parser = command.new_parser(__doc__, "weights", "runner")
-	add_arguments(parser, command.OUT, SCORE)
-	arguments = parser.parse_args()
+	arguments = parse_arguments(command.new_parser(__doc__, "weights", "runner"), command.OUT, SCORE)
 	network = load_weights(arguments.weights, arguments.cfg, arguments.names)
 	runner = choose_runner(network, arguments.engine, arguments.onnx)
-	output = arguments.output or default_output(arguments.source, command.OUT)
-	detect(runner, arguments.source, output, arguments.score)
+	detect(runner, arguments.source, arguments.output, arguments.score)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from PIL import Image
 from torch2trtkit import ExportError, export_onnx
 from torch2trtkit.modules import NMS
 
-from ..common.command import positive, run, user_path
+from ..common.command import run, user_path
 from ..common.errors import InputError
 from ..common.files import visible_files
 from ..common.frames import export_frames
@@ -61,15 +61,12 @@ def require_plugin() -> None:
 
 def main() -> None:
 	"""Exports the weights that the command line names, and prints the report."""
-	parser = command.new_parser(__doc__, "data", "weights")
+	parser = command.new_parser(__doc__, "data", "weights", "export")
 	parser.add_argument(
 		"--engine", type=user_path, help="default: NMS.engine beside the weights; .onnx stops at that file"
 	)
 	parser.add_argument("--images", type=user_path, nargs="+", help="files or folders to verify on, with no labels")
 	parser.add_argument("--nms", choices=FORMS, default="auto", help="default: %(default)s")
-	parser.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
-	parser.add_argument("--target", help="such as 10.3 or jetpack-4.6; default: the installed TensorRT")
-	parser.add_argument("--batch", type=positive, default=1, help="the most frames in a call; default: %(default)s")
 	arguments = parser.parse_args()
 	if arguments.images or (is_darknets(arguments.weights) and not arguments.data):
 		network = load_weights(arguments.weights, arguments.cfg, arguments.names)

@@ -32,23 +32,22 @@ def train(folder: Folder, weights: Path, size: int = SIZE, steps: int = STEPS, b
 	if not any(sample.labels for sample in folder.train):
 		raise InputError("no labelled image is left to train on once some are held out.")
 	torch.manual_seed(0)
-	device = DEVICE
 	on_gpu = DEVICE.type == "cuda"
-	network = YoloV4Tiny(folder.names, size).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+	network = YoloV4Tiny(folder.names, size).to(DEVICE, memory_format=torch.channels_last)  # type: ignore[call-overload]
 	optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
 	schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=steps + 20, pct_start=0.15)
-	scaler = torch.amp.GradScaler(device.type, init_scale=256, enabled=on_gpu)
+	scaler = torch.amp.GradScaler(DEVICE.type, init_scale=256, enabled=on_gpu)
 	workers = min(12, (os.cpu_count() or 1) - 1) if on_gpu else 0
 	dataset = AugmentedDataset(folder.train, size, steps * batch)
 	loader = torch.utils.data.DataLoader(dataset, batch, num_workers=workers, pin_memory=on_gpu)
 
-	print(f"training on {len(folder.train)} images of {len(folder.names)} classes, on {device}")
+	print(f"training on {len(folder.train)} images of {len(folder.names)} classes, on {DEVICE}")
 	start = time.perf_counter()
 	for step, (pixels, targets) in enumerate(loader, 1):
-		images = (pixels.to(device, non_blocking=True) / 255).contiguous(memory_format=torch.channels_last)
-		with torch.autocast(device.type, enabled=on_gpu):
+		images = (pixels.to(DEVICE, non_blocking=True) / 255).contiguous(memory_format=torch.channels_last)
+		with torch.autocast(DEVICE.type, enabled=on_gpu):
 			logits = network(images)
-		loss = yolo_loss(network, logits.float(), targets.to(device, non_blocking=True))
+		loss = yolo_loss(network, logits.float(), targets.to(DEVICE, non_blocking=True))
 		optimizer.zero_grad()
 		scaler.scale(loss).backward()
 		scaler.step(optimizer)

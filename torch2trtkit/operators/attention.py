@@ -13,12 +13,14 @@ from onnxscript.onnx_types import TensorType
 from ..graph.edit import BOOL, MASKED
 
 op: Any = onnxscript.opset18
+_Float: Any = onnxscript.FLOAT
+"""Untyped, as the annotations that torch reads do not describe the values that it passes."""
 
 
 def attention(
-	query: onnxscript.FLOAT,
-	key: onnxscript.FLOAT,
-	value: onnxscript.FLOAT,
+	query: _Float,
+	key: _Float,
+	value: _Float,
 	attn_mask: Optional[TensorType] = None,  # noqa: UP045  (torch reads this form only)
 	dropout_p: float = 0.0,
 	is_causal: bool = False,
@@ -26,11 +28,7 @@ def attention(
 	enable_gqa: bool = False,
 ) -> Any:
 	"""Writes attention as two matrix products around a softmax. A row that is masked throughout gives zeros."""
-	return _attend(query, key, value, attn_mask, is_causal, scale, enable_gqa)
-
-
-def _attend(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, scale: Any, grouped: bool) -> Any:
-	"""Untyped, as the annotations that torch reads do not describe the values that it passes."""
+	mask: Any = attn_mask
 
 	def number(scalar: float) -> Any:
 		return op.Constant(value=ir.tensor(scalar, dtype=query.dtype))
@@ -54,7 +52,7 @@ def _attend(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, scale:
 		mask = op.Cast(mask, to=query.dtype)
 		seen = op.ReduceMax(op.Where(op.Less(mask, number(query.dtype.min)), number(0), number(1)), [last])
 		bias = op.Where(op.Greater(seen, number(0)), mask, number(0))
-	if grouped:
+	if enable_gqa:
 		key, value = (x if x.shape[-3] == query.shape[-3] else _shared(x, query) for x in (key, value))
 
 	query = op.Mul(query, number(scale) if isinstance(scale, int | float) else op.Cast(scale, to=query.dtype))

@@ -86,9 +86,10 @@ def _also_on_a_scalar(rule: Rule, context: Context, x: torch.Tensor, /, *args: A
 	return tree_map_only(torch.Tensor, lambda part: part.reshape(()), result)
 
 
-def _by_type(for_complex: Rule, for_real: Rule | None, context: Context, /, *args: Any, **kwargs: Any) -> Any:
-	rule = for_complex if is_complex((args, kwargs)) else for_real
-	return rule and rule(context, *args, **kwargs)
+def _by_type(for_complex: Any, for_real: Rule | None, context: Context, /, *args: Any, **kwargs: Any) -> Any:
+	if is_complex((args, kwargs)):
+		return for_complex(*args, **kwargs)
+	return for_real and for_real(context, *args, **kwargs)
 
 
 def _owning_up(rule: Rule, context: Context, /, *args: Any, **kwargs: Any) -> Any:

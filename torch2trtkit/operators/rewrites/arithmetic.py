@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .basics import as_floats, scalar
-from .rules import RULES, Context, aten, rewrite
+from .rules import RULES, Context, aten, formula, rewrite
 
 
 def as_tensors(first: Any, second: Any) -> tuple[Tensor, Tensor]:
@@ -52,17 +52,17 @@ def integer_product(context: Context, x: Tensor, y: Tensor) -> Tensor | None:
 	return terms.sum(-2).to(x.dtype)
 
 
-@rewrite(aten.signbit.default, torch.ops.prims.signbit.default)
-def sign_bit(context: Context, x: Tensor) -> Tensor:
+@formula(aten.signbit.default, torch.ops.prims.signbit.default)
+def sign_bit(x: Tensor) -> Tensor:
 	"""Writes `signbit` as comparisons."""
 	return (x < 0) | (1 / x < 0) if x.is_floating_point() else x < 0  # the second test finds -0
 
 
-@rewrite(aten.atan2.default)
-def atan2(context: Context, y: Tensor, x: Tensor) -> Tensor:
+@formula(aten.atan2.default)
+def atan2(y: Tensor, x: Tensor) -> Tensor:
 	"""Writes `atan2` from the arctangent of a ratio of at most 1, with the signs of zeros respected."""
 	y, x = map(as_floats, (y, x))
-	y_negative, x_negative = (sign_bit(context, part) for part in (y, x))
+	y_negative, x_negative = (sign_bit(part) for part in (y, x))
 	y = y.abs()
 	x = x.abs()
 	low = y.minimum(x)
@@ -73,8 +73,8 @@ def atan2(context: Context, y: Tensor, x: Tensor) -> Tensor:
 	return torch.where(y_negative, -angle, angle)
 
 
-@rewrite(aten.hypot.default)
-def hypotenuse(context: Context, x: Tensor, y: Tensor) -> Tensor:
+@formula(aten.hypot.default)
+def hypotenuse(x: Tensor, y: Tensor) -> Tensor:
 	"""Writes `hypot` with its operands scaled, so that no square overflows."""
 	high = x.abs().maximum(y.abs())
 	scale = torch.where(high > 0, high, 1)
@@ -82,9 +82,9 @@ def hypotenuse(context: Context, x: Tensor, y: Tensor) -> Tensor:
 	return torch.where(x.isinf() | y.isinf(), math.inf, length)
 
 
-@rewrite(aten.angle.default)
-def angle(context: Context, z: Tensor) -> Tensor | None:
+@formula(aten.angle.default)
+def angle(z: Tensor) -> Tensor | None:
 	"""Writes the angle of a complex tensor as `atan2` of its parts, and that of integers as floats."""
 	if are_integers(z):
 		return z.float().angle()
-	return atan2(context, *reversed(torch.view_as_real(z).unbind(-1))) if z.is_complex() else None
+	return atan2(*reversed(torch.view_as_real(z).unbind(-1))) if z.is_complex() else None

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .arithmetic import as_tensors
 from .basics import places, quotient, residue, scalar
-from .rules import RULES, Context, aten, rewrite
+from .rules import RULES, Context, aten, formula
 
 Logic = Callable[[Tensor, Tensor], Tensor]
 
@@ -48,8 +48,8 @@ def _of_integers(rule: Callable[..., Tensor], context: Context, x: Any, y: Any) 
 	return None if are_flags else rule(context, x, y)
 
 
-@rewrite(aten.bitwise_not.default)
-def invert(context: Context, x: Tensor) -> Tensor | None:
+@formula(aten.bitwise_not.default)
+def invert(x: Tensor) -> Tensor | None:
 	"""Writes `bitwise_not` of integers as a subtraction."""
 	return None if x.dtype == torch.bool else (255 if x.dtype == torch.uint8 else -1) - x
 

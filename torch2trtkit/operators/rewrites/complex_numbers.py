@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...torch_compat.pytree import tree_leaves
 from .basics import as_floats
-from .rules import Context, Refusal, Rule, aten
+from .rules import Refusal, aten
 
 
 def is_complex(values: Any) -> bool:
@@ -32,7 +32,7 @@ def _joined(real: Tensor, imaginary: Tensor) -> Tensor:
 	return torch.view_as_complex(torch.stack(torch.broadcast_tensors(real, imaginary), -1).contiguous())
 
 
-def _linear(op: Any, operands: tuple[int, ...], context: Context, /, *args: Any, **options: Any) -> Tensor:
+def _linear(op: Any, operands: tuple[int, ...], /, *args: Any, **options: Any) -> Tensor:
 	"""Acts on each part alone. `operands` are the places of the arguments that have parts."""
 	if options.pop("dtype", None) is not None or is_complex(options):
 		raise Refusal("takes no `dtype` and no complex option, on complex tensors")
@@ -40,7 +40,7 @@ def _linear(op: Any, operands: tuple[int, ...], context: Context, /, *args: Any,
 	return _joined(*(op(*side, **options) for side in sides))
 
 
-def _made(op: Any, context: Context, /, *args: Any, dtype: torch.dtype | None = None, **options: Any) -> Tensor | None:
+def _made(op: Any, /, *args: Any, dtype: torch.dtype | None = None, **options: Any) -> Tensor | None:
 	"""A new tensor, or a conversion. Its first argument may be a tensor, and none is a complex number."""
 	if not (dtype or args[0].dtype).is_complex:
 		return None
@@ -49,7 +49,7 @@ def _made(op: Any, context: Context, /, *args: Any, dtype: torch.dtype | None = 
 	return _joined(real, imaginary if op is aten._to_copy.default else torch.zeros_like(real))
 
 
-def _product(times: Callable[[Any, Any], Tensor], context: Context, x: Any, y: Any) -> Tensor:
+def _product(times: Callable[[Any, Any], Tensor], x: Any, y: Any) -> Tensor:
 	a, b = _parts(x)
 	c, d = _parts(y)
 	if not is_complex(y):
@@ -59,43 +59,43 @@ def _product(times: Callable[[Any, Any], Tensor], context: Context, x: Any, y: A
 	return _joined(times(a, c) - times(b, d), times(a, d) + times(b, c))
 
 
-def _einsum(context: Context, equation: str, operands: list[Tensor], **options: Any) -> Tensor:
+def _einsum(equation: str, operands: list[Tensor], **options: Any) -> Tensor:
 	if len(operands) > 2:
 		raise Refusal("takes at most two operands, on complex tensors")
 	if len(operands) == 1:
 		return _joined(*(torch.einsum(equation, part) for part in _parts(operands[0])))
-	return _product(partial(torch.einsum, equation), context, *operands)
+	return _product(partial(torch.einsum, equation), *operands)
 
 
-def _reciprocal(context: Context, z: Tensor) -> Tensor:
+def _reciprocal(z: Tensor) -> Tensor:
 	a, b = _parts(z)
 	radius = a.hypot(b)
 	return _joined(*(torch.where(radius == torch.inf, 0, part / radius / radius) for part in (a, -b)))
 
 
-def _divide(context: Context, x: Any, y: Any) -> Tensor:
+def _divide(x: Any, y: Any) -> Tensor:
 	if not is_complex(y):
 		return _joined(*(part / y for part in _parts(x)))
-	return _product(torch.mul, context, x, _reciprocal(context, y) if isinstance(y, Tensor) else 1 / y)
+	return _product(torch.mul, x, _reciprocal(y) if isinstance(y, Tensor) else 1 / y)
 
 
-def _power(context: Context, z: Tensor, exponent: Any) -> Tensor:
+def _power(z: Tensor, exponent: Any) -> Tensor:
 	if not isinstance(exponent, int | float) or not exponent or exponent % 1 or not z.is_complex():
 		raise Refusal("takes only whole exponents, on complex tensors")
-	result = base = z if exponent > 0 else _reciprocal(context, z)
+	result = base = z if exponent > 0 else _reciprocal(z)
 	for bit in f"{abs(int(exponent)):b}"[1:]:
-		result = _product(torch.mul, context, result, result)
-		result = _product(torch.mul, context, result, base) if bit == "1" else result
+		result = _product(torch.mul, result, result)
+		result = _product(torch.mul, result, base) if bit == "1" else result
 	return result
 
 
-def _magnitude(context: Context, z: Tensor) -> Tensor:
+def _magnitude(z: Tensor) -> Tensor:
 	"""RTX 1.7 can fail to build the reduction that torch writes."""
 	a, b = _parts(z)
 	return (a * a + b * b).sqrt()
 
 
-def _exp(context: Context, z: Tensor) -> Tensor:
+def _exp(z: Tensor) -> Tensor:
 	a, b = _parts(z)
 	radius = a.exp()
 	return _joined(*(torch.where(radius == 0, 0, radius * turn) for turn in (b.cos(), b.sin())))
@@ -106,19 +106,19 @@ def _polar(z: Tensor) -> tuple[Tensor, Tensor]:
 	return a.hypot(b), b.atan2(a)
 
 
-def _log(context: Context, z: Tensor) -> Tensor:
+def _log(z: Tensor) -> Tensor:
 	radius, angle = _polar(z)
 	return _joined(radius.log(), angle)
 
 
-def _root(context: Context, z: Tensor) -> Tensor:
+def _root(z: Tensor) -> Tensor:
 	radius, angle = _polar(z)
 	return _joined(radius.sqrt() * (angle / 2).cos(), radius.sqrt() * (angle / 2).sin())
 
 
-def _sign(context: Context, z: Tensor) -> Tensor:
+def _sign(z: Tensor) -> Tensor:
 	radius = _polar(z)[0]
-	return _divide(context, z, torch.where(radius > 0, radius, 1))
+	return _divide(z, torch.where(radius > 0, radius, 1))
 
 
 _LINEAR = {
@@ -129,20 +129,20 @@ _LINEAR = {
 	(1, 2): "where.self where.ScalarOther where.ScalarSelf",
 }
 
-COMPLEX_RULES: dict[Any, Rule] = {
-	aten._conj_physical.default: lambda context, z: _joined(_parts(z)[0], -_parts(z)[1]),
+COMPLEX_RULES: dict[Any, Callable[..., Any]] = {
+	aten._conj_physical.default: lambda z: _joined(_parts(z)[0], -_parts(z)[1]),
 	aten.abs.default: _magnitude,
-	aten.alias.default: lambda context, z: z,
+	aten.alias.default: lambda z: z,
 	aten.div.Tensor: _divide,
 	aten.einsum.default: _einsum,
 	aten.exp.default: _exp,
-	aten.linalg_vector_norm.default: lambda context, z, *args, **options: torch.linalg.vector_norm(
-		_magnitude(context, z), *args, **options
+	aten.linalg_vector_norm.default: lambda z, *args, **options: torch.linalg.vector_norm(
+		_magnitude(z), *args, **options
 	),
 	aten.log.default: _log,
 	aten.matmul.default: partial(_product, torch.matmul),
 	aten.mul.Tensor: partial(_product, torch.mul),
-	aten.pad.default: lambda context, z, pads, mode="constant", value=None: _joined(
+	aten.pad.default: lambda z, pads, mode="constant", value=None: _joined(
 		*(aten.pad(part, pads, mode, fill or None) for part, fill in zip(_parts(z), _parts(value or 0)))
 	),
 	aten.pow.Tensor_Scalar: _power,

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .arithmetic import are_integers
 from .basics import along, inside, overlap_add, per_axis, places, take
-from .rules import RULES, Context, Size, aten, is_fixed, rewrite
+from .rules import RULES, Context, Size, aten, formula, is_fixed, rewrite
 
 Numbers = Sequence[int]
 
@@ -27,10 +27,8 @@ def _fold(x: Tensor, sizes: Sequence[Size], *settings: Numbers) -> Tensor:
 	return x
 
 
-@rewrite(aten.col2im.default)
-def fold(
-	context: Context, x: Tensor, sizes: Sequence[Size], kernel: Numbers, gaps: Numbers, pads: Numbers, steps: Numbers
-) -> Tensor:
+@formula(aten.col2im.default)
+def fold(x: Tensor, sizes: Sequence[Size], kernel: Numbers, gaps: Numbers, pads: Numbers, steps: Numbers) -> Tensor:
 	"""Writes `F.fold` as gathers and sums, one axis at a time."""
 	counts = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, d, p, s in zip(sizes, kernel, gaps, pads, steps)]
 	channels = x.shape[-2] // math.prod(kernel)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .arithmetic import are_integers, as_tensors, promoted
 from .basics import quotient
-from .rules import Context, aten, rewrite
+from .rules import Context, aten, formula, rewrite
 
 
 def _divide_integers(x: Any, y: Any, rounding_mode: str) -> Tensor:
@@ -52,8 +52,8 @@ def divide(context: Context, x: Any, y: Any, *, rounding_mode: str | None = "flo
 	return promoted(torch.div, context, x, y, rounding_mode=rounding_mode)
 
 
-@rewrite(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
-def remainder(context: Context, x: Any, y: Any) -> Tensor:
+@formula(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
+def remainder(x: Any, y: Any) -> Tensor:
 	"""Writes the remainder with the divisor's sign."""
 	a, b = as_tensors(x, y)
 	if are_integers(x, y):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .basics import places
-from .rules import Context, Refusal, aten, is_fixed, rewrite
+from .rules import Refusal, aten, formula, is_fixed
 
 _LARGEST_MATRIX = 64
 
@@ -50,21 +50,21 @@ def _first_failure(failed: Tensor) -> Tensor:
 	return torch.where(first < size, first + 1, 0).int()
 
 
-@rewrite(aten.linalg_inv.default)
-def inverse(context: Context, matrix: Tensor) -> Tensor:
+@formula(aten.linalg_inv.default)
+def inverse(matrix: Tensor) -> Tensor:
 	"""Inverts small matrices by elimination. A singular one gives NaN."""
 	return _eliminate(matrix, _identity(matrix))[0]
 
 
-@rewrite(aten.linalg_inv_ex.default)
-def inverse_and_status(context: Context, matrix: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
+@formula(aten.linalg_inv_ex.default)
+def inverse_and_status(matrix: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
 	"""Writes `linalg.inv_ex`: the inverse, and the first step with a zero pivot, or 0."""
 	result, factors = _eliminate(matrix, _identity(matrix))
 	return result, _first_failure(factors == 0)
 
 
-@rewrite(aten.linalg_solve.default)
-def solve(context: Context, matrix: Tensor, right: Tensor, *, left: bool = True) -> Tensor:
+@formula(aten.linalg_solve.default)
+def solve(matrix: Tensor, right: Tensor, *, left: bool = True) -> Tensor:
 	"""Solves small linear systems by elimination. A singular one gives NaN."""
 	if not left:
 		return _eliminate(matrix.mT, right.mT)[0].mT
@@ -73,42 +73,40 @@ def solve(context: Context, matrix: Tensor, right: Tensor, *, left: bool = True)
 	return _eliminate(matrix, right)[0]
 
 
-@rewrite(aten.linalg_solve_ex.default)
+@formula(aten.linalg_solve_ex.default)
 def solve_and_status(
-	context: Context, matrix: Tensor, right: Tensor, *, left: bool = True, check_errors: bool = False
+	matrix: Tensor, right: Tensor, *, left: bool = True, check_errors: bool = False
 ) -> tuple[Tensor, Tensor]:
 	"""Writes `linalg.solve_ex`: the solution, and the first step with a zero pivot, or 0."""
-	return solve(context, matrix, right, left=left), _first_failure(_factors(matrix) == 0)
+	return solve(matrix, right, left=left), _first_failure(_factors(matrix) == 0)
 
 
 def _factors(matrix: Tensor) -> Tensor:
 	return _eliminate(matrix, matrix[..., :1])[1]
 
 
-@rewrite(aten.linalg_det.default, aten.det.default)
-def determinant(context: Context, matrix: Tensor) -> Tensor:
+@formula(aten.linalg_det.default, aten.det.default)
+def determinant(matrix: Tensor) -> Tensor:
 	"""Writes the determinant as the product of the signed pivots."""
 	return _factors(matrix).prod(-1)
 
 
-@rewrite(aten.linalg_slogdet.default)
-def sign_and_logarithm(context: Context, matrix: Tensor) -> tuple[Tensor, Tensor]:
+@formula(aten.linalg_slogdet.default)
+def sign_and_logarithm(matrix: Tensor) -> tuple[Tensor, Tensor]:
 	"""Writes `slogdet`: the determinant's sign, and the logarithm of its magnitude."""
 	factors = _factors(matrix)
 	return factors.sign().prod(-1), factors.abs().log().sum(-1)
 
 
-@rewrite(aten.logdet.default)
-def log_determinant(context: Context, matrix: Tensor) -> Tensor:
+@formula(aten.logdet.default)
+def log_determinant(matrix: Tensor) -> Tensor:
 	"""Writes `logdet`, which is NaN for a negative determinant."""
-	sign, logarithm = sign_and_logarithm(context, matrix)
+	sign, logarithm = sign_and_logarithm(matrix)
 	return logarithm + sign.log()
 
 
-@rewrite(aten.linalg_cholesky_ex.default)
-def cholesky_and_status(
-	context: Context, matrix: Tensor, *, upper: bool = False, check_errors: bool = False
-) -> tuple[Tensor, Tensor]:
+@formula(aten.linalg_cholesky_ex.default)
+def cholesky_and_status(matrix: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
 	"""Writes `linalg.cholesky_ex`: the factor, and the first step whose pivot is not positive, or 0."""
 	rest = matrix.mT if upper else matrix
 	place = places(_size(matrix), matrix)[:, None]
@@ -122,10 +120,10 @@ def cholesky_and_status(
 	return lower.mT if upper else lower, _first_failure(~(torch.cat(leads, -1)[..., 0, :] > 0))
 
 
-@rewrite(aten.linalg_cholesky.default)
-def cholesky(context: Context, matrix: Tensor, *, upper: bool = False) -> Tensor:
+@formula(aten.linalg_cholesky.default)
+def cholesky(matrix: Tensor, *, upper: bool = False) -> Tensor:
 	"""Writes the Cholesky factorization, a column at a time."""
-	return cholesky_and_status(context, matrix, upper=upper)[0]
+	return cholesky_and_status(matrix, upper=upper)[0]
 
 
 def _substitute(matrix: Tensor, right: Tensor, upper: bool, unit: bool = False) -> Tensor:
@@ -140,9 +138,9 @@ def _substitute(matrix: Tensor, right: Tensor, upper: bool, unit: bool = False) 
 	return right
 
 
-@rewrite(aten.linalg_solve_triangular.default)
+@formula(aten.linalg_solve_triangular.default)
 def solve_triangular(
-	context: Context, matrix: Tensor, right: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+	matrix: Tensor, right: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
 	"""Solves triangular systems by substitution."""
 	if left:
@@ -150,23 +148,23 @@ def solve_triangular(
 	return _substitute(matrix.mT, right.mT, not upper, unitriangular).mT
 
 
-@rewrite(aten.triangular_solve.default)
+@formula(aten.triangular_solve.default)
 def triangular_solve(
-	context: Context, right: Tensor, matrix: Tensor, upper: bool = True, transpose: bool = False, unit: bool = False
+	right: Tensor, matrix: Tensor, upper: bool = True, transpose: bool = False, unit: bool = False
 ) -> tuple[Tensor, Tensor]:
 	"""Writes the older form of `solve_triangular`, which returns the matrix too."""
 	solution = _substitute(matrix.mT if transpose else matrix, right, upper != transpose, unit)
 	return solution, matrix.expand(*solution.shape[:-2], -1, -1)
 
 
-@rewrite(aten.cholesky_solve.default)
-def cholesky_solve(context: Context, right: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
+@formula(aten.cholesky_solve.default)
+def cholesky_solve(right: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
 	"""Solves systems from their Cholesky factor, by two substitutions."""
 	lower = factor.mT if upper else factor
 	return _substitute(lower.mT, _substitute(lower, right, upper=False), upper=True)
 
 
-@rewrite(aten.cholesky_inverse.default)
-def cholesky_inverse(context: Context, factor: Tensor, upper: bool = False) -> Tensor:
+@formula(aten.cholesky_inverse.default)
+def cholesky_inverse(factor: Tensor, upper: bool = False) -> Tensor:
 	"""Inverts matrices from their Cholesky factor."""
-	return cholesky_solve(context, _identity(factor), factor, upper)
+	return cholesky_solve(_identity(factor), factor, upper)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .basics import along, scalar, take
-from .rules import Context, aten, rewrite, same
+from .rules import aten, formula, same
 
 
 def _spread(values: Tensor, axis: int, mask: Tensor) -> Tensor:
@@ -25,28 +25,28 @@ def put_masked(x: Tensor, axis: int, mask: Tensor, values: Tensor, accumulate: b
 	return torch.where(along(mask, x.ndim - axis - mask.ndim), x + values if accumulate else values, x)
 
 
-@rewrite(aten.copy.default)
-def copy(context: Context, x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor | None:
+@formula(aten.copy.default)
+def copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor | None:
 	"""Broadcasts the source of a `copy`, which torch's translation leaves in its own shape."""
 	fits = source.ndim == x.ndim and all(map(same, source.shape, x.shape))
 	return None if fits else source.to(x.dtype).expand(x.shape)
 
 
-@rewrite(aten.masked_scatter.default)
-def masked_scatter(context: Context, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+@formula(aten.masked_scatter.default)
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 	"""Writes `masked_scatter` as a gather by the mask's running count."""
 	x, mask = torch.broadcast_tensors(x, mask)
 	return torch.where(mask, _spread(source.reshape(source.numel()), 0, mask), x)
 
 
-@rewrite(aten.nonzero.default)
-def nonzero(context: Context, x: Tensor) -> Tensor | None:
+@formula(aten.nonzero.default)
+def nonzero(x: Tensor) -> Tensor | None:
 	"""Gives `nonzero` of a scalar no columns. ONNX gives it one."""
 	return None if x.ndim else x[None].nonzero()[:, :0]
 
 
-@rewrite(aten.masked_select.default)
-def masked_select(context: Context, x: Tensor, mask: Tensor) -> Tensor:
+@formula(aten.masked_select.default)
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 	"""Writes `masked_select` as a gather at the mask's nonzero places."""
 	x, mask = (part.reshape(part.numel()) for part in torch.broadcast_tensors(x, mask))
 	return x.index_select(0, mask.nonzero()[:, 0])

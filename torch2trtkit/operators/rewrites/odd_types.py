@@ -11,7 +11,7 @@ from ...torch_compat.pytree import tree_map_only
 from . import nans  # noqa: F401  (its rules for clamps are built on)
 from .arithmetic import are_integers, as_tensors
 from .basics import quotient
-from .rules import RULES, Context, aten, rewrite
+from .rules import RULES, Context, aten, formula
 
 
 def _renamed(op: Any, context: Context, *args: Any, **options: Any) -> Any:
@@ -27,14 +27,14 @@ for _alias, _name in _MAIN_NAMES.items():
 RULES |= dict.fromkeys((aten.concat.default, aten.concatenate.default), partial(_renamed, torch.cat))
 
 
-@rewrite(aten.stack.default)
-def stack(context: Context, parts: Sequence[Tensor], dim: int = 0) -> Tensor | None:
+@formula(aten.stack.default)
+def stack(parts: Sequence[Tensor], dim: int = 0) -> Tensor | None:
 	"""Writes `stack` of tensors of several types as `cat`, which promotes them."""
 	return torch.cat([x.unsqueeze(dim) for x in parts], dim) if len({x.dtype for x in parts}) > 1 else None
 
 
-@rewrite(aten.pow.Tensor_Tensor)
-def power(context: Context, base: Tensor, exponent: Tensor) -> Tensor | None:
+@formula(aten.pow.Tensor_Tensor)
+def power(base: Tensor, exponent: Tensor) -> Tensor | None:
 	"""Promotes a base of integers for an exponent of floats. ONNX gives the result the base's type."""
 	return torch.pow(*as_tensors(base, exponent)) if are_integers(base) and exponent.is_floating_point() else None
 
@@ -61,20 +61,20 @@ for _op in (
 	RULES[_op] = partial(_on_flags, _op, RULES.get(_op))
 
 
-@rewrite(aten.linear.default)
-def linear(context: Context, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+@formula(aten.linear.default)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
 	"""Writes a linear layer of integers as a matrix product."""
 	return x @ weight.t() + (0 if bias is None else bias) if are_integers(x) else None
 
 
-@rewrite(aten.bilinear.default)
-def bilinear(context: Context, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+@formula(aten.bilinear.default)
+def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
 	"""Writes a bilinear layer of integers as a linear one on the products of its inputs."""
-	return linear(context, (x[..., None] * y[..., None, :]).flatten(-2), weight.flatten(1), bias)
+	return linear((x[..., None] * y[..., None, :]).flatten(-2), weight.flatten(1), bias)
 
 
-@rewrite(aten.gcd.default, torch.ops.prims.gcd.default)
-def greatest_common_divisor(context: Context, x: Tensor, y: Tensor) -> Tensor:
+@formula(aten.gcd.default, torch.ops.prims.gcd.default)
+def greatest_common_divisor(x: Tensor, y: Tensor) -> Tensor:
 	"""Writes Euclid's algorithm with the remainder that is nearest to 0, which takes at most a step for each bit."""
 	x, y = (part.abs() for part in as_tensors(x, y))
 	for _ in range(torch.iinfo(x.dtype).bits):

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...torch_compat.symbols import free_unbacked_symbols
 from .arithmetic import as_tensors
 from .basics import inside, places
-from .rules import RULES, Context, Refusal, Size, aten, rewrite, same
+from .rules import RULES, Context, Refusal, Size, aten, formula, rewrite, same
 
 
 def _at_least(rank: int, context: Context, parts: Sequence[Tensor]) -> list[Tensor]:
@@ -73,15 +73,15 @@ def _softmax(op: Any, context: Context, x: Tensor, dim: int, dtype: torch.dtype 
 RULES |= {op: partial(_softmax, op) for op in (aten.softmax.int, aten.log_softmax.int)}
 
 
-@rewrite(aten.native_layer_norm.default)
-def layer_norm(context: Context, x: Tensor, shape: Sequence[Size], weight: Any, bias: Any, eps: float) -> Any:
+@formula(aten.native_layer_norm.default)
+def layer_norm(x: Tensor, shape: Sequence[Size], weight: Any, bias: Any, eps: float) -> Any:
 	"""Computes the statistics of a layer norm beside it, as TensorRT's has only one output."""
 	variance, mean = torch.var_mean(x, list(range(-len(shape), 0)), correction=0, keepdim=True)
 	return aten.layer_norm(x, shape, weight, bias, eps), mean, (variance + eps).rsqrt()
 
 
-@rewrite(aten.pixel_shuffle.default)
-def pixel_shuffle(context: Context, x: Tensor, factor: int) -> Tensor | None:
+@formula(aten.pixel_shuffle.default)
+def pixel_shuffle(x: Tensor, factor: int) -> Tensor | None:
 	"""Writes `pixel_shuffle` of a tensor that is not of floats as reshapes and a transpose."""
 	if x.is_floating_point():
 		return None
@@ -90,8 +90,8 @@ def pixel_shuffle(context: Context, x: Tensor, factor: int) -> Tensor | None:
 	return blocks.permute(0, 3, 1, 4, 2).reshape(*lead, channels // factor**2, height * factor, width * factor)
 
 
-@rewrite(aten.pad.default)
-def pad(context: Context, x: Tensor, pads: Sequence[Size], mode: str = "constant", value: Any = None) -> Tensor | None:
+@formula(aten.pad.default)
+def pad(x: Tensor, pads: Sequence[Size], mode: str = "constant", value: Any = None) -> Tensor | None:
 	"""Writes replicate padding with a negative amount as gathers.
 
 	ONNX cuts before it pads, and so may lose the edge.
@@ -104,7 +104,7 @@ def pad(context: Context, x: Tensor, pads: Sequence[Size], mode: str = "constant
 	return x
 
 
-@rewrite(aten.flip.default)
-def flip(context: Context, x: Tensor, dims: Sequence[int]) -> Tensor | None:
+@formula(aten.flip.default)
+def flip(x: Tensor, dims: Sequence[int]) -> Tensor | None:
 	"""Drops the flip of a tensor that is always empty. TensorRT cannot start a slice at its last element."""
 	return x if any(same(size, 0) for size in x.shape) else None

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .basics import along, extremes, inside, per_axis, places, quotient, sum_of_taps, take
-from .rules import RULES, Context, Size, aten, is_fixed, rewrite
+from .rules import RULES, Context, Size, aten, formula, is_fixed, rewrite
 
 Windows = tuple[Tensor, Tensor]
 """For each element of the result, the places that it may cover, and which of those it does."""
@@ -26,8 +26,8 @@ def adaptive_windows(x: Tensor, output_size: Sequence[Size]) -> list[Windows]:
 	return [_adaptive(x, size, bins) for size, bins in zip(x.shape[-len(output_size) :], output_size)]
 
 
-@rewrite(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
-def adaptive_average(context: Context, x: Tensor, output_size: Sequence[Size]) -> Tensor:
+@formula(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
+def adaptive_average(x: Tensor, output_size: Sequence[Size]) -> Tensor:
 	"""Writes adaptive average pooling as plain pooling if fixed sizes divide evenly, and else as gathers and sums."""
 	sizes = x.shape[-len(output_size) :]
 	if is_fixed(*sizes, *output_size) and not any(size % bins for size, bins in zip(sizes, output_size)):
@@ -143,8 +143,8 @@ for _rank in (1, 2, 3):
 	RULES[getattr(aten, f"max_pool{_rank}d_with_indices").default] = partial(_max_pool, _rank, True)
 
 
-@rewrite(aten.max_unpool2d.default, aten.max_unpool3d.default)
-def unpool(context: Context, x: Tensor, indices: Tensor, output_size: Sequence[Size], *unused: Any) -> Tensor:
+@formula(aten.max_unpool2d.default, aten.max_unpool3d.default)
+def unpool(x: Tensor, indices: Tensor, output_size: Sequence[Size], *unused: Any) -> Tensor:
 	"""Writes max unpooling as a scatter into zeros."""
 	planes = x.shape[: -len(output_size)]
 	indices, values = (part.reshape(*planes, math.prod(x.shape[len(planes) :])) for part in (indices, x))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...torch_compat.symbols import assume, expression_of, free_unbacked_symbols
-from .rules import Context, Refusal, aten, rewrite
+from .rules import Refusal, aten, formula
 
 _LONG_ROUNDS_UP = len(torch.arange(1.5, dtype=torch.int64, device="cpu")) == 2
 """Older versions of torch cut the numbers of an int64 range to integers before they count its elements."""
@@ -33,8 +33,8 @@ def _counts_exactly(start: Any, end: Any, step: Any) -> bool:
 	return start == 0 and abs(math.frexp(step)[0]) == 0.5 and (_is_whole(end) or expression_of(end).is_Symbol)
 
 
-@rewrite(aten.arange.default, aten.arange.start, aten.arange.start_step)
-def arange(context: Context, *numbers: Any, dtype: Any = None, device: Any = None, **options: Any) -> Tensor | None:
+@formula(aten.arange.default, aten.arange.start, aten.arange.start_step)
+def arange(*numbers: Any, dtype: Any = None, device: Any = None, **options: Any) -> Tensor | None:
 	"""Writes a range with a fraction among its numbers as a range of integers that is scaled."""
 	start, end, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, options.get("step", 1))[:3]
 	dtype = dtype or torch.get_default_dtype()

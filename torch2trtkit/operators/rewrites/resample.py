@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .basics import along, exact_ratio, inside, places, scalar, sum_of_taps, take
-from .rules import RULES, Context, Size, aten, is_fixed, rewrite, same
+from .rules import RULES, Context, Size, aten, formula, is_fixed, rewrite, same
 
 _LINEAR, _NEAREST, _CUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
@@ -114,6 +114,7 @@ def scaled(x: Tensor, factors: Sequence[Any], mode: str) -> Tensor:
 	return x
 
 
+@formula(aten.affine_grid_generator.default)
 def affine_grid(theta: Tensor, size: Sequence[Size], align_corners: bool) -> Tensor:
 	"""Takes the place of `F.affine_grid`, which bakes in the size.
 
@@ -126,9 +127,6 @@ def affine_grid(theta: Tensor, size: Sequence[Size], align_corners: bool) -> Ten
 		sides.append(along((2 * places(count, theta, theta.dtype) - (count - 1)) / span, after).expand(*size[2:]))
 	points = torch.stack([*sides, torch.ones_like(sides[0])], -1).reshape(1, math.prod(size[2:]), 1, rank + 1)
 	return (points * theta[:, None]).sum(3).reshape(theta.shape[0], *size[2:], rank)
-
-
-RULES[aten.affine_grid_generator.default] = lambda context, *args: affine_grid(*args)
 
 
 def _bounded(position: Tensor, size: Size, padding: int, align_corners: bool) -> Tensor:

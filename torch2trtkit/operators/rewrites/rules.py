@@ -37,6 +37,16 @@ def rewrite(*operators: Any) -> Callable[[_Function], _Function]:
 	return register
 
 
+def formula(*operators: Any) -> Callable[[_Function], _Function]:
+	"""The same as `rewrite`, for a function that takes only the operator's arguments."""
+
+	def register(function: _Function) -> _Function:
+		rewrite(*operators)(lambda context, /, *args, **kwargs: function(*args, **kwargs))
+		return function
+
+	return register
+
+
 def is_fixed(*sizes: Size) -> bool:
 	"""Returns whether all these sizes are constants."""
 	return all(isinstance(size, int) or expression_of(size).is_number for size in sizes)

@@ -10,7 +10,7 @@ from torch import Tensor
 from .basics import along, as_rows, extremes, places
 from .masks import put_masked
 from .ordering import argsort, count_below
-from .rules import Context, Size, aten, rewrite, same
+from .rules import Context, Size, aten, formula, rewrite, same
 from .scans import scan
 
 _OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -100,8 +100,8 @@ def scatter_reduce(
 	return _scatter(context, x, dim, index, source, reduce, include_self)
 
 
-@rewrite(aten.scatter_add.default, aten.scatter.reduce, aten.scatter.value_reduce)
-def scatter_add(context: Context, x: Tensor, dim: int, index: Tensor, source: Any, *, reduce: str = "add") -> Tensor:
+@formula(aten.scatter_add.default, aten.scatter.reduce, aten.scatter.value_reduce)
+def scatter_add(x: Tensor, dim: int, index: Tensor, source: Any, *, reduce: str = "add") -> Tensor:
 	"""Writes `scatter_add`, and `scatter` with a reduction, as `scatter_reduce`."""
 	source = source if isinstance(source, Tensor) else x.new_full(index.shape, source)
 	return x.scatter_reduce(dim, index, source, {"add": "sum", "multiply": "prod"}[reduce])
@@ -126,10 +126,8 @@ def index_add(context: Context, x: Tensor, dim: int, index: Tensor, source: Tens
 	return index_reduce(context, x, dim, index, source if alpha == 1 else (source * alpha).to(x.dtype), "sum")
 
 
-@rewrite(aten.index_put.default)
-def index_put(
-	context: Context, x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
-) -> Tensor | None:
+@formula(aten.index_put.default)
+def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Tensor | None:
 	"""Writes `index_put` with a mask or with accumulation. Other calls are left to torch."""
 	given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
 	masks = [index for _, index in given if index.dtype in (torch.bool, torch.uint8)]
@@ -147,23 +145,23 @@ def index_put(
 	return (rows.index_add(0, flat, updates) if accumulate else rows.index_put([flat], updates)).reshape(x.shape)
 
 
-@rewrite(aten._unsafe_masked_index_put_accumulate.default)
-def add_where(context: Context, x: Tensor, mask: Tensor, indices: Sequence[Any], values: Tensor) -> Tensor | None:
+@formula(aten._unsafe_masked_index_put_accumulate.default)
+def add_where(x: Tensor, mask: Tensor, indices: Sequence[Any], values: Tensor) -> Tensor | None:
 	"""Writes an accumulating `index_put` of the values under a mask. The others' indices may be out of range."""
 	indices = [index if index is None else index.clamp(-size, size - 1) for index, size in zip(indices, x.shape)]
-	return index_put(context, x, indices, values.masked_fill(~mask, 0), True)
+	return index_put(x, indices, values.masked_fill(~mask, 0), True)
 
 
-@rewrite(aten.put.default)
-def put(context: Context, x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+@formula(aten.put.default)
+def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
 	"""Writes `put` as an `index_put` into the flat tensor."""
 	flat, index, source = (part.reshape(part.numel()) for part in (x, index, source))
 	return flat.index_put((index,), source, accumulate).reshape(x.shape)
 
 
-@rewrite(aten.as_strided_scatter.default)
+@formula(aten.as_strided_scatter.default)
 def put_strided(
-	context: Context, x: Tensor, source: Tensor, sizes: Sequence[Size], strides: Sequence[Size], offset: Size = None
+	x: Tensor, source: Tensor, sizes: Sequence[Size], strides: Sequence[Size], offset: Size = None
 ) -> Tensor | None:
 	"""Writes `as_strided_scatter` as `put`, where `x` is laid out as the graph's tensors are."""
 	if not (x.is_contiguous() and same(x.storage_offset(), 0)):
@@ -171,4 +169,4 @@ def put_strided(
 	index = places(1, x)
 	for size, stride in zip(sizes, strides):
 		index = index[..., None] + places(size, x) * stride
-	return put(context, x, index if offset is None else index + offset, source.to(x.dtype))
+	return put(x, index if offset is None else index + offset, source.to(x.dtype))

@@ -6,19 +6,19 @@ from itertools import accumulate
 from torch import Tensor
 
 from .basics import places, scalar
-from .rules import Context, Size, aten, is_fixed, rewrite
+from .rules import Size, aten, formula, is_fixed
 
 
-@rewrite(aten.split_with_sizes.default)
-def split_with_sizes(context: Context, x: Tensor, sizes: Sequence[Size], dim: int = 0) -> list[Tensor] | None:
+@formula(aten.split_with_sizes.default)
+def split_with_sizes(x: Tensor, sizes: Sequence[Size], dim: int = 0) -> list[Tensor] | None:
 	"""Writes a split into parts of dynamic sizes as gathers."""
 	if is_fixed(*sizes):
 		return None
 	return [x.index_select(dim, places(size, x) + start) for start, size in zip(accumulate([0, *sizes]), sizes)]
 
 
-@rewrite(aten.split.Tensor)
-def split(context: Context, x: Tensor, size: Size, dim: int = 0) -> list[Tensor] | None:
+@formula(aten.split.Tensor)
+def split(x: Tensor, size: Size, dim: int = 0) -> list[Tensor] | None:
 	"""Writes a split with a dynamic length or part size as slices. The number of parts gets a guard."""
 	length = x.shape[dim]
 	if is_fixed(size, length):
@@ -27,15 +27,15 @@ def split(context: Context, x: Tensor, size: Size, dim: int = 0) -> list[Tensor]
 	return [x.narrow(dim, n * size, size if n < whole else length - whole * size) for n in range(whole + 1)]
 
 
-@rewrite(aten.unbind.int)
-def unbind(context: Context, x: Tensor, dim: int = 0) -> list[Tensor] | None:
+@formula(aten.unbind.int)
+def unbind(x: Tensor, dim: int = 0) -> list[Tensor] | None:
 	"""Writes `unbind` of a dynamic axis as selections, which puts a guard on its size."""
 	size = x.shape[dim]
 	return None if isinstance(size, int) else [x.select(dim, index) for index in range(size)]
 
 
-@rewrite(aten.roll.default)
-def roll(context: Context, x: Tensor, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Tensor | None:
+@formula(aten.roll.default)
+def roll(x: Tensor, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Tensor | None:
 	"""Writes a roll by a dynamic shift as gathers."""
 	if all(isinstance(shift, int) for shift in shifts):
 		return None

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .arithmetic import as_tensors
 from .basics import as_floats
-from .rules import RULES, Context, aten, rewrite
+from .rules import RULES, Context, aten, formula
 
 _SMALL = 1 / 8
 """Below this, seven terms of a series are exact in float32. Above it, adding 1 costs three bits at most."""
@@ -30,14 +30,14 @@ def _near_zero(x: Tensor, term: Callable[[int], float], elsewhere: Tensor) -> Te
 	return torch.where(x == small, small * _polynomial(small, [term(n) for n in range(1, 8)]), elsewhere)
 
 
-@rewrite(aten.log1p.default)
-def log1p(context: Context, x: Tensor) -> Tensor:
+@formula(aten.log1p.default)
+def log1p(x: Tensor) -> Tensor:
 	"""Writes log(1 + x) with a series near 0, where the sum would lose x."""
 	return _near_zero(x := as_floats(x), lambda n: -((-1) ** n) / n, (x + 1).log())
 
 
-@rewrite(aten.expm1.default, aten.special_expm1.default)
-def expm1(context: Context, x: Tensor) -> Tensor:
+@formula(aten.expm1.default, aten.special_expm1.default)
+def expm1(x: Tensor) -> Tensor:
 	"""Writes exp(x) - 1 with a series near 0, where the difference would cancel."""
 	return _near_zero(x := as_floats(x), lambda n: 1 / math.factorial(n), x.exp() - 1)
 
@@ -52,8 +52,8 @@ RULES[aten.logaddexp.default] = partial(_log_add, 1.0)
 RULES[aten.logaddexp2.default] = partial(_log_add, math.log(2))
 
 
-@rewrite(aten.log_sigmoid.default)
-def log_sigmoid(context: Context, x: Tensor) -> Tensor:
+@formula(aten.log_sigmoid.default)
+def log_sigmoid(x: Tensor) -> Tensor:
 	"""Writes the logarithm of the sigmoid so that it stays finite far below 0."""
 	return x.clamp(max=0) - (-x.abs()).exp().log1p()
 
@@ -77,23 +77,23 @@ def _scaled_tail(x: Tensor) -> Tensor:
 	return t * _polynomial(2 * t - 1, _ERFCX)
 
 
-@rewrite(aten.erfc.default, aten.special_erfc.default)
-def erfc(context: Context, x: Tensor) -> Tensor:
+@formula(aten.erfc.default, aten.special_erfc.default)
+def erfc(x: Tensor) -> Tensor:
 	"""Writes `erfc` from a polynomial fit of `erfcx`, as 1 - erf(x) cancels for large x."""
 	x = as_floats(x)
 	tail = _scaled_tail(x) * (-x * x).exp()
 	return torch.where(x < 0, 2 - tail, tail)
 
 
-@rewrite(aten.special_erfcx.default)
-def erfcx(context: Context, x: Tensor) -> Tensor:
+@formula(aten.special_erfcx.default)
+def erfcx(x: Tensor) -> Tensor:
 	"""Writes exp(x * x) * erfc(x) from a polynomial fit."""
 	tail = _scaled_tail(x := as_floats(x))
 	return torch.where(x < 0, 2 * (x * x).exp() - tail, tail)
 
 
-@rewrite(aten.special_log_ndtr.default)
-def log_ndtr(context: Context, x: Tensor) -> Tensor:
+@formula(aten.special_log_ndtr.default)
+def log_ndtr(x: Tensor) -> Tensor:
 	"""Writes the logarithm of the normal distribution function so that it stays accurate in both tails."""
 	x = as_floats(x) / math.sqrt(2)
 	half = _scaled_tail(x) / 2

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .basics import inside, places, quotient, residue, take
-from .rules import Context, Size, aten, rewrite, same
+from .rules import Size, aten, formula, same
 
 
 def _first_places(flags: Tensor, count: Size) -> Tensor:
@@ -29,8 +29,8 @@ def unravel(flat: Tensor, shape: Any) -> tuple[Tensor, ...]:
 	return tuple(rows)
 
 
-@rewrite(aten.nonzero_static.default)
-def nonzero_static(context: Context, x: Tensor, *, size: Size, fill_value: int = -1) -> Tensor | None:
+@formula(aten.nonzero_static.default)
+def nonzero_static(x: Tensor, *, size: Size, fill_value: int = -1) -> Tensor | None:
 	"""Writes `nonzero_static` as a running count and a scatter, with no size that depends on the data."""
 	if not x.ndim:
 		return x.new_zeros(size, 0, dtype=torch.int64)
@@ -56,8 +56,8 @@ def triangle(upper: bool, row: Size, col: Size, offset: int = 0, *, dtype: Any =
 	return torch.stack(unravel(flat, (row, col))).to(dtype or torch.int64)
 
 
-@rewrite(aten.diagonal.default, aten.diagonal_copy.default)
-def diagonal(context: Context, x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor | None:
+@formula(aten.diagonal.default, aten.diagonal_copy.default)
+def diagonal(x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor | None:
 	"""Writes the diagonal of floats as a gather.
 
 	torch's translation multiplies by a mask, which makes NaN of an inf off the diagonal.
@@ -72,10 +72,8 @@ def diagonal(context: Context, x: Tensor, offset: int = 0, first: int = 0, secon
 	return moved.reshape(*lead, rows * columns).index_select(-1, (step + top) * columns + step + left)
 
 
-@rewrite(aten.diagonal_scatter.default)
-def diagonal_scatter(
-	context: Context, x: Tensor, source: Tensor, offset: int = 0, first: int = 0, second: int = 1
-) -> Tensor:
+@formula(aten.diagonal_scatter.default)
+def diagonal_scatter(x: Tensor, source: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
 	"""Writes `diagonal_scatter` as a gather and a choice by a mask."""
 	if same(source.shape[-1], 0):
 		return x

@@ -9,7 +9,7 @@ from torch import Tensor
 from ...torch_compat.symbols import assume
 from .basics import places
 from .ordering import argsort
-from .rules import RULES, Context, Refusal, Size, aten, is_fixed, rewrite
+from .rules import Context, Refusal, Size, aten, formula, is_fixed, rewrite
 
 
 def _runs(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -57,6 +57,7 @@ def unique_consecutive(
 	return unique(context, x, consecutive=True) if dim is None else unique_along(context, x, dim, consecutive=True)
 
 
+@formula(aten.bincount.default)
 def bin_count(x: Tensor, weights: Tensor | None = None, minlength: Size = 0) -> Tensor:
 	"""Writes `bincount` as an `index_add` into zeros, whose length depends on the data."""
 	count = (torch.cat([x, x.new_full((1,), minlength - 1)]).amax(0) + 1).item()
@@ -65,11 +66,8 @@ def bin_count(x: Tensor, weights: Tensor | None = None, minlength: Size = 0) -> 
 	return weights.new_zeros([count]).index_add(0, x, weights)  # type: ignore[list-item]
 
 
-RULES[aten.bincount.default] = lambda context, *args: bin_count(*args)
-
-
-@rewrite(aten.histc.default)
-def histogram(context: Context, x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+@formula(aten.histc.default)
+def histogram(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
 	"""Writes `histc` as an `index_add`. Equal ends stand for the data's own."""
 	x = x.reshape(x.numel())
 	low, high = (x.min(), x.max()) if min == max else (x.new_full((), min), x.new_full((), max))
