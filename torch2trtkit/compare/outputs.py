@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from . import detections
 from .criteria import Criteria
 from .decisions import find_flips, has_labels
 from .difference import difference
-from .replayed import replayed
 from .scale import FEWEST_FOR_SCALE, rms
 from .spread import Spread
 from .stages import compare_call
@@ -165,3 +164,32 @@ def require_match(cases: Sequence[Case], checks: Sequence[Check], criteria: Crit
 			remedy += " One this large is a fault, though, not rounding."
 	what = f"{pair[1]} differs from {pair[0]} ({criteria.precision} export)."
 	raise VerificationError(what, *lines, remedy=remedy).after(checks)
+
+
+def replayed(case: Case, pair: tuple[str, str], criteria: Criteria, tolerance: float) -> Case:
+	"""Returns the case with what PyTorch computes from the runner's own detections, which `stages` has judged.
+
+	That is the reference, as rounding may reorder detections, or move one across the model's own threshold. An output
+	that follows from `NMS` too keeps its own.
+	"""
+	names = {name for spec in criteria.nms for name in spec.dependents}
+	names.difference_update(*(spec.dependents for spec in criteria.nms if not spec.detector))
+	if case.replay is None or case.earlier or not names:
+		return case
+	actual = case.outputs[pair[1]]
+	expected = {name: array for name, array in case.replay(actual).items() if name in names}
+	masks = [spec.outputs["masks"] for spec in criteria.nms if "masks" in spec.outputs]
+	margin = tolerance / 2
+	errors = {name: difference(expected[name], actual[name])[0] for name in names if masks}
+	if missed := [name for name, error in errors.items() if error is None or error > margin]:
+		# Pasting rounds too, so a pixel near a threshold such as `masks > 0.5` may fall on either side.
+		ends = [case.replay(actual | {name: actual[name] * (1 + by) for name in masks}) for by in (-margin, margin)]
+		for name in missed:
+			first, second = (end[name] for end in ends)
+			if first.shape == second.shape == actual[name].shape == expected[name].shape:
+				low = np.minimum(first, second)
+				high = np.maximum(first, second)
+				jumps = high - low > 2 * tolerance * np.abs(high) if high.dtype.kind == "f" else True
+				is_tie = jumps & (low <= actual[name]) & (actual[name] <= high)
+				expected[name] = np.where(is_tie, actual[name], expected[name])
+	return replace(case, outputs=case.outputs | {pair[0]: case.outputs[pair[0]] | expected})

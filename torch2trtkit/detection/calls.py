@@ -34,7 +34,7 @@ class DetectorCalls:
 		"""Returns the capture with the detectors' graphs in their places, and sets `specs` and `watch`."""
 		if self._detectors is None:
 			return captured
-		from .recorder import recording
+		from .nested import recording
 		from .splice import splice
 
 		inputs = [spec.name for spec in captured.space.inputs]

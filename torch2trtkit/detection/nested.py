@@ -1,23 +1,30 @@
-"""Traces a model that calls torchvision's detectors, with one placeholder for each call, which `splice` fills."""
+"""A model's calls of torchvision's detectors: traced as placeholders, which `splice` fills, and recorded in PyTorch."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..artifact.vectors import Arrays, Case
 from ..errors import ExportError
 from ..modules.detection import is_detector
 from ..modules.detection.detectors import Detector
 from ..modules.detection.padded import PaddedDetector, pasted
 from ..modules.detection.replace import STOCK, has_stock_forward
+from ..modules.detection.results import trimmed
 from ..operators.rewrites.rules import Context, is_fixed, rewrite, same
 from ..provenance import source
+from ..spec.nms import NmsSpec
 from ..torch_compat.forwards import forwards_redirected
 from ..torch_compat.modules import forward_hooks, has_hooks
 from ..torch_compat.symbols import free_unbacked_symbols
+from .candidates import examine_call
+from .repeats import joined
 from .trace import detector_replacements
 
 Tensors = dict[str, Tensor]
@@ -176,3 +183,48 @@ def _outputs_like(detector: Any, batches: Sequence[Tensor]) -> Tensors:
 	if heads.has_keypoint():
 		like |= {"keypoints": zeros(points := maps("keypoint")[1], 3), "keypoints_scores": zeros(points)}
 	return like
+
+
+@contextmanager
+def recording(
+	detectors: NestedDetectors, specs: Sequence[NmsSpec], case: Case, run_again: Callable[[], Arrays]
+) -> Iterator[None]:
+	"""Adds to the case that the block runs its detectors' padded results and candidates, and its `replay`."""
+	calls = []
+
+	def record(detector: Any, images: Any, stock: Any) -> list[Tensors]:
+		results, found = examine_call(detector, images, stock)
+		calls.append(joined(found))
+		return results
+
+	with detectors.answered_by(record):
+		yield
+	if len(calls) != len(specs):
+		raise ExportError(
+			f"the model calls a detector {len(calls)} times on {case}, but its graph has {len(specs)} calls.",
+			*(spec.line for spec in specs),
+			remedy="Remove any call whose result is not used.",
+		)
+	for spec, (outputs, candidates) in zip(specs, calls):
+		case.expected.update({name: outputs[role] for role, name in spec.roles.items()})
+		case.candidates.update({f"{spec.name}.{stage}": table for stage, table in candidates.items()})
+	case.replay = partial(_replay, detectors, specs, run_again)
+
+
+def _replay(
+	detectors: NestedDetectors, specs: Sequence[NmsSpec], run_again: Callable[[], Arrays], outputs: Arrays
+) -> Arrays:
+	remaining = iter(specs)
+
+	def answer(detector: Any, images: Any, stock: Any) -> list[Tensors]:
+		spec = next(remaining)
+		assert spec.detector is not None
+		results = []
+		for number, image in enumerate(images):
+			rows = {role: np.array(outputs[name][number : number + 1]) for role, name in spec.roles.items()}
+			padded = {role: torch.from_numpy(array).to(image.device) for role, array in rows.items()}
+			results += trimmed(padded, spec.detector.keys, image.shape[1:])
+		return results
+
+	with detectors.answered_by(answer):
+		return run_again()

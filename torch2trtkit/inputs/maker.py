@@ -11,10 +11,10 @@ import torch
 from ..artifact.recipes import SMALL, Blended, Drawn, Recipe, Recipes, Repeated
 from ..spec.shapes import Shapes, ShapeSpace
 from .arrays import Tensors
-from .empties import without_empty_tensors
 
 _POOL = 65_521
 """The values that a large input is drawn from: a prime number of them."""
+_FILLED_LENGTH = 7
 
 
 class InputMaker:
@@ -194,3 +194,22 @@ def _pad_rows(mask: torch.Tensor) -> torch.Tensor:
 	if mask.ndim == 2 and mask.shape[1] > 1 and (mask == mask[0, 0]).all():
 		mask[1::2, (mask.shape[1] + 1) // 2 :] = not mask[0, 0]
 	return mask
+
+
+def without_empty_tensors(examples: Sequence[Tensors]) -> list[Tensors]:
+	"""Returns the examples with values to repeat in the place of each empty tensor, such as a fresh cache.
+
+	They are another example's, or else noise from 0 to 1 for floats, ones for a mask and zeros for other integers.
+	"""
+	generator = torch.Generator().manual_seed(0)
+
+	def values(name: str, empty: torch.Tensor) -> torch.Tensor:
+		for example in examples:
+			if example[name].numel():
+				return example[name]
+		shape = [size or _FILLED_LENGTH for size in empty.shape]
+		if empty.is_floating_point() and "mask" not in name.lower():
+			return torch.rand(shape, generator=generator).to(empty.dtype)
+		return empty.new_full(shape, "mask" in name.lower())
+
+	return [{name: t if t.numel() else values(name, t) for name, t in example.items()} for example in examples]

@@ -188,3 +188,11 @@ _RULES: dict[str, edit.Rule] = {
 	"Trilu": _trilu,
 	"Xor": _xor,
 }
+
+
+def spell_out_hardmax(node: ir.Node, op: Builder) -> ir.Value:
+	"""Writes Hardmax from ArgMax: 1 at the first largest element along the axis, and 0 elsewhere."""
+	x = operand(node)
+	rank = edit.rank(node)
+	axis = attribute(node, "axis", -1) % rank
+	return op.indicator(op("Equal", op("ArgMax", x, axis=axis), op.places(op.size(x, axis), rank - 1 - axis)))

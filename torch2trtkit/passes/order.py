@@ -14,14 +14,13 @@ from .downgrade import downgrade
 from .fences import is_unfenced, remove_fences
 from .fixed_pads import state_padded_sizes
 from .folding import fold_constants
-from .hidden_rows import drop_needless_zeroing
 from .limits import beyond_limits, check_sizes, refuse
 from .nms import marks
 from .nonzero import spell_out_nonzero
 from .odd_operands import rewrite_odd_operands
 from .old_parsers import narrow_constants, restrict
 from .resize_bounds import bound_resized_sizes
-from .simplify import simplify
+from .simplify import drop_needless_zeroing, simplify
 from .small_integers import has_small_integers, widen_integers
 from .tidy import tidy
 from .workarounds import avoid_flaws, supply_missing

@@ -13,10 +13,10 @@ from onnxscript import rewriter
 from onnxscript.rewriter.rules import common as rules
 
 from ..graph import edit
+from ..graph.edit import Builder, argument, constant, operand, predecessor
 from ..provenance.source import NAME_SCOPES, STACK_TRACE
 from .decompose import spell_out_batch_statistics
 from .folding import fold_constants
-from .normalize import shorten_normalize
 from .tidy import tidy
 from .weights import fold_into_weights
 
@@ -60,3 +60,39 @@ def _convolutions_keep_their_origin(model: ir.Model) -> Iterator[None]:
 	yield
 	for props in (node.metadata_props for node in model.graph.all_nodes()):
 		props.update({key: props.pop(spare) for key, spare in spares.items() if spare in props})
+
+
+def shorten_normalize(model: ir.Model) -> None:
+	"""Replaces the Clip and Expand of each `F.normalize`, which TensorRT runs as kernels of their own, with one Max."""
+	edit.apply(model, {"Div": _by_norm})
+
+
+def _by_norm(node: ir.Node, op: Builder) -> ir.Value | None:
+	"""x / expand(clip(norm(x), floor)) is x / max(norm(x), floor), if the expansion is to the shape of x."""
+	x = operand(node)
+	clip = predecessor(predecessor(node, "Expand", index=1), "Clip")
+	if clip is None or argument(clip, 1) is None or argument(clip, 2) is not None:
+		return None
+	if predecessor(clip, "ReduceL1", "ReduceL2") is None or x.shape is None or x.shape != operand(node, 1).shape:
+		return None
+	if any(not isinstance(size, int) and size.value is None for size in x.shape):
+		return None
+	floored = op("Max", operand(clip), operand(clip, 1))
+	floored.type = clip.outputs[0].type
+	floored.shape = clip.outputs[0].shape
+	return op("Div", x, floored)
+
+
+def drop_needless_zeroing(model: ir.Model) -> None:
+	"""Drops the product with which attention zeroes the rows that its mask hides, where a constant mask hides none."""
+	edit.apply(model, {"Mul": _bypass})
+
+
+def _bypass(node: ir.Node, op: Builder) -> None:
+	mixed = operand(node)
+	result = node.outputs[0]
+	if predecessor(predecessor(node, "MatMul"), "Softmax") is None or result.is_graph_output():
+		return
+	factors = constant(operand(node, 1))
+	if factors is not None and (factors == 1).all() and mixed.shape is not None and mixed.shape == result.shape:
+		result.replace_all_uses_with(mixed)

@@ -8,9 +8,9 @@ from ..graph import edit
 from ..spec.flaws import Flaw
 from ..spec.targets import Target
 from . import edges, einsum, exponentials, half_forms, integer_forms
+from .decompose import spell_out_hardmax
 from .definitions import inline_definitions
 from .flat_scatter import flatten_scatter
-from .hardmax import spell_out_hardmax
 from .stft import spell_out_stft, spell_out_unusual_stft
 
 _DEFINED = {"BlackmanWindow", "HammingWindow", "HannWindow"}

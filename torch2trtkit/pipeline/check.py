@@ -13,8 +13,8 @@ from ..passes.overflow import add_overflow_output, needs_overflow_output
 from ..passes.quantized import is_quantized
 from ..precision.baseline import Baseline, check_baseline
 from ..precision.decisions import Decisions
+from ..precision.keep import keep_state_exact
 from ..precision.ranges import Ranges
-from ..precision.state import keep_state_exact
 from ..spec.precisions import FP32
 from ..spec.shapes import OVERFLOW
 from .results import Converted, Results

@@ -16,7 +16,7 @@ from ..graph.insert import inserted
 from ..inputs.examples import read_examples
 from ..operators.from_onnx import AS_NUMBERS, IN_TORCH
 from ..passes.limits import problem_of
-from ..passes.nms.loop import write_loops
+from ..passes.nms.greedy import write_loops
 from ..passes.quantized import is_unpaired
 from ..passes.tidy import tidy
 from ..spec.axes import Axis, read_axes

@@ -15,7 +15,7 @@ from ..capture.state.stateful import StatefulSignature
 from ..capture.swapped import Swapped
 from ..capture.trace import Captured
 from ..detection.calls import DetectorCalls
-from ..errors import ExportError, summarize
+from ..errors import ExportError, VerificationError, summarize
 from ..inputs.strides import stride_notes
 from ..inputs.ties import tie_notes
 from ..passes.captured import lower_captured
@@ -25,11 +25,13 @@ from ..spec.targets import Target, ir_version
 from .attempts import Draft
 from .carry import first_probes, state_of, unprobed, with_state_inputs
 from .check import check
-from .first_look import first_look
 from .rename import chosen_names
 from .request import Request
 from .results import Converted, Opset, Results
 from .stopwatch import Stopwatch
+
+_CLEAR = 10
+"""A miss by less than this factor waits for the full check, as the other cases help to set an output's scale."""
 
 
 def prepare(request: Request, target: Target, files: Files) -> Draft:
@@ -142,3 +144,22 @@ def _as_export_error() -> Iterator[None]:
 			summarize(error),
 			remedy="Try with fewer dynamic axes. This may be a fault in torch2trtkit.",
 		) from error
+
+
+def first_look(request: Request, target: Target, converted: Converted, files: Files, cases: list[Case]) -> None:
+	"""Checks the graph on the cheapest cases, so that a refusal does not wait for the large ones.
+
+	Raises if ONNX Runtime cannot run them, or clearly differs on them. Changes none of its arguments.
+	"""
+	copies = [
+		replace(case, outputs={case.reference: dict(case.expected)}, margins=dict(case.margins)) for case in cases
+	]
+	early = replace(converted, graph=converted.graph.clone(), cases=copies, real=slice(1))
+	by_module = naming_the_module(request.model, request.examples, early.graph, copies)
+	with nullcontext() if converted.judge else by_module:
+		try:
+			check(Results(request, target, Stopwatch(), early), files)
+		except VerificationError as error:
+			missed = [one for one in error.checks if not one.passed]
+			if not missed or any(one.error is None or one.error > _CLEAR * one.tolerance for one in missed):
+				raise

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ..graph import edit
 from ..graph.edit import HEAVY, RECURRENT, floats
 from ..graph.flow import closure
+from ..spec.state import StateSpec
 from .ranges import Ranges
 
 OVERFLOW = float(np.finfo(np.float16).max)
@@ -23,6 +24,7 @@ _CARRIERS = {"Add", "Cast", "Clip", "Concat", "Expand", "Identity", "Max", "Min"
 _CARRIERS |= {"Sqrt", "Squeeze", "Sub", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where"}
 _BLENDING = {"Concat", "Mul", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
 _SENSITIVE = {"Div": 1, "Log": 0, "LogSoftmax": 0, "Pow": 0, "Reciprocal": 0, "Softmax": 0}
+_ACCUMULATING = {"Add", "Sub", "Mul", "Div", "Sum", "Pow"}
 
 
 def nodes_to_keep(graph: ir.Graph, ranges: Ranges | None, exact: Collection[str] = ()) -> dict[ir.Node, str]:
@@ -160,3 +162,27 @@ def _of_boxes(graph: ir.Graph, outputs: list[ir.Value]) -> list[ir.Node]:
 		if node.op_type in _BLENDING and not users & found and not any(v.is_graph_output() for v in node.outputs):
 			found.discard(node)
 	return [node for node in graph if node in found]
+
+
+def keep_state_exact(graph: ir.Graph, specs: tuple[StateSpec, ...]) -> None:
+	"""Marks the way from each state to its next value for float32, where rounding errors would add up over the calls.
+
+	A sum can also grow without bound, so what is computed from one stays in float32 up to the next layer.
+	"""
+	values = {value.name: value for value in (*graph.inputs, *graph.outputs)}
+	for spec in specs:
+		reached = {values[spec.input]}
+		downstream = []
+		for node in graph:
+			if node.op_type not in HEAVY and reached.intersection(floats(node.inputs)):
+				reached.update(node.outputs)
+				downstream.append(node)
+		needed = {values[spec.output]}
+		cycle = []
+		for node in reversed(downstream):
+			if needed.intersection(node.outputs):
+				needed.update(floats(node.inputs))
+				cycle.append(node)
+		accumulates = spec.kind == "attribute" and any(node.op_type in _ACCUMULATING for node in cycle)
+		for node in downstream if accumulates else cycle:
+			node.metadata_props.setdefault(edit.KEEP_FP32, "state that later calls build on")

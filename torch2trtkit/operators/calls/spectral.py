@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..rewrites.basics import places
 from ..rewrites.rules import Size, is_fixed, same
-from ..rewrites.windows import WINDOWS, cosine_window
+from ..rewrites.spectral import WINDOWS, cosine_window
 from .sized import listed
 
 

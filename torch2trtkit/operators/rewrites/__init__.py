@@ -18,7 +18,6 @@ from ...provenance import causes, source
 from ...torch_compat.pytree import tree_map_only
 from . import (  # noqa: F401  (each registers its rules)
 	arithmetic,
-	assignment,
 	bits,
 	convolution,
 	distances,
@@ -43,7 +42,6 @@ from . import (  # noqa: F401  (each registers its rules)
 	tails,
 	triangles,
 	unique,
-	windows,
 )
 from .complex_numbers import COMPLEX_RULES, is_complex
 from .rules import RULES, Context, Refusal, Rule, aten

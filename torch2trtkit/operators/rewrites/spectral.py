@@ -1,18 +1,22 @@
-"""Fourier transforms as matrix products. A long one of fixed length is split by its factors, as an FFT is."""
+"""Fourier transforms as matrix products, and their windows. A long, fixed one is split by its factors, as an FFT is."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .basics import overlap_add, places, residue, scalar, take
-from .rules import MOST_ELEMENTS, Context, Size, aten, is_fixed, rewrite
+from .rules import MOST_ELEMENTS, RULES, Context, Size, aten, is_fixed, rewrite
 
 Parts = tuple[Tensor, Tensor | None]
 """Real and imaginary. None stands for zeros."""
 _LONGEST_PRODUCT = 512
+WINDOWS = {"hann": (0.5, 0.5), "hamming": (0.54, 0.46), "blackman": (0.42, 0.5, 0.08)}
+"""Sums of cosines. torch's translation of Hamming's has other weights than torch."""
 
 
 def _turns(like: Tensor, rows: Size, columns: Size, period: Size, sign: int) -> tuple[Tensor, Tensor]:
@@ -169,3 +173,24 @@ def istft(
 	signal = overlap_add(frames * window, frames.ndim - 2, size, hop, skipped)
 	envelope = overlap_add((window * window).expand(n_fft, z.shape[-1]), 0, size, hop, skipped)
 	return signal / torch.where(envelope > 0, envelope, 1)
+
+
+def cosine_window(
+	name: str, length: Size, periodic: bool = True, alpha: Any = None, beta: Any = None, **options: Any
+) -> Tensor:
+	"""Computes the Hann, Hamming or Blackman window for a length that may be symbolic."""
+	weights = [own if given is None else given for own, given in zip(WINDOWS[name], (alpha, beta, None))]
+	dtype = options.get("dtype") or torch.get_default_dtype()
+	step = torch.arange(length, device=options.get("device"))
+	angle: Any = step.to(dtype) / torch.sym_max(length if periodic else length - 1, 1) * (2 * math.pi)
+	window = sum(weight * (-1) ** n * torch.cos(angle * n) for n, weight in enumerate(weights))
+	return torch.where(torch.full_like(step, length) == 1, 1, window)
+
+
+def _window_rule(name: str, context: Context, /, *args: Any, **options: Any) -> Tensor:
+	return cosine_window(name, *args, **options)
+
+
+for _name in WINDOWS:
+	_packet = getattr(aten, f"{_name}_window")
+	RULES |= {getattr(_packet, form): partial(_window_rule, _name) for form in _packet.overloads() if "out" not in form}

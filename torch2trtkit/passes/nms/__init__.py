@@ -13,7 +13,7 @@ from ...provenance import source
 from ...spec.nms import DOMAIN, ROLES, NmsSpec
 from ...spec.shapes import TensorSpec
 from ...spec.targets import Target
-from . import greedy, loop, plain, plugin
+from . import greedy, plain, plugin
 from .call import Call, iou_threshold
 from .marks import Rule, mark
 
@@ -34,7 +34,7 @@ def lower_nms(
 	all_outputs = list(outputs)
 	first_number = _mark_detectors(model)
 	greedy.write_placeholders(model, target.needs_fences)
-	loop.write_loops(model)
+	greedy.write_loops(model)
 	nodes = [node for node in graph.all_nodes() if node.domain == DOMAIN]
 	if not nodes:
 		return [], tuple(outputs)
