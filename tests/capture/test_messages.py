@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import Net
+from helpers import Net, refused
 
 from torch2trtkit import export_onnx
 
@@ -44,19 +44,19 @@ OF_SIZES = [
 ]
 
 
-@pytest.mark.parametrize(("refused", "cause", "remedy", "mended"), CASES + OF_SIZES)
-def test_a_remedy_works(refused, cause, remedy, mended, onnx_path):
-	axes = {"x": {0: (2, 4, 64)}} if refused in (case[0] for case in OF_SIZES) else None
+@pytest.mark.parametrize(("code", "cause", "remedy", "mended"), CASES + OF_SIZES)
+def test_a_remedy_works(code, cause, remedy, mended, onnx_path):
+	axes = {"x": {0: (2, 4, 64)}} if code in (case[0] for case in OF_SIZES) else None
 
-	def export(code, name):
-		(file := onnx_path.with_name(name)).write_text(text := f"def forward(m, x):\n\ty = {code}\n\treturn y\n")
+	def export(line, name):
+		(file := onnx_path.with_name(name)).write_text(text := f"def forward(m, x):\n\ty = {line}\n\treturn y\n")
 		exec(compile(text, file, "exec"), names := {"math": math, "np": np, "torch": torch})
 		export_onnx(Net(names["forward"]), torch.randn(4, 4), onnx_path, dynamic_axes=axes)
 
 	with refused() as caught:
-		export(refused, "net.py")
+		export(code, "net.py")
 	error = caught.value
-	assert error.line.startswith(f"net.py:{len(refused.splitlines()) + 1} in forward")
+	assert error.line.startswith(f"net.py:{len(code.splitlines()) + 1} in forward")
 	assert cause in error.cause and remedy in error.remedy
 	assert not any(word in str(error) for word in ("aten.", "Fake", "Sym", "Error"))
 	export(mended, "mended.py")
