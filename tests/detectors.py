@@ -19,7 +19,7 @@ SIZES = {"min_size": 96, "max_size": 160}
 FEW = {"rpn_pre_nms_top_n_test": 60, "rpn_post_nms_top_n_test": 30, "box_detections_per_img": 20}
 
 
-def picture(height, width, seed=1):
+def picture(height=96, width=128, seed=1):
 	noise = torch.rand(3, height, width, generator=torch.Generator().manual_seed(seed))
 	return 0.9 * to_tensor(scene(random.Random(seed), 160)[0].resize((width, height))) + 0.1 * noise
 

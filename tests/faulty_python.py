@@ -15,10 +15,8 @@ real = trt.Builder.build_serialized_network
 def build(builder, network, config):
 	Path(marker).write_text(str(os.getpid()))
 	log = sys.modules["torch2trtkit.backend.library"].load(trt.__name__).logger.log
-	if fault == "crash":
-		os.kill(os.getpid(), signal.SIGSEGV)
-	elif fault == "killed":
-		os.kill(os.getpid(), signal.SIGKILL)
+	if fault in ("crash", "killed"):
+		os.kill(os.getpid(), signal.SIGSEGV if fault == "crash" else signal.SIGKILL)
 	elif fault == "hang":
 		time.sleep(600)
 	elif fault == "bad_alloc":
@@ -32,12 +30,10 @@ def build(builder, network, config):
 		log(trt.Logger.ERROR, "node_relu requires foreign node optimizations incompatible with data-dependent shapes")
 	elif fault == "inconsistent":
 		log(trt.Logger.WARNING, "Profile kMAX values are not self-consistent.")
-		return real(builder, network, config)
 	elif fault == "chatter":
 		os.write(1, b'{"result": null}\n')
 		time.sleep(1)
-		return real(builder, network, config)
-	return None
+	return real(builder, network, config) if fault in ("inconsistent", "chatter") else None
 
 
 trt.Builder.build_serialized_network = build

@@ -23,8 +23,7 @@ class StandIn:
 
 	def build(self, builder, job, options):
 		self.builds.append(options)
-		shutil.copy(job["onnx"], job["engine"])
-		return {"notes": [], "cannot_run": None}
+		return self.refit(builder, None, job, options)
 
 	def refit(self, builder, previous, job, options):
 		shutil.copy(job["onnx"], job["engine"])

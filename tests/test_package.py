@@ -1,5 +1,6 @@
-"""The command line, lazy imports, and installation outside the checkout."""
+"""The command line, lazy imports, docstrings, and installation outside the checkout."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -7,12 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
-from helpers import QUIET, mlp
+from helpers import QUIET, ROOT
 
 import torch2trtkit
 
-ROOT = Path(__file__).parents[1]
 MODULES = """
 import pickle, sys
 import torch2trtkit.modules
@@ -40,15 +39,16 @@ def test_every_public_name_resolves():
 	assert [getattr(torch2trtkit, name).__name__ for name in torch2trtkit.__all__] == torch2trtkit.__all__
 
 
-def test_help_loads_nothing_heavy():
-	run = python("-X", "importtime", "-m", "torch2trtkit", "--help")
-	assert run.returncode == 0 and "verify" in run.stdout
+@pytest.mark.parametrize("words", [[], ["--help"]])
+def test_help_loads_nothing_heavy(words):
+	run = python("-X", "importtime", "-m", "torch2trtkit", *words)
+	assert run.returncode == 0 and "verify" in run.stdout and "doctor" in run.stdout
 	assert "argparse" in imported(run) and not imported(run) & {"torch", "numpy", "onnx"}
 
 
 @pytest.mark.builds
-def test_verify_needs_no_torch(engine_path, best_status):
-	torch2trtkit.export_engine(mlp(), torch.randn(2, 6), engine_path, build=QUIET)
+def test_verify_needs_no_torch(export_mlp, engine_path, best_status):
+	export_mlp(build=QUIET)
 	run = python("-X", "importtime", "-m", "torch2trtkit", "verify", engine_path)
 	assert "numpy" in imported(run) and not imported(run) & {"torch", "onnx", "onnxruntime"}
 	if best_status == "verified":
@@ -67,9 +67,16 @@ def test_the_modules_import_from_this_environments_install(tmp_path):
 	assert "ModuleNotFoundError" in python("-c", "import modules", cwd=tmp_path).stderr
 
 
-def test_the_worker_imports_only_numpy():
-	run = python("-X", "importtime", "-c", "import torch2trtkit.backend.worker")
-	assert run.returncode == 0 and not imported(run) & {"torch", "onnx", "onnx_ir", "rich"}
+@pytest.mark.parametrize(
+	("module", "heavy"),
+	[
+		("backend.worker", {"torch", "onnx", "onnx_ir", "rich"}),
+		("runtime.engine", {"torch._dynamo", "torch.onnx._internal.exporter._core", "onnxscript", "torchvision"}),
+	],
+)
+def test_a_module_loads_only_what_it_needs(module, heavy):
+	run = python("-X", "importtime", "-c", f"import sys, torch2trtkit.{module}; print(*sys.modules)", check=True)
+	assert not heavy & {*imported(run), *run.stdout.split()}
 
 
 @pytest.mark.builds
@@ -96,11 +103,35 @@ def test_an_installed_copy_exports(origin, tmp_path, best_status):
 import torch, torch2trtkit
 print(torch2trtkit.__file__, torch2trtkit.export_engine(torch.nn.Linear(2, 2), torch.randn(1, 2), "a.engine").status)
 """
-	run = python("-c", script, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)}, check=True)
+	there = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}, "check": True}
+	run = python("-c", script, **there)
 	assert run.stdout.split() == [str(site / "torch2trtkit" / "__init__.py"), best_status]
 	assert (site / "torch2trtkit" / "py.typed").exists()
 	installed = {path.relative_to(site / "torch2trtkit") for path in site.glob("torch2trtkit/**/*.py")}
 	assert installed >= {path.relative_to(source / "torch2trtkit") for path in source.glob("torch2trtkit/**/*.py")}
-	run = python("-c", MODULES, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)}, check=True)
-	assert run.stdout.strip() == str(site / "torch2trtkit" / "modules" / "__init__.py")
+	assert python("-c", MODULES, **there).stdout.strip() == str(site / "torch2trtkit" / "modules" / "__init__.py")
 	assert {path.name.split("-")[0] for path in site.iterdir()} == {"bin", "torch2trtkit"}
+
+
+LEAST_SHARE = 0.9
+
+
+def public_definitions(scope, prefix=""):
+	"""Yields the name and node of each public function and class of a module, and of each such class's members."""
+	for node in scope.body:
+		if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) and not node.name.startswith("_"):
+			yield prefix + node.name, node
+			if isinstance(node, ast.ClassDef):
+				yield from public_definitions(node, f"{prefix}{node.name}.")
+
+
+def test_nine_in_ten_public_definitions_have_a_docstring():
+	docstrings = {
+		f"{path.relative_to(ROOT)}:{node.lineno} {name}": ast.get_docstring(node)
+		for folder in ("torch2trtkit", "modules")
+		for path in sorted((ROOT / folder).rglob("*.py"))
+		for name, node in public_definitions(ast.parse(path.read_bytes()))
+	}
+	missing = [place for place, docstring in docstrings.items() if not docstring]
+	share = 1 - len(missing) / len(docstrings)
+	assert share >= LEAST_SHARE, "\n".join([f"{share:.1%} of {len(docstrings)} have one. These do not:", *missing])

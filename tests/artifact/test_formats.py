@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from helpers import DATA
+from torch.testing import assert_close
 from transformers import DynamicCache
 
 from torch2trtkit import load_onnx
@@ -39,7 +40,7 @@ def test_format_1():
 		a, b = (torch.from_numpy(case.inputs[name]) for name in ("batch.a", "batch.b"))
 		result = loaded({"a": a, "b": b}, gain=2.0)
 		assert torch.equal(torch.from_numpy(case.outputs["PyTorch"]["sum"]), (a + b) * 2)
-		torch.testing.assert_close(result["sum"], (a + b) * 2, rtol=1e-2, atol=1e-2)
+		assert_close(result["sum"], (a + b) * 2, rtol=1e-2, atol=1e-2)
 		assert result["more"] == (None, len(a))
 
 
@@ -49,7 +50,7 @@ def test_format_2():
 	assert [spec.form for spec in report.nms] == ["plugin"] and len(cases) == len(report.checks) == 3
 	for case in cases:
 		inputs = [torch.from_numpy(case.inputs[name]) for name in ("boxes", "scores")]
-		torch.testing.assert_close(loaded(*inputs), NMS(max_detections=4)(*inputs))
+		assert_close(loaded(*inputs), NMS(max_detections=4)(*inputs))
 
 	cases[0].outputs[ONNX_RUNTIME][report.nms[0].outputs["boxes"]] += 1
 	assert [check.case for check in failures(cases, report)] == [str(cases[0])]
@@ -61,7 +62,7 @@ def test_format_3():
 	assert (report.detector.keys, report.detector.max_rounds) == (["boxes", "labels", "scores", "masks"], 4)
 	for case in cases:
 		(result,) = loaded(list(torch.from_numpy(case.inputs["images"])))
-		torch.testing.assert_close(result["boxes"], torch.from_numpy(case.outputs[PYTORCH]["boxes"][0]))
+		assert_close(result["boxes"], torch.from_numpy(case.outputs[PYTORCH]["boxes"][0]))
 		assert result["masks"].shape == (4, 1, 20, 24)
 
 	cases[0].outputs[ONNX_RUNTIME]["boxes"] += 1
@@ -76,7 +77,7 @@ def test_format_4():
 	for case in cases:
 		result = loaded(torch.from_numpy(case.inputs["x"]))
 		expected = case.outputs[PYTORCH]["output"]
-		torch.testing.assert_close(result, torch.from_numpy(expected), rtol=0.02, atol=0.02)
+		assert_close(result, torch.from_numpy(expected), rtol=0.02, atol=0.02)
 
 
 def test_format_5():
@@ -84,9 +85,7 @@ def test_format_5():
 	report = manifest.report
 	assert report.origin == "build" and report.source.startswith("found.onnx") and "opset 13" in report.repairs[0]
 	for case in cases:
-		torch.testing.assert_close(
-			loaded(x=torch.from_numpy(case.inputs["x"])), torch.from_numpy(case.outputs[SOURCE]["y"])
-		)
+		assert_close(loaded(x=torch.from_numpy(case.inputs["x"])), torch.from_numpy(case.outputs[SOURCE]["y"]))
 
 
 def test_format_6():
@@ -99,7 +98,7 @@ def test_format_6():
 	sequence = cases[-1]
 	results = [loaded(torch.from_numpy(inputs["x"]), calls) for inputs in sequence.calls]
 	assert len(results) == 16
-	torch.testing.assert_close(results[-1], torch.from_numpy(sequence.expected["output"]))
+	assert_close(results[-1], torch.from_numpy(sequence.expected["output"]))
 
 
 def test_format_7():
@@ -120,4 +119,4 @@ def test_format_8():
 	assert "exact" in manifest.files and manifest.truncated["count"] == "count.truncated"
 	boxes = torch.from_numpy(cases[0].inputs["boxes"])
 	scores = torch.tensor([[[0.9], [0.8], [0.7], [0.6]]])
-	torch.testing.assert_close(loaded(boxes, scores), NMS(max_detections=2)(boxes, scores))
+	assert_close(loaded(boxes, scores), NMS(max_detections=2)(boxes, scores))

@@ -11,9 +11,9 @@ from importlib import import_module
 
 import pytest
 import torch
-from helpers import QUIET, assert_matches, mlp, snapshot
+from helpers import QUIET, assert_matches, mlp, refused, snapshot
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_onnx
+from torch2trtkit import export_engine, export_onnx, load_onnx
 from torch2trtkit.artifact import staging
 from torch2trtkit.artifact.files import Files
 from torch2trtkit.artifact.manifest import Manifest
@@ -22,6 +22,11 @@ from torch2trtkit.artifact.staging import recover, staged
 X = torch.randn(2, 6)
 KILLED = 9
 forks = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+
+
+@pytest.fixture
+def files(engine_path):
+	return Files(engine_path, has_engine=True)
 
 
 def contents(text, roles):
@@ -73,10 +78,9 @@ def killed_at(step, work):
 
 
 @forks
-def test_a_kill_at_any_step_of_replacing_leaves_one_whole_set(tmp_path):
+def test_a_kill_at_any_step_of_replacing_leaves_one_whole_set(files, tmp_path):
 	old = ("main", "onnx", "weights", "manifest")
 	new = ("main", "onnx", "vectors", "manifest")
-	files = Files(tmp_path / "model.engine", has_engine=True)
 	outcomes = []
 	sets = [whole_set(files, "old", old), whole_set(files, "new", new)]
 	for step in range(1000):
@@ -111,9 +115,8 @@ def export_and_die(path, module, name, nth):
 
 
 @pytest.mark.builds
-def test_a_killed_export_leaves_the_previous_one_usable(engine_path):
+def test_a_killed_export_leaves_the_previous_one_usable(files, engine_path):
 	model = mlp()
-	files = Files(engine_path, has_engine=True)
 	export_engine(model, X, engine_path, build=QUIET)
 	before = snapshot(engine_path.parent)
 	stages = [
@@ -138,8 +141,7 @@ def test_a_killed_export_leaves_the_previous_one_usable(engine_path):
 	assert snapshot(engine_path.parent).keys() == before.keys()
 
 
-def test_exports_to_one_path_do_not_mix(tmp_path):
-	files = Files(tmp_path / "model.engine", has_engine=True)
+def test_exports_to_one_path_do_not_mix(files, tmp_path):
 	roles = ("main", "onnx", "vectors", "manifest")
 	with ThreadPoolExecutor(4) as pool:
 		for _ in range(15):
@@ -148,7 +150,7 @@ def test_exports_to_one_path_do_not_mix(tmp_path):
 
 
 @pytest.mark.parametrize("meanwhile", ["removed", "half removed", "killed while replacing"])
-def test_a_scratch_folder_that_changes_just_as_it_is_visited(meanwhile, tmp_path, monkeypatch):
+def test_a_scratch_folder_that_changes_just_as_it_is_visited(meanwhile, files, tmp_path, monkeypatch):
 	"""Trying its lock makes that file, and the folder, anew."""
 	other = tmp_path / ".torch2trtkit-scratch-other"
 	real = staging.FileLock
@@ -164,13 +166,12 @@ def test_a_scratch_folder_that_changes_just_as_it_is_visited(meanwhile, tmp_path
 		return real(path, **options)
 
 	monkeypatch.setattr(staging, "FileLock", lock)
-	write(Files(tmp_path / "model.engine", has_engine=True), "new", ("main", "manifest"))
+	write(files, "new", ("main", "manifest"))
 	assert other.exists() == (other / "previous").exists() == (meanwhile == "killed while replacing")
 
 
 @pytest.mark.parametrize("failing_move", range(4))
-def test_a_failure_while_replacing_files_restores_them_all(failing_move, tmp_path, monkeypatch):
-	files = Files(tmp_path / "model.engine", has_engine=True)
+def test_a_failure_while_replacing_files_restores_them_all(failing_move, files, tmp_path, monkeypatch):
 	write(files, "old", ("main", "onnx", "manifest"))
 	before = snapshot(tmp_path)
 	moves = iter(range(100))
@@ -182,17 +183,16 @@ def test_a_failure_while_replacing_files_restores_them_all(failing_move, tmp_pat
 		real(source, destination)
 
 	monkeypatch.setattr(os, "replace", replace)
-	with pytest.raises(ExportError, match="No space left"):
+	with refused("No space left"):
 		write(files, "new", ("main", "onnx", "vectors", "manifest"))
 	assert snapshot(tmp_path) == before
 
 
 def test_paths_that_cannot_be_written(tmp_path):
-	with pytest.raises(ExportError, match="is a folder"):
-		export_onnx(mlp(), X, tmp_path)
 	(tmp_path / "file").touch()
-	with pytest.raises(ExportError, match="could not write"):
-		export_onnx(mlp(), X, tmp_path / "file" / "model.onnx")
+	for path, message in ((tmp_path, "is a folder"), (tmp_path / "file" / "model.onnx", "could not write")):
+		with refused(message):
+			export_onnx(mlp(), X, path)
 
 
 def test_on_windows_the_scratch_folder_is_a_plain_one(tmp_path, monkeypatch):

@@ -9,17 +9,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 from helpers import DATA, QUIET, assert_matches, mlp, refused, snapshot
-from test_staging import KILLED, forks, status_of
+from test_staging import KILLED, X, forks, status_of
 
-from torch2trtkit import (
-	BuildOptions,
-	ExportError,
-	build_engine,
-	export_engine,
-	export_onnx,
-	load_onnx,
-	resave_checkpoint,
-)
+from torch2trtkit import BuildOptions, build_engine, export_engine, export_onnx, load_onnx, resave_checkpoint
 from torch2trtkit.artifact.file_kinds import ENGINE, kind_by_content
 from torch2trtkit.artifact.files import Files
 from torch2trtkit.artifact.ownership import record_reproducer, require_build_files
@@ -30,7 +22,6 @@ from torch2trtkit.backend.timing_cache import TimingCache
 from torch2trtkit.cli import main
 from torch2trtkit.pipeline import export
 
-X = torch.randn(2, 6)
 ONNX = DATA / "format5" / "model.engine.onnx"
 
 
@@ -41,7 +32,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 def refuses(message, work):
 	before = snapshot(Path())
-	with pytest.raises(ExportError, match=message):
+	with refused(message):
 		work()
 	assert snapshot(Path()) == before
 

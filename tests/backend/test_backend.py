@@ -1,6 +1,5 @@
 """Real builds, and every way in which a build can fail."""
 
-import io
 import os
 import signal
 import sys
@@ -11,7 +10,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import BATCH, QUIET, ROOT, mlp, snapshot
+from helpers import BATCH, QUIET, ROOT, mlp, refused, snapshot
 
 from torch2trtkit import BuildOptions, ExportError, export_engine
 from torch2trtkit.backend import client, progress
@@ -36,9 +35,8 @@ def faulty(builder, tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="module")
 def earlier(tmp_path_factory):
-	return export_engine(
-		mlp(), X, tmp_path_factory.mktemp("é earlier") / "model.engine", dynamic_axes=BATCH, build=QUIET
-	)
+	path = tmp_path_factory.mktemp("é earlier") / "model.engine"
+	return export_engine(mlp(), X, path, dynamic_axes=BATCH, build=QUIET)
 
 
 def assert_gone(marker):
@@ -47,7 +45,7 @@ def assert_gone(marker):
 
 
 @pytest.mark.builds
-def test_an_export_is_a_bare_plan_with_its_companions(earlier, best_status, builder):
+def test_an_export_is_a_bare_plan_with_its_companions(earlier, best_status):
 	assert earlier.status == best_status
 	assert (earlier.report.not_run is None) == (best_status == "verified")
 	assert sorted(snapshot(earlier.engine_path.parent)) == [
@@ -73,7 +71,7 @@ def test_an_export_is_a_bare_plan_with_its_companions(earlier, best_status, buil
 )
 def test_a_failed_build_says_why_and_leaves_the_previous_files(fault, message, faulty, earlier):
 	before = snapshot(earlier.engine_path.parent)
-	with pytest.raises(ExportError, match=message):
+	with refused(message):
 		export_engine(mlp(), X, earlier.engine_path, build=faulty(fault, time_limit=15 if fault == "hang" else 300))
 	assert snapshot(earlier.engine_path.parent) == before
 	assert_gone(faulty.marker)
@@ -88,7 +86,7 @@ def interruptible():
 
 
 @pytest.mark.builds
-def test_ctrl_c_ends_the_worker(faulty, engine_path, interruptible):
+def test_ctrl_c_ends_the_worker(faulty, export_mlp, tmp_path, interruptible):
 	def interrupt():
 		deadline = time.monotonic() + 120
 		while not (faulty.marker.exists() and faulty.marker.read_text()):
@@ -99,47 +97,38 @@ def test_ctrl_c_ends_the_worker(faulty, engine_path, interruptible):
 
 	threading.Thread(target=interrupt, daemon=True).start()
 	with pytest.raises(KeyboardInterrupt):
-		export_engine(mlp(), X, engine_path, build=faulty("hang"))
+		export_mlp(build=faulty("hang"))
 	assert_gone(faulty.marker)
-	assert snapshot(engine_path.parent) == {}
+	assert snapshot(tmp_path) == {}
 
 
 @pytest.mark.builds
-def test_plain_progress_lines_and_a_builder_that_prints(faulty, engine_path, capsys, monkeypatch, best_status):
+def test_plain_progress_lines_and_a_builder_that_prints(faulty, export_mlp, capsys, monkeypatch, best_status):
 	monkeypatch.setattr(progress, "LINE_INTERVAL", 0.2)
-	assert export_engine(mlp(), X, engine_path, build=faulty("chatter", progress=True)).status == best_status
+	assert export_mlp(build=faulty("chatter", progress=True)).status == best_status
 	printed = capsys.readouterr()
 	lines = [line for line in printed.err.splitlines() if line.startswith("Building with TensorRT")]
 	assert len(lines) >= 3 and "done in" in lines[-1]
 	assert printed.out == "" and "\x1b" not in printed.err
 
 
-def test_a_terminal_gets_a_bar(monkeypatch):
-	terminal = type("Terminal", (io.StringIO,), {"isatty": lambda self: True})()
-	monkeypatch.setattr(sys, "stderr", terminal)
-	monkeypatch.setenv("TERM", "xterm")
-	with progress.display("Building", True) as update:
-		update(["Timing [kernels]", 1, 4])
-	assert "Timing [kernels]" in terminal.getvalue() and "25%" in terminal.getvalue()
-
-
 @pytest.mark.builds
-def test_profiles_and_options(engine_path, best_status):
+def test_profiles_and_options(export_mlp, best_status):
 	options = replace(QUIET, workspace=2**28, optimization_level=1, tf32=False)
 	profiles = [{"x": {0: (1, 2, 4)}}, {"x": {0: (8, 16, 32)}}]
-	assert export_engine(mlp(), X, engine_path, dynamic_axes=profiles, build=options).status == best_status
+	assert export_mlp(dynamic_axes=profiles, build=options).status == best_status
 
 
 @pytest.mark.builds
-def test_a_target_that_is_not_installed_is_refused(builder, engine_path):
+def test_a_target_that_is_not_installed_is_refused(builder, export_mlp):
 	other = "10.3" if builder.version.startswith("8.6") else "8.6"
-	with pytest.raises(ExportError, match=rf"(?s)can build for TensorRT {other}.*only for itself.*export_onnx"):
-		export_engine(mlp(), X, engine_path, target=other)
+	with refused(rf"(?s)can build for TensorRT {other}.*only for itself.*export_onnx"):
+		export_mlp(target=other)
 
 
-def test_a_python_that_does_not_exist(engine_path):
-	with pytest.raises(ExportError, match="could not start"):
-		export_engine(mlp(), X, engine_path, build=BuildOptions(python=engine_path.parent / "python"))
+def test_a_python_that_does_not_exist(export_mlp, tmp_path):
+	with refused("could not start"):
+		export_mlp(build=BuildOptions(python=tmp_path / "python"))
 
 
 @pytest.mark.parametrize(
@@ -156,7 +145,7 @@ def test_a_python_that_does_not_exist(engine_path):
 	],
 )
 def test_bad_options(name, value):
-	with pytest.raises(ExportError, match=f"`{name}` is"):
+	with refused(f"`{name}` is"):
 		BuildOptions(**{name: value})
 
 

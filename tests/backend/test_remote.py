@@ -16,13 +16,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import BATCH, QUIET, ROOT, mlp, snapshot
+from helpers import BATCH, QUIET, ROOT, mlp, refused, snapshot
 
-from torch2trtkit import ExportError, export_engine
+from torch2trtkit import export_engine
 from torch2trtkit.backend import client, process
 
 pytestmark = [pytest.mark.builds, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
-X = torch.randn(2, 6)
 SSHD = "/usr/sbin/sshd"
 
 
@@ -91,8 +90,8 @@ def processes_in(far):
 	return found
 
 
-def test_a_python_with_no_torch(bare, engine_path, best_status):
-	export = export_engine(mlp(), X, engine_path, dynamic_axes=BATCH, build=replace(QUIET, python=bare))
+def test_a_python_with_no_torch(bare, export_mlp, best_status):
+	export = export_mlp(dynamic_axes=BATCH, build=replace(QUIET, python=bare))
 	assert (export.status, export.report.origin) == (best_status, "build")
 
 
@@ -100,17 +99,17 @@ def test_through_ssh(ssh, bare, far, tmp_path, best_status, builder):
 	path = tmp_path / "mein Modell" / "größe 1.engine"
 	log = tmp_path / "build.log"
 	options = replace(QUIET, python=shlex.join([*ssh, "env", f"TMPDIR={far}", bare]), log=log)
-	export = export_engine(mlp(), X, path, dynamic_axes=BATCH, build=options)
+	export = export_engine(mlp(), torch.randn(2, 6), path, dynamic_axes=BATCH, build=options)
 	assert export.status == best_status and path.stat().st_size and log.stat().st_size
 	assert client.probe(builder.package, options) == builder
 	until(lambda: not processes_in(far) and not list(far.iterdir()))
 
 
 @pytest.mark.parametrize("fate", ["SIGKILL", "SIGSTOP"])
-def test_a_lost_connection(fate, ssh, bare, far, builder, engine_path, tmp_path_factory, monkeypatch):
+def test_a_lost_connection(fate, ssh, bare, far, builder, export_mlp, tmp_path, tmp_path_factory, monkeypatch):
 	"""ssh is killed, which closes the connection, or frozen, which leaves it silent."""
-	export_engine(mlp(), X, engine_path, build=QUIET)
-	before = snapshot(engine_path.parent)
+	export_mlp(build=QUIET)
+	before = snapshot(tmp_path)
 	notes = tmp_path_factory.mktemp("notes")
 	faulty = [bare, str(ROOT / "tests" / "faulty_python.py"), "hang", str(notes / "building")]
 	remote = ["env", f"TMPDIR={far}", f"FAULTY_PACKAGE={builder.package}", *faulty]
@@ -124,10 +123,10 @@ def test_a_lost_connection(fate, ssh, bare, far, builder, engine_path, tmp_path_
 
 	with ThreadPoolExecutor() as pool:
 		cutting = pool.submit(cut)
-		with pytest.raises(ExportError, match=r"the connection to .* was lost"):
-			export_engine(mlp(), X, engine_path, build=replace(QUIET, python=command, time_limit=90))
+		with refused(r"the connection to .* was lost"):
+			export_mlp(build=replace(QUIET, python=command, time_limit=90))
 		cutting.result()
-	assert snapshot(engine_path.parent) == before
+	assert snapshot(tmp_path) == before
 	until(lambda: not processes_in(far) and not list(far.iterdir()))
 
 
@@ -136,22 +135,22 @@ def test_a_lost_connection(fate, ssh, bare, far, builder, engine_path, tmp_path_
 	[(["-tt"], sys.executable, "gives Python a terminal"), ([], "no-such-python", "could not start a Python")],
 )
 def test_commands_that_cannot_work(flags, python, message, ssh, builder):
-	with pytest.raises(ExportError, match=message):
+	with refused(message):
 		client.probe(builder.package, replace(QUIET, python=[ssh[0], *flags, *ssh[1:], python]))
 
 
 def test_a_command_that_refuses_to_make_a_terminal(builder):
 	"""As `docker run -it` does, before any Python starts."""
 	command = ["sh", "-c", "echo the input device is not a TTY >&2; exit 1"]
-	with pytest.raises(ExportError, match=r"(?s)is not a TTY.*-i, and not -t"):
+	with refused(r"(?s)is not a TTY.*-i, and not -t"):
 		client.probe(builder.package, replace(QUIET, python=command))
 
 
-def test_no_room_on_the_other_side(bare, far, engine_path):
-	export_engine(mlp(), X, engine_path, build=QUIET)
-	before = snapshot(engine_path.parent)
+def test_no_room_on_the_other_side(bare, far, export_mlp, tmp_path):
+	export_mlp(build=QUIET)
+	before = snapshot(tmp_path)
 	command = ["env", f"TMPDIR={far}", "sh", "-c", 'ulimit -f 1; exec "$@"', "sh", bare]
-	with pytest.raises(ExportError, match=r"(?s)could not write to its temporary folder.*File too large.*TMPDIR"):
-		export_engine(mlp(), X, engine_path, build=replace(QUIET, python=command))
-	assert snapshot(engine_path.parent) == before
+	with refused(r"(?s)could not write to its temporary folder.*File too large.*TMPDIR"):
+		export_mlp(build=replace(QUIET, python=command))
+	assert snapshot(tmp_path) == before
 	until(lambda: not processes_in(far) and not list(far.iterdir()))

@@ -49,8 +49,8 @@ def test_a_worker_records_every_outcome(tmp_path, monkeypatch):
 
 def test_the_run_outlives_a_crash_and_a_hang(tmp_path, monkeypatch):
 	script = """for line in open(0):
-        if "plain" in line: exit(3)
-        if "compile" not in line: print("{}", flush=True)"""
+		if "plain" in line: exit(3)
+		if "compile" not in line: print("{}", flush=True)"""
 	start = schedule.Worker
 	monkeypatch.setattr(schedule, "Worker", lambda _, variables: start([sys.executable, "-c", script], variables))
 	rows = [Row("vit", route) for route in ("eager-fp32", "compile", "plain", "plain-graph")]

@@ -8,12 +8,6 @@ from benchmarks.random_models import judge
 from benchmarks.random_models.models import draw
 
 
-@pytest.mark.builds
-def test_a_random_model_converts():
-	outcome = judge.judge(draw(0), 0)
-	assert outcome.verdict == "right", outcome.detail
-
-
 def test_a_wrong_export_is_noticed(monkeypatch):
 	load = torch2trtkit.load_onnx
 	monkeypatch.setattr(torch2trtkit, "load_onnx", lambda path: lambda x: load(path)(x) * 1.01)
@@ -30,6 +24,7 @@ def test_a_failure_shrinks_to_the_lines_that_cause_it(monkeypatch):
 
 CROP = "x = x[..., h // 4 : h - h // 4, : w - w % 2]"
 KINDS = {
+	"drawn": draw(0),
 	"branch after a crop": [CROP, "if h > w: x = x.flip(3)"],
 	"eight sides": [f"if {test}: x = x[..., 1:, 1:]" for test in ("h % 2", "w % 2", "n > 2")],
 	"branch after a resize": ["x = F.interpolate(x, scale_factor=1.5)", "if h > w: x = x.flip(3)"],
@@ -39,7 +34,7 @@ KINDS = {
 	"resize after a pad": ["x = F.pad(x, (0, 0, 0, h % 4))", "x = x + F.interpolate(skip, (h, w), mode='bilinear')"],
 	"resize after a crop": [CROP, "x = F.interpolate(x, scale_factor=2) * F.interpolate(skip, (2 * h, 2 * w))"],
 }
-QUICK = ("unshuffle of a crop", "resize after a crop")
+QUICK = ("drawn", "unshuffle of a crop", "resize after a crop")
 
 
 @pytest.mark.builds

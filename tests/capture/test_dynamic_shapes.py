@@ -1,5 +1,9 @@
 """An export is right over its whole range, or is refused with the axis named."""
 
+import math
+import numbers
+
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -40,56 +44,48 @@ def test_axes_that_must_be_equal_but_have_different_ranges(refusal):
 	assert "axis 0 of x and axis 0 of y" in message and "one name" in message
 
 
-def loops(m, x):
-	return torch.stack([x[index] * index for index in range(x.shape[0])])
+@pytest.mark.parametrize(
+	("forward", "shape", "words"),
+	[
+		(lambda m, x: torch.stack([x[n] * n for n in range(x.shape[0])]), (4, 3), " should be dynamic"),
+		(lambda m, x: x.reshape(2, 2, 3).sum(0), (4, 3), " should be dynamic"),
+		(lambda m, x: m.fc(x.view(1, -1)), (1, 2, 3), ""),
+	],
+)
+def test_a_baked_size_names_the_axis_and_the_line(forward, shape, words, refusal):
+	message = refusal(Net(forward, fc=nn.Linear(6, 2)), torch.randn(shape), dynamic_axes=BATCH, target="10")
+	assert f"axis 0 of x{words}" in message and line_of(forward, "lambda") in message
 
 
-def branches(m, x):
-	if x.shape[0] == 7:  # none of the sizes that verification would run
+def at_size_one(m, x):
+	if x.shape[1] == 1 and x.shape[0] < 3 and x.shape[2] > 5:
 		return -x
 	return x * 2
 
 
-def reshapes(m, x):
-	return x.reshape(2, 2, 3).sum(0)
-
-
-@pytest.mark.parametrize(("forward", "text"), [(loops, "range("), (reshapes, "reshape(")])
-def test_a_baked_size_names_the_axis_and_the_line(forward, text, refusal):
-	message = refusal(Net(forward), torch.randn(4, 3), dynamic_axes=BATCH, target="10")
-	assert "axis 0 of x should be dynamic" in message and line_of(forward, text) in message
-
-
-def test_a_branch_that_holds_over_the_range_is_fine(assert_converts):
-	assert_converts(Net(branches), torch.randn(4, 3), [(6, 3)], dynamic_axes={"x": {0: (1, 4, 6)}})
-
-
-def test_a_branch_on_size_one_is_traced_too(assert_converts):
-	def forward(m, x):
-		if x.shape[1] == 1 and x.shape[0] < 3 and x.shape[2] > 5:
-			return -x
-		return x * 2
-
-	axes = {"x": {0: (2, 2, 2), 1: (1, 4, 8), 2: (2, 4, 8)}}
-	assert_converts(Net(forward), torch.randn(2, 4, 4), ((2, 1, 5), (2, 1, 6), (2, 2, 6)), dynamic_axes=axes)
-
-
-def test_a_model_written_for_batch_one(refusal):
-	def forward(m, x):
-		return m.fc(x.view(1, -1))
-
-	message = refusal(Net(forward, fc=nn.Linear(6, 2)), torch.randn(1, 2, 3), dynamic_axes=BATCH, target="10")
-	assert "axis 0 of x" in message and line_of(forward, "view(1") in message
+@pytest.mark.parametrize(
+	("forward", "example", "shapes", "axes"),
+	[
+		(lambda m, x: -x if x.shape[0] == 7 else x * 2, (4, 3), [(6, 3)], {0: (1, 4, 6)}),
+		(at_size_one, (2, 4, 4), [(2, 1, 5), (2, 1, 6), (2, 2, 6)], {0: (2, 2, 2), 1: (1, 4, 8), 2: (2, 4, 8)}),
+		(lambda m, x: x.reshape(len(x), -1) / int(x.shape[0]), (2, 3, 2), [(7, 3, 2)], BATCH["x"]),
+		(lambda m, x: x[:, : x.shape[1] // 2 * 2].reshape(3, -1, 2).sum(2), (3, 8), [(3, 11)], {1: (4, 8, 16)}),
+		(
+			lambda m, x: F.max_pool2d(F.max_pool2d(x, 3, 2, 1), 1, 2).flatten(2),
+			(1, 2, 16, 16),
+			[(1, 2, n, n + 1) for n in range(5, 10)],
+			{2: (5, 16, 40), 3: (5, 16, 40)},
+		),
+	],
+	ids=["branch beyond the range", "branch at one", "len and int", "crop of nothing", "strided pooling"],
+)
+def test_a_size_stays_dynamic(forward, example, shapes, axes, assert_converts):
+	assert_converts(Net(forward), torch.randn(example), shapes, dynamic_axes={"x": axes})
 
 
 def test_squeeze_at_batch_one_is_caught(refusal):
 	model = Net(lambda m, x: x.sin().squeeze())
 	refusal(model, torch.randn(4, 3), match=r"(?s)squeeze\(\).*false at 1.*rank", dynamic_axes=BATCH)
-
-
-def test_len_and_int_stay_dynamic(assert_converts):
-	model = Net(lambda m, x: x.reshape(len(x), -1) / int(x.shape[0]))
-	assert_converts(model, torch.randn(2, 3, 2), [(7, 3, 2)], dynamic_axes=BATCH)
 
 
 @pytest.mark.parametrize("target", ["7.0", "10"])
@@ -108,20 +104,9 @@ def test_a_stride_must_be_stated_and_is_then_enforced(assert_converts, refusal):
 		loaded(torch.randn(1, 2, 18, 8))
 
 
-def test_a_crop_that_the_example_does_not_need(assert_converts):
-	model = Net(lambda m, x: x[:, : x.shape[1] // 2 * 2].reshape(3, -1, 2).sum(2))
-	assert_converts(model, torch.randn(3, 8), [(3, 11)], dynamic_axes={"x": {1: (4, 8, 16)}})
-
-
 def test_a_range_that_the_model_cannot_run(refusal):
 	message = refusal(convnet(), torch.randn(1, 3, 12, 12), dynamic_axes={"x": {2: (2, 12, 16)}}, target="10")
 	assert "axis 2 of x" in message
-
-
-def test_a_strided_pooling_takes_odd_and_even_sizes(assert_converts):
-	model = Net(lambda m, x: F.max_pool2d(F.max_pool2d(x, 3, 2, 1), 1, 2).flatten(2))
-	axes = {"x": {2: (5, 16, 40), 3: (5, 16, 40)}}
-	assert_converts(model, torch.randn(1, 2, 16, 16), [(1, 2, n, n + 1) for n in range(5, 10)], dynamic_axes=axes)
 
 
 @pytest.mark.parametrize(
@@ -139,3 +124,61 @@ def test_nearest_resizing_takes_pytorchs_pixel_at_every_size(resize, stays, onnx
 	assert bool(nodes(onnx_path, "Resize")) == stays
 	for size in range(4, 201):
 		assert_matches(loaded, Net(resize), torch.randn(1, 1, size, 4), tolerance=0)
+
+
+# The stand-ins for `int`, NumPy and the like, under which a model's file is traced a second time.
+
+
+def uses_them_on_numbers_too(m, x):
+	rows = sum(divmod(x.shape[0], 3))
+	assert isinstance(x, torch.Tensor) and isinstance(x.shape[0], int) and not isinstance(rows, float)
+	table = torch.Tensor(np.arange(3, dtype=int).astype(float).tolist())
+	return x[:rows] * table * int("11", 2) * len([1, 2]) * float(np.prod([2, 3])) + math.pi + max(1, 2.5)
+
+
+def loops(m, x):
+	rows = sum(divmod(x.shape[0], 3))
+	return torch.stack([x[row] * 2 for row in range(rows)])
+
+
+def test_the_stand_ins_act_as_the_originals_on_plain_values(assert_converts):
+	assert_converts(Net(uses_them_on_numbers_too), torch.randn(4, 3), [(n, 3) for n in range(1, 9)], dynamic_axes=BATCH)
+
+
+def test_the_refusal_is_about_what_they_cannot_follow_and_the_file_is_left_as_it_was(refusal):
+	before = dict(globals())
+	message = refusal(Net(loops), torch.randn(4, 3), match="should be dynamic", dynamic_axes=BATCH)
+	assert line_of(loops, "in range") in message.replace("<listcomp>", "")
+	assert globals().keys() == before.keys() and all(globals()[name] is value for name, value in before.items())
+
+
+def test_the_least_of_two_ratios_is_not_baked_in(onnx_path, assert_converts):
+	"""Both give the same result at the smallest size that takes the other."""
+	model = Net(lambda m, x: x * min(x.shape[0] / 2, 3.0))
+	assert_converts(model, torch.randn(4, 3), [(size, 3) for size in range(2, 9)], dynamic_axes={"x": {0: (2, 4, 8)}})
+	assert nodes(onnx_path, "Min") or nodes(onnx_path, "If")
+
+
+WIDTH = {"x": {1: (2, 4, 40)}}
+
+
+@pytest.mark.parametrize("kind", [int, (float, int), numbers.Integral])
+def test_a_branch_behind_isinstance(kind, assert_converts):
+	model = Net(lambda m, x: x * 2 if isinstance(x.shape[1], kind) and x.shape[1] == 11 else x * 3)
+	assert_converts(model, torch.rand(1, 4), [(1, 10), (1, 11)], dynamic_axes=WIDTH, target="10")
+
+
+def test_a_branch_behind_type_is_refused(refusal):
+	def forward(m, x):
+		width = x.shape[1]
+		return x * 2 if type(width) is int and width == 11 else x * 3
+
+	why = f"(?s)exact type.*{line_of(forward, 'type(width)')}"
+	refusal(Net(forward), torch.rand(1, 4), match=why, dynamic_axes=WIDTH, target="10")
+
+
+def test_a_share_of_a_count_that_cannot_be_written_in_integers_is_refused(refusal):
+	def forward(m, x):
+		return x[: int(x[x > 0].shape[0] * 0.7)].sum()
+
+	refusal(Net(forward), torch.randn(200_000), match=f"(?s){line_of(forward, '0.7')}.*integer arithmetic", target="10")

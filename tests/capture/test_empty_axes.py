@@ -6,7 +6,7 @@ from decoders import VOCABULARY, Decoder
 from helpers import QUIET, Net, Pair, assert_matches, line_of, nodes, refused
 from torch import nn
 
-from torch2trtkit import Axis, build_engine, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import Axis, export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.cli import main
 
 LENGTH = {"x": {1: (0, 3, 8)}}
@@ -20,12 +20,8 @@ AXES = {
 
 def prompt(batch=2, length=4):
 	empty = torch.zeros(batch, 2, 0, 8)
-	return (
-		torch.randint(VOCABULARY, (batch, length)),
-		empty,
-		empty.clone(),
-		torch.ones(batch, length, dtype=torch.int32),
-	)
+	ids = torch.randint(VOCABULARY, (batch, length))
+	return ids, empty, empty.clone(), torch.ones_like(ids).int()
 
 
 def assert_decodes_alike(loaded, model, tolerance=1e-4, device="cpu"):
@@ -84,11 +80,10 @@ def test_a_line_that_fails_on_an_empty_input_is_named(refusal):
 	assert line_of(forward, "amax") in refusal(Net(forward), torch.rand(2, 3), dynamic_axes=LENGTH)
 
 
-def test_the_command_takes_a_size_of_0(tmp_path, onnx_path):
-	(factory := tmp_path / "net.py").write_text("import torch\ndef make():\n    return torch.nn.Linear(4, 2)\n")
-	shapes = ["--minShapes=input:0x4", "--optShapes=input:0x4", "--maxShapes=input:5x4"]
-	assert main(["export", f"{factory}:make", str(onnx_path), *shapes]) == 0
-	assert [load_onnx(onnx_path)(torch.rand(rows, 4)).shape for rows in (0, 5)] == [(0, 2), (5, 2)]
+def test_the_command_takes_a_size_of_0(onnx_path):
+	shapes = ["--minShapes=x:0x6", "--optShapes=x:0x6", "--maxShapes=x:5x6"]
+	assert main(["export", "helpers:mlp", str(onnx_path), *shapes]) == 0
+	assert [load_onnx(onnx_path)(torch.rand(rows, 6)).shape for rows in (0, 5)] == [(0, 3), (5, 3)]
 
 
 def test_one_graph_serves_the_prompt_and_each_token(onnx_path, exported):
@@ -101,11 +96,11 @@ def test_one_graph_serves_the_prompt_and_each_token(onnx_path, exported):
 
 @pytest.mark.slow
 @pytest.mark.builds
-def test_an_export_with_a_sum_builds_for_a_part_of_its_range(onnx_path, tmp_path, best_status):
+def test_an_export_with_a_sum_builds_for_a_part_of_its_range(onnx_path, build_file, best_status):
 	export_onnx(Decoder(), prompt(), onnx_path, dynamic_axes=AXES)
 	lengths = {"ids": {1: (1, 2, 4)}, "keys": {2: (0, 2, 4)}, "values": {2: (0, 2, 4)}, "mask": {1: (1, 4, 8)}}
 	axes = {name: {0: (1, 1, 1), **length} for name, length in lengths.items()}
-	export = build_engine(onnx_path, tmp_path / "part.engine", dynamic_axes=axes, build=QUIET)
+	export = build_file(onnx_path, dynamic_axes=axes)
 	assert export.status == best_status
 	assert "mask [1, 1..8]" in str(export)
 

@@ -1,13 +1,15 @@
-"""A refusal names the line and the cause, and the model exports once its remedy is followed."""
+"""A refusal names the line, the cause and whose fault it is, and the model exports once its remedy is followed."""
 
 import math
 
 import numpy as np
 import pytest
 import torch
-from helpers import Net, refused
+from helpers import Net, line_of, refused
+from torch import nn
 
 from torch2trtkit import export_onnx
+from torch2trtkit.modules import Upsample, register_replacement
 
 # The refused code, a part of the cause, a part of the remedy, and the code that follows the remedy.
 CASES = [
@@ -60,3 +62,29 @@ def test_a_remedy_works(code, cause, remedy, mended, onnx_path):
 	assert cause in error.cause and remedy in error.remedy
 	assert not any(word in str(error) for word in ("aten.", "Fake", "Sym", "Error"))
 	export(mended, "mended.py")
+
+
+X = torch.rand(1, 3, 4, 4)
+
+
+def test_a_fault_in_our_replacement_is_called_ours(refusal, monkeypatch):
+	monkeypatch.setattr(Upsample, "forward", lambda self, x: x.nothing)
+	message = refusal(nn.Sequential(nn.Upsample(scale_factor=2)), X)
+	assert "The fault is in torch2trtkit" in message and "0: nn.Upsample ->" in message
+
+
+def test_a_fault_in_the_model_is_not(refusal):
+	def broken(model, x):
+		return model.up(x).nothing
+
+	message = refusal(Net(broken, up=nn.Upsample(scale_factor=2)), X)
+	assert "fails on the example" in message and line_of(broken, "nothing") in message and "fault" not in message
+
+
+def test_a_fault_in_a_registered_replacement_names_it(refusal):
+	register_replacement(nn.Tanh, lambda module: nn.Linear(9, 9))
+	try:
+		message = refusal(nn.Sequential(nn.Tanh()), X)
+	finally:
+		register_replacement(nn.Tanh, None)
+	assert "that you registered: Linear" in message and "fault is in torch2trtkit" not in message

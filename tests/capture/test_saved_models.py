@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, assert_matches, line_of
+from helpers import QUIET, Net, assert_matches, line_of, slow
 from torch import nn
 from torch.export import Dim
 
@@ -15,7 +15,6 @@ from torch2trtkit import Precision, export_engine, export_onnx, load_engine, loa
 pytestmark = pytest.mark.filterwarnings("ignore")
 X = torch.rand(2, 3, 16, 18)
 SIDES = {"x": {0: (1, 2, 4), 2: (8, 16, 32), 3: (8, 18, 32)}}
-slow = pytest.mark.slow
 
 
 class Sized(nn.Module):
@@ -60,7 +59,7 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", [pytest.param(form, marks=[slow] * ("frozen" in form)) for form in FORMS])
+@pytest.mark.parametrize("form", [slow(form) if "frozen" in form else form for form in FORMS])
 def test_sizes_stay_dynamic(form, exported):
 	model = Sized().eval()
 	module = exported(FORMS[form](model, X), X, dynamic_axes=SIDES)
@@ -249,7 +248,7 @@ class Sequences(nn.Module):
 		return {"y": self.attention(y, y, y, key_padding_mask=hidden)[0], "last": last}
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize("save", [scripted, traced])
 def test_recurrent_and_fused_layers(save, exported):
 	model = Sequences().eval()

@@ -10,19 +10,16 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import BATCH, QUIET, Net, Pair, assert_matches, line_of, refused
+from helpers import BATCH, QUIET, Net, Pair, assert_matches, line_of, mlp, refused
 from stand_in import StandIn
 from torch import nn
 from torch.testing import assert_close
 
-from torch2trtkit import (
-	VerificationError,
-	export_engine,
-	export_onnx,
-	load_engine,
-	load_onnx,
-	verify_engine,
-)
+from torch2trtkit import VerificationError, export_engine, export_onnx, load_engine, load_onnx, verify_engine
+from torch2trtkit.capture import attributes
+from torch2trtkit.capture.model import eval_mode
+from torch2trtkit.capture.state.find_state import find_state
+from torch2trtkit.inputs.examples import read_examples
 
 
 @pytest.fixture(autouse=True)
@@ -36,12 +33,6 @@ def exported(exported):
 	return partial(exported, target="10")
 
 
-def with_buffers(model, **buffers):
-	for name, tensor in buffers.items():
-		model.register_buffer(name, tensor)
-	return model
-
-
 def streaming():
 	def forward(m, x):
 		x = torch.cat([m.past, x], 2)
@@ -50,7 +41,8 @@ def streaming():
 		m.mean.mul_(0.9).add_(y.mean(2, keepdim=True), alpha=0.1)
 		return y - m.mean
 
-	return with_buffers(Net(forward, conv=nn.Conv1d(4, 8, 3)), past=torch.zeros(1, 4, 2), mean=torch.rand(1, 8, 1))
+	conv = nn.Conv1d(4, 8, 3)
+	return Net(forward, conv=conv, past=nn.Buffer(torch.zeros(1, 4, 2)), mean=nn.Buffer(torch.rand(1, 8, 1)))
 
 
 def recurrent():
@@ -84,7 +76,7 @@ def first_call_flag():
 		m.started.fill_(True)
 		return y
 
-	return with_buffers(Net(forward), started=torch.tensor(False))
+	return Net(forward, started=nn.Buffer(torch.tensor(False)))
 
 
 def parameter():
@@ -96,8 +88,8 @@ def parameter():
 
 
 def shared():
-	child = with_buffers(Net(lambda m, x: x + m.total), total=torch.zeros(1))
-	return with_buffers(Net(lambda m, x: (m.total.add_(x.sum()), m.child(x))[1], child=child), total=child.total)
+	child = Net(lambda m, x: x + m.total, total=nn.Buffer(torch.zeros(1)))
+	return Net(lambda m, x: (m.total.add_(x.sum()), m.child(x))[1], child=child, total=child.total)
 
 
 MODELS = [streaming, recurrent, ring, delay, first_call_flag, parameter, shared]
@@ -272,6 +264,7 @@ def test_caches_logs_and_scratch_are_not_state(exported):
 		if m.grid is None or m.grid.shape[0] != x.shape[0]:
 			m.grid = torch.arange(x.shape[0])[:, None].type_as(x)
 		m.log.append("called")
+		m.last = x
 		m.features["last"] = m.linear(x)
 		m.calls.add_(1)
 		m.scratch.copy_(x[0])
@@ -280,9 +273,11 @@ def test_caches_logs_and_scratch_are_not_state(exported):
 
 	model = Net(forward, grid=None, log=[], features={}, linear=nn.Linear(3, 3))
 	model.linear.weight.clamp_(-0.1, 0.1)
-	with_buffers(model, calls=torch.zeros(()), scratch=torch.zeros(3))
+	model.calls = nn.Buffer(torch.zeros(()))
+	model.scratch = nn.Buffer(torch.zeros(3))
 	loaded = exported(model, torch.rand(2, 3), dynamic_axes=BATCH)
 	assert (model.grid, model.log, model.features, model.calls) == (None, [], {}, 0) and "state" not in repr(loaded)
+	assert not hasattr(model, "last")
 	assert_matches(loaded, model, torch.rand(5, 3))
 
 
@@ -292,7 +287,7 @@ def test_a_write_on_one_side_of_a_branch_on_a_size(exported):
 			m.total.add_(x.sum(0))
 		return x + m.total
 
-	model = with_buffers(Net(forward), total=torch.zeros(3))
+	model = Net(forward, total=nn.Buffer(torch.zeros(3)))
 	loaded = exported(model, torch.rand(2, 3), dynamic_axes=BATCH)
 	for rows in (2, 7, 7, 3):
 		assert_matches(loaded, model, torch.rand(rows, 3))
@@ -311,7 +306,7 @@ def test_a_slow_average_does_not_stall_in_fp16(onnx_path, fp16):
 		m.mean += 1e-4 * (m.linear(x) - m.mean)
 		return m.mean * 1
 
-	model = with_buffers(Net(forward, linear=nn.Linear(8, 8)), mean=torch.ones(1, 8))
+	model = Net(forward, linear=nn.Linear(8, 8), mean=nn.Buffer(torch.ones(1, 8)))
 	x = torch.randn(1, 8)
 	export = fp16(model, x)
 	assert export.report.layers == {"fp16": 1} and "state that later calls build on" in export.report.kept_fp32[0]
@@ -343,11 +338,10 @@ def test_an_error_that_adds_up_over_the_steps_is_caught(monkeypatch, engine_path
 
 
 @pytest.mark.parametrize("fits", [True, False], ids=["as it is", "rewritten"])
-def test_state_survives_a_build_from_the_onnx_file(fits, monkeypatch, onnx_path, engine_path, build_file):
+def test_state_survives_a_build_from_the_onnx_file(fits, stand_in, monkeypatch, onnx_path, engine_path, build_file):
 	model = streaming()
 	x = torch.randn(1, 4, 5)
 	export_onnx(model, x, onnx_path, target="10.3")
-	StandIn(monkeypatch)
 	monkeypatch.setattr("torch2trtkit.pipeline.prepare_file.fits", lambda *_: fits)
 	build_file(onnx_path, precision="fp16")
 	assert any(check.case.startswith("step 16") for check in verify_engine(engine_path).report.checks)
@@ -416,3 +410,13 @@ def test_a_global_container_that_calls_change_and_read_is_refused(step, name, re
 
 def test_a_global_log_is_no_state(assert_converts):
 	assert_converts(Net(lambda m, x: LOG.append(1) or x * 2), torch.rand(3), [3])
+
+
+def test_the_search_for_state_copies_each_parameter_once(monkeypatch):
+	copied = []
+	duplicate = attributes.duplicate
+	monkeypatch.setattr(attributes, "duplicate", lambda *given: copied.append(given[0]) or duplicate(*given))
+	model = mlp()
+	with eval_mode(model):
+		state = find_state(model, read_examples(model, torch.rand(2, 6), None, ()), [{"x": torch.rand(5, 6)}])
+	assert state.on_cpu and not state and len(copied) == 4

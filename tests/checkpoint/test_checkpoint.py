@@ -2,6 +2,7 @@ import argparse
 import collections
 import json
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
@@ -27,6 +28,11 @@ def source(tmp_path):
 @pytest.fixture
 def destination(tmp_path):
 	return tmp_path / "destination.pth"
+
+
+@pytest.fixture
+def resave(source, destination):
+	return partial(resave_checkpoint, source, destination)
 
 
 def network():
@@ -81,20 +87,20 @@ def test_to_legacy_and_back_in_place(source):
 	assert list(source.parent.iterdir()) == [source] and source.stat().st_mode & 0o777 == 0o640
 
 
-def test_newer_values_are_converted_without_loss(source, destination):
+def test_newer_values_are_converted_without_loss(source, destination, resave):
 	torch.save(side(newer_values(), 0), source)
-	notes = resave_checkpoint(source, destination, trusted=True)
+	notes = resave(trusted=True)
 	assert describe(torch.load(destination, weights_only=False)) == describe(side(newer_values(), 1))
 	assert "uint16 tensor became int32 tensor: checkpoint['uint16']" in notes
 	assert notes[-1] == "the machine that loads it must have these classes: argparse.Namespace"
-	assert resave_checkpoint(source, destination, trusted=True, legacy=False) == []
+	assert resave(trusted=True, legacy=False) == []
 	assert torch.load(destination, weights_only=False)["uint16"].dtype == torch.uint16
 
 
-def test_tied_weights_stay_tied(source, destination):
+def test_tied_weights_stay_tied(source, destination, resave):
 	weight = torch.ones(4).to(torch.float8_e4m3fn)
 	torch.save({"a": weight, "b": weight.detach()}, source)
-	resave_checkpoint(source, destination)
+	resave()
 	assert len({tensor.data_ptr() for tensor in torch.load(destination).values()}) == 1
 
 
@@ -120,13 +126,13 @@ def test_the_rest_is_refused_by_key(source):
 	assert resave_checkpoint(source, source, trusted=True, legacy=False) == []
 
 
-def test_cuda_tensors_on_any_machine(source, destination, monkeypatch):
+def test_cuda_tensors_on_any_machine(source, destination, monkeypatch, resave):
 	with monkeypatch.context() as patch:
 		patch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:7")
 		torch.save({"weight": torch.arange(3.0)}, source)
 	with pytest.raises(RuntimeError, match="CUDA"):
 		torch.load(source)
-	resave_checkpoint(source, destination)
+	resave()
 	assert torch.equal(torch.load(destination)["weight"], torch.arange(3.0))
 
 
@@ -141,15 +147,15 @@ def test_safetensors(tmp_path, destination):
 			resave_checkpoint(source, path)
 
 
-def test_prefixes(source, destination):
+def test_prefixes(source, destination, resave):
 	model = network()
 	wrapped = nn.DataParallel(torch.compile(nn.Sequential(torch.compile(model[0]), model[1])))
 	own = {"module.weight": torch.ones(1), "head.weight": torch.ones(1)}
 	torch.save({"model": wrapped.state_dict(), "own": own}, source)
-	resave_checkpoint(source, destination)
+	resave()
 	assert "module._orig_mod.0._orig_mod.weight" in torch.load(destination)["model"]
 
-	notes = resave_checkpoint(source, destination, strip_prefixes=True)
+	notes = resave(strip_prefixes=True)
 	loaded = torch.load(destination)
 	assert describe(loaded) == describe({"model": model.state_dict(), "own": own})
 	assert dict(loaded["model"]._metadata) == dict(model.state_dict()._metadata)
@@ -157,7 +163,7 @@ def test_prefixes(source, destination):
 
 	torch.save({"_orig_mod.a": 1, "a": 2}, source)
 	with refused("would both become 'a'"):
-		resave_checkpoint(source, destination, strip_prefixes=True)
+		resave(strip_prefixes=True)
 
 
 class Touches:
@@ -168,26 +174,26 @@ class Touches:
 		return self.path.touch, ()
 
 
-def test_code_runs_only_when_the_file_is_trusted(source, destination, tmp_path):
+def test_code_runs_only_when_the_file_is_trusted(source, tmp_path, resave):
 	torch.save({"a": Touches(tmp_path / "ran")}, source)
 	with refused(r"(?s)could run any code.*trusted=True"):
-		resave_checkpoint(source, destination)
+		resave()
 	assert list(tmp_path.iterdir()) == [source]
-	resave_checkpoint(source, destination, trusted=True)
+	resave(trusted=True)
 	assert (tmp_path / "ran").exists()
 
 
-def test_a_whole_module_in_a_newer_pickle_protocol(source, destination):
+def test_a_whole_module_in_a_newer_pickle_protocol(source, destination, resave):
 	model = network().eval()
 	x = torch.randn(1, 2, 3, 3)
 	torch.save(model, source, pickle_protocol=5)
-	assert "torch.nn.modules.conv.Conv2d" in resave_checkpoint(source, destination, trusted=True)[0]
+	assert "torch.nn.modules.conv.Conv2d" in resave(trusted=True)[0]
 	assert destination.read_bytes().startswith(LEGACY)
 	assert torch.equal(torch.load(destination, weights_only=False)(x), model(x))
 
 
 @pytest.mark.parametrize("form", ["zip", "legacy", "safetensors"])
-def test_a_file_that_is_cut_anywhere(form, source, destination):
+def test_a_file_that_is_cut_anywhere(form, source, resave):
 	if form == "safetensors":
 		save_file(network().state_dict(), source)
 	else:
@@ -196,7 +202,7 @@ def test_a_file_that_is_cut_anywhere(form, source, destination):
 	for length in [*range(9, len(whole), 13), len(whole) - 1]:
 		source.write_bytes(whole[:length])
 		with refused("cut short"):
-			resave_checkpoint(source, destination)
+			resave()
 
 
 def damaged(path):
@@ -218,10 +224,10 @@ def damaged(path):
 		(damaged, "is damaged"),
 	],
 )
-def test_other_files_are_named(write, message, source, destination):
+def test_other_files_are_named(write, message, source, destination, resave):
 	write(source)
 	with refused(message):
-		resave_checkpoint(source, destination)
+		resave()
 	assert not destination.exists()
 
 
@@ -263,11 +269,11 @@ def test_the_command(source, destination, capsys):
 
 
 @pytest.mark.old
-def test_torch_1_4_loads_equal_values(source, destination):
+def test_torch_1_4_loads_equal_values(source, destination, resave):
 	checkpoint = training_checkpoint()
 	torch.save({**checkpoint, **side(newer_values(), 0)}, source)
 	with pytest.raises(AssertionError, match="kMaxSupportedFileFormatVersion"):
 		old_python("torch-1.4.0", "describe_checkpoint.py", source)
-	resave_checkpoint(source, destination, trusted=True)
+	resave(trusted=True)
 	loaded = json.loads(old_python("torch-1.4.0", "describe_checkpoint.py", destination))
 	assert loaded == ["1.4.0", [3, 7], describe({**checkpoint, **side(newer_values(), 1)})]

@@ -1,22 +1,28 @@
-"""The commands `export`, `build`, `verify` and `inspect`."""
+"""The commands `export`, `build`, `verify` and `inspect`, with saved models and with pictures as --samples."""
 
 import json
 import shutil
-import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import assert_matches, mlp, snapshot
+from helpers import assert_matches, mlp, refused, snapshot
 from onnx_files import dense, edit
+from PIL import Image
 from stand_in import StandIn
+from torch import nn
 
 from torch2trtkit import load_onnx
 from torch2trtkit.cli import main
 from torch2trtkit.cli.flags import size
+from torch2trtkit.cli.parser import parse
+from torch2trtkit.cli.samples import Input, read_samples
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 RANGE = ["--minShapes=x:1x6", "--optShapes=x:4x6", "--maxShapes=x:8x6"]
+INPUT_RANGE = [flag.replace("x:", "input:") for flag in RANGE]
 BUILD = ["build", "--onnx=found.onnx", "--saveEngine=model.engine"]
 FACTORY = """
 import torch
@@ -46,13 +52,6 @@ def run(tmp_path, monkeypatch, capsys):
 	return command
 
 
-def test_help_imports_nothing_slow():
-	code = "import sys; from torch2trtkit.cli import main; main([]); "
-	code += "sys.exit(bool({'torch', 'numpy', 'onnx'} & set(sys.modules)))"
-	run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-	assert run.returncode == 0 and "doctor" in run.stdout
-
-
 def test_sizes():
 	assert {size(text) for text in ("4096", "4GiB", "4G", "4gb", "4096MiB", "4294967296B")} == {2**32}
 
@@ -60,8 +59,7 @@ def test_sizes():
 def test_export_with_a_checkpoint(run):
 	trained = torch.nn.Sequential(torch.nn.Linear(6, 5))
 	torch.save({"epoch": 3, "model": torch.nn.DataParallel(trained).cpu().state_dict()}, "last.pt")
-	words = ["export", "my nét.py:make", "out put/网络.onnx", "--checkpoint=last.pt"]
-	words += [flag.replace("x:", "input:") for flag in RANGE]
+	words = ["export", "my nét.py:make", "out put/网络.onnx", "--checkpoint=last.pt", *INPUT_RANGE]
 	assert "does not fit" in run(*words, status=2)["error"]["what"]
 	assert run(*words, "--arg", "outputs=5")["status"] == "onnx"
 	assert_matches(load_onnx("out put/网络.onnx"), trained, torch.randn(7, 6))
@@ -74,12 +72,11 @@ def test_export_from_samples(run, tmp_path):
 	assert "2..5" in report["shapes"][0]
 
 
-def test_a_pasted_trtexec_command(run, monkeypatch):
-	gpu = StandIn(monkeypatch)
+def test_a_pasted_trtexec_command(run, stand_in, monkeypatch):
 	flags = "--explicitBatch --fp16 --noTF32 --memPoolSize=workspace:4GiB --builderOptimizationLevel=2 --verbose"
 	result = run(*BUILD, "/usr/src/tensorrt/bin/trtexec", *flags.split(), "--timingCacheFile=t.cache", *RANGE)
 	assert (result["status"], result["report"]["layers"]) == ("verified", {"fp16": 1})
-	(options,) = gpu.builds
+	(options,) = stand_in.builds
 	assert (options.workspace, options.tf32, options.optimization_level) == (2**32, False, 2)
 	assert str(options.timing_cache) == "t.cache"
 	assert run(*BUILD, *RANGE, "--sparsity=enable", "--preview=+a", "--useDLACore=-1")["report"]["precision"] == "fp32"
@@ -148,3 +145,141 @@ def test_names_stay_text(run, tmp_path, capsys):
 def test_resave(run):
 	torch.save(mlp().state_dict(), "new.pt")
 	assert run("resave", "new.pt", "old.pt") == {"format": 1, "path": "old.pt", "legacy": True, "notes": []}
+
+
+def test_a_program_is_exported_for_its_own_example(run):
+	model = nn.Embedding(9, 4)
+	torch.export.save(torch.export.export(model, (torch.tensor([1, 8]),)), "model.pt2")
+	run("export", "model.pt2", "model.onnx", "--trusted")
+	assert_matches(load_onnx("model.onnx"), model, torch.tensor([3, 0]))
+
+
+def test_torchscript_in_bfloat16(run):
+	model = nn.Linear(6, 3).bfloat16()
+	torch.jit.script(model).save("my nét")
+	run("export", "my nét", "model.onnx", "--trusted", "--dtypes=input:bfloat16", *INPUT_RANGE)
+	assert_matches(load_onnx("model.onnx"), model, torch.rand(5, 6).bfloat16(), tolerance=3e-2)
+
+
+def test_nothing_is_loaded_unless_it_is_trusted(run, monkeypatch):
+	torch.jit.script(nn.ReLU()).save("model.pt")
+	monkeypatch.setattr(torch.jit, "load", lambda *args, **kwargs: pytest.fail("it was loaded"))
+	assert "--trusted" in run("export", "model.pt", "model.onnx", status=2)["error"]["remedy"]
+
+
+@pytest.mark.parametrize(
+	("spoil", "cause"),
+	[
+		(Path.unlink, "there is no file"),
+		(lambda path: path.write_bytes(path.read_bytes()[:-50]), "cut short"),
+		(lambda path: torch.save(nn.Linear(2, 2).state_dict(), path), "a PyTorch checkpoint"),
+	],
+)
+def test_a_file_that_is_no_model(run, spoil, cause):
+	torch.jit.script(nn.ReLU()).save("model.pt")
+	spoil(Path("model.pt"))
+	assert cause in run("export", "model.pt", "model.onnx", "--trusted", status=2)["error"]["what"]
+
+
+PIXELS = np.kron(np.array([[[200, 40, 0], [0, 120, 240]]], np.uint8), np.ones((16, 16, 1), np.uint8))
+"""16 high and 32 wide: a red square and a blue one."""
+PICTURE = Image.fromarray(PIXELS)
+
+
+def read(path, shape, *flags, dtype="float32"):
+	arguments = parse(["export", "net.py:make", "model.onnx", "--samples", str(path), *flags])
+	return np.stack([sample["x"] for sample in read_samples(arguments, {"x": Input(shape, dtype)})])
+
+
+@pytest.fixture
+def folder(tmp_path):
+	PICTURE.save(tmp_path / "a.png")
+	return tmp_path
+
+
+def test_scaling_and_order(folder):
+	np.testing.assert_allclose(read(folder, (1, 3, 16, 32))[0, 0], PIXELS.transpose(2, 0, 1) / 255, atol=1e-6)
+	found = read(folder, (1, 16, 32, 3), "--bgr", "--scale=1", "--mean", "1", "2", "3", "--std=2,4,8")
+	np.testing.assert_allclose(found[0, 0], (PIXELS[..., ::-1] - np.array([1.0, 2, 3])) / [2, 4, 8])
+	found = read(folder, (16, 32, 3), dtype="uint8")
+	assert found.dtype == np.uint8 and np.array_equal(found[0], PIXELS)
+	assert read(folder, (1, 1, 16, 32), "--scale=1")[0, 0, 0, 0, [0, -1]].tolist() == [83, 98]
+
+
+def test_resizing(folder):
+	def square(side, *flags):
+		return read(folder, (side, side, 3), *flags, dtype="uint8")[0]
+
+	assert np.array_equal(square(32), PIXELS.repeat(2, 0))
+	assert np.array_equal(square(16, "--resize=crop"), PIXELS[:, 8:24])
+	assert np.array_equal(
+		square(32, "--resize=letterbox"), np.pad(PIXELS, ((8, 8), (0, 0), (0, 0)), constant_values=114)
+	)
+
+
+def turned(path):
+	exif = Image.Exif()
+	exif[0x0112] = 6
+	PICTURE.rotate(90, expand=True).save(path, exif=exif, quality=100, subsampling=0)
+
+
+@pytest.mark.parametrize(
+	("name", "save", "is_grey"),
+	[
+		("turned.JPG", turned, False),
+		("palette.png", lambda path: PICTURE.quantize(2).save(path, transparency=b"\xff\x80"), False),
+		("alpha.PNG", lambda path: PICTURE.convert("RGBA").save(path), False),
+		("cmyk.jpeg", lambda path: PICTURE.convert("CMYK").save(path, quality=100), False),
+		("really a png.jpg", lambda path: PICTURE.save(path, "PNG"), False),
+		("grey.png", lambda path: Image.fromarray(PIXELS[..., 0]).convert("LA").save(path), True),
+		("deep.png", lambda path: Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save(path), True),
+	],
+)
+def test_pictures_as_they_are_saved(name, save, is_grey, tmp_path):
+	(tmp_path / "cats").mkdir()
+	save(tmp_path / "cats" / name)
+	for other in ("._a.jpg", "Thumbs.db", "labels.txt"):
+		(tmp_path / other).write_text("no picture")
+	expected = PIXELS[..., [0, 0, 0]] if is_grey else PIXELS
+	np.testing.assert_allclose(read(tmp_path, (16, 32, 3), "--scale=1"), expected[None], atol=2)
+
+
+@pytest.mark.parametrize("length", [0, 4, 60])
+def test_a_damaged_picture_is_named(length, folder):
+	(folder / "b.png").write_bytes((folder / "a.png").read_bytes()[:length])
+	with refused(r"b\.png"):
+		read(folder, (1, 3, 8, 8))
+
+
+@pytest.mark.parametrize(
+	("shape", "flags", "dtype", "message"),
+	[
+		((), [], "float32", "--shapes=x:"),
+		((1, 3, None, None), [], "float32", "--shapes=x:1x3x224x224"),
+		((1, 3, 8, 3), [], "float32", "--layout"),
+		((1, 3, 8, 8), ["--layout=NHWC"], "float32", "3 channels in NHWC"),
+		((1, 3, 8, 8), ["--mean=1,2"], "float32", "2 numbers"),
+		((1, 3, 8, 8), ["--mean=124,116,104"], "float32", "--scale=1"),
+		((1, 3, 8, 8), ["--std=0"], "float32", "over 0"),
+		((1, 3, 8, 8), ["--scale=1/255"], "uint8", "as they are"),
+	],
+)
+def test_flags_that_do_not_suit_the_input(shape, flags, dtype, message, folder):
+	with refused(message):
+		read(folder, shape, *flags, dtype=dtype)
+
+
+def test_export_and_build_calibrate_on_a_folder(folder, stand_in, monkeypatch, capsys):
+	monkeypatch.chdir(folder)
+	for number in range(4):
+		Image.fromarray(torch.randint(0, 255, (20 + number, 30, 3), dtype=torch.uint8).numpy()).save(f"{number}.jpg")
+	shared = ["--samples", ".", "--mean=0.5", "--std=0.25", "--json"]
+	for words in (
+		["export", "helpers:convnet", "net.onnx", "--shapes=x:2x3x16x16"],
+		["build", "--onnx=net.onnx", "--saveEngine=net8.engine", "--int8", "--tolerance=0.5", "--target=10"],
+	):
+		assert main([*words, *shared]) == 0
+		printed = capsys.readouterr()
+		assert "5 pictures for x" in printed.err and "from -2 to 2" in printed.err
+		cases = {check["case"].split(" (")[0] for check in json.loads(printed.out)["report"]["checks"]}
+		assert "sample 2" in cases and "sample 3" not in cases

@@ -1,4 +1,4 @@
-"""Exporting one of torchvision's detectors, and calling the export."""
+"""Exporting each of torchvision's detectors, and calling the export."""
 
 import copy
 from dataclasses import replace
@@ -7,9 +7,10 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 import torch
-from detectors import AXES, assert_same_results, picture, tiny
+from detectors import AXES, assert_same_results, picture, stock, tiny
 from helpers import QUIET, Net, assert_matches, nodes, refused, session_of, slow
 from torchvision.models.detection import FasterRCNN, MaskRCNN, RetinaNet
+from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.roi_heads import RoIHeads
 
 from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
@@ -18,7 +19,7 @@ from torch2trtkit.modules import swap_modules
 from torch2trtkit.passes.unfuse import unfuse
 from torch2trtkit.runtime.onnx import OnnxModule
 
-EXAMPLE = ([picture(96, 128)],)
+EXAMPLE = ([picture()],)
 IMAGES = [picture(141, 77, 2), picture(61, 149, 3), picture(141, 77, 4), picture(141, 77, 5), picture(150, 150, 6)]
 BLANK = torch.zeros(3, 96, 128)
 
@@ -58,10 +59,10 @@ def test_sizes_at_which_torchvision_rounds_down(shared):
 	("images", "message"),
 	[
 		([picture(96, 151)], "151"),
-		([picture(96, 128).double()], "float64"),
-		([(picture(96, 128) * 255).byte()], "item 0 is torch.uint8"),
-		(picture(96, 128), r"list of float images \[C, H, W\]"),
-		([picture(96, 128), "a.jpg"], "item 1 is a str"),
+		([picture().double()], "float64"),
+		([(picture() * 255).byte()], "item 0 is torch.uint8"),
+		(picture(), r"list of float images \[C, H, W\]"),
+		([picture(), "a.jpg"], "item 1 is a str"),
 	],
 )
 def test_bad_images(images, message, shared):
@@ -129,7 +130,7 @@ def test_an_image_past_a_limit_is_finished_exactly(kind, limit, value, onnx_path
 	model = tiny(kind, **{"detections_per_img" if kind is RetinaNet else "box_detections_per_img": 8})
 	setattr(model, limit, value)
 	export_onnx(model, EXAMPLE, onnx_path, target="10")
-	images = [picture(*EXAMPLE[0][0].shape[1:], seed) for seed in range(6)]
+	images = [picture(seed=seed) for seed in range(6)]
 	assert assert_same_results(load_onnx(onnx_path), model, images) > 0
 	with refused(f"set model.{limit} higher"):
 		load_onnx(onnx_path, on_limit="raise")(images)
@@ -213,29 +214,22 @@ class OwnHeads(RoIHeads):
 		return super().postprocess_detections(*arguments)
 
 
-def with_change(change):
-	model = tiny()
-	change(model)
-	return model
-
-
 REFUSALS = {
-	r"OwnHeads \(roi_heads\) overrides RoIHeads.postprocess_detections at .*test_detector_export.py": lambda: (
-		with_change(lambda m: setattr(m.roi_heads, "__class__", OwnHeads))
+	r"OwnHeads \(roi_heads\) overrides RoIHeads.postprocess_detections at .*test_detector_export.py": lambda m: setattr(
+		m.roi_heads, "__class__", OwnHeads
 	),
-	"overrides GeneralizedRCNNTransform.normalize": lambda: with_change(
-		lambda m: setattr(m.transform, "normalize", lambda image: image)
-	),
-	r"\(rpn\) has a hook": lambda: with_change(lambda m: m.rpn.register_forward_hook(lambda *arguments: None)),
-	"box_roi_pool is adaptive": lambda: with_change(lambda m: setattr(m.roi_heads.box_roi_pool, "sampling_ratio", -1)),
-	"model.max_rounds is 0": lambda: with_change(lambda m: setattr(m, "max_rounds", 0)),
-	"must be float32": lambda: tiny().half(),
+	"overrides GeneralizedRCNNTransform.normalize": lambda m: setattr(m.transform, "normalize", lambda image: image),
+	r"\(rpn\) has a hook": lambda m: m.rpn.register_forward_hook(lambda *arguments: None),
+	"box_roi_pool is adaptive": lambda m: setattr(m.roi_heads.box_roi_pool, "sampling_ratio", -1),
+	"model.max_rounds is 0": lambda m: setattr(m, "max_rounds", 0),
+	"must be float32": lambda m: m.half(),
 }
 
 
 @pytest.mark.parametrize("message", REFUSALS)
 def test_what_the_replacements_cannot_follow_is_refused(message, refusal):
-	refusal(REFUSALS[message](), EXAMPLE, message, target="10")
+	REFUSALS[message](model := tiny())
+	refusal(model, EXAMPLE, message, target="10")
 
 
 @pytest.mark.parametrize(
@@ -248,7 +242,7 @@ def test_bad_axes(axes, message, refusal):
 def test_a_detector_with_code_of_its_own_converts_inside_a_model_at_a_fixed_size(exported):
 	model = Net(lambda m, x: m.detector([x])[0], detector=tiny())
 	model.detector.roi_heads.__class__ = OwnHeads
-	loaded = exported(model, picture(96, 128), target="10")
+	loaded = exported(model, picture(), target="10")
 	for image in torch.rand(3, 3, 96, 128):
 		assert_matches(loaded, model, image, tolerance=1e-3)
 
@@ -257,9 +251,60 @@ def test_a_detector_with_code_of_its_own_converts_inside_a_model_at_a_fixed_size
 def test_a_backbone_that_looks_at_the_whole_batch(count, axes, refusal):
 	model = tiny()
 	model.backbone.first.register_forward_pre_hook(lambda _, x: torch.where(x[0].max() > 50, x[0] / 255, x[0]))
-	refusal(
-		model,
-		(EXAMPLE[0] * count,),
-		r"(?s)ReduceMax works across the rows.*test_detector_export\.py:",
-		dynamic_axes=axes,
-	)
+	why = r"(?s)ReduceMax works across the rows.*test_detector_export\.py:"
+	refusal(model, (EXAMPLE[0] * count,), why, dynamic_axes=axes)
+
+
+FAMILY = {
+	"ssdlite320_mobilenet_v3_large": {"num_classes": 7},
+	"fasterrcnn_resnet50_fpn": {},
+	"fasterrcnn_resnet50_fpn_v2": {},
+	"fasterrcnn_mobilenet_v3_large_fpn": {},
+	"maskrcnn_resnet50_fpn": {"num_classes": 5, "box_detections_per_img": 8},
+	"keypointrcnn_resnet50_fpn": {"box_detections_per_img": 4},
+	"retinanet_resnet50_fpn": {},
+	"fcos_resnet50_fpn": {},
+	"fasterrcnn_mobilenet_v3_large_320_fpn": {},
+	"maskrcnn_resnet50_fpn_v2": {"num_classes": 5, "box_detections_per_img": 8},
+	"retinanet_resnet50_fpn_v2": {},
+	"ssd300_vgg16": {"num_classes": 7},
+}
+
+
+@pytest.mark.parametrize("name", [name if "ssdlite" in name else slow(name) for name in FAMILY])
+def test_it_matches_and_builds(name, engine_path, built):
+	model = stock(name, **FAMILY[name])
+	export = built(model, EXAMPLE, dynamic_axes=AXES)
+	operators = {(node.domain, node.op_type) for node in nodes(export.onnx_path)}
+	assert {domain for domain, _ in operators} == {""}
+	assert not {op for _, op in operators} & {"If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign"}
+	assert assert_same_results(load_onnx(engine_path), model, IMAGES[:3]) > 0
+
+
+@torch.no_grad()
+def test_the_slow_path_finishes_a_long_chain_that_no_test_input_has(onnx_path):
+	"""On a smooth background each anchor of a row can suppress the next."""
+	anchors = AnchorGenerator(((40,), (8,)), ((1,),) * 2)
+	counts = {"rpn_pre_nms_top_n_test": 88, "rpn_post_nms_top_n_test": 42}  # which leave out the dark rows' ties
+	model = tiny(min_size=32, max_size=704, rpn_anchor_generator=anchors, box_nms_thresh=0.9, **counts)
+	for module in (*model.backbone.modules(), *model.rpn.head.modules()):
+		if isinstance(module, torch.nn.Conv2d):  # an anchor stays as it is, and scores by its own pixels
+			middle = module.kernel_size[0] // 2
+			module.weight.zero_()[..., middle, middle] = (module is not model.rpn.head.bbox_pred) / module.in_channels
+			module.bias.zero_()
+	noise, ramp = torch.zeros(2, 3, 32, 704)
+	noise[:, 8:16] = 0.5 + torch.rand(3, 8, 704) / 2
+	ramp[:, 8:16] = torch.linspace(0.5, 1, 704)
+
+	export_onnx(model, ([noise],), onnx_path, target="10")
+	assert assert_same_results(load_onnx(onnx_path), model, [ramp]) > 0
+	with refused("a chain of over 64 overlapping boxes"):
+		load_onnx(onnx_path, on_limit="raise")([ramp])
+
+
+@pytest.mark.slow
+def test_a_batch_with_a_thousand_candidates_a_level(engine_path, built):
+	model = tiny(rpn_pre_nms_top_n_test=1000, rpn_nms_thresh=0.3)
+	images = [picture(), picture(seed=2)]
+	built(model, (images,), dynamic_axes={"images": {0: (1, 2, 3)}}, precision="fp16")
+	assert len(load_onnx(engine_path, on_limit="raise")(images)[1]["boxes"]) == len(model(images)[1]["boxes"])

@@ -1,15 +1,17 @@
 """torch.compile gives PyTorch's results, with the pieces that convert on ONNX Runtime or on an engine."""
 
+import copy
 import logging
 
 import patterns
 import pytest
 import torch
-from helpers import QUIET, Net, Pair, assert_matches, line_of, mlp
+from helpers import QUIET, Net, Pair, assert_matches, line_of, mlp, refused
 from obstacles import Obstructed
 from torch import nn
+from torch.testing import assert_close
 
-from torch2trtkit import ExportError, Metric
+from torch2trtkit import Metric
 from torch2trtkit.pieces.exporter import Exporter
 from torch2trtkit.pieces.piece import MOST_BUILDS
 
@@ -99,7 +101,7 @@ def test_random_numbers_are_pytorchs(runs):
 	for run in (compiled(model), model):
 		torch.manual_seed(0)
 		results.append([run(X), run(X)])
-	torch.testing.assert_close(*results)
+	assert_close(*results)
 	assert runs == [2, 2]
 
 
@@ -109,15 +111,13 @@ def test_writes_to_arguments_and_buffers(runs):
 		m.total += x.sum(0)
 		return m.b(y) + m.total
 
-	model, other = (linear(forward, Pair, norm=nn.BatchNorm1d(6)).train() for _ in range(2))
-	for one in (model, other):
-		one.register_buffer("total", torch.zeros(6))
-	other.load_state_dict(model.state_dict())
+	model = linear(forward, Pair, norm=nn.BatchNorm1d(6), total=nn.Buffer(torch.zeros(6))).train()
+	other = copy.deepcopy(model)
 	fast = compiled(model)
 	for step in range(MOST_BUILDS + 2):
 		ours, theirs = (X.sin() + step for _ in range(2))
-		torch.testing.assert_close(fast(ours, ours[:]), other(theirs, theirs[:]), rtol=1e-3, atol=1e-3)
-		torch.testing.assert_close((ours, model.state_dict()), (theirs, other.state_dict()), rtol=1e-3, atol=1e-3)
+		assert_close(fast(ours, ours[:]), other(theirs, theirs[:]), rtol=1e-3, atol=1e-3)
+		assert_close((ours, model.state_dict()), (theirs, other.state_dict()), rtol=1e-3, atol=1e-3)
 	assert sum(runs) == 2 * (MOST_BUILDS + 2)
 
 
@@ -130,7 +130,7 @@ def test_results_share_memory_and_are_laid_out_as_in_pytorch(runs):
 	ours, theirs = (run(X.clone()) for run in (compiled(model), model))
 	for results in (ours, theirs):
 		results[1].zero_()
-	torch.testing.assert_close(ours, theirs, check_stride=True)
+	assert_close(ours, theirs, check_stride=True)
 	assert ours[0] is ours[3] and runs == [1]
 
 
@@ -189,7 +189,7 @@ def test_gradients_and_autocast_run_in_pytorch(runs, caplog):
 	assert "needs gradients" in caplog.text and "autocast" in caplog.text
 
 
-def test_a_piece_that_is_small_slow_inexact_or_broken_stays(runs, caplog, monkeypatch):
+def test_a_piece_that_is_small_slow_inexact_or_broken_stays(caplog, monkeypatch):
 	def reason(model, **options):
 		torch.compiler.reset()
 		caplog.clear()
@@ -209,5 +209,5 @@ def test_a_piece_that_is_small_slow_inexact_or_broken_stays(runs, caplog, monkey
 
 @pytest.mark.parametrize("options", [{"fp16": True}, {"precision": "int8"}, {"tolerance": Metric(max, at_most=1)}])
 def test_options_that_cannot_work_are_refused(options):
-	with pytest.raises(ExportError, match=r"takes only precision|a piece lacks"):
+	with refused(r"takes only precision|a piece lacks"):
 		Exporter.read(options)

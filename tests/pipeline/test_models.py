@@ -1,5 +1,6 @@
-"""Models in any state export, and are left in it."""
+"""Models in any state, bfloat16 included, export and are left in it."""
 
+import json
 import logging
 import random
 import sys
@@ -8,10 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers import BATCH, QUIET, Net, assert_matches, convnet, line_of, mlp
+from helpers import BATCH, QUIET, Net, assert_matches, convnet, mlp
 from torch import nn
 
 from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit.tools.triton import write_repository
+
+X = torch.randn(2, 6, generator=torch.Generator().manual_seed(0))
 
 
 def test_train_mode_exports_as_eval_and_is_left_as_found(exported):
@@ -44,12 +48,11 @@ def test_a_model_whose_eval_merges_weights_gets_them_back(exported):
 			return super().train(mode)
 
 	model = Merging(6, 3)
-	x = torch.randn(2, 6)
 	weight = model.weight.detach().clone()
-	loaded = exported(model, x)
+	loaded = exported(model, X)
 	assert not model.merged
 	torch.testing.assert_close(model.weight, weight)
-	assert_matches(loaded, model.eval(), x)
+	assert_matches(loaded, model.eval(), X)
 
 
 class Trainable(nn.Sequential):
@@ -66,11 +69,10 @@ class Delegating(nn.Sequential):
 @pytest.mark.parametrize("inside", [False, True])
 def test_a_method_train_that_trains_is_not_called(kind, inside, exported):
 	model = kind(linear := nn.Linear(6, 3), nn.Dropout(0.5))
-	x = torch.randn(2, 6)
 	model = nn.Sequential(model) if inside else model
-	loaded = exported(model, x)
+	loaded = exported(model, X)
 	assert all(module.training and "train" not in vars(module) for module in model.modules())
-	assert_matches(loaded, linear, x)
+	assert_matches(loaded, linear, X)
 
 
 def test_exports_in_threads_take_turns(tmp_path):
@@ -85,30 +87,12 @@ def test_exports_in_threads_take_turns(tmp_path):
 		assert_matches(load_onnx(export.onnx_path), model, x)
 
 
-def test_the_state_of_the_model_is_restored(exported):
-	def forward(m, x):
-		m.calls += 1
-		m.last = x
-		return x * m.calls
-
-	model = Net(forward)
-	model.register_buffer("calls", torch.zeros(()))
-	loaded = exported(model, torch.randn(2, 3))
-	assert model.calls == 0 and not hasattr(model, "last")
-	assert [loaded(torch.ones(2, 3))[0, 0] for _ in range(3)] == [1, 2, 3]
-
-
-def compiled_in_place(model):
-	model.compile()
-	return model
-
-
 @pytest.mark.parametrize(
 	"wrap",
 	[
 		nn.DataParallel,
 		torch.compile,
-		compiled_in_place,
+		lambda model: model.compile() or model,
 		lambda model: torch.compile(nn.DataParallel(model)),
 		lambda model: Net(lambda m, x: m.inner(x), inner=torch.compile(model)),
 		lambda model: Net(lambda m, x: m.inner(x), inner=nn.DataParallel(model)),
@@ -120,20 +104,20 @@ def test_wrappers(wrap, exported):
 	wrapped = wrap(model)
 	keys = list(wrapped.state_dict())
 	device = model.a.weight.device
-	loaded = exported(wrapped, torch.randn(2, 6), dynamic_axes=BATCH)
+	loaded = exported(wrapped, X, dynamic_axes=BATCH)
 	assert list(wrapped.state_dict()) == keys
 	assert_matches(loaded, model.forward, torch.randn(5, 6, device=device))
 
 
-def test_distributed_data_parallel(onnx_path, tmp_path, monkeypatch):
+def test_distributed_data_parallel(exported, tmp_path, monkeypatch):
 	monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 	torch.distributed.init_process_group("gloo", init_method=(tmp_path / "group").as_uri(), rank=0, world_size=1)
 	try:
 		model = mlp()
-		export_onnx(nn.parallel.DistributedDataParallel(model), torch.randn(2, 6), onnx_path, dynamic_axes=BATCH)
+		loaded = exported(nn.parallel.DistributedDataParallel(model), X, dynamic_axes=BATCH)
 	finally:
 		torch.distributed.destroy_process_group()
-	assert_matches(load_onnx(onnx_path), model, torch.randn(5, 6))
+	assert_matches(loaded, model, torch.randn(5, 6))
 
 
 @pytest.mark.parametrize(
@@ -142,7 +126,7 @@ def test_distributed_data_parallel(onnx_path, tmp_path, monkeypatch):
 def test_the_callers_context_does_not_reach_the_export(context, onnx_path):
 	model = mlp()
 	with context():
-		export_onnx(model, torch.randn(2, 6), onnx_path, dynamic_axes=BATCH)
+		export_onnx(model, X, onnx_path, dynamic_axes=BATCH)
 	assert_matches(load_onnx(onnx_path), model, torch.randn(5, 6))
 
 
@@ -153,7 +137,7 @@ def test_the_reference_runs_without_tf32_and_the_switches_come_back(onnx_path):
 	seen = set()
 	torch.set_float32_matmul_precision("medium")
 	try:
-		export_onnx(Net(lambda m, x: seen.add(switches()) or x @ x.T), torch.randn(2, 6), onnx_path)
+		export_onnx(Net(lambda m, x: seen.add(switches()) or x @ x.T), X, onnx_path)
 		assert seen == {(False, "highest")} and switches() == (True, "medium")
 	finally:
 		torch.set_float32_matmul_precision("highest")
@@ -168,16 +152,8 @@ def test_weights_over_2_gb(onnx_path):
 	assert weights.stat().st_size > 2**31
 	assert_matches(load_onnx(onnx_path), model, x)
 
-	export_onnx(mlp(), torch.randn(2, 6), onnx_path)
+	export_onnx(mlp(), X, onnx_path)
 	assert not weights.exists()
-
-
-def test_an_operator_with_no_translation_names_its_line(refusal):
-	def forward(m, x):
-		y = x + 1
-		return torch.special.bessel_j0(y)
-
-	assert line_of(forward, "bessel_j0") in refusal(Net(forward), torch.rand(2, 3), "bessel_j0 has no ONNX form")
 
 
 @pytest.mark.gpu
@@ -203,3 +179,76 @@ def test_a_model_that_runs_only_on_cuda(onnx_path):
 	model = Net(lambda m, x: m.inner(x) + torch.arange(3, device="cuda"), inner=mlp().cuda())
 	export_onnx(model, torch.randn(1, 6).cuda(), onnx_path, dynamic_axes=BATCH)
 	assert_matches(load_onnx(onnx_path), model, torch.randn(5, 6).cuda())
+
+
+ROUNDING = 3e-2
+
+
+def rows(count):
+	return torch.randn(count, 6).bfloat16()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16", "int8"])
+def test_the_loaded_module_takes_and_returns_bfloat16(precision, exported):
+	model = mlp().bfloat16()
+	loaded = exported(model, rows(4), samples=[rows(8), rows(8), rows(1)], precision=precision)
+	assert_matches(loaded, model, rows(3) / 2, tolerance=ROUNDING)
+	assert model.a.weight.dtype == torch.bfloat16
+
+
+def test_the_files_hold_float32(onnx_path, tmp_path):
+	export = export_onnx(mlp().bfloat16(), rows(4), onnx_path, target="8.5")
+	assert export.report.tolerance == 5e-2 and any("as float32" in note for note in export.report.notes)
+	(output,) = json.loads(onnx_path.with_name("model.onnx.json").read_text())["outputs"]
+	assert (output["dtype"], output["model_dtype"]) == ("float32", "bfloat16")
+	with np.load(f"{onnx_path}.npz") as vectors:
+		assert {array.dtype.name for array in vectors.values()} == {"float32", "uint8"}
+	write_repository(onnx_path, tmp_path / "models", "net", 1, 0)
+	assert (tmp_path / "models/net/config.pbtxt").read_text().count("TYPE_FP32") == 2
+
+
+def under_autocast(model, x):
+	with torch.autocast(x.device.type, dtype=torch.bfloat16):
+		y = model.body(x.float())
+	return y, y.softmax(1).half(), x.float() + 1
+
+
+def test_autocast_and_mixed_dtypes(exported):
+	model = Net(under_autocast, body=mlp())
+	loaded = exported(model, rows(4).half(), dynamic_axes=BATCH, precision="bf16")
+	assert_matches(loaded, model, rows(3).half(), tolerance=ROUNDING)
+
+
+def averaging():
+	return Net(lambda m, x: m.mean.mul_(0.5).add_(x) * 2, mean=nn.Buffer(torch.ones(1, 6))).bfloat16()
+
+
+def test_state_in_bfloat16(exported):
+	model = averaging()
+	module = exported(model, rows(1))
+	for x in rows(3):
+		assert_matches(module, model, x[None], tolerance=ROUNDING)
+
+
+@pytest.mark.builds
+def test_a_build_of_the_onnx_file_keeps_the_dtypes(onnx_path, engine_path, build_file):
+	model = mlp().bfloat16()
+	export_onnx(model, rows(4), onnx_path, precision="bf16")
+	build_file(onnx_path)
+	assert_matches(load_onnx(engine_path), model, rows(4), tolerance=ROUNDING)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+	"make",
+	[lambda: mlp().bfloat16(), lambda: Net(under_autocast, body=mlp()), averaging],
+	ids=["all", "autocast", "state"],
+)
+def test_an_engine_takes_and_returns_bfloat16(make, engine_path):
+	model = make().cuda()
+	assert export_engine(model, rows(1).cuda(), engine_path, precision="fp16", build=QUIET).status == "verified"
+	engine = load_engine(engine_path)
+	for _ in range(20):  # the later calls replay a CUDA graph
+		assert_matches(engine, model, rows(1).cuda(), tolerance=2 * ROUNDING)
+	x = rows(1).cuda()
+	assert_matches(lambda x: engine.bind(x)(), model, x, tolerance=2 * ROUNDING)

@@ -5,7 +5,6 @@ import pytest
 import torch
 from detectors import assert_same_results, picture, tiny
 from helpers import QUIET, Net, Pair, assert_matches, mlp
-from torch import nn
 
 from torch2trtkit import Metric, export_engine, export_onnx, load_onnx, verify_engine
 from torch2trtkit.cli import main
@@ -93,15 +92,11 @@ def test_names_that_do_not_fit_are_refused(names, message, refusal):
 	refusal(Net(lambda m, x: x * 2), X, message, **names)
 
 
-def linear():
-	return nn.Linear(6, 2)
-
-
 def test_the_command_takes_shapes_by_the_new_names(onnx_path):
 	flags = ["--input-names", "images", "--output-names", "output0", "--minShapes=images:1x6", "--maxShapes=images:4x6"]
-	assert main(["export", f"{__file__}:linear", str(onnx_path), *flags]) == 0
+	assert main(["export", "helpers:mlp", str(onnx_path), *flags]) == 0
 	assert interface(onnx_path) == (["images"], ["output0"])
-	assert load_onnx(onnx_path)(torch.rand(3, 6)).shape == (3, 2)
+	assert load_onnx(onnx_path)(torch.rand(3, 6)).shape == (3, 3)
 
 
 def test_a_real_engine_has_the_names(engine_path, built):

@@ -1,15 +1,19 @@
-"""The times that a verified export reports."""
+"""What an export shows on standard error while it runs, and the times that it reports."""
 
 import contextlib
+import io
+import sys
+import time
 
 import pytest
 import torch
-from helpers import BATCH, QUIET, Net
+from helpers import BATCH, QUIET, Net, mlp
 from stand_in import StandIn
 
-from torch2trtkit import export_engine
+from torch2trtkit import export_engine, export_onnx
 from torch2trtkit.artifact.manifest import find_export
 from torch2trtkit.artifact.report import Speed
+from torch2trtkit.backend import progress, stages
 from torch2trtkit.capture.reference import speed
 
 
@@ -22,9 +26,7 @@ def cpu_as_gpu(monkeypatch):
 
 
 def summing():
-	model = Net(lambda m, x: m.total.add_(x.sum(0)) * x)
-	model.register_buffer("total", torch.ones(6))
-	return model
+	return Net(lambda m, x: m.total.add_(x.sum(0)) * x, total=torch.nn.Buffer(torch.ones(6)))
 
 
 def test_the_verdict():
@@ -43,11 +45,10 @@ def test_both_are_timed_at_opt_and_the_state_is_left(cpu_as_gpu, engine_path, mo
 	assert model.total.tolist() == [1] * 6
 
 
-def test_a_model_that_fails_there_leaves_the_engines_time(cpu_as_gpu, monkeypatch, export_mlp):
+def test_a_model_that_fails_there_leaves_the_engines_time(cpu_as_gpu, stand_in, monkeypatch, export_mlp):
 	def full():
 		raise torch.OutOfMemoryError
 
-	StandIn(monkeypatch)
 	monkeypatch.setattr(torch.cuda, "synchronize", full)
 	export = export_mlp()
 	assert (export.status, export.report.speed) == ("verified", Speed("x [2, 6]", "Stand-in", 1))
@@ -59,3 +60,43 @@ def test_on_the_gpu(engine_path):
 	measured = export_engine(model, torch.randn(2, 6), engine_path, build=QUIET).report.speed
 	assert measured.engine_ms > 0 and measured.pytorch_ms > 0
 	assert model.total.is_cpu and model.total.tolist() == [1] * 6
+
+
+def test_every_stage_is_named(capsys, stand_in, export_mlp):
+	export_mlp(dynamic_axes=BATCH, precision="fp16")
+	out, err = capsys.readouterr()
+	starts = ["Reading", "Capturing", "Rewriting", "Computing", "Checking the graph", "Choosing", "Writing"]
+	assert not out and all(f"\n{start}" in f"\n{err}" for start in (*starts, "Checking the engine"))
+
+
+def test_progress_can_be_turned_off(onnx_path, capsys, stand_in, export_mlp):
+	export_mlp(build=QUIET)
+	export_onnx(mlp(), torch.randn(2, 6), onnx_path, progress=False)
+	assert capsys.readouterr() == ("", "")
+
+
+def test_a_long_stage_keeps_reporting_while_standard_error_is_redirected(monkeypatch, capsys):
+	monkeypatch.setattr(progress, "LINE_INTERVAL", 0)
+	monkeypatch.setattr(stages, "_TICK", 0.01)
+	seen = ""
+	with stages.shown(True), stages.stage("Slow"), monkeypatch.context() as patch:
+		patch.setattr(sys, "stderr", io.StringIO())
+		next(stages.counted("abc", "letter"))
+		for _ in range(3000):
+			if (seen := seen + capsys.readouterr().err).count("Slow: letter 0/3") > 2:
+				break
+			time.sleep(0.01)
+	assert seen.count("Slow: letter 0/3") > 2 and "done in" in capsys.readouterr().err
+
+
+def test_a_terminal_gets_a_bar_and_the_models_prints_stay_on_standard_output(monkeypatch, onnx_path, capsys):
+	terminal = io.StringIO()
+	terminal.isatty = lambda: True
+	monkeypatch.setattr(sys, "stderr", terminal)
+	monkeypatch.setenv("TERM", "xterm")
+	with progress.display("Building", True) as update:
+		update(["Timing [kernels]", 1, 4])
+	assert "Timing [kernels]" in terminal.getvalue() and "25%" in terminal.getvalue()
+	export_onnx(Net(lambda m, x: print("hello") or x * 2), torch.rand(2), onnx_path)
+	assert sys.stderr is terminal and "Capturing the model" in terminal.getvalue()
+	assert "hello" in capsys.readouterr().out

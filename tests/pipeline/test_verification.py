@@ -14,6 +14,8 @@ import torch2trtkit.pipeline.finish
 from torch2trtkit import BuildOptions, VerificationError, export_engine, export_onnx, load_engine, verify_engine
 from torch2trtkit.graph import edit
 
+X = torch.randn(2, 6, generator=torch.Generator().manual_seed(0))
+
 
 def two_heads():
 	return Net(lambda m, x: {"a": m.a(x), "b": m.b(x)}, a=nn.Linear(6, 4), b=nn.Linear(6, 4))
@@ -42,16 +44,13 @@ def swapped_outputs(graph):
 	graph.sort()
 
 
+def change_input(graph, change):
+	node = graph.outputs[1].producer()
+	node.replace_input_with(0, change(edit.Builder(node), node.inputs[0]))
+
+
 def baked_batch(graph):
-	node = graph.outputs[1].producer()
-	op = edit.Builder(node)
-	node.replace_input_with(0, op("Slice", node.inputs[0], op.constant([0]), op.constant([2]), op.constant([0])))
-
-
-def baked_reshape(graph):
-	node = graph.outputs[1].producer()
-	op = edit.Builder(node)
-	node.replace_input_with(0, op("Reshape", node.inputs[0], op.constant([2, 6])))
+	change_input(graph, lambda op, x: op("Slice", x, op.constant([0]), op.constant([2]), op.constant([0])))
 
 
 FAULTS = [
@@ -67,33 +66,28 @@ FAULTS = [
 def test_a_fault_in_the_graph_is_caught(fault, message, precision, plant, onnx_path):
 	plant(fault)
 	with pytest.raises(VerificationError, match=message) as error:
-		export_onnx(two_heads(), torch.randn(2, 6), onnx_path, dynamic_axes=BATCH, precision=precision)
+		export_onnx(two_heads(), X, onnx_path, dynamic_axes=BATCH, precision=precision)
 	assert re.match("ONNX Runtime.* differs from PyTorch", str(error.value))
 	assert error.value.report.failures
 	assert snapshot(onnx_path.parent) == {}
 
 
 def test_a_graph_that_runs_only_at_the_example_names_the_axis(plant, mismatch):
-	plant(baked_reshape)
-	mismatch(two_heads(), torch.randn(2, 6), r"(?s)cannot run min.*axis 0 of x is 1", dynamic_axes=BATCH)
+	plant(lambda graph: change_input(graph, lambda op, x: op("Reshape", x, op.constant([2, 6]))))
+	mismatch(two_heads(), X, r"(?s)cannot run min.*axis 0 of x is 1", dynamic_axes=BATCH)
 
 
 def test_the_tolerance_that_is_offered_passes_and_a_smaller_one_does_not(plant, onnx_path, mismatch):
 	plant(changed_weight)
 	model = two_heads()
-	x = torch.randn(2, 6)
-	message = mismatch(model, x)
+	message = mismatch(model, X)
 	offered = float(re.search(r"tolerance=(\S+) would pass", message)[1])
-	assert export_onnx(model, x, onnx_path, tolerance=offered).status == "onnx"
-	mismatch(model, x, tolerance=offered * 0.85)
+	assert export_onnx(model, X, onnx_path, tolerance=offered).status == "onnx"
+	mismatch(model, X, tolerance=offered * 0.85)
 
 
 def test_baked_values_are_caught_even_with_a_placeholder_example(plant, mismatch):
-	def ignore_input(graph):
-		node = graph.outputs[1].producer()
-		node.replace_input_with(0, edit.Builder(node).constant(np.zeros((2, 6)), ir.DataType.FLOAT))
-
-	plant(ignore_input)
+	plant(lambda graph: change_input(graph, lambda op, x: op.constant(np.zeros((2, 6)), ir.DataType.FLOAT)))
 	mismatch(two_heads(), torch.zeros(2, 6), "b on other values")
 
 

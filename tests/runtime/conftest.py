@@ -1,5 +1,6 @@
 """Fixtures that export on the stand-in builder, and load on the stand-ins for TensorRT and CUDA."""
 
+import functools
 import gc
 import shutil
 
@@ -63,3 +64,19 @@ def load_on_stand_in(gpu, monkeypatch, tmp_path):
 		return load_engine(path, device=0, **options), trt
 
 	return load
+
+
+@pytest.fixture
+def load(path, load_on_stand_in):
+	"""Loads the export that a test module has as its fixture `path`."""
+	return functools.partial(load_on_stand_in, path)
+
+
+@pytest.fixture
+def engine(load):
+	return load()[0]
+
+
+@pytest.fixture(params=VERSIONS)
+def version(request):
+	return request.param

@@ -10,18 +10,19 @@ import numpy as np
 import pytest
 import torch
 from detectors import assert_same_results, picture, tiny
-from helpers import BATCH, QUIET, Net, Pair
+from helpers import BATCH, QUIET, Net, Pair, refused
 from numpy.testing import assert_allclose, assert_array_equal
+from stand_in_tensorrt import Engine, TensorRT
 from torchvision.models.detection import MaskRCNN
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
+from torch2trtkit.backend import plan_header
 from torch2trtkit.detection.masks import pasted
 from torch2trtkit.runtime import layer
 from torch2trtkit.runtime.device import Gpu
 
 MODEL = Pair(lambda m, x, y: {"sum": x + y["rows"].float(), "rows": [y["rows"] * 2]})
-EVERY_VERSION = pytest.mark.parametrize("version", ["8", "10", "rtx"])
 
 
 def arguments(rows=3):
@@ -52,9 +53,8 @@ def driver(gpu, monkeypatch):
 	return lambda array: device.take(array).to(device)
 
 
-@EVERY_VERSION
-def test_numpy_in_and_numpy_out(version, path, any_layer, load_on_stand_in, gpu):
-	engine, _ = load_on_stand_in(path, version)
+def test_numpy_in_and_numpy_out(version, path, any_layer, load, gpu):
+	engine, _ = load(version)
 	calls = [arguments(1 + step % 3) for step in range(24)]
 	calls += [(x[::-1], {"rows": np.broadcast_to(y["rows"][0], x.shape)}) for x, y in calls[:3]]
 	for module in (engine, load_onnx(path)):
@@ -63,19 +63,19 @@ def test_numpy_in_and_numpy_out(version, path, any_layer, load_on_stand_in, gpu)
 				for result, call in zip(list(results), calls, strict=True):
 					check(result, *call)
 		x, y = calls[0]
-		with pytest.raises(ExportError, match=r"(?s)x is .*float64.*astype\('float32'\)"):
+		with refused(r"(?s)x is .*float64.*astype\('float32'\)"):
 			module(x.astype(float), y)
-		with pytest.raises(ExportError, match="outside its range"):
+		with refused("outside its range"):
 			module(*arguments(7))
 	assert version == "rtx" or "replay" in gpu.events
 
 
 @pytest.mark.parametrize("protocol", [["__cuda_array_interface__"], ["__dlpack__", "__dlpack_device__"]])
-def test_gpu_arrays_never_reach_the_host(protocol, path, driver, load_on_stand_in, gpu):
+def test_gpu_arrays_never_reach_the_host(protocol, driver, load, gpu):
 	def foreign(array):
 		return SimpleNamespace(**{name: getattr(array, name) for name in protocol}, owner=array)
 
-	engine, _ = load_on_stand_in(path)
+	engine, _ = load()
 	x, y = arguments()
 	buffer = driver(x)
 	rows = {"rows": foreign(driver(y["rows"]))}
@@ -90,17 +90,17 @@ def test_gpu_arrays_never_reach_the_host(protocol, path, driver, load_on_stand_i
 	check(engine(foreign(buffer[::-1]), y), x[::-1] * 2, y, type(buffer))
 
 
-def test_memory_is_used_again_and_freed(path, driver, load_on_stand_in, gpu):
-	engine, _ = load_on_stand_in(path, "8")
+def test_memory_is_used_again_and_freed(driver, load, gpu):
+	engine, _ = load("8")
 	blocks = []
 	for _ in range(3):
 		next(engine.map(arguments() for _ in range(9)))
 		assert gpu.finished == gpu.runs
 		blocks.append(len(gpu.memory))
 	assert blocks[1] == blocks[2]
-	with pytest.raises(ExportError, match=r"y\.rows holds 4294967296"):
+	with refused(r"y\.rows holds 4294967296"):
 		engine(arguments()[0], {"rows": np.full((3, 4), 2**32)})
-	with pytest.raises(ExportError, match=r"(?s)x is a Tensor.*pass a NumPy array"):
+	with refused(r"(?s)x is a Tensor.*pass a NumPy array"):
 		engine(*tensors(2))
 	del engine
 	for _ in range(3):  # each finalizer lets go of the next owner
@@ -125,19 +125,15 @@ def test_the_driver_on_a_gpu(builder, engine_path, monkeypatch):
 			assert_allclose(with_torch(found, y)["sum"].cpu(), x + 2 * y["rows"], atol=1e-5)
 
 
-class Stateful(Net):
-	def __init__(self):
-		super().__init__(None)
-		self.register_buffer("total", torch.ones(2))
-
-	def forward(self, x, last):
-		self.total += x
-		last[0] = x * 3
-		return x.mul_(2) + self.total
+def stateful(m, x, y):
+	m.total += x
+	y[0] = x * 3
+	return x.mul_(2) + m.total
 
 
 def test_state(export_on_stand_in, any_layer, request):
-	path = export_on_stand_in(Stateful(), (torch.randn(2), [torch.randn(2)]))
+	model = Pair(stateful, total=torch.nn.Buffer(torch.ones(2)))
+	path = export_on_stand_in(model, (torch.randn(2), [torch.randn(2)]))
 	for module in (request.getfixturevalue("load_on_stand_in")(path)[0], load_onnx(path)):
 		x = np.ones(4, np.float32)
 		last = [x[:2].copy()]
@@ -145,9 +141,9 @@ def test_state(export_on_stand_in, any_layer, request):
 		assert type(last[0]) is np.ndarray and [*x, *last[0]] == [8, 1, 8, 1, 12, 12]
 		module.reset_state()
 		assert_array_equal(module(x[1::2], last), [4, 4])
-		with pytest.raises(ExportError, match="share memory"):
+		with refused("share memory"):
 			module(x[:2], [x[1:3]])
-		with pytest.raises(ExportError, match="read-only"):
+		with refused("read-only"):
 			module(np.broadcast_to(x[0], 2), last)
 
 
@@ -159,7 +155,6 @@ def test_a_strided_gpu_array_is_written_in_place(driver):
 
 @pytest.mark.slow
 def test_a_detector(export_on_stand_in, request):
-	torch.manual_seed(0)
 	model = tiny(MaskRCNN)
 	images = [picture(96, 128, seed) for seed in range(2)]
 	path = export_on_stand_in(model, (images,))
@@ -191,3 +186,53 @@ import numpy, torch2trtkit, torch2trtkit.detection.module
 print(*next(torch2trtkit.load_onnx(sys.argv[1]).map([numpy.ones((3, 3), "float32")]))[:, 0])
 """
 	assert subprocess.check_output([sys.executable, "-c", script, onnx_path], text=True) == "1.0 2.0 3.0\n"
+
+
+# Engines that another tool has built
+
+X = np.float32([[1, -2], [3, 4]])
+
+
+@pytest.fixture(scope="module")
+def plans(export_on_stand_in):
+	examples = [(torch.randn(rows, 2), torch.randn(rows, 2)) for rows in (1, 8)]
+	models = Pair(lambda m, x, y: {"a": x - y, "b": x * y}), Pair(lambda m, x, y: (x - y).nonzero())
+	return [export_on_stand_in(model, examples[0], samples=examples[1:]).read_bytes() for model in models]
+
+
+@pytest.fixture
+def load_plan(plans, gpu, monkeypatch, engine_path):
+	TensorRT(monkeypatch, gpu, "tensorrt", "10.3.0")
+	monkeypatch.setitem(plan_header._MARKS, plans[0][:4], False)
+
+	def load(content):
+		engine_path.write_bytes(content)
+		return load_engine(engine_path, device=0)
+
+	return load
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("header", [b"", b'\x0e\0\0\0{"stride": 32}'], ids=["trtexec", "ultralytics"])
+def test_inputs_go_in_order_or_by_name(header, plans, load_plan, any_layer):
+	engine = load_plan(header + plans[0])
+	for result in (engine(X, X * 3), engine(y=X * 3, x=X), *engine.map([(X, X * 3)])):
+		np.testing.assert_equal(result, {"a": X * -2, "b": X * X * 3})
+	with refused("axis 0 of x is 10, which is outside"):
+		engine(X.repeat(5, 0), X)
+
+
+def test_a_size_that_depends_on_the_data(plans, load_plan, any_layer):
+	engine = load_plan(plans[1])
+	assert [len(engine(X, y)) for y in (X, -X, abs(X))] == [0, 4, 1]
+
+
+def test_what_cannot_be_loaded_is_named(plans, load_plan, engine_path, monkeypatch):
+	with refused("is not a TensorRT engine"):
+		load_plan(b"PK\x03\x04")
+	monkeypatch.setattr(Engine, "layout", TensorRT.TensorFormat.CHW4)
+	with refused("x is a shape, or has a layout"):
+		load_plan(plans[0])
+	engine_path.with_name(f"{engine_path.name}.json").write_text('{"format": 8, "sta')
+	with refused("not a readable manifest"):
+		load_plan(plans[0])

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers import QUIET, Pair
+from helpers import QUIET, Pair, refused
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from nms_cases import apart, assert_is_torchvisions, chain, scene
@@ -18,7 +18,6 @@ from torch2trtkit import (
 	Axis,
 	ExportError,
 	VerificationError,
-	build_engine,
 	export_engine,
 	export_onnx,
 	load_engine,
@@ -66,12 +65,13 @@ def test_nms_is_torchvisions_on_every_scene(target, onnx_path):
 class Counter(nn.Module):
 	"""Computes further from two calls of NMS, and may add up what they find."""
 
-	def __init__(self, keeps):
+	def __init__(self, keeps=False):
 		super().__init__()
 		self.first = NMS(0.5, max_detections=8, form="plain", max_candidates=8, max_rounds=2)
 		self.second = NMS(0.1, max_detections=8, form="plain", max_rounds=2)
 		self.register_buffer("total", torch.zeros(1))
 		self.keeps = keeps
+		self.eval()
 
 	def forward(self, boxes, scores):
 		first = self.first(boxes, scores)
@@ -88,14 +88,14 @@ def calls():
 
 
 @pytest.fixture(scope="module")
-def counter(export_on_stand_in):
-	return export_on_stand_in(Counter(False).eval(), calls()[0])
+def path(export_on_stand_in):
+	return export_on_stand_in(Counter(), calls()[0])
 
 
 @pytest.mark.parametrize("on_host", [False, True])
-def test_every_way_of_calling_is_exact(on_host, counter, load_on_stand_in, monkeypatch):
-	model = Counter(False)
-	engine, trt = load_on_stand_in(counter, max_concurrency=1)
+def test_every_way_of_calling_is_exact(on_host, path, load, monkeypatch):
+	model = Counter()
+	engine, trt = load(max_concurrency=1)
 	monkeypatch.setattr(transfers.SideStreams, "on_host", lambda self, tensor: on_host)
 	monkeypatch.setattr(transfers.SideStreams, "upload", lambda self, tensor: tensor.clone())
 	engine(*calls()[0])
@@ -109,7 +109,7 @@ def test_every_way_of_calling_is_exact(on_host, counter, load_on_stand_in, monke
 	assert_close([engine(*call) for call in refilled(8)], expected * 8)
 	assert_close(list(engine.map(refilled())), expected)
 	assert trt.engines == 2
-	for bound in (engine.bind(*buffers), load_onnx(counter).bind(*buffers)):
+	for bound in (engine.bind(*buffers), load_onnx(path).bind(*buffers)):
 		first = bound()
 		for _, wanted in zip(refilled(), expected):
 			assert bound()[1] is first[1]
@@ -118,16 +118,16 @@ def test_every_way_of_calling_is_exact(on_host, counter, load_on_stand_in, monke
 		assert_close(list(threads.map(lambda call: engine(*call), calls() * 3)), expected * 3)
 
 
-def test_arrays_are_exact_too(counter, any_layer, load_on_stand_in):
-	engine, _ = load_on_stand_in(counter, "8")
+def test_arrays_are_exact_too(any_layer, load):
+	engine, _ = load("8")
 	arrays = [[tensor.numpy() for tensor in call] for call in calls()] * 3
-	expected = [[tensor.numpy() for tensor in Counter(False)(*call)] for call in calls()] * 3
+	expected = [[tensor.numpy() for tensor in Counter()(*call)] for call in calls()] * 3
 	assert_close([engine(*call) for call in arrays], expected)
 	assert_close(list(engine.map(arrays)), expected)
 
 
 def test_a_call_that_is_done_again_changes_the_state_once(export_on_stand_in, request):
-	path = export_on_stand_in(Counter(True).eval(), calls()[0], samples=calls()[1:])
+	path = export_on_stand_in(Counter(True), calls()[0], samples=calls()[1:])
 	for loaded in (request.getfixturevalue("load_on_stand_in")(path)[0], load_onnx(path)):
 		model = Counter(True)
 		for call in calls():
@@ -139,46 +139,44 @@ def bare(path, boxes, scores):
 	return list(Session(path, (), ()).run({"boxes": boxes.numpy(), "scores": scores.numpy()}).values())
 
 
-def test_a_bare_result_past_a_limit_looks_invalid(counter, load_on_stand_in):
-	assert_close(bare(counter, *calls()[0])[:3], [part.numpy() for part in Counter(False)(*calls()[0])])
-	count, boxes, unrelated, *_ = bare(counter, *apart(12))
+def test_a_bare_result_past_a_limit_looks_invalid(path, load):
+	assert_close(bare(path, *calls()[0])[:3], [part.numpy() for part in Counter()(*calls()[0])])
+	count, boxes, unrelated, *_ = bare(path, *apart(12))
 	assert count == -1 and np.isnan(boxes).all() and np.isfinite(unrelated)
-	count, boxes, _ = load_on_stand_in(counter, on_limit="ignore")[0](*apart(12))
+	count, boxes, _ = load(on_limit="ignore")[0](*apart(12))
 	assert count == 1 and boxes[0, 0].tolist() == [0, 0, 20, 20]
 
 
 def test_only_the_image_past_a_limit_looks_invalid(onnx_path):
 	batch = [torch.cat(parts) for parts in zip(*calls()[:2])]
-	export_onnx(Counter(False).first, tuple(batch), onnx_path, output_names=["n", "b", "s", "c", "limit"])
+	export_onnx(Counter().first, tuple(batch), onnx_path, output_names=["n", "b", "s", "c", "limit"])
 	count, boxes, *_ = bare(onnx_path, *batch)
 	assert count.tolist() == [[1], [-1]] and np.isnan(boxes).any((1, 2)).tolist() == [False, True]
 
 
-def test_triton_serves_the_exact_form(counter, tmp_path):
-	export_onnx(Counter(False).eval(), calls()[0], tmp_path / "m.onnx", target="7.0")
-	for version, (path, name) in enumerate([(counter, "a/1/model.plan"), (tmp_path / "m.onnx", "b/1/model.onnx")]):
-		write_repository(path, tmp_path, "ab"[version], 1, 0)
+def test_triton_serves_the_exact_form(path, tmp_path, onnx_path):
+	export_onnx(Counter(), calls()[0], onnx_path, target="7.0")
+	for source, file in ((path, "a/1/model.plan"), (onnx_path, "b/1/model.onnx")):
+		write_repository(source, tmp_path, file[0], 1, 0)
 		for call in calls():
-			assert_close(bare(tmp_path / name, *call)[:3], [part.numpy() for part in Counter(False)(*call)])
+			assert_close(bare(tmp_path / file, *call)[:3], [part.numpy() for part in Counter()(*call)])
 
 
-def test_triton_refuses_an_engine_whose_integers_may_wrap(engine_path, tmp_path, monkeypatch):
-	StandIn(monkeypatch)
+def test_triton_refuses_an_engine_whose_integers_may_wrap(engine_path, tmp_path, stand_in, monkeypatch):
 	monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, "8.5.3", "Linux", "Stand-in", "8.6"))
 	export_engine(Pair(lambda m, x, y: x * y), (torch.arange(3), torch.arange(3)), engine_path, build=QUIET)
-	with pytest.raises(ExportError, match=r"int32\.overflow"):
+	with refused(r"int32\.overflow"):
 		write_repository(engine_path, tmp_path, None, 1, 0)
 
 
-def test_an_engine_that_is_built_again_or_moved(counter, request, tmp_path, monkeypatch):
-	StandIn(monkeypatch)
-	path = build_engine(f"{counter}.onnx", tmp_path / "new" / "m.engine", precision="fp16", build=QUIET).engine_path
-	assert verify_engine(path).status == "verified" and bare(path, *apart(12))[0] == -1
-	assert bare(path.with_suffix(".engine.exact"), *apart(12))[0] == 2
-	shutil.copytree(counter.parent, tmp_path / "moved", ignore=shutil.ignore_patterns("*.exact"))
+def test_an_engine_that_is_built_again_or_moved(path, request, tmp_path, stand_in, build_file):
+	again = build_file(f"{path}.onnx", precision="fp16").engine_path
+	assert verify_engine(again).status == "verified" and bare(again, *apart(12))[0] == -1
+	assert bare(again.with_suffix(".engine.exact"), *apart(12))[0] == 2
+	shutil.copytree(path.parent, tmp_path / "moved", ignore=shutil.ignore_patterns("*.exact"))
 	with pytest.warns(UserWarning, match=r"\.exact is missing"):
-		engine, _ = request.getfixturevalue("load_on_stand_in")(tmp_path / "moved" / counter.name)
-	with pytest.raises(ExportError, match="no exact form"):
+		engine, _ = request.getfixturevalue("load_on_stand_in")(tmp_path / "moved" / path.name)
+	with refused("no exact form"):
 		engine(*apart(12))
 
 
@@ -189,7 +187,7 @@ def test_a_wrong_exact_engine_fails_though_no_input_needs_it(engine_path, monkey
 
 
 def test_a_main_engine_that_no_input_could_prove_is_not_used(export_on_stand_in, request):
-	model = Pair(lambda m, x, y: m.nms(x * 0 + apart(40)[0], y * 0 + apart(40)[1]), nms=Counter(False).first)
+	model = Pair(lambda m, x, y: m.nms(x * 0 + apart(40)[0], y * 0 + apart(40)[1]), nms=Counter().first)
 	path = export_on_stand_in(model, chain(40))
 	engine, trt = request.getfixturevalue("load_on_stand_in")(path)
 	assert trt.engines == 2

@@ -6,9 +6,8 @@ from unittest import mock
 
 import pytest
 import torch
-from helpers import Pair, assert_matches
+from helpers import Pair, assert_matches, refused
 
-from torch2trtkit import ExportError
 from torch2trtkit.runtime import engine as engine_module
 
 MODEL = Pair(lambda m, x, y: x - 2 * y)
@@ -39,8 +38,8 @@ def pair(rows=2):
 
 
 @pytest.mark.parametrize(("busy", "most_contexts", "size"), [(False, None, 1), (True, None, 3), (True, 2, 2)])
-def test_the_pool_grows_only_while_all_are_busy(busy, most_contexts, size, path, load_on_stand_in, threads):
-	engine, trt = load_on_stand_in(path, max_graphs=0, max_concurrency=3)
+def test_the_pool_grows_only_while_all_are_busy(busy, most_contexts, size, load, threads):
+	engine, trt = load(max_graphs=0, max_concurrency=3)
 	trt.most_contexts = most_contexts
 	for call in threads * 2:
 		call(engine)
@@ -49,16 +48,15 @@ def test_the_pool_grows_only_while_all_are_busy(busy, most_contexts, size, path,
 	assert trt.contexts == size
 
 
-def test_tensorrt_8s_launchers_share_the_budget_for_copies(path, load_on_stand_in, threads, gpu, monkeypatch):
+def test_tensorrt_8s_launchers_share_the_budget_for_copies(path, load, threads, gpu, monkeypatch):
 	monkeypatch.setattr(engine_module, "_COPY_BUDGET", 2 * path.stat().st_size)
-	engine, trt = load_on_stand_in(path, "8")
+	engine, trt = load("8")
 	for call in threads * 3:
 		call(engine)
 	assert (len(engine._pool._members), len(gpu.graphs), trt.engines) == (3, 2, 5)
 
 
-def test_threads_on_one_stream_put_no_wait_into_it_until_one_is_left(path, load_on_stand_in, threads, gpu):
-	engine, _ = load_on_stand_in(path)
+def test_threads_on_one_stream_put_no_wait_into_it_until_one_is_left(engine, threads, gpu):
 	threads[0](engine, shared=True)
 	for call in [threads[1], threads[0]] * 3:
 		call(engine, shared=True)
@@ -68,8 +66,8 @@ def test_threads_on_one_stream_put_no_wait_into_it_until_one_is_left(path, load_
 	assert gpu.streams[0].last_run == gpu.runs > gpu.finished
 
 
-def test_a_repeated_call_skips_no_check(path, load_on_stand_in, gpu):
-	engine, _ = load_on_stand_in(path, max_graphs=1)
+def test_a_repeated_call_skips_no_check(load, gpu):
+	engine, _ = load(max_graphs=1)
 	x, y = pair()
 	for _ in range(20):
 		engine(x, y), engine(x=x, y=y)
@@ -79,7 +77,7 @@ def test_a_repeated_call_skips_no_check(path, load_on_stand_in, gpu):
 	for args, kwargs in (((x.T, y), {}), ((x[:1], y[:1]), {}), ((), {"y": x, "x": y})):
 		assert_matches(engine, MODEL, *args, **kwargs)
 	for args in ((x.view(torch.int32), y), (x.view(4), y), (x, y, y), (x,)):
-		with pytest.raises(ExportError):
+		with refused():
 			engine(*args)
 	with torch.cuda.stream(stream := torch.cuda.Stream()):
 		assert_matches(engine, MODEL, x, y)
@@ -88,6 +86,6 @@ def test_a_repeated_call_skips_no_check(path, load_on_stand_in, gpu):
 		assert_matches(engine, MODEL, *args)
 
 
-def test_a_bound_below_one_is_refused(path, load_on_stand_in):
-	with pytest.raises(ExportError, match="`max_concurrency` is 0"):
-		load_on_stand_in(path, max_concurrency=0)
+def test_a_bound_below_one_is_refused(load):
+	with refused("`max_concurrency` is 0"):
+		load(max_concurrency=0)

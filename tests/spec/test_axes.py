@@ -36,12 +36,8 @@ def test_names_tie_axes_and_share_a_range():
 
 
 def test_a_nested_argument_covers_its_tensors():
-	space = read(
-		{"batch": [0]},
-		{"batch.a": (2,), "batch.b": (2,), "batches": (2,)},
-		{"batch.a": (4,), "batch.b": (3,), "batches": (2,)},
-	)
-	assert space.summary() == ["batch.a [2..4], batch.b [2..3], batches [2]"]
+	examples = [{"batch.a": (a,), "batch.b": (b,), "batches": (2,)} for a, b in ((2, 2), (4, 3))]
+	assert read({"batch": [0]}, *examples).summary() == ["batch.a [2..4], batch.b [2..3], batches [2]"]
 
 
 def test_the_profile_with_the_nearest_opt_is_chosen():

@@ -2,9 +2,9 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Net, Pair, mlp, nodes
+from helpers import Pair, mlp, nodes, refused
 
-from torch2trtkit import ExportError, export_onnx
+from torch2trtkit import export_onnx
 from torch2trtkit.spec import targets
 
 
@@ -29,14 +29,14 @@ def test_opset_by_target(name, opset, highest):
 	chosen, reason = target.choose_opset(None)
 	assert chosen == opset and f"up to opset {highest}" in reason
 	assert target.choose_opset(highest)[0] == highest
-	for refused in (highest + 1, 10, "17"):
-		with pytest.raises(ExportError, match=f"from 11 to {highest}"):
-			target.choose_opset(refused)
+	for other in (highest + 1, 10, "17"):
+		with refused(f"from 11 to {highest}"):
+			target.choose_opset(other)
 
 
 @pytest.mark.parametrize("name", ["6.0", "jetpack-3.3", "9.2", "12", "latest", ""])
 def test_unknown_targets(name):
-	with pytest.raises(ExportError, match="not a supported TensorRT target"):
+	with refused("not a supported TensorRT target"):
 		targets.find(name)
 
 
@@ -72,8 +72,3 @@ def test_grid_sample_keeps_the_mode_name_that_parsers_know(onnx_path):
 	assert nodes(onnx_path, "GridSample")[0].attributes["mode"].value == "bilinear"
 	export_onnx(model, args, onnx_path, target="11", opset=20)
 	assert not nodes(onnx_path, "GridSample")
-
-
-def test_random_values_are_refused(onnx_path):
-	with pytest.raises(ExportError, match="random values"):
-		export_onnx(Net(lambda m, x: x + torch.randn_like(x)), torch.randn(2), onnx_path)

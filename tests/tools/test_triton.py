@@ -35,8 +35,8 @@ def served(schema, tmp_path, stand_in):
 	return config
 
 
-def test_batches_and_profiles(served, schema, engine_path, tmp_path):
-	export_engine(mlp(), X, engine_path, dynamic_axes=[BATCH, {"x": {0: (9, 16, 32)}}], build=QUIET)
+def test_batches_and_profiles(served, schema, export_mlp, engine_path, tmp_path):
+	export_mlp(dynamic_axes=[BATCH, {"x": {0: (9, 16, 32)}}], build=QUIET)
 	config = served(engine_path)
 	assert (config.name, config.platform, config.max_batch_size) == ("model", "tensorrt_plan", 32)
 	tensors = [(tensor.name, tensor.data_type, tensor.dims) for tensor in (*config.input, *config.output)]

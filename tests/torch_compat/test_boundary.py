@@ -1,17 +1,15 @@
 """Only torch_compat uses torch's private parts or patches its globals."""
 
 import ast
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
+from helpers import ROOT
 from torch import nn
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-PACKAGE = Path(__file__).parents[2] / "torch2trtkit"
+PACKAGE = ROOT / "torch2trtkit"
 LIBRARIES = ("torch", "torchvision")
 
 
@@ -128,9 +126,3 @@ def test_a_private_use_or_a_patch_is_found(line):
 )
 def test_other_code_is_let_through(line):
 	assert offences(HEAD + line) == []
-
-
-def test_the_runtime_does_not_load_the_exporter():
-	script = "import sys, torch2trtkit.runtime.engine; print(*sys.modules)"
-	loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-	assert not {"torch._dynamo", "torch.onnx._internal.exporter._core", "onnxscript", "torchvision"} & set(loaded)

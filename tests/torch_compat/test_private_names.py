@@ -26,14 +26,14 @@ NAMES = {
 	"torch:backends": "cuda.matmul.fp32_precision cudnn.conv.fp32_precision cudnn.rnn.fp32_precision cudnn.allow_tf32",
 	"torch:backends.mkldnn": "conv.fp32_precision matmul.fp32_precision rnn.fp32_precision",
 	"torch:ops.aten": """
-        _assert_scalar _assert_tensor_metadata
-        _adaptive_avg_pool2d _adaptive_avg_pool3d _cdist_forward _conj_physical _fft_c2c _fft_c2r _fft_r2c
-        _pdist_forward _to_copy _unique2 _unsafe_view _upsample_bicubic2d_aa _upsample_bilinear2d_aa
-    """,
+		_assert_scalar _assert_tensor_metadata
+		_adaptive_avg_pool2d _adaptive_avg_pool3d _cdist_forward _conj_physical _fft_c2c _fft_c2r _fft_r2c
+		_pdist_forward _to_copy _unique2 _unsafe_view _upsample_bicubic2d_aa _upsample_bilinear2d_aa
+	""",
 	"torch._C": """
-        _accelerator_synchronizeDevice _jit_debug_module_iterators _jit_pass_inline _should_allow_numbers_as_tensors
-        _data_address _is_cow_tensor Graph OptionalType parse_schema
-    """,
+		_accelerator_synchronizeDevice _jit_debug_module_iterators _jit_pass_inline _should_allow_numbers_as_tensors
+		_data_address _is_cow_tensor Graph OptionalType parse_schema
+	""",
 	"torch._C:ScriptModule": "_get_forward_hooks _get_forward_pre_hooks _get_method _method_names _type",
 	"torch._dynamo.config": "patch rewrite_assert_with_torch_assert",
 	"torch._meta_registrations": "pooling_output_shape_pad_lr",
@@ -49,9 +49,9 @@ NAMES = {
 	"torch.fx.experimental.proxy_tensor": "get_proxy_mode get_proxy_slot",
 	"torch.fx.experimental.sym_node": "SymNode.guard_bool SymNode.has_hint",
 	SHAPES: """
-        GuardOnDataDependentSymNode ShapeEnv.create_symbol free_unbacked_symbols make_symbol statically_known_true
-        guard_or_false
-    """,
+		GuardOnDataDependentSymNode ShapeEnv.create_symbol free_unbacked_symbols make_symbol statically_known_true
+		guard_or_false
+	""",
 	"torch.nn": "Module.__setattr__ Module._compiled_call_impl",
 	"torch.nn.modules.transformer": "_detect_is_causal_mask",
 	f"{EXPORTER}._core": "_handle_call_function_node_with_lowering _set_shape_type",
@@ -88,9 +88,9 @@ PARAMETERS = {
 }
 
 REDIRECTED = """
-    torch:_assert torch.nn:GRU.forward torch.nn:LSTM.forward torch.nn:RNN.forward torch.nn:TransformerEncoder.forward
-    torch.nn.modules.transformer:_detect_is_causal_mask torch.nn.utils.rnn:pack_padded_sequence
-    torch.nn.utils.rnn:pad_packed_sequence torchvision.ops:batched_nms
+	torch:_assert torch.nn:GRU.forward torch.nn:LSTM.forward torch.nn:RNN.forward torch.nn:TransformerEncoder.forward
+	torch.nn.modules.transformer:_detect_is_causal_mask torch.nn.utils.rnn:pack_padded_sequence
+	torch.nn.utils.rnn:pad_packed_sequence torchvision.ops:batched_nms
 """
 """Their code is swapped, which takes a Python function with no closure."""
 

@@ -1,4 +1,4 @@
-"""An fp16 export that misses its tolerance finds the nodes at fault."""
+"""An fp16 export that misses its tolerance finds the nodes at fault, and "best" finds the fastest precision."""
 
 import math
 import re
@@ -7,15 +7,16 @@ from contextlib import nullcontext
 import onnx_ir as ir
 import pytest
 import torch
-from helpers import QUIET, Net, convnet, line_of, mlp, nodes, run_rounded
+from helpers import BATCH, QUIET, Net, convnet, line_of, mlp, nodes, refused, run_rounded
 from hypothesis import given
 from hypothesis import strategies as st
 from stand_in import StandIn, graph_of, input_types
 from torch import nn
 
-from torch2trtkit import BuildOptions, Precision, VerificationError, export_engine, export_onnx
+from torch2trtkit import BuildOptions, Precision, VerificationError, export_engine, export_onnx, verify_engine
 from torch2trtkit.precision.search import TRIES, fewest, rank
 
+X = torch.randn(2, 6, generator=torch.Generator().manual_seed(0))
 FLOAT = ir.DataType.FLOAT
 HALF = ir.DataType.FLOAT16
 
@@ -75,7 +76,7 @@ def test_a_pinned_module_is_fp32_with_all_inside_it(entry, onnx_path):
 	model = nn.Sequential()
 	model.body = nn.Sequential(nn.Linear(6, 6), mlp(), nn.Linear(3, 3))
 	precision = Precision("fp16", keep_fp32=[entry(model)])
-	report = export_onnx(model, torch.randn(2, 6), onnx_path, precision=precision, target="10").report
+	report = export_onnx(model, X, onnx_path, precision=precision, target="10").report
 	assert input_types(graph_of(onnx_path), "Gemm") == [HALF, FLOAT, FLOAT, HALF]
 	assert all("body.1" in place and "keep_fp32" in place for place in report.kept_fp32)
 
@@ -89,19 +90,14 @@ def test_a_convolution_can_be_pinned_after_it_takes_in_its_batch_norm(onnx_path)
 
 @pytest.mark.parametrize(("entry", "message"), [("c", "not in the model"), (nn.Conv2d, "Conv2d"), (3, "no module")])
 def test_a_pin_that_names_nothing_is_refused(entry, message, refusal):
-	refusal(mlp(), torch.randn(2, 6), message, precision=Precision("fp16", [entry]))
+	refusal(mlp(), X, message, precision=Precision("fp16", [entry]))
 
 
-def test_a_pinned_layer_is_built_without_tf32(monkeypatch, export_mlp):
-	gpu = StandIn(monkeypatch)
+def test_a_pinned_layer_is_built_without_tf32(stand_in, export_mlp):
 	for precision in ("fp16", Precision("fp16", ["a"]), Precision("fp32", ["a"])):
 		export = export_mlp(precision=precision)
-		assert ("must not use TF32" in str(export)) != gpu.builds[-1].tf32
-	assert [options.tf32 for options in gpu.builds] == [True, False, False]
-
-
-def with_softmax():
-	return Net(lambda m, x: m.a(x).softmax(-1), a=nn.Linear(6, 16))
+		assert ("must not use TF32" in str(export)) != stand_in.builds[-1].tf32
+	assert [options.tf32 for options in stand_in.builds] == [True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +106,8 @@ def with_softmax():
 )
 def test_an_engine_that_misses_is_built_again(fault, cause, evidence, engine_path, monkeypatch, capsys):
 	gpu = StandIn(monkeypatch, fault=lambda graph: fault if input_types(graph, "Softmax") == [HALF] else 0)
-	export = export_engine(with_softmax(), torch.randn(2, 6), engine_path, precision="fp16")
+	model = Net(lambda m, x: m.a(x).softmax(-1), a=nn.Linear(6, 16))
+	export = export_engine(model, X, engine_path, precision="fp16")
 	assert (export.status, len(gpu.builds), export.report.layers) == ("verified", 2, {"fp16": 1})
 	assert [node.inputs[0].dtype for node in nodes(export.onnx_path, "Softmax")] == [FLOAT]
 	assert "the engine missed" in export.report.kept_fp32[0] and not export.report.failures
@@ -122,7 +119,7 @@ def test_an_engine_that_stays_wrong_is_refused_after_three_builds(engine_path, m
 	gpu = StandIn(monkeypatch, fault=lambda graph: 0.5)
 	model = Net(lambda m, x: m.a(x).softmax(-1).exp(), a=nn.Linear(6, 16))
 	with pytest.raises(VerificationError):
-		export_engine(model, torch.randn(2, 6), engine_path, precision="fp16", build=BuildOptions(bisect=0))
+		export_engine(model, X, engine_path, precision="fp16", build=BuildOptions(bisect=0))
 	assert len(gpu.builds) == 3 and not engine_path.exists()
 
 
@@ -132,5 +129,58 @@ def test_a_float32_engine_that_misses_is_built_once_more_without_tf32(tf32, engi
 	model = nn.Linear(6, 16)
 	build = BuildOptions(tf32=tf32, bisect=0)
 	with nullcontext() if tf32 else pytest.raises(VerificationError):
-		assert export_engine(model, torch.randn(2, 6), engine_path, build=build).status == "verified"
+		assert export_engine(model, X, engine_path, build=build).status == "verified"
 	assert [options.tf32 for options in gpu.builds] == ([True, False] if tf32 else [False])
+
+
+TIMES = {FLOAT: 4, ir.DataType.BFLOAT16: 3, HALF: 2}
+
+
+def by_type(graph):
+	return TIMES[input_types(graph, "Gemm")[0]]
+
+
+def test_the_fastest_is_kept(engine_path, monkeypatch, export_mlp):
+	gpu = StandIn(monkeypatch, ms=by_type)
+	export = export_mlp(dynamic_axes=BATCH, precision="best")
+	assert (export.status, export.report.precision, by_type(graph_of(engine_path))) == ("verified", "fp16", 2)
+	assert export.report.candidates[:2] == ["fp32: 4.000 ms", "fp16: 2.000 ms"]
+	assert export.report.candidates[-1] == "int8: left out, as it needs real `samples`"
+	assert {inputs["x"].shape for _, inputs in gpu.timed} == {(4, 6)}
+	assert verify_engine(engine_path).status == "verified"
+	assert all(path.name.startswith(engine_path.name) for path in engine_path.parent.iterdir())
+
+
+def test_a_faster_engine_that_is_wrong_loses(engine_path, monkeypatch, export_mlp):
+	StandIn(monkeypatch, capability="7.5", ms=by_type, fault=lambda graph: by_type(graph) < 4)
+	export = export_mlp(precision="best")
+	assert (export.report.precision, by_type(graph_of(engine_path))) == ("fp32", 4)
+
+
+def test_int8_competes_where_there_are_samples(engine_path, monkeypatch):
+	StandIn(monkeypatch, capability="7.5", ms=lambda graph: 1 if input_types(graph, "QuantizeLinear") else 2)
+	samples = list(torch.randn(4, 8, 6))
+	export = export_engine(mlp(), samples[0], engine_path, samples=samples, precision="best", tolerance=0.05)
+	assert (export.report.precision, export.report.layers) == ("int8", {"int8": 2})
+
+
+def test_best_needs_a_gpu(engine_path, monkeypatch, refusal, export_mlp):
+	refusal(mlp(), X, "Use export_engine", precision="best")
+	gpu = StandIn(monkeypatch)
+	monkeypatch.setattr("torch2trtkit.backend.client.build", lambda *a: gpu.build(*a) | {"cannot_run": "no driver"})
+	with refused("no engine can run here: no driver"):
+		export_mlp(precision="best")
+	assert not any(engine_path.parent.iterdir())
+
+
+def test_a_precision_that_the_gpu_lacks(monkeypatch, export_mlp):
+	StandIn(monkeypatch, capability="7.5")
+	with refused(r"on the Stand-in offers fp32, fp16, int8"):
+		export_mlp(precision="bf16")
+
+
+@pytest.mark.gpu
+def test_on_the_gpu(engine_path):
+	export = export_engine(mlp(), torch.randn(2, 6), engine_path, precision="best", build=QUIET)
+	times = {line.split(":")[0]: float(line.split()[1]) for line in export.report.candidates if line.endswith(" ms")}
+	assert export.status == "verified" and times[export.report.precision] == min(times.values())
