@@ -106,12 +106,15 @@ def exported(onnx_path):
 
 @pytest.fixture
 def assert_converts(exported):
-	"""Compares the loaded module with the model on random inputs of each of the `shapes`, and returns it."""
+	"""Compares the loaded module with the model on each of the `calls`: its arguments, or the shape of a random one."""
 
-	def export(model, example, shapes, **options):
+	def export(model, example, calls, within=1e-4, **options):
 		loaded = exported(model, example, **options)
-		for shape in shapes:
-			assert_matches(loaded, model, torch.randn(shape))
+		for call in calls:
+			args = call if isinstance(call, tuple) else (call,)
+			if not any(map(torch.is_tensor, args)):
+				args = (torch.randn(args),)
+			assert_matches(loaded, model, *args, tolerance=within)
 		return loaded
 
 	return export
@@ -159,15 +162,20 @@ def plant(monkeypatch):
 
 
 @pytest.fixture
-def fp16(onnx_path):
-	"""Exports to `onnx_path` in fp16, which must give valid ONNX, and returns the export."""
+def checked(onnx_path):
+	"""Exports to `onnx_path`, which must give valid ONNX, and returns the export."""
 
 	def export(model, args, target="10", **options):
-		result = export_onnx(model, args, onnx_path, precision="fp16", target=target, **options)
+		result = export_onnx(model, args, onnx_path, target=target, **options)
 		onnx.checker.check_model(onnx_path, full_check=True)
 		return result
 
 	return export
+
+
+@pytest.fixture
+def fp16(checked):
+	return functools.partial(checked, precision="fp16")
 
 
 @pytest.fixture

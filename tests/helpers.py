@@ -13,7 +13,7 @@ import torch
 from onnxruntime import InferenceSession
 from torch import nn
 
-from torch2trtkit import BuildOptions, ExportError
+from torch2trtkit import BuildOptions, ExportError, load_engine, load_onnx
 from torch2trtkit.simulate.session import Session
 
 QUIET = BuildOptions(progress=False)
@@ -69,6 +69,19 @@ def assert_matches(loaded, model, *args, tolerance=1e-4, **kwargs):
 	torch.testing.assert_close(loaded(*args, **kwargs), expected, rtol=tolerance, atol=tolerance)
 
 
+def load_best(export):
+	return load_engine(export.engine_path) if export.status == "verified" else load_onnx(export.onnx_path)
+
+
+def types(path, op_type):
+	return [node.inputs[0].dtype.name for node in nodes(path, op_type)]
+
+
+def ints(name, *values, kind="int64"):
+	"""A constant, in ONNX's text form."""
+	return f"{name} = Constant<value = {kind}[{len(values)}] {{{', '.join(map(str, values))}}}>() "
+
+
 def nodes(path, op_type=None):
 	return [node for node in ir.load(path).graph.all_nodes() if op_type in (None, node.op_type)]
 
@@ -77,8 +90,20 @@ def operators(path):
 	return {node.op_type for node in nodes(path)}
 
 
+def on_weights(change):
+	def fault(graph):
+		for value in graph.initializers.values():
+			value.const_value = ir.tensor(change(value.const_value.numpy()), name=value.name)
+
+	return fault
+
+
 def session_of(model):
 	return InferenceSession(ir.to_proto(model).SerializeToString())
+
+
+def run(model, **inputs):
+	return session_of(model).run(None, inputs)[0]
 
 
 def run_rounded(path, **inputs):

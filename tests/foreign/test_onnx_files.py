@@ -1,12 +1,13 @@
-"""Each repair of a file from another exporter. The expected results are computed here, in torch."""
+"""Each repair of a file from another exporter. The expected results come from torch or ONNX Runtime."""
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
 import torch
-from helpers import BATCH, QUIET, Net, assert_matches, mlp, nodes, refused
+from helpers import BATCH, QUIET, Net, assert_matches, mlp, nodes, refused, slow
 from onnx_files import dense, edit, write
+from onnxruntime import InferenceSession
 from stand_in import StandIn
 from torch.nn import functional as F
 
@@ -142,6 +143,27 @@ def test_repair(name, onnx_path, engine_path, best_status, build_file):
 	item = ir.load(onnx_path).graph.inputs[0].shape[1:]
 	for batch in (1, 5):
 		assert_matches(load_onnx(engine_path), meaning, torch.randn(batch, *item))
+
+
+@pytest.mark.builds
+@pytest.mark.parametrize(
+	"body",
+	[
+		"s = Shape<end=1>(x) d = Add(s, less) y = Abs(d)",
+		"s = Shape(x) r = Reshape(s, square) y = Gather<axis=0>(r, one)",
+		"y = ReduceMean<keepdims=0>(x, a)",
+		"y = Slice(x, one, a, a)",
+		"p = Conv(x, o) y = DeformConv(x, k, p)",
+		slow("r = Round(x) u, y = Unique<sorted=0>(r)"),
+	],
+)
+def test_a_node_that_tensorrt_lacks_or_onnxscript_folds_wrongly(body, onnx_path, build_file):
+	graph = f"(float[n, 2, 5, 4] x, int64[1] a) => (float[] z) {{ {body} z = Cast<to=1>(y) }}"
+	write(onnx_path, graph, 19, k=(2, 2, 2, 2), o=(8, 2, 2, 2), one=[1], less=[-6], square=[2, 2])
+	export = build_file(onnx_path, samples=[(torch.randn(n, 2, 5, 4), [2]) for n in (4, 2)])
+	x, a = torch.randn(3, 2, 5, 4), torch.tensor([-1])
+	(expected,) = InferenceSession(onnx_path).run(None, {"x": x.numpy(), "a": a.numpy()})
+	np.testing.assert_allclose(load_onnx(export.onnx_path)(x, a), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -55,8 +55,7 @@ def test_rows_that_may_mix_are_refused_by_node(graph, weights, message, onnx_pat
 
 def test_a_token_that_is_the_same_for_each_row(onnx_path, engine_path, build_file):
 	graph = "(float[2, 6] x) => (float[2, 8] y) { y = Concat<axis=1>(c, x) }"
-	write(onnx_path, graph, c=np.float32([[1, 2], [1, 2]]))
-	build_file(onnx_path, dynamic_axes=BATCH)
+	build_file(write(onnx_path, graph, c=np.float32([[1, 2], [1, 2]])), dynamic_axes=BATCH)
 	x = torch.randn(5, 6)
 	assert torch.equal(load_onnx(engine_path)(x), torch.cat([torch.tensor([[1.0, 2]] * 5), x], 1))
 

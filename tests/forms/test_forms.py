@@ -4,14 +4,13 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 import torch
-from helpers import session_of, slow
+from helpers import run, slow
 from stand_in import StandIn, graph_of
 from torch import nn
 from torchvision.models.convnext import CNBlockConfig, ConvNeXt
 from torchvision.models.vision_transformer import VisionTransformer
 
-import torch2trtkit
-from torch2trtkit import BuildOptions, ExportError
+from torch2trtkit import BuildOptions, ExportError, export_engine
 from torch2trtkit.backend import client
 from torch2trtkit.forms import choose
 from torch2trtkit.forms.table import FORMS, infer_shapes, write_form
@@ -56,22 +55,19 @@ def convnext():
 	return seeded(ConvNeXt([CNBlockConfig(32, None, 2)], num_classes=3)), torch.randn(2, 3, 8, 12)
 
 
-def applicable(monkeypatch, tmp_path, model, x, **options):
+def applicable(monkeypatch, checked, model, x, **options):
 	"""Returns the forms that apply, each of which must keep the results and the source lines."""
 	graphs = []
 	monkeypatch.setattr(
 		attempts, "choose_forms", lambda graph, *_: graphs.append(infer_shapes(graph.clone())) or (graph, [])
 	)
-	torch2trtkit.export_onnx(model, x, tmp_path / "m.onnx", **options)
+	checked(model, x, **options)
 	names = set()
 	for name in FORMS:
 		if write_form(graph := graphs[0].clone(), name):
 			names.add(name)
-			session = session_of(graph)
 			for sample in (x[:1], torch.cat([x, x + 1])):
-				np.testing.assert_allclose(
-					session.run(None, {"x": sample.numpy()})[0], model(sample).detach(), atol=2e-5
-				)
+				np.testing.assert_allclose(run(graph, x=sample.numpy()), model(sample).detach(), atol=2e-5)
 			assert all(source.modules_of(node)[-1] for node in graph.graph if node.op_type == "Conv")
 	return names
 
@@ -82,31 +78,27 @@ CHANNELS = {"folded scale", "1x1 convolutions", "channels first"}
 
 @pytest.mark.parametrize("target", ["10", slow("8.5")])
 @pytest.mark.parametrize(("make", "own"), [(vit, ATTENTION), (convnext, CHANNELS)])
-def test_forms_are_equal(monkeypatch, tmp_path, make, own, target):
-	names = applicable(monkeypatch, tmp_path, *make(), target=target, dynamic_axes=BATCH)
+def test_forms_are_equal(monkeypatch, checked, make, own, target):
+	names = applicable(monkeypatch, checked, *make(), target=target, dynamic_axes=BATCH)
 	assert names == own | {"patches as a matrix product"} | ({"LayerNorm in parts"} if target == "10" else set())
 
 
 @pytest.mark.parametrize("by_head", [False, True])
-def test_heads_are_followed_through_their_views(monkeypatch, tmp_path, by_head):
+def test_heads_are_followed_through_their_views(monkeypatch, checked, by_head):
 	axes = {"x": {0: (1, 2, 4), 1: (2, 3, 9)}}
 	model = seeded(Attention(by_head))
-	names = applicable(monkeypatch, tmp_path, model, torch.randn(2, 3, 12), target="10", dynamic_axes=axes)
+	names = applicable(monkeypatch, checked, model, torch.randn(2, 3, 12), dynamic_axes=axes)
 	assert names == (set() if by_head else ATTENTION)
 
 
 @pytest.fixture
-def export(tmp_path):
-	def run(**options):
-		build = BuildOptions(**{"cache": tmp_path / "cache", **options})
-		model = seeded(Attention())
-		path = tmp_path / "m.engine"
-		made = torch2trtkit.export_engine(
-			model, torch.randn(2, 5, 12), path, dynamic_axes=BATCH, precision="fp16", build=build
-		)
+def export(tmp_path, engine_path):
+	def build(**options):
+		options = {"build": BuildOptions(**{"cache": tmp_path / "cache", **options}), "precision": "fp16"}
+		made = export_engine(seeded(Attention()), torch.randn(2, 5, 12), engine_path, dynamic_axes=BATCH, **options)
 		return made.report, products(graph_of(made.onnx_path))
 
-	return run
+	return build
 
 
 def products(graph):
@@ -151,15 +143,14 @@ def test_a_form_that_does_not_build_is_left_out(monkeypatch, tmp_path, export):
 
 
 @pytest.mark.parametrize(("target", "count"), [("10", 5), ("8.5", 3)])
-def test_with_no_gpu_the_documented_form_is_used(tmp_path, target, count):
-	torch2trtkit.export_onnx(seeded(Attention()), torch.randn(2, 5, 12), tmp_path / "m.onnx", target=target)
-	assert products(graph_of(tmp_path / "m.onnx")) == count
+def test_with_no_gpu_the_documented_form_is_used(checked, target, count):
+	assert products(graph_of(checked(seeded(Attention()), torch.randn(2, 5, 12), target).onnx_path)) == count
 
 
 @pytest.mark.parametrize("target", ["10", slow("8.5")])
-def test_only_the_class_token_goes_through_the_last_layers(tmp_path, target):
-	torch2trtkit.export_onnx(*vit(), tmp_path / "m.onnx", target=target, dynamic_axes=BATCH)
-	graph = infer_shapes(ir.load(tmp_path / "m.onnx")).graph
+def test_only_the_class_token_goes_through_the_last_layers(onnx_path, checked, target):
+	checked(*vit(), target, dynamic_axes=BATCH)
+	graph = infer_shapes(ir.load(onnx_path)).graph
 	assert [node.outputs[0].shape[1:] for node in graph if node.op_type == "Erf"] == [(1, 16)]
 
 

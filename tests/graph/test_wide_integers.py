@@ -45,21 +45,15 @@ NUMBERS = {
 }
 
 
-class Uses(nn.Module):
+def uses(m, x, ids):
 	"""An input for each use."""
-
-	def __init__(self):
-		super().__init__()
-		self.table = nn.Embedding(5, 3)
-
-	def forward(self, x, ids):
-		return [use(self, x, ids[name]) for name, use in (HARMLESS | NUMBERS).items()]
+	return [use(m, x, ids[name]) for name, use in (HARMLESS | NUMBERS).items()]
 
 
 def test_indices_and_masks_are_told_from_numbers(onnx_path):
 	ids = {name: torch.tensor([[0, 1, 1], [1, 0, 1]]) for name in HARMLESS | NUMBERS}
-	export_onnx(Uses().eval(), (torch.randn(2, 3), ids), onnx_path, target="8.6")
-	assert inputs_read_as_numbers(ir.load(onnx_path)) == [f"ids.{name}" for name in NUMBERS]
+	export_onnx(Pair(uses, table=nn.Embedding(5, 3)), (torch.randn(2, 3), ids), onnx_path, target="8.6")
+	assert inputs_read_as_numbers(ir.load(onnx_path)) == [f"y.{name}" for name in NUMBERS]
 
 
 def test_narrower_inputs_are_never_listed(onnx_path):

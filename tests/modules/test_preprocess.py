@@ -1,9 +1,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Pair, assert_matches, slow
+from helpers import Pair, assert_matches, load_best, slow
 
-from torch2trtkit import load_engine, load_onnx
 from torch2trtkit.modules import Preprocess
 
 FITS = ["letterbox", "stretch", "crop"]
@@ -60,12 +59,11 @@ def test_other_tensors_are_refused(x):
 
 
 @pytest.mark.parametrize("fit", [FITS[0], *(slow(fit) for fit in FITS[1:])])
-def test_one_engine_takes_tall_and_wide_frames(fit, engine_path, built):
+def test_one_engine_takes_tall_and_wide_frames(fit, built):
 	model = Pair(lambda m, x, y: (m.fit(x), m.fit.to_frame(y, x)), fit=Preprocess((64, 96), fit=fit, bgr=True, std=0.5))
 	boxes = torch.rand(1, 5, 4) * 96
 	axes = {"x": {1: (8, 120, 360), 2: (8, 160, 640)}}
-	export = built(model, (frames(120, 160), boxes), dynamic_axes=axes)
-	loaded = (load_engine if export.status == "verified" else load_onnx)(engine_path)
+	loaded = load_best(built(model, (frames(120, 160), boxes), dynamic_axes=axes))
 	for size in ((333, 41), (9, 640), (64, 96)):
 		assert_matches(loaded, model, frames(*size), boxes, tolerance=1e-3)
 

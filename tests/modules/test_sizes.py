@@ -4,7 +4,7 @@ from fractions import Fraction
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Net, assert_matches, nodes
+from helpers import Net, nodes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -63,13 +63,11 @@ AXES = {"x": {0: (1, 1, 2), 2: (1, 50, 120), 3: (1, 5, 9)}}
 
 
 @pytest.mark.parametrize("target", ["7.0", "8.2", "10"])
-def test_the_graph_is_exact_at_every_size_and_holds_no_float_size(target, onnx_path, exported):
-	model = Net(arithmetic)
-	loaded = exported(model, torch.randn(1, 1, 50, 5), dynamic_axes=AXES, target=target)
+def test_the_graph_is_exact_at_every_size_and_holds_no_float_size(target, onnx_path, assert_converts):
+	shapes = [(1 + height % 2, 1, height, 1 + height % 9) for height in range(1, 121)]
+	assert_converts(Net(arithmetic), torch.randn(1, 1, 50, 5), shapes, within=0, dynamic_axes=AXES, target=target)
 	assert not any(node.outputs[0].dtype.is_floating_point() for node in nodes(onnx_path, "Cast"))
 	assert not any(value.dtype.name == "DOUBLE" for node in nodes(onnx_path) for value in node.outputs)
-	for height in range(1, 121):
-		assert_matches(loaded, model, torch.randn(1 + height % 2, 1, height, 1 + height % 9), tolerance=0)
 
 
 def test_it_builds(built):

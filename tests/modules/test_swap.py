@@ -135,13 +135,12 @@ def test_upsample_keeps_what_was_attached_to_it():
 
 
 @pytest.mark.parametrize("make", [lambda _: nn.Hardtanh(), lambda _: nn.Sequential(nn.Hardtanh())])
-def test_the_model_reads_the_original_through_a_replacement(make, exported):
+def test_the_model_reads_the_original_through_a_replacement(make, assert_converts):
 	model = Net(lambda m, x: m.limit.shifted(m.limit.after(m.limit(x))) * m.limit.gain, limit=Limit())
 	model.limit.register_forward_hook(lambda module, _, output: output * module.offset)
 	register_replacement(Limit, make)
-	loaded = exported(model, 3 * torch.randn(2, 4))
-	x = 3 * torch.randn(2, 4)
-	assert_matches(loaded, model, x)
+	example, x = 3 * torch.randn(2, 2, 4)
+	assert_converts(model, example, [x])
 	swapped = copy.deepcopy(swap_modules(model))
 	assert torch.equal(swapped(x), model(x)) and not swapped.state_dict()
 

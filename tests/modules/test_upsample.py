@@ -8,7 +8,7 @@ from torch import nn
 
 from torch2trtkit.modules import Upsample
 
-AXES = {0: (1, 2, 3), 2: (1, 6, 17), 3: (1, 5, 14)}
+AXES = {"x": {0: (1, 2, 3), 2: (1, 6, 17), 3: (1, 5, 14)}}
 
 
 @st.composite
@@ -57,11 +57,10 @@ def test_bad_calls():
 
 
 @pytest.mark.parametrize(("target", "resizes"), [("7.0", 0), ("8.5", 1), ("rtx", 1)])
-def test_export_uses_resize_where_the_target_has_a_good_one(target, resizes, onnx_path, exported):
+def test_export_uses_resize_where_the_target_has_a_good_one(target, resizes, onnx_path, assert_converts):
 	model = Net(lambda m, x: m.up(x), up=Upsample(scale_factor=(2, 3)))
-	loaded = exported(model, torch.randn(1, 2, 6, 5), dynamic_axes={"x": AXES}, target=target)
+	assert_converts(model, torch.randn(1, 2, 6, 5), [(3, 2, 17, 1)], within=0, dynamic_axes=AXES, target=target)
 	assert len(nodes(onnx_path, "Resize")) == resizes and len(nodes(onnx_path, "Expand")) == 1 - resizes
-	assert_matches(loaded, model, torch.randn(3, 2, 17, 1), tolerance=0)
 
 
 def test_torchs_own_exporter_writes_no_resize(onnx_path):
@@ -84,4 +83,4 @@ def test_a_target_size_that_is_dynamic(target, exported):
 
 def test_it_builds(built):
 	model = Net(lambda m, x: m.smooth(m.up(x)), up=Upsample(scale_factor=2), smooth=nn.UpsamplingBilinear2d(None, 2))
-	built(model, torch.randn(1, 2, 6, 5), dynamic_axes={"x": AXES})
+	built(model, torch.randn(1, 2, 6, 5), dynamic_axes=AXES)

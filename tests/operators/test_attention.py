@@ -2,11 +2,10 @@
 
 import math
 
-import onnx_ir as ir
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Net, Pair, assert_matches, nodes
+from helpers import Net, Pair, assert_matches, nodes, types
 
 
 def masked(m, x, y):
@@ -34,28 +33,18 @@ def scaled_by(gain, causal):
 	return Pair(lambda m, x, y: F.scaled_dot_product_attention(gain * x, x, x, None if causal else y, is_causal=causal))
 
 
-@pytest.mark.parametrize(("causal", "samples"), [(False, [7]), (True, [7]), (True, [4])])
-def test_a_mask_leaves_the_softmax_in_half(causal, samples, onnx_path, exported):
-	model = scaled_by(1, causal)
-	samples = [inputs(length, False) for length in samples]
-	loaded = exported(model, inputs(4, False), samples=samples, precision="fp16", target="10")
-	assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT16
-	assert_matches(loaded, model, *inputs(4, False, hidden=2), tolerance=1e-2)
+@pytest.mark.parametrize(("causal", "length"), [(False, 7), (True, 7), (True, 4)])
+def test_a_mask_leaves_the_softmax_in_half(causal, length, onnx_path, assert_converts):
+	options = {"samples": [inputs(length, False)], "precision": "fp16", "target": "10"}
+	assert_converts(scaled_by(1, causal), inputs(4, False), [inputs(4, False, hidden=2)], within=1e-2, **options)
+	assert types(onnx_path, "Softmax") == ["FLOAT16"]
 
 
-def test_with_no_samples_scores_that_overflow_on_pixels_stay_in_float32(onnx_path, fp16):
-	fp16(scaled_by(1, True), inputs(4, False))
-	assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT
-
-
-def test_large_scores_keep_the_large_mask(onnx_path, exported):
+def test_large_scores_keep_the_large_mask(onnx_path, assert_converts):
 	"""Each row hides its own score, which is by far the largest."""
-	model = scaled_by(2000, False)
-	x = torch.randn(2, 3, 4, 8)
-	mask = ~torch.eye(4, dtype=torch.bool)
-	loaded = exported(model, (x, mask), precision="fp16", target="10")
-	assert nodes(onnx_path, "Softmax")[0].inputs[0].dtype == ir.DataType.FLOAT
-	assert_matches(loaded, model, x, mask, tolerance=1e-2)
+	args = torch.randn(2, 3, 4, 8), ~torch.eye(4, dtype=torch.bool)
+	assert_converts(scaled_by(2000, False), args, [args], within=1e-2, precision="fp16", target="10")
+	assert types(onnx_path, "Softmax") == ["FLOAT"]
 
 
 FORMS = {

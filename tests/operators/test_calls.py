@@ -143,15 +143,14 @@ def test_forms_of_a_sample(sample, onnx_path):
 	assert export.report.shapes == ["x [2..5, 3], y [2..5, 3]"]
 
 
-def test_passed_through_repeated_and_clashing_outputs(exported):
+def test_passed_through_repeated_and_clashing_outputs(assert_converts):
 	def forward(m, x, y):
 		z = x * m.weight
 		return {"x": x, "weight": m.weight, "mul": z + 1, "a": z, "b": z}
 
 	model = Pair(forward, weight=nn.Parameter(torch.randn(3)))
 	same = torch.randn(2, 3)
-	loaded = exported(model, (same, same), dynamic_axes=BATCH)
-	assert_matches(loaded, model, torch.randn(5, 3), same)
+	assert_converts(model, (same, same), [(torch.randn(5, 3), same)], dynamic_axes=BATCH)
 
 
 def test_a_model_that_overwrites_its_input(exported):

@@ -6,6 +6,7 @@ import onnx_ir as ir
 import pytest
 import torch
 import torch.nn.functional as F
+from families.selection import put
 from helpers import Net, Pair, assert_matches, line_of, nodes
 from torch import special
 
@@ -14,22 +15,20 @@ from torch2trtkit import load_onnx
 DIVISORS = (0.1, -0.3, 2 * np.pi, 60.0, 4095.0, 0.25, 1e-6)
 
 
-def test_remainders_of_floats_are_exact_at_every_magnitude(onnx_path, exported):
+def test_remainders_of_floats_are_exact_at_every_magnitude(onnx_path, assert_converts):
 	model = Pair(lambda m, x, y: [(x.fmod(by), x % by, x // by) for by in (y, *DIVISORS)])
 	axes = {name: {0: (1, 4, 2**17)} for name in "xy"}
-	loaded = exported(model, (torch.rand(4), torch.rand(4)), dynamic_axes=axes, target="8.5")
-	assert not nodes(onnx_path, "Mod")
 	y = torch.randn(40_000) * 10 ** (torch.rand(40_000) * 12 - 6)
 	scattered = torch.randn(40_000) * 10 ** (torch.rand(40_000) * 34 - 8)
 	counts = (torch.randn(40_000) * 10 ** (torch.rand(40_000) * 7)).round()
-	for x in (scattered, counts, counts * y, counts * 0.1, (counts * y).nextafter(y * 0)):
-		assert_matches(loaded, model, x, y, tolerance=0)
+	calls = [(x, y) for x in (scattered, counts, counts * y, counts * 0.1, (counts * y).nextafter(y * 0))]
+	assert_converts(model, (torch.rand(4), torch.rand(4)), calls, within=0, dynamic_axes=axes, target="8.5")
+	assert not nodes(onnx_path, "Mod")
 
 
 def test_a_remainder_stays_exact_in_an_fp16_export(onnx_path, fp16):
 	model = Net(lambda m, x: m.layer(x % 0.3), layer=torch.nn.Linear(8, 8))
-	export = fp16(model, torch.rand(4, 8), target="rtx")
-	assert export.report.layers == {"fp16": 1}
+	assert fp16(model, torch.rand(4, 8), target="rtx").report.layers == {"fp16": 1}
 	assert_matches(load_onnx(onnx_path), model, torch.rand(4, 8) * 1e5, tolerance=1e-2)
 
 
@@ -57,21 +56,16 @@ def test_a_squeeze_that_acts_only_inside_the_range_is_refused(refusal):
 	assert line_of(forward, "squeeze") in message
 
 
-def test_a_single_value_from_a_selection_goes_to_every_place(exported):
-	def forward(m, x, y):
-		x = x.clone()
-		x[x > 0] = y[y > 0]
-		return x
-
+def test_a_single_value_from_a_selection_goes_to_every_place(assert_converts):
+	model = Pair(lambda m, x, y: put(x, x > 0, y[y > 0]))
 	values = torch.tensor([1.0, -1, 2, 3])
-	loaded = exported(model := Pair(forward), (values, values * 2), target="rtx")
-	assert_matches(loaded, model, values, -values)
+	assert_converts(model, (values, values * 2), [(values, -values)], target="rtx")
 
 
-def test_a_window_that_is_masked_throughout_keeps_its_minus_infinity(exported):
+def test_a_window_that_is_masked_throughout_keeps_its_minus_infinity(assert_converts):
 	model = Net(lambda m, x: torch.max_pool1d(x.masked_fill(x < -9, -torch.inf), 2))
-	loaded = exported(model, torch.randn(1, 2, 4), target="rtx")
-	assert_matches(loaded, model, torch.tensor([[[-10.0, -11, 1, -12], [3, 4, -20, -20]]]))
+	x = torch.tensor([[[-10.0, -11, 1, -12], [3, 4, -20, -20]]])
+	assert_converts(model, torch.randn(1, 2, 4), [x], target="rtx")
 
 
 def test_a_singular_matrix_gives_nan(exported):
@@ -87,7 +81,7 @@ def test_distances_that_may_not_use_a_product_do_not(refusal):
 	)
 
 
-def test_a_scatter_that_reduces_has_the_only_form_that_tensorrt_10_places_rightly(onnx_path, exported):
+def test_a_scatter_that_reduces_has_the_only_form_that_tensorrt_10_places_rightly(onnx_path, assert_converts):
 	def forward(m, x, index):
 		return (
 			x.scatter_add(0, index[:, :2], x[:3, :2]),
@@ -96,8 +90,8 @@ def test_a_scatter_that_reduces_has_the_only_form_that_tensorrt_10_places_rightl
 			x.index_put((index[0] - 4, -1 - index[1]), x[0, :3], accumulate=True),
 		)
 
-	loaded = exported(model := Pair(forward), (torch.randn(4, 5), torch.randint(4, (3, 3))), target="10")
-	assert_matches(loaded, model, torch.randn(4, 5), torch.randint(4, (3, 3)))
+	example, other = ((torch.randn(4, 5), torch.randint(4, (3, 3))) for _ in range(2))
+	assert_converts(Pair(forward), example, [other], target="10")
 	inferred = ir.from_proto(onnx.shape_inference.infer_shapes(onnx.load(onnx_path), data_prop=True))
 	scatters = [node for node in inferred.graph if node.op_type == "ScatterElements"]
 	assert len(scatters) >= 4

@@ -7,7 +7,7 @@ import pytest
 import torch
 from families.edges import EDGES, complex_numbers, layers, matrices, nans, resampling, scatters, selections, suppression
 from families.edges.numbers import odd_types
-from helpers import QUIET, nodes
+from helpers import QUIET, operators
 from torch.onnx._internal.exporter import _core
 from torch.utils._pytree import tree_flatten_with_path, tree_leaves
 
@@ -83,7 +83,7 @@ def check(make, target, path, lengths=None):
 	family = make()
 	family.lengths = lengths or family.lengths
 	exported(family, export_onnx, path, target=target)
-	assert not {node.op_type for node in nodes(path)} & targets.find(target).missing
+	assert not operators(path) & targets.find(target).missing
 	assert_right_at_the_edges(load_onnx(path), family)
 
 

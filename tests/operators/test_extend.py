@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import MagicMock
 
-import onnx
 import onnx_ir as ir
 import pytest
 import torch
@@ -14,7 +13,7 @@ from helpers import BATCH, QUIET, ROOT, Net, assert_matches, line_of, nodes, ref
 from stand_in import graph_of
 from torch import nn
 
-from torch2trtkit import export_engine, load_engine, register_translation
+from torch2trtkit import export_engine, load_engine, load_onnx, register_translation
 from torch2trtkit.backend import plan
 from torch2trtkit.operators import extend
 
@@ -94,12 +93,11 @@ def test_an_engine_that_lacks_its_plugin_says_how_to_name_it(logged, remedy, mon
 
 @pytest.mark.parametrize("target", ["8.5", "10"])
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_the_onnx_file_of_a_plugin_holds_the_translation(target, precision, onnx_path, exported):
+def test_the_onnx_file_of_a_plugin_holds_the_translation(target, precision, onnx_path, checked):
 	register_translation(scale, torch.mul, plugin="Scale")
-	loaded = exported(net := model(), torch.randn(2, 6), dynamic_axes=BATCH, target=target, precision=precision)
-	onnx.checker.check_model(onnx_path, full_check=True)
+	checked(net := model(), torch.randn(2, 6), target, dynamic_axes=BATCH, precision=precision)
 	assert len(nodes(onnx_path, "Mul")) == 1
-	assert_matches(loaded, net, torch.randn(7, 6), tolerance=1e-2)
+	assert_matches(load_onnx(onnx_path), net, torch.randn(7, 6), tolerance=1e-2)
 
 
 def test_tensorrt_gets_the_plugin_in_place_of_the_translation(engine_path, monkeypatch, stand_in):

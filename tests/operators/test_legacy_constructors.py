@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import Net, assert_matches, line_of
+from helpers import Net, line_of
 from torch.autograd import Variable
 
 SIDES = {"x": {0: (1, 2, 4), 2: (4, 8, 16), 3: (4, 10, 16)}}
@@ -37,11 +37,9 @@ def numpy_grids(model, x):
 
 @pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
 @pytest.mark.parametrize("function", [decoder, kin, numpy_grids])
-def test_it_holds_at_other_sizes(function, exported):
+def test_it_holds_at_other_sizes(function, assert_converts):
 	model = Net(function, Tensor=torch.FloatTensor)
-	loaded = exported(model, torch.rand(2, 3, 8, 10), dynamic_axes=SIDES)
-	for shape in ((3, 3, 13, 5), (1, 3, 7, 7)):
-		assert_matches(loaded, model, torch.rand(shape))
+	assert_converts(model, torch.rand(2, 3, 8, 10), [(3, 3, 13, 5), (1, 3, 7, 7)], dynamic_axes=SIDES)
 	assert model.Tensor is torch.FloatTensor and torch.get_deterministic_debug_mode() == 0
 
 

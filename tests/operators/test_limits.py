@@ -5,14 +5,14 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, Pair, assert_matches, line_of, nodes
+from helpers import Net, Pair, assert_matches, line_of, nodes
 from torch import nn
 from torchvision import ops
 
-from torch2trtkit import ExportError, export_engine, export_onnx, load_onnx
+from torch2trtkit import load_onnx
 
 
-def test_every_unsupported_operator_is_listed_with_its_line_and_module(onnx_path):
+def test_every_unsupported_operator_is_listed_with_its_line_and_module(refusal):
 	def first(m, x):
 		return torch.special.bessel_j0(x) + torch.rand_like(x)
 
@@ -20,8 +20,7 @@ def test_every_unsupported_operator_is_listed_with_its_line_and_module(onnx_path
 		y = x.inverse()
 		return y.lgamma().digamma()
 
-	with pytest.raises(ExportError, match="cannot run correctly") as error:
-		export_onnx(nn.Sequential(Net(first), Net(second)), torch.randn(70, 70), onnx_path, target="8.5")
+	message = refusal(nn.Sequential(Net(first), Net(second)), torch.randn(70, 70), "cannot run correctly", target="8.5")
 	expected = [
 		(first, "bessel", "module 0", "bessel_j0 has no ONNX form"),
 		(first, "rand_like", "module 0", "random values"),
@@ -29,7 +28,7 @@ def test_every_unsupported_operator_is_listed_with_its_line_and_module(onnx_path
 		(second, "digamma", "module 1", "has no ONNX form"),
 	]
 	for function, text, module, cause in expected:
-		assert re.search(rf"{line_of(function, text)}.*\({module}\)\n.*{cause}", str(error.value))
+		assert re.search(rf"{line_of(function, text)}.*\({module}\)\n.*{cause}", message)
 
 
 def suppressed(m, x):
@@ -53,15 +52,13 @@ def correlated(m, x):
 
 
 @pytest.mark.parametrize("forward", [suppressed, transformed, apart, pooled, correlated])
-def test_memory_that_grows_faster_than_the_operators_own_has_a_limit(forward, onnx_path):
-	axes = {"x": {0: (4, 8, 30_000)}}
-	with pytest.raises(ExportError, match=r"would need [\d,]+ elements for .*the limit is 268,435,456") as error:
-		export_onnx(Net(forward), torch.rand(8, 5), onnx_path, dynamic_axes=axes, target="rtx")
-	assert line_of(forward, "return") in str(error.value)
+def test_memory_that_grows_faster_than_the_operators_own_has_a_limit(forward, refusal):
+	limit = r"would need [\d,]+ elements for .*the limit is 268,435,456"
+	message = refusal(Net(forward), torch.rand(8, 5), limit, dynamic_axes={"x": {0: (4, 8, 30_000)}}, target="rtx")
+	assert line_of(forward, "return") in message
 
 
 @pytest.mark.slow
-@pytest.mark.builds
 @pytest.mark.parametrize(
 	("model", "inputs"),
 	[
@@ -74,33 +71,28 @@ def test_memory_that_grows_faster_than_the_operators_own_has_a_limit(forward, on
 	],
 	ids=["top-k", "nms", "index_add"],
 )
-def test_a_large_input(model, inputs, engine_path, best_status):
-	assert export_engine(model, inputs(2), engine_path, samples=[inputs(3)], build=QUIET).status == best_status
+def test_a_large_input(model, inputs, built):
+	built(model, inputs(2), samples=[inputs(3)])
 
 
 @pytest.mark.parametrize("length", [1, 2, 17, 512, 513, 1500])
-def test_a_stable_sort_takes_ties_and_infinities_at_any_length(length, onnx_path):
+def test_a_stable_sort_takes_ties_and_infinities_at_any_length(length, assert_converts):
 	model = Net(lambda m, x: x.sort(dim=1, descending=True, stable=True))
 	values = torch.tensor([-torch.inf, -1.5, 0, 0.25, 3, torch.inf])
-	example = values[torch.randint(6, (2, length))]
-	axes = {"x": {1: (1, length, length + 1)}}
-	export_onnx(model, example, onnx_path, dynamic_axes=axes, target="rtx")
-	for size in (1, length // 2 + 1, length + 1):
-		assert_matches(load_onnx(onnx_path), model, values[torch.randint(6, (2, size))], tolerance=0)
+	example, *others = (values[torch.randint(6, (2, size))] for size in (length, 1, length // 2 + 1, length + 1))
+	assert_converts(model, example, others, within=0, dynamic_axes={"x": {1: (1, length, length + 1)}}, target="rtx")
 
 
 @pytest.mark.parametrize("target", ["rtx", "10"])
-def test_a_mask_that_keeps_nothing_or_everything(target, onnx_path):
+def test_a_mask_that_keeps_nothing_or_everything(target, assert_converts):
 	def forward(m, x):
 		keep = x[:, 4] > 0
 		return x[keep].sum(0), keep.nonzero(), ops.nms(x[keep, :4], x[keep, 4], 0.1)
 
-	export_onnx(model := Net(forward), torch.randn(20, 5), onnx_path, target=target)
-	for x in (torch.rand(20, 5), -torch.rand(20, 5), torch.randn(20, 5)):
-		assert_matches(load_onnx(onnx_path), model, x)
+	assert_converts(Net(forward), torch.randn(20, 5), [torch.rand(20, 5), -torch.rand(20, 5), (20, 5)], target=target)
 
 
-def test_nms_after_a_threshold_is_tensorrts_own_only_if_that_looks_at_every_box(onnx_path):
+def test_nms_after_a_threshold_is_tensorrts_own_only_if_that_looks_at_every_box(onnx_path, refusal, checked):
 	def forward(m, x):
 		return suppressed(m, x[x[:, 4] > 0.998])
 
@@ -108,30 +100,27 @@ def test_nms_after_a_threshold_is_tensorrts_own_only_if_that_looks_at_every_box(
 		x = x[x[:, 4] > 0.998]
 		return suppressed(m, x[x[:, 4].argsort(descending=True)[:5000]])
 
-	with pytest.raises(ExportError, match=r"overlaps of 25200 boxes.*\nKeep the best boxes first") as error:
-		export_onnx(Net(forward), torch.rand(25_200, 5), onnx_path, target="10")
-	assert line_of(suppressed, "nms") in str(error.value)
-	export_onnx(Net(capped), torch.rand(25_200, 5), onnx_path, target="10")
+	x = torch.rand(25_200, 5)
+	message = refusal(Net(forward), x, r"overlaps of 25200 boxes.*\nKeep the best boxes first", target="10")
+	assert line_of(suppressed, "nms") in message
+	checked(Net(capped), x)
 	assert nodes(onnx_path, "NonMaxSuppression")
 
 
-@pytest.mark.builds
-def test_small_inputs_of_a_fixed_shape_may_set_sizes(engine_path, best_status):
+def test_small_inputs_of_a_fixed_shape_may_set_sizes(engine_path, built):
 	model = Pair(lambda m, lengths, count: torch.arange(int(lengths.max()))[:, None] * torch.ones(count.item()))
-	assert export_engine(model, (torch.tensor([3, 5]), torch.tensor(2)), engine_path, build=QUIET).status == best_status
+	built(model, (torch.tensor([3, 5]), torch.tensor(2)))
 	assert_matches(load_onnx(engine_path), model, torch.tensor([9, 1]), torch.tensor(4))
 
 
-@pytest.mark.builds
-def test_small_inputs_of_any_type_may_select(engine_path, best_status):
+def test_small_inputs_of_any_type_may_select(engine_path, built):
 	model = Net(lambda m, x: (x[0][x[0] > 0], x[0][x[1]], x[0][x[2] > 100]))
 	values = torch.randn(6)
 	example, other = ([x, x < 0.5, (x.sigmoid() * 255).byte()] for x in (values, 1 - values))
-	assert export_engine(model, (example,), engine_path, build=QUIET).status == best_status
+	built(model, (example,))
 	assert_matches(load_onnx(engine_path), model, other)
 
 
-def test_an_axis_with_no_known_bound_keeps_the_targets_own_operators(onnx_path):
+def test_an_axis_with_no_known_bound_keeps_the_targets_own_operators(assert_converts):
 	model = Net(lambda m, x: (steps := torch.arange(x.sum().item()) % 3).cumsum(0).repeat_interleave(steps))
-	export_onnx(model, torch.tensor([3, 1, 4]), onnx_path, target="8.5")
-	assert_matches(load_onnx(onnx_path), model, torch.tensor([30, 0, 12]))
+	assert_converts(model, torch.tensor([3, 1, 4]), [torch.tensor([30, 0, 12])], target="8.5")

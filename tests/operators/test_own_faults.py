@@ -1,5 +1,5 @@
 import torch
-from helpers import Net
+from helpers import Net, refused
 
 from torch2trtkit.operators.rewrites.rules import RULES
 from torch2trtkit.passes import order
@@ -18,10 +18,12 @@ def test_a_rule_that_crashes_owns_up(monkeypatch, refusal):
 	refusal(model(), torch.rand(3), rf"(?s){LINE}.*{OURS}.*KeyError: 'slip'")
 
 
-def test_a_pass_that_crashes_owns_up(monkeypatch, refusal):
+def test_a_pass_that_crashes_owns_up(monkeypatch, exported):
 	def crash(model):
 		for node in model.graph:
 			node.attributes["slip"]
 
 	monkeypatch.setattr(order, "write_out_defaults", crash)
-	refusal(model(), torch.rand(3), rf"(?s){OURS}.*{LINE}.*KeyError: 'slip'")
+	with refused(rf"(?s){OURS}.*{LINE}.*KeyError: 'slip'") as error:
+		exported(model(), torch.rand(3))
+	assert isinstance(error.value.__cause__, KeyError)

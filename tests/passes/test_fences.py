@@ -7,7 +7,7 @@ import onnx_ir as ir
 import pytest
 import torch
 from detectors import picture, tiny
-from helpers import nodes, refused, session_of
+from helpers import ints, nodes, refused, run
 from stand_in import StandIn
 from torch2trtkit.modules.detection.ranking import LOWEST
 
@@ -60,10 +60,6 @@ def test_tensorrt_8_builds_no_graph_without_fences(version, alone, exports, engi
 	assert not gpu.builds
 
 
-def ints(name, *values):
-	return f"{name} = Constant<value = int64[{len(values)}] {{{', '.join(map(str, values))}}}>() "
-
-
 def columns(start, end, of="p"):
 	return ints("s", start) + ints("e", end) + ints("a", -1) + f"y = Slice({of}, s, e, a)"
 
@@ -94,12 +90,8 @@ def test_a_pad_goes_only_if_its_column_reaches_no_result(filler, use, removed):
 	body = ints("w", 0, 0, 0, 1) + f"f = Constant<value = float {{{filler}}}>() p = Pad(x, w, f) {use}"
 	model = ir.from_onnx_text(f'<ir_version: 8, opset_import: ["": 18]> g (float[2,3] x) => (float[] y) {{ {body} }}')
 	ir.passes.common.ShapeInferencePass()(model)
-
-	def run():
-		x = np.linspace(-3, 2, 6, dtype=np.float32).reshape(2, 3)
-		return session_of(model).run(None, {"x": x})[0]
-
-	expected = run()
+	x = np.linspace(-3, 2, 6, dtype=np.float32).reshape(2, 3)
+	expected = run(model, x=x)
 	remove_fences(model)
 	assert any(node.op_type == "Pad" for node in model.graph) is not removed
-	np.testing.assert_array_equal(run(), expected)
+	np.testing.assert_array_equal(run(model, x=x), expected)

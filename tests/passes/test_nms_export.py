@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import QUIET, Pair, line_of, nodes, operators, refused
+from helpers import QUIET, Pair, line_of, load_best, nodes, operators, refused
 from hypothesis import given
 from hypothesis import strategies as st
 from nms_cases import apart, assert_is_torchvisions, chain, scene, turned
@@ -103,7 +103,7 @@ def assert_exact_or_told(load, nms, device="cpu"):
 	assert not torch.equal(lenient(*chain(60)).boxes, nms(*chain(60)).boxes)
 
 	assert strict(*apart(100)).count.item() == 2
-	with pytest.raises(ExportError, match="image 0 has over 100 candidates"):
+	with refused("image 0 has over 100 candidates"):
 		strict(*apart(101))
 	with pytest.warns(RuntimeWarning, match="max_candidates") as caught:
 		assert load(on_limit="warn")(*apart(101)).count.item() == 1
@@ -168,13 +168,13 @@ def test_a_model_that_is_captured_with_dynamo(exported):
 
 @pytest.mark.filterwarnings("error:no layer is in")
 @pytest.mark.parametrize(("form", "precision"), [("plain", "fp32"), ("plain", "fp16"), ("auto", "fp16")])
-def test_it_builds(form, precision, engine_path, best_status, builder, built):
+def test_it_builds(form, precision, builder, built):
 	nms = NMS(form=form, max_candidates=256, return_indices=form == "plain")
 	export = built(nms, scene(0), dynamic_axes=axes(), precision=precision)
 	known = ("has no int64", "timings were not kept", f"No supported formats for node_{PLUGIN}")
 	expected = known if builder.version.startswith("8.") else ()
 	assert [note for note in export.report.notes if not any(text in note for text in expected)] == []
-	loaded = (load_engine if best_status == "verified" else load_onnx)(engine_path)
+	loaded = load_best(export)
 	for seed in range(12):
 		inputs = scene(seed, 1 + seed % 3, 80, extent=20)
 		assert_is_torchvisions(loaded(*inputs), nms, *inputs)

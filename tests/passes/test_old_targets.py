@@ -17,7 +17,6 @@ from torch2trtkit.artifact.vectors import load_cases
 from torch2trtkit.spec import targets
 
 TARGETS = {"7.0": (11, 6), "jetpack-4.6": (13, 7)}
-FLOAT = onnx.TensorProto.FLOAT
 INT64 = onnx.TensorProto.INT64
 every_target = pytest.mark.parametrize("target", TARGETS)
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -52,33 +51,23 @@ def size_arithmetic(export):
 
 @every_target
 @every_model
-def test_the_file_is_valid_at_its_opset_and_ir_version(exported, name, target):
-	export = exported(name, target)
-	model = onnx.load(export.onnx_path)
+def test_the_file_is_valid_at_its_opset_and_ir_version_and_fits_int32(exported, name, target):
+	model = onnx.load(path := exported(name, target).onnx_path)
 	onnx.checker.check_model(model, full_check=True)
 	assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", TARGETS[target][0])]
 	assert model.ir_version == TARGETS[target][1] and not model.functions
-	assert not operators(export.onnx_path) & (targets.find(target).missing | targets.find(target).decomposed)
+	assert not operators(path) & (targets.find(target).missing | targets.find(target).decomposed)
+	arrays = [onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer if tensor.data_type == INT64]
+	assert arrays and all(np.array_equal(array, array.astype(np.int32)) for array in arrays)
 
 
 @every_target
-def test_clip_takes_its_bounds_as_inputs(exported, target):
-	clips = nodes(exported("reidentification", target).onnx_path, "Clip")
+def test_clip_takes_its_bounds_as_inputs_and_instance_norm_needs_no_plugin(exported, target):
+	path = exported("reidentification", target).onnx_path
+	assert "InstanceNormalization" not in operators(path)
+	clips = nodes(path, "Clip")
 	assert clips and all(not node.attributes and len(node.inputs) == 3 for node in clips)
 	assert all(bound.is_initializer() for node in clips for bound in node.inputs[1:])
-
-
-@every_target
-def test_instance_norm_needs_no_plugin(exported, target):
-	assert "InstanceNormalization" not in operators(exported("reidentification", target).onnx_path)
-
-
-@every_target
-@every_model
-def test_int64_weights_fit_int32(exported, name, target):
-	graph = onnx.load(exported(name, target).onnx_path).graph
-	arrays = [onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer if tensor.data_type == INT64]
-	assert arrays and all(np.array_equal(array, array.astype(np.int32)) for array in arrays)
 
 
 def test_a_constant_beyond_int32_is_refused(refusal):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, Pair, assert_matches, nodes
+from helpers import QUIET, Net, Pair, nodes
 from torchvision.ops import roi_pool
 
 from torch2trtkit import export_engine
@@ -28,14 +28,13 @@ def picked(x):
 
 
 @pytest.mark.parametrize("lines", [assigned, padded, picked])
-def test_the_forms_for_8_5(lines, onnx_path, exported):
+def test_the_forms_for_8_5(lines, onnx_path, assert_converts):
 	model = Net(lambda m, x: lines(x))
 	axes = {"x": {2: (5, 9, 12), 3: (5, 8, 12)}}
-	loaded = exported(model, torch.randn(1, 2, 9, 8), target="8.5", dynamic_axes=axes)
+	shapes = [(1, 2, side, 17 - side) for side in range(5, 13)]
+	assert_converts(model, torch.randn(1, 2, 9, 8), shapes, target="8.5", dynamic_axes=axes)
 	assert not any("Scatter" in node.op_type for node in nodes(onnx_path))
 	assert all(node.inputs[1].const_value.numpy().min() >= 0 for node in nodes(onnx_path, "Pad"))
-	for side in range(5, 13):
-		assert_matches(loaded, model, torch.randn(1, 2, side, 17 - side))
 
 
 def test_a_ratio_is_exact_though_the_division_is_not(monkeypatch):

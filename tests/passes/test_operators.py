@@ -4,10 +4,10 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Net, assert_matches, nodes, slow
+from helpers import Net, assert_matches, load_best, nodes, slow
 from torch import nn
 
-from torch2trtkit import load_engine, load_onnx
+from torch2trtkit import load_onnx
 from torch2trtkit.spec import targets
 from torch2trtkit.spec.precisions import BF16
 
@@ -68,16 +68,15 @@ def test_lowered_for_8_5(family, onnx_path, assert_converts):
 
 @pytest.mark.parametrize("precision", [slow("fp32"), "fp16"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_built(family, precision, engine_path, best_status, built):
+def test_built(family, precision, built):
 	model = family()
-	export = built(model, torch.randn(1, 4, 6, 5), dynamic_axes=AXES, precision=precision)
-	loaded = load_engine(engine_path) if best_status == "verified" else load_onnx(export.onnx_path)
+	loaded = load_best(built(model, torch.randn(1, 4, 6, 5), dynamic_axes=AXES, precision=precision))
 	for height in (7, 7, 4, 4, 7, 9, 4):
 		assert_matches(loaded, model, torch.randn(3, 4, height, 5), tolerance=2e-2)
 
 
 LAYERS = {
-	"relu6": lambda: nn.ReLU6(),
+	"relu6": nn.ReLU6,
 	"clamp": lambda: Net(lambda m, x: x.clamp(min=-0.3) + x.clamp(max=0.4) + x.clamp(-0.2, 0.7)),
 	"prelu": lambda: nn.PReLU(4),
 	"activations": lambda: Net(lambda m, x: F.silu(x) + F.leaky_relu(x) + F.elu(x) + F.hardsigmoid(x) + F.softplus(x)),
@@ -103,8 +102,7 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_in_fp16(name, built):
 	model = Net(lambda m, x: m.layer(x), layer=LAYERS[name]())
-	x = torch.randn(2, 4, 6, 5) * 3
-	built(model, x, dynamic_axes=AXES, precision="fp16")
+	built(model, torch.randn(2, 4, 6, 5) * 3, dynamic_axes=AXES, precision="fp16")
 
 
 @pytest.mark.filterwarnings("ignore:no layer is in bf16")
@@ -113,8 +111,7 @@ def test_what_has_no_bf16_stays_in_fp32(make, builder, built):
 	if BF16 not in targets.find(builder.target).offers(builder.compute_capability):
 		pytest.skip(f"{builder} has no bf16")
 	model = Net(lambda m, x: m.layer(x), layer=make())
-	x = torch.randn(2, 4, 6, 5)
-	export = built(model, x, dynamic_axes=AXES, precision="bf16")
+	export = built(model, torch.randn(2, 4, 6, 5), dynamic_axes=AXES, precision="bf16")
 	assert any("in bf16" in place for place in export.report.kept_fp32)
 
 

@@ -3,16 +3,16 @@
 import onnx
 import onnx_ir as ir
 import pytest
-from helpers import refused
+from onnx_files import parse
 
 from torch2trtkit.graph import edit
-from torch2trtkit.passes import lower, order
+from torch2trtkit.passes import order
 from torch2trtkit.passes.base import IfModified, Rewrite, When
 from torch2trtkit.spec import targets
 
 
-def graph(body="y = Softmax(x)"):
-	return ir.from_onnx_text(f'<ir_version: 8, opset_import: ["": 18]> g (float[2,3] x) => (float[2,3] y) {{ {body} }}')
+def graph():
+	return ir.from_proto(parse("(float[2,3] x) => (float[2,3] y) { y = Softmax(x) }", 18))
 
 
 def names(one):
@@ -61,13 +61,3 @@ def test_a_condition_sees_what_the_earlier_passes_did():
 	on_relu = When(lambda model: model.graph[0].op_type == "Relu", Rewrite(seen.append))
 	ir.passes.Sequential(on_relu, to_relu, on_relu)(graph())
 	assert len(seen) == 1
-
-
-def test_an_error_inside_a_pass_reaches_the_user_unwrapped(monkeypatch):
-	def fail(model):
-		raise KeyError("the real cause")
-
-	monkeypatch.setattr(order, "tidy", fail)
-	with refused(r"(?s)fault is in torch2trtkit.*the real cause") as error:
-		lower(graph(), targets.find("10"), 18)
-	assert isinstance(error.value.__cause__, KeyError)

@@ -4,10 +4,10 @@ from contextlib import nullcontext
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime
 import pytest
 import torch
 from helpers import QUIET, Net, Pair, assert_matches, session_of
+from onnxruntime import InferenceSession
 from torch import nn
 
 from torch2trtkit import ExportError, export_engine, export_onnx, load_engine
@@ -39,19 +39,18 @@ CALLS = [  # t, x and whether anything goes beyond int32
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_the_output_is_0_unless_a_result_is_beyond_int32(onnx_path, precision, exported):
-	loaded = exported(model := arithmetic(), SMALL, target="8.5", precision=precision)
-	session = onnxruntime.InferenceSession(onnx_path)
+def test_the_output_is_0_unless_a_result_is_beyond_int32(onnx_path, precision, assert_converts):
+	assert_converts(arithmetic(), SMALL, [(torch.tensor([2**40, 1, 2]), SMALL[1])], target="8.5", precision=precision)
+	session = InferenceSession(onnx_path)
 	for t, x, overflows in CALLS:
 		(flag,) = session.run(["int32.overflow"], {"x": np.array(t), "y": np.array(x, np.float32)})
 		assert bool(flag) == overflows, (t, x)
-	assert_matches(loaded, model, torch.tensor([2**40, 1, 2]), SMALL[1])
 
 
 @pytest.mark.parametrize(("target", "step"), [("10", lambda m, x: x * 1000), ("8.5", lambda m, x: m.embed(x * 2 + 1))])
 def test_indices_and_targets_with_int64_get_no_such_output(onnx_path, target, step):
 	export_onnx(Net(step, embed=nn.Embedding(9, 4)), torch.tensor([0, 3]), onnx_path, target=target)
-	assert [output.name for output in onnxruntime.InferenceSession(onnx_path).get_outputs()] == ["output"]
+	assert [output.name for output in InferenceSession(onnx_path).get_outputs()] == ["output"]
 
 
 def in_a_branch(m, x):
@@ -72,7 +71,7 @@ KINDS = {  # a model, an input that is fine, and one that is not
 def test_every_kind_of_arithmetic_is_watched(onnx_path, kind):
 	step, fine, beyond = KINDS[kind]
 	export_onnx(Net(step), torch.tensor(fine).clamp(max=9), onnx_path, target="8.5")
-	session = onnxruntime.InferenceSession(onnx_path)
+	session = InferenceSession(onnx_path)
 	flags = [session.run(["int32.overflow"], {"x": torch.tensor(x).numpy()})[0] for x in (fine, beyond)]
 	assert list(map(bool, flags)) == [False, True]
 
@@ -95,7 +94,7 @@ def test_a_loop_reports_any_of_its_turns():
 
 def test_a_float_that_is_clamped_or_compared_needs_no_test(onnx_path):
 	export_onnx(Net(saturating), torch.rand(4), onnx_path, target="8.5")
-	assert len(onnxruntime.InferenceSession(onnx_path).get_outputs()) == 2
+	assert len(InferenceSession(onnx_path).get_outputs()) == 2
 
 
 @pytest.mark.gpu

@@ -1,13 +1,14 @@
 """Each rewrite on a graph of its own: the result is valid at its opset, and computes the same."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime as ort
 import pytest
+from helpers import ints, refused, run
 from onnx_files import parse
 
-from torch2trtkit import ExportError
 from torch2trtkit.passes import lower
 from torch2trtkit.spec import targets
 
@@ -16,17 +17,7 @@ def graph(body, inputs="float[N,4,H,6] x", output="float[A,B,C,D] y"):
 	return ir.from_proto(onnx.shape_inference.infer_shapes(parse(f"({inputs}) => ({output}) {{ {body} }}", 18)))
 
 
-def run(model, x):
-	session = ort.InferenceSession(ir.to_proto(model).SerializeToString(), providers=["CPUExecutionProvider"])
-	return session.run(None, {"x": x})[0]
-
-
-def ints(name, *values):
-	return f"{name} = Constant<value = int64[{len(values)}] {{{', '.join(map(str, values))}}}>() "
-
-
-def floats(name, *values):
-	return f"{name} = Constant<value = float[{len(values)}] {{{', '.join(map(str, values))}}}>() "
+floats = partial(ints, kind="float")
 
 
 REWRITES = {
@@ -74,7 +65,7 @@ def test_lowering_keeps_the_result(name, opset):
 	assert not any(node.attributes for node in lowered.graph if node.op_type == "Shape")
 	for shape in ((2, 4, 5, 6), (1, 4, 8, 6)):
 		x = np.random.default_rng(0).standard_normal(shape, np.float32)
-		np.testing.assert_allclose(run(lowered, x), run(original, x), rtol=1e-4, atol=1e-5)
+		np.testing.assert_allclose(run(lowered, x=x), run(original, x=x), rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -91,14 +82,14 @@ def test_lowering_keeps_the_result(name, opset):
 	],
 )
 def test_what_an_older_opset_cannot_say_is_refused(body, opset, message):
-	with pytest.raises(ExportError, match=message):
+	with refused(message):
 		lower(graph(body, "float[N,4,H,6] x, int64[1] a"), targets.find("10"), opset)
 
 
 def test_a_tiny_epsilon_is_not_simplified_away():
 	model = graph("e = Constant<value = float {1e-12}>() d = Add(x, e) y = Div(x, d)")
 	lower(model, targets.find("10"), 18)
-	assert (run(model, np.zeros((1, 4, 1, 6), np.float32)) == 0).all()
+	assert (run(model, x=np.zeros((1, 4, 1, 6), np.float32)) == 0).all()
 
 
 def test_defaults_that_tensorrt_misreads_are_written_out():

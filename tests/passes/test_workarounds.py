@@ -8,7 +8,7 @@ import onnx_ir as ir
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Net, Pair, assert_matches, nodes, operators, refused, session_of, slow
+from helpers import Net, Pair, nodes, operators, refused, run, slow, types
 from onnx_files import parse, write
 from stand_in import StandIn
 from torch import nn
@@ -22,6 +22,7 @@ from torch2trtkit.spec.flaws import Flaw
 
 RANDOM = np.random.default_rng(0)
 TYPES = {"float32": "float", "int32": "int32", "int64": "int64"}
+HALF_BATCHES = {"precision": "fp16", "dynamic_axes": {"x": {1: (1, 2, 4)}}}
 RELEASES = ["8.5", "8.6", *(f"10.{minor}" for minor in range(17)), *(f"11.{minor}" for minor in range(6))]
 
 
@@ -54,7 +55,7 @@ class Form:
 		return ir.from_proto(onnx.shape_inference.infer_shapes(model))
 
 	def run(self, model):
-		return session_of(model).run(None, self.inputs)[0]
+		return run(model, **self.inputs)
 
 	def lowered(self, target):
 		model = self.model()
@@ -250,17 +251,15 @@ def test_a_form_inside_a_branch_is_avoided():
 
 
 @pytest.mark.parametrize(("target", "dtype"), [("10", "FLOAT"), ("jetpack-6.1", "FLOAT"), ("10.4", "FLOAT16")])
-def test_a_gru_is_half_only_where_that_is_right(target, dtype, onnx_path, exported):
+def test_a_gru_is_half_only_where_that_is_right(target, dtype, onnx_path, assert_converts):
 	model = Net(lambda m, x: m.gru(x)[0], gru=nn.GRU(4, 4))
-	axes = {"x": {1: (1, 2, 4)}}
-	loaded = exported(model, torch.randn(5, 2, 4), precision="fp16", target=target, dynamic_axes=axes)
+	assert_converts(model, torch.randn(5, 2, 4), [(5, 3, 4)], within=1e-2, target=target, **HALF_BATCHES)
 	(gru,) = nodes(onnx_path, "GRU")
 	assert gru.inputs[0].dtype.name == gru.inputs[5].dtype.name == dtype
-	assert_matches(loaded, model, torch.randn(5, 3, 4), tolerance=1e-2)
 	assert bool(list(beyond_limits(ir.load(onnx_path), targets.find("10.3"), 18))) == (dtype == "FLOAT16")
 
 
-def test_a_model_gets_the_workarounds(onnx_path, exported):
+def test_a_model_gets_the_workarounds(onnx_path, assert_converts):
 	def forward(m, x, y):
 		return (
 			F.cross_entropy(x, y),
@@ -271,12 +270,11 @@ def test_a_model_gets_the_workarounds(onnx_path, exported):
 			x ** y[0],
 		)
 
-	model = Pair(forward)
-	loaded = exported(model, (torch.randn(4, 5), torch.tensor([2, 0, 1, 4])), target="10")
+	other = torch.randn(4, 5) * 100, torch.tensor([3, 3, 0, 2])
+	assert_converts(Pair(forward), (torch.randn(4, 5), torch.tensor([2, 0, 1, 4])), [other], within=1e-3, target="10")
 	gone = {"LogSoftmax", "NegativeLogLikelihoodLoss", "ReduceLogSumExp", "Relu", "SoftmaxCrossEntropyLoss"}
 	assert not gone & operators(onnx_path)
-	assert all(node.inputs[0].dtype == ir.DataType.FLOAT for op in ("Neg", "Pow") for node in nodes(onnx_path, op))
-	assert_matches(loaded, model, torch.randn(4, 5) * 100, torch.tensor([3, 3, 0, 2]), tolerance=1e-3)
+	assert {*types(onnx_path, "Neg"), *types(onnx_path, "Pow")} <= {"FLOAT"}
 
 
 @pytest.mark.parametrize(("target", "is_kept"), [("10.12", False), ("10.3", True)])
@@ -296,7 +294,7 @@ def test_a_file_with_a_plugin_gets_the_workarounds(opset, tmp_path, stand_in, bu
 	assert not nodes(export.onnx_path, "ReduceLogSumExp")
 	model.graph[-1].op_type = "Identity"
 	x = normal(2, 3) * 100
-	np.testing.assert_allclose(Form("", {"x": x}, "").run(model), torch.tensor(x).logsumexp(1, True), rtol=1e-6)
+	np.testing.assert_allclose(run(model, x=x), torch.tensor(x).logsumexp(1, True), rtol=1e-6)
 
 
 @pytest.fixture
@@ -331,4 +329,4 @@ def test_a_file_with_the_form_is_built(name, tmp_path, builder, best_status, bui
 @pytest.mark.usefixtures("with_every_flaw")
 def test_zeros_for_a_dynamic_batch_are_built_in_half(built):
 	model = Net(lambda m, x: m.lstm(m.gru(x)[0])[0], gru=nn.GRU(4, 4), lstm=nn.LSTM(4, 4))
-	built(model, torch.randn(5, 2, 4), precision="fp16", dynamic_axes={"x": {1: (1, 2, 4)}})
+	built(model, torch.randn(5, 2, 4), **HALF_BATCHES)

@@ -1,22 +1,18 @@
 """What the float32 graph is held to before it gets a reduced precision."""
 
-import onnx_ir as ir
 import pytest
 import torch
+from helpers import on_weights
 from torch import nn
 
-from torch2trtkit import VerificationError, export_onnx
+from torch2trtkit import VerificationError
 
 
 @pytest.fixture
-def export_with_gain(plant, onnx_path):
+def export_with_gain(plant, checked):
 	def export(gain, **options):
-		def scale(graph):
-			for value in graph.initializers.values():
-				value.const_value = ir.tensor(value.const_value.numpy() * gain, name=value.name)
-
-		plant(scale)
-		return export_onnx(nn.Linear(16, 16), torch.randn(8, 16), onnx_path, target="10.3", **options)
+		plant(on_weights(lambda weight: weight * gain))
+		return checked(nn.Linear(16, 16), torch.randn(8, 16), "10.3", **options)
 
 	return export
 

@@ -1,5 +1,6 @@
 """An output that is a decision may flip at a near tie, and nowhere else."""
 
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -7,19 +8,15 @@ import onnx_ir as ir
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net
+from helpers import QUIET, Net, on_weights, run_rounded, slow
 from onnx_files import write
-from stand_in import StandIn
 from torch import nn
 
-import torch2trtkit.passes.captured
-from torch2trtkit import VerificationError, build_engine, export_engine, export_onnx, load_engine, verify_engine
-from torch2trtkit.artifact.files import Files
+from torch2trtkit import VerificationError, export_engine, export_onnx, load_engine, verify_engine
 from torch2trtkit.artifact.vectors import ENGINE, PYTORCH, Case, load_cases
 from torch2trtkit.backend import client
 from torch2trtkit.compare.criteria import Criteria
 from torch2trtkit.compare.outputs import compare
-from torch2trtkit.simulate.session import Session
 from torch2trtkit.spec.precisions import FP16
 from torch2trtkit.verify import parts
 
@@ -61,7 +58,7 @@ def decide(scores):
 	return {name: function(scores) for name, function in KINDS.items()}
 
 
-@pytest.fixture(scope="module", params=["10.3", pytest.param("8.5", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=["10.3", slow("8.5")])
 def exported(request, tmp_path_factory):
 	"""The scores of a model that makes every kind of decision, and the margins that its export stored."""
 	torch.manual_seed(0)
@@ -71,7 +68,7 @@ def exported(request, tmp_path_factory):
 	with mock.patch.object(parts, "_ALL_PARTS", 2**30):  # so that these many outputs are stored whole
 		export_onnx(model, x, path, target=request.param)
 	assert len(ir.load(path).graph.outputs) <= len(KINDS) + 1  # and the flag for an overflow
-	return model.conv(x), load_cases(Files(path, has_engine=False).vectors)[0]
+	return model.conv(x), load_cases(Path(f"{path}.npz"))[0]
 
 
 def judged(case, name, actual):
@@ -115,12 +112,12 @@ def test_integers_that_involve_no_rounding_stay_exact(onnx_path):
 		return x.argmax(1), x.abs().T > 1, x.round(), (counts / 3).floor().long(), (counts * 3).argmin(0)
 
 	export_onnx(Net(exact), torch.randn(5, 6) * 9, onnx_path, target="10.3")
-	assert not any(case.margins for case in load_cases(Files(onnx_path, has_engine=False).vectors))
+	assert not any(case.margins for case in load_cases(Path(f"{onnx_path}.npz")))
 
 
-def segmenter(decision=lambda y: y.argmax(1)):
+def segmenter():
 	body = nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Conv2d(16, 21, 3))
-	return Net(lambda m, x: decision(m.body(x)), body=body)
+	return Net(lambda m, x: m.body(x).argmax(1), body=body)
 
 
 @pytest.mark.parametrize(
@@ -132,33 +129,24 @@ def segmenter(decision=lambda y: y.argmax(1)):
 	],
 	ids=["noise", "a fault", "nothing but ties"],
 )
-def test_the_float32_graph_may_flip_only_near_ties(change, passes, monkeypatch, onnx_path):
-	lower = torch2trtkit.passes.captured.lower
-
-	def faulty(model, *rest):
-		lower(model, *rest)
-		for value in model.graph.initializers.values():
-			value.const_value = ir.tensor(change(value.const_value.numpy()), name=value.name)
-
-	monkeypatch.setattr(torch2trtkit.passes.captured, "lower", faulty)
+def test_the_float32_graph_may_flip_only_near_ties(change, passes, plant, checked, mismatch):
+	plant(on_weights(change))
 	if passes:
-		checks = export_onnx(segmenter(), torch.randn(2, 3, 200, 200), onnx_path, target="10.3").report.checks
+		checks = checked(segmenter(), torch.randn(2, 3, 200, 200), "10.3").report.checks
 		assert any("elements flip" in check.detail for check in checks)
 	else:
-		with pytest.raises(VerificationError, match="ONNX Runtime differs from PyTorch"):
-			export_onnx(segmenter(), torch.randn(1, 3, 32, 32), onnx_path, target="10.3")
+		mismatch(segmenter(), torch.randn(1, 3, 32, 32), "ONNX Runtime differs from PyTorch", target="10.3")
 
 
-def test_the_search_sees_an_error_that_flips_nothing(onnx_path):
+def test_the_search_sees_an_error_that_flips_nothing(onnx_path, fp16):
 	model = Net(lambda m, x: (m.fc(x) + 3000 - m.shift).argmax(1), fc=nn.Linear(8, 2), shift=torch.full((2,), 3000.0))
 	with torch.no_grad():
 		model.fc.bias.copy_(torch.tensor([5.0, 0]))
-	export_onnx(model, torch.randn(16, 8), onnx_path, precision="fp16", target="10.3")
+	fp16(model, torch.randn(16, 8), "10.3")
 	x = torch.randn(16, 8) * 20
 	way = model.fc.weight[0] - model.fc.weight[1]
 	x -= (x @ way + 5.3)[:, None] * way / (way @ way)  # the second class now leads by 0.3
-	(actual,) = Session(onnx_path, (), (), rounded=True).run({"x": x.detach().numpy()}).values()
-	assert actual.tolist() == [1] * 16
+	assert run_rounded(onnx_path, x=x.detach()).tolist() == [1] * 16
 
 
 def spoil_one_element(monkeypatch):
@@ -173,8 +161,7 @@ def spoil_one_element(monkeypatch):
 	monkeypatch.setattr(client, "run", spoiled)
 
 
-def test_an_engine_stays_in_fp16_and_is_judged_again_from_its_vectors(engine_path, monkeypatch):
-	StandIn(monkeypatch)
+def test_an_engine_stays_in_fp16_and_is_judged_again_from_its_vectors(engine_path, monkeypatch, stand_in):
 	export = export_engine(segmenter(), torch.randn(1, 3, 96, 96), engine_path, precision="fp16", build=QUIET)
 	assert export.status == "verified" and export.report.layers == {"fp16": 2}
 	assert any("elements flip" in check.detail for check in verify_engine(engine_path).report.checks[-2:])
@@ -183,13 +170,12 @@ def test_an_engine_stays_in_fp16_and_is_judged_again_from_its_vectors(engine_pat
 		verify_engine(engine_path)
 
 
-def test_a_files_decisions_are_judged_alike(tmp_path, engine_path, monkeypatch):
-	StandIn(monkeypatch)
+def test_a_files_decisions_are_judged_alike(onnx_path, engine_path, monkeypatch, stand_in, build_file):
 	graph = """(float[4000, 6] x) => (int64[4000] y, float[4000, 21] z) {
         p = MatMul(x, w) y = ArgMax<axis=1, keepdims=0>(p) z = OneHot(y, depth, values)
     }"""
-	path = write(tmp_path / "file.onnx", graph, w=(6, 21), depth=np.int64(21), values=np.float32([0, 1]))
-	export = build_engine(path, engine_path, precision="fp16", build=QUIET)
+	path = write(onnx_path, graph, w=(6, 21), depth=np.int64(21), values=np.float32([0, 1]))
+	export = build_file(path, precision="fp16")
 	assert export.status == "verified" and export.report.layers == {"fp16": 1}
 	assert {check.output for check in export.report.checks if "elements flip" in check.detail} == {"y", "z"}
 	spoil_one_element(monkeypatch)

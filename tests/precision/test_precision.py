@@ -2,18 +2,14 @@ import onnx_ir as ir
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import BATCH, QUIET, Net, Pair, assert_matches, convnet, line_of, mlp, nodes
+from helpers import BATCH, QUIET, Net, Pair, assert_matches, convnet, line_of, mlp, nodes, types
 from torch import nn
 
 from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
 from torch2trtkit.simulate.session import Session
 
-FLOAT = ir.DataType.FLOAT
-HALF = ir.DataType.FLOAT16
-
-
-def types(path, op_type):
-	return [node.inputs[0].dtype for node in nodes(path, op_type)]
+FLOAT = "FLOAT"
+HALF = "FLOAT16"
 
 
 def test_a_plain_network_is_half_between_two_casts(onnx_path, fp16):
@@ -24,14 +20,12 @@ def test_a_plain_network_is_half_between_two_casts(onnx_path, fp16):
 
 
 @pytest.mark.parametrize(("precision", "inside"), [("fp32", FLOAT), ("fp16", HALF)])
-def test_a_half_model_keeps_half_inputs_and_outputs(precision, inside, onnx_path, exported):
-	model = mlp().half()
+def test_a_half_model_keeps_half_inputs_and_outputs(precision, inside, onnx_path, assert_converts):
 	x = torch.randn(2, 6).half()
-	loaded = exported(model, x, precision=precision, dynamic_axes=BATCH)
+	assert_converts(mlp().half(), x, [x], within=1e-2, precision=precision, dynamic_axes=BATCH)
 	graph = ir.load(onnx_path).graph
-	assert [value.dtype for value in (*graph.inputs, *graph.outputs)] == [HALF, HALF]
+	assert [value.dtype.name for value in (*graph.inputs, *graph.outputs)] == [HALF, HALF]
 	assert types(onnx_path, "Gemm") == [inside, inside]
-	assert_matches(loaded, model, x, tolerance=1e-2)
 
 
 def overflowing(m, x, y):
@@ -115,11 +109,11 @@ def test_a_spelled_out_layer_norm_keeps_its_statistics_in_fp32(onnx_path, fp16):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_normalize_keeps_its_floor_without_clip_and_expand(precision, onnx_path, exported):
+def test_normalize_keeps_its_floor_without_clip_and_expand(precision, onnx_path, assert_converts):
 	model = Net(lambda m, x: F.normalize(x))
-	loaded = exported(model, torch.randn(2, 6), dynamic_axes=BATCH, precision=precision, target="8.5")
+	x = torch.randn(3, 6) * torch.arange(3)[:, None]
+	assert_converts(model, torch.randn(2, 6), [x], within=2e-3, dynamic_axes=BATCH, precision=precision, target="8.5")
 	assert [node.op_type for node in nodes(onnx_path) if node.op_type != "Cast"] == ["ReduceL2", "Max", "Div"]
-	assert_matches(loaded, model, torch.randn(3, 6) * torch.arange(3)[:, None], tolerance=2e-3)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from helpers import Net, Pair, line_of, run_rounded, slow
+from helpers import Net, Pair, line_of, run_rounded, slow, types
 from onnx_files import write
 from torch import nn
 
@@ -54,9 +54,10 @@ def test_one_input_may_be_large_while_another_is_not(fp16):
 	assert_right(export, model, x=torch.tensor([200.0]), y=torch.tensor([0.5]))
 
 
-def test_a_mask_still_hides_the_scores_of_pixels(fp16):
+def test_a_mask_still_hides_the_scores_of_pixels(onnx_path, fp16):
 	model = Net(lambda m, x: F.scaled_dot_product_attention(x, x, x, is_causal=True))
 	export = fp16(model, torch.randn(1, 1, 6, 4))
+	assert types(onnx_path, "Softmax") == ["FLOAT"]
 	assert_right(export, model, x=torch.linspace(0, 255, 24).reshape(1, 1, 6, 4))
 
 
@@ -77,10 +78,8 @@ def test_a_probe_that_the_model_does_not_take_changes_nothing(fp16):
 def test_a_file_is_probed(tmp_path, stand_in, build_file):
 	graph = "(float[4, 6] x) => (float[4, 4] y) { p = MatMul(x, w) t = Transpose(p) y = MatMul(p, t) }"
 	export = build_file(write(tmp_path / "file.onnx", graph, w=(6, 6)), precision="fp16")
-	assert (
-		export.report.layers == {"fp16": 1, "fp32": 1}
-		and run_rounded(export.onnx_path, x=torch.rand(4, 6) * 255).isfinite().all()
-	)
+	assert export.report.layers == {"fp16": 1, "fp32": 1}
+	assert run_rounded(export.onnx_path, x=torch.rand(4, 6) * 255).isfinite().all()
 
 
 @pytest.mark.parametrize(("name", "side"), [("resnet18", 64), slow("resnet50", 224)])

@@ -1,7 +1,6 @@
 import re
 import weakref
 
-import onnx
 import onnx_ir as ir
 import pytest
 import torch
@@ -31,13 +30,9 @@ def batches(*shape, count=8):
 
 
 @pytest.fixture
-def int8(onnx_path):
-	def export(model, samples, precision="int8", target="10", **options):
-		result = export_onnx(
-			model, samples[0], onnx_path, samples=samples, precision=precision, target=target, **options
-		)
-		onnx.checker.check_model(onnx_path, full_check=True)
-		return result
+def int8(checked):
+	def export(model, samples, precision="int8", **options):
+		return checked(model, samples[0], samples=samples, precision=precision, **options)
 
 	return export
 
@@ -307,16 +302,15 @@ def test_int8_needs_real_samples(samples, message, refusal):
 	refusal(mlp(), torch.randn(4, 6), message, samples=samples, precision="int8")
 
 
-def test_a_loader_with_labels_and_a_short_last_batch(onnx_path):
+def test_a_loader_with_labels_and_a_short_last_batch(onnx_path, checked):
 	loader = DataLoader(TensorDataset(torch.randn(30, 6), torch.arange(30)), 4)
-	options = {"samples": loader, "precision": "int8", "target": "10", "tolerance": 0.05}
-	report = export_onnx(mlp(), torch.randn(4, 6), onnx_path, **options).report
+	report = checked(mlp(), torch.randn(4, 6), samples=loader, precision="int8", tolerance=0.05).report
 	assert report.layers == {"int8": 2}
 	assert sum(check.case.startswith("sample 7") for check in report.checks) == 2
 	assert load_onnx(onnx_path)(torch.randn(2, 6)).shape == (2, 3)
 
 
-def test_samples_are_streamed_and_all_are_calibrated_on(onnx_path):
+def test_samples_are_streamed_and_all_are_calibrated_on(onnx_path, checked):
 	made = []
 	alive = []
 
@@ -327,7 +321,7 @@ def test_samples_are_streamed_and_all_are_calibrated_on(onnx_path):
 			alive.append(sum(reference() is not None for reference in made))
 			yield sample
 
-	report = export_onnx(mlp(), torch.rand(4, 6), onnx_path, samples=stream(), precision="int8", target="10").report
+	report = checked(mlp(), torch.rand(4, 6), samples=stream(), precision="int8").report
 	verified = {check.case.split(" (")[0] for check in report.checks if check.case.startswith("sample")}
 	assert max(alive) <= 2 and len(verified) == 16 and "sample 50" not in verified
 	assert nodes(onnx_path, "QuantizeLinear")[0].inputs[1].const_value.numpy() * 127 > 2
@@ -335,7 +329,7 @@ def test_samples_are_streamed_and_all_are_calibrated_on(onnx_path):
 
 @pytest.mark.parametrize(("pins", "flags"), [([], "engine --fp16 --int8"), (["a"], "engine --int8 --noTF32")])
 def test_the_command_for_an_old_target_keeps_pins(pins, flags, int8):
-	report = int8(mlp(), batches(6), Precision("int8", pins), "8.2").report
+	report = int8(mlp(), batches(6), Precision("int8", pins), target="8.2").report
 	assert report.notes[-1].endswith(flags)
 
 
@@ -345,27 +339,26 @@ def fake_quantized(signed=True):
 	config = quantization.QConfig(quantizer, quantization.default_per_channel_weight_fake_quant)
 	model = nn.Sequential(quantizer(), torch.ao.nn.qat.Linear(6, 16, qconfig=config))
 	model(torch.randn(64, 6))
-	return model.eval()
+	return model.eval().apply(quantization.disable_observer)
 
 
 @pytest.mark.parametrize(("precision", "target"), [("fp32", "10"), ("int8", "10"), ("int8", "8.5")])
-def test_the_models_own_scales_are_kept(precision, target, onnx_path):
-	model = fake_quantized().apply(quantization.disable_observer)
-	export_onnx(model, torch.randn(4, 6), onnx_path, precision=precision, target=target)
-	onnx.checker.check_model(onnx_path, full_check=True)
+def test_the_models_own_scales_are_kept(precision, target, onnx_path, checked):
+	model = fake_quantized()
+	checked(model, torch.randn(4, 6), target, precision=precision)
 	scales = [node.inputs[1].const_value.numpy().ravel().tolist() for node in nodes(onnx_path, "QuantizeLinear")]
 	own = [model[0].scale, model[1].weight_fake_quant.scale]
 	assert scales == [pytest.approx(scale.tolist(), rel=1e-3) for scale in own]
 
 
 def test_asymmetric_quantization_is_spelled_out(onnx_path):
-	model = fake_quantized(signed=False).apply(quantization.disable_observer)
+	model = fake_quantized(signed=False)
 	assert "computed in float32" in str(export_onnx(model, torch.randn(4, 6), onnx_path, target="10"))
 	assert_matches(load_onnx(onnx_path), model, torch.randn(4, 6))
 
 
 def test_a_model_that_still_observes_is_refused(refusal):
-	refusal(fake_quantized(), torch.randn(4, 6), "disable_observer")
+	refusal(fake_quantized().apply(quantization.enable_observer), torch.randn(4, 6), "disable_observer")
 
 
 @pytest.mark.parametrize("precision", ["bf16", "int8", "fp8"])
@@ -382,8 +375,7 @@ def test_built(precision, builder, built):
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_carried_quantization_is_built(precision, built):
-	model = fake_quantized().apply(quantization.disable_observer)
-	built(model, torch.randn(4, 6), precision=precision)
+	built(fake_quantized(), torch.randn(4, 6), precision=precision)
 
 
 @pytest.mark.parametrize(

@@ -91,11 +91,10 @@ def test_large_vectors_are_small_and_serve_every_later_check(onnx_path, engine_p
 		verify_engine(engine_path)
 
 
-def test_a_later_metric_gets_whole_outputs(onnx_path, engine_path, monkeypatch, build_file):
+def test_a_later_metric_gets_whole_outputs(onnx_path, engine_path, stand_in, build_file):
 	shapes = set()
 	metric = Metric(lambda expected, actual: shapes.update([expected.shape, actual.shape]) or 0, at_most=1)
 	example = torch.rand(1, 3, 420, 420)
-	StandIn(monkeypatch)
 	export_onnx(pixelwise(), example, onnx_path)
 	build_file(onnx_path, precision="fp16", tolerance=metric)
 	assert shapes == {example.shape}
