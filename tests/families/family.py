@@ -1,5 +1,13 @@
+from inspect import isfunction, signature
+
 import torch
 from torch import nn
+
+
+def makers(*modules):
+	"""By name, their functions that need no argument. Each makes a family."""
+	functions = filter(isfunction, (value for module in modules for value in vars(module).values()))
+	return {f.__name__: f for f in functions if all(p.default is not p.empty for p in signature(f).parameters.values())}
 
 
 def images(n):
@@ -7,14 +15,13 @@ def images(n):
 
 
 class Family(nn.Module):
-	"""`inputs` makes the arguments for a size, which is about 10 as a rule."""
+	"""`inputs` makes the arguments for a size, which is about 10 as a rule. `parts` are the members' modules."""
 
-	def __init__(self, inputs, members, **parts):
+	def __init__(self, inputs, parts=(), **members):
 		super().__init__()
 		self.inputs = inputs
 		self.members = members
-		for name, part in parts.items():
-			setattr(self, name, part)
+		self.parts = nn.ModuleList(parts)
 		self.eval()
 
 	def forward(self, *args):

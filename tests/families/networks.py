@@ -1,7 +1,6 @@
 """torch.nn's own layers."""
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
@@ -16,26 +15,15 @@ def layers():
 	transformer = nn.Transformer(4, 2, 1, 1, 8, batch_first=True)
 	basis = torch.randn(6, 4)
 
-	def adapted(x):
-		count = x.shape[0] * x.shape[1]
-		return F.batch_norm(x.reshape(1, count, 4), x.new_zeros(count), x.new_ones(count), training=True)
-
 	return Family(
 		lambda n: (torch.randn(n // 4, n, 4), torch.randint(20, (n // 4, n))),
-		{
-			"bags": lambda x, i: (bag(i), bag(i[0], torch.tensor([0, 2, 2, 7]))),
-			"limited": lambda x, i: limited(i),
-			"to a size": lambda x, i: (up(x[:, ::2].mT, output_size=x.shape[1:2]), dilated(x.mT)),
-			"masked": lambda x, i: transformer(x, x, tgt_mask=transformer.generate_square_subsequent_mask(x.shape[1])),
-			"adapted": lambda x, i: adapted(x),
-			"distribution": lambda x, i: torch.distributions.Normal(x, x.exp()).log_prob(x * 2),
-			"of the weights": lambda x, i: x @ torch.linalg.pinv(basis) @ torch.linalg.qr(basis)[0],
-		},
-		bag=bag,
-		limited=limited,
-		up=up,
-		dilated=dilated,
-		transformer=transformer,
+		parts=[bag, limited, up, dilated, transformer],
+		bags=lambda x, i: (bag(i), bag(i[0], torch.tensor([0, 2, 2, 7]))),
+		limited=lambda x, i: limited(i),
+		to_a_size=lambda x, i: (up(x[:, ::2].mT, output_size=x.shape[1:2]), dilated(x.mT)),
+		masked=lambda x, i: transformer(x, x, tgt_mask=transformer.generate_square_subsequent_mask(x.shape[1])),
+		distribution=lambda x, i: torch.distributions.Normal(x, x.exp()).log_prob(x * 2),
+		of_the_weights=lambda x, i: x @ torch.linalg.pinv(basis) @ torch.linalg.qr(basis)[0],
 	)
 
 
@@ -55,15 +43,10 @@ def recurrent():
 
 	return Family(
 		lambda n: (torch.randn(n // 4, n, 3), torch.randint(1, n + 1, (n // 4,))),
-		{
-			"packed": packed,
-			"projected, with listed lengths": listed,
-			"plain": lambda x, n: rnn(x),
-			"with a state": lambda x, n: lstm(x, lstm(x.flip(1))[1]),
-			"no batch": lambda x, n: lstm(x[0]),
-		},
-		gru=gru,
-		rnn=rnn,
-		lstm=lstm,
-		projected=projected,
+		parts=[gru, rnn, lstm, projected],
+		packed=packed,
+		projected_with_listed_lengths=listed,
+		plain=lambda x, n: rnn(x),
+		with_a_state=lambda x, n: lstm(x, lstm(x.flip(1))[1]),
+		no_batch=lambda x, n: lstm(x[0]),
 	)

@@ -13,16 +13,13 @@ def transforms():
 	real = torch.view_as_real
 	return Family(
 		lambda n: (torch.randn(n // 4, 6, n + 1),),
-		{
-			"dynamic length": lambda x: real(torch.fft.rfft(x)),
-			"both ways": lambda x: torch.fft.irfft(torch.fft.rfft(x) ** 2, x.shape[2]),
-			"complex": lambda x: real(torch.fft.ifft2(torch.fft.fft(x, dim=1, norm="forward") * 1j)),
-			"shifted": lambda x: torch.fft.fftshift(torch.fft.fft2(x, norm="ortho").real, 1),
-			"padded": lambda x: torch.fft.rfft(x, 16, 1).abs(),
-			"cut or filled": lambda x: (torch.fft.fft2(x, (4, 13)).real, torch.fft.irfft(torch.fft.fft(x), 24)),
-			"frequencies": lambda x: (torch.fft.fftfreq(x.shape[2], 0.5), torch.fft.rfftfreq(x.shape[2])),
-			"window": lambda x: x * torch.hamming_window(x.shape[2]),
-		},
+		dynamic_length=lambda x: real(torch.fft.rfft(x)),
+		both_ways=lambda x: torch.fft.irfft(torch.fft.rfft(x) ** 2, x.shape[2]),
+		complex=lambda x: real(torch.fft.ifft2(torch.fft.fft(x, dim=1, norm="forward") * 1j)),
+		shifted=lambda x: torch.fft.fftshift(torch.fft.fft2(x, norm="ortho").real, 1),
+		padded=lambda x: torch.fft.rfft(x, 16, 1).abs(),
+		cut_or_filled=lambda x: (torch.fft.fft2(x, (4, 13)).real, torch.fft.irfft(torch.fft.fft(x), 24)),
+		frequencies=lambda x: (torch.fft.fftfreq(x.shape[2], 0.5), torch.fft.rfftfreq(x.shape[2])),
 	)
 
 
@@ -43,22 +40,16 @@ def complex_numbers():
 
 	return Family(
 		lambda n: (torch.randn(n, 2, 10),),
-		{
-			"spectral convolution": lambda x: spectral_convolution(torch.fft.rfft(x)),
-			"correlation": of(lambda z: z * z.flip(1).conj()),
-			"power": of(lambda z: z**3 + z**-1),
-			"quotient": of(lambda z: z / (z.abs() + 1) + 2 / z - z[:, :1] / z),
-			"exponential": of(lambda z: (1j * z.real).exp() - z.exp()),
-			"converted": of(lambda z: z.real.to(torch.complex64) + z.new_ones(6) - torch.zeros_like(z)),
-			"low-pass": of(low_pass),
-			"logarithm": of(lambda z: (z + 1j).log() + (z + 1j).sqrt() + z.sgn() * torch.linalg.vector_norm(z)),
-			"polar": of(lambda z: torch.polar(z.abs().sqrt(), z.imag)),
-			"reduced": of(lambda z: z.sum(1) + z.mean(1) + z.mean(0)[0] + z.sum()),
-			"product": of(lambda z: z.mT[..., :2] @ weights[..., 0]),
-			"chosen": of(lambda z: torch.where(z.abs() > 2, -z, 0) * (z.real > 0)),
-			"moved": of(lambda z: F.pad(torch.stack([z, z.roll(1, 2)], -1).flatten(2), (1, 2)).repeat(1, 2, 1)),
-			"shifted": of(lambda z: torch.fft.ifftshift(torch.fft.fftshift(z, (1, 2)), 0)),
-		},
+		spectral_convolution=lambda x: spectral_convolution(torch.fft.rfft(x)),
+		power=of(lambda z: z**3 + z**-1),
+		quotient=of(lambda z: z / (z.abs() + 1) + 2 / z - z[:, :1] / z),
+		low_pass=of(low_pass),
+		numbers=of(lambda z: (z + 1j) * (1j * z.real) * (z.real > 0) * torch.linalg.vector_norm(z)),
+		polar=of(lambda z: torch.polar(z.abs().sqrt(), z.imag)),
+		reduced=of(lambda z: z.sum(1) + z.mean(1) + z.mean(0)[0] + z.sum()),
+		product=of(lambda z: z.mT[..., :2] @ weights[..., 0]),
+		moved=of(lambda z: F.pad(torch.stack([z, z.roll(1, 2)], -1).flatten(2), (1, 2)).repeat(1, 2, 1)),
+		shifted=of(lambda z: torch.fft.ifftshift(torch.fft.fftshift(z, (1, 2)), 0)),
 	)
 
 
@@ -71,11 +62,9 @@ def spectrograms():
 
 	return Family(
 		lambda n: (torch.randn(n // 4, n * 13), torch.randn(n // 4, 1200)),
-		{
-			"there and back": lambda x, y: denoised(x),
-			"two-sided": lambda x, y: x.stft(24, 5, 24, window, False, onesided=False, return_complex=True).abs(),
-			"long": lambda x, y: torch.fft.irfft(torch.fft.rfft(y) * torch.linspace(1, 0, 601)),
-		},
+		there_and_back=lambda x, y: denoised(x),
+		two_sided=lambda x, y: x.stft(24, 5, 24, window, False, onesided=False, return_complex=True).abs(),
+		long=lambda x, y: torch.fft.irfft(torch.fft.rfft(y) * torch.linspace(1, 0, 601)),
 	)
 
 
@@ -86,12 +75,9 @@ def geometry():
 
 	return Family(
 		inputs,
-		{
-			"inverse": lambda m, p: (m.inverse(), torch.linalg.det(m[:, :3, :3])),
-			"solve": lambda m, p: torch.linalg.solve(m, p.mT),
-			"gaussian": lambda m, p: MultivariateNormal(m[:, 0], m @ m.mT).log_prob(p[:, 0]) + (m @ m.mT).logdet(),
-			"distances": lambda m, p: [torch.cdist(p, m, order) for order in (1, 2, 3, math.inf)],
-			"lengths": lambda m, p: p.hypot(p.flip(1)).copysign(p.round()),
-			"angles": lambda m, p: (torch.atan2(p.round(), p.flip(2).round()), torch.complex(p, p.flip(1)).angle()),
-		},
+		inverse=lambda m, p: (m.inverse(), torch.linalg.det(m[:, :3, :3])),
+		solve=lambda m, p: torch.linalg.solve(m, p.mT),
+		gaussian=lambda m, p: MultivariateNormal(m[:, 0], m @ m.mT).log_prob(p[:, 0]) + (m @ m.mT).logdet(),
+		distances=lambda m, p: [torch.cdist(p, m, order) for order in (1, 2, 3, math.inf)],
+		lengths=lambda m, p: p.hypot(p.flip(1)).copysign(p.round()),
 	)

@@ -5,8 +5,7 @@ from functools import partial
 
 import pytest
 import torch
-from families.edges import EDGES, complex_numbers, layers, matrices, nans, resampling, scatters, selections, suppression
-from families.edges.numbers import odd_types
+from families.edges import EDGES
 from helpers import QUIET, operators
 from torch.onnx._internal.exporter import _core
 from torch.utils._pytree import tree_flatten_with_path, tree_leaves
@@ -72,15 +71,15 @@ REWRITES = {
 }
 NO_VALUES = {torch.ops.torch2trtkit.plugin.default, torch.ops.torch2trtkit.candidates.default}
 """What computes nothing of its own."""
-QUICK_TARGETS = {resampling: ["8.5"], selections: ["8.5"], scatters: ["rtx", "10"], suppression: ["rtx", "10"]}
+QUICK_TARGETS = {"resampling": ["8.5"], "selections": ["8.5"], "scatters": ["rtx", "10"], "suppression": ["rtx", "10"]}
 """The other families get all their rewrites on RTX."""
-AT_ONE_LENGTH = (complex_numbers, layers, matrices, nans, odd_types)
+AT_ONE_LENGTH = ("complex_numbers", "layers", "matrices", "nans", "odd_types")
 """Their rewrites do not depend on the length, and a dynamic one takes long to trace. The slow tests vary it."""
 
 
-def check(make, target, path, lengths=None):
+def check(name, target, path, lengths=None):
 	torch.manual_seed(0)
-	family = make()
+	family = EDGES[name]()
 	family.lengths = lengths or family.lengths
 	exported(family, export_onnx, path, target=target)
 	assert not operators(path) & targets.find(target).missing
@@ -88,25 +87,25 @@ def check(make, target, path, lengths=None):
 
 
 def test_every_rewrite_is_right_at_the_edges(used, onnx_path):
-	for make in EDGES:
-		for target in QUICK_TARGETS.get(make, ["rtx"]):
-			check(make, target, onnx_path, [4] if make in AT_ONE_LENGTH else None)
+	for name in EDGES:
+		for target in QUICK_TARGETS.get(name, ["rtx"]):
+			check(name, target, onnx_path, [4] if name in AT_ONE_LENGTH else None)
 	unused = [str(key) for function, key in REWRITES.items() if function not in used and key not in NO_VALUES]
 	assert not unused, "give these a member in families/edges/"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["8.5", "10", "rtx"])
-@pytest.mark.parametrize("make", EDGES)
-def test_each_target_at_each_length(make, target, onnx_path):
-	check(make, target, onnx_path)
+@pytest.mark.parametrize("name", EDGES)
+def test_each_target_at_each_length(name, target, onnx_path):
+	check(name, target, onnx_path)
 
 
 @pytest.mark.slow
 @pytest.mark.builds
-@pytest.mark.parametrize("make", EDGES)
-def test_built(make, engine_path, builder, best_status):
-	family = make()
+@pytest.mark.parametrize("name", EDGES)
+def test_built(name, engine_path, builder, best_status):
+	family = EDGES[name]()
 	if family.selects and builder.version.startswith("8.5."):
 		pytest.skip("TensorRT 8.5 cannot compare a tensor whose size comes from the data")
 	assert exported(family, export_engine, engine_path, build=QUIET).status == best_status

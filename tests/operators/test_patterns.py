@@ -3,7 +3,7 @@
 import patterns
 import pytest
 import torch
-from families import FAMILIES, grid_samples
+from families import FAMILIES
 from helpers import QUIET, line_of, nodes, operators, refused, slow
 
 from torch2trtkit import export_engine, export_onnx, load_engine, load_onnx
@@ -11,7 +11,7 @@ from torch2trtkit.spec import targets
 from torch2trtkit.torch_compat.eager import ordered_ties
 
 REFUSED = "case_data_dependent_if"
-CASES = [case for name, case in vars(patterns).items() if name.startswith("case_") and name != REFUSED]
+CASES = {name: case for name, case in vars(patterns).items() if name.startswith("case_") and name != REFUSED}
 BEYOND_8_5 = ("case_item_as_size", "case_packed_lstm", "case_repeat_interleave_durations")
 """They compare a tensor whose size comes from the data."""
 OTHERWISE_ON_8_5 = """
@@ -23,15 +23,14 @@ QUICK_FAMILIES = "sizes integers frames doubles masks orders statistics scans sc
 pytestmark = pytest.mark.filterwarnings("ignore:.*(in beta|prototype stage)")
 
 
-def subject(make, size=10):
-	if make in CASES:
-		return make()
-	return (family := make()), family.inputs(size), family.inputs(size * 13 // 10)
+def subject(name, size=10, **settings):
+	if name in CASES:
+		return CASES[name]()
+	return (family := FAMILIES[name](**settings)), family.inputs(size), family.inputs(size * 13 // 10)
 
 
-def slow_unless(makers, quick):
-	names = {make: make.__name__.removeprefix("case_") for make in makers}
-	return [pytest.param(make, marks=() if name in quick.split() else pytest.mark.slow) for make, name in names.items()]
+def slow_unless(names, quick):
+	return [name if name.removeprefix("case_") in quick.split() else slow(name) for name in names]
 
 
 def is_refused(name, builder):
@@ -52,10 +51,10 @@ def assert_agrees(loaded, model, calls, rtol=1e-3, atol=1e-4):
 		torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol)
 
 
-@pytest.mark.parametrize("make", [*CASES, *slow_unless(FAMILIES, QUICK_FAMILIES)])
-def test_built(make, engine_path, builder, best_status, built):
-	model, args, other = subject(make)
-	if is_refused(make.__name__, builder):
+@pytest.mark.parametrize("name", [*CASES, *slow_unless(FAMILIES, QUICK_FAMILIES)])
+def test_built(name, engine_path, builder, best_status, built):
+	model, args, other = subject(name)
+	if is_refused(name, builder):
 		with refused(r"(?s)patterns.py:\d+ in forward.*size comes from the data"):
 			export_engine(model, args, engine_path, samples=[other], build=QUIET)
 		return
@@ -69,26 +68,22 @@ def test_built(make, engine_path, builder, best_status, built):
 def test_built_in_fp16(name, builder, built):
 	if is_refused(name, builder):
 		pytest.skip("TensorRT 8.5 cannot build it")
-	model, args, other = named(name)()
+	model, args, other = subject(name)
 	built(model, args, samples=[other], precision="fp16")
 
 
-def lowered(make, target, path, size=10, **options):
-	model, args, other = subject(make, size)
-	export_onnx(model, args, path, samples=[other], target=target, **options)
+def lowered(name, target, path, opset=None, **settings):
+	model, args, other = subject(name, **settings)
+	export_onnx(model, args, path, samples=[other], target=target, opset=opset)
 	assert_agrees(load_onnx(path), model, (args, other))
 	kinds = operators(path)
 	assert not kinds & targets.find(target).missing
 	return kinds
 
 
-@pytest.mark.parametrize("make", slow_unless([*CASES, *FAMILIES], OTHERWISE_ON_8_5))
-def test_lowered_for_8_5(make, onnx_path):
-	lowered(make, "8.5", onnx_path)
-
-
-def named(name):
-	return next(make for make in (*CASES, *FAMILIES) if make.__name__ == name)
+@pytest.mark.parametrize("name", slow_unless([*CASES, *FAMILIES], OTHERWISE_ON_8_5))
+def test_lowered_for_8_5(name, onnx_path):
+	lowered(name, "8.5", onnx_path)
 
 
 @pytest.mark.parametrize(
@@ -103,20 +98,20 @@ def named(name):
 	],
 )
 def test_a_target_keeps_the_operators_that_serve(name, target, operator, onnx_path):
-	kinds = lowered(named(name), target, onnx_path)
+	kinds = lowered(name, target, onnx_path)
 	assert operator in kinds and "Loop" not in kinds
 
 
 @pytest.mark.parametrize(("target", "opset", "modes"), [("8.4", None, 1), slow("8.4", None, 4), slow("10", 20, 4)])
 def test_grid_sample_is_spelled_out_where_it_is_missing_or_misread(target, opset, modes, onnx_path):
-	lowered(lambda: grid_samples(modes), target, onnx_path, opset=opset)
+	lowered("grid_samples", target, onnx_path, opset, modes=modes)
 	assert all(node.attributes["mode"].value == "nearest" for node in nodes(onnx_path, "GridSample"))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make", FAMILIES)
-def test_at_ten_times_the_size(make, built):
-	model, args, other = subject(make, 100)
+@pytest.mark.parametrize("name", FAMILIES)
+def test_at_ten_times_the_size(name, built):
+	model, args, other = subject(name, 100)
 	built(model, args, samples=[other])
 
 

@@ -37,8 +37,8 @@ class Edge(Family):
 	may stand for its inf.
 	"""
 
-	def __init__(self, inputs, members, *, selects=False, blends=False, nan=False, **parts):
-		super().__init__(inputs, members, **parts)
+	def __init__(self, inputs, *, selects=False, blends=False, nan=False, **members):
+		super().__init__(inputs, **members)
 		self.selects = selects
 		self.blends = blends
 		self.kinds = [kind for kind in DRAWS if nan or kind != "nan"]

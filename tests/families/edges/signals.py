@@ -21,13 +21,11 @@ def transforms():
 
 	return Edge(
 		lambda draw, n: (draw(n, 6),),
-		{
-			"real": lambda x: (real(fft.rfft(x, dim=0)), fft.irfft(fft.rfft(x), 6)),
-			"cut or filled": lambda x: real(fft.fft(torch.complex(x, x.flip(1)), 3, 0)),
-			"short": there_and_back,
-			"moments": lambda x: (x[:1].expand(2, 6).cov(), torch.stack([x[0], x[-1].flip(0)]).corrcoef()),
-		},
 		blends=True,
+		real=lambda x: (real(fft.rfft(x, dim=0)), fft.irfft(fft.rfft(x), 6)),
+		cut_or_filled=lambda x: real(fft.fft(torch.complex(x, x.flip(1)), 3, 0)),
+		short=there_and_back,
+		moments=lambda x: (x[:1].expand(2, 6).cov(), torch.stack([x[0], x[-1].flip(0)]).corrcoef()),
 	)
 
 
@@ -51,24 +49,22 @@ def complex_numbers():
 	index = torch.tensor([2, 0])
 	return Edge(
 		lambda draw, n: (draw(n, 6),),
-		{
-			"products": of(lambda z: z * z.flip(1).conj() + z[...].conj_physical() ** 3),
-			"matrices": of(lambda z: z @ z.mT + torch.einsum("ik,jk->ij", z, z)),
-			"quotient": of(lambda z: z / (z + 0.5)),
-			"reciprocal": of(lambda z: (z + 0.5).reciprocal()),
-			"exponential": of(torch.exp),
-			"logarithm": of(torch.log),
-			"root": of(torch.sqrt),
-			"sign": of(torch.sgn),
-			"lengths": lambda x: ((z := torch.complex(x, x.flip(1))).abs(), linalg.vector_norm(z, dim=0)),
-			"reduced": of(lambda z: z.sum(0) + z.mean(0) + z.sum() + z.mean() + z.cumsum(0)),
-			"moved": of(lambda z: F.pad(z[None].expand(2, -1, 3).repeat(1, 1, 2).roll(1, 2), (1, 0))),
-			"taken": of(lambda z: z[:, index] + z.index_select(1, index) + z.gather(1, index.expand(z.shape[0], 2))),
-			"chosen": of(lambda z: torch.where(z.real > 0, z, 0) + torch.where(z.imag > 0, 1, z).where(z.real < 1, -z)),
-			"written": of(written),
-			"made": of(made),
-		},
 		blends=True,
+		products=of(lambda z: z * z.flip(1).conj() + z[...].conj_physical() ** 3),
+		matrices=of(lambda z: z @ z.mT + torch.einsum("ik,jk->ij", z, z)),
+		quotient=of(lambda z: z / (z + 0.5)),
+		reciprocal=of(lambda z: (z + 0.5).reciprocal()),
+		exponential=of(torch.exp),
+		logarithm=of(torch.log),
+		root=of(torch.sqrt),
+		sign=of(torch.sgn),
+		lengths=lambda x: ((z := torch.complex(x, x.flip(1))).abs(), linalg.vector_norm(z, dim=0)),
+		reduced=of(lambda z: z.sum(0) + z.mean(0) + z.sum() + z.mean() + z.cumsum(0)),
+		moved=of(lambda z: F.pad(z[None].expand(2, -1, 3).repeat(1, 1, 2).roll(1, 2), (1, 0))),
+		taken=of(lambda z: z[:, index] + z.index_select(1, index) + z.gather(1, index.expand(z.shape[0], 2))),
+		chosen=of(lambda z: torch.where(z.real > 0, z, 0) + torch.where(z.imag > 0, 1, z).where(z.real < 1, -z)),
+		written=of(written),
+		made=of(made),
 	)
 
 
@@ -82,16 +78,14 @@ def matrices():
 
 	return Edge(
 		inputs,
-		{
-			"inverse": lambda m, b: (m.inverse(), tuple(linalg.inv_ex(m))),
-			"solve": lambda m, b: (linalg.solve(m, b), tuple(linalg.solve_ex(m, b))),
-			"determinant": lambda m, b: (b.tanh().round().det(), tuple(m.slogdet()), positive(m).logdet()),
-			"cholesky": lambda m, b: (linalg.cholesky(positive(m)), tuple(linalg.cholesky_ex(positive(m)))),
-			"from a factor": lambda m, b: (b.cholesky_solve(m.flip(1).tril()), m.flip(1).tril().cholesky_inverse()),
-			"triangular": lambda m, b: linalg.solve_triangular(m.flip(1), b, upper=True),
-			"pairs": lambda m, b: F.pdist(b[:, 0]),
-		},
 		blends=True,
+		inverse=lambda m, b: (m.inverse(), tuple(linalg.inv_ex(m))),
+		solve=lambda m, b: (linalg.solve(m, b), tuple(linalg.solve_ex(m, b))),
+		determinant=lambda m, b: (b.tanh().round().det(), tuple(m.slogdet()), positive(m).logdet()),
+		cholesky=lambda m, b: (linalg.cholesky(positive(m)), tuple(linalg.cholesky_ex(positive(m)))),
+		from_a_factor=lambda m, b: (b.cholesky_solve(m.flip(1).tril()), m.flip(1).tril().cholesky_inverse()),
+		triangular=lambda m, b: linalg.solve_triangular(m.flip(1), b, upper=True),
+		pairs=lambda m, b: F.pdist(b[:, 0]),
 	)
 
 
@@ -107,15 +101,11 @@ def layers():
 
 	return Edge(
 		lambda draw, n: (draw(n, 4),),
-		{
-			"limited": lambda x: F.embedding(whole(x) + 9, table.clone(), max_norm=1.0),
-			"bags": lambda x: (bags(x, "mean"), bags(x, "max")),
-			"adapted": lambda x: F.batch_norm(
-				x.tanh().T, x.new_zeros(x.shape[0]), x.new_ones(x.shape[0]), training=True
-			),
-			"recurrent": lambda x: lstm(x.tanh()),
-			"masked": lambda x: attended(x, x[:, :1] > x[:, 1]),
-			"biased": lambda x: attended(x, torch.where(x[:, :1] > x[:, 1], 0, -torch.inf)),
-		},
-		lstm=lstm,
+		parts=[lstm],
+		limited=lambda x: F.embedding(whole(x) + 9, table.clone(), max_norm=1.0),
+		bags=lambda x: (bags(x, "mean"), bags(x, "max")),
+		adapted=lambda x: F.batch_norm(x.tanh().T, x.new_zeros(x.shape[0]), x.new_ones(x.shape[0]), training=True),
+		recurrent=lambda x: lstm(x.tanh()),
+		masked=lambda x: attended(x, x[:, :1] > x[:, 1]),
+		biased=lambda x: attended(x, torch.where(x[:, :1] > x[:, 1], 0, -torch.inf)),
 	)

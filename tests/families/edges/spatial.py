@@ -14,7 +14,7 @@ def image(draw, n):
 	return (draw(n, 5),)
 
 
-def of_image(members):
+def of_image(**members):
 	"""The dynamic length becomes the height of one image."""
 	return {name: lambda x, member=member: member(x[None, None]) for name, member in members.items()}
 
@@ -24,19 +24,19 @@ def pools():
 		y, indices = F.max_pool2d(x, (1, 2), return_indices=True)
 		return F.max_unpool2d(y, indices, (1, 2), output_size=x.shape[2:])
 
-	members = {
-		"maxima": lambda x: (F.max_pool1d(x[0].mT, 3, 2, 1).nan_to_num(0, 8, -8), F.max_pool2d(x, (1, 2), dilation=2)),
-		"of a volume": lambda x: F.max_pool3d(x[None], (1, 1, 2), dilation=2),
-		"places": lambda x: (F.max_pool1d(x[0], 3, 2, 1, return_indices=True), F.max_pool1d(x[0], 2, dilation=2)),
-		"places in a volume": lambda x: F.max_pool3d(x[None], (1, 1, 2), return_indices=True),
-		"unpooled": unpooled,
-		"whole": lambda x: (F.max_pool2d(x, x.shape[2:]), F.avg_pool2d(x, x.shape[2:])),
-		"averages": lambda x: (F.avg_pool1d(x[0].mT, x.shape[2]), F.avg_pool3d(x[None], (1, 1, 2), divisor_override=3)),
-		"adaptive": lambda x: (F.adaptive_avg_pool2d(x, 3), F.adaptive_avg_pool1d(x[0], x.shape[2])),
-		"adaptive maxima": lambda x: (F.adaptive_max_pool2d(x, 3, True), F.adaptive_max_pool1d(x[0], x.shape[2])),
-		"adaptive in a volume": lambda x: F.adaptive_max_pool3d(x[None], (1, 2, 2)),
-	}
-	return Edge(image, of_image(members))
+	members = of_image(
+		maxima=lambda x: (F.max_pool1d(x[0].mT, 3, 2, 1).nan_to_num(0, 8, -8), F.max_pool2d(x, (1, 2), dilation=2)),
+		of_a_volume=lambda x: F.max_pool3d(x[None], (1, 1, 2), dilation=2),
+		places=lambda x: (F.max_pool1d(x[0], 3, 2, 1, return_indices=True), F.max_pool1d(x[0], 2, dilation=2)),
+		places_in_a_volume=lambda x: F.max_pool3d(x[None], (1, 1, 2), return_indices=True),
+		unpooled=unpooled,
+		whole=lambda x: (F.max_pool2d(x, x.shape[2:]), F.avg_pool2d(x, x.shape[2:])),
+		averages=lambda x: (F.avg_pool1d(x[0].mT, x.shape[2]), F.avg_pool3d(x[None], (1, 1, 2), divisor_override=3)),
+		adaptive=lambda x: (F.adaptive_avg_pool2d(x, 3), F.adaptive_avg_pool1d(x[0], x.shape[2])),
+		adaptive_maxima=lambda x: (F.adaptive_max_pool2d(x, 3, True), F.adaptive_max_pool1d(x[0], x.shape[2])),
+		adaptive_in_a_volume=lambda x: F.adaptive_max_pool3d(x[None], (1, 2, 2)),
+	)
+	return Edge(image, **members)
 
 
 def resampling():
@@ -45,20 +45,20 @@ def resampling():
 	def warped(x, *settings):
 		return F.grid_sample(x, F.affine_grid(theta, x.shape, False), *settings, align_corners=False)
 
-	members = {
-		"nearest": lambda x: (
+	members = of_image(
+		nearest=lambda x: (
 			F.interpolate(whole(x).byte(), (3, 4)).int(),
 			F.interpolate(x[0], 3, mode="nearest-exact"),
 		),
-		"centres": lambda x: [F.interpolate(y, 3, mode="nearest-exact") for y in (x, x[None])],
-		"antialiased": lambda x: [F.interpolate(x, 2, mode=mode, antialias=True) for mode in ("bilinear", "bicubic")],
-		"by a size": lambda x: F.interpolate(x[0], scale_factor=(x.shape[2] + 0.1) / 5, mode="linear"),
-		"warped": lambda x: (warped(x, "bilinear", "zeros"), warped(x, "nearest", "border")),
-		"volume": lambda x: F.grid_sample(x[None], x[None, :, :, :1, :3].tanh(), align_corners=False),
-		"grid": lambda x: torch.affine_grid_generator(x[0, :, :1, :3].expand(1, 2, 3), [1, 1, 2, 3], False),
-		"assigned": lambda x: put(put(x[0, 0, :, :1].expand(-1, x.shape[2]), -1, 2), slice(-2, None), 3),
-	}
-	return Edge(image, of_image(members), blends=True)
+		centres=lambda x: [F.interpolate(y, 3, mode="nearest-exact") for y in (x, x[None])],
+		antialiased=lambda x: [F.interpolate(x, 2, mode=mode, antialias=True) for mode in ("bilinear", "bicubic")],
+		by_a_size=lambda x: F.interpolate(x[0], scale_factor=(x.shape[2] + 0.1) / 5, mode="linear"),
+		warped=lambda x: (warped(x, "bilinear", "zeros"), warped(x, "nearest", "border")),
+		volume=lambda x: F.grid_sample(x[None], x[None, :, :, :1, :3].tanh(), align_corners=False),
+		grid=lambda x: torch.affine_grid_generator(x[0, :, :1, :3].expand(1, 2, 3), [1, 1, 2, 3], False),
+		assigned=lambda x: put(put(x[0, 0, :, :1].expand(-1, x.shape[2]), -1, 2), slice(-2, None), 3),
+	)
+	return Edge(image, blends=True, **members)
 
 
 def convolutions():
@@ -72,13 +72,14 @@ def convolutions():
 
 		return member
 
-	members = {
-		"folded": lambda x: F.fold(x.T[None, :4], (2, x.shape[0] + 1), 2),
-		"deformed": lambda x: ops.deform_conv2d(x[None, None], offsets.expand(1, 4, x.shape[0], 4), weight),
-		"for each row": for_each_row(F.conv2d, 2),
-		"transposed": for_each_row(F.conv_transpose1d, 1),
-	}
-	return Edge(image, members, blends=True)
+	return Edge(
+		image,
+		blends=True,
+		folded=lambda x: F.fold(x.T[None, :4], (2, x.shape[0] + 1), 2),
+		deformed=lambda x: ops.deform_conv2d(x[None, None], offsets.expand(1, 4, x.shape[0], 4), weight),
+		for_each_row=for_each_row(F.conv2d, 2),
+		transposed=for_each_row(F.conv_transpose1d, 1),
+	)
 
 
 def scored_boxes(draw, n):
@@ -87,7 +88,7 @@ def scored_boxes(draw, n):
 
 
 def suppression():
-	return Edge(scored_boxes, {"kept": lambda boxes, scores: scores[ops.nms(boxes, scores, 0.3)]}, selects=True)
+	return Edge(scored_boxes, selects=True, kept=lambda boxes, scores: scores[ops.nms(boxes, scores, 0.3)])
 
 
 def regions():
@@ -103,14 +104,12 @@ def regions():
 
 	return Edge(
 		inputs,
-		{
-			"align": of(ops.roi_align, aligned=True),
-			"pool": of(ops.roi_pool),
-			"position-sensitive align": of(ops.ps_roi_align),
-			"position-sensitive pool": of(ops.ps_roi_pool),
-		},
 		selects=True,
 		blends=True,
+		align=of(ops.roi_align, aligned=True),
+		pool=of(ops.roi_pool),
+		position_sensitive_align=of(ops.ps_roi_align),
+		position_sensitive_pool=of(ops.ps_roi_pool),
 	)
 
 
@@ -124,10 +123,8 @@ def detections():
 
 	return Edge(
 		image,
-		{
-			"best": lambda x: tuple(nms(boxes(x), x[None, :, 2:4].sigmoid())),
-			"flags": lambda x: own.suppress(boxes(x[:1].expand(3, 5)), x.new_zeros(1, 3), x[:1, 2:] > 0, 0.5, 0, 4)[0],
-			"joined": lambda x: own.joined([x[None], -x[None]], 15),
-		},
-		nms=nms,
+		parts=[nms],
+		best=lambda x: tuple(nms(boxes(x), x[None, :, 2:4].sigmoid())),
+		flags=lambda x: own.suppress(boxes(x[:1].expand(3, 5)), x.new_zeros(1, 3), x[:1, 2:] > 0, 0.5, 0, 4)[0],
+		joined=lambda x: own.joined([x[None], -x[None]], 15),
 	)
