@@ -13,8 +13,10 @@ import torch
 from onnxruntime import InferenceSession
 from torch import nn
 
-from torch2trtkit import BuildOptions, ExportError, load_engine, load_onnx
+from torch2trtkit import BuildOptions, ExportError, VerificationError, load_engine, load_onnx
 from torch2trtkit.simulate.session import Session
+from torch2trtkit.spec import targets
+from torch2trtkit.spec.precisions import FORMATS
 
 QUIET = BuildOptions(progress=False)
 ROOT = Path(__file__).parents[1]
@@ -53,6 +55,11 @@ def slow(*values):
 	return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def skip_without(precision, builder):
+	if FORMATS[precision] not in targets.find(builder.target).offers(builder.compute_capability):
+		pytest.skip(f"{builder} has no {precision}")
+
+
 def mlp():
 	return Net(lambda m, x: m.b(m.a(x).relu()), a=nn.Linear(6, 16), b=nn.Linear(16, 3))
 
@@ -64,6 +71,8 @@ def convnet():
 
 
 def assert_matches(loaded, model, *args, tolerance=1e-4, **kwargs):
+	"""`loaded` is a module, or the path of an export."""
+	loaded = load_onnx(loaded) if isinstance(loaded, Path) else loaded
 	with torch.no_grad():
 		expected = model(*args, **kwargs)
 	torch.testing.assert_close(loaded(*args, **kwargs), expected, rtol=tolerance, atol=tolerance)
@@ -114,6 +123,10 @@ def run_rounded(path, **inputs):
 
 def refused(match=None):
 	return pytest.raises(ExportError, match=match)
+
+
+def mismatched(match):
+	return pytest.raises(VerificationError, match=match)
 
 
 def line_of(function, text):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx
 import onnxruntime as ort
-from onnx import helper
+from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
 
 from torch2trtkit.simulate.session import session_options
 
@@ -38,9 +38,9 @@ class RandomGraph:
 		x = list(self.shapes)[-1]
 		step = self.pick([name for name in dir(self) if name.startswith("step_")] + ["step_reshape"] * 4)
 		value = getattr(self, step)(x, self.shapes[x], int(self.random.integers(len(self.shapes[x]))))
-		inputs = [helper.make_tensor_value_info("x", FLOAT, ["batch", "length", 6])]
-		graph = helper.make_graph(self.nodes, "random", inputs, [helper.make_tensor_value_info(value, FLOAT, None)])
-		model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
+		inputs = [make_tensor_value_info("x", FLOAT, ["batch", "length", 6])]
+		graph = make_graph(self.nodes, "random", inputs, [make_tensor_value_info(value, FLOAT, None)])
+		model = make_model(graph, opset_imports=[make_opsetid("", 18)], ir_version=8)
 		result = run(model, np.ones(self.shapes["x"], np.float32))
 		if result is None or not (0 < result.ndim < 6 and 0 < result.size < 2000):
 			del self.nodes[count:]
@@ -51,6 +51,9 @@ class RandomGraph:
 	def pick(self, choices):
 		return choices[self.random.integers(len(choices))]
 
+	def coin(self):
+		return self.pick([False, True])
+
 	def op(self, op_type, *inputs, outputs=1, **attributes):
 		"""Inputs that are not names become constants. Returns one of the outputs."""
 		names = [
@@ -60,7 +63,7 @@ class RandomGraph:
 			for value in inputs
 		]
 		results = [f"v{len(self.nodes)}_{number}" for number in range(outputs)]
-		self.nodes.append(helper.make_node(op_type, names, results, **attributes))
+		self.nodes.append(make_node(op_type, names, results, **attributes))
 		return self.pick(results)
 
 	def weights(self, *shape):
@@ -86,7 +89,7 @@ class RandomGraph:
 
 	def step_reshape(self, x, shape, axis):
 		earlier = self.pick(list(self.shapes))
-		if math.prod(self.shapes[earlier]) == math.prod(shape) and self.pick([False, True]):
+		if math.prod(self.shapes[earlier]) == math.prod(shape) and self.coin():
 			sizes = [self.size(earlier, place) for place in range(len(self.shapes[earlier]))]
 		else:
 			sizes = [self.pick([[0], [1], [2], [3], self.any_size()]) for _ in range(self.pick([0, 1, 2]))] + [[-1]]
@@ -120,12 +123,12 @@ class RandomGraph:
 		return self.op(self.pick(["ReduceMax", "ReduceMean"]), x, [axis], keepdims=self.pick([0, 1]))
 
 	def step_normalize(self, x, shape, axis):
-		if self.pick([False, True]):
+		if self.coin():
 			return self.op("Softmax", x, axis=axis - len(shape))
 		return self.op("LayerNormalization", x, self.weights(*shape[axis:]), axis=axis, epsilon=0.1)
 
 	def step_along(self, x, shape, axis):
-		return self.op("CumSum", x, axis) if self.pick([False, True]) else self.op("Trilu", x)
+		return self.op("CumSum", x, axis) if self.coin() else self.op("Trilu", x)
 
 	def step_slice(self, x, shape, axis):
 		start, end = (self.pick([*choices, self.any_size()]) for choices in ([[0], [0], [1], [-1]], [[END], [2], [-1]]))
@@ -156,9 +159,9 @@ class RandomGraph:
 
 	def step_gather(self, x, shape, axis):
 		best = self.op("ArgMax", x, axis=axis, keepdims=1)
-		if self.pick([False, True]):
+		if self.coin():
 			return self.op("Gather", *self.pick([(x, 0), (x, [1, 0]), (self.weights(*[12] * 2), best)]), axis=axis)
-		if self.pick([False, True]):
+		if self.coin():
 			return self.op("GatherElements", self.pick([x, self.other()]), best, axis=axis)
 		return self.op("ScatterElements", x, best, self.op("Cast", best, to=FLOAT), axis=axis)
 
@@ -178,7 +181,7 @@ class RandomGraph:
 		return self.pick([picked, self.op("ScatterND", x, indices, self.op("Neg", picked), reduction="add")])
 
 	def step_window(self, x, shape, axis):
-		if self.pick([False, True]):
+		if self.coin():
 			return self.op("Conv", x, self.weights(2, *shape[1:2], *[self.pick([1, 2])] * (len(shape) - 2)))
 		return self.op("Resize", x, "", np.where(np.arange(len(shape)) == axis, 2, 1).astype(np.float32))
 
@@ -194,22 +197,22 @@ class RandomGraph:
 		value = self.op("Identity", step(x, shape, axis))
 		nodes = self.nodes[count:]
 		self.nodes[count:] = []
-		self.nodes += [helper.make_node("Identity", ["x"], [f"unused{count + n}"]) for n in range(len(nodes))]
-		return nodes, helper.make_tensor_value_info(value, FLOAT, None)
+		self.nodes += [make_node("Identity", ["x"], [f"unused{count + n}"]) for n in range(len(nodes))]
+		return nodes, make_tensor_value_info(value, FLOAT, None)
 
 	def step_branch(self, x, shape, axis):
 		on_values = self.op("Greater", self.op("ReduceMean", x, keepdims=0), np.float32(0))
 		condition = self.pick([on_values, *[self.op("Equal", self.any_size(), [self.pick([1, 2])])] * 3])
 		bodies = (self.body(step, x, shape, axis) for step in (self.step_along, self.step_weights))
-		first, second = (helper.make_graph(nodes, "branch", [], [value]) for nodes, value in bodies)
+		first, second = (make_graph(nodes, "branch", [], [value]) for nodes, value in bodies)
 		return self.op("If", condition, then_branch=first, else_branch=second)
 
 	def step_loop(self, x, shape, axis):
 		number, more, state = (f"{name}{len(self.nodes)}" for name in ("number", "more", "state"))
 		nodes, value = self.body(self.pick([self.step_along, self.step_transpose, self.step_pair]), state, shape, axis)
 		inputs = [
-			helper.make_tensor_value_info(*item)
+			make_tensor_value_info(*item)
 			for item in ((number, INT64, []), (more, onnx.TensorProto.BOOL, []), (state, FLOAT, None))
 		]
-		body = helper.make_graph(nodes, "body", inputs, [inputs[1], value])
+		body = make_graph(nodes, "body", inputs, [inputs[1], value])
 		return self.op("Loop", self.pick([2, self.op("Squeeze", self.any_size())]), True, x, body=body)

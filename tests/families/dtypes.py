@@ -17,12 +17,7 @@ def integers():
 		trunc=lambda a, b: torch.div(a, b, rounding_mode="trunc"),
 		remainder=lambda a, b: (a % b, a % 7, a.fmod(b)),
 		logic=lambda a, b: (a & b, a | 0x50, a ^ b, ~a, a & 255),
-		masks=lambda a, b: (
-			(a > 0) + (b > 0),
-			torch.where(a > 0, b > 0, b > 3),
-			(b > 5).max(),
-			(a > 0) > (b > 0),
-		),
+		masks=lambda a, b: ((a > 0) + (b > 0), torch.where(a > 0, b > 0, b > 3), (b > 5).max(), (a > 0) > (b > 0)),
 		low_ranks=lambda a, b: (b[0].float().softmax(0), b[0].float().log_softmax(0), b[0, 0].argmax()),
 		shifts=lambda a, b: (a >> 3, a >> b.abs(), b << 4, 1 << b.abs()),
 		flags=lambda a, b: ((a > 0) ^ (b > 0), ~(a > 0) | (b > 2), (a > 0) & True),

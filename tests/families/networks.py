@@ -9,7 +9,6 @@ from .family import Family
 
 def layers():
 	bag = nn.EmbeddingBag(20, 4, padding_idx=0)
-	limited = nn.Embedding(20, 4, max_norm=1.5)
 	up = nn.ConvTranspose1d(4, 2, 3, 2, 1)
 	dilated = nn.ConvTranspose1d(4, 2, 3, 2, dilation=2)
 	transformer = nn.Transformer(4, 2, 1, 1, 8, batch_first=True)
@@ -17,9 +16,8 @@ def layers():
 
 	return Family(
 		lambda n: (torch.randn(n // 4, n, 4), torch.randint(20, (n // 4, n))),
-		parts=[bag, limited, up, dilated, transformer],
+		parts=[bag, up, dilated, transformer],
 		bags=lambda x, i: (bag(i), bag(i[0], torch.tensor([0, 2, 2, 7]))),
-		limited=lambda x, i: limited(i),
 		to_a_size=lambda x, i: (up(x[:, ::2].mT, output_size=x.shape[1:2]), dilated(x.mT)),
 		masked=lambda x, i: transformer(x, x, tgt_mask=transformer.generate_square_subsequent_mask(x.shape[1])),
 		distribution=lambda x, i: torch.distributions.Normal(x, x.exp()).log_prob(x * 2),

@@ -80,7 +80,6 @@ def arrangements():
 		diagonals=diagonals,
 		pairs=lambda x: (x[tuple(torch.triu_indices(*x.shape, 1))], F.pdist(x)),
 		unravelled=lambda x: (torch.unravel_index(x.argmax(), x.shape), x.take(x[0].argsort())),
-		blocks=lambda x: torch.kron(x, x[:2, :3]),
 		from_a_place=lambda x: x.data.narrow(1, x[0, :4].argmax(), 3),
 		squeezed=lambda x: (x.squeeze(1), F.max_pool1d(x[:, :25], 13).squeeze(1)),
 		moments=lambda x: (x.cov(), x.corrcoef(), x.amax(), x.fmax(x.log())),

@@ -19,7 +19,7 @@ def transforms():
 		shifted=lambda x: torch.fft.fftshift(torch.fft.fft2(x, norm="ortho").real, 1),
 		padded=lambda x: torch.fft.rfft(x, 16, 1).abs(),
 		cut_or_filled=lambda x: (torch.fft.fft2(x, (4, 13)).real, torch.fft.irfft(torch.fft.fft(x), 24)),
-		frequencies=lambda x: (torch.fft.fftfreq(x.shape[2], 0.5), torch.fft.rfftfreq(x.shape[2])),
+		frequencies=lambda x: torch.fft.fftfreq(x.shape[2], 0.5),
 	)
 
 

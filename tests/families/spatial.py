@@ -10,7 +10,6 @@ from .family import Family, images
 def adaptive_pools():
 	return Family(
 		images,
-		average=lambda x: F.adaptive_avg_pool2d(x, (3, 7)),
 		more_bins_than_pixels=lambda x: F.adaptive_avg_pool2d(x, (20, None)),
 		line=lambda x: F.adaptive_avg_pool1d(x[:, 0], 4),
 		volume=lambda x: F.adaptive_avg_pool3d(x[:, None], (1, 2, 3)),

@@ -3,12 +3,12 @@ import json
 import numpy as np
 import onnx_ir as ir
 import pytest
+import small_models
 import torch
 from helpers import run, slow
 from stand_in import StandIn, graph_of
 from torch import nn
 from torchvision.models.convnext import CNBlockConfig, ConvNeXt
-from torchvision.models.vision_transformer import VisionTransformer
 
 from torch2trtkit import BuildOptions, ExportError, export_engine
 from torch2trtkit.backend import client
@@ -48,7 +48,8 @@ def seeded(model):
 
 
 def vit():
-	return seeded(VisionTransformer(8, 4, 1, 2, 8, 16, num_classes=3)), torch.randn(2, 3, 8, 8)
+	model, (x,) = small_models.vit()
+	return seeded(model), x
 
 
 def convnext():

@@ -6,7 +6,7 @@ from helpers import Net, Pair, assert_matches
 from nms_cases import scene
 from torch import nn
 
-from torch2trtkit import export_onnx, load_onnx
+from torch2trtkit import export_onnx
 from torch2trtkit.modules import NMS, Upsample, register_replacement, swap, swap_modules
 
 
@@ -21,9 +21,20 @@ def decoder():
 	return nn.Sequential(nn.Conv2d(3, 4, 3), shared, inner)
 
 
-class Clamp(nn.Module):
+class Limit(nn.Module):
+	offset = 3
+
+	def __init__(self):
+		super().__init__()
+		self.gain = nn.Parameter(torch.tensor(2.0))
+		self.after = nn.Linear(4, 4)
+		self.inplace = "the replacement has its own"
+
+	def shifted(self, x):
+		return x + self.offset
+
 	def forward(self, x):
-		return x.clamp(max=1) if x.max() > 1 else x
+		return x.clamp(-1, 1) if x.abs().max() > 1 else x
 
 
 def test_the_copy_trains_like_the_original():
@@ -63,16 +74,16 @@ def test_export_swaps_reports_and_leaves_the_model(onnx_path):
 
 
 def test_a_registered_replacement_is_verified_against_the_original(onnx_path, mismatch):
-	model = nn.Sequential(Clamp())
+	model = nn.Sequential(Limit())
 	x = torch.randn(4, 8)
-	register_replacement(Clamp, lambda module: nn.Hardtanh(-100, 1))
-	assert export_onnx(model, x, onnx_path).report.swapped == ["0: Clamp -> nn.Hardtanh"]
-	assert_matches(load_onnx(onnx_path), model, x)
+	register_replacement(Limit, lambda module: nn.Hardtanh(-1, 1))
+	assert export_onnx(model, x, onnx_path).report.swapped == ["0: Limit -> nn.Hardtanh"]
+	assert_matches(onnx_path, model, x)
 
-	register_replacement(Clamp, lambda module: nn.Hardtanh(-1, 1))
+	register_replacement(Limit, lambda module: nn.Hardtanh(-9, 1))
 	mismatch(model, x, "differs from PyTorch")
-	register_replacement(Clamp, None)
-	assert type(swap_modules(model)[0]) is Clamp
+	register_replacement(Limit, None)
+	assert type(swap_modules(model)[0]) is Limit
 
 
 def test_a_replacement_may_wrap_its_original():
@@ -99,22 +110,6 @@ def test_bad_replacements(refusal):
 		register_replacement(nn.ReLU(), lambda module: module)
 	register_replacement(nn.ReLU, lambda module: torch.relu)
 	refusal(Net(lambda m, x: m.relu(x), relu=nn.ReLU()), torch.randn(2), r"(?s)could not be made.*not an nn\.Module")
-
-
-class Limit(nn.Module):
-	offset = 3
-
-	def __init__(self):
-		super().__init__()
-		self.gain = nn.Parameter(torch.tensor(2.0))
-		self.after = nn.Linear(4, 4)
-		self.inplace = "the replacement has its own"
-
-	def shifted(self, x):
-		return x + self.offset
-
-	def forward(self, x):
-		return x.clamp(-1, 1) if x.abs().max() > 1 else x
 
 
 def test_upsample_keeps_what_was_attached_to_it():

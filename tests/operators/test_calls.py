@@ -167,7 +167,7 @@ def test_float64_keeps_its_dtype_and_is_reported(onnx_path):
 	model = mlp().double()
 	x = torch.randn(2, 6).double()
 	assert "has no float64" in str(export_onnx(model, x, onnx_path))
-	assert_matches(load_onnx(onnx_path), model, x)
+	assert_matches(onnx_path, model, x)
 
 
 X = torch.randn(2, 6)

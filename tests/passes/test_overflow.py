@@ -1,4 +1,4 @@
-"""The output that reports int64 arithmetic beyond int32."""
+"""For a TensorRT with no int64: the output that reports overflow, and which inputs are read as numbers."""
 
 from contextlib import nullcontext
 
@@ -6,11 +6,13 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 import torch
-from helpers import QUIET, Net, Pair, assert_matches, session_of
+from helpers import QUIET, Net, Pair, assert_matches, session_of, slow
 from onnxruntime import InferenceSession
+from small_models import TOKENS, bert
 from torch import nn
 
 from torch2trtkit import ExportError, export_engine, export_onnx, load_engine
+from torch2trtkit.graph.wide_integers import inputs_read_as_numbers
 from torch2trtkit.passes.overflow import add_overflow_output
 from torch2trtkit.spec import targets
 
@@ -92,8 +94,8 @@ def test_a_loop_reports_any_of_its_turns():
 	assert (y.tolist(), every.ravel().tolist(), bool(fine), bool(beyond)) == ([65536], [2, 4, 16, 256], False, True)
 
 
-def test_a_float_that_is_clamped_or_compared_needs_no_test(onnx_path):
-	export_onnx(Net(saturating), torch.rand(4), onnx_path, target="8.5")
+def test_a_float_that_is_clamped_or_compared_needs_no_test(onnx_path, checked):
+	checked(Net(saturating), torch.rand(4), "8.5")
 	assert len(InferenceSession(onnx_path).get_outputs()) == 2
 
 
@@ -127,3 +129,63 @@ def test_an_engine_is_right_or_raises(builder, engine_path, precision):
 				engine(*inputs)
 		else:
 			assert_matches(engine, model, *inputs)
+
+
+LOWEST = torch.finfo(torch.float32).min
+
+
+def inverted_mask(m, x, ids):
+	inverted = 1.0 - ids[:, None].expand(-1, 2, -1).float()
+	return x[:, None] + inverted.masked_fill(inverted.bool(), LOWEST)
+
+
+HARMLESS = {
+	"embedding": lambda m, x, ids: m.table(ids[:, 1:].T),
+	"offset": lambda m, x, ids: m.table(ids * 2 + 1),
+	"gather": lambda m, x, ids: x.gather(1, ids),
+	"index": lambda m, x, ids: x[ids, ids],
+	"padding": lambda m, x, ids: m.table(ids) * (ids != 3)[..., None],
+	"bool": lambda m, x, ids: torch.where(ids.bool(), x, 0),
+	"equal": lambda m, x, ids: x.masked_fill(ids == 0, -1),
+	"additive": lambda m, x, ids: x + (1.0 - ids.float()) * LOWEST,
+	"inverted": inverted_mask,
+	"shape": lambda m, x, ids: x + torch.ones_like(ids),
+}
+NUMBERS = {
+	"doubled": lambda m, x, ids: ids * 2,
+	"seconds": lambda m, x, ids: ids.float() / 1e9,
+	"passed_on": lambda m, x, ids: ids.T,
+	"hashed": lambda m, x, ids: m.table(ids % 5),
+	"clamped": lambda m, x, ids: m.table(ids.clamp(0, 4)),
+	"replaced": lambda m, x, ids: m.table(torch.where(ids < 4, ids, 0)),
+	"threshold": lambda m, x, ids: ids > 0,
+	"one_value": lambda m, x, ids: ids == 77,
+	"other_column": lambda m, x, ids: m.table(ids[:, 0]) * (ids[:, 1:2] > 5),
+	"both": lambda m, x, ids: m.table(ids).sum(2) + ids,
+	"complement": lambda m, x, ids: (1 - ids.float()) * 2,
+}
+
+
+def uses(m, x, ids):
+	"""An input for each use."""
+	return [use(m, x, ids[name]) for name, use in (HARMLESS | NUMBERS).items()]
+
+
+@pytest.fixture
+def numbers(checked):
+	return lambda *args, **options: inputs_read_as_numbers(ir.load(checked(*args, **options).onnx_path))
+
+
+def test_indices_and_masks_are_told_from_numbers(numbers):
+	ids = {name: torch.tensor([[0, 1, 1], [1, 0, 1]]) for name in HARMLESS | NUMBERS}
+	model = Pair(uses, table=nn.Embedding(5, 3))
+	assert numbers(model, (torch.randn(2, 3), ids), target="8.6") == [f"y.{name}" for name in NUMBERS]
+
+
+def test_narrower_inputs_are_never_listed(numbers):
+	assert numbers(Pair(lambda m, x, y: x + y), (torch.arange(3).int(), torch.arange(3)), target="8.6") == ["y"]
+
+
+@pytest.mark.parametrize("attention", ["sdpa", slow("eager")])
+def test_the_ids_and_mask_of_bert_pay_nothing(attention, numbers):
+	assert numbers(*bert(attention), dynamic_axes=TOKENS, target="8.5") == []

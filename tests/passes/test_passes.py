@@ -1,4 +1,4 @@
-"""Each rewrite on a graph of its own: the result is valid at its opset, and computes the same."""
+"""Each rewrite on a graph of its own is valid at its opset and computes the same. Then the list of passes."""
 
 from functools import partial
 
@@ -9,7 +9,9 @@ import pytest
 from helpers import ints, refused, run
 from onnx_files import parse
 
-from torch2trtkit.passes import lower
+from torch2trtkit.graph import edit
+from torch2trtkit.passes import lower, order
+from torch2trtkit.passes.base import IfModified, Rewrite, When
 from torch2trtkit.spec import targets
 
 
@@ -101,3 +103,54 @@ def test_defaults_that_tensorrt_misreads_are_written_out():
 	assert roi.attributes["sampling_ratio"].value == 0
 	assert nms.inputs[4].const_value.numpy() < -1e38
 	assert "reduction" not in scatter.attributes
+
+
+SOFTMAX = "y = Softmax(x)"
+
+
+def names(one):
+	if isinstance(one, ir.passes.Sequential):
+		return {name for part in one.passes for name in names(part)}
+	return {one.name} if isinstance(one, Rewrite) else set()
+
+
+@pytest.mark.parametrize(
+	("name", "expected"),
+	[
+		("7.0", {"restrict", "downgrade", "narrow_constants"}),
+		("8.5", {"restrict", "downgrade"}),
+		("10", set()),
+		("rtx", {"spell_out_nonzero"}),
+	],
+)
+def test_a_target_gets_only_the_passes_that_it_needs(name, expected):
+	target = targets.find(name)
+	passes = order.passes_for(target, target.opset)
+	assert names(passes) & {"restrict", "downgrade", "narrow_constants", "spell_out_nonzero"} == expected
+	model = graph(SOFTMAX)
+	assert passes(model).model is model
+	onnx.checker.check_model(ir.to_proto(model), full_check=True)
+
+
+@pytest.mark.parametrize(
+	("rule", "modified"),
+	[
+		(lambda node, op: None, False),
+		(lambda node, op: op("Relu", *node.inputs), True),
+		(lambda node, op: edit.set_attribute(node, "axis", 0), True),
+	],
+	ids=["nothing", "a new node", "an attribute"],
+)
+def test_a_pass_says_whether_it_modified_the_model(rule, modified):
+	followed = []
+	passes = IfModified(Rewrite(edit.apply, {"Softmax": rule}), Rewrite(followed.append))
+	assert passes(graph(SOFTMAX)).modified is modified
+	assert bool(followed) is modified
+
+
+def test_a_condition_sees_what_the_earlier_passes_did():
+	seen = []
+	to_relu = Rewrite(edit.apply, {"Softmax": lambda node, op: op("Relu", *node.inputs)})
+	on_relu = When(lambda model: model.graph[0].op_type == "Relu", Rewrite(seen.append))
+	ir.passes.Sequential(on_relu, to_relu, on_relu)(graph(SOFTMAX))
+	assert len(seen) == 1

@@ -39,7 +39,7 @@ class Form:
 
 	def __init__(self, body, inputs, avoided, weights=None, result="float", since="8.5", until="11.5"):
 		self.body = body
-		self.inputs = inputs
+		self.inputs = inputs if isinstance(inputs, dict) else {"x": inputs}
 		self.weights = weights or {}
 		self.result = result
 		self.avoided = avoided if callable(avoided) else lambda node: node.op_type == avoided
@@ -83,7 +83,7 @@ def gemm(attributes, bias=", b"):
 
 	body = f"y = Gemm<{attributes}>(x, w{bias})"
 	weights = {"w": normal(4, 4), "b": normal(4)}
-	return Form(body, {"x": normal(3, 4)}, has_factors, weights, since="10.0", until="10.16")
+	return Form(body, normal(3, 4), has_factors, weights, since="10.0", until="10.16")
 
 
 def scatter(reduction, axis, data, indices):
@@ -132,10 +132,10 @@ FORMS = {
 	"beta": gemm("beta = 0.25"),
 	"beta of 0": gemm("beta = 0.0"),
 	"alpha with no bias": gemm("alpha = 3.0", ""),
-	"log-sum-exp": Form("y = ReduceLogSumExp<keepdims = 0>(x, a)", {"x": EXTREME}, "ReduceLogSumExp", {"a": [-1]}),
-	"log-sum-exp of all": Form("y = ReduceLogSumExp(x)", {"x": normal(3, 4) * 100}, "ReduceLogSumExp"),
-	"log-softmax": Form("y = LogSoftmax(x)", {"x": EXTREME}, "LogSoftmax", since="10.0"),
-	"log-softmax of columns": Form("y = LogSoftmax<axis = 0>(x)", {"x": normal(3, 4)}, "LogSoftmax", since="10.0"),
+	"log-sum-exp": Form("y = ReduceLogSumExp<keepdims = 0>(x, a)", EXTREME, "ReduceLogSumExp", {"a": [-1]}),
+	"log-sum-exp of all": Form("y = ReduceLogSumExp(x)", normal(3, 4) * 100, "ReduceLogSumExp"),
+	"log-softmax": Form("y = LogSoftmax(x)", EXTREME, "LogSoftmax", since="10.0"),
+	"log-softmax of columns": Form("y = LogSoftmax<axis = 0>(x)", normal(3, 4), "LogSoftmax", since="10.0"),
 	"negative indices": scatter("add", 0, normal(5), whole(-5, 5, 9)),
 	"narrow indices": scatter("mul", 1, normal(3, 5, 4), whole(-5, 5, 2, 7, 2)),
 	"int32 indices": scatter("max", -1, normal(3, 4), whole(-4, 4, 3, 6, dtype=np.int32)),
@@ -150,8 +150,8 @@ FORMS = {
 	"power of 0": power(np.array([-7, 0, 9]), np.int64(0), fixed=True),
 	"any exponent": power(np.array([[-3], [2], [1], [-1]]), np.array([-3, -2, 0, 1, 5, 19]), fixed=False),
 	"large exponent": power(np.array([[0], [1], [-1]], np.int32), np.array([0, 64, 129, 1000], np.int32), fixed=False),
-	"integer Relu": Form("y = Relu(x)", {"x": whole(-9, 9, 3, 4, dtype=np.int32)}, "Relu", result="int32"),
-	"int64 Neg": Form("y = Neg(x)", {"x": whole(-(2**40), 2**40, 3)}, "Neg", result="int64", since="10.0"),
+	"integer Relu": Form("y = Relu(x)", whole(-9, 9, 3, 4, dtype=np.int32), "Relu", result="int32"),
+	"int64 Neg": Form("y = Neg(x)", whole(-(2**40), 2**40, 3), "Neg", result="int64", since="10.0"),
 	"diagonal": einsum("ii->i", normal(3, 3), until="10.11"),
 	"trace": einsum("ii", normal(4, 4), until="10.11"),
 	"diagonals of a batch": einsum("i...ji,jjj->...i", normal(3, 2, 5, 4, 3), normal(4, 4, 4), until="10.11"),
@@ -160,21 +160,21 @@ FORMS = {
 	"three operands": einsum("bn,anm,bm->ba", normal(3, 1), normal(2, 5, 4), normal(3, 4), until="8.6"),
 	"integer product": einsum("...ij,jk->...ki", whole(-9999, 9999, 3, 2, 4), whole(-9999, 9999, 4, 5)),
 	"integer diagonal": einsum("iij,j->i", whole(-9, 9, 3, 3, 2, dtype=np.int32), whole(-9, 9, 2, dtype=np.int32)),
-	"STFT": stft("y = STFT(x, s, w)", {"x": normal(3, 35, 1)}, "10.4", w=normal(8)),
-	"STFT with no window": stft("y = STFT<onesided = 0>(x, s, , l)", {"x": normal(3, 35, 1)}, "10.4", l=np.int64(8)),
+	"STFT": stft("y = STFT(x, s, w)", normal(3, 35, 1), "10.4", w=normal(8)),
+	"STFT with no window": stft("y = STFT<onesided = 0>(x, s, , l)", normal(3, 35, 1), "10.4", l=np.int64(8)),
 	"STFT with a window as input": stft("y = STFT(x, s, w)", {"x": normal(3, 35, 1), "w": normal(8)}),
-	"complex STFT": stft("y = STFT<onesided = 0>(x, s, , l)", {"x": normal(1, 35, 2)}, l=np.int64(8)),
+	"complex STFT": stft("y = STFT<onesided = 0>(x, s, , l)", normal(1, 35, 2), l=np.int64(8)),
 	**{
 		f"{name} window": Form(
 			f"s = Shape(x) l = Squeeze(s) w = {name}Window<periodic = {periodic}>(l) y = Mul(x, w)",
-			{"x": normal(3)},
+			normal(3),
 			f"{name}Window",
 			until="10.3",
 		)
 		for name, periodic in (("Hann", 1), ("Hamming", 0), ("Blackman", 1))
 	},
-	"Hardmax": Form("y = Hardmax<axis = 1>(x)", {"x": normal(2, 3, 4).round()}, "Hardmax", until="8.6"),
-	"CenterCropPad": Form("y = CenterCropPad(x, s)", {"x": normal(3, 7)}, "CenterCropPad", {"s": [6, 4]}),
+	"Hardmax": Form("y = Hardmax<axis = 1>(x)", normal(2, 3, 4).round(), "Hardmax", until="8.6"),
+	"CenterCropPad": Form("y = CenterCropPad(x, s)", normal(3, 7), "CenterCropPad", {"s": [6, 4]}),
 	"likelihood": Form("y = NegativeLogLikelihoodLoss<ignore_index = 1>(x, t)", LOGITS, "NegativeLogLikelihoodLoss"),
 	"cross entropy": Form("y = SoftmaxCrossEntropyLoss(x, t)", LOGITS, "SoftmaxCrossEntropyLoss"),
 }
@@ -216,7 +216,7 @@ def test_only_the_installed_rtx_is_spared_what_it_has_mended():
 
 def test_log_sum_exp_keeps_infinities():
 	x = np.array([[-np.inf, -np.inf], [np.inf, 1], [3e38, 3e38]], np.float32)
-	form = Form("y = ReduceLogSumExp<keepdims = 0>(x, a)", {"x": x}, "ReduceLogSumExp", {"a": [1]})
+	form = Form("y = ReduceLogSumExp<keepdims = 0>(x, a)", x, "ReduceLogSumExp", {"a": [1]})
 	np.testing.assert_array_equal(form.run(form.lowered("10")), torch.tensor(x).logsumexp(1))
 
 
@@ -244,7 +244,7 @@ def test_a_form_inside_a_branch_is_avoided():
 		"then_branch = t () => (float[] u) { u = LogSoftmax(x) }, else_branch = e () => (float[] v) { v = Abs(x) }"
 	)
 	body = f"m = ReduceMax<keepdims = 0>(x) c = Cast<to = 9>(m) y = If(c) <{branches}>"
-	form = Form(body, {"x": normal(3, 4)}, "LogSoftmax")
+	form = Form(body, normal(3, 4), "LogSoftmax")
 	model = form.lowered("10")
 	assert not form.is_in(model)
 	np.testing.assert_allclose(form.run(model), form.run(form.model()), rtol=1e-5)
@@ -287,9 +287,9 @@ def test_an_export_for_a_later_release_is_rewritten(target, is_kept, onnx_path, 
 
 
 @pytest.mark.parametrize("opset", [11, 13])
-def test_a_file_with_a_plugin_gets_the_workarounds(opset, tmp_path, stand_in, build_file):
+def test_a_file_with_a_plugin_gets_the_workarounds(opset, onnx_path, stand_in, build_file):
 	graph = "(float[2, 3] x) => (float[2, 1] y) { s = ReduceLogSumExp<axes = [1]>(x) y = Scale_TRT(s) }"
-	export = build_file(write(tmp_path / "file.onnx", graph, opset))
+	export = build_file(write(onnx_path, graph, opset))
 	model = ir.load(export.onnx_path)
 	assert not nodes(export.onnx_path, "ReduceLogSumExp")
 	model.graph[-1].op_type = "Identity"
@@ -316,13 +316,13 @@ QUICK = ("GRU", "log-sum-exp", "any exponent", "diagonals of a batch", "integer 
 @pytest.mark.builds
 @pytest.mark.usefixtures("with_every_flaw")
 @pytest.mark.parametrize("name", [n if n in QUICK else slow(n) for n in FORMS])
-def test_a_file_with_the_form_is_built(name, tmp_path, builder, best_status, build_file):
+def test_a_file_with_the_form_is_built(name, onnx_path, builder, best_status, build_file):
 	form = FORMS[name]
 	if "Scatter" in form.body and not targets.find(builder.target).scatter_reductions:
 		pytest.skip("needs a scatter that reduces")
-	ir.save(form.model(), path := tmp_path / "form.onnx")
+	ir.save(form.model(), onnx_path)
 	precision = "fp16" if name.startswith(("GRU", "RNN", "LSTM", "alpha", "beta")) else "fp32"
-	export = build_file(path, samples=[form.inputs], precision=precision)
+	export = build_file(onnx_path, samples=[form.inputs], precision=precision)
 	assert export.status == best_status and not form.is_in(ir.load(export.onnx_path))
 
 

@@ -8,11 +8,11 @@ import onnx_ir as ir
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import QUIET, Net, on_weights, run_rounded, slow
+from helpers import QUIET, Net, mismatched, on_weights, run_rounded, slow
 from onnx_files import write
 from torch import nn
 
-from torch2trtkit import VerificationError, export_engine, export_onnx, load_engine, verify_engine
+from torch2trtkit import export_engine, export_onnx, load_engine, verify_engine
 from torch2trtkit.artifact.vectors import ENGINE, PYTORCH, Case, load_cases
 from torch2trtkit.backend import client
 from torch2trtkit.compare.criteria import Criteria
@@ -78,17 +78,13 @@ def judged(case, name, actual):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_flip_passes_at_a_near_tie_and_fails_elsewhere(kind, exported):
+def test_a_flip_passes_at_a_near_tie_and_fails_elsewhere_even_in_one_element(kind, exported):
 	scores, case = exported
 	noisy = (KINDS[kind](scores + (torch.rand_like(scores) - 0.5) * 6e-3).numpy() for _ in range(100))
 	flipped = next((one for one in noisy if not np.allclose(one, case.expected[kind], rtol=0, atol=0.03)), None)
 	assert judged(case, kind, flipped).passed
 	assert not judged(case, kind, KINDS[kind](scores + torch.randn_like(scores) * 0.3)).passed
 
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_one_really_wrong_element_fails(kind, exported):
-	scores, case = exported
 	wrong = KINDS[kind](-scores).numpy()
 	actual = case.expected[kind].copy()
 	with np.errstate(invalid="ignore"):
@@ -166,7 +162,7 @@ def test_an_engine_stays_in_fp16_and_is_judged_again_from_its_vectors(engine_pat
 	assert export.status == "verified" and export.report.layers == {"fp16": 2}
 	assert any("elements flip" in check.detail for check in verify_engine(engine_path).report.checks[-2:])
 	spoil_one_element(monkeypatch)
-	with pytest.raises(VerificationError, match=r"engine differs from PyTorch(?s:.*)at \[0, 0, 0\]"):
+	with mismatched(r"engine differs from PyTorch(?s:.*)at \[0, 0, 0\]"):
 		verify_engine(engine_path)
 
 
@@ -179,7 +175,7 @@ def test_a_files_decisions_are_judged_alike(onnx_path, engine_path, monkeypatch,
 	assert export.status == "verified" and export.report.layers == {"fp16": 1}
 	assert {check.output for check in export.report.checks if "elements flip" in check.detail} == {"y", "z"}
 	spoil_one_element(monkeypatch)
-	with pytest.raises(VerificationError, match=r"(?s)y on example.*z on example"):
+	with mismatched(r"(?s)y on example.*z on example"):
 		verify_engine(engine_path)
 
 

@@ -4,16 +4,15 @@ import weakref
 import onnx_ir as ir
 import pytest
 import torch
-from helpers import BATCH, Net, assert_matches, line_of, mlp, nodes
+from helpers import BATCH, Net, assert_matches, line_of, mlp, nodes, skip_without
 from stand_in import StandIn, input_types
 from torch import nn
 from torch.ao import quantization
 from torch.utils.data import DataLoader, TensorDataset
 
-from torch2trtkit import ExportError, Metric, Precision, VerificationError, export_engine, export_onnx, load_onnx
+from torch2trtkit import ExportError, Metric, Precision, VerificationError, export_engine, load_onnx
 from torch2trtkit.precision.borders import slower_than_fp16
 from torch2trtkit.spec import targets
-from torch2trtkit.spec.precisions import FORMATS
 
 
 def residual():
@@ -52,7 +51,7 @@ def test_pairs_stand_where_tensorrt_fuses_them(target, onnx_path, int8):
 	assert sources(addition) == ["DequantizeLinear", "Conv"]
 	assert [user.op_type for user in addition.successors()] == ["Relu"]
 	assert not any(node.inputs[2].const_value.numpy().any() for node in nodes(onnx_path, "QuantizeLinear"))
-	assert_matches(load_onnx(onnx_path), model, torch.randn(4, 3, 8, 8), tolerance=5e-2)
+	assert_matches(onnx_path, model, torch.randn(4, 3, 8, 8), tolerance=5e-2)
 
 
 def sensitive(m, x):
@@ -102,13 +101,12 @@ def test_a_convolution_follows_its_reader_into_fp16_if_it_writes_more_than_it_re
 	("fell_back", "expected"),
 	[([], []), (["stem"], []), (["a"], ["stem"]), (["b"], ["stem"]), (["head"], ["stem"])],
 )
-def test_a_fallback_does_not_spread_through_a_residual_addition(fell_back, expected, onnx_path):
+def test_a_fallback_does_not_spread_through_a_residual_addition(fell_back, expected, checked):
 	model = residual()
 	model.a = nn.Conv2d(16, 4, 1)
 	model.b = nn.Conv2d(4, 16, 1)
 	model.head = nn.Conv2d(16, 32, 1)
-	export_onnx(model, torch.randn(1, 3, 8, 8), onnx_path, target="10")
-	graph = ir.load(onnx_path).graph
+	graph = ir.load(checked(model, torch.randn(1, 3, 8, 8)).onnx_path).graph
 	names = dict(zip(("stem", "a", "b", "head"), (node.name for node in graph if node.op_type == "Conv")))
 	layers = frozenset(names.values())
 	left = layers - {names[one] for one in fell_back}
@@ -162,7 +160,7 @@ def test_uneven_channels_are_equalized_before_a_layer_falls_back(groups, onnx_pa
 	model = uneven_model(groups)
 	report = int8(model, batches(3, 16, 16)).report
 	assert report.layers == {"int8": 3} and "closer in range" in report.notes[0]
-	assert_matches(load_onnx(onnx_path), model, torch.randn(4, 3, 16, 16).clamp(-2, 2), tolerance=2e-2)
+	assert_matches(onnx_path, model, torch.randn(4, 3, 16, 16).clamp(-2, 2), tolerance=2e-2)
 
 
 def test_an_equalized_channel_has_room_for_more_than_the_samples_showed(onnx_path, int8):
@@ -174,7 +172,7 @@ def test_an_equalized_channel_has_room_for_more_than_the_samples_showed(onnx_pat
 	ranges = torch.tensor([1, 0.5])[:, None, None]
 	report = int8(model, [torch.rand(4, 2, 16, 16) * ranges for _ in range(4)]).report
 	assert report.layers == {"int8": 2} and "closer in range" in report.notes[0]
-	assert_matches(load_onnx(onnx_path), model, torch.rand(4, 2, 16, 16), tolerance=2e-2)
+	assert_matches(onnx_path, model, torch.rand(4, 2, 16, 16), tolerance=2e-2)
 
 
 def test_a_layer_that_matters_little_is_not_equalized(int8):
@@ -250,21 +248,23 @@ def test_a_relu_gets_the_negative_codes_too_before_a_layer_falls_back(target, on
 	assert len(nodes(onnx_path, "Relu")) == 1  # before the padded convolution
 
 
-def test_an_engine_that_saturates_otherwise_gets_its_relus_back(engine_path, monkeypatch, int8):
+@pytest.fixture
+def shifting(int8):
+	"""The arguments of an export that must shift its ReLUs."""
 	model = bottleneck()
 	samples = batches(3, 8, 8)
 	tolerance = 0.99 * error_of(int8(model, samples, tolerance=1))
+	return {"model": model, "args": samples[0], "samples": samples, "precision": "int8", "tolerance": tolerance}
+
+
+def test_an_engine_that_saturates_otherwise_gets_its_relus_back(shifting, engine_path, monkeypatch):
 	gpu = StandIn(monkeypatch, fault=lambda graph: len(input_types(graph, "Relu")) < 4)
-	export = export_engine(model, samples[0], engine_path, samples=samples, precision="int8", tolerance=tolerance)
+	export = export_engine(path=engine_path, **shifting)
 	assert (export.status, len(gpu.builds)) == ("verified", 2) and export.report.not_quantized
 
 
-def test_shifted_relus_are_built(built, int8):
-	model = bottleneck()
-	samples = batches(3, 8, 8)
-	tolerance = 0.99 * error_of(int8(model, samples, tolerance=1))
-	export = built(model, samples[0], samples=samples, precision="int8", tolerance=tolerance)
-	assert len(nodes(export.onnx_path, "Relu")) == 1
+def test_shifted_relus_are_built(shifting, built):
+	assert len(nodes(built(**shifting).onnx_path, "Relu")) == 1
 
 
 def cosine(expected, actual):
@@ -351,10 +351,10 @@ def test_the_models_own_scales_are_kept(precision, target, onnx_path, checked):
 	assert scales == [pytest.approx(scale.tolist(), rel=1e-3) for scale in own]
 
 
-def test_asymmetric_quantization_is_spelled_out(onnx_path):
+def test_asymmetric_quantization_is_spelled_out(onnx_path, checked):
 	model = fake_quantized(signed=False)
-	assert "computed in float32" in str(export_onnx(model, torch.randn(4, 6), onnx_path, target="10"))
-	assert_matches(load_onnx(onnx_path), model, torch.randn(4, 6))
+	assert "computed in float32" in str(checked(model, torch.randn(4, 6)))
+	assert_matches(onnx_path, model, torch.randn(4, 6))
 
 
 def test_a_model_that_still_observes_is_refused(refusal):
@@ -363,14 +363,13 @@ def test_a_model_that_still_observes_is_refused(refusal):
 
 @pytest.mark.parametrize("precision", ["bf16", "int8", "fp8"])
 def test_built(precision, builder, built):
-	if FORMATS[precision] not in targets.find(builder.target).offers(builder.compute_capability):
-		pytest.skip(f"{builder} has no {precision}")
+	skip_without(precision, builder)
 	model = nn.Sequential(residual(), nn.Flatten(), nn.Linear(576, 16))
 	samples = batches(3, 8, 8)
 	axes = {"input": BATCH["x"]}
 	export = built(model, samples[0], samples=samples, dynamic_axes=axes, precision=precision)
 	assert export.report.layers[precision] >= 1
-	assert_matches(load_onnx(export.onnx_path), model, torch.randn(3, 3, 8, 8), tolerance=export.report.tolerance)
+	assert_matches(export.onnx_path, model, torch.randn(3, 3, 8, 8), tolerance=export.report.tolerance)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])

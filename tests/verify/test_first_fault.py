@@ -7,11 +7,11 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 import torch
-from helpers import BATCH, Net, line_of, refused, slow
+from helpers import BATCH, Net, line_of, mismatched, refused, slow
 from stand_in import StandIn
 from torch import nn
 
-from torch2trtkit import BuildOptions, ExportError, VerificationError, export_engine
+from torch2trtkit import BuildOptions, ExportError, export_engine
 from torch2trtkit.provenance import source
 
 
@@ -82,7 +82,7 @@ class Faulty(StandIn):
 
 def failure(count, path, precision="fp32", **options):
 	build = BuildOptions(**options)
-	with pytest.raises(VerificationError, match="engine differs") as error:
+	with mismatched("engine differs") as error:
 		export_engine(deep(count), torch.randn(2, 4, 5, 5), path, dynamic_axes=BATCH, precision=precision, build=build)
 	return str(error.value)
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import QUIET, Net, refused
+from helpers import QUIET, Net, mismatched, refused
 from stand_in import StandIn
 from torch import nn
 
-from torch2trtkit import Metric, VerificationError, build_engine, export_engine, export_onnx, verify_engine
+from torch2trtkit import Metric, build_engine, export_engine, export_onnx, verify_engine
 from torch2trtkit.artifact import spill
 from torch2trtkit.artifact.files import Files
 from torch2trtkit.artifact.vectors import ENGINE, PYTORCH, Case, in_parts, load_cases, load_shapes
@@ -87,7 +87,7 @@ def test_large_vectors_are_small_and_serve_every_later_check(onnx_path, engine_p
 	assert build_file(onnx_path, precision="fp16").status == "verified"
 	assert verify_engine(engine_path).status == "verified"
 	StandIn(monkeypatch, fault=lambda graph: 0.1)
-	with pytest.raises(VerificationError, match="engine differs"):
+	with mismatched("engine differs"):
 		verify_engine(engine_path)
 
 

@@ -24,6 +24,10 @@ DRAWS = {
 }
 
 
+def rows(draw, n):
+	return (draw(n, 6),)
+
+
 def whole(x):
 	"""Small integers with the signs and ties of `x`."""
 	return (x * 2).nan_to_num(0, 9, -9).long()
@@ -51,6 +55,6 @@ class Edge(Family):
 
 	def forward(self, *args):
 		if self.selects:
-			rows = args[0].nonzero()[:, 0]
-			args = [x.index_select(0, rows) for x in args[1:]]
+			kept = args[0].nonzero()[:, 0]
+			args = [x.index_select(0, kept) for x in args[1:]]
 		return super().forward(*args)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import special
 
-from .edge import Edge, whole
+from .edge import Edge, rows, whole
 
 
 def pair(draw, n):
@@ -70,11 +70,7 @@ def odd_types():
 		pooled=lambda x, k, z: (F.avg_pool2d(z, 3, 2, 1, True, False), F.avg_pool1d(k, 2)),
 		divisors=lambda x, k, z: (k * 832_040).int().gcd(z[:, 0, 0].int() * 1_346_269),
 		narrow=lambda x, k, z: ((k * 40).char(), (k * 9000).short()),
-		scalars=lambda x, k, z: (
-			x[0, 0].median(0),
-			k[0, 0].index_add(0, k[0, :1] * 0, k[0, 1]),
-			k[0, 0].nonzero(),
-		),
+		scalars=lambda x, k, z: (x[0, 0].median(0), k[0, 0].index_add(0, k[0, :1] * 0, k[0, 1]), k[0, 0].nonzero()),
 		best_scalar=lambda x, k, z: (x[0, 0].topk(1), x[0, 0].sort()),
 		nothing=lambda x, k, z: (x[:, :0].flip(1), x[0, :0].sum(), x[:0, :0].det()),
 		put=lambda x, k, z: (k.put(k % 4, k, True), (k + 1).as_strided_scatter(k[0, :2], (2,), (2,), 1)),
@@ -143,7 +139,7 @@ def nans():
 
 def ranges():
 	return Edge(
-		lambda draw, n: (draw(n, 6),),
+		rows,
 		tenths=lambda x: (torch.arange(0, x.shape[0] * 0.1, 0.1), torch.arange(x.shape[0] * 0.3, 0, -0.3)),
 		by_a_size=lambda x: (torch.arange(0, 1, 1 / (x.shape[0] + 45)), torch.arange(x.shape[0] * 0.7)),
 		whole=lambda x: torch.arange(x.shape[0] * 0.1 * 30, dtype=torch.int64),
@@ -184,7 +180,7 @@ def sized():
 		return y + x.new().resize_as_(x).fill_(2)
 
 	return Edge(
-		lambda draw, n: (draw(n, 6),),
+		rows,
 		stacks=lambda x: (torch.hstack([x, x]), torch.vstack([x, x[0]]), torch.dstack([x, x])),
 		ranks=lambda x: [f(x, x[0]) for f in (torch.atleast_1d, torch.atleast_2d, torch.atleast_3d)],
 		squeezed=lambda x: (x[:, :1].squeeze(1), x[:1, None].squeeze(), x[:, None].squeeze((1, 2))),

@@ -26,10 +26,7 @@ def extremes():
 	"""These take no empty selection: PyTorch raises, or torch.export refuses the line."""
 	return Edge(
 		numbers,
-		top_k=lambda x, k: (
-			x.topk((x.shape[0] + 1) // 2, 0, sorted=True).values,
-			k.topk(2, largest=False).values,
-		),
+		top_k=lambda x, k: (x.topk((x.shape[0] + 1) // 2, 0, sorted=True).values, k.topk(2, largest=False).values),
 		first=lambda x, k: (x.argmax(), k.argmin(0), k.max(0), x[:, 0].min(0), x.max(0)),
 		running_extremes=lambda x, k: (x.cummax(0), k.cummin(0)),
 		distances=lambda x, k: [torch.cdist(x, x.clamp(-1, 1).flip(1), order) for order in (0, 1, 2, torch.inf)],

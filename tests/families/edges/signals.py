@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import fft, linalg, nn
 
-from .edge import Edge, whole
+from .edge import Edge, rows, whole
 
 
 def real(z):
@@ -20,7 +20,7 @@ def transforms():
 		return torch.istft(torch.stft(x, 4, 2, window=window, return_complex=True), 4, 2, window=window)
 
 	return Edge(
-		lambda draw, n: (draw(n, 6),),
+		rows,
 		blends=True,
 		real=lambda x: (real(fft.rfft(x, dim=0)), fft.irfft(fft.rfft(x), 6)),
 		cut_or_filled=lambda x: real(fft.fft(torch.complex(x, x.flip(1)), 3, 0)),
@@ -48,7 +48,7 @@ def complex_numbers():
 
 	index = torch.tensor([2, 0])
 	return Edge(
-		lambda draw, n: (draw(n, 6),),
+		rows,
 		blends=True,
 		products=of(lambda z: z * z.flip(1).conj() + z[...].conj_physical() ** 3),
 		matrices=of(lambda z: z @ z.mT + torch.einsum("ik,jk->ij", z, z)),

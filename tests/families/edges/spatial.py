@@ -46,10 +46,7 @@ def resampling():
 		return F.grid_sample(x, F.affine_grid(theta, x.shape, False), *settings, align_corners=False)
 
 	members = of_image(
-		nearest=lambda x: (
-			F.interpolate(whole(x).byte(), (3, 4)).int(),
-			F.interpolate(x[0], 3, mode="nearest-exact"),
-		),
+		nearest=lambda x: (F.interpolate(whole(x).byte(), (3, 4)).int(), F.interpolate(x[0], 3, mode="nearest-exact")),
 		centres=lambda x: [F.interpolate(y, 3, mode="nearest-exact") for y in (x, x[None])],
 		antialiased=lambda x: [F.interpolate(x, 2, mode=mode, antialias=True) for mode in ("bilinear", "bicubic")],
 		by_a_size=lambda x: F.interpolate(x[0], scale_factor=(x.shape[2] + 0.1) / 5, mode="linear"),
