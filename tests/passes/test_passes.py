@@ -15,7 +15,7 @@ from torch2trtkit.passes.base import IfModified, Rewrite, When
 from torch2trtkit.spec import targets
 
 
-def graph(body, inputs="float[N,4,H,6] x", output="float[A,B,C,D] y"):
+def graph(body="y = Softmax(x)", inputs="float[N,4,H,6] x", output="float[A,B,C,D] y"):
 	return ir.from_proto(onnx.shape_inference.infer_shapes(parse(f"({inputs}) => ({output}) {{ {body} }}", 18)))
 
 
@@ -105,9 +105,6 @@ def test_defaults_that_tensorrt_misreads_are_written_out():
 	assert "reduction" not in scatter.attributes
 
 
-SOFTMAX = "y = Softmax(x)"
-
-
 def names(one):
 	if isinstance(one, ir.passes.Sequential):
 		return {name for part in one.passes for name in names(part)}
@@ -127,7 +124,7 @@ def test_a_target_gets_only_the_passes_that_it_needs(name, expected):
 	target = targets.find(name)
 	passes = order.passes_for(target, target.opset)
 	assert names(passes) & {"restrict", "downgrade", "narrow_constants", "spell_out_nonzero"} == expected
-	model = graph(SOFTMAX)
+	model = graph()
 	assert passes(model).model is model
 	onnx.checker.check_model(ir.to_proto(model), full_check=True)
 
@@ -144,7 +141,7 @@ def test_a_target_gets_only_the_passes_that_it_needs(name, expected):
 def test_a_pass_says_whether_it_modified_the_model(rule, modified):
 	followed = []
 	passes = IfModified(Rewrite(edit.apply, {"Softmax": rule}), Rewrite(followed.append))
-	assert passes(graph(SOFTMAX)).modified is modified
+	assert passes(graph()).modified is modified
 	assert bool(followed) is modified
 
 
@@ -152,5 +149,5 @@ def test_a_condition_sees_what_the_earlier_passes_did():
 	seen = []
 	to_relu = Rewrite(edit.apply, {"Softmax": lambda node, op: op("Relu", *node.inputs)})
 	on_relu = When(lambda model: model.graph[0].op_type == "Relu", Rewrite(seen.append))
-	ir.passes.Sequential(on_relu, to_relu, on_relu)(graph(SOFTMAX))
+	ir.passes.Sequential(on_relu, to_relu, on_relu)(graph())
 	assert len(seen) == 1

@@ -4,10 +4,9 @@ import re
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime
 import pytest
 import torch
-from helpers import BATCH, Net, line_of, mismatched, refused, slow
+from helpers import BATCH, Net, line_of, mismatched, refused, run, slow
 from stand_in import StandIn
 from torch import nn
 
@@ -115,7 +114,7 @@ def test_the_smallest_piece_that_shows_the_fault_is_written(fused, most, engine_
 	assert f"{folder} has piece.onnx" in failure(5, engine_path, reproducer=folder)
 	kinds = [node.op_type for node in ir.load(folder / "piece.onnx").graph if node.op_type != "Identity"]
 	assert kinds[-1] == "Tanh" and len(kinds) <= most and ("Conv" in kinds) == fused
-	(result,) = onnxruntime.InferenceSession(folder / "piece.onnx").run(None, dict(np.load(folder / "inputs.npz")))
+	result = run(ir.load(folder / "piece.onnx"), **np.load(folder / "inputs.npz"))
 	np.testing.assert_allclose(result, *np.load(folder / "expected.npz").values(), atol=1e-6)
 	assert b"test_first_fault.py" not in (folder / "piece.onnx").read_bytes()
 

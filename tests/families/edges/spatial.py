@@ -30,6 +30,7 @@ def pools():
 		places=lambda x: (F.max_pool1d(x[0], 3, 2, 1, return_indices=True), F.max_pool1d(x[0], 2, dilation=2)),
 		places_in_a_volume=lambda x: F.max_pool3d(x[None], (1, 1, 2), return_indices=True),
 		unpooled=unpooled,
+		masked=lambda x: torch.max_pool1d(x[0].masked_fill(x[0] < 0, -torch.inf), 2),
 		whole=lambda x: (F.max_pool2d(x, x.shape[2:]), F.avg_pool2d(x, x.shape[2:])),
 		averages=lambda x: (F.avg_pool1d(x[0].mT, x.shape[2]), F.avg_pool3d(x[None], (1, 1, 2), divisor_override=3)),
 		adaptive=lambda x: (F.adaptive_avg_pool2d(x, 3), F.adaptive_avg_pool1d(x[0], x.shape[2])),
