@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 	from .spec.axes import Axis
 	from .spec.options import Metric, Precision
 	from .tools.explain import explain
+	from .tools.validate import validate
 
 _HOMES = {
 	"Axis": ".spec.axes",
@@ -40,6 +41,7 @@ _HOMES = {
 	"load_onnx": ".pipeline.load",
 	"register_translation": ".operators.extend",
 	"resave_checkpoint": ".checkpoint",
+	"validate": ".tools.validate",
 	"verify_engine": ".pipeline.reverify",
 }
 
@@ -59,6 +61,7 @@ __all__ = [
 	"load_onnx",
 	"register_translation",
 	"resave_checkpoint",
+	"validate",
 	"verify_engine",
 ]
 

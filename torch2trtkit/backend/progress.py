@@ -59,7 +59,7 @@ def _lines(title: str, stream: TextIO) -> Iterator[Update]:
 	def update(step: Sequence[Any] | None) -> None:
 		nonlocal printed, latest
 		if step:
-			latest = f"{step[0]} {step[1]}/{step[2]}, "
+			latest = f"{step[0]} {step[1]}/{'?' if step[2] is None else step[2]}, "
 		if time.monotonic() - printed >= LINE_INTERVAL:
 			printed = time.monotonic()
 			print(f"{title}: {latest}{printed - start:.0f} s", file=stream, flush=True)

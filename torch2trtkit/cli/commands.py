@@ -1,10 +1,13 @@
 """What each command does."""
 
+import json
+import shlex
 from argparse import Namespace
+from dataclasses import replace
 
 from ..errors import ExportError, printable
 from . import flags, trtexec
-from .outcome import MISMATCH, Outcome
+from .outcome import MISMATCH, REFUSED, Outcome
 from .shapes import profiles
 
 
@@ -59,6 +62,26 @@ def verify(arguments: Namespace) -> Outcome:
 	return Outcome.of(
 		verify_engine(arguments.engine, tolerance=arguments.tolerance, build=flags.run_options(arguments))
 	)
+
+
+def validate(arguments: Namespace) -> Outcome:
+	"""Runs `validate`, which compares an export with its model on every sample."""
+	from ..artifact.manifest import find_export
+	from ..tools import validate as tool
+	from .export import open_model, samples_for
+
+	samples = samples_for(find_export(arguments.export)[1], arguments)
+	options = replace(flags.run_options(arguments), progress=not arguments.quiet)
+	model, _ = open_model(arguments)
+	found = tool.validate(arguments.export, model, samples, tolerance=arguments.tolerance, build=options)
+	names = [list(dict.fromkeys(map(str, group))) for group in samples.files]
+	data = {key: getattr(found, key) for key in ("count", "tolerance", "not_run", "same_model", "spread")}
+	for key in ("misses", "skipped"):
+		data[key] = [vars(miss) | {"files": names[miss.index]} for miss in getattr(found, key)]
+	again = shlex.join(["--samples", *(name for miss in found.worst[:32] for name in names[miss.index])])
+	data = json.loads(json.dumps(data), parse_constant=lambda _: None)  # JSON has no infinity
+	status = MISMATCH if found.misses else REFUSED if found.skipped else 0
+	return Outcome(found.describe(again, list(map(", ".join, names))), data, status)
 
 
 def inspect(arguments: Namespace) -> Outcome:

@@ -5,6 +5,7 @@ import inspect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 from torch import nn
 
 from ..artifact.files import Files
+from ..artifact.manifest import Manifest
 from ..artifact.ownership import require_build_files
 from ..artifact.result import Export
 from ..artifact.staging import check_destination
@@ -31,7 +33,7 @@ from ..spec.size_limits import check_inputs
 from . import flags
 from .factory import file_of, make_model
 from .model_file import load_model
-from .samples import Input, model_inputs, read_samples
+from .samples import Input, Samples, model_inputs, read_samples
 from .shapes import Profile, profiles
 from .weights import load_weights
 
@@ -55,17 +57,37 @@ def run(arguments: argparse.Namespace) -> Export:
 	return replace(export, report=replace(export.report, notes=[*export.report.notes, MADE_UP])) if made_up else export
 
 
-def read_model(arguments: argparse.Namespace) -> tuple[nn.Module, Any, dict[str, Any], bool]:
-	"""Returns the model, its example, an export's keyword arguments, and whether the example is made up."""
-	precision = flags.precision(arguments) or FP32.name
+def open_model(arguments: argparse.Namespace) -> tuple[nn.Module, Any]:
+	"""Returns the model with the checkpoint's weights, and the example that came with it, if any."""
 	saved = file_of(arguments.factory)
 	if saved and arguments.arg:
 		raise ExportError("--arg is for a factory, and a saved model has none.")
 	model, example = load_model(saved, arguments.trusted) if saved else make_model(arguments.factory, arguments.arg)
-	if saved and (arguments.given_shapes or arguments.samples):
-		example = None
 	if arguments.checkpoint:
 		load_weights(model, arguments.checkpoint, arguments.checkpoint_key, arguments.trusted)
+	return model, example
+
+
+def samples_for(manifest: Manifest, arguments: argparse.Namespace) -> Samples:
+	"""Returns --samples as calls of a finished export. Pictures get its usual size and its smallest batch."""
+	least, usual = (manifest.space.shapes(manifest.space.corner(0, corner)) for corner in ("min", "opt"))
+	known = {
+		spec.name: Input((*least[spec.name][:1], *usual[spec.name][1:]), spec.torch_dtype)
+		for spec in manifest.space.inputs
+	}
+	layouts = manifest.signature["arguments"]
+	if not (inputs := {name: known[one["name"]] for name, one in layouts.items() if one["kind"] == "tensor"}):
+		raise ExportError("files cannot stand for nested arguments.", remedy="Use validate in Python.")
+	found = read_samples(arguments, inputs)
+	return replace(found, items=map(partial(_tensors, inputs=inputs), found))
+
+
+def read_model(arguments: argparse.Namespace) -> tuple[nn.Module, Any, dict[str, Any], bool]:
+	"""Returns the model, its example, an export's keyword arguments, and whether the example is made up."""
+	precision = flags.precision(arguments) or FP32.name
+	model, example = open_model(arguments)
+	if file_of(arguments.factory) and (arguments.given_shapes or arguments.samples):
+		example = None
 	parameters = inspect.signature(unwrap(model).forward).parameters.values()
 	names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 	aliases = {new: old for new, old in zip(arguments.input_names or (), names) if new not in names}

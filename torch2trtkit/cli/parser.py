@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Sequence
 
 from .. import __version__
-from . import commands, flags, trtexec
+from . import commands, flags, picture_flags, trtexec
 from .flags import path
 from .outcome import Outcome
 from .shapes import shapes
@@ -30,6 +30,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace | None:
 	trtexec.add_flags(command(commands.build, "build any ONNX file; takes trtexec's flags", _WRITTEN))
 	matches = "0 if the engine matches, 1 if it does not, 2 if it could not be checked"
 	_verify(command(commands.verify, "run an engine's stored test vectors on a GPU", matches))
+	within = "0 if every sample matches, 1 if one misses, and else 2 if one could not be compared"
+	_validate(command(commands.validate, "compare an export with its model on a whole data set", within))
 	readable = "0 if the file could be read, whether or not it loads here, and 2 if not"
 	_inspect(command(commands.inspect, "show a file's tensors, profiles and origin, and whether it loads", readable))
 	measured = "0 if the engine was measured, 2 if it was not"
@@ -50,15 +52,13 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace | None:
 	return arguments if arguments.command else None
 
 
-def _export(parser: argparse.ArgumentParser, writes: bool = True) -> None:
+def _model(parser: argparse.ArgumentParser) -> None:
 	add = parser.add_argument
 	add(
 		"factory",
 		help="package.module:name or file.py:name, which returns the model or (model, example inputs); "
 		"or a .pt2 or TorchScript file",
 	)
-	if writes:
-		add("output", type=path, help="the engine; a name that ends in .onnx stops at the ONNX file")
 	add("--arg", action="append", default=[], metavar="NAME=VALUE", help="for the factory; may be repeated")
 	add("--checkpoint", type=path, help="weights from torch.save, or a safetensors file")
 	add("--checkpoint-key", metavar="KEY", help="their entry and prefix, such as state_dict.student")
@@ -67,6 +67,13 @@ def _export(parser: argparse.ArgumentParser, writes: bool = True) -> None:
 		action="store_true",
 		help="load a saved model, or any Python object in the checkpoint; can run any code",
 	)
+
+
+def _export(parser: argparse.ArgumentParser, writes: bool = True) -> None:
+	add = parser.add_argument
+	_model(parser)
+	if writes:
+		add("output", type=path, help="the engine; a name that ends in .onnx stops at the ONNX file")
 	flags.shapes(parser)
 	add("--dtypes", default="", metavar="NAME:TYPE,...", help="such as ids:int64; default: float32")
 	add("--multiple-of", type=int, default=1, metavar="N", help="the stride of each dynamic axis but the first")
@@ -79,6 +86,17 @@ def _export(parser: argparse.ArgumentParser, writes: bool = True) -> None:
 def _verify(parser: argparse.ArgumentParser) -> None:
 	parser.add_argument("engine", type=path, help="from export or build")
 	parser.add_argument("--tolerance", type=float, help="replaces the tolerance chosen at export")
+	flags.running(parser)
+
+
+def _validate(parser: argparse.ArgumentParser) -> None:
+	add = parser.add_argument
+	add("export", type=path, help="an engine, or an export's ONNX file")
+	_model(parser)
+	add("--samples", type=path, nargs="+", action="extend", required=True, help=".npz, .npy, pictures or folders")
+	add("--tolerance", type=float, help="replaces the tolerance chosen at export")
+	add("--quiet", action="store_true", help="show no progress")
+	picture_flags.add(parser)
 	flags.running(parser)
 
 

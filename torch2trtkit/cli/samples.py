@@ -4,6 +4,7 @@ import itertools
 import os
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,13 @@ class Input(NamedTuple):
 	dtype: str
 
 
+@dataclass(frozen=True)
+class Samples(Counted[Any]):
+	"""Samples, with the files that each is read from."""
+
+	files: Sequence[Sequence[Path]] = ()
+
+
 def known_inputs(declared: Mapping[str, tuple[Any, str]], ranges: Sequence[Profile]) -> dict[str, Input]:
 	"""Returns the inputs with the opt sizes of the first profile, or else with their `declared` (shape, dtype)."""
 	usual = {name: [sizes[1] for sizes in axes.values()] for name, axes in (ranges[0] if ranges else {}).items()}
@@ -48,7 +56,7 @@ def model_inputs(example: Any, dtypes: Mapping[str, str], ranges: Sequence[Profi
 	return known_inputs(declared, ranges)
 
 
-def read_samples(arguments: Namespace, inputs: Mapping[str, Input]) -> Counted[dict[str, np.ndarray]]:
+def read_samples(arguments: Namespace, inputs: Mapping[str, Input]) -> Samples:
 	"""Returns the samples, each as arrays by input name. The files are read one by one, as they are asked for.
 
 	An array file is one input to the model, batch axis included: an .npz by input name, or an .npy for the first.
@@ -60,9 +68,10 @@ def read_samples(arguments: Namespace, inputs: Mapping[str, Input]) -> Counted[d
 	arrays = [file for file in files if not _is_picture(file)]
 	if given and not images:
 		raise ExportError(f"{given[0]} is for pictures, and --samples names none.")
-	batches = _batches(images, arguments, inputs) if images else Counted((), 0)
-	from_arrays = (_read(file, list(inputs)) for file in arrays)
-	return Counted(itertools.chain(from_arrays, batches), len(arrays) + len(batches))
+	batches = _batches(images, arguments, inputs) if images else Samples((), 0)
+	groups = [*([file] for file in arrays), *batches.files]
+	from_arrays = map(_read, arrays, itertools.repeat(list(inputs)))  # unlike a generator, it goes on after an error
+	return Samples(itertools.chain(from_arrays, batches), len(groups), groups)
 
 
 def _is_picture(path: Path) -> bool:
@@ -91,9 +100,7 @@ def _is_hidden(name: str) -> bool:
 	return name.startswith(".") or name == "__MACOSX"
 
 
-def _batches(
-	files: Sequence[Path], arguments: Namespace, inputs: Mapping[str, Input]
-) -> Counted[dict[str, np.ndarray]]:
+def _batches(files: Sequence[Path], arguments: Namespace, inputs: Mapping[str, Input]) -> Samples:
 	"""The last batch is filled from the first pictures, so that it does not change the shapes that are built for."""
 	name = _input_for_pictures(inputs, arguments.layout)
 	shape, dtype = inputs[name]
@@ -101,12 +108,12 @@ def _batches(
 	flags.note(f"{len(files)} picture{'s' * (len(files) > 1)} for {name}: {steps}")
 	batch = (shape[0] or 1) if len(shape) == 4 else 1
 
-	def read(start: int) -> dict[str, np.ndarray]:
-		rows = [steps.apply(pictures.open_picture(files[n % len(files)])) for n in range(start, start + batch)]
+	def read(group: list[Path]) -> dict[str, np.ndarray]:
+		rows = [steps.apply(pictures.open_picture(file)) for file in group]
 		return {name: np.stack(rows) if len(shape) == 4 else rows[0]}
 
-	starts = range(0, len(files), batch)
-	return Counted(map(read, starts), len(starts))
+	groups = [[files[(start + n) % len(files)] for n in range(batch)] for start in range(0, len(files), batch)]
+	return Samples(map(read, groups), len(groups), groups)
 
 
 def _input_for_pictures(inputs: Mapping[str, Input], layout: str | None) -> str:
