@@ -69,7 +69,10 @@ __all__ = [
 def __getattr__(name: str) -> Any:
 	if name not in _HOMES:
 		raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-	return getattr(importlib.import_module(_HOMES[name], __name__), name)
+	try:
+		return getattr(importlib.import_module(_HOMES[name], __name__), name)
+	except ModuleNotFoundError as error:
+		raise ImportError(f"{name} needs {error.name}. Install all of torch2trtkit, not runtime-only.") from error
 
 
 def __dir__() -> list[str]:

@@ -16,6 +16,7 @@ from .parser import parse
 
 FORMAT = 1
 """The version of the JSON output, which docs/cli.md describes."""
+_EXPORTER = ("onnxscript", "rich", "safetensors", "torch", "torchvision")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -38,9 +39,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 		print("error: memory ran out. Lower the largest shapes, or pass fewer samples.", file=sys.stderr)
 		outcome = _failure(REFUSED, ExportError("memory ran out."))
 	except Exception as error:
-		traceback.print_exc()
-		print("This is a fault in torch2trtkit. Please report it with the lines above.", file=sys.stderr)
-		outcome = _failure(FAULT, ExportError(summarize(error)))
+		if isinstance(error, ModuleNotFoundError) and error.name in _EXPORTER:
+			lack = ExportError(f"this needs {error.name}.", remedy="Install all of torch2trtkit, not runtime-only.")
+			print(f"error: {lack}", file=sys.stderr)
+			outcome = _failure(REFUSED, lack)
+		else:
+			traceback.print_exc()
+			print("This is a fault in torch2trtkit. Please report it with the lines above.", file=sys.stderr)
+			outcome = _failure(FAULT, ExportError(summarize(error)))
 	try:
 		if text := json.dumps({"format": FORMAT, **outcome.data}, indent=1) if arguments.json else outcome.text:
 			print(text, flush=True)

@@ -1,10 +1,10 @@
 """What each command does."""
 
 import json
-import shlex
 from argparse import Namespace
 from dataclasses import replace
 
+from ..backend.shell import command_line
 from ..errors import ExportError, printable
 from . import flags, trtexec
 from .outcome import MISMATCH, REFUSED, Outcome
@@ -78,7 +78,7 @@ def validate(arguments: Namespace) -> Outcome:
 	data = {key: getattr(found, key) for key in ("count", "tolerance", "not_run", "same_model", "spread")}
 	for key in ("misses", "skipped"):
 		data[key] = [vars(miss) | {"files": names[miss.index]} for miss in getattr(found, key)]
-	again = shlex.join(["--samples", *(name for miss in found.worst[:32] for name in names[miss.index])])
+	again = command_line(["--samples", *(name for miss in found.worst[:32] for name in names[miss.index])])
 	data = json.loads(json.dumps(data), parse_constant=lambda _: None)  # JSON has no infinity
 	status = MISMATCH if found.misses else REFUSED if found.skipped else 0
 	return Outcome(found.describe(again, list(map(", ".join, names))), data, status)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from ..backend.shell import command_line
 from ..errors import ExportError
 
 if TYPE_CHECKING:
@@ -64,9 +65,10 @@ def preprocessing(arguments: argparse.Namespace, name: str, shape: Sequence[int 
 	height, width = shape[-2:] if axis == -3 else shape[-3:-1]
 	if not (channels and height and width):
 		sizes = "x".join(str(size or (224 if index else 1)) for index, size in enumerate(shape))
+		flag = command_line([f"--shapes={name}:{sizes}"])
 		raise ExportError(
 			f"{name} has no fixed size that the pictures could be resized to.",
-			remedy=f"Add --shapes={name}:{sizes} with your own sizes, or --minShapes, --optShapes and --maxShapes.",
+			remedy=f"Add {flag} with your own sizes, or --minShapes, --optShapes and --maxShapes.",
 		)
 	is_float = "float" in dtype
 	mean = tuple(number for word in arguments.mean or [[0]] for number in word)

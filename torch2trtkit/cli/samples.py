@@ -12,6 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from ..artifact.file_kinds import head_of
+from ..backend.shell import command_line
 from ..errors import ExportError, summarize
 from ..inputs import pictures
 from ..inputs.stream import Counted
@@ -121,10 +122,11 @@ def _input_for_pictures(inputs: Mapping[str, Input], layout: str | None) -> str:
 		if picture_flags.channel_axes(shape, layout) and dtype in _TYPES_OF_PIXELS:
 			return name
 	known = [f"{name} is {dtype} {list(shape)}" for name, (shape, dtype) in inputs.items() if shape]
+	flag = command_line([f"--shapes={next(iter(inputs), 'x')}:1x3x224x224"])
 	raise ExportError(
 		f"pictures need an input of a known shape, with 1 or 3 channels{f' in {layout.upper()}' if layout else ''}.",
 		*known,
-		remedy=f"Add --shapes={next(iter(inputs), 'x')}:1x3x224x224 with your own sizes, or pass .npz files.",
+		remedy=f"Add {flag} with your own sizes, or pass .npz files.",
 	)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torch import nn
 
+from ..backend.shell import command_line
 from ..capture.model import unwrap
 from ..checkpoint.matching import Match, best_matches
 from ..checkpoint.state_dicts import read_state_dicts, require_real
@@ -42,13 +43,14 @@ def load_weights(model: nn.Module, path: Path, key: str | None, trusted: bool) -
 	if is_ambiguous:
 		raise ExportError(
 			f"{path} holds several sets of weights: {_listed((other.name for other in matches), 12)}.",
-			remedy=f"Choose with --checkpoint-key, as in --checkpoint-key={matches[-1].name}.",
+			remedy=f"Choose with --checkpoint-key, as in {command_line([f'--checkpoint-key={matches[-1].name}'])}.",
 		)
 	if match.doubtful and key != match.name:
+		flag = command_line([f"--checkpoint-key={match.name}"])
 		raise ExportError(
 			f"{path} does not fit the model.",
 			f"The model has no place for {_listed(match.doubtful)}.",
-			remedy=f"{_CHECK} If the model is meant to be only a part, pass --checkpoint-key={match.name}.",
+			remedy=f"{_CHECK} If the model is meant to be only a part, pass {flag}.",
 		)
 	if match.name or match.left_out:
 		at = f" at {match.name!r}" if match.name else ""
