@@ -151,6 +151,8 @@ def test_a_strided_gpu_array_is_written_in_place(driver):
 	array = driver(np.arange(6))
 	array[::-2].copy_(driver(np.int32([7, 8, 9])))
 	assert array.tolist() == [0, 9, 2, 8, 4, 7] and array[3:3].numpy().shape == (0,)
+	with pytest.raises((BufferError, RuntimeError), match="device"):  # the capsule says that it is on the GPU
+		np.from_dlpack(array)
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ class _Array:
 		device = next((target for target in targets if not isinstance(target, np.dtype)), self.device)
 		if not copy and dtype == self.dtype and device == self.device:
 			return self
-		empty = np.empty(self.shape, dtype).view(HostArray) if device == "cpu" else device.empty(self.shape, dtype)
+		empty: Any = np.empty(self.shape, dtype).view(HostArray) if device == "cpu" else device.empty(self.shape, dtype)
 		return empty.copy_(self)
 
 	def clone(self) -> Any:

@@ -13,7 +13,7 @@ from ..artifact.file_kinds import head_of
 from ..artifact.files import Files, PathLike
 from ..artifact.manifest import Manifest
 from ..backend import cuda
-from ..backend.library import CLASSIC, RTX, Environment, load, require_runnable
+from ..backend.library import CLASSIC, REBUILD, RTX, Environment, load, require_runnable
 from ..backend.options import plugin_paths
 from ..backend.plan import Plan
 from ..backend.plan_header import read_header, read_plan
@@ -52,7 +52,10 @@ def open_engine(
 	built = stored.built_with if stored else _environment_for(files.main, gpu.index)
 	assert built is not None
 	blob = read_plan(files.main)
-	require_runnable(built, blob, str(files.main), gpu.index)
+	if stored:
+		require_runnable(built, blob, str(files.main), gpu.index)
+	elif problem := built.conflict(built) or load(built.package).rejection(blob, built):
+		raise ExportError(f"{files.main} cannot run here: {problem}.", f"here: {built}", remedy=REBUILD)
 	if stored and stored.status != "verified":
 		warnings.warn(f"{files.main} has never been run; verify_engine checks it on this GPU.", stacklevel=3)
 

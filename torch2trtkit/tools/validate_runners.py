@@ -74,7 +74,7 @@ class ModelRunner:
 		except ExportError as error:
 			raise ExportError(error.what.replace("sample 0", "it"), *error.evidence) from None
 		if self._family:
-			count = len(*self._example.values())
+			count = len(next(iter(self._example.values())))
 			batches = [{"": image.expand(count, -1, -1, -1)} for batch in batches for image in batch["images"]]
 		for batch in batches:
 			case = Case(name, 0, dict(zip(self._example, map(to_array, batch.values()))) | self._state)
