@@ -260,8 +260,10 @@ def test_an_operators_choice_of_kernel_is_no_branch(onnx_path):
 		lambda m, x: x * x[:, :4].contiguous().stride(0),
 		lambda m, x: x * x[:, :4].flatten()[None].stride(0),
 		lambda m, x: x * F.interpolate(x[None], scale_factor=1.5)[0].contiguous().stride(0),
+		lambda m, x: x[:, : x.shape[1] // 2 * 2].log_softmax(1),
+		lambda m, x: (y := x + 1, y[:, :4].copy_(y[:, :4] * 2))[0],
 	],
 )
-def test_a_stride_follows_the_choice_between_a_view_and_a_copy(forward, assert_converts):
+def test_a_crop_that_is_contiguous_only_at_the_example(forward, assert_converts):
 	shapes = [(3, width) for width in range(2, 10)]
 	assert_converts(Net(forward), torch.randn(3, 4), shapes, dynamic_axes={"x": {1: (2, 4, 9)}})

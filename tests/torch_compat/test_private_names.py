@@ -70,7 +70,8 @@ NAMES = {
 WITH_CUDA = {"torch._C": "_cuda_getCurrentRawStream _cuda_synchronize"}
 
 IN_STACKS = {
-	"torch._decomp": "decompositions",
+	"torch._decomp": "decompositions._log_softmax decompositions._softmax",
+	"torch._meta_registrations": "meta_copy_",
 	"torch._subclasses.fake_impls": "__file__",
 	"torch.export._trace": "_export",
 	"torch.fx": "Interpreter.run_node",

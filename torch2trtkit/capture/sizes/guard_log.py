@@ -39,6 +39,8 @@ _METAS = re.compile(r"_meta_registrations|fake_impls")
 """The files that size results in Python, and call C++ only about layouts and kernels."""
 _STRIDE_TESTS = ("_compute_stride", "_is_contiguous_with_hinted_checks", "_scatter_meta_output", "is_contiguous")
 """The functions in which even an equality only lays out a view, or the result of a write into one."""
+_ASK_FOR_LAYOUT = ("_log_softmax", "_softmax", "meta_copy_")
+"""The functions whose own calls of C++ compare sizes only to learn whether a tensor is contiguous."""
 _RECHECKING = ("<string>", "_")
 """The file and the name of the function in which a program that is traced again tests all its guards."""
 _FORMULAS = re.compile(r"\b(_decomp|rewrites)\b")
@@ -141,7 +143,7 @@ class GuardLog:
 				return sympy.sympify(hint)
 			if self._is_by_model(stack):
 				self._add(stated, Kind.BRANCH)
-			elif any(frame.f_code.co_name in _STRIDE_TESTS for frame in stack):
+			elif _tests_strides(stack):
 				self._add(stated, Kind.LAYOUT)
 				return sympy.sympify(hint)
 			elif not isinstance(stated, sympy.Eq):
@@ -221,6 +223,12 @@ def _is_over_one(expression: Any) -> bool:
 		return False
 	test = expression.reversed if expression.lhs.is_number else expression
 	return (test.rel_op, test.rhs) in (("!=", 1), (">", 1), (">=", 2))
+
+
+def _tests_strides(stack: list[FrameType]) -> bool:
+	names = [name for frame in stack if (name := frame.f_code.co_name) != "_special_op_to_decompose_cia"]
+	asked = (name == "guard_bool" and caller in _ASK_FOR_LAYOUT for name, caller in itertools.pairwise(names))
+	return any(asked) or any(name in _STRIDE_TESTS for name in names)
 
 
 def _asking_file(stack: list[FrameType], through: str = "__bool__") -> str:
