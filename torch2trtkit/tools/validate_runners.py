@@ -68,7 +68,7 @@ class ModelRunner:
 
 	def cases(self, sample: Any, name: str, *, is_listed: bool) -> Iterator[Case]:
 		"""Yields the case of a sample, or one for each of a detector's images. Raises if it does not fit."""
-		read = self._family.read_examples if self._family else read_examples
+		read: Any = self._family.read_examples if self._family else read_examples
 		try:
 			batches = read(self._model, *self._call, [sample] if is_listed else iter([sample]), None).inputs[1:]
 		except ExportError as error:
@@ -95,8 +95,7 @@ class ModelRunner:
 			return case.renamed(report.detector.names)
 		watch: Any = nullcontext()
 		if calls := [spec for spec in report.nms if spec.detector]:
-			from ..detection.nested import NestedDetectors
-			from ..detection.recorder import recording
+			from ..detection.nested import NestedDetectors, recording
 
 			watch = recording(NestedDetectors(self._model), calls, case, partial(self._run, self._model, case.inputs))
 		nms = [spec for spec in report.nms if not spec.detector]
