@@ -5,7 +5,6 @@ import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import pytest
 import torch
 from helpers import BATCH, Net, Pair, assert_matches, mlp, refused
@@ -82,7 +81,7 @@ def test_arguments_may_switch_between_position_and_keyword(nested):
 		({"tempreature": 0.5}, "tempreature is not an argument"),
 		({"options": {"gain": torch.ones(3)}}, "the keys"),
 		({"options": {"gain": torch.ones(3).double(), "name": "a"}}, "options.gain is torch.float64"),
-		({"options": {"gain": np.ones(3), "name": "a"}}, "options.gain is a ndarray"),
+		({"options": {"gain": [1.0] * 3, "name": "a"}}, "options.gain is a list"),
 	],
 )
 def test_a_call_unlike_the_example_is_refused(nested, change, message):
