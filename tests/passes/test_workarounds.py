@@ -299,13 +299,13 @@ def test_a_file_with_a_plugin_gets_the_workarounds(opset, onnx_path, stand_in, b
 
 @pytest.fixture
 def with_every_flaw(monkeypatch):
-	"""The installed TensorRT gets what 10.0 would, to show that all of it builds."""
+	"""The installed TensorRT gets the forms of older releases, to show that all of it builds."""
 	installed = targets.installed
 	oldest = targets.find("10.0")
 
 	def flawed(*names):
 		target = installed(*names)
-		return replace(target, flaws=oldest.flaws, missing=target.missing | oldest.missing | {"Hardmax"})
+		return replace(target, flaws=frozenset(Flaw), missing=target.missing | oldest.missing | {"Hardmax"})
 
 	monkeypatch.setattr(targets, "installed", flawed)
 
