@@ -1,4 +1,4 @@
-"""What the first bytes of an engine say. NVIDIA does not document them, so this only informs, and decides no load."""
+"""What the first bytes of an engine say. NVIDIA does not document them, so an export is never refused by them."""
 
 from __future__ import annotations
 

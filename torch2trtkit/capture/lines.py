@@ -4,6 +4,7 @@ Left to itself torch keeps only frames called `forward` for a node.
 """
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,9 @@ from ..provenance import source
 from ..provenance.handlers import Caught, traced_by
 from ..torch_compat.symbols import traced_value
 from ..torch_compat.tracing import node_of, traced_nodes
-from .sizes.guard_log import GuardLog
+from .sizes.guard_log import VIEW_OR_COPY, GuardLog
+
+_WRITING = re.compile(r"[a-z]\w*_|__(setitem|i(add|sub|mul|truediv))__")
 
 
 class NodeLines(TorchFunctionMode):
@@ -27,7 +30,7 @@ class NodeLines(TorchFunctionMode):
 		super().__init__()
 		self._guards = guards
 		self._caught = caught
-		self._contiguous: list[torch.Tensor] = []
+		self._views_or_copies: list[tuple[torch.Tensor, str]] = []
 
 	def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
 		kwargs = kwargs or {}
@@ -40,10 +43,11 @@ class NodeLines(TorchFunctionMode):
 			before = len(nodes)
 			if name == "squeeze" and args:
 				args = (_with_fixed_ones(*args, **kwargs), *args[1:])
-			if name == "stride":
-				self._guards.note_strides_read()
-				if any(args[0] is tensor for tensor in self._contiguous):
-					func = _strides_from_sizes
+			made_by = [maker for tensor, maker in self._views_or_copies if args and args[0] is tensor]
+			if name in ("as_strided", "stride") or (made_by and _WRITING.fullmatch(name)):
+				self._guards.note_layout_observed()
+			if name == "stride" and "contiguous" in made_by:
+				func = _strides_from_sizes
 			try:
 				with self._guards.in_operator(name, args[0] if args else None):
 					result = func(*args, **kwargs)
@@ -52,8 +56,8 @@ class NodeLines(TorchFunctionMode):
 					if not node.users and node.op == "call_function" and "val" not in node.meta:
 						node.graph.erase_node(node)
 				raise
-			if name == "contiguous":
-				self._contiguous.append(result)
+			if name in VIEW_OR_COPY:
+				self._views_or_copies.append((result, name))
 			if len(nodes) > before and (frames := source.model_stack()):
 				for _, node in zip(range(len(nodes) - before), reversed(nodes)):
 					node.meta["stack_trace"] = source.format_trace(frames)

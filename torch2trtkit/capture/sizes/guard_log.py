@@ -28,7 +28,7 @@ from .formulas import from_sympy, negation
 from .solver import is_possible
 
 OnForced = Callable[[Iterable[FrameType]], None]
-_VIEW_OR_COPY = ("contiguous", "flatten", "ravel", "reshape", "reshape_as")
+VIEW_OR_COPY = ("contiguous", "flatten", "ravel", "reshape", "reshape_as")
 _ABOUT_STRIDES = re.compile(
 	r"contiguous|stride|memory_format|channels_last|dense|_perm|reshape|view|should_fold|backend"
 )
@@ -106,7 +106,7 @@ class GuardLog:
 
 		`first` is that call's first argument.
 		"""
-		if name in _VIEW_OR_COPY and isinstance(first, torch.Tensor):
+		if name in VIEW_OR_COPY and isinstance(first, torch.Tensor):
 			self._note_layout(first)
 		outer = self._operator
 		self._operator = name
@@ -119,7 +119,7 @@ class GuardLog:
 		finally:
 			self._operator = outer
 
-	def note_strides_read(self) -> None:
+	def note_layout_observed(self) -> None:
 		"""Makes each earlier choice between a view and a copy count, as the model can now tell them apart."""
 		for entry in list(self.entries):
 			if entry.expression in self._copying and (entry.expression, Kind.OPERATOR) not in self._seen:
@@ -161,7 +161,7 @@ class GuardLog:
 		return result
 
 	def _add(self, expression: sympy.Basic, kind: Kind) -> None:
-		if kind is Kind.LAYOUT and self._operator in _VIEW_OR_COPY and not _is_over_one(expression):
+		if kind is Kind.LAYOUT and self._operator in VIEW_OR_COPY and not _is_over_one(expression):
 			self._copying.add(expression)
 		if (expression, kind) in self._seen:
 			return
@@ -194,7 +194,7 @@ class GuardLog:
 
 	def _is_about_strides(self, expression: sympy.Basic, stack: list[FrameType]) -> bool:
 		asking = _asking_file(stack)
-		if self._operator in _VIEW_OR_COPY:
+		if self._operator in VIEW_OR_COPY:
 			return True
 		if not (asking or any(frame.f_code.co_name == "expect_true" for frame in stack)):
 			# What C++ asks for another reason while it decomposes an operator, it has asked when the model called that.
