@@ -22,16 +22,16 @@ def build(folder: Path) -> None:
 	import torch
 	import torchvision
 
+	from .peers import plain
+
 	engine, plan = (folder / name for name in ENGINES)
 	if not engine.exists():
 		model = torchvision.models.resnet18().eval()
 		axes = {"x": {0: (1, 8, 8)}}
 		torch2trtkit.export_engine(model, torch.randn(1, 3, 224, 224), engine, dynamic_axes=axes, precision="fp16")
 	if not plan.exists():
-		from polygraphy.backend import trt
-
-		config = trt.CreateConfig(fp16=True)
-		plan.write_bytes(trt.engine_bytes_from_network(trt.NetworkFromOnnxPath(f"{engine}.onnx"), config))
+		network = plain.libraries()[1].network_from_onnx_path(f"{engine}.onnx")
+		plan.write_bytes(plain.build(network, folder / "kernels.timings"))
 
 
 def measure(folder: Path, layer: str) -> None:

@@ -22,7 +22,7 @@ def launches(workload: Workload, work: Path, *, graph: bool = False) -> Runner:
 		network, how = _parse(trt, polygraphy, workload, work / "plain.onnx")
 		recipe.write_text(how, encoding="utf-8")
 		partial = path.with_suffix(".partial")
-		partial.write_bytes(_build(trt, polygraphy, network, work / TIMINGS))
+		partial.write_bytes(build(network, work / TIMINGS))
 		partial.replace(path)
 	engine = PlainEngine(polygraphy.engine_from_bytes(path.read_bytes()), workload.core_args, graph)
 	# The fp16 flag only allows half. TensorRT may keep a whole transformer in float32, which doubles the file.
@@ -73,7 +73,9 @@ def _parse(trt: Any, polygraphy: Any, workload: Workload, path: Path) -> tuple[A
 	raise RuntimeError("; ".join(problems))
 
 
-def _build(trt: Any, polygraphy: Any, network: Any, timings: Path) -> bytes:
+def build(network: Any, timings: Path) -> bytes:
+	"""Returns Polygraphy's fp16 plan."""
+	trt, polygraphy = libraries()
 	config = polygraphy.create_config(*network[:2], fp16=True, load_timing_cache=str(timings))
 	if hasattr(getattr(trt, "TacticSource", None), "CUDNN"):  # as in our builds, and the default from TensorRT 10
 		config.set_tactic_sources(config.get_tactic_sources() & ~(1 << int(trt.TacticSource.CUDNN)))

@@ -4,7 +4,6 @@ Left to itself torch keeps only frames called `forward` for a node.
 """
 
 import math
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +16,6 @@ from ..torch_compat.symbols import traced_value
 from ..torch_compat.tracing import node_of, traced_nodes
 from .sizes.guard_log import VIEW_OR_COPY, GuardLog
 
-_WRITING = re.compile(r"[a-z]\w*_|__(setitem|i(add|sub|mul|truediv))__")
-
 
 class NodeLines(TorchFunctionMode):
 	"""A mode that gives each new node its model line, and tells the guard log which operator runs.
@@ -30,7 +27,11 @@ class NodeLines(TorchFunctionMode):
 		super().__init__()
 		self._guards = guards
 		self._caught = caught
-		self._views_or_copies: list[tuple[torch.Tensor, str]] = []
+		self._made_contiguous: list[torch.Tensor] = []
+
+	def __exit__(self, *error: Any) -> None:
+		super().__exit__(*error)
+		self._guards.count_copies(only_written=True)
 
 	def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
 		kwargs = kwargs or {}
@@ -43,10 +44,9 @@ class NodeLines(TorchFunctionMode):
 			before = len(nodes)
 			if name == "squeeze" and args:
 				args = (_with_fixed_ones(*args, **kwargs), *args[1:])
-			made_by = [maker for tensor, maker in self._views_or_copies if args and args[0] is tensor]
-			if name in ("as_strided", "stride") or (made_by and _WRITING.fullmatch(name)):
-				self._guards.note_layout_observed()
-			if name == "stride" and "contiguous" in made_by:
+			if name in ("as_strided", "stride"):
+				self._guards.count_copies()
+			if name == "stride" and any(args[0] is tensor for tensor in self._made_contiguous):
 				func = _strides_from_sizes
 			try:
 				with self._guards.in_operator(name, args[0] if args else None):
@@ -57,7 +57,9 @@ class NodeLines(TorchFunctionMode):
 						node.graph.erase_node(node)
 				raise
 			if name in VIEW_OR_COPY:
-				self._views_or_copies.append((result, name))
+				self._guards.note_copy(*args[:1], *kwargs.values(), result)
+			if name == "contiguous":
+				self._made_contiguous.append(result)
 			if len(nodes) > before and (frames := source.model_stack()):
 				for _, node in zip(range(len(nodes) - before), reversed(nodes)):
 					node.meta["stack_trace"] = source.format_trace(frames)

@@ -22,6 +22,7 @@ from torch.fx import traceback as fx_traceback
 from ...provenance import source
 from ...spec import signature
 from ...spec.shapes import ShapeSpace
+from ...torch_compat.eager import write_count
 from ...torch_compat.symbols import ShapeEnvironment, expression_of, original_expression
 from ...torch_compat.tracing import running_modules
 from .formulas import from_sympy, negation
@@ -96,7 +97,8 @@ class GuardLog:
 		self._layouts: set[frozenset[sympy.Basic]] = set()
 		"""The two sides of each equality by which an operator may choose between a view and a copy."""
 		self._copying: set[sympy.Basic] = set()
-		"""The guards by which the model's calls have chosen between a view and a copy."""
+		"""The guards by which the running call chooses between a view and a copy."""
+		self._copies: list[tuple[set[sympy.Basic], list[tuple[torch.Tensor, int]]]] = []
 		self._operator: str | None = None
 		self._environment.evaluator = self
 
@@ -119,10 +121,21 @@ class GuardLog:
 		finally:
 			self._operator = outer
 
-	def note_layout_observed(self) -> None:
-		"""Makes each earlier choice between a view and a copy count, as the model can now tell them apart."""
+	def note_copy(self, *values: Any) -> None:
+		"""Notes the source and the result of a call that has chosen between a view and a copy."""
+		self._copies.append((self._copying, [(v, write_count(v)) for v in values if torch.is_tensor(v)]))
+		self._copying = set()
+
+	def count_copies(self, *, only_written: bool = False) -> None:
+		"""Makes those choices count. Strides tell a view from a copy, and so does a later write into either side."""
+		counted = set()
+		for guards, tensors in self._copies:
+			if not only_written:
+				counted |= set(itertools.filterfalse(_is_over_one, guards))
+			elif any(tensor.is_inference() or write_count(tensor) != count for tensor, count in tensors):
+				counted |= {guard for guard in guards if 0 not in guard.args}  # nothing shows in an empty tensor
 		for entry in list(self.entries):
-			if entry.expression in self._copying and (entry.expression, Kind.OPERATOR) not in self._seen:
+			if entry.expression in counted and (entry.expression, Kind.OPERATOR) not in self._seen:
 				self._seen.add((entry.expression, Kind.OPERATOR))
 				self.entries.append(entry._replace(kind=Kind.OPERATOR))
 
@@ -161,7 +174,7 @@ class GuardLog:
 		return result
 
 	def _add(self, expression: sympy.Basic, kind: Kind) -> None:
-		if kind is Kind.LAYOUT and self._operator in VIEW_OR_COPY and not _is_over_one(expression):
+		if kind is Kind.LAYOUT and self._operator in VIEW_OR_COPY:
 			self._copying.add(expression)
 		if (expression, kind) in self._seen:
 			return
@@ -183,10 +196,10 @@ class GuardLog:
 			return Kind.OPERATOR
 		if frozenset(expression.args) in self._layouts:
 			return Kind.OPERATOR if self._environment.has_replaced(expression) else Kind.LAYOUT
-		return Kind.REQUIREMENT
+		return Kind.OPERATOR if self._operator == "contiguous" else Kind.REQUIREMENT
 
 	def _is_by_model(self, stack: list[FrameType]) -> bool:
-		if self._operator is None:
+		if self._operator in (None, "is_contiguous"):
 			# The signature chooses between a fresh cache and a filled one, on the model's behalf.
 			return bool(source.model_stack()) or _asking_file(stack) == signature.__file__
 		files = (frame.f_code.co_filename for frame in _inside_operator(stack))
