@@ -16,6 +16,7 @@ def build(builder, network, config):
 	Path(marker).write_text(str(os.getpid()))
 	log = sys.modules["torch2trtkit.backend.library"].load(trt.__name__).logger.log
 	if fault in ("crash", "killed"):
+		log(trt.Logger.VERBOSE, "--- Timing Runner: {ForeignNode[node_relu...node_linear_1]}")
 		os.kill(os.getpid(), signal.SIGSEGV if fault == "crash" else signal.SIGKILL)
 	elif fault == "hang":
 		time.sleep(600)

@@ -70,8 +70,7 @@ def test_a_bad_label_ends_a_script_with_one_line(tmp_path):
 
 
 @pytest.mark.parametrize(
-	("installed", "message"),
-	[("rtx", "has no such plugin. Leave `plugin` out"), ("8.5", "no-data"), ("10", "no-data")],
+	("installed", "message"), [("rtx", "has no such plugin. Leave `plugin` out"), ("8.5", "no-data"), ("10", "no-data")]
 )
 def test_the_plugin_is_tried_before_the_data_is_read(installed, message, tmp_path, monkeypatch):
 	monkeypatch.setattr("torch2trtkit.pipeline.export.default_target", lambda: targets.find(installed))

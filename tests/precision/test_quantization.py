@@ -98,8 +98,7 @@ def test_a_convolution_follows_its_reader_into_fp16_if_it_writes_more_than_it_re
 
 
 @pytest.mark.parametrize(
-	("fell_back", "expected"),
-	[([], []), (["stem"], []), (["a"], ["stem"]), (["b"], ["stem"]), (["head"], ["stem"])],
+	("fell_back", "expected"), [([], []), (["stem"], []), (["a"], ["stem"]), (["b"], ["stem"]), (["head"], ["stem"])]
 )
 def test_a_fallback_does_not_spread_through_a_residual_addition(fell_back, expected, checked):
 	model = residual()

@@ -10,7 +10,7 @@ from helpers import QUIET, Pair, refused
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from nms_cases import apart, assert_is_torchvisions, chain, scene
-from stand_in import StandIn
+from stand_in import StandIn, graph_of, input_types
 from torch import nn
 from torch.testing import assert_close
 
@@ -211,6 +211,13 @@ class FrameToBoxes(nn.Module):
 		scores = self.head(self.preprocess(frames)).flatten(1)[..., None] * self.prior
 		found = self.nms(self.boxes.expand(scores.shape[0], -1, -1), scores)
 		return found._replace(boxes=self.preprocess.to_frame(found.boxes, frames))
+
+
+def test_the_exact_engine_of_tensorrt_8_has_no_half(engine_path, stand_in, monkeypatch):
+	monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, "8.5.3", "Linux", "Stand-in", "8.6"))
+	export_engine(FrameToBoxes("plain").eval(), frame(96, 96, 0.25), engine_path, precision="fp16", build=QUIET)
+	types = [input_types(graph_of(f"{engine_path}{end}"), "Conv")[0].name for end in ("", ".exact")]
+	assert types == ["FLOAT16", "FLOAT"]
 
 
 def frame(height, width, share):

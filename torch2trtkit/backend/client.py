@@ -87,8 +87,10 @@ def _log_file(options: BuildOptions) -> Iterator[str]:
 	try:
 		yield path
 	except ExportError as error:
-		if os.path.getsize(path):
+		if lines := Path(path).read_text("utf-8", "replace").splitlines():
 			kept = True
+			if layer := lines[-1].partition("Timing Runner: ")[2]:
+				error.add(f"It was compiling {layer}")
 			error.add(f"TensorRT's log is in {path}")
 		raise
 	finally:
@@ -113,7 +115,9 @@ def _build(builder: Environment, job: Mapping[str, Any], options: BuildOptions) 
 			timings = cache and File(cache, written=True, essential=False)
 			return ask({**request, "timing_cache": timings}, options, update)
 		except ExportError as error:
-			if cache is None or isinstance(error, (TimedOut, Unreachable)) or not os.path.isfile(cache):
+			if isinstance(error, (TimedOut, Unreachable)) or not (
+				cache and os.path.isfile(cache) and os.path.getsize(cache)
+			):
 				raise
 		# A damaged cache can crash the builder or make it fail, with no sign that the cache was the cause.
 		result = ask({**request, "timing_cache": None}, options, update)

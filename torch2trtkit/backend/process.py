@@ -213,5 +213,5 @@ def _ending(status: int | None, tail: list[str], name: str, *, started: bool) ->
 	return ExportError(
 		f"TensorRT's process crashed with {cause}.",
 		*tail,
-		remedy="Check that the driver, CUDA and TensorRT versions belong together, or try another optimization_level.",
+		remedy="Rewrite a line that is named. Else check that the driver, CUDA and TensorRT versions belong together.",
 	)

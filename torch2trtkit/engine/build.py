@@ -20,7 +20,7 @@ from ..errors import ExportError
 from ..graph.onnx_file import save_onnx
 from ..graph.wide_integers import inputs_read_as_numbers
 from ..passes import plugins
-from ..passes.narrow import value_types
+from ..passes.narrow import value_types, without_half
 from ..passes.nms.exact import exact_form
 from ..passes.quantized import is_quantized
 from ..passes.sizes import waits_for_the_gpu
@@ -80,6 +80,8 @@ def build_plan(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache)
 
 def build_exact_plan(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache, main: Built) -> Built:
 	"""Writes the engine of the exact form of `graph`, and returns what is known of it and the `main` one together."""
+	if not targets.find(job.builder.target).strongly_typed and job.options.dla_core is None:
+		graph = without_half(graph)  # 8.5 found no kernel for the Loop under `fp32_regions`, and may round without it
 	graph = exact_form(graph)
 	job = replace(job, options=replace(job.options, log=None))  # the user's file has the main build's
 	save_onnx(graph, own := Files(files.exact, has_engine=True))  # its ONNX file stays in the scratch folder

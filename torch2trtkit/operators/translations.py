@@ -84,14 +84,7 @@ def _nms(
 	return _NMS(boxes, scores, **dict(zip(_SETTINGS, values)))
 
 
-def _suppress(
-	boxes: FLOAT,
-	classes: FLOAT,
-	valid: BOOL,
-	iou_threshold: float,
-	by_class: int,
-	rounds: int,
-) -> Any:
+def _suppress(boxes: FLOAT, classes: FLOAT, valid: BOOL, iou_threshold: float, by_class: int, rounds: int) -> Any:
 	"""Another placeholder."""
 	return _SUPPRESS(boxes, classes, valid, iou_threshold=repr(iou_threshold), by_class=by_class, rounds=rounds)
 

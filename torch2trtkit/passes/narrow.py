@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ..graph import edit
 from ..graph.edit import FLOAT, floats, subgraphs
 from .quantized import DEQUANTIZE, HALF_SCALES, QUANTIZE
-from .widen import HALF
+from .widen import HALF, to_float32
 
 _MAY_BE_HALF = "pkg.torch2trtkit.may_be_half"
 
@@ -65,6 +65,20 @@ def to_narrow(model: ir.Model, nodes: Collection[ir.Node], dtype: ir.DataType) -
 			new.type = ir.TensorType(dtype) if old.dtype == FLOAT else old.type
 			results.append(op.cast(new, FLOAT) if old.dtype == FLOAT else new)
 		edit.replace(node, results)
+
+
+def without_half(model: ir.Model) -> ir.Model:
+	"""Returns a copy that computes in float32, or `model` itself if an input or output is half."""
+	if any(value.dtype == HALF for value in (*model.graph.inputs, *model.graph.outputs)):
+		return model
+	model = model.clone()
+	to_float32(model.graph, (HALF,))
+	for node in model.graph:
+		node.metadata_props.pop(_MAY_BE_HALF, None)
+		if node.op_type == "Cast" and edit.operand(node).dtype == node.outputs[0].dtype:
+			for user, index in node.outputs[0].uses():
+				user.replace_input_with(index, node.inputs[0])
+	return model
 
 
 def _convertible_inputs(node: ir.Node, dtype: ir.DataType, opset: int) -> list[int]:

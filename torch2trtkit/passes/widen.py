@@ -38,7 +38,7 @@ def widen(model: ir.Model) -> bool:
 				remedy='Export the model itself, or give a float32 file with precision="bf16".',
 			)
 	had_half = bool(half_inputs) or _computes_in(graph, HALF)
-	_to_float32(graph, _OTHER_FLOATS)
+	to_float32(graph, _OTHER_FLOATS)
 
 	for value in half_inputs:
 		uses = value.uses()
@@ -59,7 +59,7 @@ def widen_bfloat16(model: ir.Model) -> bool:
 	common.InlinePass()(model)
 	graph = model.graph
 	had_any = any(value.dtype == BFLOAT16 for value in graph.inputs) or _computes_in(graph, BFLOAT16)
-	_to_float32(graph, (BFLOAT16,))
+	to_float32(graph, (BFLOAT16,))
 	return had_any
 
 
@@ -67,7 +67,8 @@ def _computes_in(graph: ir.Graph, dtype: ir.DataType) -> bool:
 	return any(value.dtype == dtype for node in graph.all_nodes() for value in node.outputs)
 
 
-def _to_float32(graph: ir.Graph, dtypes: tuple[ir.DataType, ...]) -> None:
+def to_float32(graph: ir.Graph, dtypes: tuple[ir.DataType, ...]) -> None:
+	"""Converts each value of these `dtypes`."""
 	values = [value for g in (graph, *graph.subgraphs()) for value in (*g.inputs, *g.initializers.values())]
 	for node in graph.all_nodes():
 		values.extend(node.outputs)

@@ -29,10 +29,7 @@ _VALUES = {
 }
 _ERRORS = {
 	r"\.numpy\(\) is not": ("hands a tensor to NumPy, or to a library that uses it", _IN_TORCH),
-	"data pointer": (
-		"reads a tensor's memory, as a kernel does",
-		f"Make it a custom_op with a fake, and {_TRANSLATE}",
-	),
+	"data pointer": ("reads a tensor's memory, as a kernel does", f"Make it a custom_op with a fake, and {_TRANSLATE}"),
 	"fake impl": ("calls a custom operator of unknown shapes", f"Give it a register_fake, and {_TRANSLATE}"),
 	"__format__": ("writes a tensor's value as text", "Put that under `if not torch.compiler.is_exporting():`."),
 	"can be a key": ("uses a tensor's value or a dynamic size as a key", "Keep the entries in a tensor, and index it."),

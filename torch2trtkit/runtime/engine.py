@@ -35,12 +35,7 @@ _AHEAD = 2
 
 
 def open_engine(
-	path: Path,
-	device: object,
-	max_graphs: int,
-	max_concurrency: int,
-	on_limit: OnLimit,
-	plugins: Sequence[PathLike],
+	path: Path, device: object, max_graphs: int, max_concurrency: int, on_limit: OnLimit, plugins: Sequence[PathLike]
 ) -> tuple[EngineModule, Manifest]:
 	"""Loads an engine as a module that is called with the graph's own signature. See `load_engine`."""
 	for name, value, least in (("max_graphs", max_graphs, 0), ("max_concurrency", max_concurrency, 1)):

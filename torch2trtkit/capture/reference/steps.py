@@ -20,10 +20,7 @@ _MOST_BYTES = 2**25
 
 
 def sequence_case(
-	model: nn.Module,
-	signature: StatefulSignature,
-	make: Callable[[int], Tensors],
-	run: Callable[[Tensors], Case],
+	model: nn.Module, signature: StatefulSignature, make: Callable[[int], Tensors], run: Callable[[Tensors], Case]
 ) -> Case:
 	"""Returns a case of several calls in a row, on the inputs `make(step)`.
 

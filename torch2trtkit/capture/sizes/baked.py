@@ -107,8 +107,4 @@ def refusal(guard: Guard, space: ShapeSpace, within: Formula = TRUE) -> ExportEr
 		remedy = "If these axes are always equal, give them one name and one range, as in Axis(1, 8, 32, name='batch')."
 	elif ("%" in guard.text or "//" in guard.text) and "pieces" not in cause:
 		remedy += " If it is always a multiple of a stride, say so, as in Axis(64, 224, 640, multiple_of=32)."
-	return ExportError(
-		f"{names} should be dynamic, but {cause}.",
-		f"{guard}, {verdict}",
-		remedy=remedy,
-	)
+	return ExportError(f"{names} should be dynamic, but {cause}.", f"{guard}, {verdict}", remedy=remedy)

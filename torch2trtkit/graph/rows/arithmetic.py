@@ -13,12 +13,7 @@ from . import sizes
 from .sizes import UNBOUNDED, Bounds, Size
 from .tensor import BY_PLACE, MIXES, Call, NotShown, Rule, Tensor
 
-_EXACT_UP_TO = {
-	INT32: 2**31 - 1,
-	INT64: 2**63 - 1,
-	FLOAT: 2**24,
-	ir.DataType.FLOAT16: 2**11,
-}
+_EXACT_UP_TO = {INT32: 2**31 - 1, INT64: 2**63 - 1, FLOAT: 2**24, ir.DataType.FLOAT16: 2**11}
 _TESTS = {"And", "IsInf", "IsNaN", "Not", "Or", "Xor", *COMPARISONS}
 _ELEMENTWISE = """
     Abs Acos Acosh Add Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike Ceil Celu
