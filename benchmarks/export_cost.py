@@ -1,12 +1,10 @@
 """Measures the time, memory and test vectors of an fp16 export, up to TensorRT's build. One model a process.
 
-python -m benchmarks.export_cost resnet18|minilm|fasterrcnn [--commit COMMIT] [--length N]
+python -m benchmarks.export_cost resnet18|minilm|fasterrcnn [--length N]
 """
 
-import argparse
 import random
 import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,6 +13,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from examples.common.command import script_parser
+from torch2trtkit import export_onnx
 
 SENTENCES = ["An engine is built for one GPU.", "The cat slept on the warm windowsill for most of the afternoon."]
 Arguments = dict[str, Any]
@@ -76,40 +77,27 @@ def scale_heads(model: Any, image: Tensor) -> None:
 	model([image])
 
 
-def import_from(commit: str, folder: Path) -> None:
-	"""Unpacks the package as it was at `commit` into `folder`, and makes that the one that is imported."""
-	command = ["git", "archive", commit, "torch2trtkit", "modules"]
-	archive = subprocess.run(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, check=True).stdout
-	subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
-	sys.path.insert(0, str(folder))
-
-
 def measure(arguments: Arguments, path: Path) -> None:
 	"""Exports a model to `path`, and prints the report and what the export cost."""
-	import torch2trtkit
-
 	wall = time.perf_counter()
 	cpu = time.process_time()
-	result = torch2trtkit.export_onnx(**arguments, path=path, precision="fp16", target="rtx")
+	result = export_onnx(**arguments, path=path, precision="fp16", target="rtx")
 	wall = time.perf_counter() - wall
 	cpu = time.process_time() - cpu
 	peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 	vectors = Path(f"{path}.npz").stat().st_size
-	print(f"{result}\n\nExported by {Path(torch2trtkit.__file__).parent}")
+	print(result)
 	print(f"{wall:.0f} s, {cpu:.0f} s of CPU, peak memory {peak / 1e9:.2f} GB, test vectors {vectors / 1e6:.1f} MB")
 
 
 def main() -> None:
 	"""Measures the export of the model that the command line names."""
-	parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+	parser = script_parser(__doc__)
 	parser.add_argument("model", choices=["resnet18", "minilm", "fasterrcnn"])
-	parser.add_argument("--commit", help="export with the package as it was at this commit of the clone")
 	parser.add_argument("--length", type=int, default=256, help="MiniLM's longest input; the model card's is 256")
 	given = parser.parse_args()
 	models = {"resnet18": resnet18, "minilm": lambda: minilm(given.length), "fasterrcnn": fasterrcnn}
 	with tempfile.TemporaryDirectory() as folder:
-		if given.commit:
-			import_from(given.commit, Path(folder))
 		measure(models[given.model](), Path(folder, "model.onnx"))
 
 

@@ -14,12 +14,6 @@ from examples.common.command import script_parser
 from torch2trtkit import BuildOptions, export_engine
 
 
-def resnet(depth: int, seed: int) -> torch.nn.Module:
-	"""Returns a ResNet with the random weights of that seed."""
-	torch.manual_seed(seed)
-	return torchvision.models.get_model(f"resnet{depth}")
-
-
 def main() -> None:
 	"""Exports three times, which builds, refits and reads the cache, and prints the time of each."""
 	parser = script_parser(__doc__)
@@ -32,7 +26,8 @@ def main() -> None:
 			python=arguments.python, refittable=True, cache=Path(folder, "cache"), timing_cache=False
 		)
 		for seed in (0, 1, 1):
-			model = resnet(arguments.depth, seed)
+			torch.manual_seed(seed)
+			model = torchvision.models.get_model(f"resnet{arguments.depth}")
 			start = time.perf_counter()
 			export = export_engine(model, images, Path(folder, "model.engine"), precision="fp16", build=options)
 			whole = time.perf_counter() - start

@@ -12,12 +12,12 @@ from torch2trtkit.simulate.session import Session
 class StandIn:
 	"""Its engines are copies of the ONNX file, run with rounding. `fault` and `ms` are functions of their graphs."""
 
-	def __init__(self, monkeypatch, *, capability="8.6", fault=lambda graph: 0, ms=lambda graph: 1):
+	def __init__(self, monkeypatch, *, version="10.3.0", capability="8.6", fault=lambda graph: 0, ms=lambda graph: 1):
 		self.builds = []
 		self.timed = []
 		self._fault = fault
 		self._ms = ms
-		monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, "10.3.0", "Linux", "Stand-in", capability))
+		monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, version, "Linux", "Stand-in", capability))
 		for name in ("build", "refit", "run", "time", "race"):
 			monkeypatch.setattr(client, name, getattr(self, name))
 

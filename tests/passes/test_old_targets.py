@@ -19,8 +19,6 @@ from torch2trtkit.modules.detection.ranking import LOWEST
 
 from torch2trtkit import BuildOptions, export_onnx
 from torch2trtkit.artifact.vectors import load_cases
-from torch2trtkit.backend import client
-from torch2trtkit.backend.library import CLASSIC, Environment
 from torch2trtkit.foreign.earlier import earlier_export, fits
 from torch2trtkit.passes.fences import remove_fences
 from torch2trtkit.spec import targets
@@ -203,8 +201,7 @@ def test_a_graph_with_fences_fits_both_targets(exports):
 @pytest.mark.parametrize(("version", "alone"), [("8.5.3", False), ("8.6.1", False), ("8.5.3", True)])
 def test_tensorrt_8_builds_no_graph_without_fences(version, alone, exports, engine_path, monkeypatch, build_file):
 	"""Nor one that was copied `alone`, without its manifest."""
-	gpu = StandIn(monkeypatch)
-	monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, version, "Linux", "Stand-in", "8.6"))
+	gpu = StandIn(monkeypatch, version=version)
 	path = shutil.copy(exports["10"], engine_path.with_name("copy.onnx")) if alone else exports["10"]
 	with refused(f"Export the model again .*{version[:3]}"):
 		build_file(path)

@@ -24,8 +24,6 @@ from torch2trtkit import (
 	load_onnx,
 	verify_engine,
 )
-from torch2trtkit.backend import client
-from torch2trtkit.backend.library import CLASSIC, Environment
 from torch2trtkit.modules import NMS, Preprocess
 from torch2trtkit.runtime import transfers
 from torch2trtkit.simulate.session import Session
@@ -162,8 +160,8 @@ def test_triton_serves_the_exact_form(path, tmp_path, onnx_path):
 			assert_close(bare(tmp_path / file, *call)[:3], [part.numpy() for part in Counter()(*call)])
 
 
-def test_triton_refuses_an_engine_whose_integers_may_wrap(engine_path, tmp_path, stand_in, monkeypatch):
-	monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, "8.5.3", "Linux", "Stand-in", "8.6"))
+def test_triton_refuses_an_engine_whose_integers_may_wrap(engine_path, tmp_path, monkeypatch):
+	StandIn(monkeypatch, version="8.5.3")
 	export_engine(Pair(lambda m, x, y: x * y), (torch.arange(3), torch.arange(3)), engine_path, build=QUIET)
 	with refused(r"int32\.overflow"):
 		write_repository(engine_path, tmp_path, None, 1, 0)
@@ -213,8 +211,8 @@ class FrameToBoxes(nn.Module):
 		return found._replace(boxes=self.preprocess.to_frame(found.boxes, frames))
 
 
-def test_the_exact_engine_of_tensorrt_8_has_no_half(engine_path, stand_in, monkeypatch):
-	monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, "8.5.3", "Linux", "Stand-in", "8.6"))
+def test_the_exact_engine_of_tensorrt_8_has_no_half(engine_path, monkeypatch):
+	StandIn(monkeypatch, version="8.5.3")
 	export_engine(FrameToBoxes("plain").eval(), frame(96, 96, 0.25), engine_path, precision="fp16", build=QUIET)
 	types = [input_types(graph_of(f"{engine_path}{end}"), "Conv")[0].name for end in ("", ".exact")]
 	assert types == ["FLOAT16", "FLOAT"]
