@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 
 import pytest
 import torch
@@ -17,7 +18,7 @@ GRIDS = {}
 
 
 def one_and_a_residue(m, x):
-	return x * (2 if x.shape[0] == 1 and x.shape[1] % 7 == 0 else 3)
+	return x * (2 if x.shape[0] == 1 and math.ceil(x.shape[1] / 3) % 2 else 3)
 
 
 def one_after_an_operator_has_asked(m, x):

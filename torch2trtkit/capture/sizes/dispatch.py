@@ -130,6 +130,9 @@ def _write(op: Builder, formula: Formula, inputs: _Inputs) -> ir.Value:
 			and (ratio := float(scale.value).as_integer_ratio())[1] <= 2**8
 		):
 			return op("Div", op("Mul", _write(op, scaled.args[0], inputs), ratio[0]), ratio[1])
+	if (sign := {"floor": 1, "ceil": -1}.get(formula.op)) and formula.args[0].op == "/":
+		a, b = (_write(op, part, inputs) for part in formula.args[0].args)
+		return op("Mul", floor_divide(op, op("Mul", a, sign), b, INT64), sign)
 	parts = [_write(op, part, inputs) for part in formula.args]
 	if formula.op in _FOLDED:
 		return reduce(partial(op, _FOLDED[formula.op]), parts)
