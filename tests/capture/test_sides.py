@@ -265,6 +265,7 @@ def test_an_operators_choice_of_kernel_is_no_branch(onnx_path):
 		lambda m, x: (y := x + 1, y[:, :4].contiguous()[0].add_(1))[0],
 		lambda m, x: (y := x + 1, y[:, :4].reshape(-1), F.relu(y, True))[1],
 		lambda m, x: (y := x + 1, y[:, : x.shape[1] // 4 * 4].contiguous().mul_(2))[0],
+		lambda m, x: (y := x + 1, torch.reshape(input=y[:, :4], shape=(-1,)), y.mul_(2))[1],
 		lambda m, x: x * 2 if x[:, :4].is_contiguous() else x,
 		lambda m, x: x[:, : x.shape[1] // 2 * 2].log_softmax(1),
 		lambda m, x: (y := x + 1, y[:, :4].copy_(y[:, :4] * 2))[0],
@@ -273,3 +274,15 @@ def test_an_operators_choice_of_kernel_is_no_branch(onnx_path):
 def test_a_crop_that_is_contiguous_only_at_the_example(forward, assert_converts):
 	shapes = [(3, width) for width in range(2, 10)]
 	assert_converts(Net(forward), torch.randn(3, 4), shapes, dynamic_axes={"x": {1: (2, 4, 9)}})
+
+
+@pytest.mark.parametrize(
+	"forward",
+	[
+		lambda m, x: (y := x + 1, y[:, : x.shape[1] % 37 + 1].t().flatten(), y.mul_(2))[1],
+		lambda m, x: (y := x + 1, y[:, : min(abs(x.shape[1] - 37) + 1, 2)].t().reshape(-1), y.mul_(2))[1],
+		lambda m, x: x * x[:, : x.shape[1] % 37 + 1].t().reshape(-1).stride(0),
+	],
+)
+def test_a_copy_that_is_a_view_at_one_size_in_the_range_is_refused(forward, refusal):
+	refusal(Net(forward), torch.randn(3, 4), "37", dynamic_axes={"x": {1: (2, 4, 60)}})

@@ -48,8 +48,9 @@ class NodeLines(TorchFunctionMode):
 				self._guards.count_copies()
 			if name == "stride" and any(args[0] is tensor for tensor in self._made_contiguous):
 				func = _strides_from_sizes
+			first = args[0] if args else kwargs.get("input")
 			try:
-				with self._guards.in_operator(name, args[0] if args else None):
+				with self._guards.in_operator(name, first):
 					result = func(*args, **kwargs)
 			except Exception:  # if the model goes on, the graph must not keep the call
 				for node in list(nodes)[before:]:
@@ -57,7 +58,7 @@ class NodeLines(TorchFunctionMode):
 						node.graph.erase_node(node)
 				raise
 			if name in VIEW_OR_COPY:
-				self._guards.note_copy(*args[:1], *kwargs.values(), result)
+				self._guards.note_copy(first, result)
 			if name == "contiguous":
 				self._made_contiguous.append(result)
 			if len(nodes) > before and (frames := source.model_stack()):

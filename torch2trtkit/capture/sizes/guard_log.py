@@ -23,7 +23,7 @@ from ...provenance import source
 from ...spec import signature
 from ...spec.shapes import ShapeSpace
 from ...torch_compat.eager import write_count
-from ...torch_compat.symbols import ShapeEnvironment, expression_of, original_expression
+from ...torch_compat.symbols import ShapeEnvironment, expression_of, original_expression, traced_value
 from ...torch_compat.tracing import running_modules
 from .formulas import from_sympy, negation
 from .solver import is_possible
@@ -108,10 +108,10 @@ class GuardLog:
 
 		`first` is that call's first argument.
 		"""
-		if name in VIEW_OR_COPY and isinstance(first, torch.Tensor):
-			self._note_layout(first)
 		outer = self._operator
 		self._operator = name
+		if name in VIEW_OR_COPY and isinstance(first, torch.Tensor):
+			self._note_layout(first)
 		start = len(self.entries)
 		try:
 			yield
@@ -131,7 +131,7 @@ class GuardLog:
 		counted = set()
 		for guards, tensors in self._copies:
 			if not only_written:
-				counted |= set(itertools.filterfalse(_is_over_one, guards))
+				counted |= guards
 			elif any(tensor.is_inference() or write_count(tensor) != count for tensor, count in tensors):
 				counted |= {guard for guard in guards if 0 not in guard.args}  # nothing shows in an empty tensor
 		for entry in list(self.entries):
@@ -144,6 +144,9 @@ class GuardLog:
 			sizes = [expression_of(size) for size in tensor.shape]
 			for axis, stride in enumerate(map(expression_of, tensor.stride())):
 				self._layouts.add(frozenset((stride, sympy.Mul(*sizes[axis + 1 :]))))
+			for size in tensor.shape:  # a size of 1 can allow a view, which torch does not ask while it traces
+				if isinstance(size, torch.SymInt) and (value := traced_value(size)) is not None:
+					self._add((sympy.Eq if value == 1 else sympy.Ne)(expression_of(size), 1), Kind.LAYOUT)
 
 	def __call__(self, expression: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
 		"""Takes the place of torch's `evaluate_expr`. `hint` is the value at the traced sizes."""

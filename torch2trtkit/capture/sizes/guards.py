@@ -21,7 +21,7 @@ from ...torch_compat.symbols import ShapeEnvironment, expression_of, fake_inputs
 from ..lines import squeezed_axes
 from .float_sizes import rounded_formula
 from .formulas import Formula, Undecided, apply, conjuncts, evaluate, from_sympy
-from .guard_log import Entry, GuardLog, Kind, symbols_of
+from .guard_log import VIEW_OR_COPY, Entry, GuardLog, Kind, symbols_of
 
 Places = Mapping[sympy.Symbol, tuple[str, int]]
 """The input and the position of each of torch's symbols."""
@@ -87,6 +87,8 @@ class GuardReader:
 					fixed.append(Entry(sympy.Eq(own, symbol), kind, None))
 					symbol = own
 				self.places[symbol] = (spec.name, index)
+		if not isinstance(log, GuardLog):
+			fixed += _views_at_one(program)
 		self._unrecorded = [*_squeezes(program), *fixed] if self.places else []
 
 	def guards(self) -> list[Guard]:
@@ -134,6 +136,16 @@ def _squeezes(program: ExportedProgram) -> Iterator[Entry]:
 	for node in all_nodes(program.graph_module):
 		if str(node.target).startswith(("aten.squeeze.", "aten.squeeze_.", "aten.squeeze_copy.")):
 			for _, size in squeezed_axes(node.args[0].meta["val"], *node.args[1:], **node.kwargs):
+				yield Entry(sympy.Ne(expression_of(size), 1), Kind.BRANCH, source.of_meta(node.meta))
+
+
+def _views_at_one(program: ExportedProgram) -> Iterator[Entry]:
+	"""A size of 1 can turn a reshape's copy into a view, which shows if the model writes. torch records no guard."""
+	nodes = (node for node in all_nodes(program.graph_module) if str(node.target).startswith("aten."))
+	calls = [(node, str(node.target).split(".")[1]) for node in nodes]
+	if any(name.endswith("_") or name == "as_strided" or "out" in node.kwargs for node, name in calls):
+		for node, name in calls:
+			for size in node.args[0].meta["val"].shape if name in VIEW_OR_COPY else ():
 				yield Entry(sympy.Ne(expression_of(size), 1), Kind.BRANCH, source.of_meta(node.meta))
 
 
