@@ -58,7 +58,7 @@ def test_an_export_is_a_bare_plan_with_its_companions(earlier, best_status):
 @pytest.mark.parametrize(
 	("fault", "message"),
 	[
-		("crash", r"(?s)crashed with SIGSEGV.*helpers.py:\d+ in.*Rewrite"),
+		("crash", r"(?s)crashed with SIGSEGV.*helpers.py:\d+ in.*Rewrite.*check that the driver"),
 		("killed", "SIGKILL, most likely because memory ran out(?s:.*)Free some memory"),
 		("bad_alloc", "ran out of memory(?s:.*)Free some memory"),
 		("gpu memory", "ran out of memory(?s:.*)OutOfMemory"),

@@ -18,7 +18,11 @@ GRIDS = {}
 
 
 def one_and_a_residue(m, x):
-	return x * (2 if x.shape[0] == 1 and math.ceil(x.shape[1] / 3) % 2 else 3)
+	return x * (2 if x.shape[0] == 1 and x.shape[1] % 7 == 0 else 3)
+
+
+def rounded_quotients(m, x):
+	return x * (2 if (math.ceil(x.shape[1] / 3) + math.floor(20 / x.shape[1])) % 2 else 3)
 
 
 def one_after_an_operator_has_asked(m, x):
@@ -166,7 +170,7 @@ DIFFERENT = [
 	one_and_a_residue, one_after_an_operator_has_asked, derived_sizes_of_zero_and_one, broadcasts_at_one,
 	squeezes_in_the_middle_of_the_range, moves_data_otherwise, pads_otherwise, stale_table, key_of_a_dict,
 	member_of_a_set, member_of_a_tuple, missing_key, sizes_as_each_others_keys, both_at_once,
-	decomposed_otherwise_at_one,
+	decomposed_otherwise_at_one, rounded_quotients,
 ]  # fmt: skip
 ALIKE = [
 	skips_padding, skips_an_expand, causal_unless_alone, rebuilt_grid, cached_by_size, cached_by_name, cached_function,
@@ -262,6 +266,8 @@ def test_an_operators_choice_of_kernel_is_no_branch(onnx_path):
 		lambda m, x: x * x[:, :4].flatten()[None].stride(0),
 		lambda m, x: x * F.interpolate(x[None], scale_factor=1.5)[0].contiguous().stride(0),
 		lambda m, x: x[:, :4].contiguous().as_strided((2, 2), (2, 1), 1),
+		lambda m, x: (y := x + 1, y[:, :4].contiguous().add_(1))[0],
+		lambda m, x: (y := x + 1, y[:, :4].reshape(-1).mul_(2))[0],
 		lambda m, x: (y := x + 1, y[:, :4].contiguous()[0].add_(1))[0],
 		lambda m, x: (y := x + 1, y[:, :4].reshape(-1), F.relu(y, True))[1],
 		lambda m, x: (y := x + 1, y[:, : x.shape[1] // 4 * 4].contiguous().mul_(2))[0],

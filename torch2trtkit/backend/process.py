@@ -213,5 +213,6 @@ def _ending(status: int | None, tail: list[str], name: str, *, started: bool) ->
 	return ExportError(
 		f"TensorRT's process crashed with {cause}.",
 		*tail,
-		remedy="Rewrite a line that is named. Else check that the driver, CUDA and TensorRT versions belong together.",
+		remedy="Rewrite the line above, if there is one. Otherwise check that the driver, CUDA and TensorRT versions "
+		"belong together, or try another optimization_level.",
 	)

@@ -31,7 +31,7 @@ class NodeLines(TorchFunctionMode):
 
 	def __exit__(self, *error: Any) -> None:
 		super().__exit__(*error)
-		self._guards.count_copies(only_written=True)
+		self._guards.guard_copies(only_written=True)
 
 	def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
 		kwargs = kwargs or {}
@@ -45,7 +45,7 @@ class NodeLines(TorchFunctionMode):
 			if name == "squeeze" and args:
 				args = (_with_fixed_ones(*args, **kwargs), *args[1:])
 			if name in ("as_strided", "stride"):
-				self._guards.count_copies()
+				self._guards.guard_copies()
 			if name == "stride" and any(args[0] is tensor for tensor in self._made_contiguous):
 				func = _strides_from_sizes
 			first = args[0] if args else kwargs.get("input")
@@ -58,7 +58,7 @@ class NodeLines(TorchFunctionMode):
 						node.graph.erase_node(node)
 				raise
 			if name in VIEW_OR_COPY:
-				self._guards.note_copy(first, result)
+				self._guards.note_view_or_copy(first, result)
 			if name == "contiguous":
 				self._made_contiguous.append(result)
 			if len(nodes) > before and (frames := source.model_stack()):

@@ -99,6 +99,7 @@ class GuardLog:
 		self._copying: set[sympy.Basic] = set()
 		"""The guards by which the running call chooses between a view and a copy."""
 		self._copies: list[tuple[set[sympy.Basic], list[tuple[torch.Tensor, int]]]] = []
+		"""For each earlier such call, those guards, and its source and result with their counts of writes."""
 		self._operator: str | None = None
 		self._environment.evaluator = self
 
@@ -121,13 +122,16 @@ class GuardLog:
 		finally:
 			self._operator = outer
 
-	def note_copy(self, *values: Any) -> None:
+	def note_view_or_copy(self, *values: Any) -> None:
 		"""Notes the source and the result of a call that has chosen between a view and a copy."""
 		self._copies.append((self._copying, [(v, write_count(v)) for v in values if torch.is_tensor(v)]))
 		self._copying = set()
 
-	def count_copies(self, *, only_written: bool = False) -> None:
-		"""Makes those choices count. Strides tell a view from a copy, and so does a later write into either side."""
+	def guard_copies(self, *, only_written: bool = False) -> None:
+		"""Turns the conditions that chose between a view and a copy into branches, each side of which is traced.
+
+		Strides tell the two apart, and so does a later write into the source or the result.
+		"""
 		counted = set()
 		for guards, tensors in self._copies:
 			if not only_written:
