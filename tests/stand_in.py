@@ -18,6 +18,7 @@ class StandIn:
 		self._fault = fault
 		self._ms = ms
 		monkeypatch.setattr(client, "probe", lambda *_: Environment(CLASSIC, version, "Linux", "Stand-in", capability))
+		monkeypatch.setattr(client, "dla_cores", lambda *_: 2)
 		for name in ("build", "refit", "run", "time", "race"):
 			monkeypatch.setattr(client, name, getattr(self, name))
 
@@ -31,11 +32,12 @@ class StandIn:
 
 	def run(self, engine, built, cases, options, carried=None):
 		session = Session(engine, (), (), rounded=True)
-		gain = 1 + self._fault(graph_of(engine))
+		gain = 1 + self._fault(graph := graph_of(engine))
 		runs = []
 		state = {}
 		for _, inputs in cases:
-			runs.append({name: array * gain for name, array in session.run(state | inputs).items()})
+			feed = {value.name: (state | inputs)[value.name].astype(value.dtype.numpy()) for value in graph.inputs}
+			runs.append({name: array * gain for name, array in session.run(feed).items()})
 			state = {name: runs[-1][output] for output, name in (carried or {}).items()}
 		return runs
 

@@ -14,7 +14,7 @@ from torch2trtkit.backend import library
 
 ALIGNMENT = 64
 """That of torch's allocator for the CPU, in place of the GPU's 256."""
-_DTYPES = {"FLOAT": torch.float32, "INT32": torch.int32, "INT64": torch.int64}
+_DTYPES = {"FLOAT": torch.float32, "FLOAT16": torch.half, "INT32": torch.int32, "INT64": torch.int64}
 
 
 class TensorRT:

@@ -8,18 +8,17 @@ import torch
 from helpers import BATCH, QUIET, mlp, refused
 
 from torch2trtkit import export_engine
-from torch2trtkit.backend import client, dla
+from torch2trtkit.backend import dla
 from torch2trtkit.backend.builder import _configure
 from torch2trtkit.backend.weak_typing import ROUNDED, fp32_regions
 
 
-def test_an_export(stand_in, monkeypatch, engine_path):
+def test_an_export(stand_in, engine_path):
 	def export(core, precision="fp16", axes=None):
 		build = replace(QUIET, dla_core=core)
 		return export_engine(model, torch.ones(2, 6), engine_path, precision=precision, dynamic_axes=axes, build=build)
 
 	model = mlp()
-	monkeypatch.setattr(client, "dla_cores", lambda *_: 2)
 	assert [export(core).report.origin for core in (None, 0, 0)] == ["build", "build", "cache"]
 	for text, *given in [("no DLA core 2", 2), ("is fp16", 0, "fp32"), ("no dynamic", 0, "fp16", BATCH)]:
 		with refused(text):

@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -211,11 +212,27 @@ class FrameToBoxes(nn.Module):
 		return found._replace(boxes=self.preprocess.to_frame(found.boxes, frames))
 
 
-def test_the_exact_engine_of_tensorrt_8_has_no_half(engine_path, monkeypatch):
-	StandIn(monkeypatch, version="8.5.3")
-	export_engine(FrameToBoxes("plain").eval(), frame(96, 96, 0.25), engine_path, precision="fp16", build=QUIET)
+@pytest.mark.parametrize("core", [None, 0])
+def test_the_exact_engine_of_tensorrt_8_has_no_half(core, engine_path, monkeypatch):
+	builds = StandIn(monkeypatch, version="8.5.3").builds
+	build = replace(QUIET, dla_core=core)
+	export_engine(FrameToBoxes("plain").eval(), frame(96, 96, 0.25), engine_path, precision="fp16", build=build)
 	types = [input_types(graph_of(f"{engine_path}{end}"), "Conv")[0].name for end in ("", ".exact")]
-	assert types == ["FLOAT16", "FLOAT"]
+	assert types == ["FLOAT16", "FLOAT"] and [options.dla_core for options in builds] == [core, None]
+
+
+@pytest.mark.parametrize(("release", "held"), [("8.5.3", "FP32"), ("10.3.0", "FP16")])
+def test_half_inputs_and_outputs(release, held, engine_path, tmp_path, monkeypatch, request):
+	StandIn(monkeypatch, version=release)
+	model = Pair(lambda m, x, y: m.nms(x, y.float()).scores.half(), nms=NMS(form="plain", max_candidates=8))
+	boxes, scores = apart(12)
+	export_engine(model, (boxes, (scores * (scores > 0.8)).half()), engine_path, build=QUIET)
+	write_repository(engine_path, tmp_path, "a", 1, 0)
+	plan = graph_of(tmp_path / "a/1/model.plan")
+	assert {f"FP{value.dtype.bitwidth}" for value in (plan.inputs[1], plan.outputs[0])} == {held}
+	assert (tmp_path / "a/config.pbtxt").read_text().count("FP16") == 2 * (held == "FP16")
+	engine, _ = request.getfixturevalue("load_on_stand_in")(engine_path, release.split(".")[0])
+	assert_close(engine(boxes, scores.half()), model(boxes, scores.half()))
 
 
 def frame(height, width, share):

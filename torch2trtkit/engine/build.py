@@ -80,13 +80,14 @@ def build_plan(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache)
 
 def build_exact_plan(graph: ir.Model, files: Files, job: BuildJob, cache: EngineCache, main: Built) -> Built:
 	"""Writes the engine of the exact form of `graph`, and returns what is known of it and the `main` one together."""
-	if not targets.find(job.builder.target).strongly_typed and job.options.dla_core is None:
+	options = replace(job.options, log=None)  # the user's file has the main build's
+	if not targets.find(job.builder.target).strongly_typed:
 		graph = without_half(graph)  # 8.5 found no kernel for the Loop under `fp32_regions`, and may round without it
+		options = replace(options, dla_core=None)  # which has no float32
 	graph = exact_form(graph)
-	job = replace(job, options=replace(job.options, log=None))  # the user's file has the main build's
 	save_onnx(graph, own := Files(files.exact, has_engine=True))  # its ONNX file stays in the scratch folder
 	try:
-		built = build_plan(graph, own, job, cache)
+		built = build_plan(graph, own, replace(job, options=options), cache)
 	except ExportError as error:
 		error.add("This is the second engine, which finishes a call when NMS hits a limit.")
 		raise

@@ -68,9 +68,7 @@ def to_narrow(model: ir.Model, nodes: Collection[ir.Node], dtype: ir.DataType) -
 
 
 def without_half(model: ir.Model) -> ir.Model:
-	"""Returns a copy that computes in float32, or `model` itself if an input or output is half."""
-	if any(value.dtype == HALF for value in (*model.graph.inputs, *model.graph.outputs)):
-		return model
+	"""Returns a copy that computes in float32, and has that type for half inputs and outputs too."""
 	model = model.clone()
 	to_float32(model.graph, (HALF,))
 	for node in model.graph:

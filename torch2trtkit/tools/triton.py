@@ -129,9 +129,13 @@ def _config(name: str, manifest: Manifest, outputs: Sequence[TensorSpec], limit:
 
 def _held_as(manifest: Manifest, spec: TensorSpec) -> str:
 	"""Returns the dtype in which the engine or the ONNX file has a tensor."""
-	built = manifest.built_with
-	narrowed = spec.dtype == "int64" and built is not None and not targets.find(built.target).int64
-	return "int32" if narrowed else HELD_AS.get(spec.dtype, spec.dtype)
+	if manifest.built_with:
+		target = targets.find(manifest.built_with.target)
+		if spec.dtype == "int64" and not target.int64:
+			return "int32"
+		if spec.dtype == "float16" and manifest.truncated and not target.strongly_typed:
+			return "float32"  # see `build_exact_plan`
+	return HELD_AS.get(spec.dtype, spec.dtype)
 
 
 def _type(manifest: Manifest, spec: TensorSpec) -> str:
