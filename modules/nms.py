@@ -40,15 +40,15 @@ class NMS(nn.Module):
 	as in TensorRT's plugin, any two opposite corners are a box.
 
 	Args:
-	    iou_threshold: A candidate is dropped if its overlap with a better, kept one is above this.
-	    score_threshold: Only scores above this are candidates.
-	    max_detections: The rows of the result, for all classes together.
-	    class_agnostic: Whether candidates of different classes suppress one another.
-	    box_format: Of the input: corners ("xyxy"), or centre and size ("cxcywh").
-	    return_indices: Whether to return `IndexedDetections`.
-	    form: What an export writes: the "plugin" EfficientNMS_TRT, "plain" operators, or the first that fits ("auto").
-	    max_candidates: How many of the best candidates of an image the plain form looks at.
-	    max_rounds: The longest chain of boxes, each overlapping the next, that the plain form resolves.
+		iou_threshold: A candidate is dropped if its overlap with a better, kept one is above this.
+		score_threshold: Only scores above this are candidates.
+		max_detections: The rows of the result, for all classes together.
+		class_agnostic: Whether candidates of different classes suppress one another.
+		box_format: Of the input: corners ("xyxy"), or centre and size ("cxcywh").
+		return_indices: Whether to return `IndexedDetections`.
+		form: What an export writes: the "plugin" EfficientNMS_TRT, "plain" operators, or the first that fits ("auto").
+		max_candidates: How many of the best candidates of an image the plain form looks at.
+		max_rounds: The longest chain of boxes, each overlapping the next, that the plain form resolves.
 
 	PyTorch has neither limit. Past one of them, a loaded export finishes the call on a slower path.
 	"""

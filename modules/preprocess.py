@@ -17,13 +17,13 @@ class Preprocess(nn.Module):
 	no uint8.
 
 	Args:
-	    size: The result's side, or its (h, w).
-	    fit: "letterbox" fits the whole frame and centres it. "stretch" fills the result. "crop" fits the frame's
-	        shorter side and keeps the centre.
-	    bgr: Whether the frames are BGR, as OpenCV reads them.
-	    mean: Subtracted from the values, which are from 0 to 1. One number, or one each for red, green and blue.
-	    std: Divides them after that.
-	    fill: The grey of a letterbox's borders, from 0 to 255.
+		size: The result's side, or its (h, w).
+		fit: "letterbox" fits the whole frame and centres it. "stretch" fills the result. "crop" fits the frame's
+			shorter side and keeps the centre.
+		bgr: Whether the frames are BGR, as OpenCV reads them.
+		mean: Subtracted from the values, which are from 0 to 1. One number, or one each for red, green and blue.
+		std: Divides them after that.
+		fill: The grey of a letterbox's borders, from 0 to 255.
 	"""
 
 	mean: Tensor

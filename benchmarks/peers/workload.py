@@ -39,15 +39,15 @@ class Workload:
 	"""A model and its input. Our routes export all of `model`; a peer converts `core`, whose shapes are fixed.
 
 	Attributes:
-	    core: Takes `core_args` and returns a tuple of tensors.
-	    make_call: Makes the whole call from a peer's version of the core.
-	    read: Turns what `model` returns into what the call from `make_call` returns.
-	    detects: Whether those outputs are the boxes, scores and classes of one image.
-	    samples: More inputs for an fp16 export to verify on.
-	    calibration: Batches for an int8 export.
-	    int8_metric: What that export is held to, if not to the default tolerance.
-	    held_out: Batches on which to compare top-1 classes, from photographs that no export has seen.
-	    new_crops: As many from the photographs of `calibration`.
+		core: Takes `core_args` and returns a tuple of tensors.
+		make_call: Makes the whole call from a peer's version of the core.
+		read: Turns what `model` returns into what the call from `make_call` returns.
+		detects: Whether those outputs are the boxes, scores and classes of one image.
+		samples: More inputs for an fp16 export to verify on.
+		calibration: Batches for an int8 export.
+		int8_metric: What that export is held to, if not to the default tolerance.
+		held_out: Batches on which to compare top-1 classes, from photographs that no export has seen.
+		new_crops: As many from the photographs of `calibration`.
 	"""
 
 	model: nn.Module

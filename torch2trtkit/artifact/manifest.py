@@ -67,7 +67,7 @@ class Manifest:
 	truncated: dict[str, str] = field(default_factory=dict)
 	"""For each output that the graph poisons when NMS hits a limit, the further output that keeps its values.
 
-    Only an export with these has an exact form."""
+	Only an export with these has an exact form."""
 
 	@property
 	def limits(self) -> Limits:

@@ -34,32 +34,32 @@ class BuildOptions:
 	"""The options of TensorRT's builder, of the process that runs it, and of the caches.
 
 	Attributes:
-	    workspace: The most scratch memory that a layer may use, in bytes. The default is TensorRT's own.
-	    optimization_level: From 0, the fastest build, to 5, the longest search. TensorRT 8.5 has no such setting.
-	    tf32: Whether float32 convolutions and matrix products may round their inputs to TF32, as TensorRT does by
-	        default. With False, an fp32 engine is slower and is held to the fp32 tolerance.
-	    timing_cache: A file that keeps kernel timings between builds, True for one in the user's cache folder, or
-	        False for none.
-	    time_limit: The seconds after which the worker is stopped, or None for no limit.
-	    python: The Python that has TensorRT: a path, or a command such as "ssh jetson python3" as a string or a list
-	        of words. The default is this one.
-	    progress: Whether to show progress on standard error.
-	    plugins: Plugin libraries to load first: shared libraries, or Python files that register plugins. The paths
-	        are those of the machine that builds.
-	    log: A file for TensorRT's whole log. The default is a temporary one, which is kept only if the build fails.
-	    bisect: The most builds that go into finding the node at which a failed engine goes wrong.
-	    reproducer: A folder for the smallest part of the graph that shows such a failure, with its inputs.
-	    cache: A folder that keeps engines, so that an unchanged export makes no build. True is the one that
-	        TORCH2TRTKIT_CACHE names, or else one in the user's cache folder. False is none.
-	    cache_limit: The most bytes that it may hold.
-	    refittable: Whether to build an engine that takes new weights, so that an export in which only they have
-	        changed is refitted from the cache. Such an engine may be slower.
-	    forms: Whether blocks such as attention may be written in an equal form that runs faster. On a GPU this costs
-	        a few small builds, whose outcome the cache keeps.
-	    latency_profile: Whether a dynamic engine gets a second profile, for its smallest size alone. That size then
-	        runs faster, for up to twice the build time and the file size. None decides by the model.
-	    dla_core: The DLA core of a Jetson to build for, in fp16 with fixed shapes. This has never been run.
-	    gpu_fallback: Whether the layers that the DLA cannot run go to the GPU.
+		workspace: The most scratch memory that a layer may use, in bytes. The default is TensorRT's own.
+		optimization_level: From 0, the fastest build, to 5, the longest search. TensorRT 8.5 has no such setting.
+		tf32: Whether float32 convolutions and matrix products may round their inputs to TF32, as TensorRT does by
+			default. With False, an fp32 engine is slower and is held to the fp32 tolerance.
+		timing_cache: A file that keeps kernel timings between builds, True for one in the user's cache folder, or
+			False for none.
+		time_limit: The seconds after which the worker is stopped, or None for no limit.
+		python: The Python that has TensorRT: a path, or a command such as "ssh jetson python3" as a string or a list
+			of words. The default is this one.
+		progress: Whether to show progress on standard error.
+		plugins: Plugin libraries to load first: shared libraries, or Python files that register plugins. The paths
+			are those of the machine that builds.
+		log: A file for TensorRT's whole log. The default is a temporary one, which is kept only if the build fails.
+		bisect: The most builds that go into finding the node at which a failed engine goes wrong.
+		reproducer: A folder for the smallest part of the graph that shows such a failure, with its inputs.
+		cache: A folder that keeps engines, so that an unchanged export makes no build. True is the one that
+			TORCH2TRTKIT_CACHE names, or else one in the user's cache folder. False is none.
+		cache_limit: The most bytes that it may hold.
+		refittable: Whether to build an engine that takes new weights, so that an export in which only they have
+			changed is refitted from the cache. Such an engine may be slower.
+		forms: Whether blocks such as attention may be written in an equal form that runs faster. On a GPU this costs
+			a few small builds, whose outcome the cache keeps.
+		latency_profile: Whether a dynamic engine gets a second profile, for its smallest size alone. That size then
+			runs faster, for up to twice the build time and the file size. None decides by the model.
+		dla_core: The DLA core of a Jetson to build for, in fp16 with fixed shapes. This has never been run.
+		gpu_fallback: Whether the layers that the DLA cannot run go to the GPU.
 	"""
 
 	workspace: int | None = None

@@ -30,19 +30,19 @@ def resave_checkpoint(
 	"""Writes the checkpoint at `source` to `destination`, with every tensor on the CPU.
 
 	Args:
-	    source: A file from torch.save, in either format, or a safetensors file.
-	    destination: A new file, or a checkpoint, which may be `source`. It is replaced only after the result has been
-	        read back and compared.
-	    legacy: Whether to write the format that torch 1.4 reads, or else the zip format of 1.6 and later.
-	    strip_prefixes: Whether to take DataParallel's `module.` and torch.compile's `_orig_mod.` out of the keys.
-	    trusted: Whether the file may hold any Python object. Loading one can run any code.
-	    key: Writes only these weights, as a plain state dict: an entry and any prefix, such as "state_dict.model".
+		source: A file from torch.save, in either format, or a safetensors file.
+		destination: A new file, or a checkpoint, which may be `source`. It is replaced only after the result has been
+			read back and compared.
+		legacy: Whether to write the format that torch 1.4 reads, or else the zip format of 1.6 and later.
+		strip_prefixes: Whether to take DataParallel's `module.` and torch.compile's `_orig_mod.` out of the keys.
+		trusted: Whether the file may hold any Python object. Loading one can run any code.
+		key: Writes only these weights, as a plain state dict: an entry and any prefix, such as "state_dict.model".
 
 	Returns:
-	    A note for each thing that was changed, or that the loading machine must have.
+		A note for each thing that was changed, or that the loading machine must have.
 
 	Raises:
-	    ExportError: If the file cannot be read, or holds what cannot be written without loss. No file is changed.
+		ExportError: If the file cannot be read, or holds what cannot be written without loss. No file is changed.
 	"""
 	source = user_path(source)
 	destination = user_path(destination)

@@ -27,12 +27,12 @@ def register_translation(
 	"""Makes every later export write `operator` as `function` does.
 
 	Args:
-	    operator: One of `torch.ops`, or what `torch.library.custom_op` returned. It needs a fake implementation.
-	    function: Takes the operator's arguments, and gives its results from other torch operators, none in place.
-	    plugin: The name of a TensorRT plugin that engines run instead. The operator's tensors are its inputs, and the
-	        other arguments its fields. The ONNX file keeps `function`, so that it can be verified and loaded.
-	    version: The plugin's.
-	    namespace: The plugin's.
+		operator: One of `torch.ops`, or what `torch.library.custom_op` returned. It needs a fake implementation.
+		function: Takes the operator's arguments, and gives its results from other torch operators, none in place.
+		plugin: The name of a TensorRT plugin that engines run instead. The operator's tensors are its inputs, and the
+			other arguments its fields. The ONNX file keeps `function`, so that it can be verified and loaded.
+		version: The plugin's.
+		namespace: The plugin's.
 	"""
 	if (overload := single_overload(operator)) is None:
 		raise ExportError(

@@ -57,25 +57,25 @@ def export_engine(
 	"""Exports `model` to a TensorRT engine at `path`, verified against PyTorch and ONNX Runtime.
 
 	Args:
-	    model: Exported as it runs in eval mode, and left as it was found.
-	    args: An example input: a tuple of positional arguments, or one tensor.
-	    path: The engine file. Its ONNX file, manifest and test vectors are written beside it.
-	    kwargs: The example's keyword arguments.
-	    samples: More real inputs, or a DataLoader, to verify and calibrate on. An axis whose size differs among them
-	        becomes dynamic.
-	    dynamic_axes: By argument name and axis, `(min, opt, max)`, a name or an `Axis`. A list makes several profiles.
-	    precision: "fp32", "fp16", "bf16", "int8", "fp8", "best" or a `Precision`. Whatever would miss the tolerance
-	        stays in a higher one. Inputs and outputs keep the model's dtypes.
-	    target: Such as "8.5", "10.3", "rtx" or "jetpack-5.1". The default is the installed TensorRT.
-	    opset: The default suits the target.
-	    tolerance: The largest error allowed, relative to each output's scale, or a `Metric`. The default follows
-	        the precision.
-	    input_names: Names for the engine's input tensors, in their order or by their default names.
-	    output_names: The same for its outputs. The loaded module is called like the model all the same.
-	    build: Options for TensorRT's builder.
+		model: Exported as it runs in eval mode, and left as it was found.
+		args: An example input: a tuple of positional arguments, or one tensor.
+		path: The engine file. Its ONNX file, manifest and test vectors are written beside it.
+		kwargs: The example's keyword arguments.
+		samples: More real inputs, or a DataLoader, to verify and calibrate on. An axis whose size differs among them
+			becomes dynamic.
+		dynamic_axes: By argument name and axis, `(min, opt, max)`, a name or an `Axis`. A list makes several profiles.
+		precision: "fp32", "fp16", "bf16", "int8", "fp8", "best" or a `Precision`. Whatever would miss the tolerance
+			stays in a higher one. Inputs and outputs keep the model's dtypes.
+		target: Such as "8.5", "10.3", "rtx" or "jetpack-5.1". The default is the installed TensorRT.
+		opset: The default suits the target.
+		tolerance: The largest error allowed, relative to each output's scale, or a `Metric`. The default follows
+			the precision.
+		input_names: Names for the engine's input tensors, in their order or by their default names.
+		output_names: The same for its outputs. The loaded module is called like the model all the same.
+		build: Options for TensorRT's builder.
 
 	Raises:
-	    ExportError: With the cause and a remedy. The files of an earlier export are left as they were.
+		ExportError: With the cause and a remedy. The files of an earlier export are left as they were.
 	"""
 	options = read_options(build)
 	with shown(options.progress), stage(READING):

@@ -41,15 +41,15 @@ def build_engine(
 	The file of an export, with its manifest and test vectors beside it, keeps its shapes and its reference, PyTorch.
 
 	Args:
-	    onnx_path: It is never changed. `report.repairs` lists what differs in the copy beside the engine.
-	    path: The engine file.
-	    samples: Real inputs to verify and calibrate on: each a dict by input name, a tuple, or one array or tensor.
-	    dynamic_axes: As for `export_engine`, by the file's input names. Every dynamic size needs a range or samples.
-	    precision: As for `export_engine`. The default is the file's own.
-	    target: As for `export_engine`, as are `tolerance` and `build`.
+		onnx_path: It is never changed. `report.repairs` lists what differs in the copy beside the engine.
+		path: The engine file.
+		samples: Real inputs to verify and calibrate on: each a dict by input name, a tuple, or one array or tensor.
+		dynamic_axes: As for `export_engine`, by the file's input names. Every dynamic size needs a range or samples.
+		precision: As for `export_engine`. The default is the file's own.
+		target: As for `export_engine`, as are `tolerance` and `build`.
 
 	Raises:
-	    ExportError: With the cause and a remedy. The files of an earlier export are left as they were.
+		ExportError: With the cause and a remedy. The files of an earlier export are left as they were.
 	"""
 	files = Files(Path(path), has_engine=True)
 	options = read_options(build)

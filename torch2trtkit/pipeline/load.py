@@ -31,14 +31,14 @@ def load_engine(
 	It also takes NumPy's and other libraries' arrays. Where there is no torch, it is a plain object that takes those.
 
 	Args:
-	    path: An engine written by `export_engine`, with its manifest beside it. Any other is loaded unverified.
-	    device: The GPU to run on. The default is torch's current one.
-	    max_graphs: How many input shapes may have a CUDA graph at one time. With 0, every call is a plain launch.
-	    max_concurrency: How many threads' calls may run at once. Each takes its own working memory and graphs, which
-	        are made only when calls overlap.
-	    on_limit: What a call does when NMS hits a limit. "exact" does it again on a slower engine that has none. The
-	        others are "raise", "warn" and "ignore". Only the last lets a call return without waiting for the GPU.
-	    plugins: The plugin libraries that the engine was built with. A manifest is never allowed to load code.
+		path: An engine written by `export_engine`, with its manifest beside it. Any other is loaded unverified.
+		device: The GPU to run on. The default is torch's current one.
+		max_graphs: How many input shapes may have a CUDA graph at one time. With 0, every call is a plain launch.
+		max_concurrency: How many threads' calls may run at once. Each takes its own working memory and graphs, which
+			are made only when calls overlap.
+		on_limit: What a call does when NMS hits a limit. "exact" does it again on a slower engine that has none. The
+			others are "raise", "warn" and "ignore". Only the last lets a call return without waiting for the GPU.
+		plugins: The plugin libraries that the engine was built with. A manifest is never allowed to load code.
 	"""
 	return _as_the_model(*open_engine(Path(path), device, max_graphs, max_concurrency, on_limit, plugins), on_limit)
 

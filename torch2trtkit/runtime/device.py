@@ -30,6 +30,7 @@ class Cpu:
 
 	device: Any = "cpu"
 	"""What a tensor here has as its `device`."""
+	stack: Any = staticmethod(np.stack)
 
 	def dtype(self, name: str) -> Any:
 		"""Returns the dtype of that name."""
@@ -44,10 +45,6 @@ class Cpu:
 	def give(self, tensors: Tensors, as_numpy: bool) -> Tensors:
 		"""Returns tensors as a caller gets them. `as_numpy` says that it passed only NumPy's arrays."""
 		return {name: np.asarray(tensor) if tensor.is_cpu else tensor for name, tensor in tensors.items()}
-
-	def stack(self, tensors: Sequence[Any]) -> Any:
-		"""Stacks tensors of one shape."""
-		return np.stack(tensors)
 
 	def writable(self) -> AbstractContextManager[Any]:
 		"""Returns a context whose new tensors any later call may write to."""

@@ -23,6 +23,7 @@ class TorchCpu(Cpu):
 	"""Does the work of `Cpu` with torch."""
 
 	device: Any = torch.device("cpu")
+	stack: Any = staticmethod(torch.stack)
 
 	def dtype(self, name: str) -> torch.dtype:
 		return getattr(torch, name)
@@ -39,9 +40,6 @@ class TorchCpu(Cpu):
 
 	def give(self, tensors: Tensors, as_numpy: bool) -> Tensors:
 		return {name: to_array(tensor) for name, tensor in tensors.items()} if as_numpy else tensors
-
-	def stack(self, tensors: Sequence[Any]) -> torch.Tensor:
-		return torch.stack(list(tensors))
 
 	def writable(self) -> AbstractContextManager[Any]:
 		return torch.inference_mode(False)

@@ -15,9 +15,9 @@ class Precision:
 	"""A `precision` with some modules left in float32.
 
 	Attributes:
-	    name: Such as "fp16" or "int8".
-	    keep_fp32: Modules, classes of modules, or paths as `named_modules` gives them, in which `*` stands for any
-	        text. Whatever is inside such a module is kept too.
+		name: Such as "fp16" or "int8".
+		keep_fp32: Modules, classes of modules, or paths as `named_modules` gives them, in which `*` stands for any
+			text. Whatever is inside such a module is kept too.
 	"""
 
 	name: str
@@ -35,9 +35,9 @@ class Metric:
 	"""A `tolerance` in the user's own terms.
 
 	Attributes:
-	    function: Takes the model's result for one sample and the export's, both on the CPU, and returns a number.
-	    at_least: The lowest mean over the samples that passes.
-	    at_most: The highest. Give one of the two.
+		function: Takes the model's result for one sample and the export's, both on the CPU, and returns a number.
+		at_least: The lowest mean over the samples that passes.
+		at_most: The highest. Give one of the two.
 	"""
 
 	function: Callable[[Any, Any], Any]

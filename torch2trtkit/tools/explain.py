@@ -37,12 +37,12 @@ class Explanation:
 	"""What `explain` has found. Print it.
 
 	Attributes:
-	    obstacles: What stops `export_engine`. Each has a `line`, a `cause` and a `remedy`.
-	    is_complete: False if the model could not be followed past the last obstacle.
-	    swapped: The modules that an export replaces.
-	    rewritten: The operators that it writes in others.
-	    share: The part of the example's arithmetic, from 0 to 1, that would run in TensorRT: all with no obstacle, and
-	        else that of the pieces that convert under torch.compile.
+		obstacles: What stops `export_engine`. Each has a `line`, a `cause` and a `remedy`.
+		is_complete: False if the model could not be followed past the last obstacle.
+		swapped: The modules that an export replaces.
+		rewritten: The operators that it writes in others.
+		share: The part of the example's arithmetic, from 0 to 1, that would run in TensorRT: all with no obstacle, and
+			else that of the pieces that convert under torch.compile.
 	"""
 
 	target: str

@@ -127,11 +127,11 @@ def validate(
 	"""Runs every sample through an export and its model, and compares them as the export did. Keeps no sample.
 
 	Args:
-	    path: An engine, or an export's ONNX file. That file also stands in for an engine that cannot run here.
-	    model: Runs in eval mode with TF32 and autocast off, and is left as it was found.
-	    samples: In any form that an export takes, and read to the end. With state, they are calls in a row.
-	    tolerance: Replaces the export's. A `Metric` holds each sample to its bound.
-	    build: Can name the Python that has TensorRT, and turn off the progress.
+		path: An engine, or an export's ONNX file. That file also stands in for an engine that cannot run here.
+		model: Runs in eval mode with TF32 and autocast off, and is left as it was found.
+		samples: In any form that an export takes, and read to the end. With state, they are calls in a row.
+		tolerance: Replaces the export's. A `Metric` holds each sample to its bound.
+		build: Can name the Python that has TensorRT, and turn off the progress.
 	"""
 	options = read_options(build)
 	with display("Validating", options.progress) as update, borrowed(model := unwrap(model)):

@@ -97,11 +97,11 @@ def renamed(formula: Formula, names: Mapping[Any, Any]) -> Formula:
 
 
 _FROM_SYMPY = {
-    "Add": "+", "Mul": "*", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%", "IntTrueDiv": "/",
-    "FloatTrueDiv": "/", "Pow": "**", "PowByNatural": "**", "FloatPow": "**", "Max": "max", "Min": "min", "Abs": "abs",
-    "FloorToInt": "floor", "CeilToInt": "ceil", "ceiling": "ceil", "TruncToInt": "trunc", "TruncToFloat": "trunc",
-    "RoundToInt": "round", "ToFloat": "float", "Equality": "==", "GreaterThan": ">=", "StrictGreaterThan": ">",
-    "LessThan": "<=", "StrictLessThan": "<", "Not": "not", "And": "and", "Or": "or", "Where": "where",
+	"Add": "+", "Mul": "*", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%", "IntTrueDiv": "/",
+	"FloatTrueDiv": "/", "Pow": "**", "PowByNatural": "**", "FloatPow": "**", "Max": "max", "Min": "min", "Abs": "abs",
+	"FloorToInt": "floor", "CeilToInt": "ceil", "ceiling": "ceil", "TruncToInt": "trunc", "TruncToFloat": "trunc",
+	"RoundToInt": "round", "ToFloat": "float", "Equality": "==", "GreaterThan": ">=", "StrictGreaterThan": ">",
+	"LessThan": "<=", "StrictLessThan": "<", "Not": "not", "And": "and", "Or": "or", "Where": "where",
 }  # fmt: skip
 
 

@@ -41,7 +41,7 @@ def independent_rows(model: ir.Model, space: ShapeSpace, batch_axes: Mapping[str
 	`batch_axes` gives the batch axis of each input that has one. The other inputs are shared by all rows.
 
 	Raises:
-	    RowsMayMix: With the first node at which independence could not be shown.
+		RowsMayMix: With the first node at which independence could not be shown.
 	"""
 
 	def length(size: int | str | None) -> sizes.Size:

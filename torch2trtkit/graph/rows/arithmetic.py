@@ -16,10 +16,10 @@ from .tensor import BY_PLACE, MIXES, Call, NotShown, Rule, Tensor
 _EXACT_UP_TO = {INT32: 2**31 - 1, INT64: 2**63 - 1, FLOAT: 2**24, ir.DataType.FLOAT16: 2**11}
 _TESTS = {"And", "IsInf", "IsNaN", "Not", "Or", "Xor", *COMPARISONS}
 _ELEMENTWISE = """
-    Abs Acos Acosh Add Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike Ceil Celu
-    Clip Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Max Mean Min Mish Mod Mul Neg PRelu Pow
-    Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh
-    ThresholdedRelu Where
+	Abs Acos Acosh Add Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike Ceil Celu
+	Clip Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Max Mean Min Mish Mod Mul Neg PRelu Pow
+	Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh
+	ThresholdedRelu Where
 """
 
 
