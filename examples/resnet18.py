@@ -27,9 +27,9 @@ def default_photos() -> list[Path]:
 	return [Path(skimage.data.__file__).with_name(name) for name in SCIKIT_IMAGE_PHOTOS.split()]
 
 
-def parse_arguments(description: str | None) -> argparse.Namespace:
+def parse_arguments() -> argparse.Namespace:
 	"""Reads the photographs and the engine's path from the command line."""
-	parser = script_parser(description)
+	parser = script_parser(__doc__)
 	parser.add_argument("photos", nargs="*", type=user_path, help="the default is eight that ship with scikit-image")
 	parser.add_argument("--engine", type=user_path, default=Path("out/resnet18.engine"))
 	arguments = parser.parse_args()
@@ -54,7 +54,7 @@ def export(model: torch.nn.Module, images: torch.Tensor, path: Path, build: Buil
 
 def main() -> int:
 	"""Exports the model and classifies each photograph both ways. Returns 1 if a top-1 class differs, else 0."""
-	arguments = parse_arguments(__doc__)
+	arguments = parse_arguments()
 	model, images = load(arguments.photos)
 	result = export(model, images, arguments.engine)
 	print(result, end="\n\n")

@@ -68,7 +68,7 @@ def to_narrow(model: ir.Model, nodes: Collection[ir.Node], dtype: ir.DataType) -
 
 
 def without_half(model: ir.Model) -> ir.Model:
-	"""Returns a copy that computes in float32, and has that type for half inputs and outputs too."""
+	"""Returns a copy with float32 in place of half, in the inputs and outputs too."""
 	model = model.clone()
 	to_float32(model.graph, (HALF,))
 	for node in model.graph:

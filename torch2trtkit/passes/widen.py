@@ -68,7 +68,7 @@ def _computes_in(graph: ir.Graph, dtype: ir.DataType) -> bool:
 
 
 def to_float32(graph: ir.Graph, dtypes: tuple[ir.DataType, ...]) -> None:
-	"""Converts each value of these `dtypes`."""
+	"""Converts each value of these `dtypes` to float32."""
 	values = [value for g in (graph, *graph.subgraphs()) for value in (*g.inputs, *g.initializers.values())]
 	for node in graph.all_nodes():
 		values.extend(node.outputs)
